@@ -1,0 +1,75 @@
+"""One line turns a notebook cell into a distributed training job.
+
+In a notebook, `%load_ext jupyter_mltrain` adds `%%tfjob` and `%mltrain`.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import Error, RunFailed
+
+if TYPE_CHECKING:
+    from .api.run import Run, get, runs
+    from .api.submit import tfjob
+    from .runtime.artifacts import (
+        log_confusion_matrix,
+        log_figure,
+        log_file,
+        log_html,
+        log_markdown,
+        log_roc,
+        log_table,
+        log_tensorboard,
+    )
+    from .runtime.job import checkpoint_dir, log, replica
+    from .store.snapshot import Status
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "Run",
+    "RunFailed",
+    "Status",
+    "checkpoint_dir",
+    "get",
+    "log",
+    "log_confusion_matrix",
+    "log_figure",
+    "log_file",
+    "log_html",
+    "log_markdown",
+    "log_roc",
+    "log_table",
+    "log_tensorboard",
+    "replica",
+    "runs",
+    "tfjob",
+]
+
+# Imported at first use: loading the extension stays quick, and a replica needs only the runtime.
+_MODULE_OF = {
+    **dict.fromkeys(("Run", "get", "runs"), "api.run"),
+    **dict.fromkeys(("checkpoint_dir", "log", "replica"), "runtime.job"),
+    **{name: "runtime.artifacts" for name in __all__ if name.startswith("log_")},
+    "Status": "store.snapshot",
+    "tfjob": "api.submit",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    from .notebook.magics import register
+
+    register(shell)
