@@ -1,0 +1,65 @@
+"""A bundle: everything that the code needs, as a manifest that points to blobs."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .masking import Masker
+from .values.blobs import Blobs
+
+FUNCTION_NAME = "__mltrain_function__"
+
+
+@dataclass
+class Program:
+    """The code and its settings. It may hold credentials, so it is a blob, never shown."""
+
+    kind: str  # "cell", "script" or "function"
+    source: str = ""
+    filename: str = ""
+    argv: list[str] = field(default_factory=list)
+    package: str | None = None  # where a function's relative imports start
+    interactive: bool = False  # whether it expects IPython: magics, display, inline plots
+    arguments: list[str] = field(default_factory=list)  # the function's own
+    reads: list[str] = field(default_factory=list)  # the names that `--set` may change
+    overrides: dict[str, Any] = field(default_factory=dict)
+    out: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+
+    def store(self, blobs: Blobs) -> str:
+        return blobs.put(pickle.dumps(vars(self), protocol=4))
+
+    def masker(self) -> Masker:
+        return Masker.of(os.environ, self.env, self.overrides, also=self.secrets)
+
+
+@dataclass
+class Bundle:
+    program: str
+    ambient: str
+    groups: list[dict[str, Any]]  # see values.pack
+    submodules: list[str]
+    local_modules: dict[str, dict[str, Any]]  # see modules.py
+    labels: dict[str, str]  # a travelling function's file name -> the cell that defined it
+    joins_early: bool  # TensorFlow values are restored before the code makes its strategy
+    legacy_keras: bool  # the code trains with tf-keras
+
+    @classmethod
+    def read(cls, path: Path) -> Bundle:
+        return cls(**json.loads(path.read_bytes()))
+
+    def load_program(self, blobs: Blobs) -> Program:
+        return Program(**pickle.loads(blobs.read(self.program)))
+
+    def digests(self) -> set[str]:
+        digests = {self.program, self.ambient}
+        digests.update(module["blob"] for module in self.local_modules.values())
+        for group in self.groups:
+            digests.update([group["pickle"], *group["buffers"]])
+        return digests

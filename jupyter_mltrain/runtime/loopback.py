@@ -1,0 +1,71 @@
+"""Keeps TensorFlow's server, which has no login, off the network.
+
+It listens on every interface whatever address it is given. Linux lets us tie its socket to the
+loopback device afterwards, and hang up on anyone who got in first.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+import socket
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .job import Job
+
+_POLL_SECONDS = 0.02
+
+
+def confine_when_listening(job: Job, port: int) -> None:
+    threading.Thread(target=_watch, args=(job, port), name="loopback", daemon=True).start()
+
+
+def _watch(job: Job, port: int) -> None:
+    while not _is_listening(port):
+        time.sleep(_POLL_SECONDS)
+    try:
+        _confine(port)
+    except (OSError, AttributeError):
+        job.finding(
+            "port-exposed",
+            "TensorFlow's server has no login, and on this system it cannot be kept to loopback: "
+            "other machines can reach it while the job runs.",
+            "Block incoming connections with a firewall, or use Linux 5.7 or later.",
+        )
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _confine(port: int) -> None:
+    confined = False
+    for own in _own_sockets(port):
+        if own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+            confined = True
+    if not confined:
+        raise OSError("the listening socket was not found")
+    for own in _own_sockets(port):
+        with contextlib.suppress(OSError):  # the listener has no peer
+            if not ipaddress.ip_address(own.getpeername()[0].removeprefix("::ffff:")).is_loopback:
+                own.shutdown(socket.SHUT_RDWR)
+
+
+def _own_sockets(port: int) -> Iterator[socket.socket]:
+    for entry in Path("/proc/self/fd").iterdir():
+        try:
+            if not stat.S_ISSOCK(os.fstat(int(entry.name)).st_mode):
+                continue
+            own = socket.socket(fileno=os.dup(int(entry.name)))
+        except OSError:  # closed meanwhile
+            continue
+        with own:
+            if own.family in (socket.AF_INET, socket.AF_INET6) and own.getsockname()[1] == port:
+                yield own

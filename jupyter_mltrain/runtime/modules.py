@@ -1,0 +1,44 @@
+"""Imports the user's own modules as they were when the run was submitted."""
+
+from __future__ import annotations
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from .values.blobs import Blobs
+
+
+class _Loader(importlib.abc.SourceLoader):
+    def __init__(self, path: str, source: bytes) -> None:
+        self._path, self._source = path, source
+
+    def get_filename(self, fullname: str) -> str:
+        # The original path, so that a module still finds the data files beside it.
+        return self._path
+
+    def get_data(self, path: str) -> bytes:
+        return self._source if path == self._path else Path(path).read_bytes()
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self, modules: dict[str, dict[str, Any]], blobs: Blobs) -> None:
+        self._modules, self._blobs = modules, blobs
+
+    def find_spec(
+        self, fullname: str, path: Any = None, target: Any = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        module = self._modules.get(fullname)
+        if module is None:
+            return None
+        loader = _Loader(module["path"], self._blobs.read(module["blob"]))
+        return importlib.util.spec_from_file_location(fullname, module["path"], loader=loader)
+
+
+def install(modules: dict[str, dict[str, Any]], blobs: Blobs) -> None:
+    for name in modules:
+        sys.modules.pop(name, None)  # a namesake that the warm server imported
+    sys.meta_path.insert(0, _Finder(modules, blobs))

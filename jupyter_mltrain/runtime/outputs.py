@@ -1,0 +1,115 @@
+"""Finds what the chief's code assigned or changed, and stores it for the notebook."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import json
+from typing import Any
+
+from .files import write_json
+from .job import Job
+from .values import ambient, pack
+from .values.blobs import Blobs, digest_of
+from .values.pickler import Dump
+
+MANIFEST = "outputs/outputs.json"
+
+_SHELL_NAMES = frozenset({"_", "_exit_code", "In", "Out"})
+
+
+class Changes:
+    """Made when the inputs are in place, and asked after the code has run."""
+
+    def __init__(self, namespace: dict[str, Any], inputs: list[str]) -> None:
+        self._namespace = namespace
+        self._before = dict(namespace)
+        self._inputs = inputs
+        self._fingerprints: dict[str, str | None] = {}
+
+    def watch(self, groups: list[dict[str, Any]]) -> None:
+        """Note the inputs' state. A lone array's digest is in the bundle, so it is not read."""
+        lone = {g["names"][0]: g["buffers"] for g in groups if _is_lone_buffer(g)}
+        for name in self._inputs:
+            self._fingerprints[name] = self._fingerprint(name, lone.get(name))
+
+    def changed(self) -> list[str]:
+        return [
+            name
+            for name, value in list(self._namespace.items())
+            if not (name in _SHELL_NAMES or name.startswith("__"))
+            and (
+                name not in self._before
+                or value is not self._before[name]
+                or self._changed_in_place(name)
+            )
+        ]
+
+    def deleted(self) -> list[str]:
+        return [name for name in self._inputs if name not in self._namespace]
+
+    def _changed_in_place(self, name: str) -> bool:
+        return name in self._fingerprints and self._fingerprints[name] != self._fingerprint(name)
+
+    def _fingerprint(self, name: str, buffer_digests: list[str] | None = None) -> str | None:
+        dump = Dump(self._namespace, for_comparison=True)
+        try:
+            dump.add(name, self._namespace[name])
+        except Exception:  # it could be pickled on its way here, so it has changed
+            return None
+        if buffer_digests is None or len(buffer_digests) != len(dump.buffers):
+            buffer_digests = [digest_of(buffer) for buffer in dump.buffers]
+        fingerprint = hashlib.sha256(dump.stream.getbuffer())
+        fingerprint.update(json.dumps(buffer_digests).encode())
+        return fingerprint.hexdigest()
+
+
+def _is_lone_buffer(group: dict[str, Any]) -> bool:
+    return len(group["names"]) == 1 and bool(group["buffers"])
+
+
+def store(
+    job: Job,
+    values: dict[str, Any],
+    deleted: list[str],
+    namespace: dict[str, Any],
+    origins: dict[int, tuple[int, int]],
+    blobs: Blobs,
+) -> None:
+    """`origins` says, by `id`, which objects are copies of the notebook's: (group, position)."""
+    # The `f` of a finished `with open(...) as f` is nobody's loss.
+    values = {name: value for name, value in values.items() if not _is_closed_file(value)}
+    available = {**namespace, **values}
+    packing = pack.pack(dict.fromkeys(values, frozenset()), namespace, available)
+    groups = []
+    for dump in packing.groups(namespace, available):
+        held = dump.mutable_objects().items()
+        links = [(position, *origins[id(v)]) for position, v in held if id(v) in origins]
+        groups.append({**pack.store(dump, blobs), "links": links})
+    lost = {name: reason for name, reason in packing.problems.items() if name in values}
+    for name, reason in lost.items():
+        job.finding(
+            "output-skipped",
+            f"`{name}` did not come back: {reason}.",
+            "If you need it, make it again in the notebook. `--out a,b` names what to bring back.",
+        )
+    manifest = {
+        "names": [name for name in values if name not in lost],
+        "deleted": deleted,
+        "groups": groups,
+        "ambient": blobs.put(ambient.capture()),
+    }
+    write_json(job.results / MANIFEST, manifest)
+
+
+def _is_closed_file(value: Any) -> bool:
+    return issubclass(type(value), io.IOBase) and value.closed
+
+
+def flush_open_files(namespace: dict[str, Any]) -> None:
+    """The process ends without running destructors, which would have done this."""
+    for value in list(namespace.values()):
+        if issubclass(type(value), io.IOBase):
+            with contextlib.suppress(OSError, ValueError):
+                value.flush()

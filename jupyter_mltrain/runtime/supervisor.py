@@ -1,0 +1,180 @@
+"""The first process of a replica: it starts the code, relays its output and obeys the leader.
+
+Its standard output is the replica's only channel: log text, with events marked by the token.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+from . import failures, task, wire
+from .bundle import Bundle
+from .channel import Channel, Loop
+from .child import Child
+from .coordinator import Coordinator
+from .failures import Failure
+from .launch import Launch, split_address
+from .values.blobs import Blobs
+
+PRINTED_LIMIT = 1 << 20  # characters of the chief's prints that are repeated in the cell
+
+_FREE_TEXT = ("message", "hint", "name", "traceback")
+_TICK_SECONDS, _CONNECT_TICK_SECONDS, _MEMORY_TICK_SECONDS = 0.1, 0.005, 0.5
+
+
+def supervise(launch_file: str) -> None:
+    """Run the replica that the file describes, until the job ends or the file is removed."""
+    _Supervisor(Path(launch_file)).run()
+
+
+class _Supervisor:
+    def __init__(self, launch_file: Path) -> None:
+        self._launch_file = launch_file
+        self._launch = launch = Launch.read(launch_file)
+        program = Bundle.read(Path(launch.bundle)).load_program(Blobs(Path(launch.blobs)))
+        program.secrets.append(launch.token)
+        self._mask = program.masker().text
+        self._loop = Loop()
+        self._leader: Channel | None = None
+        self._children: dict[int, Child] = {}
+        self._busy: set[int] = set()  # local ranks that have not finished
+        self._serving = self._over = False
+        self._printed = 0
+        self._memory_checked = 0.0
+
+    def run(self) -> None:
+        signal.signal(signal.SIGTERM, self._on_terminate)
+        self._emit("supervisor", pid=os.getpid())
+        launch = self._launch
+        coordinator = Coordinator(launch, self._loop, self._emit) if launch.leads else None
+        try:
+            while not self._over and self._launch_file.exists():
+                self._leader = self._leader or self._connect()
+                self._loop.run_once(_TICK_SECONDS if self._leader else _CONNECT_TICK_SECONDS)
+                self._check_children()
+                if coordinator:
+                    coordinator.tick()
+        finally:
+            self._kill_children()
+
+    def _on_terminate(self, *_: Any) -> None:
+        self._over = True
+
+    def _connect(self) -> Channel | None:
+        try:
+            connection = socket.create_connection(split_address(self._launch.coordinator), 5)
+        except OSError:
+            deadline = self._launch.deadline
+            self._over = self._over or bool(deadline and time.time() > deadline)
+            return None
+        channel = Channel(self._loop, connection, self._on_order)
+        self._say_hello(channel)
+        return channel
+
+    def _say_hello(self, channel: Channel) -> None:
+        launch = self._launch
+        channel.send("hello", token=launch.token, name=launch.replica, attempt=launch.attempt)
+
+    def _on_order(self, channel: Channel, order: wire.Event | None) -> None:
+        if order is None:  # the leader is lost; the engine may start another
+            self._leader = None
+            self._kill_children()
+            self._over = self._over or self._launch.attempt >= self._launch.retries
+        elif order["type"] == "start":
+            self._launch.attempt = order["attempt"]
+            self._start_children()
+        elif order["type"] == "abort":
+            self._launch.attempt = order["attempt"]
+            self._kill_children()
+            self._say_hello(channel)
+        else:
+            self._kill_children()
+            self._over = True
+            if order["succeeded"] and (self._serving or self._launch.me.role == "ps"):
+                self._report("Succeeded", "Served until training ended")
+
+    def _start_children(self) -> None:
+        ranks = range(len(self._launch.me.addresses))
+        self._busy, self._serving = set(ranks), False
+        for rank in ranks:
+            self._children[rank] = Child(
+                self._loop,
+                self._launch.token,
+                functools.partial(task.run, self._launch, rank),
+                functools.partial(self._on_text, rank),
+                functools.partial(self._on_event, rank),
+            )
+        pids = [child.pid for child in self._children.values()]
+        self._report("Running", pids=pids, gpus=self._launch.gpus, node=socket.gethostname())
+
+    def _kill_children(self) -> None:
+        self._busy.clear()
+        for child in self._children.values():
+            child.kill()
+        self._children.clear()
+
+    def _check_children(self) -> None:
+        for rank, child in self._children.items():
+            child.poll()
+            if child.exit_status is not None and (rank in self._busy or self._serving):
+                self._fail(failures.lost(self._launch.run, self._launch.replica, child.exit_status))
+        limit = self._launch.memory_limit
+        if limit and self._busy and time.monotonic() > self._memory_checked + _MEMORY_TICK_SECONDS:
+            self._memory_checked = time.monotonic()
+            if sum(child.memory() for child in self._children.values()) > limit:
+                self._fail(failures.out_of_memory(self._launch.replica, limit))
+
+    def _on_event(self, rank: int, event: wire.Event) -> None:
+        if event["type"] not in ("result", "serving"):
+            self._write(event)
+        elif event.get("failure"):
+            if rank in self._busy or self._serving:
+                self._fail(event["failure"])
+        elif rank in self._busy:
+            self._busy.remove(rank)
+            self._serving = event["type"] == "serving"
+            if not self._busy and self._leader:
+                if not self._serving:
+                    self._report("Succeeded")
+                self._leader.send("done")
+
+    def _fail(self, failure: Failure) -> None:
+        self._busy.clear()
+        self._serving = False
+        failure = self._masked(failure)
+        if failure.get("traceback"):
+            wire.write_all(1, f"{failure['traceback']}\n".encode(errors="replace"))
+        if not failure.get("needs_peer"):
+            self._report("Failed", failure["message"])
+        if self._leader:
+            self._leader.send("failed", failure=failure)
+
+    def _on_text(self, rank: int, stream: str, text: str) -> None:
+        text = self._mask(text)
+        wire.write_all(1, text.encode())
+        if self._launch.leads and rank == 0 and stream == "stdout":
+            room = PRINTED_LIMIT - self._printed
+            self._printed += len(text)
+            if len(text) > room >= 0:
+                text = f"{text[:room]}\n[The rest is in `mltrain logs {self._launch.run}`.]\n"
+            if room >= 0:
+                self._emit("print", text=text)
+
+    def _report(self, status: str, reason: str = "", **details: Any) -> None:
+        self._emit("replica", status=status, reason=reason, attempt=self._launch.attempt, **details)
+
+    def _emit(self, kind: str, /, **fields: Any) -> None:
+        self._write(wire.event(kind, **fields))
+
+    def _write(self, event: wire.Event) -> None:
+        wire.write_all(1, wire.encode(self._launch.token, self._masked(event)))
+
+    def _masked(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Only free text is masked: a password such as "worker" must not break the protocol."""
+        return fields | {key: self._mask(fields[key]) for key in _FREE_TEXT if key in fields}

@@ -1,0 +1,173 @@
+"""The life of one process of a replica: set up, restore the inputs, run the code, report."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import contextlib
+import importlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..errors import Error, describe
+from . import code, failures, loopback, modules, outputs
+from .bundle import Bundle, Program
+from .job import Job
+from .launch import RUN_VARIABLE, TRAINING_ROLES, Launch, Mode, split_address
+from .values import ambient, pack
+from .values.blobs import Blobs
+from .values.loading import Loading
+
+# A finished process stays for its peers' last messages. It then leaves, so that a peer which
+# still waits for it gets an error instead of hanging.
+_LINGER_SECONDS = 5.0
+
+
+def run(launch: Launch, local_rank: int) -> None:
+    atexit._clear()  # the warm server's
+    bundle, blobs = Bundle.read(Path(launch.bundle)), Blobs(Path(launch.blobs))
+    program = bundle.load_program(blobs)
+    job = Job.current = Job(launch, local_rank, program.masker())
+    failure = None
+    try:
+        _prepare_process(job, program)
+        _Task(job, bundle, blobs, program).run()
+    except BaseException as error:
+        failure = failures.from_exception(error, launch.run, launch.replica, bundle.labels)
+    job.emit("result", failure=failure)
+    time.sleep(_LINGER_SECONDS)
+
+
+def _prepare_process(job: Job, program: Program) -> None:
+    launch = job.launch
+    one_each = len(launch.me.addresses) > 1
+    os.environ[RUN_VARIABLE] = launch.results
+    os.environ["TF_CONFIG"] = json.dumps(launch.tf_config(job.local_rank))
+    os.environ["CUDA_VISIBLE_DEVICES"] = (
+        launch.gpus[job.local_rank] if one_each else ",".join(launch.gpus)
+    )
+    if launch.threads:
+        for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+            os.environ.setdefault(name, str(launch.threads))
+    os.environ.update(program.env)
+    os.chdir(launch.workdir)
+    sys.path[:] = dict.fromkeys([*launch.import_path, *sys.path])
+    sys.path_importer_cache.clear()
+    sys.argv = program.argv or [""]
+    if launch.loopback_only:
+        _, port = split_address(launch.me.addresses[job.local_rank])
+        loopback.confine_when_listening(job, port)
+
+
+class _Task:
+    def __init__(self, job: Job, bundle: Bundle, blobs: Blobs, program: Program) -> None:
+        self._job, self._bundle, self._blobs, self._program = job, bundle, blobs, program
+        self._main = sys.modules["__main__"] = ModuleType("__main__")
+        self._namespace: dict[str, Any] = vars(self._main)
+        self._namespace.update(__builtins__=builtins, __package__=program.package)
+        if program.kind == "script":
+            self._namespace["__file__"] = program.filename
+        self._inputs: list[dict[int, Any]] = []  # each group's objects, by position
+
+    def run(self) -> None:
+        job, program = self._job, self._program
+        modules.install(self._bundle.local_modules, self._blobs)
+        from .tensorflow.session import Session, serve
+
+        if job.launch.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
+            serve(job)
+        with contextlib.ExitStack() as stack:
+            shell = None
+            if program.interactive:
+                from . import shell as ipython
+
+                os.environ["MPLBACKEND"] = ipython.INLINE_BACKEND
+                shell = stack.enter_context(ipython.running(self._main))
+            session = Session(job, self._bundle)
+            with session.restoring():
+                self._restore_inputs()
+            changes = self._watch_inputs()
+            returned = shown = None
+            try:
+                if program.kind == "function":
+                    returned = code.call_function(program, self._namespace)
+                else:
+                    shown = code.run_source(program, self._namespace)
+            except SystemExit as leaving:
+                if leaving.code not in (None, 0):
+                    raise
+            finally:
+                outputs.flush_open_files(self._namespace)
+            if shell:
+                ipython.show_result(shell, shown)
+            if job.replica.role in TRAINING_ROLES:
+                session.finish()
+            if job.replica.is_chief:
+                self._store_outputs(returned, changes)
+        atexit._run_exitfuncs()
+
+    def _restore_inputs(self) -> None:
+        state = self._blobs.read(self._bundle.ambient)
+        ambient.restore(state, with_tensorflow_seed=True)
+        for name in self._bundle.submodules:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+        for group in self._bundle.groups:
+            try:
+                values, objects = pack.load(group, self._blobs, Loading(self._namespace, True))
+            except Error:
+                raise
+            except Exception as error:
+                names = ", ".join(f"`{name}`" for name in group["names"])
+                raise Error(
+                    "cannot-restore",
+                    f"{names} could not be rebuilt here: {describe(error)}",
+                    "Create it inside the cell, or install the package that it needs.",
+                ) from error
+            self._namespace.update(values)
+            self._inputs.append(objects)
+        program = self._program
+        self._namespace.update(
+            {name: v for name, v in program.overrides.items() if name not in program.arguments}
+        )
+        ambient.restore(state, with_tensorflow_seed=False)  # rebuilding may have drawn numbers
+
+    def _watch_inputs(self) -> outputs.Changes:
+        names = [name for group in self._bundle.groups for name in group["names"]]
+        changes = outputs.Changes(self._namespace, names)
+        program = self._program
+        if self._job.replica.is_chief and program.kind != "function" and not program.out:
+            changes.watch(self._bundle.groups)
+        return changes
+
+    def _store_outputs(self, returned: dict[str, Any] | None, changes: outputs.Changes) -> None:
+        job, program, namespace = self._job, self._program, self._namespace
+        source = (returned or {}) if program.kind == "function" else namespace
+        if program.out:
+            names = program.out
+        elif program.kind == "function":
+            names = list(source)
+        else:
+            names = [*changes.changed(), *code.pinned_names(program)]
+        for name in names:
+            if name not in source and program.out:
+                hint = "Check that the chief assigns it."
+                job.finding("output-skipped", f"`--out {name}` was never assigned.", hint)
+        origins = {
+            id(value): (group, position)
+            for group, objects in enumerate(self._inputs)
+            for position, value in objects.items()
+        }
+        outputs.store(
+            job,
+            {name: source[name] for name in names if name in source},
+            [] if program.out else changes.deleted(),
+            namespace,
+            origins,
+            self._blobs.beside(job.results / "outputs", self._bundle.digests()),
+        )

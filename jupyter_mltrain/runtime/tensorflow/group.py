@@ -1,0 +1,182 @@
+"""The training processes of a data-parallel job, and the messages between them.
+
+Every process reads the same global batch and computes on its own rows. Its *share* is its
+fraction of those rows. Averages are weighted by share, so uneven and empty shards are exact.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...errors import Error
+
+_GROUP_KEY = 7001  # clear of the small keys that tf.distribute gives out
+_FIRST_FRESH_KEY = 1 << 20
+_HOST = "CPU:0"
+
+
+class Point(enum.IntEnum):
+    """Where in the program a process is. Processes compare this before they exchange data."""
+
+    FIT = 1
+    STEP = 2
+    CALLBACK = 3
+    EPOCH_END = 4
+    FIT_END = 5
+    EVALUATE = 6
+    END = 7
+
+    @property
+    def phrase(self) -> str:
+        return {
+            Point.FIT: "called `fit`",
+            Point.STEP: "started another batch",
+            Point.EPOCH_END: "finished the epoch",
+            Point.FIT_END: "finished `fit`",
+            Point.EVALUATE: "called `evaluate`",
+            Point.END: "reached the end of the code",
+        }.get(self, "was in a callback")
+
+
+class Group:
+    """All members must make the same calls in the same order; `meet` checks that they do."""
+
+    def __init__(self, rank: int, names: list[str]) -> None:
+        # Made for its side effects: the server and the peers' health checks.
+        self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        self.rank, self.size, self.names = rank, len(names), names
+        self.is_chief = rank == 0
+        self.alone = False  # whether this process is evaluating without the others
+        self.share = tf.Variable(1 / self.size, dtype=tf.float64, trainable=False)
+        with tf.device(_HOST):
+            self._fresh_key = tf.Variable(_FIRST_FRESH_KEY, trainable=False)
+            self._order = tf.Variable(0.0, trainable=False)  # launches in program order
+        self._keys: dict[tuple[Any, int], int] = {}
+        self._thread = threading.local()
+
+    @property
+    def in_step(self) -> bool:
+        """Whether a sharded step is being traced, or run eagerly, on this thread."""
+        return getattr(self._thread, "in_step", False)
+
+    @contextlib.contextmanager
+    def step(self, share: Any) -> Iterator[None]:
+        self.share.assign(share)
+        self._thread.in_step = True
+        try:
+            yield
+        finally:
+            self._thread.in_step = False
+
+    def roll_call(self, point: Point, first: Any = 0, second: Any = 0) -> Any:
+        """A tensor whose row r holds the arguments of rank r.
+
+        It is one message for every point, in a graph or not, so processes that are at different
+        points still complete it, and find out, where any other pair of messages would hang.
+        """
+        row = tf.stack([tf.cast(value, tf.int64) for value in (np.int64(point), first, second)])
+        table = tf.one_hot(self.rank, self.size, dtype=tf.int64)[:, None] * row
+        return self._sum_flat(table, key=1)
+
+    def meet(self, point: Point, first: int = 0, second: int = 0) -> Any:
+        """Wait until all are at `point`, and return their two numbers, a row for each rank."""
+        while True:
+            table = self.roll_call(point, np.int64(first), np.int64(second)).numpy()
+            points = set(table[:, 0])
+            if points == {point}:
+                return table[:, 1:]
+            if Point.STEP in points or Point.EVALUATE not in points:
+                raise self._diverged([Point(value) for value in table[:, 0]])
+            if point is Point.EVALUATE:
+                return None  # it changes nothing, so it can be done alone while the others wait
+
+    def _diverged(self, points: list[Point]) -> Error:
+        other = next(rank for rank, point in enumerate(points) if point != points[0])
+        return diverged(
+            f"{self.names[0]} {points[0].phrase}, but {self.names[other]} {points[other].phrase}"
+        )
+
+    def sum(self, tensors: Sequence[Any]) -> list[Any]:
+        """Sum each tensor over the group, in one message for each dtype."""
+        totals = [tf.convert_to_tensor(tensor) for tensor in tensors]
+        for dtype in dict.fromkeys(tensor.dtype for tensor in totals):
+            slots = [slot for slot, tensor in enumerate(totals) if tensor.dtype == dtype]
+            flat = [tf.reshape(totals[slot], [-1]) for slot in slots]
+            packed = tf.concat(flat, 0)
+            # A key is bound to one shape for good and never freed, so shapes reuse theirs.
+            size = packed.shape[0]
+            key = size and self._keys.setdefault((dtype, size), len(self._keys) + 2)
+            parts = tf.split(self._sum_flat(packed, key), [tf.size(part) for part in flat])
+            for slot, part in zip(slots, parts):
+                shaped = tf.reshape(part, tf.shape(totals[slot]))
+                totals[slot] = tf.ensure_shape(shaped, totals[slot].shape)
+        return totals
+
+    def _sum_flat(self, tensor: Any, key: int | None) -> Any:
+        reduce = tf.raw_ops.CollectiveReduceV2
+        return self._collective(reduce, tensor, key, merge_op="Add", final_op="Id")
+
+    def _collective(self, operation: Any, tensor: Any, key: int | None = None, **more: Any) -> Any:
+        with tf.device(_HOST):
+            return operation(
+                input=tensor,
+                group_size=self.size,
+                group_key=_GROUP_KEY,
+                instance_key=key or self._fresh_key.assign_add(1),
+                ordering_token=[self._order.handle],
+                **more,
+            )
+
+    def _weigh(self, tensor: Any) -> Any:
+        return tensor * tf.cast(self.share, tensor.dtype)
+
+    def mean(self, tensors: Sequence[Any]) -> list[Any]:
+        """The mean, weighted by share. It is its own gradient, because what flows back through
+        it is multiplied by the share once more when the gradients are averaged."""
+
+        @tf.custom_gradient
+        def mean(*values: Any) -> Any:
+            totals = self.sum([self._weigh(value) for value in values])
+            return totals, lambda *gradients: self.mean(gradients)
+
+        return list(mean(*tensors)) if tensors else []
+
+    def mean_sparse(self, gradient: Any) -> Any:
+        """The weighted mean of `IndexedSlices`: everyone's slices, in rank order."""
+        (counts,) = self.sum([tf.one_hot(self.rank, self.size, tf.size(gradient.indices), 0)])
+        longest = tf.reduce_max(counts)
+        real = tf.reshape(tf.sequence_mask(counts, longest), [-1])
+
+        def gather(part: Any) -> Any:
+            padding = [[0, longest - counts[self.rank]]] + [[0, 0]] * (part.shape.rank - 1)
+            whole = self._collective(tf.raw_ops.CollectiveGatherV2, tf.pad(part, padding))
+            return tf.boolean_mask(tf.ensure_shape(whole, [None, *part.shape[1:]]), real)
+
+        values, indices = gather(self._weigh(gradient.values)), gather(gradient.indices)
+        return tf.IndexedSlices(values, indices, gradient.dense_shape)
+
+    def broadcast(self, data: bytes) -> bytes:
+        """The chief's bytes."""
+        data = data if self.is_chief else b""
+        length = int(self._sum_flat(tf.constant([len(data)], tf.int64), None)[0])
+        if not length:
+            return b""
+        words = np.frombuffer(data.ljust(length + -length % 8, b"\0"), np.int64)
+        received: bytes = self._sum_flat(tf.constant(words), None).numpy().tobytes()
+        return received[:length]
+
+
+def diverged(how: str) -> Error:
+    return Error(
+        "workers-diverged",
+        f"The workers went different ways: {how}.",
+        "`fit` needs every worker, with the same data and epochs. Move it out of any "
+        "`if is_chief:` branch; only saving and printing belong there.",
+    )

@@ -1,0 +1,82 @@
+"""Reports every Keras metric by epoch, and progress within the epoch."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from ..job import Job
+
+_PROGRESS_SECONDS = 0.2
+
+
+class Reporter:
+    """Mixed into the `Callback` of Keras 3 or of tf-keras.
+
+    It leaves `on_train_batch_end` alone: having that hook makes Keras wait for each batch.
+    """
+
+    params: dict[str, Any]
+
+    def __init__(self, job: Job, prints: bool) -> None:
+        super().__init__()
+        self._supports_tf_logs = True  # or tf-keras refuses a batch hook under parameter servers
+        self._job, self._prints = job, prints
+        self._epoch = self._batches = 0
+        self._epoch_began = self._reported = 0.0
+        self._steps: int | None = None
+        self._epoch_seconds: float | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch, self._epoch_began = epoch, time.monotonic()
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._batches = batch + 1
+        if time.monotonic() > self._reported + _PROGRESS_SECONDS:
+            self._report_progress(batch)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        values = _scalars(logs or {})
+        # Steps count on through a second `fit`, so that its curve continues the first.
+        self._job.epochs_reported = max(epoch + 1, self._job.epochs_reported + 1)
+        self._job.log(values, self._job.epochs_reported)
+        self._steps, self._epoch_seconds = self._batches, time.monotonic() - self._epoch_began
+        self._report_progress(None)
+        if self._prints:
+            shown = "".join(f" - {name}: {value:.4g}" for name, value in values.items())
+            heading = f"Epoch {epoch + 1}/{self.params['epochs']} - {self._epoch_seconds:.1f}s"
+            print(heading + shown, file=sys.stderr)
+
+    def _report_progress(self, batch: int | None) -> None:
+        """`batch` is None once the epoch has ended."""
+        self._reported = time.monotonic()
+        epochs, steps = self.params["epochs"], self.params.get("steps") or self._steps
+        done = 1.0 if batch is None else min(batch / steps, 1.0) if steps else 0.0
+        pace = self._epoch_seconds or (done and (self._reported - self._epoch_began) / done)
+        if self._job.replica.is_chief:
+            self._job.emit(
+                "progress",
+                epoch=self._epoch + 1,
+                epochs=epochs,
+                step=steps if batch is None else batch,
+                steps=steps,
+                fraction=(self._epoch + done) / epochs,
+                seconds_left=pace * (epochs - self._epoch - done) if pace else None,
+            )
+
+
+def _scalars(logs: dict[str, Any]) -> dict[str, float]:
+    """A metric with a value for each class, such as F1, becomes `f1_0`, `f1_1` and so on."""
+    values = {}
+    for name, value in logs.items():
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            continue
+        if array.size == 1:
+            values[name] = float(array.item())
+        else:
+            values.update({f"{name}_{i}": float(item) for i, item in enumerate(array.flat)})
+    return values

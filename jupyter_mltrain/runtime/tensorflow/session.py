@@ -1,0 +1,111 @@
+"""Readies TensorFlow in one process of a job, before the first operation runs."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import zlib
+from typing import Any, NoReturn
+
+import keras
+import tensorflow as tf
+
+from ..bundle import Bundle
+from ..job import Job
+from ..launch import TRAINING_ROLES, Mode
+from . import averaging, fit, lockstep, saving, steps, strategies, support
+from .group import Group, Point
+from .patching import replaces
+
+_MULTI_WORKER = (
+    tf.distribute.MultiWorkerMirroredStrategy,
+    tf.distribute.experimental.ParameterServerStrategy,
+)
+
+
+def serve(job: Job) -> NoReturn:
+    """Be a worker or a parameter server for the chief's coordinator, until the job ends."""
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    server = tf.distribute.Server(
+        resolver.cluster_spec(), job_name=resolver.task_type, task_index=resolver.task_id
+    )
+    job.emit("serving")
+    server.join()
+    raise RuntimeError("TensorFlow's server stopped by itself.")
+
+
+class Session:
+    def __init__(self, job: Job, bundle: Bundle) -> None:
+        self._job = job
+        self._group: Group | None = None
+        self._strategy: Any = None
+        trains = job.replica.role in TRAINING_ROLES
+        refusal = None
+        if trains and job.launch.mode is Mode.DATA_PARALLEL:
+            backend = keras.backend.backend()
+            refusal = support.keras_refusal(keras.__version__, backend, dict(os.environ))
+            if not refusal:
+                self._group = self._join_group()
+        elif trains and bundle.joins_early:
+            # A process can join only before its first operation, and restoring a tensor is one.
+            self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            strategies.hand_out(tf.distribute.MultiWorkerMirroredStrategy, self._strategy)
+        fit.install(job, keras, self._group, refusal)
+        if bundle.legacy_keras:
+            fit.install(job, importlib.import_module("tf_keras"), None)
+        self._notice_serving()
+        if trains and job.replica.world_size > 1:
+            self._notice_training_alone()
+        if job.launch.gpus and not tf.config.list_physical_devices("GPU"):
+            job.finding(
+                "gpu-not-seen",
+                "The job was given GPUs, but TensorFlow sees none and runs on the CPU.",
+                'Install a CUDA build, `pip install "tensorflow[and-cuda]"`, and check the driver.',
+            )
+
+    def restoring(self) -> Any:
+        """The context in which values from the notebook are rebuilt."""
+        return self._strategy.scope() if self._strategy else contextlib.nullcontext()
+
+    def finish(self) -> None:
+        if self._group:
+            self._group.meet(Point.END)
+
+    def _join_group(self) -> Group:
+        launch = self._job.launch
+        training = (peer for peer in launch.peers if peer.role in TRAINING_ROLES)
+        names = [peer.name for peer in training for _ in peer.addresses]
+        group = Group(self._job.replica.rank or 0, names)
+        # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
+        tf.random.set_seed(zlib.crc32(launch.token.encode()) >> 1)
+        for part in (steps, averaging, lockstep, saving):
+            part.install(group)
+        for kind in (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy):
+            strategies.hand_out(kind, strategies.StandIn(group))
+        return group
+
+    def _notice_serving(self) -> None:
+        @replaces(tf.distribute.Server, "join")
+        def join(original: Any, server: Any) -> None:
+            self._job.emit("serving")  # it never returns, so the job must not wait for it
+            original(server)
+
+    def _notice_training_alone(self) -> None:
+        @replaces(tf.GradientTape, "gradient")
+        def gradient(original: Any, tape: Any, target: Any, sources: Any, *a: Any, **k: Any) -> Any:
+            if not self._communicates() and any(map(averaging.is_weight, tf.nest.flatten(sources))):
+                self._job.finding(
+                    "separate-copies",
+                    "The workers compute gradients without exchanging them, so each trains its "
+                    "own copy of the model, and only the chief's comes back.",
+                    "Train with Keras 3 `fit` and `--strategy auto`, or inside `strategy.run` "
+                    "of a `MultiWorkerMirroredStrategy`.",
+                )
+            return original(tape, target, sources, *a, **k)
+
+    def _communicates(self) -> bool:
+        if self._group:
+            return self._group.in_step
+        has_servers = any(peer.role == "ps" for peer in self._job.launch.peers)
+        return has_servers or isinstance(tf.distribute.get_strategy(), _MULTI_WORKER)

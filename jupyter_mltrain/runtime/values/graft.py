@@ -1,0 +1,158 @@
+"""Makes the notebook's own objects take on the changes that a job made to their copies.
+
+Rebinding names is not enough: an encoder that shares layers with the trained model, or a second
+name for a list, has to see the change too. An object that cannot be updated in place is replaced
+by its copy, which has the right value and only lacks the identity.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copyreg
+import struct
+import sys
+import weakref
+from collections.abc import Callable
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from .pickler import tensorflow_support
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
+_TENSORFLOW_PROXIES = "tensorflow.python.trackable.data_structures"
+
+
+class _Plain:
+    pass
+
+
+class Graft:
+    def __init__(self, originals: dict[int, Any]) -> None:
+        """`originals` maps the `id` of each copy to the object that it stands for."""
+        self._originals = originals
+        self._adopted: dict[int, tuple[Any, Any]] = {}
+        self._unfilled: list[tuple[Any, Any]] = []
+        self._writes: list[Callable[[], Any]] = []
+        self._tensorflow = tensorflow_support()
+        self._variable_keys: dict[str, str] = {}
+
+    def apply(self, values: dict[str, Any], keras_objects: list[Any]) -> dict[str, Any]:
+        """Update the originals that `values` lead to, and return `values` in terms of them."""
+        result = {name: self._adopt(value) for name, value in values.items()}
+        keras_objects = [self._adopt(value) for value in keras_objects]
+        while self._unfilled:
+            self._fill(*self._unfilled.pop())
+        for write in self._writes:
+            write()
+        if keras_objects:
+            self._tensorflow.repair(keras_objects, self._variable_keys)
+        return result
+
+    def _adopt(self, copy: Any) -> Any:
+        if type(copy) in _ATOMS:
+            return copy
+        if id(copy) not in self._adopted:
+            self._adopted[id(copy)] = (copy, self._choose(copy))  # the copy keeps its id in use
+        return self._adopted[id(copy)][1]
+
+    def _choose(self, copy: Any) -> Any:
+        kind = type(copy)
+        original = self._originals.get(id(copy))
+        if original is copy or issubclass(kind, (type, ModuleType)):
+            return copy
+        if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+            return tuple.__new__(kind, map(self._adopt, copy))
+        if kind is MethodType:
+            return MethodType(copy.__func__, self._adopt(copy.__self__))
+        if kind is weakref.ref and copy() is not None:
+            return weakref.ref(self._adopt(copy()))
+        if self._tensorflow and self._tensorflow.is_constant(copy):
+            return copy if original is None else original
+        if self._tensorflow and self._tensorflow.is_variable(copy):
+            return copy if original is None else self._assign_variable(original, copy)
+        if kind.__module__ == _TENSORFLOW_PROXIES and hasattr(copy, "__wrapped__"):
+            copy.__wrapped__ = self._adopt(copy.__wrapped__)
+            return copy
+        target = original if type(original) is kind else copy
+        if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
+            return copy if target is copy else self._assign_array(target, copy)
+        if not issubclass(kind, (*_CONTAINERS, CellType, FunctionType)) and not _is_plain(copy):
+            return self._restore_state(target, copy)
+        self._unfilled.append((target, copy))
+        return target
+
+    def _assign_variable(self, original: Any, copy: Any) -> Any:
+        self._writes.append(lambda: original.assign(copy))
+        self._variable_keys[copy._unique_id] = original._unique_id
+        return original
+
+    def _assign_array(self, original: Any, copy: Any) -> Any:
+        numpy = sys.modules["numpy"]
+        if (original.shape, original.dtype) != (copy.shape, copy.dtype):
+            return copy
+        # Compared before anything is written: an unchanged view must not undo a change to its base.
+        if not copy.dtype.hasobject and numpy.array_equal(original, copy):
+            return original
+        if not original.flags.writeable:
+            return copy
+        self._writes.append(lambda: numpy.copyto(original, copy))
+        return original
+
+    def _restore_state(self, target: Any, copy: Any) -> Any:
+        """Of the objects with hidden state, NumPy's generators are the ones that get shared."""
+        if target is copy or not type(copy).__module__.startswith("numpy.random"):
+            return copy
+        source, destination = (getattr(rng, "bit_generator", rng) for rng in (copy, target))
+        self._writes.append(lambda: destination.__setstate__(source.__getstate__()))
+        return target
+
+    def _fill(self, target: Any, copy: Any) -> None:
+        kind = type(copy)
+        if kind is CellType:
+            with contextlib.suppress(ValueError):  # empty
+                target.cell_contents = self._adopt(copy.cell_contents)
+            return
+        if kind is FunctionType:
+            for cell in copy.__closure__ or ():
+                self._adopt(cell)
+        base = next((base for base in _CONTAINERS if issubclass(kind, base)), None)
+        if base:
+            self._refill(base, target, copy)
+        for slot in _slots(kind):
+            with contextlib.suppress(AttributeError):  # not set
+                object.__setattr__(target, slot, self._adopt(object.__getattribute__(copy, slot)))
+        if hasattr(copy, "__dict__"):
+            # What `__getstate__` left behind, a connection say, stays with the original.
+            keeps = getattr(kind, "__getstate__", None) is not getattr(object, "__getstate__", None)
+            self._refill(dict, vars(target), vars(copy), keep_others=keeps)
+
+    def _refill(self, base: Any, target: Any, copy: Any, keep_others: bool = False) -> None:
+        """Through the base class, so that a subclass's hooks do not run a second time."""
+        is_mapping = issubclass(base, dict)
+        before = (
+            [x for pair in base.items(copy) for x in pair] if is_mapping else [*base.__iter__(copy)]
+        )
+        after = [self._adopt(item) for item in before]
+        if target is copy and all(new is old for new, old in zip(after, before)):
+            return
+        if not keep_others:
+            base.clear(target)
+        if is_mapping:
+            for key, item in zip(after[::2], after[1::2]):
+                base.__setitem__(target, key, item)
+        else:
+            (base.update if base is set else base.extend)(target, after)
+
+
+def _slots(kind: type) -> list[str]:
+    names: list[str] = copyreg._slotnames(kind)  # type: ignore[attr-defined]
+    return names
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `__dict__` and `__slots__` hold all its state: there is no room in it for more."""
+    slots = _slots(type(value))
+    room = _Plain.__basicsize__ + len(slots) * struct.calcsize("P")
+    return type(value).__basicsize__ <= room and bool(slots or hasattr(value, "__dict__"))

@@ -1,0 +1,90 @@
+"""Keras 3 objects travel by their state, not by Keras's own archive format.
+
+The archive rebuilds a model from its config, which loses notebook-defined layers, constructor
+arguments and `history`. The price of going by state is a few private names, all in this file.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from . import loading
+
+if TYPE_CHECKING:
+    from .pickler import Dump
+
+_CONTAINERS = (collections.OrderedDict, dict, list, set)
+_PROCESS_BOUND = (
+    "train_function",
+    "test_function",
+    "predict_function",
+    "_eval_epoch_iterator",
+    "_distribute_strategy",
+)
+_PER_CALL = {"_losses": list, "_loss_ids": set}
+_KEYED_BY_VARIABLE = (
+    "_trainable_variables_indices",
+    "_weight_decay_by_var_key",
+    "_exclude_from_weight_decay",
+)
+
+
+def reduce(dump: Dump, value: Any) -> Any:
+    kind = type(value)
+    if any(base.__name__ == "KerasSaveable" for base in kind.__mro__):
+        state = dict(vars(value))
+        state.update({name: None for name in _PROCESS_BOUND if name in state})
+        state.update({name: empty() for name, empty in _PER_CALL.items() if name in state})
+        dump.postpone(_fill, value, state)
+        return _blank, (kind,)
+    if kind.__module__ == "keras.src.utils.backend_utils":  # held by preprocessing layers
+        return kind, (value.name,)
+    if kind.__module__ == "keras.src.utils.tracking" and issubclass(kind, _CONTAINERS):
+        base = next(base for base in _CONTAINERS if issubclass(kind, base))
+        return kind, (), (vars(value), base(value)), None, None, _fill_container
+    return NotImplemented
+
+
+def _blank(kind: type) -> Any:
+    return object.__new__(kind)
+
+
+def _fill(target: Any, state: dict[str, Any]) -> None:
+    vars(target).update(state)
+    loading.current.get().keras_objects.append(target)
+
+
+def _fill_container(container: Any, state: tuple[dict[str, Any], Any]) -> None:
+    # Through the base class, as the container's own methods would track each item again.
+    attributes, items = state
+    if isinstance(items, list):
+        list.extend(container, items)
+    else:
+        type(items).update(container, items)
+    vars(container).update(attributes)
+
+
+def repair(objects: Iterable[Any], variable_keys: dict[str, str]) -> None:
+    """Rebuild the tables that Keras keys by identities, which differ in each process."""
+    from keras.src.ops.function import make_node_key
+
+    for target in objects:
+        state = vars(target)
+        if "_tracker" in state:
+            tracker = state["_tracker"]
+            stores = tracker.config.items()
+            tracker.stored_ids = {name: set(map(id, store)) for name, (_, store) in stores}
+        if "_nodes_by_depth" in state:
+            state["_nodes"] = {
+                make_node_key(node.operation, node.operation._inbound_nodes.index(node))
+                for nodes in state["_nodes_by_depth"].values()
+                for node in nodes
+            }
+        for name in _KEYED_BY_VARIABLE:
+            table = state.get(name)
+            if isinstance(table, dict):
+                state[name] = {variable_keys.get(key, key): item for key, item in table.items()}
+            elif table:
+                state[name] = {variable_keys.get(key, key) for key in table}

@@ -1,0 +1,19 @@
+"""The state of the load in progress, for the functions that a pickle calls to rebuild things."""
+
+from __future__ import annotations
+
+import contextvars
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Loading:
+    namespace: dict[str, Any]  # becomes the globals of travelling functions
+    in_job: bool = False
+    updates_classes: bool = False  # whether classes that this process has take the sender's data
+    keras_objects: list[Any] = field(default_factory=list)
+    variable_keys: dict[str, str] = field(default_factory=dict)  # the sender's -> ours
+
+
+current: contextvars.ContextVar[Loading] = contextvars.ContextVar("loading")

@@ -1,0 +1,164 @@
+"""TensorFlow's values: tensors, variables, datasets, lookup tables, functions and strategies."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from . import ambient, keras_objects, legacy_keras, loading
+from .functions import Reduced
+from .pickler import CannotTravel
+
+if TYPE_CHECKING:
+    from .pickler import Dump
+
+repair = keras_objects.repair
+
+_PYTHON_OPS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
+# Where the two seeds stand among the inputs of the datasets that draw random numbers.
+_SEED_INPUTS = {"ShuffleDatasetV3": 2, "ShuffleAndRepeatDatasetV2": 2, "RandomDatasetV2": 0}
+_TF_FUNCTION = type(tf.function(len))
+
+
+def reduce(dump: Dump, value: Any) -> Any:
+    kind = type(value)
+    if issubclass(kind, tf.distribute.Strategy):
+        return _strategy, (kind,)
+    if kind is _TF_FUNCTION:
+        return _reduce_function(value)
+    if dump.for_comparison and is_constant(value):
+        return int, (id(value),)
+    reduced = _reduce_data(value)
+    if reduced is NotImplemented and "keras" in sys.modules:
+        reduced = keras_objects.reduce(dump, value)
+    if reduced is NotImplemented and "tf_keras" in sys.modules:
+        reduced = legacy_keras.reduce(value, local_value)
+    if reduced is not NotImplemented:
+        dump.starts_tensorflow = True
+    return reduced
+
+
+def is_constant(value: Any) -> bool:
+    return issubclass(type(value), (tf.Tensor, tf.data.Dataset))
+
+
+def is_variable(value: Any) -> bool:
+    return issubclass(type(value), tf.Variable)
+
+
+def local_value(variable: Any) -> Any:
+    """This process's copy: reading across replicas would wait for peers that have finished."""
+    if isinstance(variable, tf.distribute.DistributedValues):
+        variable = variable.values[0]
+    return np.asarray(tf.convert_to_tensor(variable))
+
+
+def _reduce_data(value: Any) -> Any:
+    kind = type(value)
+    if issubclass(kind, tf.Variable):
+        options = {
+            "name": value.name.rpartition(":")[0],
+            "dtype": value.dtype,
+            "trainable": value.trainable,
+            "aggregation": value.aggregation,
+            "synchronization": value.synchronization,
+        }
+        return _variable, (local_value(value), options, getattr(value, "_unique_id", None))
+    if issubclass(kind, tf.Tensor):
+        if tf.is_symbolic_tensor(value):  # left over from tracing, and dead since
+            return type(None), ()
+        if value.dtype in (tf.resource, tf.variant):
+            raise CannotTravel("a handle to a TensorFlow resource")
+        return _tensor, (np.asarray(value), value.dtype)
+    if issubclass(kind, tf.data.Dataset):
+        return _reduce_dataset(value)
+    if issubclass(kind, (tf.lookup.StaticHashTable, tf.lookup.experimental.MutableHashTable)):
+        static = issubclass(kind, tf.lookup.StaticHashTable)
+        return _table, (static, *value.export(), value._default_value)
+    return NotImplemented
+
+
+def _tensor(array: Any, dtype: Any) -> Any:
+    return tf.constant(array, dtype)
+
+
+def _variable(array: Any, options: dict[str, Any], key: str | None) -> Any:
+    variable = tf.Variable(array, **options)
+    if key:
+        loading.current.get().variable_keys[key] = variable._unique_id
+    return variable
+
+
+def _table(static: bool, keys: Any, values: Any, default: Any) -> Any:
+    if static:
+        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
+    table = tf.lookup.experimental.MutableHashTable(keys.dtype, values.dtype, default)
+    table.insert(keys, values)
+    return table
+
+
+def _reduce_function(function: Any) -> Reduced:
+    options = {
+        "input_signature": function.input_signature,
+        "autograph": function._autograph,
+        "jit_compile": function._jit_compile,
+        "reduce_retracing": function._reduce_retracing,
+    }
+    return _function, (function.python_function, options)
+
+
+def _function(python_function: Any, options: dict[str, Any]) -> Any:
+    return tf.function(python_function, **options)
+
+
+def _strategy(kind: Any) -> Any:
+    """A strategy belongs to its process: a job makes its own, and a notebook needs none."""
+    mirrored = (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy)
+    if loading.current.get().in_job and issubclass(kind, mirrored):
+        return kind()
+    return tf.distribute.get_strategy()
+
+
+def _reduce_dataset(dataset: Any) -> Reduced:
+    try:
+        data = tf.raw_ops.DatasetToGraphV2(
+            input_dataset=tf.data.experimental.to_variant(dataset),
+            external_state_policy=1,  # random operations start afresh; that is no error
+            strip_device_assignment=True,
+        ).numpy()
+    except tf.errors.OpError as error:
+        reason = error.message.rpartition("}} ")[2][:200]
+        raise CannotTravel(f"a dataset that TensorFlow cannot write out ({reason})") from error
+    graph = tf.compat.v1.GraphDef.FromString(data)
+    inner = (node for function in graph.library.function for node in function.node_def)
+    if any(node.op in _PYTHON_OPS for node in inner):
+        raise CannotTravel("a dataset that calls Python (`from_generator` or `py_function`)")
+    # Keras's loaders attach `class_names` and `file_paths`.
+    extras = {name: value for name, value in vars(dataset).items() if not name.startswith("_")}
+    return _dataset, (np.frombuffer(data, np.uint8), dataset.element_spec), extras
+
+
+def _dataset(data: Any, element_spec: Any) -> Any:
+    graph = tf.compat.v1.GraphDef.FromString(data.tobytes())
+    _seed_shuffles(graph)
+    variant = tf.raw_ops.DatasetFromGraph(graph_def=graph.SerializeToString())
+    return tf.data.experimental.from_variant(variant, element_spec)
+
+
+def _seed_shuffles(graph: Any) -> None:
+    """Give unseeded shuffles the global seed, if there is one, so that workers agree."""
+    seed = ambient.tensorflow_seed()
+    if seed is None:
+        return
+    nodes = {node.name: node for node in graph.node}
+    for position, node in enumerate(graph.node):
+        first = _SEED_INPUTS.get(node.op)
+        if first is None:
+            continue
+        seeds = [nodes[name].attr["value"].tensor for name in node.input[first : first + 2]]
+        if not any(tf.make_ndarray(proto) for proto in seeds):
+            for proto, value in zip(seeds, (seed, position + 1)):
+                proto.CopyFrom(tf.make_tensor_proto(value, tf.int64))
