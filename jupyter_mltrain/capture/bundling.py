@@ -1,0 +1,185 @@
+"""Gathers what the code needs, in memory, so that every refusal comes before anything is stored."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Error, did_you_mean
+from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
+from ..runtime.launch import Mode
+from ..runtime.masking import find_secrets
+from ..runtime.values import ambient, bytecode, pack
+from ..runtime.values.blobs import Blobs
+from ..runtime.values.pickler import Dump
+from ..spec.options import Options
+from . import distribution, local_modules, parameters, scope
+from .distribution import Distribution
+from .local_modules import LocalModule
+from .sources import Code
+
+_PROVIDED = {*dir(builtins), "get_ipython", "exit", "quit"}
+
+
+@dataclass
+class Capture:
+    program: Program
+    parameters: dict[str, Any]
+    distribution: Distribution
+    groups: list[Dump]
+    local_modules: dict[str, LocalModule]
+    submodules: list[str]
+    labels: dict[str, str]
+
+    def store(self, blobs: Blobs) -> Bundle:
+        chosen = self.distribution
+        holds_tensors = any(group.starts_tensorflow for group in self.groups)
+        return Bundle(
+            program=self.program.store(blobs),
+            ambient=blobs.put(ambient.capture()),
+            groups=[pack.store(group, blobs) for group in self.groups],
+            submodules=self.submodules,
+            local_modules={
+                name: {"path": module.path, "blob": blobs.put(module.source)}
+                for name, module in self.local_modules.items()
+            },
+            labels=self.labels,
+            joins_early=chosen.mode is Mode.PLAIN
+            and chosen.multi_worker_strategy
+            and holds_tensors,
+            legacy_keras=chosen.legacy_keras,
+        )
+
+
+def capture(code: Code, options: Options) -> Capture:
+    program, usage, values = code.program, scope.analyse(code.tree), code.values()
+    packing = pack.pack(usage.needs, code.namespace, values)
+    dumps = list(packing.dumps.values())
+    for function in (function for dump in dumps for function in dump.functions):
+        usage.assigns.update(bytecode.global_writes(function.__code__))
+        usage.reads.update(bytecode.global_reads(function.__code__))
+    sent = {name: values[name] for name in packing.dumps}
+
+    found = _find_parameters(code, usage, packing, sent)
+    program.overrides = parameters.read_overrides(options.set, found, program.reads)
+    _check_names(code, usage, packing, values)
+    _check_out(options.out, program, {*usage.assigns, *sent})
+
+    sources = sorted(source for dump in dumps for source in dump.sources)
+    references = {reference for dump in dumps for reference in dump.references}
+    trees: list[ast.AST] = [code.tree, *(ast.parse(source.text) for _, source in sources)]
+    imported = [name for tree in trees for name in local_modules.imports_in(tree, program.package)]
+    modules = local_modules.find([*imported, *(m for m, _ in references)], code.import_path)
+    trees += (module.tree for module in modules.values())
+    words = distribution.words_in(trees)
+    submodules = local_modules.submodules_used((m for m, name in references if not name), words)
+    modules |= local_modules.find(submodules, code.import_path)
+    words |= _words_of_values(sent, references)
+    chosen = distribution.decide(options, trees, words)
+
+    program.out, program.env = options.out, chosen.env | options.env
+    named = [*sent.items(), *code.defaults.items(), *_named_text(trees)]
+    program.secrets = sorted({s for name, value in named for s in find_secrets(name, value)})
+    labels = {source.filename: code.label_of(filename) for filename, source in sources}
+    return Capture(
+        program,
+        found | program.overrides,
+        chosen,
+        packing.groups(code.namespace, values),
+        modules,
+        submodules,
+        labels | {program.filename: code.label},
+    )
+
+
+def _find_parameters(
+    code: Code, usage: scope.Usage, packing: pack.Packing, sent: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the parameters' present values, and note in the program which names can be set."""
+    assignments = parameters.first_assignments(code.tree)
+    own = {name: value for name, value in assignments.items() if name in usage.reads}
+    outside = {*usage.required, *(packing.read_by.keys() - usage.assigns)} - {FUNCTION_NAME}
+    from_notebook = parameters.plain_ones({n: v for n, v in sent.items() if n in outside})
+    undefined = outside - sent.keys() - packing.problems.keys() - _PROVIDED
+    mappings = {name for name in outside if type(sent.get(name)) in (dict, list, tuple)}
+    code.program.reads = sorted(
+        {*own, *from_notebook, *undefined, *mappings, *code.program.arguments}
+    )
+    in_code = parameters.plain_ones(parameters.literals(own) | code.defaults)
+    return dict(sorted((from_notebook | in_code).items()))
+
+
+def _check_names(
+    code: Code, usage: scope.Usage, packing: pack.Packing, values: dict[str, Any]
+) -> None:
+    program = code.program
+    for name, reason in packing.problems.items():
+        if name in usage.required or name not in usage.assigns:
+            reader = packing.read_by.get(name)
+            shown = code.title if name == FUNCTION_NAME else name
+            raise Error(
+                "cannot-travel",
+                f"`{shown}`{f', which `{reader.__qualname__}` reads,' if reader else ''} cannot "
+                f"be sent to the replicas: {reason}.",
+                "Create it inside the job's code, so that each replica makes its own.",
+            )
+    readers = {name: f"line {line}" for name, line in usage.required.items()}
+    for name, function in packing.read_by.items():
+        if name not in usage.assigns and not bytecode.expects_missing_names(function.__code__):
+            readers.setdefault(name, f"`{function.__qualname__}`")
+    known = {*values, *_PROVIDED, *program.overrides, *(["display"] * program.interactive)}
+    for name, where in readers.items():
+        if name not in known and not name.startswith("__"):
+            raise Error(
+                "undefined-name",
+                f"`{name}`, which {where} reads, is not defined.",
+                f"{did_you_mean(name, [*values, *usage.assigns - {name}])}Define or import it "
+                "first: a notebook may have a cell that has not been run yet.",
+            )
+    for name in program.arguments:
+        if name not in code.defaults and name not in program.overrides:
+            raise Error(
+                "undefined-name",
+                f"`{code.title}` needs a value for its argument `{name}`.",
+                f'Give it a default, or pass `set={{"{name}": ...}}`.',
+            )
+
+
+def _check_out(out: list[str], program: Program, available: set[str]) -> None:
+    for name in out:
+        if name not in available and program.kind != "function":
+            raise Error(
+                "bad-option",
+                f"`--out` names `{name}`, which the code neither assigns nor uses.",
+                f"{did_you_mean(name, available)}Name variables of the code's top level.",
+            )
+
+
+def _words_of_values(sent: dict[str, Any], references: set[tuple[str, str]]) -> set[str]:
+    """`Strategy` may be any name in the code; what it stands for is known only from its value."""
+    words = {name for _, name in references} | {type(v).__name__ for v in sent.values()}
+    return words | {module.partition(".")[0] for module, _ in references}
+
+
+def _named_text(trees: list[ast.AST]) -> list[tuple[str, str]]:
+    """Each string in the code, with the name that it is given, if any."""
+    pairs: list[tuple[Any, Any]] = []
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.Assign):
+            pairs += ((ast.unparse(target).rstrip("']"), node.value) for target in node.targets)
+        elif isinstance(node, ast.AnnAssign):
+            pairs.append((ast.unparse(node.target), node.value))
+        elif isinstance(node, ast.keyword):
+            pairs.append((node.arg, node.value))
+        elif isinstance(node, ast.Dict):
+            keys = (getattr(key, "value", "") for key in node.keys)
+            pairs += zip(keys, node.values, strict=True)
+        else:
+            pairs.append(("", node))
+    return [
+        (str(name), node.value)
+        for name, node in pairs
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    ]

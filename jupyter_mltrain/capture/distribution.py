@@ -1,0 +1,140 @@
+"""Decides from the code's own words how a job is distributed, and refuses what cannot be.
+
+The choice has to be made before the code runs, because a process can join a job only before its
+first TensorFlow operation. The runtime repeats the refusals for calls that are hidden from here.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib.metadata
+import importlib.util
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..errors import Error
+from ..runtime import wire
+from ..runtime.launch import TRAINING_ROLES, Mode
+from ..runtime.tensorflow import support
+from ..spec import job
+from ..spec.options import Options
+
+LEGACY_KERAS_VARIABLE = "TF_USE_LEGACY_KERAS"
+
+_MULTI_WORKER = {"MultiWorkerMirroredStrategy", "CollectiveAllReduceStrategy"}
+_COORDINATED = {"ParameterServerStrategy", "ParameterServerStrategyV2", "ClusterCoordinator"}
+_KNOWS_ITS_ROLE = {"TF_CONFIG", "TFConfigClusterResolver", "cluster_resolver", "replica"}
+_LOOP_METHODS = {"run", "reduce", "gather", "distribute_datasets_from_function"}
+
+
+@dataclass
+class Distribution:
+    mode: Mode
+    roles: list[job.Role]
+    multi_worker_strategy: bool  # whether the code makes TensorFlow's own
+    legacy_keras: bool
+    env: dict[str, str] = field(default_factory=dict)
+    findings: list[wire.Event] = field(default_factory=list)
+
+
+def words_in(trees: Iterable[ast.AST]) -> set[str]:
+    """Names, attributes, imports and one-word strings."""
+    words = set()
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        for attribute in ("id", "attr", "name", "module", "value"):
+            text = getattr(node, attribute, None)
+            if isinstance(text, str):
+                words.update(text.split(".") if attribute in ("name", "module") else [text])
+    return words
+
+
+def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribution:
+    environment = {**os.environ, **options.env}
+    env = {LEGACY_KERAS_VARIABLE: "1"} if _turns_on_legacy_keras(trees) else {}
+    chosen = (environment | env).get(LEGACY_KERAS_VARIABLE, "").lower() in ("1", "true")
+    legacy = "tf_keras" in words or chosen
+    _require("tensorflow", 'pip install tensorflow "{keras}"')
+    if legacy:
+        _require("tf_keras", "pip install tf-keras")
+
+    fits = "fit" in words
+    coordinated, serves = bool(words & _COORDINATED), "Server" in words
+    if options.ps and fits and not (legacy or serves or "ClusterCoordinator" in words):
+        raise support.fit_with_servers()
+    if options.evaluator and fits and not (words & _KNOWS_ITS_ROLE or "evaluator" in words):
+        raise support.fit_on_evaluator()
+    if coordinated and not options.ps:
+        raise Error(
+            "cannot-distribute",
+            "The code uses a `ParameterServerStrategy`, but the job has no parameter server.",
+            "Add `--ps 1`.",
+        )
+
+    # With a coordinator and no chief, one of the workers would be spent on coordinating.
+    roles = job.roles(options, needs_chief=coordinated)
+    training = [role for role in roles if role.name in TRAINING_ROLES]
+    processes = sum(role.count * max(role.gpus, 1) for role in training)
+    has_strategy = bool(words & {*_MULTI_WORKER, "MirroredStrategy"})
+    own_loop = serves or (has_strategy and (not fits or _runs_a_strategy(trees)))
+    if coordinated and not serves and options.strategy == "auto":
+        mode = Mode.COORDINATOR
+    elif options.ps or legacy or own_loop or processes == 1 or options.strategy == "none":
+        mode = Mode.PLAIN
+    else:
+        mode = Mode.DATA_PARALLEL
+        if fits:
+            _check_keras(environment)
+
+    result = Distribution(mode, roles, bool(words & _MULTI_WORKER), legacy, env)
+    if options.ps and not (coordinated or serves):
+        result.findings.append(
+            wire.event(
+                "finding",
+                code="ps-unused",
+                message="Nothing in the code uses the parameter servers: they only run it too.",
+                hint="Remove `--ps`, or train with a `ParameterServerStrategy`.",
+            )
+        )
+    return result
+
+
+def _require(module: str, command: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise Error(
+            "missing-package",
+            f"This job needs `{module}`, which is not installed.",
+            f"Run `{command.format(keras=support.keras_requirement())}`.",
+        )
+
+
+def _check_keras(environment: dict[str, str]) -> None:
+    backend = environment.get("KERAS_BACKEND") or "tensorflow"
+    refusal = support.keras_refusal(importlib.metadata.version("keras"), backend, environment)
+    if refusal:
+        raise refusal
+
+
+def _turns_on_legacy_keras(trees: list[ast.AST]) -> bool:
+    """The code's own `os.environ[...] = "1"` comes too late: TensorFlow is imported before it."""
+    pattern = re.compile(rf"\['{LEGACY_KERAS_VARIABLE}'\] = '(1|[Tt]rue)'")
+    statements = (node for tree in trees for node in getattr(tree, "body", ()))
+    return any(isinstance(s, ast.Assign) and pattern.search(ast.unparse(s)) for s in statements)
+
+
+def _runs_a_strategy(trees: list[ast.AST]) -> bool:
+    """`strategy.run(...)`, but not `subprocess.run(...)`."""
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    strategies = {
+        ast.unparse(target)
+        for node in nodes
+        if isinstance(node, ast.Assign) and "Strategy(" in ast.unparse(node.value)
+        for target in node.targets
+    }
+    owners = (
+        ast.unparse(node.value)
+        for node in nodes
+        if isinstance(node, ast.Attribute) and node.attr in _LOOP_METHODS
+    )
+    return any(owner in strategies or "strategy" in owner.lower() for owner in owners)

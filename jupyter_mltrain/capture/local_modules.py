@@ -1,0 +1,84 @@
+"""Finds the user's own modules that the code imports, and those that they import."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import importlib.machinery
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_OUR_PACKAGE = __name__.partition(".")[0]
+
+
+@dataclass
+class LocalModule:
+    path: str
+    source: bytes
+    tree: ast.Module
+
+
+def imports_in(tree: ast.AST, package: str | None) -> Iterator[str]:
+    """Names that may be modules: `from a import b` gives both `a` and `a.b`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with contextlib.suppress(ImportError):  # a relative import outside any package
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def find(names: Iterable[str], import_path: list[str]) -> dict[str, LocalModule]:
+    """Nothing is imported to find them."""
+    found: dict[str, LocalModule] = {}
+    pending = sorted(set(names))
+    while pending:
+        for name, path, package in _files_along(pending.pop(), import_path):
+            if name not in found:
+                source = Path(path).read_bytes()
+                try:
+                    tree = ast.parse(source)
+                except (SyntaxError, ValueError):  # importing it will say so, with the line
+                    tree = ast.Module([], [])
+                found[name] = LocalModule(path, source, tree)
+                pending += imports_in(tree, package)
+    return dict(sorted(found.items()))
+
+
+def _files_along(dotted: str, search: list[str]) -> Iterator[tuple[str, str, str]]:
+    """The name, file and package of `a`, `a.b` and `a.b.c`, as far as they are local modules."""
+    name = ""
+    if dotted.partition(".")[0] in ("", "__main__", _OUR_PACKAGE):
+        return
+    for part in dotted.split("."):
+        name = f"{name}.{part}" if name else part
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        spec = spec or importlib.machinery.PathFinder.find_spec(part, search)
+        if spec is None or (spec.origin and not _is_local(spec.origin)):
+            return
+        search = list(spec.submodule_search_locations or ())
+        if spec.origin and Path(spec.origin).is_file():
+            yield name, spec.origin, name if search else name.rpartition(".")[0]
+
+
+def _is_local(origin: str) -> bool:
+    path = Path(origin)
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    standard = path.is_relative_to(sysconfig.get_path("stdlib"))
+    return path.suffix == ".py" and not installed and not standard
+
+
+def submodules_used(modules: Iterable[str], words: set[str]) -> list[str]:
+    """`sklearn.metrics.f1_score` works only after an earlier `import sklearn.metrics`."""
+    prefixes = tuple(f"{module}." for module in modules)
+    return sorted(
+        name
+        for name in list(sys.modules)
+        for prefix in prefixes
+        if name.startswith(prefix) and words.issuperset(name.removeprefix(prefix).split("."))
+    )

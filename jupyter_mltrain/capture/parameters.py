@@ -1,0 +1,125 @@
+"""A run's parameters: the plain values that its code reads, and changes to them."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ..errors import Error, did_you_mean
+from ..runtime import code
+from ..spec.values import Text, flag
+
+_LONGEST_LIST, _LONGEST_TEXT = 20, 500
+_SCALARS = (type(None), bool, int, float, str)
+
+
+def is_plain(value: Any) -> bool:
+    value = _builtin(value)
+    if type(value) in (list, tuple):
+        return len(value) <= _LONGEST_LIST and all(_is_scalar(_builtin(item)) for item in value)
+    return _is_scalar(value)
+
+
+def plain_ones(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _builtin(value) for name, value in values.items() if is_plain(value)}
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in _SCALARS and not (type(value) is str and len(value) > _LONGEST_TEXT)
+
+
+def _builtin(value: Any) -> Any:
+    """NumPy's scalars as Python's."""
+    if type(value) in (list, tuple) and len(value) <= _LONGEST_LIST:
+        return type(value)(
+            item if type(item) in (list, tuple) else _builtin(item) for item in value
+        )
+    is_numpy_scalar = any(base.__name__ == "generic" for base in type(value).__mro__)
+    return value.item() if is_numpy_scalar else value
+
+
+def first_assignments(tree: ast.Module) -> dict[str, ast.expr | None]:
+    """The names that the top level assigns, with the expression where it can be told."""
+    found: dict[str, ast.expr | None] = {}
+    for _, statement in code.top_level_assignments(tree.body):
+        for target in getattr(statement, "targets", None) or [statement.target]:
+            pairs = [(target, statement.value)]
+            if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
+                pairs = list(zip(target.elts, statement.value.elts, strict=False))
+            for name, value in pairs:
+                if isinstance(name, ast.Name):
+                    found.setdefault(name.id, value)
+        for unpacked in code.assigned_names(statement):
+            found.setdefault(unpacked, None)
+    return found
+
+
+def literals(assignments: Mapping[str, ast.expr | None]) -> dict[str, Any]:
+    values = {}
+    for name, expression in assignments.items():
+        with contextlib.suppress(ValueError, TypeError):
+            values[name] = ast.literal_eval(expression or ast.Name("unknown"))
+    # An empty list is somewhere to collect results, not a setting.
+    return {name: value for name, value in values.items() if value != []}
+
+
+def read_overrides(
+    given: Mapping[str, Any], current: Mapping[str, Any], settable: Collection[str]
+) -> dict[str, Any]:
+    overrides = {}
+    for name, value in given.items():
+        if name not in settable:
+            known = f"Its parameters are: {', '.join(current)}." if current else "It has none."
+            raise Error(
+                "unknown-parameter",
+                f"`{name}` cannot be set: the code never reads it as a parameter.",
+                did_you_mean(name, settable) + known,
+            )
+        value = _interpret(name, value, current.get(name)) if isinstance(value, Text) else value
+        overrides[name] = _as_data(name, value)
+    return overrides
+
+
+def _interpret(name: str, text: str, current: Any) -> Any:
+    """Typed text takes the type of the value that it replaces, where there is one."""
+    try:
+        value = ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        value = str(text)
+    if isinstance(current, str):
+        return value if isinstance(value, str) or value is None else str(text)
+    try:
+        if isinstance(current, bool):
+            return flag(text)
+        if isinstance(current, (int, float)) and isinstance(value, str):
+            return int(text) if text.strip().isdigit() else float(text)
+    except ValueError:
+        raise Error(
+            "bad-parameter",
+            f"`{name}` is {current!r}, and cannot be set to {str(text)!r}.",
+            "Give true or false." if isinstance(current, bool) else "Give a number.",
+        ) from None
+    if isinstance(current, (list, tuple)) and value is not None:
+        return type(current)(value if isinstance(value, (list, tuple)) else _split(value))
+    return value
+
+
+def _split(value: Any) -> list[Any]:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
+
+
+def _as_data(name: str, value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_as_data(name, item) for item in value)
+    if type(value) is dict:
+        return {_as_data(name, key): _as_data(name, item) for key, item in value.items()}
+    if type(_builtin(value)) in _SCALARS:
+        return _builtin(value)
+    raise Error(
+        "bad-parameter",
+        f"`{name}` cannot be set to a {type(value).__name__}.",
+        "A parameter holds numbers, text and booleans, or lists and dicts of them. Assign "
+        "anything else in the notebook.",
+    )

@@ -1,0 +1,150 @@
+"""The one table of options. It feeds the magic, the command line, keywords, settings and help."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error, did_you_mean
+from . import values
+
+
+class Scope(enum.Enum):
+    JOB = "The job"
+    CLUSTER = "On a cluster (accepted, and without effect, in a local run)"
+    START = "Starting it"
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    metavar: str  # empty for a flag
+    help: str
+    parse: Callable[[Any], Any]
+    scope: Scope = Scope.JOB
+    repeats: bool = False
+    is_setting: bool = True  # whether mltrain.toml and MLTRAIN_* can give it a default
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.rstrip("_").replace("_", "-")
+
+    def read(self, value: Any, source: str = "") -> Any:
+        """`source` names where the value came from, if not from the option itself."""
+        try:
+            return self.parse(value)
+        except ValueError as expected:
+            # These may hold credentials, which must not be echoed.
+            shown = "that value" if self.name in ("env", "set") else f"{value!r:.80}"
+            raise Error(
+                "bad-option",
+                f"{source or f'`{self.flag}`'} cannot be {shown}.",
+                f"It takes {expected}.",
+            ) from None
+
+
+def _option(default: Any, metavar: str, parse: Callable[[Any], Any], help: str, **more: Any) -> Any:
+    row = {"metavar": metavar, "help": help, "parse": parse, **more}
+    if isinstance(default, (list, dict)):
+        return dataclasses.field(default_factory=type(default), metadata={**row, "repeats": True})
+    return dataclasses.field(default=default, metadata=row)
+
+
+def _cluster(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
+    return _option(default, metavar, parse, help, scope=Scope.CLUSTER)
+
+
+def _start(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
+    return _option(default, metavar, parse, help, scope=Scope.START, is_setting=False)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Options:
+    workers: int = _option(1, "N", values.whole_number(1, 1000),
+        "Worker replicas. `batch_size` stays the size of the whole batch.")
+    ps: int = _option(0, "N", values.whole_number(0, 1000),
+        "Parameter servers, for code that uses them.")
+    chief: bool = _option(False, "", values.flag,
+        "Add a chief replica. Without one, worker-0 is the chief.")
+    evaluator: bool = _option(False, "", values.flag,
+        "Add an evaluator replica, which runs the code but does not train.")
+    gpus: int = _option(0, "N", values.gpu_count,
+        "GPUs for each replica, except parameter servers. Without it, replicas see none.")
+    cpu: float | None = _option(None, "Q", values.cores,
+        "Cores for each replica, such as 2 or 500m. The default is an equal share.")
+    memory: int | None = _option(None, "Q", values.memory,
+        "Memory limit for each replica, such as 4Gi.")
+    resources: dict[str, dict[str, Any]] = _option({}, "ROLE:K=V,...", values.resources,
+        "`cpu`, `memory` and `gpus` for one role, such as ps:cpu=4,memory=2048M.")
+    env: dict[str, str] = _option({}, "NAME=VALUE", values.environment,
+        "Set an environment variable in the replicas.")
+    workdir: str | None = _option(None, "PATH", values.text,
+        "Where the code runs. The default is the current folder.")
+    retries: int = _option(0, "N", values.whole_number(0, 100),
+        "Restart all replicas after a failure, up to N times. `fit` resumes from its last epoch.")
+    timeout: float | None = _option(None, "TIME", values.duration,
+        "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.")
+    strategy: str = _option("auto", "auto|none", values.one_of("auto", "none"),
+        "`auto` distributes Keras's `fit`. `none` only sets TF_CONFIG.")
+    out: list[str] = _option([], "A,B", values.identifiers,
+        "Bring back only these variables.", is_setting=False)
+
+    image: str | None = _cluster(None, "IMAGE", values.text, "The container image.")
+    pip: list[str] = _cluster([], "PACKAGE", values.each(values.text), "Install a package first.")
+    include: list[str] = _cluster([], "PATH", values.each(values.existing("a path", Path.exists)),
+        "Send a file or a folder with the code.")
+    secret: list[str] = _cluster([], "NAME", values.each(values.text),
+        "Give the replicas a Secret.")
+    volume: list[str] = _cluster([], "CLAIM:/PATH", values.each(values.volume), "Mount a claim.")
+    queue: str | None = _cluster(None, "NAME", values.text, "The Kueue queue.")
+    pod_template: str | None = _cluster(None, "FILE", values.existing("a file", Path.is_file),
+        "A PodTemplateSpec to merge over ours.")
+    namespace: str | None = _cluster(None, "NAME", values.text, "The namespace.")
+
+    on: str = _option("local", "local|PROFILE", values.text,
+        "Where to run: here, or as a profile of mltrain.toml says.", scope=Scope.START)
+    engine: str | None = _option(None, "NAME", values.text,
+        "Force an engine. This version has `local`.", scope=Scope.START)
+    set: dict[str, Any] = _start({}, "NAME=VALUE", values.assignments,
+        "Change a parameter: a plain value that the code reads or assigns at its top level.")
+    detach: bool = _start(False, "", values.flag, "Start the run and do not wait for it.")
+    dry_run: bool = _start(False, "", values.flag, "Print the plan as YAML and start nothing.")
+    as_: str | None = _start(None, "VARIABLE", values.identifier,
+        "Put the `Run` in this variable of the notebook.")
+# fmt: on
+
+
+OPTIONS = {
+    field.name: Option(field.name, **field.metadata) for field in dataclasses.fields(Options)
+}
+
+
+def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Validate the options that were given by their Python names. None stands for not given."""
+    for name in given.keys() - OPTIONS.keys():
+        raise Error(
+            "unknown-option",
+            f"There is no option `{name}`.",
+            f"{did_you_mean(name, OPTIONS)}`help(mlt.tfjob)` and `%%tfjob?` list the options.",
+        )
+    return {name: OPTIONS[name].read(value) for name, value in given.items() if value is not None}
+
+
+def reference() -> str:
+    """The table as plain text, for `%%tfjob?`."""
+    lines = []
+    for scope in Scope:
+        lines += ["", f"{scope.value}:"]
+        for option in OPTIONS.values():
+            if option.scope is scope:
+                again = " Can be repeated." if option.repeats else ""
+                lines += [
+                    f"  {option.flag} {option.metavar}".rstrip(),
+                    f"      {option.help}{again}",
+                ]
+    return "\n".join(lines)

@@ -1,0 +1,179 @@
+"""Parsers for option values. Each takes text or a Python value, and raises `ValueError` with
+what it expected, worded to follow "it takes"."""
+
+from __future__ import annotations
+
+import datetime
+import keyword
+import math
+import operator
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+ROLES = ("chief", "worker", "ps", "evaluator")
+
+_NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
+_MEMORY_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_LEAST_MEMORY = 16 << 20
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_MOST_CORES = 1024
+
+
+class Text(str):
+    """A `--set` value as it was typed, to be read as the type of its parameter."""
+
+
+def whole_number(least: int, most: int) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        try:
+            number = int(value) if isinstance(value, str) else operator.index(value)
+        except (TypeError, ValueError):
+            number = least - 1
+        if isinstance(value, bool) or not least <= number <= most:
+            raise ValueError(f"a whole number from {least} to {most}")
+        return number
+
+    return parse
+
+
+gpu_count = whole_number(0, 64)
+
+
+def flag(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("true or false")
+    return word in ("1", "true", "yes", "on")
+
+
+def text(value: Any) -> str:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("some text")
+    return value
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(" or ".join(f"`{choice}`" for choice in choices))
+        return str(value)
+
+    return parse
+
+
+def identifier(value: Any) -> str:
+    if not isinstance(value, str) or not value.isidentifier() or keyword.iskeyword(value):
+        raise ValueError("the name of a variable")
+    return value
+
+
+def cores(value: Any) -> float:
+    match = re.fullmatch(rf"{_NUMBER}(m?)", str(value).strip())
+    count = float(match[1]) / (1000 if match[2] else 1) if match else 0
+    if not 0.001 <= count <= _MOST_CORES:
+        raise ValueError(f"a number of cores up to {_MOST_CORES}, such as 2, 0.5 or 500m")
+    return count
+
+
+def memory(value: Any) -> int:
+    """Bytes. As in Kubernetes, `M` is 1000 squared, `Mi` 1024 squared, and `m` no megabyte."""
+    match = re.fullmatch(rf"{_NUMBER} ?([kKMGT]?)(i?)B?", str(value).strip())
+    size = 0.0
+    if match:
+        size = float(match[1]) * (1024 if match[3] else 1000) ** _MEMORY_UNITS[match[2].lower()]
+    if not _LEAST_MEMORY <= size < math.inf:
+        raise ValueError("an amount of 16Mi or more with its unit, such as 512Mi, 2048M or 4Gi")
+    return int(size)
+
+
+def duration(value: Any) -> float:
+    """Seconds."""
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
+    written = re.sub(rf"^{_NUMBER}$", r"\1s", str(value).strip().lower())
+    seconds = 0.0
+    if re.fullmatch(rf"({_NUMBER}[smhd] ?)+", written):
+        seconds = sum(
+            float(n) * _SECONDS[unit] for n, unit in re.findall(rf"{_NUMBER}(\w)", written)
+        )
+    if not 0 < seconds < math.inf:
+        raise ValueError("a length of time, such as 90s, 15m or 1h30m")
+    return seconds
+
+
+def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        path = Path(text(value)).expanduser()
+        if not test(path):
+            raise ValueError(f"{kind} that exists")
+        return str(path)
+
+    return parse
+
+
+def volume(value: Any) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*(/[^:]+)?:/.*", text(value)):
+        raise ValueError("a claim and a path, such as datasets:/data")
+    return str(value)
+
+
+def each(parse: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    return lambda value: [parse(item) for item in _items(value)]
+
+
+def identifiers(value: Any) -> list[str]:
+    names = (name.strip() for item in _items(value) for name in text(item).split(","))
+    return [identifier(name) for name in dict.fromkeys(names)]
+
+
+def environment(value: Any) -> dict[str, str]:
+    variables = {name: str(item) for name, item in _pairs(value, "NAME=VALUE").items()}
+    for name, item in variables.items():
+        if not re.fullmatch(r"[A-Za-z_][\w.-]*", name) or "\0" in item:
+            raise ValueError("NAME=VALUE, with a name made of letters, digits and underscores")
+        if name == "TF_CONFIG":
+            raise ValueError("any variable but TF_CONFIG, which is made for each replica")
+    return variables
+
+
+def assignments(value: Any) -> dict[str, Any]:
+    return {identifier(name): item for name, item in _pairs(value, "NAME=VALUE").items()}
+
+
+def resources(value: Any) -> dict[str, dict[str, Any]]:
+    form = f"ROLE:cpu=Q,memory=Q,gpus=N, where ROLE is one of {', '.join(ROLES)}"
+    parsers: dict[str, Callable[[Any], Any]] = {"cpu": cores, "memory": memory, "gpus": gpu_count}
+    by_role: dict[str, dict[str, Any]] = {}
+    for item in _items(value):
+        for role, amounts in _pairs(item, form, separator=":").items():
+            given = _pairs(amounts.split(",") if isinstance(amounts, str) else amounts, form)
+            given = {"gpus" if name == "gpu" else name: amount for name, amount in given.items()}
+            if role.lower() not in ROLES or not given.keys() <= parsers.keys():
+                raise ValueError(form)
+            parsed = {name: parsers[name](amount) for name, amount in given.items()}
+            by_role.setdefault(role.lower(), {}).update(parsed)
+    return by_role
+
+
+def _items(value: Any) -> list[Any]:
+    """An option that can repeat takes one value, a list or a mapping."""
+    if isinstance(value, (str, bytes, Mapping)) or not isinstance(value, Iterable):
+        return [value]
+    return [item for part in value for item in _items(part)]
+
+
+def _pairs(value: Any, form: str, separator: str = "=") -> dict[str, Any]:
+    pairs: dict[str, Any] = {}
+    for item in _items(value):
+        if isinstance(item, Mapping):
+            pairs.update({str(name): part for name, part in item.items()})
+        elif isinstance(item, str) and separator in item:
+            name, _, rest = item.partition(separator)
+            pairs[name.strip()] = Text(rest)
+        else:
+            raise ValueError(form)
+    return pairs
