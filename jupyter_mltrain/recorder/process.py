@@ -1,0 +1,130 @@
+"""The recorder's own program."""
+
+from __future__ import annotations
+
+import collections
+import os
+import time
+import traceback
+from pathlib import Path
+
+from .. import engines
+from ..errors import describe
+from ..runtime import failures, wire
+from ..runtime.files import make_folder
+from ..store import locks
+from ..store.folder import EventReader, RunFolder
+from ..store.home import Home
+from ..store.snapshot import Status
+
+_POLL_SECONDS = 0.025
+
+
+def record(home_path: str, name: str) -> None:
+    home = Home(Path(home_path))
+    _Recorder(home, home.folder(name)).run()
+
+
+class _Stream:
+    """One replica's output, split into its log and its events.
+
+    A recorder that takes over reads it from the start again, and passes over as many events and
+    as much text as the folder already has: nothing is lost or doubled, wherever the last one died.
+    """
+
+    def __init__(self, log_file: Path, token: str, recorded_events: int) -> None:
+        make_folder(log_file.parent)
+        self._log = locks.open_private(log_file)
+        self._splitter = wire.Splitter(token)
+        self._events_to_skip, self._bytes_to_skip = recorded_events, os.fstat(self._log).st_size
+
+    def feed(self, chunk: bytes) -> list[wire.Event]:
+        items = list(self._splitter.feed(chunk))
+        text = b"".join(item for item in items if isinstance(item, bytes))
+        events = [item for item in items if not isinstance(item, bytes)]
+        wire.write_all(self._log, text[self._bytes_to_skip :])
+        new = events[self._events_to_skip :]
+        self._bytes_to_skip = max(self._bytes_to_skip - len(text), 0)
+        self._events_to_skip = max(self._events_to_skip - len(events), 0)
+        return new
+
+
+class _Recorder:
+    def __init__(self, home: Home, folder: RunFolder) -> None:
+        self._home, self._folder = home, folder
+        self._record = folder.read_record()
+        self._events = locks.open_private(folder.events_file)
+        size = os.fstat(self._events).st_size
+        if size and os.pread(self._events, 1, size - 1) != b"\n":
+            wire.write_all(self._events, b"\n")  # close the line that the last recorder tore
+        self._verdict: wire.Event | None = None
+        self._execution: engines.Execution | None = None
+        self._streams: dict[str, _Stream] = {}
+
+    def run(self) -> None:
+        reader = EventReader(self._folder, self._record)
+        if reader.refresh().status.is_final:
+            return
+        try:
+            self._follow(self._catch_up())
+        except Exception as error:
+            traceback.print_exc()
+            failure = failures.failure(
+                "recorder-failed",
+                f"The run could not be followed: {describe(error)}",
+                f"Check the disk, and see {self._folder.recorder_log}.",
+            )
+            self._verdict = self._verdict or wire.event("verdict", failure=failure)
+        self._finish()
+
+    def _catch_up(self) -> engines.Execution:
+        record, folder = self._record, self._folder
+        engine = engines.named(record.plan["engine"])
+        self._execution = engine.execute(self._home, folder, record)
+        reader, counts = EventReader(folder, record), collections.Counter[str]()
+        for event in reader.read_new():
+            counts[event.get("from", "")] += 1
+            self._observe(event)
+        for replica in reader.snapshot.replicas:
+            log_file = folder.log_file(replica.name)
+            self._streams[replica.name] = _Stream(log_file, record.token, counts[replica.name])
+        return self._execution
+
+    def _follow(self, execution: engines.Execution) -> None:
+        while True:
+            busy = self._drain(execution)
+            if self._verdict or self._folder.stop_file.exists() or not self._folder.path.exists():
+                return
+            for event in execution.advance():
+                self._append([event])
+            if not busy:
+                time.sleep(_POLL_SECONDS)
+
+    def _drain(self, execution: engines.Execution) -> bool:
+        chunks = list(execution.read())
+        for replica, chunk in chunks:
+            self._append([{**e, "from": replica} for e in self._streams[replica].feed(chunk)])
+        return bool(chunks)
+
+    def _finish(self) -> None:
+        if execution := self._execution:
+            execution.halt()
+            try:
+                while self._streams and self._drain(execution):
+                    pass
+            finally:
+                execution.release()
+        failure = self._verdict and self._verdict["failure"]
+        status = Status.FAILED if failure else Status.SUCCEEDED if self._verdict else Status.STOPPED
+        self._append([wire.event("ended", status=status, failure=failure)])
+
+    def _append(self, events: list[wire.Event]) -> None:
+        wire.write_all(self._events, b"".join(map(wire.json_line, events)))
+        for event in events:
+            self._observe(event)
+
+    def _observe(self, event: wire.Event) -> None:
+        if event["type"] == "verdict":
+            self._verdict = self._verdict or event
+        if self._execution:
+            self._execution.observe(event)

@@ -1,0 +1,115 @@
+"""One run's folder. The recorder appends to it; everything else only reads."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error, describe
+from ..runtime import wire
+from .snapshot import Replica, Snapshot
+
+FORMAT = 1
+
+
+@dataclass
+class Record:
+    """`run.json`: what is known when a run is submitted. It holds no credentials."""
+
+    name: str
+    job: str
+    title: str
+    kind: str
+    created: float
+    token: str
+    seal: str  # proves that this home folder started the run
+    options: dict[str, Any]
+    parameters: dict[str, Any]
+    plan: dict[str, Any]
+    cloned_from: str | None = None
+    format: int = FORMAT
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.name
+        self.record_file = path / "run.json"
+        self.bundle_file = path / "bundle.json"
+        self.events_file = path / "events.jsonl"
+        self.stop_file = path / "stop"
+        self.recorder_lock = path / "recorder.lock"
+        self.recorder_log = path / "recorder.log"
+        self.scratch = path / "engine"  # removed when the run ends
+
+    def log_file(self, replica: str) -> Path:
+        return self.path / "logs" / f"{replica}.log"
+
+    def inside(self, relative: str) -> Path:
+        path = (self.path / relative).resolve()
+        if not path.is_relative_to(self.path.resolve()):
+            raise self.damaged(f"{relative!r} leads out of its folder")
+        return path
+
+    def read_record(self) -> Record:
+        try:
+            data = json.loads(self.record_file.read_bytes())
+            if data["format"] > FORMAT:
+                raise Error(
+                    "newer-format",
+                    f"{self.name} was stored by a newer version, in format {data['format']}.",
+                    "Upgrade jupyter-mltrain to open it.",
+                )
+            return Record(**data)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise self.damaged(f"run.json cannot be read ({describe(error)})") from None
+
+    def damaged(self, how: str) -> Error:
+        hint = f"Its files are in {self.path}. `mltrain delete {self.name}` removes it."
+        return Error("damaged-run", f"{self.name} is damaged: {how}.", hint)
+
+
+class EventReader:
+    """Keeps a snapshot up to date, reading each event once."""
+
+    def __init__(self, folder: RunFolder, record: Record) -> None:
+        self._folder, self._offset = folder, 0
+        try:
+            replicas = [Replica(r["name"], r["role"], r["index"]) for r in record.plan["replicas"]]
+            engine = record.plan["engine"]
+        except (KeyError, TypeError) as error:
+            raise folder.damaged(f"its plan cannot be read ({describe(error)})") from None
+        self.snapshot = Snapshot(
+            record.name,
+            record.job,
+            record.kind,
+            engine,
+            record.created,
+            record.parameters,
+            replicas,
+        )
+
+    def read_new(self) -> Iterator[wire.Event]:
+        try:
+            file = self._folder.events_file.open("rb")
+        except FileNotFoundError:
+            return
+        with file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):  # still being written
+                    return
+                self._offset += len(line)
+                if event := wire.parse_line(line):
+                    try:
+                        self.snapshot.apply(event)
+                    except (KeyError, TypeError, ValueError):
+                        continue  # one damaged line must not hide the rest
+                    yield event
+
+    def refresh(self) -> Snapshot:
+        for _ in self.read_new():
+            pass
+        return self.snapshot

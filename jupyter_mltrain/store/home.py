@@ -1,0 +1,125 @@
+"""The folder that holds all runs, and the blobs that their bundles share."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import platformdirs
+
+from ..errors import Error, did_you_mean
+from ..runtime import wire
+from ..runtime.bundle import Bundle
+from ..runtime.files import make_folder, write_atomically, write_json
+from ..runtime.values.blobs import Blobs
+from ..spec import names
+from . import locks
+from .folder import Record, RunFolder
+
+
+class Home:
+    def __init__(self, path: Path | None = None) -> None:
+        chosen = os.environ.get("MLTRAIN_HOME") or platformdirs.user_data_path("mltrain")
+        self.path = (path or Path(chosen)).expanduser().absolute()
+        self.blobs = Blobs(self.path / "blobs")
+        self._runs = self.path / "runs"
+
+    def folder(self, name: str) -> RunFolder:
+        return RunFolder(self._runs / name)
+
+    def folders(self) -> list[RunFolder]:
+        paths = self._runs.iterdir() if self._runs.is_dir() else ()
+        return [RunFolder(path) for path in paths if names.RUN_NAME.fullmatch(path.name)]
+
+    def find(self, name: str) -> RunFolder:
+        """The run of that name, or else the latest run of the job of that name."""
+        if names.RUN_NAME.fullmatch(name) and self.folder(name).path.is_dir():
+            return self.folder(name)
+        folders, job = self.folders(), names.job_name(name)
+        records = []
+        for folder in folders:
+            if folder.name.rpartition("-")[0] == job:
+                with contextlib.suppress(Error):
+                    records.append(folder.read_record())
+        if records:
+            latest = max(records, key=lambda record: (self.started_here(record), record.created))
+            return self.folder(latest.name)
+        known = {choice for f in folders for choice in (f.name, f.name.rpartition("-")[0])}
+        hint = f"{did_you_mean(name, known)}`mltrain list` shows the runs in {self.path}."
+        raise Error("no-such-run", f"There is no run called `{name}`.", hint)
+
+    @contextlib.contextmanager
+    def adding(self) -> Iterator[None]:
+        """Keeps a run's blobs from being cleaned away before its folder names them."""
+        try:
+            with locks.holding(make_folder(self.path) / "blobs.lock", shared=True):
+                yield
+        except OSError as error:
+            raise Error(
+                "cannot-store",
+                f"The run cannot be stored in {self.path}: {error.strerror}.",
+                "Free some space with `mltrain clean`, or point MLTRAIN_HOME at another folder.",
+            ) from error
+
+    def unused_name(self, job: str) -> str:
+        while self.folder(name := names.new_run_name(job)).path.exists():
+            pass
+        return name
+
+    def add(self, record: Record, bundle: Bundle, events: list[wire.Event]) -> RunFolder:
+        """The folder appears whole or not at all."""
+        draft = RunFolder(Path(tempfile.mkdtemp(dir=make_folder(self._runs), prefix=".partial-")))
+        try:
+            write_json(draft.record_file, asdict(record))
+            write_json(draft.bundle_file, asdict(bundle))
+            write_atomically(draft.events_file, b"".join(map(wire.json_line, events)))
+            return RunFolder(draft.path.rename(self._runs / record.name))
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
+
+    def remove(self, folder: RunFolder) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            doomed = folder.path.rename(self._runs / f".deleted-{folder.name}-{os.getpid()}")
+            shutil.rmtree(doomed, ignore_errors=True)
+
+    def remove_unused_blobs(self) -> int:
+        """Return the bytes freed."""
+        if not self.blobs.folder.is_dir():
+            return 0
+        with locks.holding(self.path / "blobs.lock"):
+            used: set[str] = set()
+            for folder in self.folders():
+                try:
+                    used |= Bundle.read(folder.bundle_file).digests()
+                except FileNotFoundError:
+                    continue
+                except (OSError, ValueError, TypeError, KeyError):
+                    return 0  # it may need any of them
+            unused = [path for path in self.blobs.folder.iterdir() if path.name not in used]
+            freed = sum(path.stat().st_size for path in unused)
+            for path in unused:
+                path.unlink()
+            for leftover in self._runs.glob(".*-*"):  # of a submit or a delete that was killed
+                shutil.rmtree(leftover, ignore_errors=True)
+            return freed
+
+    def seal(self, name: str, token: str) -> str:
+        return hmac.new(self._key(), f"{name} {token}".encode(), "sha256").hexdigest()
+
+    def started_here(self, record: Record) -> bool:
+        return record.seal == self.seal(record.name, record.token)
+
+    def _key(self) -> bytes:
+        path = self.path / "key"
+        if not path.exists():
+            with locks.holding(make_folder(self.path) / "key.lock"):
+                if not path.exists():
+                    write_atomically(path, secrets.token_bytes(32))
+        return path.read_bytes()

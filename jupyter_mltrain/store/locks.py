@@ -1,0 +1,41 @@
+"""Locks that the system releases when the last process holding them ends.
+
+A locked descriptor can be handed to another process, so "locked" means "alive or about to start"
+with no gap, and with no process id to go stale.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def open_private(path: Path) -> int:
+    """A descriptor that appends."""
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+@contextlib.contextmanager
+def holding(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[int | None]:
+    """The locked descriptor, or None if it is taken and we do not wait."""
+    descriptor = open_private(path)
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    try:
+        try:
+            fcntl.flock(descriptor, mode)
+        except BlockingIOError:
+            yield None
+        else:
+            yield descriptor
+    finally:
+        os.close(descriptor)  # not an unlock: whoever was handed a copy still holds it
+
+
+def is_held(path: Path) -> bool:
+    if not path.exists():
+        return False
+    with holding(path, wait=False, shared=True) as descriptor:
+        return descriptor is None

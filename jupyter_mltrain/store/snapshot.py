@@ -1,0 +1,197 @@
+"""The one fold from events to the state of a run. Every view draws a snapshot."""
+
+from __future__ import annotations
+
+import bisect
+import enum
+import time
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..runtime.wire import Event
+
+
+class Status(enum.StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    STOPPED = "Stopped"
+    SKIPPED = "Skipped"
+    PRUNED = "Pruned"
+
+    # The same members, spelled as they print.
+    Pending, Running, Succeeded, Failed = PENDING, RUNNING, SUCCEEDED, FAILED
+    Stopped, Skipped, Pruned = STOPPED, SKIPPED, PRUNED
+
+    @property
+    def is_final(self) -> bool:
+        return self not in (Status.PENDING, Status.RUNNING)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass
+class Finding:
+    code: str
+    message: str
+    hint: str
+
+
+@dataclass
+class Failure(Finding):
+    replica: str = ""
+    traceback: str = ""
+
+
+@dataclass
+class Artifact:
+    name: str
+    kind: str
+    path: str  # within the run's folder; for TensorBoard, wherever the code writes
+    replica: str
+
+
+@dataclass
+class Progress:
+    epoch: int
+    epochs: int
+    step: int | None
+    steps: int | None
+    fraction: float
+    seconds_left: float | None
+
+
+@dataclass
+class Series:
+    steps: list[int] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    attempt: int = 0
+
+    def add(self, step: int, value: float, attempt: int) -> None:
+        if attempt != self.attempt:  # a retry does again whatever came after its checkpoint
+            kept = bisect.bisect_left(self.steps, step)
+            del self.steps[kept:], self.values[kept:]
+            self.attempt = attempt
+        self.steps.append(step)
+        self.values.append(value)
+
+
+@dataclass
+class Replica:
+    name: str
+    role: str
+    index: int
+    status: Status = Status.PENDING
+    restarts: int = 0
+    reason: str = ""
+    node: str = ""
+    gpus: list[str] = field(default_factory=list)
+    pids: list[int] = field(default_factory=list)
+    metrics: dict[str, Series] = field(default_factory=dict, repr=False)
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        return {name: list(series.values) for name, series in self.metrics.items()}
+
+
+@dataclass
+class Snapshot:
+    name: str
+    job: str
+    kind: str
+    engine: str
+    created: float
+    parameters: dict[str, Any]
+    replicas: list[Replica]  # the first is the chief
+    status: Status = Status.PENDING
+    reason: str = ""  # why it waits
+    started: float | None = None
+    finished: float | None = None
+    attempt: int = 0
+    progress: Progress | None = None
+    failure: Failure | None = None
+    findings: list[Finding] = field(default_factory=list)
+    artifacts: list[Artifact] = field(default_factory=list)
+    shown: list[Event] = field(default_factory=list)  # the chief's prints and displays
+
+    @property
+    def chief(self) -> Replica:
+        return self.replicas[0]
+
+    @property
+    def elapsed(self) -> float:
+        return max((self.finished or time.time()) - self.created, 0)
+
+    def replica(self, name: str) -> Replica | None:
+        return next((replica for replica in self.replicas if replica.name == name), None)
+
+    def apply(self, event: Event) -> None:
+        """Events of unknown types are passed over, so that later versions can add some."""
+        source = self.replica(event.get("from", "")) or self.chief
+        match event["type"]:
+            case "waiting":
+                self.reason = event["reason"]
+            case "replica":
+                self._update_replica(source, event)
+            case "metrics":
+                for name, (step, value) in event["points"].items():
+                    series = source.metrics.setdefault(name, Series())
+                    series.add(step, float(value), source.restarts)
+            case "progress":
+                self.progress = _build(Progress, event)
+            case "finding":
+                self._add_finding(_build(Finding, event))
+            case "artifact":
+                self._add_artifact(_build(Artifact, {**event, "replica": source.name}))
+            case "print" | "display" | "clear":
+                self.shown.append(event)
+            case "retry":
+                self._retry(event)
+            case "ended":
+                self._end(event)
+
+    def _update_replica(self, replica: Replica, event: Event) -> None:
+        replica.status, replica.reason = Status(event["status"]), event["reason"]
+        replica.restarts = event["attempt"]
+        if replica.status is Status.RUNNING:
+            replica.pids, replica.gpus, replica.node = event["pids"], event["gpus"], event["node"]
+            self.status, self.reason = Status.RUNNING, ""
+            self.started = self.started or event["time"]
+
+    def _add_finding(self, finding: Finding) -> None:
+        if finding not in self.findings:  # every worker may notice the same thing
+            self.findings.append(finding)
+
+    def _add_artifact(self, artifact: Artifact) -> None:
+        """Every worker runs the code, so of those with one name the chief's is kept."""
+        for position, other in enumerate(self.artifacts):
+            if other.name == artifact.name:
+                if artifact.replica in (other.replica, self.chief.name):
+                    self.artifacts[position] = artifact
+                return
+        self.artifacts.append(artifact)
+
+    def _retry(self, event: Event) -> None:
+        self.attempt = event["attempt"]
+        for replica in self.replicas:
+            if replica.restarts < self.attempt:
+                replica.status, replica.reason = Status.PENDING, "Restarting"
+        message = f"Restart {self.attempt} of all replicas: {event['failure']['message']}"
+        self._add_finding(Finding("restarted", message, "The logs cover every attempt."))
+
+    def _end(self, event: Event) -> None:
+        self.status, self.finished, self.reason = Status(event["status"]), event["time"], ""
+        for replica in self.replicas:
+            if not replica.status.is_final:
+                replica.status, replica.reason = Status.STOPPED, ""
+        if event.get("failure"):
+            self.failure = failure = _build(Failure, event["failure"])
+            self._add_finding(Finding(failure.code, failure.message, failure.hint))
+            if culprit := self.replica(failure.replica):
+                culprit.status, culprit.reason = Status.FAILED, failure.message
+
+
+def _build(kind: Any, data: dict[str, Any]) -> Any:
+    return kind(**{part.name: data[part.name] for part in fields(kind) if part.name in data})
