@@ -1,0 +1,1 @@
+"""The Python API, on which the magics and the command line are built."""

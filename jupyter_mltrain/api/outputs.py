@@ -1,0 +1,141 @@
+"""A run's outputs, unpickled only when they are asked for."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..errors import Error, describe, did_you_mean
+from ..runtime.bundle import Bundle
+from ..runtime.outputs import MANIFEST
+from ..runtime.values import ambient, pack
+from ..runtime.values.blobs import Blobs
+from ..runtime.values.graft import Graft
+from ..runtime.values.loading import Loading
+from ..store.folder import RunFolder
+from ..store.home import Home
+
+Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by group and position
+
+
+class MissingOutput(Error, KeyError):
+    pass
+
+
+class Outputs(Mapping[str, Any]):
+    """What the chief's code assigned, changed or returned. Empty unless the run succeeded."""
+
+    def __init__(self, home: Home, folder: RunFolder, *, succeeded: bool, trusted: bool) -> None:
+        self._home, self._folder, self._succeeded, self._trusted = home, folder, succeeded, trusted
+        self._manifest: dict[str, Any] = {"names": [], "groups": [], "deleted": []}
+        if succeeded:
+            try:
+                self._manifest = json.loads((folder.path / MANIFEST).read_bytes())
+            except FileNotFoundError:
+                pass  # the chief only served
+            except ValueError as error:
+                raise folder.damaged(f"its outputs cannot be read ({describe(error)})") from None
+        self._values: dict[str, Any] | None = None
+        self._problems: dict[str, Error] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._manifest["names"]
+
+    def __len__(self) -> int:
+        return len(self._manifest["names"])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._manifest["names"]
+
+    def __repr__(self) -> str:
+        return f"<outputs of {self._folder.name}: {', '.join(self) or 'none'}>"
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            hint = "A run has outputs once it has succeeded: `run.wait()` waits for that."
+            if self._succeeded:
+                hint = f"{did_you_mean(str(name), self)}It has: {', '.join(self) or 'none'}."
+            message = f"{self._folder.name} has no output `{name}`."
+            raise MissingOutput("no-such-output", message, hint)
+        if self._values is None:
+            # Returned functions get globals of their own, so that reading touches nothing else.
+            self._values, self._problems = self._load(Loading({"__name__": "__main__"}), [])
+        if name in self._problems:
+            raise self._problems[name]
+        return self._values[name]
+
+    def put_into(self, namespace: dict[str, Any], originals: Originals) -> list[Error]:
+        """Leave `namespace` as if the code had run in it. Return what could not be brought in."""
+        if not self._manifest.get("ambient"):
+            return []
+        values, problems = self._load(Loading(namespace, updates_classes=True), originals)
+        namespace.update({name: value for name, value in values.items() if name in self})
+        for name in self._manifest["deleted"]:
+            namespace.pop(name, None)
+        ambient.restore(self._blobs().read(self._manifest["ambient"]), with_tensorflow_seed=False)
+        return [problem for name, problem in problems.items() if name in self]
+
+    def _blobs(self) -> Blobs:
+        inputs = Bundle.read(self._folder.bundle_file).digests()
+        return self._home.blobs.beside(self._folder.path / "outputs", inputs)
+
+    def _load(
+        self, context: Loading, originals: Originals
+    ) -> tuple[dict[str, Any], dict[str, Error]]:
+        if not self._trusted:
+            raise untrusted(self._folder.name, "Loading its outputs")
+        blobs, values, problems = self._blobs(), dict[str, Any](), dict[str, Error]()
+        for group in self._manifest["groups"]:
+            # Other names came along for the outputs' functions, in case the namespace lacks them.
+            if not any(name in self or name not in context.namespace for name in group["names"]):
+                continue
+            context.keras_objects = []
+            try:
+                loaded, objects = pack.load(group, blobs, context)
+                values |= _graft(loaded, objects, group["links"], originals, context)
+            except Exception as error:
+                problems |= {name: self._problem(name, error) for name in group["names"]}
+        return values, problems
+
+    def _problem(self, name: str, error: Exception) -> Error:
+        return Error(
+            "output-skipped",
+            f"`{name}` could not be loaded: {describe(error)}",
+            f"It is kept with the run. Mend the cause, then `%mltrain attach {self._folder.name}`.",
+        )
+
+
+def _graft(
+    values: dict[str, Any],
+    objects: dict[int, Any],
+    links: list[list[int]],
+    originals: Originals,
+    context: Loading,
+) -> dict[str, Any]:
+    known = {
+        id(objects[position]): originals[group][place]
+        for position, group, place in links
+        if group < len(originals) and place in originals[group]
+    }
+    if not known:
+        return values
+    result = Graft(known).apply(values, context.keras_objects)
+    # Other names for an object that could not be updated in place move to its copy.
+    replaced = {
+        id(known[id(copy)]): copy
+        for name, copy in values.items()
+        if id(copy) in known and result[name] is copy
+    }
+    for name, value in list(context.namespace.items()):
+        if id(value) in replaced:
+            context.namespace[name] = replaced[id(value)]
+    return result
+
+
+def untrusted(run: str, action: str) -> Error:
+    return Error(
+        "untrusted-run",
+        f"{run} was not started from this home folder. {action} runs code from it.",
+        f'If you trust its author, open it with `mlt.get("{run}", trust=True)`.',
+    )

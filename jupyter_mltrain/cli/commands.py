@@ -1,0 +1,249 @@
+"""The commands. Each parses, calls the API and shows the result."""
+
+from __future__ import annotations
+
+import datetime
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .. import __version__
+from ..api import watching
+from ..api.run import Run, get, open_all
+from ..errors import Error
+from ..runtime.masking import Masker
+from ..spec import names, settings, values
+from ..spec.options import OPTIONS, Option
+from ..store.home import Home
+from ..views import data, wording
+from . import parsing
+
+_RUN = click.argument("run")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__)
+def mltrain() -> None:
+    """Distributed training with no YAML.
+
+    RUN is the name of a run, or of a job for its latest run.
+    """
+
+
+def _attend(run: Run, *, detach: bool = False) -> None:
+    """A notebook passes its own way to wait, which also brings the outputs in."""
+    in_notebook: Callable[[Run, bool], None] | None = click.get_current_context().obj
+    if in_notebook:
+        in_notebook(run, detach)
+    elif detach:
+        click.echo(run.name)
+    else:
+        try:
+            watching.watch(run)
+        except KeyboardInterrupt:
+            click.echo(
+                f"\n{run.name} goes on. `mltrain attach {run.name}` shows it again, and "
+                f"`mltrain stop {run.name}` ends it.",
+                err=True,
+            )
+            raise
+        run.wait()
+
+
+@mltrain.command("run", params=parsing.parameters(name for name in OPTIONS if name != "as_"))
+@click.option("--name", help="The job's name. The default is the file's.")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("arguments", nargs=-1)
+def run_script(file: Path, arguments: tuple[str, ...], name: str | None, **options: Any) -> None:
+    """Run a Python file as a job. ARGUMENTS, after `--`, are passed to it."""
+    from ..api.submit import Submission
+    from ..capture import sources
+
+    code = sources.from_script(file, list(arguments))
+    submission = Submission(code, name, parsing.given(options))
+    if submission.options.dry_run:
+        click.echo(submission.as_yaml(), nl=False)
+    else:
+        _attend(submission.start(), detach=submission.options.detach)
+
+
+@mltrain.command("list")
+@click.argument("job", required=False)
+@_JSON
+def list_runs(job: str | None, as_json: bool) -> None:
+    """List the runs, or those of one job, newest first."""
+    runs, damaged = open_all(Home())
+    snapshots = []
+    for run in runs:
+        try:
+            if job is None or run._record.job == names.job_name(job):
+                snapshots.append(run._snapshot())
+        except Error as error:
+            damaged.append(error)
+    for problem in damaged:
+        click.echo(f"Warning: {problem.message} {problem.hint}", err=True)
+    if as_json:
+        click.echo(data.dumps([data.summary(snapshot) for snapshot in snapshots]))
+    elif not snapshots:
+        click.echo("No runs yet. Start one with `%%tfjob` in a notebook, or `mltrain run FILE.py`.")
+    else:
+        rows = [
+            (
+                snapshot.name,
+                wording.status(snapshot.status),
+                f"{datetime.datetime.fromtimestamp(snapshot.created):%Y-%m-%d %H:%M}",
+                wording.duration(snapshot.elapsed),
+                str(len(snapshot.replicas)),
+                " ".join(
+                    f"{name}={wording.number(series.values[-1])}"
+                    for name, series in wording.main_curves(snapshot).items()
+                ),
+            )
+            for snapshot in snapshots
+        ]
+        _echo_table([("NAME", "STATUS", "CREATED", "TIME", "REPLICAS", "METRICS"), *rows])
+
+
+@mltrain.command()
+@_RUN
+@_JSON
+def show(run: str, as_json: bool) -> None:
+    """Show a run as it is now."""
+    if as_json:
+        _echo_details(get(run))
+    else:
+        watching.show(get(run))
+
+
+@mltrain.command()
+@_RUN
+@click.option("-r", "--replica", help="Only this replica's log, such as worker-1.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run is over.")
+@_JSON
+def logs(run: str, replica: str | None, follow: bool, as_json: bool) -> None:
+    """Print what the replicas printed."""
+    found = get(run)
+    if as_json:
+        if follow:
+            raise click.UsageError("--json cannot be used with --follow.")
+        chosen = [replica] if replica else [each.name for each in found.replicas]
+        click.echo(data.dumps({name: found.logs(name) for name in chosen}))
+    elif follow:
+        readers = found._log_readers(replica)
+        for snapshot in found._follow():
+            for reader in readers:
+                click.echo(reader.read_new(to_the_end=snapshot.status.is_final), nl=False)
+    else:
+        click.echo(found.logs(replica), nl=False)
+
+
+@mltrain.command()
+@_RUN
+@click.option("--timeout", metavar="TIME", help="Give up after this long. The run goes on.")
+@_JSON
+def wait(run: str, timeout: str | None, as_json: bool) -> None:
+    """Wait for a run. The exit status is 1 unless it succeeds."""
+    found = get(run)
+    try:
+        found.wait(timeout)
+    finally:
+        if as_json:
+            _echo_details(found)
+    if not as_json:
+        click.echo(f"{found.name} succeeded.")
+
+
+@mltrain.command()
+@_RUN
+def attach(run: str) -> None:
+    """Watch a run until it ends. In a notebook, its outputs are then brought in."""
+    _attend(get(run))
+
+
+@mltrain.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+def stop(runs: tuple[str, ...]) -> None:
+    """End runs and all their processes. Logs and metrics stay."""
+    for run in [get(name) for name in runs]:
+        run.stop()
+        click.echo(f"{run.name}: {run.status}")
+
+
+@mltrain.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+def delete(runs: tuple[str, ...]) -> None:
+    """Stop runs and remove them, with their logs and outputs."""
+    home = Home()
+    for folder in [home.find(name) for name in runs]:
+        try:
+            Run(home, folder).stop()
+        except Error as error:
+            if error.code not in ("damaged-run", "newer-format"):
+                raise
+        home.remove(folder)
+        click.echo(f"Deleted {folder.name}.")
+    home.remove_unused_blobs()
+
+
+@mltrain.command(params=parsing.parameters(["set", "detach"]))
+@_RUN
+def clone(run: str, **options: Any) -> None:
+    """Start a run again, with the same code and data."""
+    changes = OPTIONS["set"].read(options["set"] or ())
+    _attend(get(run).clone(**changes), detach=bool(options["detach"]))
+
+
+@mltrain.command(params=parsing.parameters(["on"]))
+@_JSON
+def config(on: str | None, as_json: bool) -> None:
+    """Show the settings that apply in this folder, and where each comes from."""
+    found = settings.load(Path.cwd(), on)
+    for warning in found.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    shown = {"home": settings.Setting(str(Home().path), "MLTRAIN_HOME, or the default")}
+    shown |= {name: found.get(name) for name in settings.SETTINGS}
+    env = {name: Masker.of(found["env"]).named(name, v) for name, v in found["env"].items()}
+    shown["env"] = shown["env"]._replace(value=env)
+    if as_json:
+        click.echo(data.dumps({name: setting._asdict() for name, setting in shown.items()}))
+    else:
+        rows = [(n, "-" if v in (None, [], {}) else str(v), at) for n, (v, at) in shown.items()]
+        _echo_table([("SETTING", "VALUE", "FROM"), *rows])
+        if found.profiles:
+            click.echo(f"\nProfiles: {', '.join(found.profiles)}")
+
+
+@mltrain.command()
+@click.option("--older-than", metavar="TIME", help="Also delete runs that ended this long ago.")
+@click.option("--all", "everything", is_flag=True, help="Also delete every run that has ended.")
+def clean(older_than: str | None, everything: bool) -> None:
+    """Free memory and disk: stop warm servers, and remove data that no run uses."""
+    from ..engines.local import warm
+
+    home, deleted = Home(), 0
+    if older_than or everything:
+        age = Option("older_than", "", "", values.duration).read(older_than) if older_than else 0
+        for run in open_all(home)[0]:
+            finished = run._snapshot().finished
+            if finished and finished <= time.time() - age:
+                home.remove(run._folder)
+                deleted += 1
+    freed, servers = home.remove_unused_blobs(), warm.stop_all(home)
+    click.echo(
+        f"Runs deleted: {deleted}. Unused data removed: {freed / 1e6:,.1f} MB. "
+        f"Warm servers stopped: {servers}."
+    )
+
+
+def _echo_details(run: Run) -> None:
+    click.echo(data.dumps({**data.details(run._snapshot()), "folder": str(run.folder)}))
+
+
+def _echo_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())

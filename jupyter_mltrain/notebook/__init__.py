@@ -1,0 +1,1 @@
+"""The magics. Loading them imports nothing heavy."""

@@ -1,0 +1,76 @@
+"""Registers `%%tfjob` and `%mltrain`. The work is in `actions`, imported at first use."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from typing import Any
+
+from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
+
+from ..spec.options import OPTIONS, reference
+
+
+@magics_class
+class TrainingMagics(Magics):
+    @no_var_expand
+    @cell_magic
+    def tfjob(self, line: str, cell: str) -> None:
+        """Run the cell as a distributed TensorFlow job.
+
+            %%tfjob [NAME] [OPTIONS]
+
+        What the cell needs from the notebook goes with it. What it assigns, changes, prints or
+        displays comes back. Keras's `fit` is spread over the workers without changes.
+
+        `{expression}` and `$name` in an option read the notebook. Interrupting the kernel ends
+        the wait, not the run: `%mltrain attach NAME` picks it up, in any kernel.
+        """
+        from . import actions
+
+        actions.tfjob(self.shell, line, cell)
+
+    tfjob.__doc__ = f"{inspect.getdoc(tfjob)}\n{reference()}"
+
+    @no_var_expand
+    @line_magic
+    def mltrain(self, line: str) -> None:
+        """Manage runs: list, show, logs, wait, attach, stop, delete, clone, config, clean, run.
+
+            %mltrain COMMAND [ARGUMENTS]
+
+        `%mltrain attach NAME` waits for a run and brings its outputs into the notebook.
+        `%mltrain COMMAND --help` explains a command.
+        """
+        from . import actions
+
+        actions.mltrain(self.shell, line)
+
+
+@context_matcher(identifier="jupyter_mltrain")
+def _complete(context: Any) -> Any:
+    before = [*context.full_text.split("\n")[: context.cursor_line], context.text_until_cursor]
+    head = re.sub(r"\\\s*\n", " ", "\n".join(before)).lstrip()
+    typed = re.split(r"\s", head)[-1]
+    choices: list[str] = []
+    if head.startswith("%%tfjob ") and "\n" not in head:
+        if head.split()[-2 if typed else -1] == "--strategy":
+            choices = OPTIONS["strategy"].metavar.split("|")
+        else:
+            choices = [option.flag for option in OPTIONS.values()]
+    elif (line := head.rpartition("\n")[2].lstrip()).startswith("%mltrain "):
+        from . import actions
+
+        choices = actions.command_completions(line.split()[1 : -1 if typed else None])
+    found = [choice for choice in choices if choice.startswith(typed)]
+    # IPython replaces its own idea of the word, which may start after the dashes.
+    kept = len(typed) - len(context.token)
+    completions = [SimpleCompletion(choice[max(kept, 0) :], type="param") for choice in found]
+    return {"completions": completions, "suppress": bool(found)}
+
+
+def register(shell: Any) -> None:
+    shell.register_magics(TrainingMagics)
+    if _complete not in shell.Completer.custom_matchers:
+        shell.Completer.custom_matchers.append(_complete)

@@ -1,0 +1,1 @@
+"""Ways to draw a snapshot: HTML, text, a terminal, a plotly figure and JSON."""

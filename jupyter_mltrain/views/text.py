@@ -1,0 +1,46 @@
+"""A run as plain text."""
+
+from __future__ import annotations
+
+from ..store.snapshot import Series, Snapshot
+from . import wording
+
+_BARS = "▁▂▃▄▅▆▇█"
+_BAR_WIDTH = 24
+
+
+def render(snapshot: Snapshot, log_tail: list[str]) -> str:
+    elapsed = wording.duration(snapshot.elapsed)
+    lines = [f"{snapshot.name}  {wording.status(snapshot.status)}  {elapsed}  ({snapshot.engine})"]
+    width = max(len(replica.name) for replica in snapshot.replicas)
+    for replica in snapshot.replicas:
+        status, details = wording.status(replica.status), wording.replica_details(replica)
+        lines.append(f"  {replica.name:{width}}  {status}  {details}".rstrip())
+    if snapshot.progress:
+        filled = round(snapshot.progress.fraction * _BAR_WIDTH)
+        lines.append(f"  {'━' * filled}{'┄' * (_BAR_WIDTH - filled)}  {wording.progress(snapshot)}")
+    elif snapshot.reason:
+        lines.append(f"  {snapshot.reason}")
+    curves, latest = wording.main_curves(snapshot), wording.latest_metrics(snapshot)
+    width = max(map(len, latest), default=0)
+    for name, value in latest.items():
+        spark = _sparkline(curves[name]) if name in curves else ""
+        lines.append(f"  {name:{width}}  {value:9} {spark}".rstrip())
+    if snapshot.parameters:
+        lines.append(f"  Parameters: {wording.parameters(snapshot.parameters)}")
+    if snapshot.artifacts:
+        lines.append(f"  Artifacts: {', '.join(artifact.name for artifact in snapshot.artifacts)}")
+    for finding in snapshot.findings:
+        lines += [f"  ! {finding.message} [{finding.code}]", f"    {finding.hint}"]
+    if log_tail:
+        lines.append(f"  Log of {wording.most_telling_replica(snapshot).name}:")
+        lines += [f"  │ {line}" for line in log_tail]
+    return "\n".join(lines)
+
+
+def _sparkline(series: Series) -> str:
+    values = [value for _, value in wording.thinned(series, 20)]
+    if not values:
+        return ""
+    low, span = min(values), (max(values) - min(values)) or 1
+    return "".join(_BARS[round((value - low) / span * (len(_BARS) - 1))] for value in values)

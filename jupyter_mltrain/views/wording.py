@@ -1,0 +1,96 @@
+"""Phrases and choices that every view shares."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..store.snapshot import Finding, Replica, Series, Snapshot, Status
+
+LOG_LINES = 8
+
+# A status is never told by colour alone.
+ICONS = {
+    Status.PENDING: "○",
+    Status.RUNNING: "●",
+    Status.SUCCEEDED: "✓",
+    Status.FAILED: "✗",
+    Status.STOPPED: "■",
+    Status.SKIPPED: "↷",
+    Status.PRUNED: "✂",
+}
+
+
+def status(value: Status) -> str:
+    return f"{ICONS[value]} {value}"
+
+
+def duration(seconds: float) -> str:
+    minutes, whole = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {whole:02}s" if minutes else f"{whole}s"
+
+
+def number(value: float) -> str:
+    return f"{value:.4g}"
+
+
+def progress(snapshot: Snapshot) -> str:
+    at = snapshot.progress
+    if at is None:
+        return snapshot.reason
+    parts = [f"Epoch {at.epoch}/{at.epochs}"]
+    if not snapshot.status.is_final:
+        if at.step is not None:
+            parts.append(f"step {at.step}/{at.steps or '?'}")
+        if at.seconds_left is not None and at.fraction < 1:
+            parts.append(f"{duration(at.seconds_left)} left")
+    return " · ".join(parts)
+
+
+def replica_details(replica: Replica) -> str:
+    parts = [
+        f"GPU {', '.join(replica.gpus)}" if replica.gpus else "",
+        f"{replica.restarts} restart{'s' * (replica.restarts > 1)}" if replica.restarts else "",
+        replica.reason if replica.status is not Status.FAILED else "",  # a finding has it in full
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def parameters(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r:.60}" for name, value in values.items())
+
+
+def latest_metrics(snapshot: Snapshot) -> dict[str, str]:
+    return {name: number(series.values[-1]) for name, series in snapshot.chief.metrics.items()}
+
+
+def main_curves(snapshot: Snapshot) -> dict[str, Series]:
+    """`loss` and `val_loss`, or else the first metric that there is."""
+    metrics = snapshot.chief.metrics
+    names = [name for name in ("loss", "val_loss") if name in metrics] or list(metrics)[:1]
+    return {name: metrics[name] for name in names}
+
+
+def thinned(series: Series, buckets: int) -> list[tuple[int, float]]:
+    """The finite points, cut down to the lowest and highest of each bucket so that spikes stay."""
+    points = [p for p in zip(series.steps, series.values, strict=True) if math.isfinite(p[1])]
+    if len(points) <= 2 * buckets:
+        return points
+    size = math.ceil(len(points) / buckets)
+    kept = {points[0], points[-1]}
+    for start in range(0, len(points), size):
+        bucket = points[start : start + size]
+        kept |= {min(bucket, key=lambda p: p[1]), max(bucket, key=lambda p: p[1])}
+    return sorted(kept)
+
+
+def most_telling_replica(snapshot: Snapshot) -> Replica:
+    """Whose log to show."""
+    return (snapshot.failure and snapshot.replica(snapshot.failure.replica)) or snapshot.chief
+
+
+def is_fatal(snapshot: Snapshot, finding: Finding) -> bool:
+    return snapshot.failure is not None and finding.message == snapshot.failure.message
