@@ -55,7 +55,7 @@ class Capture:
 
 def capture(code: Code, options: Options) -> Capture:
     program, usage, values = code.program, scope.analyse(code.tree), code.values()
-    packing = pack.pack(usage.needs, code.namespace, values)
+    packing = pack.Packing(usage.needs, code.namespace, values)
     dumps = list(packing.dumps.values())
     for function in (function for dump in dumps for function in dump.functions):
         usage.assigns.update(bytecode.global_writes(function.__code__))
@@ -87,7 +87,7 @@ def capture(code: Code, options: Options) -> Capture:
         program,
         found | program.overrides,
         chosen,
-        packing.groups(code.namespace, values),
+        packing.groups(),
         modules,
         submodules,
         labels | {program.filename: code.label},

@@ -81,9 +81,9 @@ def store(
     # The `f` of a finished `with open(...) as f` is nobody's loss.
     values = {name: value for name, value in values.items() if not _is_closed_file(value)}
     available = {**namespace, **values}
-    packing = pack.pack(dict.fromkeys(values, frozenset()), namespace, available)
+    packing = pack.Packing(dict.fromkeys(values, frozenset()), namespace, available)
     groups = []
-    for dump in packing.groups(namespace, available):
+    for dump in packing.groups():
         held = dump.mutable_objects().items()
         links = [(position, *origins[id(v)]) for position, v in held if id(v) in origins]
         groups.append({**pack.store(dump, blobs), "links": links})

@@ -83,7 +83,7 @@ class Options:
         "`cpu`, `memory` and `gpus` for one role, such as ps:cpu=4,memory=2048M.")
     env: dict[str, str] = _option({}, "NAME=VALUE", values.environment,
         "Set an environment variable in the replicas.")
-    workdir: str | None = _option(None, "PATH", values.text,
+    workdir: str | None = _option(None, "PATH", values.path,
         "Where the code runs. The default is the current folder.")
     retries: int = _option(0, "N", values.whole_number(0, 100),
         "Restart all replicas after a failure, up to N times. `fit` resumes from its last epoch.")

@@ -3,6 +3,7 @@ what it expected, worded to follow "it takes"."""
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import keyword
 import math
@@ -56,6 +57,10 @@ def text(value: Any) -> str:
     return value
 
 
+def path(value: Any) -> str:
+    return os.path.expanduser(text(value))  # noqa: PTH111 (pathlib raises on an unknown user)
+
+
 def one_of(*choices: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
         if value not in choices:
@@ -107,10 +112,10 @@ def duration(value: Any) -> float:
 
 def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
-        path = Path(text(value)).expanduser()
-        if not test(path):
-            raise ValueError(f"{kind} that exists")
-        return str(path)
+        with contextlib.suppress(OSError):
+            if test(Path(path(value))):
+                return path(value)
+        raise ValueError(f"{kind} that exists")
 
     return parse
 

@@ -27,7 +27,7 @@ MOST_PROCESSES = 64
 
 class LocalEngine:
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[wire.Event]]:
-        workdir = Path(spec.folder, Path(spec.options.workdir or "").expanduser())
+        workdir = Path(spec.folder, spec.options.workdir or "")
         _check_fits(spec, workdir)
         cores = _usable_cores()
         total = sum(role.count * _processes(role, spec.mode) for role in spec.roles)

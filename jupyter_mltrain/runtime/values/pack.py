@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
@@ -21,24 +20,56 @@ from .pickler import CannotTravel, Dump
 _CULPRIT_SEARCH_LIMIT = 100_000
 
 
-@dataclass
 class Packing:
-    dumps: dict[str, Dump] = field(default_factory=dict)  # by name, dependencies first
-    problems: dict[str, str] = field(default_factory=dict)  # name -> why it cannot travel
-    read_by: dict[str, FunctionType] = field(default_factory=dict)  # a function that needs it
+    """Pickles `roots` and what they lead to. Each root maps to the names that it need not bring.
 
-    def groups(self, namespace: dict[str, Any], values: Mapping[str, Any]) -> list[Dump]:
+    `namespace` is the globals of the functions that travel; `values` is where names are found.
+    """
+
+    def __init__(
+        self,
+        roots: Mapping[str, frozenset[str]],
+        namespace: dict[str, Any],
+        values: Mapping[str, Any],
+    ) -> None:
+        self.dumps: dict[str, Dump] = {}  # by name, dependencies first
+        self.problems: dict[str, str] = {}  # name -> why it cannot travel
+        self.read_by: dict[str, FunctionType] = {}  # name -> a function that needs it
+        self._namespace, self._values = namespace, values
+        self._attempted: dict[str, Dump] = {}
+        for root, not_needed in roots.items():
+            self._visit(root, set(not_needed))
+
+    def groups(self) -> list[Dump]:
         groups = []
         for names in self._names_that_share():
             dump = self.dumps[names[0]]
             if len(names) > 1:
-                dump = Dump(namespace)
+                dump = Dump(self._namespace)
                 for name in names:
                     self.dumps[name].release()
                 for name in names:
-                    dump.add(name, values[name])
+                    dump.add(name, self._values[name])
             groups.append(dump)
         return groups
+
+    def _visit(self, name: str, seen: set[str]) -> None:
+        seen.add(name)
+        if name not in self._values or name in self.problems:
+            return
+        if name not in self._attempted:
+            dump = self._attempted[name] = Dump(self._namespace)
+            try:
+                dump.add(name, self._values[name])
+            except Exception as error:
+                self.problems[name] = _explain(name, self._values[name], dump.last_seen, error)
+                return
+        for function in self._attempted[name].functions:
+            for read in bytecode.global_reads(function.__code__):
+                if read not in seen:
+                    self.read_by.setdefault(read, function)
+                    self._visit(read, seen)
+        self.dumps.setdefault(name, self._attempted[name])
 
     def _names_that_share(self) -> list[list[str]]:
         group_of = {name: {name} for name in self.dumps}
@@ -52,38 +83,6 @@ class Packing:
         for name in self.dumps:
             ordered.setdefault(id(group_of[name]), []).append(name)
         return list(ordered.values())
-
-
-def pack(
-    roots: Mapping[str, frozenset[str]], namespace: dict[str, Any], values: Mapping[str, Any]
-) -> Packing:
-    """Pickle `roots` and what they lead to. Each root maps to names that it need not bring.
-
-    `namespace` is the globals of the functions that travel; `values` is where names are found.
-    """
-    packing, attempted = Packing(), dict[str, Dump]()
-
-    def visit(name: str, seen: set[str]) -> None:
-        seen.add(name)
-        if name not in values or name in packing.problems:
-            return
-        if name not in attempted:
-            dump = attempted[name] = Dump(namespace)
-            try:
-                dump.add(name, values[name])
-            except Exception as error:
-                packing.problems[name] = _explain(name, values[name], dump.last_seen, error)
-                return
-        for function in attempted[name].functions:
-            for read in bytecode.global_reads(function.__code__):
-                if read not in seen:
-                    packing.read_by.setdefault(read, function)
-                    visit(read, seen)
-        packing.dumps.setdefault(name, attempted[name])
-
-    for root, not_needed in roots.items():
-        visit(root, set(not_needed))
-    return packing
 
 
 def store(dump: Dump, blobs: Blobs) -> dict[str, Any]:

@@ -1,0 +1,54 @@
+import os
+import shutil
+
+import pytest
+from support import Notebook, mltrain
+
+import jupyter_mltrain as mlt
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """One home for the session, so that its tests share a warm server."""
+    root = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("MLTRAIN_")]:
+            patch.delenv(name)
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        patch.setenv("MLTRAIN_HOME", str(root / "home"))
+        patch.setenv("XDG_CONFIG_HOME", str(root / "config"))
+        patch.setenv("IPYTHONDIR", str(root / "ipython"))
+        yield root / "home"
+        for run in mlt.runs():
+            run.stop()
+        mltrain("clean", "--all")
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """A home with no runs and no warm server."""
+    path = tmp_path / "own-home"
+    monkeypatch.setenv("MLTRAIN_HOME", str(path))
+    yield path
+    mltrain("clean")
+    shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def shared_kernel(home):
+    with Notebook() as kernel:
+        yield kernel
+
+
+@pytest.fixture
+def notebook(shared_kernel, tmp_path):
+    """A real kernel with an empty namespace, in the test's folder."""
+    shared_kernel.run(
+        f"%reset -f\n%cd -q {tmp_path}\n%reload_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
+    )
+    return shared_kernel

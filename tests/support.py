@@ -1,0 +1,146 @@
+"""The front doors that tests go through: a real kernel and the real command."""
+
+import ast
+import contextlib
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+from jupyter_client.manager import start_new_kernel
+
+ROOT = Path(__file__).parents[1]
+PATIENCE = 240
+
+DIGITS = """
+import keras, numpy as np, tensorflow as tf
+from sklearn.datasets import load_digits
+x, y = load_digits(return_X_y=True)
+x, y = (x[:240] / 16).astype("float32"), y[:240]
+
+def build(lr=0.01):
+    model = keras.Sequential(
+        [keras.Input((64,)), keras.layers.Dense(16, "tanh"), keras.layers.Dense(10, "softmax")]
+    )
+    model.compile(keras.optimizers.Adam(lr), "sparse_categorical_crossentropy")
+    return model
+
+def gap(a, b):
+    return max(float(np.abs(u - v).max()) for u, v in zip(a.get_weights(), b.get_weights()))
+"""
+
+
+@dataclass
+class Cell:
+    """What a cell showed."""
+
+    stdout: str = ""
+    stderr: str = ""
+    error: str = ""
+    displays: list = field(default_factory=list)  # as they stand after their updates
+    updates: list = field(default_factory=list)
+    order: list = field(default_factory=list)
+    _by_id: dict = field(default_factory=dict)
+
+    def receive(self, message):
+        kind, content = message["msg_type"], message["content"]
+        display_id = (content.get("transient") or {}).get("display_id")
+        if kind == "stream":
+            setattr(self, content["name"], getattr(self, content["name"]) + content["text"])
+            self.order.append(content["text"])
+        elif kind == "error":
+            self.error = "\n".join(content["traceback"])
+        elif kind in ("display_data", "execute_result"):
+            self._by_id[display_id] = len(self.displays)
+            self.displays.append(content["data"])
+            self.order.append(content["data"].get("text/plain", ""))
+        elif kind == "update_display_data" and display_id in self._by_id:
+            self.displays[self._by_id[display_id]] = content["data"]
+            self.updates.append(content["data"])
+
+
+class Notebook:
+    def __init__(self):
+        self.manager, self.client = start_new_kernel(startup_timeout=PATIENCE)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    def start(self, code, *, headless=False):
+        return self.client.execute(
+            textwrap.dedent(code).lstrip("\n"), allow_stdin=not headless, stop_on_error=False
+        )
+
+    def finish(self, request):
+        cell = Cell()
+        while True:
+            message = self.client.get_iopub_msg(timeout=PATIENCE)
+            if message["parent_header"].get("msg_id") == request:
+                if message["content"].get("execution_state") == "idle":
+                    return cell
+                cell.receive(message)
+
+    def run(self, code):
+        cell = self.finish(self.start(code))
+        assert not cell.error, cell.error
+        return cell
+
+    def fail(self, code):
+        """The error that the cell shows."""
+        cell = self.finish(self.start(code))
+        assert cell.error, f"The cell did not fail. It printed: {cell.stdout}"
+        return cell.error
+
+    def value(self, expression):
+        return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout)
+
+
+def mltrain(*arguments, status=0, **keywords):
+    command = [Path(sys.executable).with_name("mltrain"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **keywords)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def until(condition):
+    """Wait for a true value, and return it."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "The condition never held."
+        time.sleep(0.02)
+    return value
+
+
+def gate(name="go"):
+    """A line of code that waits until the test makes a file."""
+    return f"while not __import__('os').path.exists({name!r}): __import__('time').sleep(0.02)\n"
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def processes_with(*words):
+    """Our background processes, found by the arguments that they were started with."""
+    found = psutil.process_iter(["cmdline"])
+    return [p for p in found if all(w in " ".join(p.info["cmdline"] or ()) for w in words)]
+
+
+def codes(run):
+    return [finding.code for finding in run.findings]

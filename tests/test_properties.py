@@ -1,0 +1,71 @@
+"""Rules that hold for any input. The examples are drawn from a fixed seed."""
+
+import contextlib
+from xml.etree import ElementTree
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jupyter_mltrain import Error
+from jupyter_mltrain.notebook.line import Line
+from jupyter_mltrain.runtime import wire
+from jupyter_mltrain.spec import names
+from jupyter_mltrain.spec.options import OPTIONS
+from jupyter_mltrain.store.snapshot import Series
+from jupyter_mltrain.views import chart, wording
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+EVENTS = st.builds(lambda text: {"type": "print", "text": text}, st.text())
+
+
+@seeded
+@given(st.lists(st.binary() | st.just(b"\x1etok") | EVENTS), st.integers(1, 40))
+def test_a_stream_splits_the_same_however_it_is_chunked(parts, size):
+    stream = b"".join(p if isinstance(p, bytes) else wire.encode("token!", p) for p in parts) + b"."
+    splitter = wire.Splitter("token!")
+    items = [i for at in range(0, len(stream), size) for i in splitter.feed(stream[at : at + size])]
+    for kind, join in ((bytes, b"".join), (dict, list)):
+        expected = [part for part in [*parts, b"."] if isinstance(part, kind)]
+        assert join(item for item in items if isinstance(item, kind)) == join(expected)
+
+
+@seeded
+@given(st.text())
+def test_a_notebook_value_stays_one_unchanged_word(value):
+    line = Line('--env A={v} "$v" {v}', {"v": value})
+    assert [line.as_text(word) for word in line.words] == ["--env", f"A={value}", value, value]
+
+
+@seeded
+@given(st.text())
+def test_any_title_gives_a_stable_safe_name(title):
+    job = names.job_name(title)
+    assert names.RUN_NAME.fullmatch(names.new_run_name(job))
+    assert names.job_name(job) == job
+
+
+@seeded
+@given(st.text() | st.integers() | st.floats() | st.lists(st.text()) | st.just("~nobody-at-all/x"))
+def test_an_option_gives_a_value_or_our_own_error(value):
+    for option in OPTIONS.values():
+        with contextlib.suppress(Error):
+            assert option.read(value) is not None
+
+
+@seeded
+@given(st.lists(st.floats()))
+def test_any_curve_can_be_drawn(values):
+    image = chart.svg({"a<b": Series(list(range(len(values))), values)})
+    assert (image is None) == (not any(abs(value) < float("inf") for value in values))
+    if image:
+        assert "nan" not in ElementTree.fromstring(image).find("{*}polyline").get("points")
+
+
+@seeded
+@given(st.integers(0, 9999))
+def test_thinning_keeps_a_spike(position):
+    values = [0.0] * 10_000
+    values[position] = 5.0
+    kept = wording.thinned(Series(list(range(10_000)), values), 100)
+    assert (position, 5.0) in kept
+    assert len(kept) <= 202
