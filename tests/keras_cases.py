@@ -335,3 +335,29 @@ def saved_and_loaded():
         path = f"{folder}{os.sep}model.keras"
         fit(net(optimizer="adam")).save(path)
         return fit(keras.saving.load_model(path))
+
+
+@case
+def own_metrics_that_are_not_sums():
+    class Worst(keras.metrics.Metric):
+        def __init__(self):
+            super().__init__(name="worst")
+            self.value = self.add_variable((), "zeros")
+
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            self.value.assign(tf.maximum(self.value, tf.reduce_max(y_pred)))
+
+        def result(self):
+            return self.value
+
+    def spread(y_true, y_pred):
+        return tf.math.reduce_std(y_pred[:, 0]) + tf.reduce_max(tf.cast(y_true, "float32"))
+
+    model = net(metrics=[Worst(), spread, "accuracy"])
+    return fit(model, rows=BATCH + 1, validation_data=(X[:50], Y[:50]))
+
+
+@case
+def file_cache():
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(BATCH)
+    return fit(net(), data.cache(str(mlt.checkpoint_dir() / "cache")), None)

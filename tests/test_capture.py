@@ -273,3 +273,42 @@ def test_bad_input_is_refused_before_anything_starts(notebook, cell, expected):
     assert [words for words in expected if words not in error] == [], error
     assert len(error.splitlines()) == 2
     assert notebook.value("len(mlt.runs()) - before") == 0
+
+
+def test_code_under_time_is_seen_like_any_other(notebook):
+    cell = notebook.run("""
+        %%tfjob --set lr=5
+        %%time
+        lr, api_key = 1, "abcdefgh12345"
+        %time token = "ijklmnop67890"
+        print(lr, api_key, token)
+    """)
+    assert "5 ******** ********\nCPU times" in cell.stdout
+
+
+def test_loggers_keep_their_levels_and_files(notebook):
+    notebook.run("""
+        import logging
+        log = logging.getLogger("from-the-notebook")
+        log.setLevel(logging.INFO)
+        log.addHandler(logging.FileHandler("train.log"))
+    """)
+    notebook.run("%%tfjob --workers 2 --as run\nlog.info('noted')")
+    assert notebook.value("open('train.log').read(), run.logs('worker-1')") == ("noted\n",) * 2
+
+
+def test_attaching_in_the_same_kernel_updates_objects_in_place(notebook):
+    notebook.run("items = []; holder = [items]")
+    notebook.run("%%tfjob later --detach\nitems.append(1)")
+    notebook.run("%mltrain attach later")
+    assert notebook.value("holder") == [[1]]
+
+
+def test_a_flood_of_prints_keeps_its_start_and_its_end(notebook):
+    cell = notebook.run(
+        "%%tfjob --as run\nprint('start', flush=True)\nfor i in range(99_999): print(i)"
+    )
+    assert cell.stdout.startswith("start\n")
+    assert cell.stdout.endswith("99997\n99998\n")
+    assert len(cell.stdout) < 40_000
+    assert notebook.value("run.logs().count('\\n')") == 100_000

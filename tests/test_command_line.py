@@ -86,6 +86,7 @@ def test_a_terminal_shows_the_live_view_and_ctrl_c_leaves_the_run_going():
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "jupyter_mltrain", "run", "slow.py"]
     environment = {**os.environ, "TERM": "xterm"}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
     with subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment) as process:
         shown = b""
         while b"0.25" not in shown:

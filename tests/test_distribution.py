@@ -308,3 +308,20 @@ def test_each_gpu_gets_a_process_and_a_second_job_waits_for_it(four_gpus):
     assert second.wait().outputs["seen"] == "0,1"
     with pytest.raises(mlt.Error, match=r"needs 6 GPUs .* has 4"):
         mlt.tfjob("pass", workers=3, gpus=2)
+
+
+def test_unrelated_words_do_not_change_the_mode(capsys, monkeypatch, tmp_path):
+    write("unused_loop.py", "def loop(strategy): strategy.run(tf.distribute.MirroredStrategy)")
+    monkeypatch.syspath_prepend(tmp_path)
+    mlt.tfjob(
+        DIGITS + "import unused_loop, subprocess\nsubprocess.run(['Server']); build().fit(x, y)",
+        workers=2,
+        dry_run=True,
+    )
+    assert "mode: data-parallel" in capsys.readouterr().out
+
+
+def test_fresh_processes_agree_on_the_order_of_a_set(monkeypatch):
+    monkeypatch.setenv("MLTRAIN_WARM", "no")
+    run = mlt.tfjob("print(*set('abcdefghijklmnop'))", workers=2).wait()
+    assert run.logs("worker-0").splitlines()[-1] == run.logs("worker-1").splitlines()[-1]

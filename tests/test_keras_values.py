@@ -167,3 +167,70 @@ def test_dropout_and_noise_differ_between_workers(notebook):
     assert len(first) == len(second) == 2
     assert first[0] != second[0]
     assert first[1] != second[1]
+
+
+@pytest.mark.parametrize("fixed", ["shuffle(9, {}, False)", "shuffle(9, {}).cache()"])
+def test_a_split_is_the_notebooks_split_or_is_refused(notebook, fixed):
+    make = f"tf.random.set_seed(None); train = tf.data.Dataset.range(9).{fixed}.take(5)"
+    cell = "%%tfjob --workers 2\nrows = [int(row) for row in train]"
+    notebook.run(make.format(None))
+    assert "give its `shuffle` a `seed`" in notebook.fail(cell)
+    notebook.run(make.format(7))
+    notebook.run(cell)
+    assert notebook.value("rows == [int(row) for row in train]")
+
+
+def test_tensorflows_random_stream_goes_on(notebook):
+    draw = "float(tf.random.normal([]))"
+    notebook.run("tf.random.set_seed(1)")
+    expected = [notebook.value(draw) for _ in range(3)]
+    notebook.run(f"tf.random.set_seed(1); first = {draw}")
+    notebook.run(f"%%tfjob --workers 2\nsecond = {draw}")
+    assert notebook.value(f"[first, second, {draw}]") == expected
+
+
+def test_what_earlier_cells_set_up_for_fit_works_in_the_job(notebook):
+    notebook.run("""
+        @keras.saving.register_keras_serializable("notebook")
+        class Twice(keras.layers.Layer):
+            def call(self, v): return 2 * v
+        with tf.distribute.MirroredStrategy().scope():
+            model = keras.Sequential([keras.Input((64,)), Twice(), keras.layers.Dense(1)])
+            model.compile("sgd", "mse")
+        callbacks = [
+            keras.callbacks.EarlyStopping("loss"), keras.callbacks.CSVLogger("log.csv"),
+            keras.callbacks.TensorBoard("board"), keras.callbacks.ModelCheckpoint("model.keras"),
+        ]
+        data = tf.data.Dataset.from_tensor_slices((x, y / 9)).batch(48).cache("cache")
+        build().fit(x, y, callbacks=callbacks[1:3], verbose=0)
+    """)
+    notebook.run("""
+        %%tfjob --workers 2 --as run
+        tf.config.threading.set_intra_op_parallelism_threads(3)
+        model.fit(data, callbacks=callbacks)
+        alone = mlt.replica().is_chief and model.test_on_batch(x, y)
+    """)
+    assert notebook.value("[finding.code for finding in run.findings]") == ["configured-too-late"]
+    assert notebook.value("callbacks[0].best == model.history.history['loss'][0]")
+    notebook.run("%%tfjob\nloaded = keras.saving.load_model('model.keras')")
+    assert notebook.value("gap(model, loaded), type(loaded.layers[0]) is Twice") == (0, True)
+
+
+def test_every_kind_of_layer_travels(notebook):
+    notebook.run("""
+        L, images, series = keras.layers, np.ones((2, 8, 8, 3), "f"), np.ones((2, 4, 3), "f")
+        normalize = L.Normalization()
+        normalize.adapt(np.random.rand(9, 4, 3))
+        pairs = [(layer, images) for layer in (
+            L.RandomFlip(), L.RandomRotation(0.1), L.Resizing(4, 4), L.SeparableConv2D(2, 3),
+            L.Conv2DTranspose(2, 3), L.GroupNormalization(1), L.SpatialDropout2D(0.1), L.PReLU(),
+        )] + [(layer, series) for layer in (
+            normalize, L.Bidirectional(L.GRU(2)), L.TimeDistributed(L.Dense(2)),
+            L.Discretization([0.5]), L.EinsumDense("abc,cd->abd", (None, 2)), L.Masking(),
+        )] + [(L.IntegerLookup(vocabulary=[3]), np.array([3])), (L.Hashing(4), np.array([3]))]
+        def results():
+            return [layer(v, training=False).numpy().tolist() for layer, v in pairs]
+        expected = results()
+    """)
+    notebook.run("%%tfjob\ngot = results()")
+    assert notebook.value("got == expected == results()")

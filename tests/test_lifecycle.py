@@ -191,3 +191,23 @@ def test_others_cannot_enter_anything_in_the_home_folder(home):
     assert any(stat.S_ISSOCK(path.stat().st_mode) for path in entries)
     assert [path for path in entries if path.stat().st_mode & 0o077] == []
     run.stop()
+
+
+def test_a_retry_that_skips_a_fit_resumes_the_right_one():
+    code = """
+import os
+class Die(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == 2 and not os.path.exists("died"):
+            open("died", "w").close()
+            os._exit(1)
+for part in (0, 1):
+    if not os.path.exists(f"done-{part}"):
+        callbacks = [keras.callbacks.CSVLogger("log.csv"), *[Die()] * part]
+        model = build()
+        epochs = model.fit(x[part::2], y[part::2], epochs=3, callbacks=callbacks).epoch
+        open(f"done-{part}", "w").close()
+"""
+    run = mlt.tfjob(DIGITS + code, retries=1, out="epochs").wait()
+    assert (run.outputs["epochs"], len(run.history["loss"])) == ([0, 1, 2], 6)
+    assert [row[0] for row in Path("log.csv").read_text().splitlines()] == list("e012")

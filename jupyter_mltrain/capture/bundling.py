@@ -11,7 +11,7 @@ from ..errors import Error, did_you_mean
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
 from ..runtime.launch import Mode
 from ..runtime.masking import find_secrets
-from ..runtime.values import ambient, bytecode, pack
+from ..runtime.values import ambient, bytecode, keras_objects, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.pickler import Dump
 from ..spec.options import Options
@@ -50,11 +50,16 @@ class Capture:
             and chosen.multi_worker_strategy
             and holds_tensors,
             legacy_keras=chosen.legacy_keras,
+            why_plain=chosen.why_plain,
         )
 
 
 def capture(code: Code, options: Options) -> Capture:
     program, usage, values = code.program, scope.analyse(code.tree), code.values()
+    if "load_model" in distribution.words_in([code.tree]):  # it finds these by their names in Keras
+        registered = set(map(id, keras_objects.registered()))
+        for name in (name for name, value in values.items() if id(value) in registered):
+            usage.needs.setdefault(name, frozenset())
     packing = pack.Packing(usage.needs, code.namespace, values)
     dumps = list(packing.dumps.values())
     for function in (function for dump in dumps for function in dump.functions):
@@ -69,15 +74,21 @@ def capture(code: Code, options: Options) -> Capture:
 
     sources = sorted(source for dump in dumps for source in dump.sources)
     references = {reference for dump in dumps for reference in dump.references}
-    trees: list[ast.AST] = [code.tree, *(ast.parse(source.text) for _, source in sources)]
+    trees: list[ast.AST] = [
+        code.tree,
+        *usage.inside_magics,
+        *(ast.parse(source.text) for _, source in sources),
+    ]
     imported = [name for tree in trees for name in local_modules.imports_in(tree, program.package)]
     modules = local_modules.find([*imported, *(m for m, _ in references)], code.import_path)
-    trees += (module.tree for module in modules.values())
-    words = distribution.words_in(trees)
+    module_trees = [module.tree for module in modules.values()]
+    words = _words_of_values(sent, references)
+    reached = distribution.reached(trees, module_trees, words)
+    trees += module_trees
+    words |= distribution.words_in(reached)
     submodules = local_modules.submodules_used((m for m, name in references if not name), words)
     modules |= local_modules.find(submodules, code.import_path)
-    words |= _words_of_values(sent, references)
-    chosen = distribution.decide(options, trees, words)
+    chosen = distribution.decide(options, reached, words)
 
     program.out, program.env = options.out, chosen.env | options.env
     named = [*sent.items(), *code.defaults.items(), *_named_text(trees)]
@@ -160,7 +171,8 @@ def _check_out(out: list[str], program: Program, available: set[str]) -> None:
 def _words_of_values(sent: dict[str, Any], references: set[tuple[str, str]]) -> set[str]:
     """`Strategy` may be any name in the code; what it stands for is known only from its value."""
     words = {name for _, name in references} | {type(v).__name__ for v in sent.values()}
-    return words | {module.partition(".")[0] for module, _ in references}
+    packages = {type(value).__module__ for value in sent.values()} | {m for m, _ in references}
+    return words | {str(package).partition(".")[0] for package in packages}
 
 
 def _named_text(trees: list[ast.AST]) -> list[tuple[str, str]]:
@@ -168,7 +180,8 @@ def _named_text(trees: list[ast.AST]) -> list[tuple[str, str]]:
     pairs: list[tuple[Any, Any]] = []
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Assign):
-            pairs += ((ast.unparse(target).rstrip("']"), node.value) for target in node.targets)
+            assigned = parameters.assigned_pairs(node)
+            pairs += ((ast.unparse(target).rstrip("']"), value) for target, value in assigned)
         elif isinstance(node, ast.AnnAssign):
             pairs.append((ast.unparse(node.target), node.value))
         elif isinstance(node, ast.keyword):

@@ -35,19 +35,36 @@ class Distribution:
     roles: list[job.Role]
     multi_worker_strategy: bool  # whether the code makes TensorFlow's own
     legacy_keras: bool
+    why_plain: str
     env: dict[str, str] = field(default_factory=dict)
     findings: list[wire.Event] = field(default_factory=list)
 
 
 def words_in(trees: Iterable[ast.AST]) -> set[str]:
-    """Names, attributes, imports and one-word strings."""
+    """Names, attributes and imports, and the two strings by which code finds its role."""
     words = set()
     for node in (node for tree in trees for node in ast.walk(tree)):
-        for attribute in ("id", "attr", "name", "module", "value"):
-            text = getattr(node, attribute, None)
-            if isinstance(text, str):
-                words.update(text.split(".") if attribute in ("name", "module") else [text])
+        if isinstance(node, ast.Constant) and node.value in ("TF_CONFIG", "evaluator"):
+            words.add(node.value)
+        for attribute in ("id", "attr", "name", "module"):
+            if isinstance(text := getattr(node, attribute, None), str):
+                words.update(text.split("."))
     return words
+
+
+def reached(code: list[ast.AST], modules: list[ast.Module], known: set[str]) -> list[ast.AST]:
+    """The code, and the user's modules without the functions and classes that nothing names."""
+    definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+    unused = [node for module in modules for node in module.body if isinstance(node, definitions)]
+    rest = [[node for node in m.body if not isinstance(node, definitions)] for m in modules]
+    new: list[ast.AST] = [*code, *(ast.Module(body, []) for body in rest)]
+    trees, words = list[ast.AST](), set(known)
+    while new:
+        trees += new
+        words |= words_in(new)
+        new = [node for node in unused if node.name in words]
+        unused = [node for node in unused if node.name not in words]
+    return trees
 
 
 def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribution:
@@ -59,8 +76,9 @@ def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribut
     if legacy:
         _require("tf_keras", "pip install tf-keras")
 
-    fits = "fit" in words
-    coordinated, serves = bool(words & _COORDINATED), "Server" in words
+    fits = "fit" in words and bool(words & {"keras", "compile"})  # not scikit-learn's
+    coordinated = bool(words & _COORDINATED)
+    serves = "Server" in words and bool(words & {"join", "target", "ClusterSpec", "cluster_spec"})
     if options.ps and fits and not (legacy or serves or "ClusterCoordinator" in words):
         raise support.fit_with_servers()
     if options.evaluator and fits and not (words & _KNOWS_ITS_ROLE or "evaluator" in words):
@@ -77,17 +95,25 @@ def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribut
     training = [role for role in roles if role.name in TRAINING_ROLES]
     processes = sum(role.count * max(role.gpus, 1) for role in training)
     has_strategy = bool(words & {*_MULTI_WORKER, "MirroredStrategy"})
-    own_loop = serves or (has_strategy and (not fits or _runs_a_strategy(trees)))
+    reasons = {
+        "`--strategy` is none": options.strategy == "none",
+        "the job has parameter servers": options.ps,
+        "the code uses tf-keras": legacy,
+        "the code starts a `Server`": serves,
+        "the code has its own loop under a strategy": has_strategy
+        and ("fit" not in words or _runs_a_strategy(trees)),
+    }
+    why_plain = next((reason for reason, holds in reasons.items() if holds), "")
     if coordinated and not serves and options.strategy == "auto":
         mode = Mode.COORDINATOR
-    elif options.ps or legacy or own_loop or processes == 1 or options.strategy == "none":
+    elif why_plain or processes == 1:
         mode = Mode.PLAIN
     else:
         mode = Mode.DATA_PARALLEL
         if fits:
             _check_keras(environment)
 
-    result = Distribution(mode, roles, bool(words & _MULTI_WORKER), legacy, env)
+    result = Distribution(mode, roles, bool(words & _MULTI_WORKER), legacy, why_plain, env)
     if options.ps and not (coordinated or serves):
         result.findings.append(
             wire.event(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ..errors import Error, did_you_mean
@@ -40,17 +40,22 @@ def _builtin(value: Any) -> Any:
     return value.item() if is_numpy_scalar else value
 
 
+def assigned_pairs(statement: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each target with its value, `a, b = 1, 2` taken apart."""
+    for target in getattr(statement, "targets", None) or [statement.target]:
+        if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
+            yield from zip(target.elts, statement.value.elts, strict=False)
+        else:
+            yield target, statement.value
+
+
 def first_assignments(tree: ast.Module) -> dict[str, ast.expr | None]:
     """The names that the top level assigns, with the expression where it can be told."""
     found: dict[str, ast.expr | None] = {}
     for _, statement in code.top_level_assignments(tree.body):
-        for target in getattr(statement, "targets", None) or [statement.target]:
-            pairs = [(target, statement.value)]
-            if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
-                pairs = list(zip(target.elts, statement.value.elts, strict=False))
-            for name, value in pairs:
-                if isinstance(name, ast.Name):
-                    found.setdefault(name.id, value)
+        for target, value in assigned_pairs(statement):
+            if isinstance(target, ast.Name):
+                found.setdefault(target.id, value)
         for unpacked in code.assigned_names(statement):
             found.setdefault(unpacked, None)
     return found

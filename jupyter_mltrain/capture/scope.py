@@ -26,6 +26,7 @@ class Usage:
     required: dict[str, int] = field(default_factory=dict)  # those that must exist, by line
     reads: set[str] = field(default_factory=set)  # all that are read, assigned first or not
     assigns: set[str] = field(default_factory=set)  # all that may be assigned
+    inside_magics: list[ast.Module] = field(default_factory=list)  # such as `%time`'s statement
 
 
 def analyse(tree: ast.Module) -> Usage:
@@ -216,6 +217,7 @@ class _Flow:
             except SyntaxError:
                 pass
             else:
+                self._usage.inside_magics.append(ast.Module(body, []))
                 self.block(body)
                 return
         if name not in _MAGICS_THAT_READ_PYTHON:

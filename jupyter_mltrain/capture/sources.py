@@ -6,6 +6,7 @@ import ast
 import functools
 import importlib.util
 import inspect
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Mapping
@@ -62,11 +63,15 @@ def from_cell(
 ) -> Code:
     shell = _shell()
     body = text.replace("\r\n", "\n")
+    # IPython would hold the code under `%%time` as a string, hidden from analysis and tracebacks.
+    body, timed = re.subn(r"\A(\s*)%%time[ \t]*$", r"\1", body, flags=re.MULTILINE)
     blank_lines = body[: len(body) - len(body.lstrip())].count("\n")
     body = textwrap.dedent(body.split("\n", blank_lines)[-1])
     body = shell.transform_cell(body) if shell else body
     source = "\n" * (first_line - 1 + blank_lines) + body
-    program = Program("cell", source, Source(source, 0).filename, interactive=bool(shell))
+    program = Program(
+        "cell", source, Source(source, 0).filename, interactive=bool(shell), timed=bool(timed)
+    )
     return Code("tfjob", program, _parse(source, label), label, namespace, local_values or {})
 
 

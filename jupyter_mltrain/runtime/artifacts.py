@@ -130,8 +130,8 @@ def _keep(kind: str, name: str | None, suffix: str, content: bytes | Path) -> No
     ending = re.sub(r"[^\w.]", "", suffix, flags=re.ASCII)[:20]
     unique = digest_of(name.encode(errors="replace"))[:8]
     path = f"artifacts/{job.replica.name}/{stem}-{unique}{ending}"
+    make_folder((job.results / path).parent)
     if isinstance(content, Path):
-        make_folder((job.results / path).parent)
         shutil.copyfile(content, job.results / path)
     else:
         write_atomically(job.results / path, content)

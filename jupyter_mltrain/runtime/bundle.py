@@ -25,6 +25,7 @@ class Program:
     argv: list[str] = field(default_factory=list)
     package: str | None = None  # where a function's relative imports start
     interactive: bool = False  # whether it expects IPython: magics, display, inline plots
+    timed: bool = False  # the cell began with `%%time`
     arguments: list[str] = field(default_factory=list)  # the function's own
     reads: list[str] = field(default_factory=list)  # the names that `--set` may change
     overrides: dict[str, Any] = field(default_factory=dict)
@@ -49,6 +50,7 @@ class Bundle:
     labels: dict[str, str]  # a travelling function's file name -> the cell that defined it
     joins_early: bool  # TensorFlow values are restored before the code makes its strategy
     legacy_keras: bool  # the code trains with tf-keras
+    why_plain: str  # what kept the job from being data-parallel, if anything
 
     @classmethod
     def read(cls, path: Path) -> Bundle:

@@ -22,6 +22,7 @@ _PR_SET_PDEATHSIG = 1
 # Text waits for its line to end, so that a secret is never masked in halves; but not for ever.
 _HOLD_SECONDS, _HOLD_CHARACTERS = 0.3, 1 << 16
 _DRAIN_READS = 64
+_TIDY_SECONDS = 1.0
 
 
 class _Pipe:
@@ -69,6 +70,12 @@ class Child:
             os.kill(self.pid, signal.SIGKILL)
             self._reap(0)
         with contextlib.suppress(ProcessLookupError, PermissionError):
+            # Trackers of shared memory ignore this signal, tidy up, and then leave.
+            os.killpg(self.pid, signal.SIGTERM)
+            deadline = time.monotonic() + _TIDY_SECONDS
+            while time.monotonic() < deadline:
+                os.killpg(self.pid, 0)
+                time.sleep(0.01)
             os.killpg(self.pid, signal.SIGKILL)
         for pipe in self._pipes:
             self._loop.close(pipe.file)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import asyncio
 import inspect
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -36,8 +37,13 @@ def run_source(program: Program, namespace: dict[str, Any]) -> Any:
     if isinstance(last, ast.Expr) and not _is_silenced(last, program.source):
         tree.body.pop()
         shown = ast.Expression(last.value)
+    began, used = time.perf_counter(), time.process_time()
     _evaluate(ast.fix_missing_locations(tree), "exec", program.filename, namespace)
-    return _evaluate(shown, "eval", program.filename, namespace) if shown else None
+    value = _evaluate(shown, "eval", program.filename, namespace) if shown else None
+    if program.timed:
+        print(f"CPU times: total: {time.process_time() - used:.3f} s")
+        print(f"Wall time: {time.perf_counter() - began:.3f} s")
+    return value
 
 
 def _evaluate(tree: Any, mode: str, filename: str, namespace: dict[str, Any]) -> Any:

@@ -17,7 +17,7 @@ def make_folder(path: Path) -> Path:
 
 
 def write_atomically(path: Path, data: bytes | memoryview) -> None:
-    descriptor, temporary = tempfile.mkstemp(dir=make_folder(path.parent), prefix=".partial-")
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(data)

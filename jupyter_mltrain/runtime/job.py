@@ -58,6 +58,10 @@ class Job:
         self._lock = threading.RLock()
         self._reported: set[str] = set()
 
+    @property
+    def cache_suffix(self) -> str:
+        return "" if self.replica.is_chief else f".{self.replica.name}.{self.local_rank}"
+
     def emit(self, kind: str, /, **fields: Any) -> None:
         with self._lock:
             if not self._stdout.closed:
@@ -110,7 +114,7 @@ def log(values: dict[str, Any] | None = None, /, *, step: int | None = None, **m
     numbers = {
         str(name): _number(name, value) for name, value in {**(values or {}), **more}.items()
     }
-    if step is not None and not _number("step", step).is_integer():
+    if step is not None and not (_number("step", step).is_integer() and abs(step) < 2**53):
         raise Error("bad-metric", f"`step` is {step!r}.", "Pass a whole number.")
     if Job.current:
         Job.current.log(numbers, None if step is None else int(step))

@@ -14,8 +14,9 @@ _SHORTEST_HIDDEN_IN_TEXT = 6
 _SEARCH_DEPTH, _SEARCH_WIDTH = 3, 200
 
 _SECRET_NAME = re.compile(
-    r"(^|_)(\w*password|passwd|pass|passphrase|secret|token|credentials?|auth|authorization"
-    r"|(api|access|secret|private|account|license)_?key)(_id|_value|_?\d+)?$"
+    r"(^|_)(\w*password|passwd|passphrase|secret|token|credentials?|auth|authorization"
+    r"|[a-z]+_pwd|(db|ftp|mail|smtp|sql|user)_pass"
+    r"|(api|access|secret|private|account|license|hf|openai|wandb)_?key)(_id|_value|_?\d+)?$"
 )
 _VOCABULARY_TOKEN = re.compile(r"(^|_)(bos|cls|end|eos|mask|oov|pad|sep|start|stop|unk)_token")
 _SECRET_SHAPE = re.compile(

@@ -8,7 +8,7 @@ import io
 import json
 from typing import Any
 
-from .files import write_json
+from .files import make_folder, write_json
 from .job import Job
 from .values import ambient, pack
 from .values.blobs import Blobs, digest_of
@@ -100,6 +100,7 @@ def store(
         "groups": groups,
         "ambient": blobs.put(ambient.capture()),
     }
+    make_folder(blobs.folder)
     write_json(job.results / MANIFEST, manifest)
 
 

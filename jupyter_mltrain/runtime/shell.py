@@ -14,7 +14,7 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from .files import write_atomically
+from .files import make_folder, write_atomically
 from .job import Job
 from .values.blobs import digest_of
 
@@ -41,6 +41,7 @@ class _Publisher(DisplayPublisher):
         message = {"data": data, "metadata": metadata, "transient": transient, "update": update}
         content = json.dumps(message, default=_jsonable).encode()
         path = f"displays/{digest_of(content)}.json"
+        make_folder(job.results / "displays")
         write_atomically(job.results / path, content)
         job.emit("display", path=path)
 

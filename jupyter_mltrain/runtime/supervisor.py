@@ -20,9 +20,8 @@ from .child import Child
 from .coordinator import Coordinator
 from .failures import Failure
 from .launch import Launch, split_address
+from .printed import Printed
 from .values.blobs import Blobs
-
-PRINTED_LIMIT = 1 << 20  # characters of the chief's prints that are repeated in the cell
 
 _FREE_TEXT = ("message", "hint", "name", "traceback")
 _TICK_SECONDS, _CONNECT_TICK_SECONDS, _MEMORY_TICK_SECONDS = 0.1, 0.005, 0.5
@@ -45,7 +44,7 @@ class _Supervisor:
         self._children: dict[int, Child] = {}
         self._busy: set[int] = set()  # local ranks that have not finished
         self._serving = self._over = False
-        self._printed = 0
+        self._printed = Printed(launch.run)
         self._memory_checked = 0.0
 
     def run(self) -> None:
@@ -62,6 +61,7 @@ class _Supervisor:
                     coordinator.tick()
         finally:
             self._kill_children()
+            self._show(self._printed.rest())
 
     def _on_terminate(self, *_: Any) -> None:
         self._over = True
@@ -159,12 +159,11 @@ class _Supervisor:
         text = self._mask(text)
         wire.write_all(1, text.encode())
         if self._launch.leads and rank == 0 and stream == "stdout":
-            room = PRINTED_LIMIT - self._printed
-            self._printed += len(text)
-            if len(text) > room >= 0:
-                text = f"{text[:room]}\n[The rest is in `mltrain logs {self._launch.run}`.]\n"
-            if room >= 0:
-                self._emit("print", text=text)
+            self._show(self._printed.add(text))
+
+    def _show(self, text: str) -> None:
+        if text:
+            self._emit("print", text=text)
 
     def _report(self, status: str, reason: str = "", **details: Any) -> None:
         self._emit("replica", status=status, reason=reason, attempt=self._launch.attempt, **details)

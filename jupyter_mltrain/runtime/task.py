@@ -113,13 +113,15 @@ class _Task:
 
     def _restore_inputs(self) -> None:
         state = self._blobs.read(self._bundle.ambient)
-        ambient.restore(state, with_tensorflow_seed=True)
+        ambient.restore(state)
+        ambient.restore_loggers(state, with_files=self._job.replica.is_chief)
         for name in self._bundle.submodules:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
         for group in self._bundle.groups:
+            context = Loading(self._namespace, in_job=True, cache_suffix=self._job.cache_suffix)
             try:
-                values, objects = pack.load(group, self._blobs, Loading(self._namespace, True))
+                values, objects = pack.load(group, self._blobs, context)
             except Error:
                 raise
             except Exception as error:
@@ -135,7 +137,7 @@ class _Task:
         self._namespace.update(
             {name: v for name, v in program.overrides.items() if name not in program.arguments}
         )
-        ambient.restore(state, with_tensorflow_seed=False)  # rebuilding may have drawn numbers
+        ambient.restore(state)  # rebuilding may have drawn numbers
 
     def _watch_inputs(self) -> outputs.Changes:
         names = [name for group in self._bundle.groups for name in group["names"]]

@@ -36,7 +36,8 @@ _INCIDENTAL = re.compile(
 def start_environment(env: dict[str, str]) -> dict[str, str]:
     """What a replica's process starts with. The rest of `env` is applied by the runtime."""
     early = {name: value for name, value in env.items() if _READ_AT_IMPORT.match(name)}
-    return {"TF_CPP_MIN_LOG_LEVEL": "1", **os.environ, **early}
+    # With one hash seed, a vocabulary made from a `set` is the same on every worker.
+    return {"TF_CPP_MIN_LOG_LEVEL": "1", "PYTHONHASHSEED": "0", **os.environ, **early}
 
 
 class Server:

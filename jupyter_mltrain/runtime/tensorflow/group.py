@@ -9,7 +9,8 @@ from __future__ import annotations
 import contextlib
 import enum
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,21 +60,43 @@ class Group:
             self._fresh_key = tf.Variable(_FIRST_FRESH_KEY, trainable=False)
             self._order = tf.Variable(0.0, trainable=False)  # launches in program order
         self._keys: dict[tuple[Any, int], int] = {}
-        self._thread = threading.local()
+        self._thread, self._in_use = threading.local(), threading.RLock()
+        # Metric variables that already reflect the whole batch, by `id`.
+        self.whole_batch_state: MutableMapping[int, Any] = weakref.WeakValueDictionary()
 
     @property
     def in_step(self) -> bool:
         """Whether a sharded step is being traced, or run eagerly, on this thread."""
         return getattr(self._thread, "in_step", False)
 
-    @contextlib.contextmanager
-    def step(self, share: Any) -> Iterator[None]:
+    def step(self, share: Any) -> contextlib.AbstractContextManager[None]:
         self.share.assign(share)
-        self._thread.in_step = True
+        return self._stepping(True)
+
+    def outside_step(self) -> contextlib.AbstractContextManager[None]:
+        return self._stepping(False)
+
+    @contextlib.contextmanager
+    def _stepping(self, in_step: bool) -> Iterator[None]:
+        before, self._thread.in_step = self.in_step, in_step
         try:
             yield
         finally:
-            self._thread.in_step = False
+            self._thread.in_step = before
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Messages are matched by their order, which two threads would scramble."""
+        if not self._in_use.acquire(blocking=False):
+            raise Error(
+                "cannot-distribute",
+                "Two threads call `fit` or `evaluate` at once, and the workers cannot follow both.",
+                "Train one model at a time, or use `--workers 1`.",
+            )
+        try:
+            yield
+        finally:
+            self._in_use.release()
 
     def roll_call(self, point: Point, first: Any = 0, second: Any = 0) -> Any:
         """A tensor whose row r holds the arguments of rank r.
@@ -150,7 +173,18 @@ class Group:
 
     def mean_sparse(self, gradient: Any) -> Any:
         """The weighted mean of `IndexedSlices`: everyone's slices, in rank order."""
-        (counts,) = self.sum([tf.one_hot(self.rank, self.size, tf.size(gradient.indices), 0)])
+        values, indices = self._gather([self._weigh(gradient.values), gradient.indices])
+        return tf.IndexedSlices(values, indices, gradient.dense_shape)
+
+    def whole_batch(self, part: Any) -> Any:
+        """Everyone's rows of a tensor, without any that a worker only borrowed."""
+        own = part[: tf.shape(part)[0] * tf.cast(self.share > 0, tf.int32)]
+        sendable = own if own.dtype in (tf.float32, tf.int64) else tf.cast(own, tf.float64)
+        return tf.cast(self._gather([sendable])[0], part.dtype)
+
+    def _gather(self, parts: list[Any]) -> list[Any]:
+        """The parts have one length here, which may be another on each worker."""
+        (counts,) = self.sum([tf.one_hot(self.rank, self.size, tf.shape(parts[0])[0], 0)])
         longest = tf.reduce_max(counts)
         real = tf.reshape(tf.sequence_mask(counts, longest), [-1])
 
@@ -159,8 +193,7 @@ class Group:
             whole = self._collective(tf.raw_ops.CollectiveGatherV2, tf.pad(part, padding))
             return tf.boolean_mask(tf.ensure_shape(whole, [None, *part.shape[1:]]), real)
 
-        values, indices = gather(self._weigh(gradient.values)), gather(gradient.indices)
-        return tf.IndexedSlices(values, indices, gradient.dense_shape)
+        return [gather(part) for part in parts]
 
     def broadcast(self, data: bytes) -> bytes:
         """The chief's bytes."""

@@ -33,26 +33,26 @@ _HOOKS = {
 def install(group: Group) -> None:
     synchronized: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    @replaces(keras.Model, "evaluate")
     def evaluate(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        was_alone = group.alone
-        if not (was_alone or kwargs.get("_use_cached_eval_dataset")):  # the latter: within `fit`
-            table = group.meet(Point.EVALUATE, state.checksum(model.weights))
-            group.alone = table is None or bool((table != table[0]).any())
-        try:
-            with steps.explained():
+        with group.exclusively(), steps.explained():
+            was_alone, within_fit = group.alone, kwargs.get("_use_cached_eval_dataset")
+            if not (was_alone or within_fit):
+                table = group.meet(Point.EVALUATE, state.checksum(model.weights))
+                group.alone = table is None or bool((table != table[0]).any())
+            try:
                 return original(model, *args, **kwargs)
-        finally:
-            if group.alone:
-                model.test_function = None
-            group.alone = was_alone
+            finally:
+                group.alone = was_alone
+
+    for name in ("evaluate", "test_on_batch"):
+        replaces(keras.Model, name)(evaluate)
 
     @replaces(keras.Model, "train_on_batch")
     def train_on_batch(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if model not in synchronized:
-            synchronized.add(model)
-            _take_chiefs_state(group, model)
-        with steps.explained():
+        with group.exclusively(), steps.explained():
+            if model not in synchronized:
+                synchronized.add(model)
+                _take_chiefs_state(group, model)
             return original(model, *args, **kwargs)
 
 

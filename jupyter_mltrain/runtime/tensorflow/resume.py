@@ -2,19 +2,67 @@
 
 from __future__ import annotations
 
+import collections
+import json
 import pickle
+import traceback
+import zlib
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from ..files import write_atomically
+from ..files import make_folder, write_atomically
 from ..job import Job
+from ..values.blobs import digest_of
 from . import state
 from .group import Group
 
 # What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember between epochs.
 _CALLBACK_MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "wait")
+
+
+class Checkpoints:
+    """Names each `fit`, so that a later attempt finds its checkpoint and no other's.
+
+    Counting calls is not enough: the code may skip a `fit` whose result it finds on disk.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._seen: collections.Counter[str] = collections.Counter()
+
+    def path(self, model: Any, arguments: dict[str, Any]) -> Path:
+        optimizer = model.optimizer and {**model.optimizer.get_config(), "name": ""}
+        plain = {name: v for name, v in arguments.items() if isinstance(v, (int, float))}
+        data = [_sample(part) for name in "xy" for part in keras.tree.flatten(arguments.get(name))]
+        return self._named(self._job.replica.rank, optimizer, plain, data)
+
+    def shared_path(self) -> Path:
+        """The same on every worker, whatever data each has."""
+        return self._named()
+
+    def _named(self, *facts: Any) -> Path:
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        sites = [(f.f_code.co_filename, f.f_lineno) for f in frames if not _is_ours(f)]
+        key = digest_of(json.dumps([sites, *facts], default=lambda _: None).encode())[:16]
+        self._seen[key] += 1
+        return Path(self._job.launch.scratch, "resume", f"{key}-{self._seen[key]}")
+
+
+def _is_ours(frame: Any) -> bool:
+    """How the process was started may differ between attempts."""
+    name = frame.f_globals.get("__name__", "")
+    return bool(name.startswith("jupyter_mltrain.") or frame.f_code.co_filename == "<string>")
+
+
+def _sample(data: Any) -> Any:
+    if not (hasattr(data, "__array__") and getattr(data, "shape", None)):
+        return None
+    array = np.asarray(data)
+    rows = array[:: max(len(array) // 64, 1)]
+    return array.shape, None if rows.dtype.hasobject else zlib.crc32(rows.tobytes())
 
 
 class Resume(keras.callbacks.Callback):
@@ -26,6 +74,9 @@ class Resume(keras.callbacks.Callback):
         self._others = [other for other in others if hasattr(other, "best")]
         self._epochs: list[tuple[int, dict[str, Any]]] = []
         self._restored = 0
+        for other in others:
+            if isinstance(other, keras.callbacks.CSVLogger) and path.exists():
+                other.append = True
 
     def on_train_begin(self, logs: Any = None) -> None:
         data = self._path.read_bytes() if self._writes and self._path.exists() else b""
@@ -65,6 +116,7 @@ class Resume(keras.callbacks.Callback):
                 for other in self._others
             ],
         }
+        make_folder(self._path.parent)
         write_atomically(self._path, pickle.dumps(checkpoint))
 
     def _restore(self, checkpoint: dict[str, Any]) -> None:

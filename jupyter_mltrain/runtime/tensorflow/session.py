@@ -14,7 +14,8 @@ import tensorflow as tf
 from ..bundle import Bundle
 from ..job import Job
 from ..launch import TRAINING_ROLES, Mode
-from . import averaging, fit, lockstep, saving, steps, strategies, support
+from ..values import ambient
+from . import averaging, fit, lockstep, metrics, saving, steps, strategies, support
 from .group import Group, Point
 from .patching import replaces
 
@@ -38,6 +39,7 @@ def serve(job: Job) -> NoReturn:
 class Session:
     def __init__(self, job: Job, bundle: Bundle) -> None:
         self._job = job
+        self._why_plain = bundle.why_plain and f"`fit` is not distributed, as {bundle.why_plain}. "
         self._group: Group | None = None
         self._strategy: Any = None
         trains = job.replica.role in TRAINING_ROLES
@@ -55,6 +57,8 @@ class Session:
         if bundle.legacy_keras:
             fit.install(job, importlib.import_module("tf_keras"), None)
         self._notice_serving()
+        self._separate_file_caches()
+        self._excuse_late_configuration()
         if trains and job.replica.world_size > 1:
             self._notice_training_alone()
         if job.launch.gpus and not tf.config.list_physical_devices("GPU"):
@@ -78,12 +82,36 @@ class Session:
         names = [peer.name for peer in training for _ in peer.addresses]
         group = Group(self._job.replica.rank or 0, names)
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
-        tf.random.set_seed(zlib.crc32(launch.token.encode()) >> 1)
-        for part in (steps, averaging, lockstep, saving):
+        ambient.lend_tensorflow_seed(zlib.crc32(launch.token.encode()) >> 1)
+        for part in (steps, averaging, metrics, lockstep, saving):
             part.install(group)
         for kind in (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy):
             strategies.hand_out(kind, strategies.StandIn(group))
         return group
+
+    def _separate_file_caches(self) -> None:
+        @replaces(tf.data.Dataset, "cache")
+        def cache(original: Any, dataset: Any, filename: Any = "", name: Any = None) -> Any:
+            if isinstance(filename, (str, os.PathLike)) and filename:
+                filename = f"{filename}{self._job.cache_suffix}"
+            return original(dataset, filename, name)
+
+    def _excuse_late_configuration(self) -> None:
+        """These calls work at the top of a notebook, but here TensorFlow may have started."""
+
+        def configure(original: Any, *args: Any, **kwargs: Any) -> None:
+            try:
+                original(*args, **kwargs)
+            except RuntimeError:
+                self._job.finding(
+                    "configured-too-late",
+                    f"`{original.__name__}` had no effect: TensorFlow had already started.",
+                    "Use `--cpu`, `--gpus` or `--env TF_FORCE_GPU_ALLOW_GROWTH=true` instead.",
+                )
+
+        replaces(tf.config.threading, "set_intra_op_parallelism_threads")(configure)
+        replaces(tf.config.threading, "set_inter_op_parallelism_threads")(configure)
+        replaces(tf.config.experimental, "set_memory_growth")(configure)
 
     def _notice_serving(self) -> None:
         @replaces(tf.distribute.Server, "join")
@@ -99,7 +127,7 @@ class Session:
                     "separate-copies",
                     "The workers compute gradients without exchanging them, so each trains its "
                     "own copy of the model, and only the chief's comes back.",
-                    "Train with Keras 3 `fit` and `--strategy auto`, or inside `strategy.run` "
+                    f"{self._why_plain}Train with Keras 3 `fit` alone, or inside `strategy.run` "
                     "of a `MultiWorkerMirroredStrategy`.",
                 )
             return original(tape, target, sources, *a, **k)

@@ -37,7 +37,8 @@ def explained() -> Iterator[None]:
                 "batches-differ",
                 "The workers read different batches.",
                 "Give every worker the same data in the same order: do not shard it yourself, "
-                "and seed any generator of your own, as in `np.random.default_rng(0)`.",
+                "seed any generator of your own, as in `np.random.default_rng(0)`, and give a "
+                "`PyDataset` that draws random rows `workers=1`.",
             ) from None
         raise
 
@@ -121,7 +122,8 @@ def _merge_metrics(
     group: Group, model: Any, logs: dict[str, Any], before: dict[int, Any], share: Any
 ) -> dict[str, Any]:
     """Metric state is additive, so what the step added on each worker is summed."""
-    state = list({id(variable): variable for variable in model.metrics_variables}.values())
+    every = {id(variable): variable for variable in model.metrics_variables}
+    state = [variable for key, variable in every.items() if key not in group.whole_batch_state]
     # A metric that the step itself built started from zero.
     old = [tf.cast(before.get(id(variable), 0), tf.float64) for variable in state]
     counts = tf.cast(share > 0, tf.float64)

@@ -11,20 +11,33 @@ import random
 import sys
 from typing import Any
 
+from . import loggers
+
 _KERAS_STATE = "keras.src.backend.common.global_state"
+_TENSORFLOW_STATE = "tensorflow.python.eager.context"
+
+_lent_seeds: set[int] = set()
 
 
 def tensorflow_seed() -> int | None:
-    context = sys.modules.get("tensorflow.python.eager.context")
+    context = sys.modules.get(_TENSORFLOW_STATE)
     return context.global_seed() if context else None
 
 
+def lend_tensorflow_seed(seed: int) -> None:
+    """A seed that workers share where the user has set none. It does not go back."""
+    _lent_seeds.add(seed)
+    sys.modules["tensorflow"].random.set_seed(seed)
+
+
 def capture() -> bytes:
-    state: dict[str, Any] = {"random": random.getstate()}
+    state: dict[str, Any] = {"random": random.getstate(), "loggers": loggers.capture()}
     if "numpy" in sys.modules:
         kind, keys, *rest = sys.modules["numpy"].random.get_state()
         state["numpy"] = (kind, keys.tolist(), *rest)
-    state["tensorflow"] = tensorflow_seed()
+    if tensorflow_seed() not in (None, *_lent_seeds):
+        operation_seeds = sys.modules[_TENSORFLOW_STATE].context()._rng
+        state["tensorflow"] = (tensorflow_seed(), operation_seeds.getstate())
     if _KERAS_STATE in sys.modules:
         config = sys.modules["keras"].config
         names = sys.modules[_KERAS_STATE].get_global_attribute("object_name_uids")
@@ -32,7 +45,11 @@ def capture() -> bytes:
     return pickle.dumps(state, protocol=4)
 
 
-def restore(data: bytes, *, with_tensorflow_seed: bool) -> None:
+def restore_loggers(data: bytes, *, with_files: bool) -> None:
+    loggers.restore(pickle.loads(data)["loggers"], with_files=with_files)
+
+
+def restore(data: bytes) -> None:
     state = pickle.loads(data)
     random.setstate(state["random"])
     if "numpy" in sys.modules:
@@ -41,8 +58,10 @@ def restore(data: bytes, *, with_tensorflow_seed: bool) -> None:
             numpy_random.set_state(state["numpy"])
         else:  # a fork would otherwise repeat the warm server's numbers in every run
             numpy_random.seed(list(state["random"][1]))
-    if with_tensorflow_seed and state["tensorflow"] is not None:
-        sys.modules["tensorflow"].random.set_seed(state["tensorflow"])
+    if "tensorflow" in state and _TENSORFLOW_STATE in sys.modules:
+        seed, operation_seeds = state["tensorflow"]
+        sys.modules["tensorflow"].random.set_seed(seed)
+        sys.modules[_TENSORFLOW_STATE].context()._rng.setstate(operation_seeds)
     if "keras" in state and _KERAS_STATE in sys.modules:
         floatx, policy, names = state["keras"]
         config = sys.modules["keras"].config

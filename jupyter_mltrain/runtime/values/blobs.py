@@ -6,7 +6,7 @@ import hashlib
 import mmap
 from pathlib import Path
 
-from ..files import write_atomically
+from ..files import make_folder, write_atomically
 
 # Each mapping holds a file descriptor, so smaller buffers are read instead.
 _MAP_FROM_BYTES = 16 << 20
@@ -30,6 +30,7 @@ class Blobs:
         digest = digest_of(data)
         path = self._path(digest)
         if not path.exists() or path.stat().st_size != len(data):
+            make_folder(path.parent)
             write_atomically(path, data)
         return digest
 

@@ -7,6 +7,8 @@ arguments and `history`. The price of going by state is a few private names, all
 from __future__ import annotations
 
 import collections
+import importlib
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +17,7 @@ from . import loading
 if TYPE_CHECKING:
     from .pickler import Dump
 
+_REGISTRY = "keras.src.saving.object_registration"
 _CONTAINERS = (collections.OrderedDict, dict, list, set)
 _PROCESS_BOUND = (
     "train_function",
@@ -22,8 +25,10 @@ _PROCESS_BOUND = (
     "predict_function",
     "_eval_epoch_iterator",
     "_distribute_strategy",
+    "_distribution_strategy",
 )
 _PER_CALL = {"_losses": list, "_loss_ids": set}
+_OPEN_OUTPUTS = {"csv_file": type(None), "writer": type(None), "_writers": dict}
 _KEYED_BY_VARIABLE = (
     "_trainable_variables_indices",
     "_weight_decay_by_var_key",
@@ -32,13 +37,16 @@ _KEYED_BY_VARIABLE = (
 
 
 def reduce(dump: Dump, value: Any) -> Any:
-    kind = type(value)
+    kind, callbacks = type(value), sys.modules["keras"].callbacks
     if any(base.__name__ == "KerasSaveable" for base in kind.__mro__):
         state = dict(vars(value))
         state.update({name: None for name in _PROCESS_BOUND if name in state})
         state.update({name: empty() for name, empty in _PER_CALL.items() if name in state})
         dump.postpone(_fill, value, state)
         return _blank, (kind,)
+    if issubclass(kind, (callbacks.CSVLogger, callbacks.TensorBoard)):  # each `fit` opens its own
+        emptied = {name: empty() for name, empty in _OPEN_OUTPUTS.items() if name in vars(value)}
+        return _blank, (kind,), vars(value) | emptied
     if kind.__module__ == "keras.src.utils.backend_utils":  # held by preprocessing layers
         return kind, (value.name,)
     if kind.__module__ == "keras.src.utils.tracking" and issubclass(kind, _CONTAINERS):
@@ -47,12 +55,28 @@ def reduce(dump: Dump, value: Any) -> Any:
     return NotImplemented
 
 
+def registered() -> dict[Any, str]:
+    """What `register_keras_serializable` was used on, with its name there."""
+    registry = sys.modules.get(_REGISTRY)
+    return dict(registry.GLOBAL_CUSTOM_NAMES) if registry else {}
+
+
+def register(definition: Any, name: str) -> None:
+    registry = importlib.import_module(_REGISTRY)
+    registry.GLOBAL_CUSTOM_OBJECTS[name], registry.GLOBAL_CUSTOM_NAMES[definition] = (
+        definition,
+        name,
+    )
+
+
 def _blank(kind: type) -> Any:
     return object.__new__(kind)
 
 
 def _fill(target: Any, state: dict[str, Any]) -> None:
     vars(target).update(state)
+    if "_distribution_strategy" in state:  # an optimizer's: its variables are made in this one
+        vars(target)["_distribution_strategy"] = sys.modules["tensorflow"].distribute.get_strategy()
     loading.current.get().keras_objects.append(target)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 class Loading:
     namespace: dict[str, Any]  # becomes the globals of travelling functions
     in_job: bool = False
+    cache_suffix: str = ""  # two processes cannot fill one `dataset.cache(file)`
     updates_classes: bool = False  # whether classes that this process has take the sender's data
     keras_objects: list[Any] = field(default_factory=list)
     variable_keys: dict[str, str] = field(default_factory=dict)  # the sender's -> ours

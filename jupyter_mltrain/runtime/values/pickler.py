@@ -17,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from . import functions, loading
+from . import functions, keras_objects, loading
 from .functions import Reduced
 
 _OUT_OF_BAND_FROM_BYTES = 256 << 10
@@ -58,6 +58,7 @@ class Dump(cloudpickle.Pickler):
         self._namespace = namespace
         self._postponed: collections.deque[Any] = collections.deque()
         self._tensorflow = tensorflow_support()
+        self._registered = keras_objects.registered()
 
     def add(self, name: str, value: Any) -> None:
         self.names.append(name)
@@ -112,9 +113,14 @@ class Dump(cloudpickle.Pickler):
     def _reduce_function(self, function: FunctionType) -> Reduced:
         reduced, source = functions.reduce_function(function)
         self.functions.append(function)
+        self._keep_registered(function)
         if source:
             self.sources.add((function.__code__.co_filename, source))
         return reduced
+
+    def _keep_registered(self, definition: Any) -> None:
+        if definition in self._registered:
+            self.postpone(keras_objects.register, definition, self._registered[definition])
 
     def _reduce_module(self, module: ModuleType) -> Any:
         dir(module)  # a lazy module, such as `tf.keras`, learns its real name when first used
@@ -129,6 +135,7 @@ class Dump(cloudpickle.Pickler):
             self.references.add((value.__module__ or "", value.__name__))
         elif isinstance(value, type) and len(reduced) == 6:
             _whole_classes.add(value)
+            self._keep_registered(value)
             make, arguments, state, _, _, fill = reduced
             return make, arguments, (fill, state), None, None, _fill_class
         return reduced

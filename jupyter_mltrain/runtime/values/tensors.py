@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 
-from . import ambient, keras_objects, legacy_keras, loading
+from . import datasets, keras_objects, legacy_keras, loading
 from .functions import Reduced
 from .pickler import CannotTravel
 
@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
 repair = keras_objects.repair
 
-_PYTHON_OPS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
-# Where the two seeds stand among the inputs of the datasets that draw random numbers.
-_SEED_INPUTS = {"ShuffleDatasetV3": 2, "ShuffleAndRepeatDatasetV2": 2, "RandomDatasetV2": 0}
 _TF_FUNCTION = type(tf.function(len))
 
 
@@ -74,7 +71,7 @@ def _reduce_data(value: Any) -> Any:
             raise CannotTravel("a handle to a TensorFlow resource")
         return _tensor, (np.asarray(value), value.dtype)
     if issubclass(kind, tf.data.Dataset):
-        return _reduce_dataset(value)
+        return datasets.reduce(value)
     if issubclass(kind, (tf.lookup.StaticHashTable, tf.lookup.experimental.MutableHashTable)):
         static = issubclass(kind, tf.lookup.StaticHashTable)
         return _table, (static, *value.export(), value._default_value)
@@ -120,45 +117,3 @@ def _strategy(kind: Any) -> Any:
     if loading.current.get().in_job and issubclass(kind, mirrored):
         return kind()
     return tf.distribute.get_strategy()
-
-
-def _reduce_dataset(dataset: Any) -> Reduced:
-    try:
-        data = tf.raw_ops.DatasetToGraphV2(
-            input_dataset=tf.data.experimental.to_variant(dataset),
-            external_state_policy=1,  # random operations start afresh; that is no error
-            strip_device_assignment=True,
-        ).numpy()
-    except tf.errors.OpError as error:
-        reason = error.message.rpartition("}} ")[2][:200]
-        raise CannotTravel(f"a dataset that TensorFlow cannot write out ({reason})") from error
-    graph = tf.compat.v1.GraphDef.FromString(data)
-    inner = (node for function in graph.library.function for node in function.node_def)
-    if any(node.op in _PYTHON_OPS for node in inner):
-        raise CannotTravel("a dataset that calls Python (`from_generator` or `py_function`)")
-    # Keras's loaders attach `class_names` and `file_paths`.
-    extras = {name: value for name, value in vars(dataset).items() if not name.startswith("_")}
-    return _dataset, (np.frombuffer(data, np.uint8), dataset.element_spec), extras
-
-
-def _dataset(data: Any, element_spec: Any) -> Any:
-    graph = tf.compat.v1.GraphDef.FromString(data.tobytes())
-    _seed_shuffles(graph)
-    variant = tf.raw_ops.DatasetFromGraph(graph_def=graph.SerializeToString())
-    return tf.data.experimental.from_variant(variant, element_spec)
-
-
-def _seed_shuffles(graph: Any) -> None:
-    """Give unseeded shuffles the global seed, if there is one, so that workers agree."""
-    seed = ambient.tensorflow_seed()
-    if seed is None:
-        return
-    nodes = {node.name: node for node in graph.node}
-    for position, node in enumerate(graph.node):
-        first = _SEED_INPUTS.get(node.op)
-        if first is None:
-            continue
-        seeds = [nodes[name].attr["value"].tensor for name in node.input[first : first + 2]]
-        if not any(tf.make_ndarray(proto) for proto in seeds):
-            for proto, value in zip(seeds, (seed, position + 1)):
-                proto.CopyFrom(tf.make_tensor_proto(value, tf.int64))

@@ -1,0 +1,34 @@
+"""How much of what the chief prints is repeated in the cell. The logs have all of it."""
+
+from __future__ import annotations
+
+import re
+
+_HEAD, _TAIL = 30_000, 8_000  # characters, so that a notebook stays small
+_MOST_WITH_BARS = 2_000_000
+_OVERWRITTEN = re.compile(r"(?<![^\n\r])[^\n\r]*\r(?!\n)")
+
+
+class Printed:
+    def __init__(self, run: str) -> None:
+        self._run = run
+        self._kept = self._sent = 0
+        self._tail, self._skipped = "", False
+
+    def add(self, text: str) -> str:
+        """The part to show now. A progress bar counts only for the line that it leaves behind."""
+        if not self._tail:
+            self._kept += len(_OVERWRITTEN.sub("", text)) if "\r" in text else len(text)
+            self._sent += len(text)
+            if self._kept <= _HEAD and self._sent <= _MOST_WITH_BARS:
+                return text
+        self._skipped |= len(self._tail) + len(text) > _TAIL
+        self._tail = (self._tail + text)[-_TAIL:]
+        return ""
+
+    def rest(self) -> str:
+        """The end of it, once the code has finished."""
+        if not self._skipped:
+            return self._tail
+        whole_lines = self._tail.partition("\n")[2] or self._tail
+        return f"\n[Some lines are only in `mltrain logs {self._run}`.]\n{whole_lines}"
