@@ -69,6 +69,14 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": "jupyter_mltrain.server"}]
+
+
+def _jupyter_labextension_paths() -> list[dict[str, str]]:
+    return [{"src": "labextension", "dest": "jupyter-mltrain"}]
+
+
 def load_ipython_extension(shell: Any) -> None:
     from .notebook.magics import register
 

@@ -19,6 +19,9 @@ class Error(Exception):
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}"
 
+    def as_json(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "hint": self.hint}
+
     def lines(self) -> list[str]:
         return [f"{self.message} [{self.code}]", self.hint]
 

@@ -73,7 +73,7 @@ class Outputs(Mapping[str, Any]):
         namespace.update({name: value for name, value in values.items() if name in self})
         for name in self._manifest["deleted"]:
             namespace.pop(name, None)
-        ambient.restore(self._blobs().read(self._manifest["ambient"]), with_tensorflow_seed=False)
+        ambient.restore(self._blobs().read(self._manifest["ambient"]))
         return [problem for name, problem in problems.items() if name in self]
 
     def _blobs(self) -> Blobs:

@@ -17,8 +17,11 @@ from ..spec import names, options, settings
 from ..spec.job import JobSpec
 from ..store.folder import Record
 from ..store.home import Home
+from .kernel import notebook_path
+from .live import LiveRun
 from .outputs import Originals
-from .run import Run, start
+from .run import Run
+from .starting import start
 
 _NOT_STORED = ("set", "detach", "dry_run", "as_")
 
@@ -54,6 +57,7 @@ class Submission:
             options=stored,
             parameters={n: mask.named(n, value) for n, value in captured.parameters.items()},
             plan=plan,
+            notebook=notebook_path(),
         )
 
     def as_yaml(self) -> str:
@@ -76,7 +80,7 @@ class Submission:
     def originals(self) -> Originals:
         return [group.mutable_objects() for group in self._capture.groups]
 
-    def start(self) -> Run:
+    def start(self) -> LiveRun:
         home = Home()
         with home.adding():
             self._engine.prepare(home, self._draft.plan, self._capture.program.env)
@@ -106,7 +110,7 @@ def tfjob(code: Callable[..., Any] | str, name: str | None = None, **given: Any)
     if submission.options.dry_run:
         print(submission.as_yaml(), end="")
         return None
-    run = submission.start()
+    run = Run(submission.start())
     if submission.options.as_:
         inspect.stack(0)[1].frame.f_globals[submission.options.as_] = run
     return run

@@ -6,34 +6,27 @@ import contextlib
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import Error
 from ..runtime import wire
 from ..store.snapshot import Snapshot, Status
 from ..views import wording
+from .kernel import is_headless, kernel_shell
+from .live import LiveRun
 
-if TYPE_CHECKING:
-    from .run import Run
-
-_REDRAW_SECONDS = 0.25
+_REDRAW_SECONDS = 0.5
+_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _COLOURS = {Status.RUNNING: "blue", Status.SUCCEEDED: "green", Status.FAILED: "red"}
 
 
-def kernel_shell() -> Any:
-    """The IPython shell, if it has a notebook in front of it."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
-    return shell if getattr(shell, "kernel", None) else None
-
-
-def watch(run: Run) -> None:
+def watch(run: LiveRun) -> None:
     """Show the run until it is over. If interrupted, a cell's view carries on by itself."""
     shell = kernel_shell()
     view = _CellView(run, shell) if shell else _TerminalView(run)
     replayed, redrawn = 0, 0.0
     with contextlib.closing(view):
-        for snapshot in run._follow():
+        for snapshot in run.follow():
             new, replayed = snapshot.shown[replayed:], len(snapshot.shown)
             for event in new:
                 view.replay(event)
@@ -42,29 +35,54 @@ def watch(run: Run) -> None:
                 redrawn = time.monotonic()
 
 
-def show(run: Run) -> None:
+def show(run: LiveRun) -> None:
     """Show the run without waiting for it."""
     if shell := kernel_shell():
         _CellView(run, shell).close()
     else:
-        print(run._drawn()["text/plain"])
+        print(run.drawn()["text/plain"])
 
 
 class _CellView:
-    def __init__(self, run: Run, shell: Any) -> None:
+    """One output in four forms. Each front end takes the best that it knows."""
+
+    def __init__(self, run: LiveRun, shell: Any) -> None:
         from IPython.display import DisplayHandle
 
         self._run, self._publisher, self._handle = run, shell.display_pub, DisplayHandle()
-        self._is_final = run.status.is_final
-        self._drawn = run._drawn()
+        self._is_final = run.snapshot().status.is_final
+        self._widget: Any = None
+        if not (self._is_final or is_headless()):
+            from .widget import RunWidget
+
+            self._widget = RunWidget(run)
+        self._state, self._drawn = self._version(), self._forms()
         self._handle.display(self._drawn, raw=True)
 
     def redraw(self, snapshot: Snapshot) -> None:
         self._is_final = snapshot.status.is_final
-        drawn = self._run._drawn()
-        if drawn != self._drawn:
-            self._drawn = drawn
-            self._handle.update(drawn, raw=True)
+        state = self._version()
+        if state == self._state:
+            return
+        self._state, self._drawn = state, self._forms()
+        self._handle.update(self._drawn, raw=True)
+        if self._is_final and self._widget:
+            self._widget.close()
+
+    def _version(self) -> tuple[Any, ...]:
+        # The static forms show the time, which moves on when nothing else does.
+        return self._is_final, self._run.version(), time.monotonic() // 5
+
+    def _forms(self) -> dict[str, Any]:
+        forms = self._run.drawn()
+        # A widget dies with its kernel, so the output that is saved has none.
+        if self._widget and not self._is_final:
+            forms[_WIDGET_TYPE] = {
+                "version_major": 2,
+                "version_minor": 0,
+                "model_id": self._widget.model_id,
+            }
+        return forms
 
     def replay(self, event: wire.Event) -> None:
         if event["type"] == "print":
@@ -74,8 +92,8 @@ class _CellView:
         if event["type"] == "clear":
             self._publisher.clear_output(wait=True)
             self._handle.display(self._drawn, raw=True)
-        elif self._run._trusted:  # a display can hold scripts
-            self._publisher.publish(**self._run._display_of(event))
+        elif self._run.trusted:  # a display can hold scripts
+            self._publisher.publish(**self._run.display_of(event))
 
     def close(self) -> None:
         if not self._is_final:
@@ -84,7 +102,7 @@ class _CellView:
     def _follow(self) -> None:
         # Updates find their own output. Anything printed here would land in another cell.
         with contextlib.suppress(Error):
-            for snapshot in self._run._follow():
+            for snapshot in self._run.follow():
                 self.redraw(snapshot)
                 time.sleep(_REDRAW_SECONDS)
 
@@ -92,7 +110,7 @@ class _CellView:
 class _TerminalView:
     """The code's own output goes to standard output, and the view to standard error."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: LiveRun) -> None:
         from rich.console import Console
         from rich.live import Live
 
@@ -110,7 +128,7 @@ class _TerminalView:
     def redraw(self, snapshot: Snapshot) -> None:
         from rich.text import Text
 
-        drawn = Text(self._run._drawn()["text/plain"])
+        drawn = Text(self._run.drawn()["text/plain"])
         for status, colour in _COLOURS.items():
             drawn.highlight_words([wording.status(status)], colour)
         if snapshot.status.is_final:
@@ -126,7 +144,7 @@ class _TerminalView:
         if event["type"] == "print":
             print(event["text"], end="", flush=not self._live.is_started)
         elif event["type"] == "display":
-            print(self._run._display_of(event)["data"].get("text/plain", ""))
+            print(self._run.display_of(event)["data"].get("text/plain", ""))
 
     def close(self) -> None:
         self._live.stop()

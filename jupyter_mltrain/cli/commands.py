@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..api import watching
-from ..api.run import Run, get, open_all
+from ..api import live, starting, watching
+from ..api.live import LiveRun, find, open_all
+from ..api.run import Run
 from ..errors import Error
 from ..runtime.masking import Masker
 from ..spec import names, settings, values
@@ -34,9 +35,9 @@ def mltrain() -> None:
     """
 
 
-def _attend(run: Run, *, detach: bool = False) -> None:
+def _attend(run: LiveRun, *, detach: bool = False) -> None:
     """A notebook passes its own way to wait, which also brings the outputs in."""
-    in_notebook: Callable[[Run, bool], None] | None = click.get_current_context().obj
+    in_notebook: Callable[[LiveRun, bool], None] | None = click.get_current_context().obj
     if in_notebook:
         in_notebook(run, detach)
     elif detach:
@@ -80,8 +81,8 @@ def list_runs(job: str | None, as_json: bool) -> None:
     snapshots = []
     for run in runs:
         try:
-            if job is None or run._record.job == names.job_name(job):
-                snapshots.append(run._snapshot())
+            if job is None or run.record.job == names.job_name(job):
+                snapshots.append(run.snapshot())
         except Error as error:
             damaged.append(error)
     for problem in damaged:
@@ -114,9 +115,9 @@ def list_runs(job: str | None, as_json: bool) -> None:
 def show(run: str, as_json: bool) -> None:
     """Show a run as it is now."""
     if as_json:
-        _echo_details(get(run))
+        _echo_details(find(run))
     else:
-        watching.show(get(run))
+        watching.show(find(run))
 
 
 @mltrain.command()
@@ -126,19 +127,19 @@ def show(run: str, as_json: bool) -> None:
 @_JSON
 def logs(run: str, replica: str | None, follow: bool, as_json: bool) -> None:
     """Print what the replicas printed."""
-    found = get(run)
+    found = find(run)
     if as_json:
         if follow:
             raise click.UsageError("--json cannot be used with --follow.")
-        chosen = [replica] if replica else [each.name for each in found.replicas]
-        click.echo(data.dumps({name: found.logs(name) for name in chosen}))
+        chosen = found.replica_names(replica)
+        click.echo(data.dumps({name: Run(found).logs(name) for name in chosen}))
     elif follow:
-        readers = found._log_readers(replica)
-        for snapshot in found._follow():
+        readers = found.log_readers(replica)
+        for snapshot in found.follow():
             for reader in readers:
                 click.echo(reader.read_new(to_the_end=snapshot.status.is_final), nl=False)
     else:
-        click.echo(found.logs(replica), nl=False)
+        click.echo(Run(found).logs(replica), nl=False)
 
 
 @mltrain.command()
@@ -147,7 +148,7 @@ def logs(run: str, replica: str | None, follow: bool, as_json: bool) -> None:
 @_JSON
 def wait(run: str, timeout: str | None, as_json: bool) -> None:
     """Wait for a run. The exit status is 1 unless it succeeds."""
-    found = get(run)
+    found = find(run)
     try:
         found.wait(timeout)
     finally:
@@ -161,16 +162,16 @@ def wait(run: str, timeout: str | None, as_json: bool) -> None:
 @_RUN
 def attach(run: str) -> None:
     """Watch a run until it ends. In a notebook, its outputs are then brought in."""
-    _attend(get(run))
+    _attend(find(run))
 
 
 @mltrain.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 def stop(runs: tuple[str, ...]) -> None:
     """End runs and all their processes. Logs and metrics stay."""
-    for run in [get(name) for name in runs]:
+    for run in [find(name) for name in runs]:
         run.stop()
-        click.echo(f"{run.name}: {run.status}")
+        click.echo(f"{run.name}: {run.snapshot().status}")
 
 
 @mltrain.command()
@@ -179,14 +180,8 @@ def delete(runs: tuple[str, ...]) -> None:
     """Stop runs and remove them, with their logs and outputs."""
     home = Home()
     for folder in [home.find(name) for name in runs]:
-        try:
-            Run(home, folder).stop()
-        except Error as error:
-            if error.code not in ("damaged-run", "newer-format"):
-                raise
-        home.remove(folder)
+        live.delete(home, folder)
         click.echo(f"Deleted {folder.name}.")
-    home.remove_unused_blobs()
 
 
 @mltrain.command(params=parsing.parameters(["set", "detach"]))
@@ -194,7 +189,42 @@ def delete(runs: tuple[str, ...]) -> None:
 def clone(run: str, **options: Any) -> None:
     """Start a run again, with the same code and data."""
     changes = OPTIONS["set"].read(options["set"] or ())
-    _attend(get(run).clone(**changes), detach=bool(options["detach"]))
+    _attend(starting.clone(find(run), changes), detach=bool(options["detach"]))
+
+
+@mltrain.command()
+@_RUN
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="The default is RUN.html.")
+def report(run: str, output: Path | None) -> None:
+    """Write a run as one HTML file that works offline."""
+    from ..api.report import render
+
+    found = find(run)
+    page, path = render(found), output or Path(f"{found.name}.html")
+    try:
+        path.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        message = f"{path} cannot be written: {error.strerror}."
+        raise Error("bad-option", message, "Give `-o` a file in a folder that exists.") from None
+    click.echo(path)
+
+
+@mltrain.command()
+@_RUN
+@click.option("--port", type=click.IntRange(1, 65535), default=6006, help="Or the next free one.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def tensorboard(run: str, port: int, no_browser: bool) -> None:
+    """Serve a run's TensorBoard on loopback, behind a Jupyter login, until interrupted."""
+    from ..server import standalone
+    from ..server.tensorboard import folders_of
+
+    found = find(run)
+    folders_of(found)
+    if click.get_current_context().obj:
+        click.echo("In JupyterLab, TensorBoard opens from the Artifacts tab of this view.")
+        watching.show(found)
+    else:
+        standalone.serve(f"runs/{found.name}/tensorboard/", port, open_browser=not no_browser)
 
 
 @mltrain.command(params=parsing.parameters(["on"]))
@@ -228,9 +258,9 @@ def clean(older_than: str | None, everything: bool) -> None:
     if older_than or everything:
         age = Option("older_than", "", "", values.duration).read(older_than) if older_than else 0
         for run in open_all(home)[0]:
-            finished = run._snapshot().finished
+            finished = run.snapshot().finished
             if finished and finished <= time.time() - age:
-                home.remove(run._folder)
+                home.remove(run.folder)
                 deleted += 1
     freed, servers = home.remove_unused_blobs(), warm.stop_all(home)
     click.echo(
@@ -239,8 +269,8 @@ def clean(older_than: str | None, everything: bool) -> None:
     )
 
 
-def _echo_details(run: Run) -> None:
-    click.echo(data.dumps({**data.details(run._snapshot()), "folder": str(run.folder)}))
+def _echo_details(run: LiveRun) -> None:
+    click.echo(data.dumps({**data.details(run.snapshot()), "folder": str(run.folder.path)}))
 
 
 def _echo_table(rows: list[tuple[str, ...]]) -> None:

@@ -6,19 +6,19 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ..api import watching
+from ..api.kernel import is_headless
+from ..api.live import LiveRun
 from ..api.outputs import Originals
 from ..api.run import Run
 from ..api.submit import Submission
 from ..capture import sources
 from ..cli import commands, parsing
 from ..errors import Error
-from ..spec import settings
 from ..spec.options import OPTIONS
 from ..store.home import Home
 from .line import Line, join_continued
@@ -28,6 +28,10 @@ _TFJOB = click.Command(
     params=[click.Argument(["name"], required=False), *parsing.parameters(OPTIONS)],
     add_help_option=False,
 )
+
+# The objects that went to runs whose outputs have not come back, to be updated when they do.
+_originals: dict[str, Originals] = {}
+_REMEMBERED_RUNS = 4
 
 
 def tfjob(shell: Any, text: str, cell: str) -> None:
@@ -44,13 +48,16 @@ def tfjob(shell: Any, text: str, cell: str) -> None:
     if options.dry_run:
         print(submission.as_yaml(), end="")
         return
-    run, originals = submission.start(), submission.originals()
+    run = submission.start()
+    _originals[run.name] = submission.originals()
+    for old in list(_originals)[:-_REMEMBERED_RUNS]:
+        del _originals[old]
     del submission  # it holds copies of some data
     if options.as_:
-        shell.user_ns[options.as_] = run
-    _attend(shell, run, options.detach, originals)
+        shell.user_ns[options.as_] = Run(run)
+    _attend(shell, run, options.detach)
     if options.as_:
-        shell.user_ns[options.as_] = run  # even if the cell has a variable of that name
+        shell.user_ns[options.as_] = Run(run)  # even if the cell has a variable of that name
 
 
 def mltrain(shell: Any, text: str) -> None:
@@ -70,25 +77,26 @@ def command_completions(words: list[str]) -> list[str]:
     command = commands.mltrain.commands.get(words[0])
     options = [p for p in getattr(command, "params", ()) if isinstance(p, click.Option)]
     flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
-    return [*sorted(folder.name for folder in Home().folders()), *flags]
+    return [*sorted(Home().names()), *flags]
 
 
-def _attend(shell: Any, run: Run, detach: bool, originals: Originals | None = None) -> None:
+def _attend(shell: Any, run: LiveRun, detach: bool) -> None:
     if detach:
         watching.show(run)
         return
     try:
         watching.watch(run)
     except KeyboardInterrupt:
-        raise _interrupted(shell, run) from None
+        raise _interrupted(run) from None
+    originals = _originals.pop(run.name, [])
     run.wait()
-    for problem in run.outputs.put_into(shell.user_ns, originals or []):
+    for problem in run.outputs().put_into(shell.user_ns, originals):
         print(problem, file=sys.stderr)
 
 
-def _interrupted(shell: Any, run: Run) -> Error:
+def _interrupted(run: LiveRun) -> Error:
     """An error, so that the cells queued behind this one do not run without its outputs."""
-    if _is_headless(shell):
+    if is_headless():
         run.stop()
         hint = "Nobody is there to pick it up in an unattended notebook. Its logs are kept."
         return Error("interrupted", f"{run.name} was stopped by an interrupt.", hint)
@@ -98,14 +106,6 @@ def _interrupted(shell: Any, run: Run) -> Error:
         f"`%mltrain attach {run.name}` waits for its outputs, and `%mltrain stop {run.name}` "
         "ends it.",
     )
-
-
-def _is_headless(shell: Any) -> bool:
-    chosen: bool | None = settings.load(Path.cwd())["headless"]
-    if chosen is not None or not watching.kernel_shell():
-        return bool(chosen)
-    # papermill and nbconvert set no variable, but they cannot answer `input()`.
-    return shell.kernel.get_parent().get("content", {}).get("allow_stdin") is False
 
 
 def _execution_count(shell: Any) -> int:

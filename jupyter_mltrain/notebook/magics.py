@@ -36,7 +36,7 @@ class TrainingMagics(Magics):
     @no_var_expand
     @line_magic
     def mltrain(self, line: str) -> None:
-        """Manage runs: list, show, logs, wait, attach, stop, delete, clone, config, clean, run.
+        """Manage runs: list, show, logs, wait, attach, stop, delete, clone, report and more.
 
             %mltrain COMMAND [ARGUMENTS]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import os
 import time
 import traceback
@@ -11,13 +12,15 @@ from pathlib import Path
 from .. import engines
 from ..errors import describe
 from ..runtime import failures, wire
-from ..runtime.files import make_folder
-from ..store import locks
+from ..runtime.files import make_folder, write_json
+from ..store import cache, locks
 from ..store.folder import EventReader, RunFolder
 from ..store.home import Home
 from ..store.snapshot import Status
+from ..views import browser
 
 _POLL_SECONDS = 0.025
+_CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
 
 
 def record(home_path: str, name: str) -> None:
@@ -57,13 +60,14 @@ class _Recorder:
         size = os.fstat(self._events).st_size
         if size and os.pread(self._events, 1, size - 1) != b"\n":
             wire.write_all(self._events, b"\n")  # close the line that the last recorder tore
+        self._reader = EventReader(folder, self._record, from_start=True)
+        self._cached_offset = 0
         self._verdict: wire.Event | None = None
         self._execution: engines.Execution | None = None
         self._streams: dict[str, _Stream] = {}
 
     def run(self) -> None:
-        reader = EventReader(self._folder, self._record)
-        if reader.refresh().status.is_final:
+        if EventReader(self._folder, self._record).refresh().status.is_final:
             return
         try:
             self._follow(self._catch_up())
@@ -81,7 +85,7 @@ class _Recorder:
         record, folder = self._record, self._folder
         engine = engines.named(record.plan["engine"])
         self._execution = engine.execute(self._home, folder, record)
-        reader, counts = EventReader(folder, record), collections.Counter[str]()
+        reader, counts = self._reader, collections.Counter[str]()
         for event in reader.read_new():
             counts[event.get("from", "")] += 1
             self._observe(event)
@@ -97,6 +101,11 @@ class _Recorder:
                 return
             for event in execution.advance():
                 self._append([event])
+            # Saved ever more rarely as it grows, so that its cost stays in proportion.
+            if self._reader.offset - self._cached_offset > max(
+                _CACHE_BYTES, self._cached_offset // 25
+            ):
+                self._save_cache()
             if not busy:
                 time.sleep(_POLL_SECONDS)
 
@@ -117,10 +126,26 @@ class _Recorder:
         failure = self._verdict and self._verdict["failure"]
         status = Status.FAILED if failure else Status.SUCCEEDED if self._verdict else Status.STOPPED
         self._append([wire.event("ended", status=status, failure=failure)])
+        with contextlib.suppress(FileNotFoundError):  # it can be deleted from now on
+            self._leave_shortcuts()
+
+    def _leave_shortcuts(self) -> None:
+        if self._reader.offset > _CACHE_BYTES:
+            self._save_cache()
+        summary = vars(browser.summary(self._record, self._reader.snapshot))
+        size = self._folder.record_file.stat().st_size
+        write_json(self._folder.summary_file, {**summary, "record_size": size})
+
+    def _save_cache(self) -> None:
+        self._cached_offset = self._reader.offset
+        cache.save(self._folder.cache_file, self._reader.snapshot, self._cached_offset)
 
     def _append(self, events: list[wire.Event]) -> None:
-        wire.write_all(self._events, b"".join(map(wire.json_line, events)))
+        data = b"".join(map(wire.json_line, events))
+        wire.write_all(self._events, data)
+        self._reader.offset += len(data)
         for event in events:
+            self._reader.snapshot.apply(event)
             self._observe(event)
 
     def _observe(self, event: wire.Event) -> None:

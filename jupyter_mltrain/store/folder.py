@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from ..errors import Error, describe
 from ..runtime import wire
+from . import cache
 from .snapshot import Replica, Snapshot
 
 FORMAT = 1
@@ -29,6 +30,7 @@ class Record:
     options: dict[str, Any]
     parameters: dict[str, Any]
     plan: dict[str, Any]
+    notebook: str | None = None
     cloned_from: str | None = None
     format: int = FORMAT
 
@@ -39,13 +41,15 @@ class RunFolder:
         self.record_file = path / "run.json"
         self.bundle_file = path / "bundle.json"
         self.events_file = path / "events.jsonl"
+        self.cache_file = path / "snapshot.cache"
+        self.summary_file = path / "summary.json"
         self.stop_file = path / "stop"
         self.recorder_lock = path / "recorder.lock"
         self.recorder_log = path / "recorder.log"
         self.scratch = path / "engine"  # removed when the run ends
 
     def log_file(self, replica: str) -> Path:
-        return self.path / "logs" / f"{replica}.log"
+        return self.inside(f"logs/{replica}.log")
 
     def inside(self, relative: str) -> Path:
         path = (self.path / relative).resolve()
@@ -62,7 +66,11 @@ class RunFolder:
                     f"{self.name} was stored by a newer version, in format {data['format']}.",
                     "Upgrade jupyter-mltrain to open it.",
                 )
-            return Record(**data)
+            if not isinstance(data["created"], (int, float)):
+                raise ValueError("`created` is not a time")
+            # Later versions may add fields without changing the format.
+            known = {part.name: data[part.name] for part in fields(Record) if part.name in data}
+            return Record(**{**known, "name": self.name})
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise self.damaged(f"run.json cannot be read ({describe(error)})") from None
 
@@ -74,12 +82,12 @@ class RunFolder:
 class EventReader:
     """Keeps a snapshot up to date, reading each event once."""
 
-    def __init__(self, folder: RunFolder, record: Record) -> None:
-        self._folder, self._offset = folder, 0
+    def __init__(self, folder: RunFolder, record: Record, *, from_start: bool = False) -> None:
+        self._folder, self.offset = folder, 0
         try:
             replicas = [Replica(r["name"], r["role"], r["index"]) for r in record.plan["replicas"]]
-            engine = record.plan["engine"]
-        except (KeyError, TypeError) as error:
+            engine, _ = record.plan["engine"], replicas[0]
+        except (LookupError, TypeError) as error:
             raise folder.damaged(f"its plan cannot be read ({describe(error)})") from None
         self.snapshot = Snapshot(
             record.name,
@@ -91,21 +99,25 @@ class EventReader:
             replicas,
         )
 
+        if not from_start and (cached := cache.load(folder.cache_file, folder.events_file)):
+            self.snapshot, self.offset = cached
+            self.snapshot.name = folder.name
+
     def read_new(self) -> Iterator[wire.Event]:
         try:
             file = self._folder.events_file.open("rb")
         except FileNotFoundError:
             return
         with file:
-            file.seek(self._offset)
+            file.seek(self.offset)
             for line in file:
                 if not line.endswith(b"\n"):  # still being written
                     return
-                self._offset += len(line)
+                self.offset += len(line)
                 if event := wire.parse_line(line):
                     try:
                         self.snapshot.apply(event)
-                    except (KeyError, TypeError, ValueError):
+                    except (KeyError, TypeError, ValueError, OverflowError):
                         continue  # one damaged line must not hide the rest
                     yield event
 

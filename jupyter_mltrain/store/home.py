@@ -34,9 +34,19 @@ class Home:
     def folder(self, name: str) -> RunFolder:
         return RunFolder(self._runs / name)
 
+    def names(self) -> list[str]:
+        entries = os.listdir(self._runs) if self._runs.is_dir() else ()  # noqa: PTH208 (quicker)
+        return [name for name in entries if names.RUN_NAME.fullmatch(name)]
+
+    def stamp(self, name: str) -> int:
+        """Changes if the run's record does, which only damage or a repair makes it do."""
+        try:
+            return os.stat(f"{self._runs}/{name}/run.json").st_mtime_ns  # noqa: PTH116 (quicker)
+        except OSError:
+            return 0
+
     def folders(self) -> list[RunFolder]:
-        paths = self._runs.iterdir() if self._runs.is_dir() else ()
-        return [RunFolder(path) for path in paths if names.RUN_NAME.fullmatch(path.name)]
+        return [self.folder(name) for name in self.names()]
 
     def find(self, name: str) -> RunFolder:
         """The run of that name, or else the latest run of the job of that name."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from pathlib import Path
 
 _ESCAPE = re.compile(
     r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)|[\0-\x08\x0b-\x0c\x0e-\x1f]"
 )
-_TAIL_BYTES = 64 << 10
+_FIRST_READ, _LARGEST_PAGE, _LONGEST_LINE = 16 << 10, 4 << 20, 2000
 
 
 def as_left_on_screen(text: str) -> str:
@@ -16,14 +17,52 @@ def as_left_on_screen(text: str) -> str:
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 
 
-def tail(path: Path, lines: int) -> list[str]:
+def size(path: Path) -> int:
     try:
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
-            text = file.read(_TAIL_BYTES).decode(errors="replace")
+        return path.stat().st_size
     except FileNotFoundError:
-        return []
-    return as_left_on_screen(text).splitlines()[-lines:]
+        return 0
+
+
+def page(path: Path, count: int, before: int | None = None) -> tuple[list[str], int]:
+    """Up to `count` lines that end at byte `before`, and the byte at which they start."""
+    start = end = size(path) if before is None else min(before, size(path))
+    if not end:
+        return [], 0
+    data = b""
+    with path.open("rb") as file:
+        while start and data.count(b"\n") <= count and len(data) < _LARGEST_PAGE:
+            length = min(start, max(len(data), _FIRST_READ))
+            start -= length
+            file.seek(start)
+            data = file.read(length) + data
+    lines = data.removesuffix(b"\n").split(b"\n")
+    skipped = max(len(lines) - count, int(start > 0 and len(lines) > 1))  # the first may be cut
+    start += sum(map(len, lines[:skipped])) + skipped
+    return [_shown(line) for line in lines[skipped:]], start
+
+
+def search(path: Path, words: str, count: int) -> tuple[list[str], int]:
+    """The last `count` lines that hold `words`, in any case, and how many there are in all."""
+    wanted, total = words.casefold(), 0
+    found: collections.deque[str] = collections.deque(maxlen=count)
+    if size(path):
+        with path.open("rb") as file:
+            while chunk := file.read(_LARGEST_PAGE) + file.readline(_LARGEST_PAGE):
+                text = chunk.decode(errors="replace")
+                if "\r" in text or "\x1b" in text:
+                    text = as_left_on_screen(text)
+                if wanted in text.casefold():
+                    lines = [line for line in text.split("\n") if wanted in line.casefold()]
+                    found.extend(lines[-count:])
+                    total += len(lines)
+    return [line[:_LONGEST_LINE] for line in found], total
+
+
+def _shown(line: bytes) -> str:
+    last_drawn = line.rstrip(b"\r").rpartition(b"\r")[2]
+    text = _ESCAPE.sub("", last_drawn.decode(errors="replace"))
+    return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]}…"
 
 
 class LogReader:

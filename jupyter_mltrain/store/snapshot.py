@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import bisect
 import enum
 import time
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..runtime.wire import Event
+from .series import Series
 
 
 class Status(enum.StrEnum):
@@ -51,6 +51,7 @@ class Artifact:
     kind: str
     path: str  # within the run's folder; for TensorBoard, wherever the code writes
     replica: str
+    time: float
 
 
 @dataclass
@@ -61,21 +62,6 @@ class Progress:
     steps: int | None
     fraction: float
     seconds_left: float | None
-
-
-@dataclass
-class Series:
-    steps: list[int] = field(default_factory=list)
-    values: list[float] = field(default_factory=list)
-    attempt: int = 0
-
-    def add(self, step: int, value: float, attempt: int) -> None:
-        if attempt != self.attempt:  # a retry does again whatever came after its checkpoint
-            kept = bisect.bisect_left(self.steps, step)
-            del self.steps[kept:], self.values[kept:]
-            self.attempt = attempt
-        self.steps.append(step)
-        self.values.append(value)
 
 
 @dataclass
@@ -93,7 +79,7 @@ class Replica:
 
     @property
     def history(self) -> dict[str, list[float]]:
-        return {name: list(series.values) for name, series in self.metrics.items()}
+        return {name: series.values.tolist() for name, series in self.metrics.items()}
 
 
 @dataclass
@@ -137,8 +123,9 @@ class Snapshot:
                 self._update_replica(source, event)
             case "metrics":
                 for name, (step, value) in event["points"].items():
-                    series = source.metrics.setdefault(name, Series())
-                    series.add(step, float(value), source.restarts)
+                    number, series = float(value), source.metrics.get(name) or Series()
+                    series.add(step, number, source.restarts)
+                    source.metrics[name] = series
             case "progress":
                 self.progress = _build(Progress, event)
             case "finding":

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from html import escape
 
-from ..store.snapshot import Series
+from ..store.series import Series
 from . import wording
+from .artifacts import data_url
 
 WIDTH, HEIGHT = 560, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 12, 26, 22
@@ -14,8 +15,14 @@ _STROKES = ('stroke="#2f86de"', 'stroke="#e8802a" stroke-dasharray="6 3"')
 _GREY = "#888"
 
 
+def url(curves: dict[str, Series]) -> str:
+    """A data URL, as Jupyter strips inline SVG from untrusted notebooks; empty with no points."""
+    image = svg(curves)
+    return data_url(image.encode(errors="replace"), "image/svg+xml") if image else ""
+
+
 def svg(curves: dict[str, Series]) -> str | None:
-    lines = {name: wording.thinned(series, 200) for name, series in curves.items()}
+    lines = {name: wording.finite_points(series, 300) for name, series in curves.items()}
     points = [point for line in lines.values() for point in line]
     if not points:
         return None

@@ -23,5 +23,6 @@ def curves(snapshot: Snapshot, names: Sequence[str]) -> Any:
     figure = go.Figure(layout={"title": snapshot.name, "xaxis_title": "epoch or step"})
     for name in names or metrics:
         shown = True if name in visible else "legendonly"
-        figure.add_scatter(x=metrics[name].steps, y=metrics[name].values, name=name, visible=shown)
+        x, y = metrics[name].steps.tolist(), metrics[name].values.tolist()
+        figure.add_scatter(x=x, y=y, name=name, visible=shown)
     return figure.update_layout(showlegend=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from html import escape
 
 from ..store.snapshot import Replica, Snapshot, Status
@@ -31,7 +30,7 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
             for name, value in wording.latest_metrics(snapshot).items()
         ),
         _list("Parameters", wording.parameters(snapshot.parameters)),
-        _list("Artifacts", ", ".join(artifact.name for artifact in snapshot.artifacts)),
+        _list("Artifacts", wording.listed([a.name for a in snapshot.artifacts])),
         *_findings(snapshot),
         _log(snapshot, log_tail),
     ]
@@ -76,13 +75,10 @@ def _progress(snapshot: Snapshot) -> str:
 
 def _chart(snapshot: Snapshot) -> str:
     curves = wording.main_curves(snapshot)
-    image = chart.svg(curves)
-    if image is None:
-        return ""
-    return (
+    url = chart.url(curves)
+    return url and (
         f'<img alt="Curves of {escape(" and ".join(curves))}" width="{chart.WIDTH}" '
-        f'height="{chart.HEIGHT}" style="max-width:100%;background:transparent" '
-        f'src="data:image/svg+xml;base64,{base64.b64encode(image.encode(errors="replace")).decode()}">'
+        f'height="{chart.HEIGHT}" style="max-width:100%;background:transparent" src="{url}">'
     )
 
 
@@ -92,7 +88,7 @@ def _findings(snapshot: Snapshot) -> list[str]:
         f'{_COLOURS[Status.FAILED] if wording.is_fatal(snapshot, finding) else _WARNING}">'
         f"{_with_code(finding.message)} {_muted(f'[{finding.code}]')}<br>"
         f"{_with_code(finding.hint)}</div>"
-        for finding in snapshot.findings
+        for finding in snapshot.findings[-wording.MOST_LISTED :]
     ]
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ..store.snapshot import Series, Snapshot
+from ..store.series import Series
+from ..store.snapshot import Snapshot
 from . import wording
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -29,8 +30,8 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
     if snapshot.parameters:
         lines.append(f"  Parameters: {wording.parameters(snapshot.parameters)}")
     if snapshot.artifacts:
-        lines.append(f"  Artifacts: {', '.join(artifact.name for artifact in snapshot.artifacts)}")
-    for finding in snapshot.findings:
+        lines.append(f"  Artifacts: {wording.listed([a.name for a in snapshot.artifacts])}")
+    for finding in snapshot.findings[-wording.MOST_LISTED :]:
         lines += [f"  ! {finding.message} [{finding.code}]", f"    {finding.hint}"]
     if log_tail:
         lines.append(f"  Log of {wording.most_telling_replica(snapshot).name}:")
@@ -39,7 +40,7 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
 
 
 def _sparkline(series: Series) -> str:
-    values = [value for _, value in wording.thinned(series, 20)]
+    values = [value for _, value in wording.finite_points(series, 40)]
     if not values:
         return ""
     low, span = min(values), (max(values) - min(values)) or 1

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..store.snapshot import Finding, Replica, Series, Snapshot, Status
+from ..store.series import Series
+from ..store.snapshot import Finding, Replica, Snapshot, Status
 
-LOG_LINES = 8
+LOG_LINES, MOST_LISTED = 8, 20
 
 # A status is never told by colour alone.
 ICONS = {
@@ -60,11 +61,17 @@ def replica_details(replica: Replica) -> str:
 
 
 def parameters(values: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r:.60}" for name, value in values.items())
+    return listed([f"{name}={value!r:.60}" for name, value in values.items()])
+
+
+def listed(items: list[str]) -> str:
+    more = f" and {len(items) - MOST_LISTED} more" if len(items) > MOST_LISTED else ""
+    return ", ".join(item[:100] for item in items[:MOST_LISTED]) + more
 
 
 def latest_metrics(snapshot: Snapshot) -> dict[str, str]:
-    return {name: number(series.values[-1]) for name, series in snapshot.chief.metrics.items()}
+    metrics = list((main_curves(snapshot) | snapshot.chief.metrics).items())[:MOST_LISTED]
+    return {name: number(series.values[-1]) for name, series in metrics}
 
 
 def main_curves(snapshot: Snapshot) -> dict[str, Series]:
@@ -74,17 +81,8 @@ def main_curves(snapshot: Snapshot) -> dict[str, Series]:
     return {name: metrics[name] for name in names}
 
 
-def thinned(series: Series, buckets: int) -> list[tuple[int, float]]:
-    """The finite points, cut down to the lowest and highest of each bucket so that spikes stay."""
-    points = [p for p in zip(series.steps, series.values, strict=True) if math.isfinite(p[1])]
-    if len(points) <= 2 * buckets:
-        return points
-    size = math.ceil(len(points) / buckets)
-    kept = {points[0], points[-1]}
-    for start in range(0, len(points), size):
-        bucket = points[start : start + size]
-        kept |= {min(bucket, key=lambda p: p[1]), max(bucket, key=lambda p: p[1])}
-    return sorted(kept)
+def finite_points(series: Series, limit: int) -> list[tuple[int, float]]:
+    return [point for point in series.thinned(limit) if math.isfinite(point[1])]
 
 
 def most_telling_replica(snapshot: Snapshot) -> Replica:

@@ -28,7 +28,7 @@ _PROCESS_BOUND = (
     "_distribution_strategy",
 )
 _PER_CALL = {"_losses": list, "_loss_ids": set}
-_OPEN_OUTPUTS = {"csv_file": type(None), "writer": type(None), "_writers": dict}
+_OPEN_OUTPUTS: dict[str, type] = {"csv_file": type(None), "writer": type(None), "_writers": dict}
 _KEYED_BY_VARIABLE = (
     "_trainable_variables_indices",
     "_weight_decay_by_var_key",

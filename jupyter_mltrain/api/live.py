@@ -1,0 +1,178 @@
+"""A run as the front ends see it: its latest snapshot, kept true by keeping its recorder alive."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from .. import recorder
+from ..errors import Error, RunFailed, WaitTimeout, did_you_mean
+from ..runtime import wire
+from ..runtime.files import write_atomically
+from ..spec.options import OPTIONS
+from ..store import logs
+from ..store.folder import EventReader, RunFolder
+from ..store.home import Home
+from ..store.snapshot import Snapshot, Status
+from ..views import browser, html, text
+from ..views.model import RunSummary, RunView
+from .outputs import Outputs, untrusted
+
+MIME_TYPE = "application/vnd.mltrain.run+json"
+
+_POLL_SECONDS = 0.03
+_FRUITLESS_REVIVALS = 5
+_STOP_SECONDS = 60
+
+
+class LiveRun:
+    def __init__(self, home: Home, folder: RunFolder, *, trust: bool = False) -> None:
+        self.home, self.folder, self.name = home, folder, folder.name
+        self.record = folder.read_record()
+        self.started_here = home.started_here(self.record)
+        self.trusted = trust or self.started_here
+        self.lock = threading.RLock()  # hold it to read a snapshot that another thread may follow
+        self._reader: EventReader | None = None
+        self._revivals = 0
+
+    def snapshot(self) -> Snapshot:
+        with self.lock:
+            if not self.folder.record_file.exists():
+                hint = "`mltrain list` shows the runs that are left."
+                raise Error("no-such-run", f"{self.name} has been deleted.", hint)
+            reader = self._reader = self._reader or EventReader(self.folder, self.record)
+            if sum(1 for _ in reader.read_new()):
+                self._revivals = 0
+            # Following another home's run would mean running its code just by looking at it.
+            if not reader.snapshot.status.is_final and self.started_here:
+                self._keep_recorder_alive()
+            return reader.snapshot
+
+    def follow(self, seconds: float | None = None) -> Iterator[Snapshot]:
+        """Snapshots until the run is over; the last one is final."""
+        deadline = None if seconds is None else time.monotonic() + seconds
+        while True:
+            snapshot = self.snapshot()
+            over = snapshot.status.is_final
+            yield snapshot
+            if over:
+                return
+            if not self.started_here:
+                raise untrusted(self.name, "Finishing it here")
+            if deadline is not None and time.monotonic() >= deadline:
+                raise WaitTimeout(
+                    "wait-timeout",
+                    f"{self.name} is still {snapshot.status} after {seconds:g} s.",
+                    f"Wait again, or end it with `mltrain stop {self.name}`.",
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def stop(self) -> None:
+        if self.snapshot().status.is_final or not self.started_here:
+            return
+        write_atomically(self.folder.stop_file, b"")
+        for _ in self.follow(_STOP_SECONDS):
+            pass
+
+    def wait(self, timeout: Any = None) -> None:
+        """Raises `RunFailed` unless the run succeeds."""
+        is_seconds = timeout is None or isinstance(timeout, (int, float))
+        for _ in self.follow(timeout if is_seconds else OPTIONS["timeout"].read(timeout)):
+            pass
+        snapshot = self.snapshot()
+        if failure := snapshot.failure:
+            message = f"{self.name} failed: {failure.message}"
+            details = (self.name, failure.replica, failure.traceback)
+            raise RunFailed(failure.code, message, failure.hint, *details)
+        if snapshot.status is not Status.SUCCEEDED:
+            hint = f"`mltrain clone {self.name}` starts it again."
+            raise RunFailed("run-stopped", f"{self.name} was stopped.", hint, self.name)
+
+    def outputs(self) -> Outputs:
+        succeeded = self.snapshot().status is Status.SUCCEEDED
+        return Outputs(self.home, self.folder, succeeded=succeeded, trusted=self.trusted)
+
+    def replica_names(self, only: str | None = None) -> list[str]:
+        names = [replica.name for replica in self.snapshot().replicas]
+        if only is not None and only not in names:
+            hint = f"{did_you_mean(str(only), names)}It has: {', '.join(names)}."
+            raise Error("no-such-replica", f"{self.name} has no replica `{only}`.", hint)
+        return names if only is None else [only]
+
+    def log_readers(self, replica: str | None) -> list[logs.LogReader]:
+        names = self.replica_names(replica)
+        return [
+            logs.LogReader(self.folder.log_file(name), f"[{name}] " if len(names) > 1 else "")
+            for name in names
+        ]
+
+    def version(self) -> tuple[int, ...]:
+        """Changes whenever the view would, and costs far less."""
+        replicas = self.snapshot().replicas
+        files = [self.folder.log_file(replica.name) for replica in replicas]
+        return (self._reader.offset if self._reader else 0, *map(logs.size, files))
+
+    def view(self) -> RunView:
+        with self.lock:
+            return browser.run_view(self.folder, self.record, self.snapshot(), browser.LIVE_POINTS)
+
+    def summary(self) -> RunSummary:
+        with self.lock:
+            return browser.summary(self.record, self.snapshot())
+
+    def drawn(self) -> dict[str, Any]:
+        """The forms of a cell's output that need no kernel, by MIME type."""
+        with self.lock:
+            snapshot = self.snapshot()
+            view = browser.saved_view(self.folder, self.record, snapshot)
+            return {
+                MIME_TYPE: asdict(view),
+                "text/html": html.render(snapshot, view.log_tail.lines),
+                "text/plain": text.render(snapshot, view.log_tail.lines),
+            }
+
+    def display_of(self, event: wire.Event) -> dict[str, Any]:
+        message: dict[str, Any] = json.loads(self.folder.inside(event["path"]).read_bytes())
+        return message
+
+    def _keep_recorder_alive(self) -> None:
+        if self._revivals > _FRUITLESS_REVIVALS:
+            self._revivals = 0
+            reason = "".join(logs.page(self.folder.recorder_log, 1)[0])
+            hint = f"Check the disk, and see {self.folder.recorder_log}."
+            raise Error("recorder-failed", f"{self.name} cannot be followed: {reason}", hint)
+        with contextlib.suppress(FileNotFoundError):  # deleted just now
+            self._revivals += recorder.ensure_running(self.home, self.folder)
+
+
+def find(name: str, *, trust: bool = False) -> LiveRun:
+    home = Home()
+    return LiveRun(home, home.find(name), trust=trust)
+
+
+def open_all(home: Home) -> tuple[list[LiveRun], list[Error]]:
+    """The readable runs, newest first, and what is wrong with the others."""
+    readable, damaged = [], []
+    for folder in home.folders():
+        try:
+            readable.append(LiveRun(home, folder))
+        except Error as error:
+            if folder.path.exists():
+                damaged.append(error)
+    return sorted(readable, key=lambda live: live.record.created, reverse=True), damaged
+
+
+def delete(home: Home, folder: RunFolder) -> None:
+    """Stop a run and remove it, damaged or not, with the data that no other run uses."""
+    try:
+        LiveRun(home, folder).stop()
+    except Error as error:
+        if error.code not in ("damaged-run", "newer-format", "no-such-run"):
+            raise
+    home.remove(folder)
+    home.remove_unused_blobs()

@@ -1,0 +1,91 @@
+"""What a view can ask about a run. The server's routes and the widget's messages both lead here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error, describe
+from ..store import logs
+from ..store.snapshot import Artifact
+from ..views import artifacts, browser
+from ..views.model import LogPage
+from .live import LiveRun
+
+PAGE_LINES = 500
+
+Arguments = Mapping[str, Any]
+
+
+def _logs(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
+    replica = live.replica_names(arguments.get("replica"))[0]
+    path, search = live.folder.log_file(replica), arguments.get("search")
+    if search:
+        lines, matches = logs.search(path, str(search), PAGE_LINES)
+        return asdict(LogPage(replica, lines, 0, matches))
+    before = max(int(_number(arguments, "before")), 0) if "before" in arguments else None
+    return asdict(LogPage(replica, *logs.page(path, PAGE_LINES, before), None))
+
+
+def _curves(live: LiveRun, arguments: Arguments) -> list[dict[str, Any]]:
+    between = (_number(arguments, "from"), _number(arguments, "to"))
+    with live.lock:
+        return [vars(c) for c in browser.curves(live.snapshot(), browser.LIVE_POINTS, between)]
+
+
+def _artifact(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
+    artifact, path = _artifact_file(live, arguments.get("name"))
+    try:
+        return vars(artifacts.content(artifact, path))
+    except (ValueError, KeyError, TypeError) as error:
+        raise live.folder.damaged(f"`{artifact.name}` cannot be read ({describe(error)})") from None
+
+
+QUERIES: dict[str, Callable[[LiveRun, Arguments], Any]] = {
+    "logs": _logs,
+    "curves": _curves,
+    "artifact": _artifact,
+    "output": lambda live, _: live.drawn(),
+}
+
+
+def download(live: LiveRun, arguments: Arguments) -> tuple[Path, str]:
+    """The file of an `artifact` or of a `replica`'s log, and the name to save it under."""
+    if "artifact" in arguments:
+        artifact, path = _artifact_file(live, arguments["artifact"])
+        return path, artifacts.filename(artifact)
+    replica = live.replica_names(arguments.get("replica"))[0]
+    return live.folder.log_file(replica), f"{live.name}-{replica}.log"
+
+
+def download_as_url(live: LiveRun, arguments: Arguments) -> dict[str, str]:
+    """For pages that have no server to fetch from."""
+    path, filename = download(live, arguments)
+    if logs.size(path) > artifacts.LARGEST_SHOWN:
+        raise Error("too-large", f"{filename} is too large to send here.", f"It is at {path}.")
+    data = path.read_bytes() if path.exists() else b""
+    return {"url": artifacts.data_url(data), "filename": filename}
+
+
+def _artifact_file(live: LiveRun, name: Any) -> tuple[Artifact, Path]:
+    for artifact in live.snapshot().artifacts:
+        if artifact.name == name and artifact.kind != "tensorboard":
+            path = live.folder.inside(artifact.path)
+            if not path.is_file():
+                raise live.folder.damaged(f"the file of `{name}` is missing")
+            return artifact, path
+    hint = f"`mltrain show {live.name}` lists its artifacts."
+    raise Error("no-such-artifact", f"{live.name} has no stored artifact `{name}`.", hint)
+
+
+def _number(arguments: Arguments, name: str) -> float:
+    try:
+        number = float(arguments[name])
+    except (KeyError, TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise Error("bad-request", f"`{name}` must be a number.", "See docs/server.md.")
+    return number

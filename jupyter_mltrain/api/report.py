@@ -1,0 +1,64 @@
+"""A run as one HTML file that needs no server and no network."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from html import escape
+from typing import Any
+
+from ..errors import Error
+from ..store import logs
+from ..views import static
+from ..views.model import LogPage
+from . import queries
+from .live import LiveRun
+
+LOG_LINES = 20_000
+
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; "
+    "img-src data: blob:"
+)
+
+
+def render(live: LiveRun) -> str:
+    view = live.view()
+    view.notebook = None  # a report is for passing on, and the path is of no use elsewhere
+    stored = [artifact for artifact in view.artifacts if artifact.kind != "tensorboard"]
+    data = {
+        "view": asdict(view),
+        "logs": {
+            name: asdict(LogPage(name, *logs.page(live.folder.log_file(name), LOG_LINES), None))
+            for name in live.replica_names()
+        },
+        "artifacts": [_artifact(live, artifact.name) for artifact in stored],
+        "plotly": static.script("plotly"),
+        "script": static.script("report"),
+    }
+    # With no "<" left in it, nothing in the data can end its element.
+    payload = json.dumps(data).replace("<", "\\u003c")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{escape(live.name)}</title>
+<body><main id="report">{live.drawn()["text/html"]}</main>
+<script type="application/json" id="data">{payload}</script>
+<script type="module">
+const data = JSON.parse(document.getElementById("data").textContent);
+const url = URL.createObjectURL(new Blob([data.script], {{ type: "text/javascript" }}));
+(await import(url)).show(data, document.getElementById("report"));
+</script>
+"""
+
+
+def _artifact(live: LiveRun, name: str) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": name}
+    try:
+        entry["content"] = queries.QUERIES["artifact"](live, {"name": name})
+        entry["file"] = queries.download_as_url(live, {"artifact": name})
+    except Error as error:
+        entry["problem"] = {**error.as_json(), "hint": "It is not in this report."}
+    return entry

@@ -1,0 +1,53 @@
+"""Gives a stored bundle a name, a folder and a recorder."""
+
+from __future__ import annotations
+
+import dataclasses
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from .. import recorder
+from ..runtime import wire
+from ..runtime.bundle import Bundle
+from ..spec import names
+from ..store.folder import Record
+from ..store.home import Home
+from .live import LiveRun
+from .outputs import untrusted
+
+
+def start(home: Home, draft: Record, bundle: Bundle, findings: list[wire.Event]) -> LiveRun:
+    """Call it within `home.adding()`."""
+    name, token = home.unused_name(draft.job), secrets.token_hex(16)
+    record = dataclasses.replace(
+        draft, name=name, token=token, seal=home.seal(name, token), created=time.time()
+    )
+    folder = home.add(record, bundle, findings)
+    recorder.ensure_running(home, folder)
+    return LiveRun(home, folder)
+
+
+def clone(original: LiveRun, parameters: Mapping[str, Any], title: str | None = None) -> LiveRun:
+    from ..capture.parameters import read_overrides
+
+    if not original.trusted:
+        raise untrusted(original.name, "Cloning it")
+    original.snapshot()  # it may have been deleted
+    home, record = original.home, original.record
+    with home.adding():
+        bundle = Bundle.read(original.folder.bundle_file)
+        program = bundle.load_program(home.blobs)
+        changes = read_overrides(parameters, record.parameters, program.reads)
+        program.overrides |= changes
+        bundle.program = program.store(home.blobs)
+        shown = {name: program.masker().named(name, value) for name, value in changes.items()}
+        draft = dataclasses.replace(
+            record,
+            title=title or record.title,
+            job=names.job_name(title) if title else record.job,
+            parameters=record.parameters | shown,
+            cloned_from=original.name,
+        )
+        return start(home, draft, bundle, [])

@@ -1,0 +1,34 @@
+"""The Jupyter Server extension: routes under `mltrain/api/v1/`. See docs/server.md."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jupyter_server.utils import url_path_join
+
+from ..api.queries import QUERIES
+from . import handlers, push, tensorboard
+from .service import Service
+
+PREFIX = "mltrain/api/v1"
+
+_RUN = r"runs/([^/]+)"
+_ROUTES = (
+    ("runs", handlers.Runs),
+    (_RUN, handlers.OneRun),
+    (rf"{_RUN}/({'|'.join(QUERIES)})", handlers.Query),
+    (rf"{_RUN}/stop", handlers.Stop),
+    (rf"{_RUN}/clone", handlers.Clone),
+    (rf"{_RUN}/download", handlers.Download),
+    (rf"{_RUN}/tensorboard(/.*)?", tensorboard.Proxy),
+    (r"plotly\.js", handlers.Plotly),
+    ("watch", push.Watch),
+    (".*", handlers.Unknown),
+)
+
+
+def _load_jupyter_server_extension(app: Any) -> None:
+    app.web_app.settings["mltrain"] = Service(app.root_dir)
+    app.web_app.settings["mltrain_boards"] = tensorboard.Boards()
+    base = url_path_join(app.base_url, PREFIX)
+    app.web_app.add_handlers(".*$", [(f"{base}/{path}", handler) for path, handler in _ROUTES])

@@ -1,0 +1,174 @@
+"""The HTTP routes. Each needs Jupyter's login, and turns an `Error` into a 4xx."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import urllib.parse
+from typing import Any
+
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from tornado import web
+
+from ..api import live, queries, starting
+from ..errors import Error
+from ..spec.values import Text
+from ..store import logs
+from ..views import static
+from .service import Service
+
+AUTH_RESOURCE = "mltrain"
+
+_STATUS_OF = {
+    "untrusted-run": 403,
+    "damaged-run": 409,
+    "newer-format": 409,
+    "wait-timeout": 409,
+    "cannot-store": 507,
+    "recorder-failed": 503,
+    "tensorboard-failed": 502,
+}
+_CHUNK_BYTES = 1 << 20
+
+
+class Base(JupyterHandler):
+    auth_resource = AUTH_RESOURCE
+
+    @property
+    def service(self) -> Service:
+        service: Service = self.settings["mltrain"]
+        return service
+
+    @property
+    def arguments(self) -> dict[str, str]:
+        return {
+            name: self.get_query_argument(name, strip=False)
+            for name in self.request.query_arguments
+        }
+
+    async def run(self, name: str) -> live.LiveRun:
+        return await asyncio.to_thread(self.service.run, name)
+
+    def reply(self, data: Any) -> None:
+        self.set_header("Content-Type", "application/json")
+        self.set_header("Cache-Control", "no-store")
+        self.finish(json.dumps(data))
+
+    def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
+        if not isinstance(error, Error):
+            super().log_exception(kind, error, traceback)
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        error = kwargs.get("exc_info", (None, None))[1]
+        if not isinstance(error, Error):
+            super().write_error(status_code, **kwargs)
+            return
+        missing = error.code.startswith("no-such-")
+        self.set_status(404 if missing else _STATUS_OF.get(error.code, 400))
+        self.reply(error.as_json())
+
+
+class Api(Base, APIHandler):
+    pass
+
+
+class Runs(Api):
+    @web.authenticated
+    @authorized
+    async def get(self) -> None:
+        summaries = await asyncio.to_thread(self.service.listing.summaries)
+        newest_first = sorted(summaries.values(), key=lambda run: run.created, reverse=True)
+        self.reply({"runs": [self.service.located(summary) for summary in newest_first]})
+
+
+class OneRun(Api):
+    @web.authenticated
+    @authorized
+    async def get(self, name: str) -> None:
+        run = await self.run(name)
+        self.reply(self.service.located(await asyncio.to_thread(run.view)))
+
+    @web.authenticated
+    @authorized
+    async def delete(self, name: str) -> None:
+        home = self.service.home
+        await asyncio.to_thread(lambda: live.delete(home, home.find(name)))
+        self.set_status(204)
+
+
+class Query(Api):
+    @web.authenticated
+    @authorized
+    async def get(self, name: str, what: str) -> None:
+        run = await self.run(name)
+        self.reply(await asyncio.to_thread(queries.QUERIES[what], run, self.arguments))
+
+
+class Stop(Api):
+    @web.authenticated
+    @authorized
+    async def post(self, name: str) -> None:
+        run = await self.run(name)
+        await asyncio.to_thread(run.stop)
+        self.reply(self.service.located(await asyncio.to_thread(run.summary)))
+
+
+class Clone(Api):
+    @web.authenticated
+    @authorized(action="execute")
+    async def post(self, name: str) -> None:
+        parameters, title = self._read_form()
+        clone = await asyncio.to_thread(starting.clone, await self.run(name), parameters, title)
+        self.set_status(201)
+        self.reply(self.service.located(await asyncio.to_thread(clone.summary)))
+
+    def _read_form(self) -> tuple[dict[str, Any], str | None]:
+        try:
+            form = json.loads(self.request.body or "{}")
+            given, title = form.pop("parameters", {}).items(), form.pop("name", "").strip()
+            if not form:
+                return {k: Text(v) if isinstance(v, str) else v for k, v in given}, title or None
+        except (ValueError, AttributeError, TypeError, RecursionError):
+            pass
+        hint = (
+            'Send JSON such as {"name": "digits", "parameters": {"lr": 0.01}}; both are optional.'
+        )
+        raise Error("bad-request", "The body is not a clone request.", hint)
+
+
+class Download(Base):
+    @property
+    def content_security_policy(self) -> str:
+        return f"{super().content_security_policy}; sandbox; default-src 'none'"
+
+    @web.authenticated
+    @authorized
+    async def get(self, name: str) -> None:
+        self.check_xsrf_cookie()  # as for Jupyter's own files: no other site may embed it
+        run = await self.run(name)
+        path, filename = await asyncio.to_thread(queries.download, run, self.arguments)
+        self.set_header("Content-Type", "application/octet-stream")
+        quoted = urllib.parse.quote(filename)
+        self.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{quoted}")
+        if logs.size(path):
+            with path.open("rb") as file:
+                while chunk := await asyncio.to_thread(file.read, _CHUNK_BYTES):
+                    self.write(chunk)
+                    await self.flush()
+
+
+class Plotly(Base):
+    @web.authenticated
+    @authorized
+    def get(self) -> None:
+        self.set_header("Content-Type", "text/javascript")
+        self.finish(static.script("plotly"))
+
+
+class Unknown(Api):
+    @web.authenticated
+    def get(self) -> None:
+        raise Error("no-such-route", f"{self.request.path} is not a route.", "See docs/server.md.")
+
+    post = put = patch = delete = get

@@ -1,0 +1,38 @@
+"""What the handlers share. Its methods read the disk, so they are called off the event loop."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import asdict
+from pathlib import Path
+
+from ..api.listing import Listing
+from ..api.live import LiveRun
+from ..store.home import Home
+from ..views.model import RunSummary, RunView
+
+_OPEN_RUNS = 64
+
+
+class Service:
+    def __init__(self, root: str) -> None:
+        self.home = Home()
+        self.listing = Listing(self.home)
+        self._root = Path(root).expanduser().absolute()
+        self._open = functools.lru_cache(_OPEN_RUNS)(self._read)
+
+    def run(self, name: str) -> LiveRun:
+        name = self.home.find(name).name
+        return self._open(name, self.home.stamp(name))
+
+    def located(self, item: RunSummary | RunView) -> dict[str, object]:
+        """As JSON, with its notebook named as this server names files, if it can open it."""
+        data = dict(vars(item)) if isinstance(item, RunSummary) else asdict(item)
+        return data | {"notebook": item.notebook and self._relative(item.notebook)}
+
+    def _relative(self, notebook: str) -> str | None:
+        prefix = f"{self._root}/".replace("//", "/")
+        return notebook.removeprefix(prefix) if notebook.startswith(prefix) else None
+
+    def _read(self, name: str, stamp: int) -> LiveRun:
+        return LiveRun(self.home, self.home.folder(name))

@@ -1,0 +1,51 @@
+"""Serves TensorBoard on an inherited socket: `python tensorboard_process.py FD FOLDER...`."""
+
+from __future__ import annotations
+
+import os
+import select
+import shutil
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+_IDLE_SECONDS = 1800
+
+
+def main(descriptor: int, folders: list[str]) -> None:
+    from tensorboard import program
+    from werkzeug import serving
+
+    with socket.socket(fileno=os.dup(descriptor)) as listener:
+        path = listener.getsockname()
+    used = time.monotonic()
+
+    def serve(application: Any, flags: Any) -> Any:
+        def noting_use(environment: Any, respond: Any) -> Any:
+            nonlocal used
+            used = time.monotonic()
+            return application(environment, respond)
+
+        server = serving.make_server(f"unix://{path}", 0, noting_use, threaded=True, fd=descriptor)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # Standard input ends when the server that started us does.
+        while (
+            not select.select([sys.stdin], [], [], 10)[0]
+            and time.monotonic() < used + _IDLE_SECONDS
+        ):
+            pass
+        shutil.rmtree(Path(path).parent, ignore_errors=True)
+        os._exit(0)
+
+    named = ",".join(f"{number}:{folder}" for number, folder in enumerate(folders, 1))
+    source = f"--logdir_spec={named}" if len(folders) > 1 else f"--logdir={folders[0]}"
+    board = program.TensorBoard(server_class=serve)
+    board.configure(["", source, "--load_fast=false"])  # the fast loader opens a port
+    board.main()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2:])

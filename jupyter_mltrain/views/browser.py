@@ -1,0 +1,116 @@
+"""Builds what the browser is sent from a snapshot."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from ..spec.options import OPTIONS, Options
+from ..store import logs
+from ..store.folder import Record, RunFolder
+from ..store.series import Series
+from ..store.snapshot import Snapshot
+from . import wording
+from .model import ArtifactView, Curve, LogPage, ReplicaView, RunSummary, RunView
+
+LIVE_POINTS = 12_000  # over all the curves of a run
+
+_POINTS_IN_A_CURVE = 1500
+# What a notebook saves of a run, to stay under 100 kB whatever the run did.
+_SAVED_POINTS, _SAVED_ITEMS, _SAVED_TEXT = 600, 20, 300
+
+
+def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int) -> RunView:
+    telling = wording.most_telling_replica(snapshot).name
+    tail, start = logs.page(folder.log_file(telling), wording.LOG_LINES)
+    defaults = Options()
+    return RunView(
+        **{name: getattr(snapshot, name) for name in _AS_IN_SNAPSHOT},
+        parameters={name: as_typed(value) for name, value in snapshot.parameters.items()},
+        options={
+            OPTIONS[name].flag: as_typed(value)
+            for name, value in record.options.items()
+            if name in OPTIONS and (value != getattr(defaults, name) or name == "workers")
+        },
+        notebook=record.notebook,
+        cloned_from=record.cloned_from,
+        replicas=[
+            ReplicaView(
+                *(r.name, r.role, r.status, r.restarts, r.reason, r.node, r.gpus),
+                log_bytes=logs.size(folder.log_file(r.name)),
+            )
+            for r in snapshot.replicas
+        ],
+        curves=curves(snapshot, points),
+        findings=list(snapshot.findings),
+        artifacts=[ArtifactView(a.name, a.kind, a.replica, a.time) for a in snapshot.artifacts],
+        log_tail=LogPage(telling, [line[:_SAVED_TEXT] for line in tail], start, None),
+    )
+
+
+_AS_IN_SNAPSHOT = (
+    *("name", "job", "kind", "engine", "status", "reason", "progress", "failure"),
+    *("created", "started", "finished", "elapsed"),
+)
+
+
+def saved_view(folder: RunFolder, record: Record, snapshot: Snapshot) -> RunView:
+    """The view that goes into a notebook, for when no server knows the run."""
+    view = run_view(folder, record, _with_few_metrics(snapshot), _SAVED_POINTS)
+    parameters = list(view.parameters.items())[: 2 * _SAVED_ITEMS]
+    return replace(
+        view,
+        parameters={name: text[:_SAVED_TEXT] for name, text in parameters},
+        findings=view.findings[-_SAVED_ITEMS:],
+        artifacts=view.artifacts[:_SAVED_ITEMS],
+        failure=view.failure and replace(view.failure, traceback=view.failure.traceback[-2000:]),
+    )
+
+
+def _with_few_metrics(snapshot: Snapshot) -> Snapshot:
+    metrics = wording.main_curves(snapshot) | snapshot.chief.metrics
+    chief = replace(snapshot.chief, metrics=dict(list(metrics.items())[:_SAVED_ITEMS]))
+    return replace(
+        snapshot, replicas=[chief, *(replace(r, metrics={}) for r in snapshot.replicas[1:])]
+    )
+
+
+def curves(
+    snapshot: Snapshot, points: int, between: tuple[float, float] | None = None
+) -> list[Curve]:
+    """The chief's, then those that only another replica has, or that an evaluator reports."""
+    chosen = wording.main_curves(snapshot) | snapshot.chief.metrics
+    for replica in snapshot.replicas[1:]:
+        for name, series in replica.metrics.items():
+            if replica.role == "evaluator" or name not in snapshot.chief.metrics:
+                chosen[f"{name} ({replica.name})"] = series
+    limit = min(max(points // max(len(chosen), 1), 20), _POINTS_IN_A_CURVE)
+    return [_curve(name, series, limit, between) for name, series in chosen.items()]
+
+
+def _curve(name: str, series: Series, limit: int, between: tuple[float, float] | None) -> Curve:
+    points = series.thinned(limit, between)
+    values = [value if math.isfinite(value) else None for _, value in points]
+    steps = [step for step, _ in points]
+    return Curve(name, steps, values, len(series.values), wording.number(series.values[-1]))
+
+
+def summary(record: Record, snapshot: Snapshot) -> RunSummary:
+    metrics = wording.main_curves(snapshot).items()
+    headline = [f"{name} {wording.number(series.values[-1])}" for name, series in metrics][-1:]
+    return RunSummary(
+        snapshot.name,
+        snapshot.job,
+        snapshot.status,
+        snapshot.created,
+        snapshot.finished,
+        snapshot.progress.fraction if snapshot.progress else None,
+        snapshot.failure.message if snapshot.failure else snapshot.reason or "".join(headline),
+        record.notebook,
+    )
+
+
+def as_typed(value: Any) -> str:
+    """As one would type it after `--set name=`."""
+    return value if isinstance(value, str) else repr(value)

@@ -1,0 +1,108 @@
+"""What the browser is sent. `labextension/src/model.ts` is generated from this file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..store.snapshot import Failure, Finding, Progress, Status
+
+
+@dataclass
+class Curve:
+    name: str
+    steps: list[int]
+    values: list[float | None]  # None where it was NaN or infinite
+    count: int  # before thinning
+    last: str
+
+
+@dataclass
+class ReplicaView:
+    name: str
+    role: str
+    status: Status
+    restarts: int
+    reason: str
+    node: str
+    gpus: list[str]
+    log_bytes: int
+
+
+@dataclass
+class ArtifactView:
+    name: str
+    kind: str
+    replica: str
+    time: float
+
+
+@dataclass
+class LogPage:
+    replica: str
+    lines: list[str]
+    start: int  # the byte at which it begins: pass it as `before` for the page above
+    matches: int | None  # in the whole log, for a search
+
+
+@dataclass
+class RunSummary:
+    name: str
+    job: str
+    status: Status | None  # None when the run is damaged
+    created: float
+    finished: float | None
+    fraction: float | None
+    headline: str  # its main metric, or why it waits, failed or cannot be read
+    notebook: str | None
+
+
+@dataclass
+class RunView:
+    name: str
+    job: str
+    kind: str
+    engine: str
+    status: Status
+    reason: str
+    created: float
+    started: float | None
+    finished: float | None
+    elapsed: float
+    parameters: dict[str, str]
+    options: dict[str, str]
+    notebook: str | None
+    cloned_from: str | None
+    replicas: list[ReplicaView]
+    progress: Progress | None
+    curves: list[Curve]
+    findings: list[Finding]
+    failure: Failure | None
+    artifacts: list[ArtifactView]
+    log_tail: LogPage
+
+
+@dataclass
+class ArtifactContent:
+    kind: str
+    size: int
+    filename: str
+    data: Any  # by kind: parsed JSON, HTML, a data URL, or None when it is not shown in the page
+
+
+@dataclass
+class Problem:
+    code: str
+    message: str
+    hint: str
+
+
+@dataclass
+class Push:
+    """One message of the websocket."""
+
+    views: list[RunView]
+    problems: dict[str, Problem]  # by run
+    summaries: list[RunSummary]  # those that are new or have changed
+    removed: list[str]
+    is_whole_list: bool
