@@ -2,11 +2,22 @@ PYTHON ?= python3.11
 UV_VERSION := 0.13.15
 BIN := .venv/bin
 READY := .venv/.ready
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps
 
-.PHONY: demo test lint bench lock
+FRONT_END := $(shell find labextension/src -type f) $(wildcard labextension/*.json labextension/*.mjs)
+# Node comes from .venv too.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo lab screenshot test lint bench lock
 
 demo: $(READY)
 	$(BIN)/python examples/run_notebook.py examples/digits.ipynb
+
+lab: $(READY)
+	$(BIN)/jupyter lab $(LAB_OPTIONS) examples/digits.ipynb
+
+screenshot: $(READY)
+	PYTHONPATH=tests $(BIN)/python docs/screenshot.py
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -15,9 +26,11 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	cd labextension && npm run --silent lint
 
 bench: $(READY)
 	$(BIN)/python benchmarks/startup.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/views.py
 
 # Pins the development versions. Add UPGRADE=--upgrade to move them.
 lock: $(BIN)/uv
@@ -28,7 +41,11 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv==$(UV_VERSION)
 
-$(READY): $(BIN)/uv requirements-dev.txt pyproject.toml
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
-		--requirement requirements-dev.txt --editable .
+.venv/.pinned: $(BIN)/uv requirements-dev.txt
+	$(INSTALL) --compile-bytecode --requirement requirements-dev.txt
+	touch $@
+
+# Installing builds the front end, and copies it to where Jupyter looks.
+$(READY): .venv/.pinned pyproject.toml $(FRONT_END)
+	$(INSTALL) --reinstall --editable .
 	touch $@

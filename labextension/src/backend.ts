@@ -1,0 +1,38 @@
+import type { ArtifactContent, Curve, LogPage, Problem } from "./model";
+
+export type Arguments = Record<string, string | number>;
+
+export interface Answers {
+  logs: LogPage;
+  curves: Curve[];
+  artifact: ArtifactContent;
+}
+
+/** Where a view of one run gets more than its snapshot: the server, a kernel or a report file. */
+export interface Backend {
+  query<What extends keyof Answers>(what: What, args: Arguments): Promise<Answers[What]>;
+  download(args: Arguments): Promise<void>;
+  stop?: () => Promise<unknown>;
+  tensorboardUrl?: string;
+  /** What to do when Stop gets no answer. */
+  whenStopIsSlow?: string;
+}
+
+export class Refusal extends Error {
+  constructor(readonly problem: Problem) {
+    super(problem.message);
+  }
+}
+
+export function problemOf(error: unknown): Problem {
+  if (error instanceof Refusal) return error.problem;
+  const message = error instanceof Error ? error.message : String(error);
+  return { code: "", message, hint: "Check the connection to Jupyter, and try again." };
+}
+
+export function save(url: string, filename = ""): void {
+  const link = document.createElement("a");
+  link.href = url;
+  link.download = filename;
+  link.click();
+}

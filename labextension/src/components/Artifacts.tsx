@@ -1,0 +1,80 @@
+import { useState } from "preact/hooks";
+import type { Backend } from "../backend";
+import { bytes } from "../format";
+import type { ArtifactView, RunView } from "../model";
+import { Note, useAction, useAnswer } from "./parts";
+import { Viewer } from "./viewers";
+
+export function Artifacts({ view, backend }: { view: RunView; backend: Backend | null }) {
+  const [chosen, setChosen] = useState<string | null>(null);
+  const current = view.artifacts.find(({ name }) => name === chosen) ?? view.artifacts[0];
+  if (!current) {
+    return (
+      <p class="mlt-empty">
+        No artifacts. <code>mlt.log_confusion_matrix</code>, <code>mlt.log_figure</code> and the
+        like put them here.
+      </p>
+    );
+  }
+  return (
+    <div class="mlt-artifacts">
+      <div class="mlt-artifact-list" role="group" aria-label="Artifacts">
+        {view.artifacts.map(({ name, kind }) => (
+          <button key={name} aria-pressed={name === current.name} onClick={() => setChosen(name)}>
+            {name} {!name.startsWith(kind) && <span class="mlt-muted">{kind}</span>}
+          </button>
+        ))}
+      </div>
+      <div class="mlt-artifact" key={current.name}>
+        {current.kind === "tensorboard" ? (
+          <TensorBoard run={view.name} url={backend?.tensorboardUrl} />
+        ) : backend ? (
+          <Stored artifact={current} backend={backend} />
+        ) : (
+          <p class="mlt-empty">Artifacts are kept with the run, not in the notebook.</p>
+        )}
+      </div>
+    </div>
+  );
+}
+
+function TensorBoard({ run, url }: { run: string; url?: string }) {
+  return url ? (
+    <p class="mlt-empty">
+      <a class="mlt-button" href={url} target="_blank" rel="noopener">
+        Open TensorBoard
+      </a>{" "}
+      It takes a few seconds to start.
+    </p>
+  ) : (
+    <p class="mlt-empty">
+      Open it with <code>mltrain tensorboard {run}</code>.
+    </p>
+  );
+}
+
+function Stored({ artifact, backend }: { artifact: ArtifactView; backend: Backend }) {
+  const { name } = artifact;
+  const answer = useAnswer(() => backend.query("artifact", { name }), name, artifact.time);
+  const action = useAction();
+  const problem = action.problem ?? answer.problem;
+  return (
+    <>
+      <div class="mlt-row">
+        <span class="mlt-muted mlt-grow">From {artifact.replica}</span>
+        <button
+          class="mlt-button"
+          onClick={() => action.run(() => backend.download({ artifact: name }))}
+        >
+          Download{answer.value && ` (${bytes(answer.value.size)})`}
+        </button>
+      </div>
+      {problem && <Note problem={problem} fatal />}
+      {answer.value ? (
+        <Viewer name={name} content={answer.value} />
+      ) : (
+        !problem && <p class="mlt-empty">Loading…</p>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,105 @@
+import { useMemo, useState } from "preact/hooks";
+import type { Backend } from "../backend";
+import { isFinal, mainMetrics } from "../format";
+import type { Curve, RunView } from "../model";
+import { Check, useAnswer } from "./parts";
+import { asLabel, colour, Plot, themed, type Layout, type Range, type Trace } from "./Plot";
+
+const MARKERS_UP_TO = 40;
+
+export function trace(curve: Curve, name: string, index: number): Trace {
+  return {
+    x: curve.steps,
+    y: curve.values,
+    name: asLabel(name),
+    mode: curve.count <= MARKERS_UP_TO ? "lines+markers" : "lines",
+    line: { color: colour(index), width: 2, dash: name.startsWith("val_") ? "dot" : "solid" },
+    marker: { size: 5 },
+    hovertemplate: "%{y:.5~g}",
+  };
+}
+
+/** plotly keeps the user's zoom for as long as an axis's `uirevision` stays the same. */
+export function curveLayout(logScale: boolean, shown: string[], lastStep: number): Layout {
+  return themed({
+    uirevision: "kept",
+    hovermode: "x",
+    xaxis: { uirevision: "kept", ...(lastStep <= 8 && { dtick: 1 }) },
+    yaxis: { type: logScale ? "log" : "linear", uirevision: JSON.stringify([logScale, shown]) },
+  });
+}
+
+export const lastStep = (curves: Curve[]): number =>
+  Math.max(0, ...curves.map((curve) => curve.steps.at(-1) ?? 0));
+
+/** The overview, with the stretch that `detail` covers replaced by it. */
+function refined(curve: Curve, detail: Curve | undefined): Curve {
+  if (!detail?.steps.length) return curve;
+  const before = curve.steps.filter((step) => step < detail.steps[0]!).length;
+  const upTo = curve.steps.filter((step) => step <= detail.steps.at(-1)!).length;
+  return {
+    ...curve,
+    steps: curve.steps.toSpliced(before, upTo - before, ...detail.steps),
+    values: curve.values.toSpliced(before, upTo - before, ...detail.values),
+  };
+}
+
+export function Curves(props: { view: RunView; backend: Backend | null; picture?: string }) {
+  const { view, backend, picture } = props;
+  const [chosen, setChosen] = useState<string[] | null>(null);
+  const [logScale, setLogScale] = useState(false);
+  const [zoom, setZoom] = useState<Range | null>(null);
+  const shown = chosen ?? mainMetrics(view.curves);
+
+  const isThinned = view.curves.some((curve) => curve.count > curve.steps.length);
+  const { value: details } = useAnswer(
+    backend && zoom && isThinned
+      ? () => backend.query("curves", { from: zoom[0], to: zoom[1] })
+      : null,
+    String(zoom),
+    Math.min(lastStep(view.curves), zoom?.[1] ?? 0),
+  );
+
+  const data = JSON.stringify([shown, view.curves.map(({ count, last }) => [count, last])]);
+  const traces = useMemo(
+    () =>
+      view.curves.flatMap((curve, index) => {
+        const detail = details?.find((other) => other.name === curve.name);
+        return shown.includes(curve.name) ? [trace(refined(curve, detail), curve.name, index)] : [];
+      }),
+    [data, details, backend],
+  );
+  const layout = useMemo(
+    () => curveLayout(logScale, shown, lastStep(view.curves)),
+    [logScale, traces],
+  );
+
+  if (!view.curves.length) {
+    return (
+      <p class="mlt-empty">
+        {isFinal(view.status) ? "No metrics were reported." : "No metrics yet."} Keras reports them
+        each epoch, and <code>mlt.log(loss=…)</code> adds your own.
+      </p>
+    );
+  }
+  const toggle = (name: string) =>
+    setChosen(shown.includes(name) ? shown.filter((other) => other !== name) : [...shown, name]);
+  return (
+    <>
+      <div class="mlt-row">
+        <div class="mlt-chips" role="group" aria-label="Metrics to draw">
+          {view.curves.map(({ name, last }, index) => (
+            <button key={name} aria-pressed={shown.includes(name)} onClick={() => toggle(name)}>
+              <i style={{ "--mlt-line": colour(index) }} data-dotted={name.startsWith("val_")} />
+              {name} <b>{last}</b>
+            </button>
+          ))}
+        </div>
+        <Check label="Log scale" value={logScale} onChange={setLogScale} />
+      </div>
+      <Plot label={`Curves of ${shown.join(", ")}`} {...{ traces, layout }} onZoom={setZoom}>
+        {picture && <img src={picture} alt="The main curves" />}
+      </Plot>
+    </>
+  );
+}

@@ -1,0 +1,50 @@
+import type { Curve, RunView, Status } from "./model";
+
+export const isFinal = (status: Status | null): boolean =>
+  status !== "Pending" && status !== "Running";
+
+export function duration(seconds: number): string {
+  const whole = Math.max(Math.round(seconds), 0);
+  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  const padded = (value: number) => String(value).padStart(2, "0");
+  if (hours) return `${hours}h ${padded(minutes)}m`;
+  return minutes ? `${minutes}m ${padded(whole % 60)}s` : `${whole}s`;
+}
+
+export const moment = (seconds: number | null): string =>
+  seconds === null ? "–" : new Date(seconds * 1000).toLocaleString();
+
+export function ago(seconds: number): string {
+  const minutes = Math.floor((Date.now() / 1000 - seconds) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h ago`;
+  return new Date(seconds * 1000).toLocaleDateString();
+}
+
+export function bytes(size: number): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), 3);
+  return `${Number((size / 1000 ** power).toFixed(1))} ${["B", "kB", "MB", "GB"][power]}`;
+}
+
+export const counted = (count: number, noun: string, plural = `${noun}s`): string =>
+  `${count.toLocaleString()} ${count === 1 ? noun : plural}`;
+
+export function progressText({ progress, status, reason }: RunView): string {
+  if (!progress) return reason;
+  const parts = [`Epoch ${progress.epoch}/${progress.epochs}`];
+  if (!isFinal(status)) {
+    if (progress.step !== null) parts.push(`step ${progress.step}/${progress.steps ?? "?"}`);
+    if (progress.seconds_left !== null && progress.fraction < 1) {
+      parts.push(`${duration(progress.seconds_left)} left`);
+    }
+  }
+  return parts.join(" · ");
+}
+
+/** `loss` and `val_loss`, or else the first metric that there is. */
+export function mainMetrics(curves: Curve[]): string[] {
+  const names = curves.map((curve) => curve.name);
+  const losses = ["loss", "val_loss"].filter((name) => names.includes(name));
+  return losses.length ? losses : names.slice(0, 1);
+}

@@ -1,0 +1,116 @@
+import { useMemo, useState } from "preact/hooks";
+import { curveLayout, lastStep, trace } from "../components/Curves";
+import { Check, Note, StatusLabel } from "../components/parts";
+import { colour, Plot } from "../components/Plot";
+import { mainMetrics } from "../format";
+import type { RunView } from "../model";
+import { Command, ConnectionNote, useLab, useRuns } from "./context";
+
+const DASHES = ["solid", "dot", "dash", "dashdot"] as const;
+
+export function Compare({ names }: { names: string[] }) {
+  const lab = useLab();
+  const states = useRuns(names);
+  const views = names.flatMap((name) => states[name]?.view ?? []);
+  const curves = views.flatMap((view) => view.curves);
+  const metrics = [...new Set(curves.map(({ name }) => name))];
+  const [chosen, setChosen] = useState<string | null>(null);
+  const [logScale, setLogScale] = useState(false);
+  const [onlyDifferences, setOnlyDifferences] = useState(false);
+  const metric = chosen ?? mainMetrics(curves).at(-1) ?? "";
+
+  const plot = useMemo(() => {
+    const traces = views.flatMap((view, index) => {
+      const curve = view.curves.find(({ name }) => name === metric);
+      const line = { color: colour(index), width: 2, dash: DASHES[index % DASHES.length] };
+      return curve ? [{ ...trace(curve, view.name, index), line }] : [];
+    });
+    const layout = curveLayout(logScale, [metric], lastStep(curves));
+    const legend = { orientation: "h", y: 1.12 } as const;
+    return { traces, layout: { ...layout, height: 380, showlegend: true, legend } };
+  }, [states, metric, logScale]);
+
+  const lastValues = (view: RunView) =>
+    Object.fromEntries(view.curves.map((c) => [c.name, c.last]));
+  const section = (
+    title: string,
+    read: (view: RunView) => Record<string, string>,
+    marks = true,
+  ) => <Section title={title} columns={views.map(read)} {...{ marks, onlyDifferences }} />;
+  return (
+    <div class="mlt-page">
+      <header class="mlt-row">
+        <b class="mlt-name mlt-grow">Comparing {names.length} runs</b>
+        <select
+          aria-label="Metric"
+          value={metric}
+          onChange={(e) => setChosen(e.currentTarget.value)}
+        >
+          {metrics.map((name) => (
+            <option key={name} value={name}>
+              {name}
+            </option>
+          ))}
+        </select>
+        <Check label="Log scale" value={logScale} onChange={setLogScale} />
+        <Check label="Only differences" value={onlyDifferences} onChange={setOnlyDifferences} />
+      </header>
+      <ConnectionNote />
+      {names.map((name) => states[name]?.problem && <Note problem={states[name].problem} />)}
+      {metric && <Plot label={`${metric} of each run`} {...plot} />}
+      <table class="mlt-table">
+        <thead>
+          <tr>
+            <td />
+            {views.map(({ name, status }) => (
+              <th scope="col" key={name}>
+                <button class="mlt-link" onClick={() => lab.execute(Command.open, { name })}>
+                  {name}
+                </button>{" "}
+                <StatusLabel status={status} />
+              </th>
+            ))}
+          </tr>
+        </thead>
+        {section("Parameters", (view) => view.parameters)}
+        {section("Options", (view) => view.options)}
+        {section("Last values", lastValues, false)}
+      </table>
+    </div>
+  );
+}
+
+interface SectionProps {
+  title: string;
+  columns: Record<string, string>[];
+  marks: boolean;
+  onlyDifferences: boolean;
+}
+
+function Section({ title, columns, marks, onlyDifferences }: SectionProps) {
+  const maps = columns.map((column) => new Map(Object.entries(column)));
+  const rows = [...new Set(columns.flatMap((column) => Object.keys(column)))]
+    .map((name) => ({ name, values: maps.map((column) => column.get(name) ?? "–") }))
+    .map((row) => ({ ...row, differs: new Set(row.values).size > 1 }))
+    .filter(({ differs }) => differs || !onlyDifferences);
+  if (!rows.length) return null;
+  return (
+    <tbody>
+      <tr>
+        <th scope="rowgroup" colSpan={columns.length + 1}>
+          {title}
+        </th>
+      </tr>
+      {rows.map(({ name, values, differs }) => (
+        <tr key={name} data-differs={marks && differs}>
+          <th scope="row">
+            {name} {marks && differs && <span class="mlt-count">differs</span>}
+          </th>
+          {values.map((value) => (
+            <td>{value}</td>
+          ))}
+        </tr>
+      ))}
+    </tbody>
+  );
+}

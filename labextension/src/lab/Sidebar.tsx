@@ -1,0 +1,192 @@
+import { useMemo, useState } from "preact/hooks";
+import { StatusIcon, Tabs, useTicks } from "../components/parts";
+import { ago, counted, isFinal } from "../format";
+import type { RunSummary } from "../model";
+import { useStore } from "../store";
+import { Command, ConnectionNote, useLab } from "./context";
+
+const TABS = ["Jobs", "All runs"] as const;
+const ROWS_AT_A_TIME = 60;
+const RUNS_OF_A_JOB_AT_FIRST = 3;
+const FIRST_CELLS = ["%load_ext jupyter_mltrain", "%%tfjob digits --workers 2\nmodel.fit(x, y)"];
+
+export function Sidebar() {
+  const lab = useLab();
+  const all = useStore(lab.server.runs);
+  const filter = useStore(lab.filter);
+  const compared = useStore(lab.compared).filter((name) => all?.has(name));
+  const [tab, setTab] = useState<(typeof TABS)[number]>("Jobs");
+  useTicks(30_000);
+
+  const runs = useMemo(() => {
+    const words = filter.toLowerCase().split(/\s+/);
+    const text = (run: RunSummary) =>
+      `${run.name} ${run.status ?? "damaged"} ${run.notebook ?? ""}`.toLowerCase();
+    return [...(all?.values() ?? [])]
+      .filter((run) => words.every((word) => text(run).includes(word)))
+      .sort((a, b) => b.created - a.created);
+  }, [all, filter]);
+
+  return (
+    <div class="mlt-sidebar">
+      <h2>Training jobs</h2>
+      <input
+        type="search"
+        placeholder="Filter by name or status"
+        aria-label="Filter runs"
+        value={filter}
+        onInput={(event) => lab.filter.set(event.currentTarget.value)}
+      />
+      <Tabs label="Grouping" names={TABS} current={tab} onChoose={setTab} />
+      <ConnectionNote />
+      <div class="mlt-list" role="tabpanel" aria-label={tab} onKeyDown={moveFocus}>
+        {all?.size === 0 && <HowToStart />}
+        {!!all?.size && !runs.length && <p class="mlt-empty">No run matches the filter.</p>}
+        {tab === "Jobs" ? <Jobs runs={runs} /> : <Runs runs={runs} atFirst={ROWS_AT_A_TIME} />}
+      </div>
+      {compared.length > 0 && (
+        <footer class="mlt-row">
+          <button
+            class="mlt-button mlt-primary"
+            disabled={compared.length < 2}
+            onClick={() => lab.execute(Command.compare, { names: compared })}
+          >
+            {compared.length < 2 ? "Tick another run" : `Compare ${compared.length} runs`}
+          </button>
+          <button class="mlt-button" onClick={() => lab.compared.set([])}>
+            Clear
+          </button>
+        </footer>
+      )}
+    </div>
+  );
+}
+
+function moveFocus(event: KeyboardEvent): void {
+  const move = { ArrowUp: -1, ArrowDown: 1 }[event.key];
+  if (!move) return;
+  const list = event.currentTarget as HTMLElement;
+  const rows = [...list.querySelectorAll<HTMLElement>(".mlt-job, .mlt-run-name")];
+  rows[rows.indexOf(event.target as HTMLElement) + move]?.focus();
+  event.preventDefault();
+}
+
+function HowToStart() {
+  return (
+    <div class="mlt-empty">
+      <p>No runs yet. In a notebook, load the extension:</p>
+      <pre>{FIRST_CELLS[0]}</pre>
+      <p>Then put one line on top of a training cell:</p>
+      <pre>{FIRST_CELLS[1]}</pre>
+    </div>
+  );
+}
+
+function More({ hidden, onClick }: { hidden: number; onClick: () => void }) {
+  return hidden > 0 ? (
+    <button class="mlt-link mlt-more" onClick={onClick}>
+      Show more ({hidden.toLocaleString()})
+    </button>
+  ) : null;
+}
+
+function Jobs({ runs }: { runs: RunSummary[] }) {
+  const [limit, setLimit] = useState(ROWS_AT_A_TIME / 2);
+  const jobs = new Map<string, RunSummary[]>();
+  for (const run of runs) (jobs.get(run.job) ?? jobs.set(run.job, []).get(run.job)!).push(run);
+  return (
+    <>
+      {[...jobs].slice(0, limit).map(([job, own]) => (
+        <details key={job} open>
+          <summary class="mlt-job">
+            <b>{job}</b> <span class="mlt-muted">{counted(own.length, "run")}</span>
+          </summary>
+          <Runs runs={own} atFirst={jobs.size > 1 ? RUNS_OF_A_JOB_AT_FIRST : ROWS_AT_A_TIME} />
+        </details>
+      ))}
+      <More hidden={jobs.size - limit} onClick={() => setLimit(limit + ROWS_AT_A_TIME)} />
+    </>
+  );
+}
+
+function Runs({ runs, atFirst }: { runs: RunSummary[]; atFirst: number }) {
+  const [more, setMore] = useState(0);
+  const lab = useLab();
+  const [selected, compared] = [useStore(lab.selected), useStore(lab.compared)];
+  // A run that is still going is never folded away.
+  const shown = runs.filter((run, index) => index < atFirst + more || !isFinal(run.status));
+  return (
+    <>
+      <ul>
+        {shown.map((run) => (
+          <Run key={run.name} run={run} isSelected={run.name === selected} compared={compared} />
+        ))}
+      </ul>
+      <More hidden={runs.length - shown.length} onClick={() => setMore(more + ROWS_AT_A_TIME)} />
+    </>
+  );
+}
+
+function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }) {
+  const { run, isSelected, compared } = props;
+  const { name, status } = run;
+  const lab = useLab();
+  const open = () => lab.execute(Command.open, { name });
+  const actions: [string, string, unknown][] = [
+    ["Details", Command.open, status],
+    ["Stop", Command.stop, !isFinal(status)],
+    ["Clone", Command.clone, status],
+    ["Attach in notebook", Command.attach, status],
+    ["Open its notebook", Command.openNotebook, run.notebook],
+    ["Delete", Command.delete, true],
+  ];
+  const others = compared.filter((other) => other !== name);
+  return (
+    <li class="mlt-run" data-run={name} data-selected={isSelected}>
+      <button
+        class="mlt-run-name"
+        aria-expanded={isSelected}
+        title={run.headline}
+        onClick={() => lab.selected.set(name)}
+        onDblClick={open}
+        onKeyDown={(event) => event.key === "Enter" && isSelected && open()}
+      >
+        <StatusIcon status={status} />
+        <span>
+          {name} <small class="mlt-muted">{ago(run.created)}</small>
+        </span>
+        <span class="mlt-muted">
+          {[status ?? "Damaged", run.headline].filter(Boolean).join(" · ")}
+        </span>
+        {status === "Running" && run.fraction !== null && (
+          <progress aria-label="Training progress" max={1} value={run.fraction} />
+        )}
+      </button>
+      {status && (
+        <input
+          type="checkbox"
+          aria-label={`Compare ${name}`}
+          title="Compare"
+          checked={compared.includes(name)}
+          onChange={(e) => lab.compared.set(e.currentTarget.checked ? [...others, name] : others)}
+        />
+      )}
+      {isSelected && (
+        <div class="mlt-row">
+          {actions.map(
+            ([label, command, applies]) =>
+              !!applies && (
+                <button
+                  key={label}
+                  class="mlt-button"
+                  onClick={() => lab.execute(command, { name })}
+                >
+                  {label}
+                </button>
+              ),
+          )}
+        </div>
+      )}
+    </li>
+  );
+}

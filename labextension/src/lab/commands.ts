@@ -1,0 +1,121 @@
+import type { JupyterFrontEnd } from "@jupyterlab/application";
+import { Dialog, Notification, showDialog, showErrorMessage } from "@jupyterlab/apputils";
+import { NotebookActions, type INotebookTracker } from "@jupyterlab/notebook";
+import { problemOf } from "../backend";
+import { isFinal } from "../format";
+import type { RunSummary } from "../model";
+import { Command, type Lab } from "./context";
+import type { Pages } from "./pages";
+
+const LOAD = "%load_ext jupyter_mltrain";
+
+export function addCommands(
+  { commands }: JupyterFrontEnd,
+  lab: Lab,
+  pages: Pages,
+  notebooks: INotebookTracker | null,
+): void {
+  const { server } = lab;
+
+  /** A command on the run that its `name` argument gives, or else on the selected one. */
+  function onRun(
+    id: string,
+    verb: string,
+    act: (name: string) => unknown,
+    applies: (run: RunSummary) => boolean = () => true,
+  ): void {
+    const target = (args: { name?: unknown }) =>
+      typeof args.name === "string" ? args.name : lab.selected.value;
+    commands.addCommand(id, {
+      label: (args) => verb.replace("…", target(args) ?? "Selected Run"),
+      isEnabled: (args) => {
+        const run = server.runs.value?.get(target(args) ?? "");
+        return run ? applies(run) : "name" in args;
+      },
+      execute: async (args) => {
+        const name = target(args);
+        try {
+          if (name) await act(name);
+        } catch (error) {
+          const { message, hint } = problemOf(error);
+          await showErrorMessage(`Failed: ${verb.replace("…", name!)}`, `${message} ${hint}`);
+        }
+      },
+    });
+  }
+
+  commands.addCommand(Command.showPanel, {
+    label: "Show Training Jobs",
+    execute: ({ filter }) => {
+      if (typeof filter === "string") lab.filter.set(filter);
+      pages.showSidebar();
+    },
+  });
+  commands.addCommand(Command.compare, {
+    label: "Compare Ticked Runs",
+    isEnabled: (args) => "names" in args || lab.compared.value.length > 1,
+    execute: ({ names }) =>
+      pages.showComparison((names as string[] | undefined) ?? lab.compared.value),
+  });
+  onRun(Command.open, "Open Details of …", (name) => pages.showDetails(name));
+  onRun(
+    Command.stop,
+    "Stop …",
+    (name) => server.call("POST", name, "stop"),
+    (run) => !isFinal(run.status),
+  );
+  onRun(Command.clone, "Clone …", async (name) => {
+    await pages.showDetails(name);
+    lab.cloning.set(name);
+  });
+  onRun(Command.delete, "Delete …", async (name) => {
+    const { button } = await showDialog({
+      title: `Delete ${name}?`,
+      body: "It is stopped if it is still going. Its logs, artifacts and outputs are removed for good.",
+      buttons: [Dialog.cancelButton(), Dialog.warnButton({ label: "Delete" })],
+      defaultButton: 0,
+    });
+    if (!button.accept) return;
+    await server.call("DELETE", name);
+    pages.closeDetails(name);
+  });
+  onRun(Command.attach, "Attach … in Notebook", async (name) => {
+    if (!notebooks?.currentWidget) await commands.execute("notebook:create-new");
+    const panel = notebooks?.currentWidget;
+    if (!panel) throw new Error("There is no notebook to attach it in. Open one first.");
+    await panel.context.ready;
+    await commands.execute("docmanager:open", { path: panel.context.path });
+    const notebook = panel.content;
+    const sources = notebook.widgets.map((cell) => cell.model.sharedModel.getSource());
+    if (sources[notebook.activeCellIndex]) NotebookActions.insertBelow(notebook);
+    NotebookActions.changeCellType(notebook, "code");
+    const load = sources.some((source) => source.includes(LOAD)) ? "" : `${LOAD}\n`;
+    notebook.activeCell?.model.sharedModel.setSource(`${load}%mltrain attach ${name}`);
+  });
+  onRun(
+    Command.openNotebook,
+    "Open the Notebook of …",
+    (name) => commands.execute("docmanager:open", { path: server.runs.value?.get(name)?.notebook }),
+    (run) => !!run.notebook,
+  );
+}
+
+export function notifyOfEndings(lab: Lab): void {
+  let before: Map<string, RunSummary> | null = null;
+  lab.server.runs.subscribe((runs) => {
+    for (const { name, status, headline } of before && runs ? runs.values() : []) {
+      const was = before?.get(name);
+      if (!status || !isFinal(status) || (was && isFinal(was.status))) continue;
+      const failed = status === "Failed";
+      Notification.emit(
+        `${name} ${status.toLowerCase()}${headline && `: ${headline}`}`,
+        failed ? "error" : status === "Succeeded" ? "success" : "info",
+        {
+          autoClose: failed ? 15_000 : 6000,
+          actions: [{ label: "Details", callback: () => lab.execute(Command.open, { name }) }],
+        },
+      );
+    }
+    before = runs;
+  });
+}

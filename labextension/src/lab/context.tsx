@@ -1,0 +1,95 @@
+import { Widget } from "@lumino/widgets";
+import { createContext, type ComponentChildren } from "preact";
+import { useContext, useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { Note } from "../components/parts";
+import { PlotlySource } from "../components/Plot";
+import { mount, unmount } from "../mount";
+import { Store, useStore } from "../store";
+import type { Server, Watched } from "./server";
+
+export const Command = {
+  showPanel: "mltrain:show-panel",
+  open: "mltrain:open",
+  compare: "mltrain:compare",
+  stop: "mltrain:stop",
+  delete: "mltrain:delete",
+  clone: "mltrain:clone",
+  attach: "mltrain:attach",
+  openNotebook: "mltrain:open-notebook",
+} as const;
+
+/** What the parts of the extension share. */
+export class Lab {
+  readonly filter = new Store("");
+  /** The run that a command from the palette acts on. */
+  readonly selected = new Store<string | null>(null);
+  readonly compared = new Store<string[]>([]);
+  /** The run whose details page is asked to show its Clone form. */
+  readonly cloning = new Store<string | null>(null);
+
+  constructor(
+    readonly server: Server,
+    readonly execute: (command: string, args?: Record<string, string | string[]>) => void,
+  ) {}
+}
+
+const LabContext = createContext<Lab | null>(null);
+export const useLab = (): Lab => useContext(LabContext)!;
+
+export class PreactWidget extends Widget {
+  constructor(
+    protected lab: Lab,
+    content?: ComponentChildren,
+  ) {
+    super();
+    this.node.tabIndex = -1;
+    if (content) this.draw(content);
+  }
+
+  protected draw(content: ComponentChildren): void {
+    mount(
+      <LabContext.Provider value={this.lab}>
+        <PlotlySource.Provider value={this.lab.server.plotly}>{content}</PlotlySource.Provider>
+      </LabContext.Provider>,
+      this.node,
+    );
+  }
+
+  protected override onActivateRequest(): void {
+    if (!this.node.contains(document.activeElement)) this.node.focus();
+  }
+
+  override dispose(): void {
+    unmount(this.node);
+    super.dispose();
+  }
+}
+
+export function useRuns(names: string[]): Record<string, Watched> {
+  const { server } = useLab();
+  const [states, setStates] = useState<Record<string, Watched>>({});
+  useLayoutEffect(() => {
+    const ends = names.map((name) =>
+      server.watch(name, (state) => setStates((others) => ({ ...others, [name]: state }))),
+    );
+    return () => ends.forEach((end) => end());
+  }, [names.join()]);
+  return states;
+}
+
+export function useRun(name: string) {
+  const { server } = useLab();
+  const state = useRuns([name])[name] ?? {};
+  const backend = useMemo(() => server.backend(name), [name]);
+  return { ...state, backend: state.view && !state.problem ? backend : null };
+}
+
+const LOST = {
+  code: "",
+  message: "The connection to the server is lost, so this may be out of date. Reconnecting…",
+  hint: "Runs are not affected. If you have just installed jupyter-mltrain, restart Jupyter.",
+};
+
+export function ConnectionNote() {
+  return useStore(useLab().server.isLost) ? <Note problem={LOST} /> : null;
+}

@@ -1,0 +1,48 @@
+import {
+  ILabShell,
+  ILayoutRestorer,
+  type JupyterFrontEnd,
+  type JupyterFrontEndPlugin,
+} from "@jupyterlab/application";
+import { ICommandPalette } from "@jupyterlab/apputils";
+import { INotebookTracker } from "@jupyterlab/notebook";
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { addCommands, notifyOfEndings } from "./commands";
+import { Command, Lab } from "./context";
+import { rendererFactory } from "./output";
+import { Pages } from "./pages";
+import { Server } from "./server";
+
+// The lowest rank wins: widgets have -10, and HTML 50.
+const RENDERER_RANK = -100;
+
+function activate(
+  app: JupyterFrontEnd,
+  rendermime: IRenderMimeRegistry,
+  labShell: ILabShell | null,
+  restorer: ILayoutRestorer | null,
+  palette: ICommandPalette | null,
+  notebooks: INotebookTracker | null,
+): void {
+  const server = new Server(app.serviceManager.serverSettings);
+  const lab = new Lab(server, (command, args) => void app.commands.execute(command, args));
+  rendermime.addFactory(rendererFactory(lab), RENDERER_RANK);
+  const pages = new Pages(app, lab, labShell ? "main" : "right");
+  addCommands(app, lab, pages, notebooks);
+  notifyOfEndings(lab);
+  if (restorer) pages.restoreWith(restorer);
+  for (const command of Object.values(Command)) {
+    palette?.addItem({ command, category: "Training Jobs" });
+  }
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: "jupyter-mltrain:plugin",
+  description: "Live views of training jobs, and a panel that lists them.",
+  autoStart: true,
+  requires: [IRenderMimeRegistry],
+  optional: [ILabShell, ILayoutRestorer, ICommandPalette, INotebookTracker],
+  activate,
+};
+
+export default plugin;

@@ -1,0 +1,67 @@
+// A cell's output. It follows the run through the server, so it needs no kernel.
+import type { IRenderMime } from "@jupyterlab/rendermime";
+import { useEffect } from "preact/hooks";
+import { JobCard } from "../components/Job";
+import { isFinal } from "../format";
+import type { RunView } from "../model";
+import { Command, ConnectionNote, PreactWidget, useLab, useRun, type Lab } from "./context";
+
+const MIME_TYPE = "application/vnd.mltrain.run+json";
+const RUN_NAME = /^[a-z][a-z0-9-]*$/;
+const PICTURE = /data:image\/svg\+xml;base64,[\w+/=]+/;
+
+function Output({ model }: { model: IRenderMime.IMimeModel }) {
+  const lab = useLab();
+  const saved = model.data[MIME_TYPE] as unknown as RunView;
+  if (!RUN_NAME.test(saved.name)) throw new Error("This output names no run.");
+  const { view, problem, backend } = useRun(saved.name);
+
+  // Updates from the kernel do not survive a reload, so the saved output could say Running for good.
+  const isBehind = !!backend && isFinal(view!.status) && !isFinal(saved.status);
+  useEffect(() => {
+    if (!isBehind) return;
+    lab.server.call<typeof model.data>("GET", saved.name, "output").then(
+      (data) => model.setData({ data }),
+      () => undefined, // it is tried again when the notebook is next opened
+    );
+  }, [isBehind]);
+
+  const html = model.data["text/html"];
+  const open = () => lab.execute(Command.open, { name: saved.name });
+  return (
+    <JobCard
+      view={backend ? view! : saved}
+      backend={backend}
+      picture={typeof html === "string" ? PICTURE.exec(html)?.[0] : undefined}
+      notice={!isFinal((view ?? saved).status) && <ConnectionNote />}
+      actions={
+        backend ? (
+          <button class="mlt-button" onClick={open}>
+            Details
+          </button>
+        ) : (
+          problem && (
+            <span class="mlt-muted" title={problem.message}>
+              Saved view
+            </span>
+          )
+        )
+      }
+    />
+  );
+}
+
+class Renderer extends PreactWidget implements IRenderMime.IRenderer {
+  renderModel(model: IRenderMime.IMimeModel): Promise<void> {
+    const name = (model.data[MIME_TYPE] as { name?: string } | null)?.name;
+    this.draw(<Output key={name} model={model} />);
+    return Promise.resolve();
+  }
+}
+
+/** `safe`, so it also draws untrusted notebooks: nothing in the data is ever used as HTML. */
+export const rendererFactory = (lab: Lab): IRenderMime.IRendererFactory => ({
+  safe: true,
+  mimeTypes: [MIME_TYPE],
+  createRenderer: () => new Renderer(lab),
+});

@@ -1,0 +1,132 @@
+import { URLExt } from "@jupyterlab/coreutils";
+import { ServerConnection } from "@jupyterlab/services";
+import { Refusal, save, type Arguments, type Backend } from "../backend";
+import type { Problem, Push, RunSummary, RunView } from "../model";
+import { Store } from "../store";
+
+const PREFIX = "mltrain/api/v1";
+const FIRST_RETRY_MILLISECONDS = 500;
+const LONGEST_RETRY_MILLISECONDS = 8000;
+
+export interface Watched {
+  view?: RunView;
+  problem?: Problem;
+}
+
+/** The page's one connection to the server extension. */
+export class Server {
+  /** Null until the first list has come. */
+  readonly runs = new Store<Map<string, RunSummary> | null>(null);
+  readonly isLost = new Store(false);
+
+  private watched = new Map<string, { store: Store<Watched>; users: number }>();
+  private socket: WebSocket | null = null;
+  private retryIn = FIRST_RETRY_MILLISECONDS;
+
+  constructor(private settings: ServerConnection.ISettings) {
+    this.connect();
+    document.addEventListener("visibilitychange", () => this.sendWishes());
+  }
+
+  /** Follow a run until the returned function is called. */
+  watch(name: string, listener: (state: Watched) => void): () => void {
+    const entry = this.watched.get(name) ?? { store: new Store<Watched>({}), users: 0 };
+    this.watched.set(name, entry);
+    const unsubscribe = entry.store.subscribe(listener);
+    listener(entry.store.value);
+    if (entry.users++ === 0) this.sendWishes([name]);
+    return () => {
+      unsubscribe();
+      if (--entry.users > 0) return;
+      this.watched.delete(name);
+      this.sendWishes();
+    };
+  }
+
+  refresh(name: string): void {
+    this.sendWishes([name]);
+  }
+
+  backend(name: string): Backend {
+    return {
+      query: (what, args) => this.call("GET", name, what + query(args)),
+      download: (args) => {
+        const _xsrf = /\b_xsrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
+        save(this.url(name, `download${query({ ...args, _xsrf })}`));
+        return Promise.resolve();
+      },
+      stop: () => this.call("POST", name, "stop"),
+      tensorboardUrl: this.url(name, "tensorboard/"),
+    };
+  }
+
+  async call<T>(method: string, name: string, path = "", body?: object): Promise<T> {
+    const response = await this.request(this.url(name, path), {
+      method,
+      body: JSON.stringify(body),
+    });
+    return (response.status === 204 ? undefined : await response.json()) as T;
+  }
+
+  readonly plotly = async (): Promise<string> => {
+    return (await this.request(URLExt.join(this.settings.baseUrl, PREFIX, "plotly.js"), {})).text();
+  };
+
+  private url(name: string, path: string): string {
+    const run = `${URLExt.join(this.settings.baseUrl, PREFIX)}/runs/${encodeURIComponent(name)}`;
+    return path ? `${run}/${path}` : run;
+  }
+
+  private async request(url: string, init: RequestInit): Promise<Response> {
+    const response = await ServerConnection.makeRequest(url, init, this.settings);
+    if (response.ok) return response;
+    const problem = (await response.json().catch(() => ({}))) as Partial<Problem>;
+    if (problem.code) throw new Refusal(problem as Problem);
+    throw new Error(`The server answered ${response.status} ${response.statusText}.`);
+  }
+
+  private connect(): void {
+    const { wsUrl, token, appendToken } = this.settings;
+    const url =
+      URLExt.join(wsUrl, PREFIX, "watch") + (appendToken && token ? query({ token }) : "");
+    const socket = new this.settings.WebSocket(url);
+    socket.onopen = () => {
+      this.socket = socket;
+      this.sendWishes();
+    };
+    socket.onmessage = (event) => this.receive(JSON.parse(event.data as string) as Push);
+    socket.onclose = () => {
+      this.socket = null;
+      this.isLost.set(true);
+      setTimeout(() => this.connect(), this.retryIn);
+      this.retryIn = Math.min(this.retryIn * 2, LONGEST_RETRY_MILLISECONDS);
+    };
+  }
+
+  private sendWishes(again: string[] = []): void {
+    // A hidden tab needs only the list, for its notifications.
+    const runs = document.hidden ? [] : [...this.watched.keys()];
+    this.socket?.send(JSON.stringify({ runs, again, list: true }));
+  }
+
+  private receive(push: Push): void {
+    this.retryIn = FIRST_RETRY_MILLISECONDS;
+    if (this.isLost.value) this.isLost.set(false);
+    for (const view of push.views) this.watched.get(view.name)?.store.set({ view });
+    for (const [name, problem] of Object.entries(push.problems)) {
+      const store = this.watched.get(name)?.store;
+      store?.set({ ...store.value, problem });
+    }
+    if (push.is_whole_list || push.summaries.length || push.removed.length) {
+      const runs = new Map(push.is_whole_list ? null : this.runs.value);
+      for (const summary of push.summaries) runs.set(summary.name, summary);
+      for (const name of push.removed) runs.delete(name);
+      this.runs.set(runs);
+    }
+  }
+}
+
+function query(args: Arguments): string {
+  const pairs = Object.entries(args).map(([name, value]) => [name, String(value)]);
+  return `?${new URLSearchParams(pairs).toString()}`;
+}

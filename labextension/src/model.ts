@@ -1,0 +1,122 @@
+// Generated from jupyter_mltrain/views/model.py by tests/test_wire_types.py.
+
+export interface Failure {
+  code: string;
+  message: string;
+  hint: string;
+  replica: string;
+  traceback: string;
+}
+
+export interface Finding {
+  code: string;
+  message: string;
+  hint: string;
+}
+
+export interface Progress {
+  epoch: number;
+  epochs: number;
+  step: number | null;
+  steps: number | null;
+  fraction: number;
+  seconds_left: number | null;
+}
+
+export interface Curve {
+  name: string;
+  steps: number[];
+  values: (number | null)[];
+  count: number;
+  last: string;
+}
+
+export type Status =
+  | "Pending"
+  | "Running"
+  | "Succeeded"
+  | "Failed"
+  | "Stopped"
+  | "Skipped"
+  | "Pruned";
+
+export interface ReplicaView {
+  name: string;
+  role: string;
+  status: Status;
+  restarts: number;
+  reason: string;
+  node: string;
+  gpus: string[];
+  log_bytes: number;
+}
+
+export interface ArtifactView {
+  name: string;
+  kind: string;
+  replica: string;
+  time: number;
+}
+
+export interface LogPage {
+  replica: string;
+  lines: string[];
+  start: number;
+  matches: number | null;
+}
+
+export interface RunSummary {
+  name: string;
+  job: string;
+  status: Status | null;
+  created: number;
+  finished: number | null;
+  fraction: number | null;
+  headline: string;
+  notebook: string | null;
+}
+
+export interface RunView {
+  name: string;
+  job: string;
+  kind: string;
+  engine: string;
+  status: Status;
+  reason: string;
+  created: number;
+  started: number | null;
+  finished: number | null;
+  elapsed: number;
+  parameters: Record<string, string>;
+  options: Record<string, string>;
+  notebook: string | null;
+  cloned_from: string | null;
+  replicas: ReplicaView[];
+  progress: Progress | null;
+  curves: Curve[];
+  findings: Finding[];
+  failure: Failure | null;
+  artifacts: ArtifactView[];
+  log_tail: LogPage;
+}
+
+export interface ArtifactContent {
+  kind: string;
+  size: number;
+  filename: string;
+  data: unknown;
+}
+
+export interface Problem {
+  code: string;
+  message: string;
+  hint: string;
+}
+
+export interface Push {
+  views: RunView[];
+  problems: Record<string, Problem>;
+  summaries: RunSummary[];
+  removed: string[];
+  is_whole_list: boolean;
+}

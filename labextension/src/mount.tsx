@@ -1,0 +1,35 @@
+import { Component, render, type ComponentChildren } from "preact";
+import styles from "./style.css";
+
+const STYLE_ID = "mltrain-styles";
+
+/** A saved output can hold anything, and must not take its notebook down. */
+class Boundary extends Component<{ children: ComponentChildren }, { broken: boolean }> {
+  static override getDerivedStateFromError = () => ({ broken: true });
+
+  override componentDidCatch(error: unknown) {
+    console.error("jupyter-mltrain could not draw a view.", error);
+  }
+
+  render() {
+    return this.state.broken ? (
+      <p role="alert">This view cannot be drawn: its data is damaged, or from a newer version.</p>
+    ) : (
+      this.props.children
+    );
+  }
+}
+
+export function mount(content: ComponentChildren, host: HTMLElement): void {
+  if (!document.getElementById(STYLE_ID)) {
+    const style = Object.assign(document.createElement("style"), { id: STYLE_ID });
+    style.textContent = styles;
+    document.head.append(style);
+  }
+  host.classList.add("mlt", "mathjax_ignore", "tex2jax_ignore");
+  render(<Boundary>{content}</Boundary>, host);
+}
+
+export function unmount(host: HTMLElement): void {
+  render(null, host);
+}
