@@ -11,7 +11,7 @@ from support import ROOT
 from jupyter_mltrain.runtime.tensorflow.support import keras_requirement
 
 PACKAGE = ROOT / "jupyter_mltrain"
-LAYERS = "errors runtime spec capture store views engines recorder api cli notebook".split()  # noqa: SIM905
+LAYERS = "errors runtime spec capture store views engines recorder api server cli notebook".split()  # noqa: SIM905
 
 
 def imports_of(path):

@@ -54,9 +54,9 @@ def test_the_option_page_is_made_from_the_table():
         page.read_text(),
         flags=re.DOTALL,
     )
-    if os.environ.get("UPDATE_DOCS"):
+    if os.environ.get("UPDATE_GENERATED"):
         page.write_text(expected)
-    assert page.read_text() == expected, "Run this test with UPDATE_DOCS=1."
+    assert page.read_text() == expected, "Run this test with UPDATE_GENERATED=1."
 
 
 def test_every_code_is_explained():

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import nbformat
 import pytest
 from support import DIGITS, PATIENCE, ROOT, Cell, gate
 
@@ -105,3 +106,17 @@ def test_a_detached_view_follows_its_run_and_leaves_the_notebook_alone(notebook)
     assert notebook.value("'answer' in dir(), run.wait().outputs['answer']") == (False, 42)
     (shown,) = notebook.run("run").displays
     assert "✓ Succeeded" in shown["text/html"]
+
+
+def test_an_unattended_notebook_keeps_the_final_state_and_no_widget():
+    cells = [
+        "%load_ext jupyter_mltrain",
+        "%%tfjob\nimport jupyter_mltrain as mlt\nmlt.log(loss=0.125)",
+    ]
+    document = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    nbformat.write(document, "unattended.ipynb")
+    command = [sys.executable, "-m", "nbconvert", "--execute", "--to", "html", "unattended.ipynb"]
+    subprocess.run(command, check=True, capture_output=True)
+    page = Path("unattended.html").read_text()
+    assert ["✓ Succeeded" in page, "0.125" in page, "data:image/svg+xml" in page] == [True] * 3
+    assert "widget-state" not in page

@@ -11,8 +11,8 @@ from jupyter_mltrain.notebook.line import Line
 from jupyter_mltrain.runtime import wire
 from jupyter_mltrain.spec import names
 from jupyter_mltrain.spec.options import OPTIONS
-from jupyter_mltrain.store.snapshot import Series
-from jupyter_mltrain.views import chart, wording
+from jupyter_mltrain.store.series import Series
+from jupyter_mltrain.views import chart
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 EVENTS = st.builds(lambda text: {"type": "print", "text": text}, st.text())
@@ -62,10 +62,15 @@ def test_any_curve_can_be_drawn(values):
 
 
 @seeded
-@given(st.integers(0, 9999))
-def test_thinning_keeps_a_spike(position):
+@given(st.integers(0, 9999), st.integers(0, 9999), st.integers(1, 9999), st.sampled_from([20, 900]))
+def test_thinning_keeps_spikes_and_gaps_as_a_curve_grows(spike, gap, seen_at, limit):
     values = [0.0] * 10_000
-    values[position] = 5.0
-    kept = wording.thinned(Series(list(range(10_000)), values), 100)
-    assert (position, 5.0) in kept
-    assert len(kept) <= 202
+    values[gap], values[spike] = float("nan"), 5.0
+    series = Series(range(seen_at), values[:seen_at])
+    series.thinned(limit)
+    for step in range(seen_at, 10_000):
+        series.add(step, values[step], attempt=0)
+    kept = dict(series.thinned(limit))
+    assert (kept[spike], gap in kept) == (5.0, True)
+    assert len(kept) <= limit + 4
+    assert dict(series.thinned(limit, (spike - 3, spike + 3)))[spike] == 5.0

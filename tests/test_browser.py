@@ -1,0 +1,376 @@
+"""Journeys through real JupyterLab and Notebook 7. SCREENSHOTS=folder keeps a picture of each."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from lab import Jupyter, Lab, chromium, plotted
+from playwright.sync_api import expect
+from support import DIGITS, ROOT, gate, mltrain, until, write
+
+import jupyter_mltrain as mlt
+
+MIME_TYPE = "application/vnd.mltrain.run+json"
+LOAD = "%load_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
+TEXT = '<img src="http://elsewhere.invalid/x" onerror="document.title=1">'
+# Reports a point whenever the test makes the next file.
+STEPS = """
+import os, time, jupyter_mltrain as mlt
+for step in range(1, 4):
+    while not os.path.exists(f"{prefix}-{step}"): time.sleep(0.02)
+    mlt.log(loss=1 / step, accuracy=step / 4); print("step", step)
+"""
+EVERY_ARTIFACT = f"""
+import matplotlib.figure, plotly.graph_objects as go, jupyter_mltrain as mlt
+note = {TEXT!r}
+for step in range(5000): mlt.log({{"loss": 9 if step == 777 else 1 / (step + 1), note: step}})
+for line in range(1200): print("line", line)
+for percent in range(101): print(f"\\r{{percent}}%", end="")
+print("\\n" + note)
+mlt.log_confusion_matrix([[8, 1], [2, 5]], ["cat", note])
+mlt.log_roc([0, 0.25, 1], [0, 0.75, 1])
+mlt.log_table([{{"name": note, "value": 0.123456789}}])
+mlt.log_html('''<p id="out"></p><img src="http://elsewhere.invalid/y"><script>
+let seen = "sealed"; try {{ seen = parent.document.title }} catch {{}}
+out.textContent = seen</script>''')
+mlt.log_markdown("# Heading\\n" + note + "\\n\\n![a](http://elsewhere.invalid/z) [b](javascript:x)")
+axes = matplotlib.figure.Figure(figsize=(4, 2)).subplots(); axes.plot([1, 3, 2])
+mlt.log_figure(axes)
+mlt.log_figure(go.Figure(go.Bar(y=[1, 2]), {{"images": [{{"source": "http://elsewhere.invalid/w"}}]}}))
+open("notes.txt", "w").write("some notes"); mlt.log_file("notes.txt")
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def jupyter(tmp_path_factory, home):
+    with Jupyter(tmp_path_factory.mktemp("jupyter")) as server:
+        yield server
+
+
+@pytest.fixture
+def window(browser, request):
+    opened = []
+
+    def open_one(server, **options):
+        opened.append(Lab(browser, server, **options))
+        return opened[-1]
+
+    yield open_one
+    for lab in opened:
+        picture(lab, request.node.name)
+        lab.context.close()
+        assert lab.outside == []
+
+
+@pytest.fixture
+def lab(window, jupyter):
+    return window(jupyter)
+
+
+@pytest.fixture(scope="module")
+def rich_run(tmp_path_factory):
+    return mlt.tfjob(
+        EVERY_ARTIFACT, "rich", workdir=tmp_path_factory.mktemp("rich"), out="note"
+    ).wait()
+
+
+def picture(lab, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        lab.page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name)
+
+
+def stepping(name):
+    return f"%%tfjob {name} --set prefix={name}{STEPS}"
+
+
+def test_the_demo_runs_live_and_stops_while_its_cell_waits(lab, jupyter):
+    demo = (ROOT / "examples/digits.ipynb").read_text().replace("epochs = 15", "epochs = 9999")
+    (jupyter.root / "digits.ipynb").write_text(demo)
+    lab.open("digits.ipynb").show_panel()
+    lab.run_all()
+
+    expect(lab.card.locator(".mlt-tile", has_text="Running")).to_have_count(2)
+    expect(lab.row("digits")).to_contain_text(re.compile("Running .* val_loss"))
+    expect(lab.card).to_contain_text(re.compile(r"Epoch \d+/9999 .* left"))
+    first = plotted(lab.card)
+    until(lambda: min(plotted(lab.card)) > max(first))
+    assert plotted(lab.card, "data.map(trace => trace.name)") == ["loss", "val_loss"]
+
+    button(lab.card, "Stop").click()
+    expect(lab.card.locator(".mlt-tile", has_text="Stopped")).to_have_count(2)
+    expect(lab.row("digits")).to_contain_text("Stopped")
+    expect(lab.page.locator(".Toastify__toast")).to_contain_text(
+        f"{mlt.get('digits').name} stopped"
+    )
+    expect(lab.page.get_by_text("[run-stopped]")).to_be_attached()
+
+    lab.command("application:close")
+    lab.page.get_by_role("button", name="Discard").click()
+    lab.act("digits", "Open its notebook")
+    expect(lab.page.get_by_role("heading", name="A first job")).to_be_visible()
+
+
+def test_the_view_survives_a_restart_and_a_reload_and_is_saved_as_it_ended(lab, jupyter):
+    lab.open(jupyter.notebook("survive.ipynb", LOAD, stepping("survive"))).run_all()
+    write(jupyter.root / "survive-1", "")
+    until(lambda: plotted(lab.card) == [1])
+    lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    lab.save()
+    lab.page.reload()
+    expect(lab.card.locator("header")).to_contain_text("Running")
+
+    button(lab.card, "accuracy").click()
+    lab.card.get_by_label("Log scale").check()
+    until(lambda: plotted(lab.card, "layout.yaxis.type") == "log")
+    area = lab.card.locator(".nsewdrag").bounding_box()
+    lab.page.mouse.move(area["x"] + 100, area["y"] + 50)
+    lab.page.mouse.down()
+    lab.page.mouse.move(area["x"] + 400, area["y"] + 150, steps=5)
+    lab.page.mouse.up()
+    until(lambda: not plotted(lab.card, "layout.xaxis.autorange"))
+    zoom = plotted(lab.card, "layout.xaxis.range")
+    for step in (2, 3):
+        write(jupyter.root / f"survive-{step}", "")
+        until(lambda step=step: plotted(lab.card) == [step, step])
+    assert plotted(lab.card, "layout.xaxis.range") == zoom
+
+    def saved_output():
+        lab.save()
+        return json.loads((jupyter.root / "survive.ipynb").read_text())["cells"][1]["outputs"][0][
+            "data"
+        ]
+
+    until(lambda: saved_output()[MIME_TYPE]["status"] == "Succeeded")
+    assert sorted(saved_output()) == [MIME_TYPE, "text/html", "text/plain"]
+    assert "Succeeded" in "".join(saved_output()["text/html"])
+
+
+def test_saved_outputs_are_small_and_draw_without_their_runs(lab, jupyter, notebook, rich_run):
+    (output,) = notebook.run("mlt.get('rich')").displays
+    assert len(json.dumps(output, indent=7)) < 100_000
+    gone = {**output, MIME_TYPE: {**output[MIME_TYPE], "name": "gone-abcd", "status": "Running"}}
+    outputs = [{MIME_TYPE: {"name": "../x"}}, gone, output]
+    path = jupyter.root / jupyter.notebook("saved.ipynb", "1")
+    document = json.loads(path.read_text())
+    document["cells"][0]["outputs"] = [
+        {"output_type": "display_data", "metadata": {}, "data": data} for data in outputs
+    ]
+    path.write_text(json.dumps(document))
+
+    lab.open("saved.ipynb")
+    expect(lab.page.get_by_text("This view cannot be drawn")).to_be_visible()
+    expect(lab.card.first).to_contain_text("Saved view")
+    expect(lab.card.locator(".js-plotly-plot")).to_have_count(2)
+    expect(button(lab.card, "Stop")).to_have_count(0)
+    assert len([url for url in lab.requests if "plotly.js" in url]) == 1
+
+
+def check_logs_and_artifacts(lab, view):
+    until(lambda: 9 in plotted(view, "data[0].y"))
+    button(view, TEXT).click()
+    view.get_by_role("tab", name="Logs").click()
+    log = view.get_by_label("Log of worker-0")
+    expect(log).to_contain_text(f"line 1199\n100%\n{TEXT}")
+    view.get_by_label("Search the log").fill("LINE 11")
+    expect(view).to_contain_text("111 matches")
+
+    view.get_by_role("tab", name="Logs").press("ArrowRight")
+    expect(view.locator(".mlt-matrix tbody tr").last).to_have_text(f"{TEXT}25")
+    picture(lab, "matrix")
+    artifacts, shown = view.get_by_role("group", name="Artifacts"), view.locator(".mlt-artifact")
+    button(artifacts, "roc").click()
+    expect(shown).to_contain_text("Area under the curve: 0.750")
+    assert plotted(shown) == [2, 3]
+    picture(lab, "roc")
+    button(artifacts, "table").click()
+    expect(shown.locator("td")).to_have_text([TEXT, "0.12346"])
+    button(artifacts, "html").click()
+    expect(shown.frame_locator("iframe").locator("#out")).to_have_text("sealed")
+    button(artifacts, "markdown").click()
+    expect(shown.get_by_role("heading")).to_have_text("Heading")
+    expect(shown.locator("img, a[href^=javascript]")).to_have_count(0)
+    button(artifacts, "image").click()
+    until(lambda: shown.locator("img").evaluate("image => image.naturalWidth"))
+    button(artifacts, "plotly").click()
+    expect(shown.locator(".barlayer .point")).to_have_count(2)
+    picture(lab, "plotly")
+    button(artifacts, "notes.txt").click()
+    with lab.page.expect_download() as download:
+        button(shown, "Download").click()
+    assert download.value.suggested_filename == "notes.txt"
+    assert download.value.path().read_text() == "some notes"
+    assert lab.page.title() != "1"
+
+
+def test_logs_and_artifacts_on_the_details_page_in_the_dark(lab, rich_run):
+    lab.open().show_panel()
+    lab.command("apputils:change-theme", theme="JupyterLab Dark")
+    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+    try:
+        lab.row("rich").dblclick()
+        check_logs_and_artifacts(lab, lab.main)
+        lab.main.get_by_role("tab", name="Logs").click()
+        log = lab.main.get_by_label("Log of worker-0")
+        expect(log).to_contain_text("line 702\n")
+        button(lab.main, "Earlier lines").click()
+        expect(log).to_contain_text("line 202\n")
+        expect(lab.main.get_by_label("Follow")).not_to_be_checked()
+        picture(lab, "logs")
+        lab.main.get_by_role("tab", name="Metrics").click()
+        picture(lab, "dark")
+    finally:
+        lab.command("apputils:change-theme", theme="JupyterLab Light")
+        expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "true")
+
+
+def test_a_report_works_from_a_file(lab, rich_run):
+    mltrain("report", "rich", "-o", "report.html")
+    lab.page.goto(Path("report.html").resolve().as_uri())
+    check_logs_and_artifacts(lab, lab.card)
+    expect(lab.page.get_by_role("table", name="Parameters")).to_contain_text(TEXT)
+
+
+def test_clone_compare_attach_and_delete_from_the_panel(lab, jupyter):
+    code = "import jupyter_mltrain as mlt\nlr, steps = 0.5, 3\n"
+    first = mlt.tfjob(code + "for i in range(steps): mlt.log(loss=lr / (i + 1))", "tuned").wait()
+    lab.open(jupyter.notebook("attach.ipynb", "1")).show_panel()
+    lab.panel.get_by_label("Filter runs").fill("TUNED succ")
+    expect(lab.panel.locator(".mlt-run")).to_have_count(1)
+
+    lab.act(first.name, "Clone")
+    field = lab.main.get_by_label("lr", exact=True)
+    expect(field).to_have_value("0.5")
+    field.fill("fast")
+    field.press("Enter")
+    expect(lab.main.get_by_role("alert")).to_contain_text("Give a number")
+    picture(lab, "clone")
+    field.fill("4")
+    field.press("Enter")
+    expect(lab.panel.locator(".mlt-run")).to_have_count(2)
+    second = mlt.get("tuned")
+    expect(lab.main.get_by_label("Breadcrumb")).to_have_text(f"All jobs›tuned›{second.name}")  # noqa: RUF001
+    lab.main.get_by_role("tab", name="Config").click()
+    button(lab.main, "Refresh").click()
+    expect(lab.main.get_by_role("row", name="Cloned from")).to_contain_text(first.name)
+    picture(lab, "config")
+
+    for run in (first, second):
+        lab.panel.get_by_label(f"Compare {run.name}").check()
+    with lab.page.expect_response(
+        lambda r: (
+            "api/workspaces" in r.url
+            and '"current":"mltrain-compare' in (r.request.post_data or "")
+        )
+    ):
+        button(lab.panel, "Compare 2 runs").click()
+    lab.page.reload()
+    expect(lab.main.locator("tr[data-differs=true]")).to_have_text(["lr differs0.54"])
+    until(lambda: plotted(lab.main, "data.map(trace => trace.y[0])") == [0.5, 4])
+    expect(lab.panel).to_be_visible()
+    picture(lab, "compare")
+
+    lab.act(second.name, "Attach in notebook")
+    expect(lab.page.locator(".jp-mod-active .cm-content")).to_contain_text(f"attach {second.name}")
+    lab.wait_until_ready("attach.ipynb")
+    lab.run_all()
+    expect(lab.card.locator("header")).to_contain_text(second.name)
+
+    lab.act(first.name, "Delete")
+    button(lab.page.locator(".jp-Dialog"), "Cancel").last.click()
+    assert first.folder.exists()
+    lab.command("apputils:activate-command-palette")
+    lab.page.locator(".lm-CommandPalette-input").fill(f"Delete {first.name}")
+    lab.page.locator(".lm-CommandPalette-item", has_text=first.name).first.click()
+    button(lab.page.locator(".jp-Dialog"), "Delete").click()
+    expect(lab.row(first.name)).to_have_count(0)
+    assert not first.folder.exists()
+
+
+def test_a_failure_is_shown_and_the_panel_works_by_keyboard(lab):
+    run = mlt.tfjob(
+        "import jupyter_mltrain as mlt\n1 / (1 - mlt.replica().index)", "fails", workers=2
+    )
+    lab.open().command("mltrain:show-panel", filter="fails")
+    expect(lab.row("fails")).to_contain_text("Failed")
+    lab.panel.locator(".mlt-job").focus()
+    for key in ("ArrowDown", "Enter", "Enter"):
+        lab.page.keyboard.press(key)
+    expect(lab.main.get_by_role("alert")).to_contain_text("worker-1 raised ZeroDivisionError")
+    expect(lab.main.get_by_label("Replica", exact=True)).to_have_value("worker-1")
+    picture(lab, "failure")
+    run.delete()
+    expect(lab.main).to_contain_text("no run called")
+
+
+def test_tensorboard_draws_behind_jupyters_login(lab):
+    mlt.tfjob(
+        DIGITS + "build().fit(x, y, epochs=3, callbacks=keras.callbacks.TensorBoard('b'))", "tb"
+    ).wait()
+    lab.open().command("mltrain:open", name=mlt.get("tb").name)
+    lab.main.get_by_role("tab", name="Artifacts").click()
+    with lab.context.expect_page() as opened:
+        lab.main.get_by_role("link", name="Open TensorBoard").click()
+    board = lab.page = opened.value
+    with board.expect_response(lambda r: "timeSeries" in r.url and r.ok):
+        board.reload()
+    expect(board.locator("scalar-card", has_text="epoch_loss")).to_be_visible()
+
+
+def test_notebook_7(lab, jupyter):
+    lab.open(jupyter.notebook("seven.ipynb", LOAD, stepping("seven")), app="notebook").run_all()
+    write(jupyter.root / "seven-1", "")
+    until(lambda: plotted(lab.card) == [1])
+    lab.command("mltrain:show-panel")
+    button(lab.card, "Details").click()
+    button(lab.main, "Stop").click()
+    expect(lab.row("seven")).to_contain_text("Stopped")
+
+
+def test_an_empty_panel_a_lost_server_and_its_return(window, own_home, tmp_path):
+    server = Jupyter(tmp_path)
+    with server:
+        lab = window(server).open()
+        lab.show_panel()
+        expect(lab.panel).to_contain_text("%%tfjob digits")
+        picture(lab, "empty")
+    expect(lab.panel).to_contain_text("connection to the server is lost")
+    mlt.tfjob(gate(), "meanwhile").stop()
+    (own_home / "runs/torn-abcd").mkdir()
+    with server:
+        expect(lab.row("meanwhile")).to_contain_text("Stopped")
+        expect(lab.row("torn")).to_contain_text("Damaged")
+        expect(lab.panel).not_to_contain_text("is lost")
+    shutil.rmtree(own_home / "runs/torn-abcd")
+
+
+def test_without_the_extension_the_view_is_a_widget(window, tmp_path, rich_run):
+    in_a_box = (
+        "import ipywidgets\nipywidgets.VBox([ipywidgets.Label('Mine'), mlt.get('rich').widget()])"
+    )
+    with Jupyter(tmp_path, disabled=["jupyter-mltrain"]) as server:
+        cells = (LOAD, stepping("plain"), in_a_box, f"mlt.tfjob({gate()!r}, 'stoppable').widget()")
+        lab = window(server, viewport={"width": 1400, "height": 1800})
+        lab.open(server.notebook("widget.ipynb", *cells)).run_all()
+        write(server.root / "plain-1", "")
+        expect(lab.card).to_contain_text("accuracy 0.25")
+        expect(lab.card.get_by_alt_text("The main curves")).to_be_visible()  # the kernel is busy
+        for step in (2, 3):
+            write(server.root / f"plain-{step}", "")
+        expect(lab.page.locator(".mltrain-run")).to_contain_text("Succeeded")
+
+        check_logs_and_artifacts(lab, lab.page.locator(".widget-vbox .mlt-card"))
+        button(lab.card.last, "Stop").click()
+        expect(lab.card.last.locator("header")).to_contain_text("Stopped")
