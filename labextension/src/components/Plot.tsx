@@ -16,8 +16,13 @@ export const PlotlySource = createContext<() => Promise<string>>(() =>
 // On the page itself, as each widget runs its own copy of this module.
 const page = globalThis as { mltrainPlotly?: Promise<Plotly> };
 
-function loadOnce(source: () => Promise<string>): Promise<Plotly> {
-  page.mltrainPlotly ??= source()
+async function loadOnce(source: () => Promise<string>): Promise<Plotly> {
+  // Another view may have asked first, through a source that has gone since.
+  while (page.mltrainPlotly) {
+    const plotly = await page.mltrainPlotly.catch(() => null);
+    if (plotly) return plotly;
+  }
+  page.mltrainPlotly = source()
     .then(async (text) => {
       const url = URL.createObjectURL(new Blob([text], { type: "text/javascript" }));
       return ((await import(/* webpackIgnore: true */ url)) as { default: Plotly }).default;
