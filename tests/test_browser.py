@@ -171,11 +171,19 @@ def test_saved_outputs_are_small_and_draw_without_their_runs(lab, jupyter, noteb
     path.write_text(json.dumps(document))
 
     lab.open("saved.ipynb")
+    lab.context.route("**/logs?*", lambda route: route.abort(), times=1)
     expect(lab.page.get_by_text("This view cannot be drawn")).to_be_visible()
-    expect(lab.card.first).to_contain_text("Saved view")
+    expect(lab.card.first).to_contain_text("This is how it was last seen")
     expect(lab.card.locator(".js-plotly-plot")).to_have_count(2)
     expect(button(lab.card, "Stop")).to_have_count(0)
     assert len([url for url in lab.requests if "plotly.js" in url]) == 1
+
+    lab.card.last.get_by_role("tab", name="Logs").click()
+    expect(lab.card.last).to_contain_text("line 800")  # asked for again after the failure
+    with lab.page.expect_request(
+        lambda request: request.method == "PUT" and "saved" in request.url
+    ):
+        lab.page.keyboard.press("Control+s")  # the notebook's shortcuts work from inside the view
 
 
 def check_logs_and_artifacts(lab, view):
@@ -266,6 +274,10 @@ def test_clone_compare_attach_and_delete_from_the_panel(lab, jupyter):
     button(lab.main, "Refresh").click()
     expect(lab.main.get_by_role("row", name="Cloned from")).to_contain_text(first.name)
     picture(lab, "config")
+
+    lab.row(second.name).locator(".mlt-run-name").click()  # its buttons push the next row down
+    lab.row(first.name).locator(".mlt-run-name").dblclick(delay=60)
+    expect(lab.main.get_by_label("Breadcrumb")).to_contain_text(first.name)
 
     for run in (first, second):
         lab.panel.get_by_label(f"Compare {run.name}").check()

@@ -67,8 +67,8 @@ def test_the_websocket_needs_a_login_and_this_origin(jupyter, run):
         watch(jupyter, {})
     with pytest.raises(httpclient.HTTPClientError, match="403"):
         watch(jupyter, {"Cookie": cookies(jupyter), "Origin": "http://elsewhere.invalid"})
-    push = watch(jupyter, jupyter.login, {"runs": [run.name, "../x"], "list": True})
-    assert [view["name"] for view in push["views"]] == [run.name]
+    push = watch(jupyter, jupyter.login, {"runs": ["chatty", "../x"], "list": True})
+    assert push["views"]["chatty"]["name"] == run.name
     assert push["problems"]["../x"]["code"] == "no-such-run"
     assert run.name in [summary["name"] for summary in push["summaries"]]
 
@@ -126,6 +126,9 @@ def test_the_cache_changes_nothing_and_a_damaged_one_is_ignored(run):
         ("GET runs/chatty/tensorboard/", None, 404, "no-such-artifact"),
         ("GET runs/chatty/logs?before=x", None, 400, "bad-request"),
         ("GET runs/chatty/curves?from=1", None, 400, "bad-request"),
+        (f"GET runs/{'a' * 300}-abcd", None, 404, "no-such-run"),
+        ("GET runs/chatty/stop", None, 405, "bad-request"),
+        ("POST runs/chatty/clone", {"parameters": {"lr": "[1,"}}, 400, "bad-parameter"),
         ("GET runs/chatty/other", None, 404, "no-such-route"),
         ("POST runs/chatty/clone", b"{", 400, "bad-request"),
         ("POST runs/chatty/clone", {"parameters": []}, 400, "bad-request"),

@@ -93,6 +93,9 @@ def _interpret(name: str, text: str, current: Any) -> Any:
         value = ast.literal_eval(text.strip())
     except (ValueError, SyntaxError, TypeError, RecursionError):
         value = str(text)
+        if text.lstrip()[:1] in ("[", "(", "{") and not isinstance(current, str):
+            message = f"The value given for `{name}` opens a bracket, but is not a list or a dict."
+            raise Error("bad-parameter", message, "Write it as in Python: [1, 2].") from None
     if isinstance(current, str):
         return value if isinstance(value, str) or value is None else str(text)
     try:

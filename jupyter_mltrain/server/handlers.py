@@ -61,12 +61,15 @@ class Base(JupyterHandler):
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         error = kwargs.get("exc_info", (None, None))[1]
-        if not isinstance(error, Error):
+        if isinstance(error, Error):
+            missing = error.code.startswith("no-such-")
+            self.set_status(404 if missing else _STATUS_OF.get(error.code, 400))
+            self.reply(error.as_json())
+        elif status_code == 405:
+            message = f"This route does not take {self.request.method}."
+            self.reply(Error("bad-request", message, "See docs/server.md.").as_json())
+        else:
             super().write_error(status_code, **kwargs)
-            return
-        missing = error.code.startswith("no-such-")
-        self.set_status(404 if missing else _STATUS_OF.get(error.code, 400))
-        self.reply(error.as_json())
 
 
 class Api(Base, APIHandler):

@@ -39,7 +39,7 @@ class _Changes:
     def collect(self, watched: list[str], again: list[str], lists: bool) -> dict[str, Any] | None:
         self._sent = {n: v for n, v in self._sent.items() if n in watched and n not in again}
         self._settled.intersection_update(self._sent)
-        push: dict[str, Any] = vars(Push([], {}, [], [], False))
+        push: dict[str, Any] = vars(Push({}, {}, [], [], False))
         is_due = time.monotonic() > self._listed_at + _LIST_SECONDS
         for name in watched:
             if is_due or name not in self._settled:
@@ -53,10 +53,10 @@ class _Changes:
     def _add_run(self, push: dict[str, Any], name: str) -> None:
         try:
             run = self._service.run(name)
-            version = run.version()
+            version = (run.name, *run.version())
             if version != self._sent.get(name):
                 view = run.view()
-                push["views"].append(self._service.located(view))
+                push["views"][name] = self._service.located(view)
                 self._sent[name] = version
                 if view.finished:
                     self._settled.add(name)

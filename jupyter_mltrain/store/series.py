@@ -19,8 +19,8 @@ class Series:
 
     def add(self, step: int, value: float, attempt: int) -> None:
         if attempt != self.attempt:  # a retry does again whatever came after its checkpoint
-            kept = bisect.bisect_left(self.steps, step)
-            del self.steps[kept:], self.values[kept:]
+            while self.steps and self.steps[-1] >= step:
+                del self.steps[-1], self.values[-1]
             self.attempt = attempt
             self._forget_outline()
         self.steps.append(step)

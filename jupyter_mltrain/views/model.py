@@ -101,8 +101,8 @@ class Problem:
 class Push:
     """One message of the websocket."""
 
-    views: list[RunView]
-    problems: dict[str, Problem]  # by run
+    views: dict[str, RunView]  # by the name that was asked for
+    problems: dict[str, Problem]
     summaries: list[RunSummary]  # those that are new or have changed
     removed: list[str]
     is_whole_list: bool

@@ -114,7 +114,7 @@ export interface Problem {
 }
 
 export interface Push {
-  views: RunView[];
+  views: Record<string, RunView>;
   problems: Record<string, Problem>;
   summaries: RunSummary[];
   removed: string[];

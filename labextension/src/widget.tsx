@@ -19,37 +19,35 @@ interface Reply {
   problem?: Problem;
 }
 
-function asker(model: AnyModel<State>, closed: AbortSignal) {
-  return <T,>(what: string, args: Arguments = {}) =>
-    new Promise<T>((resolve, reject) => {
-      const id = Math.random().toString(36); // every page that shows the widget hears every reply
-      const onClose = () => reject(new Error("The widget was closed."));
-      const onReply = (reply: Reply) => {
-        if (reply.id !== id) return;
-        model.off("msg:custom", onReply);
-        closed.removeEventListener("abort", onClose);
-        if (reply.problem) reject(new Refusal(reply.problem));
-        else resolve(reply.result);
-      };
-      model.on("msg:custom", onReply);
-      closed.addEventListener("abort", onClose);
-      model.send({ id, what, arguments: args });
-    });
+function ask<T>(model: AnyModel<State>, what: string, args: Arguments = {}): Promise<T> {
+  const id = Math.random().toString(36); // every page that shows the widget hears every reply
+  return new Promise((resolve, reject) => {
+    const onReply = (reply: Reply) => {
+      if (reply.id !== id) return;
+      model.off("msg:custom", onReply);
+      if (reply.problem) reject(new Refusal(reply.problem));
+      else resolve(reply.result);
+    };
+    model.on("msg:custom", onReply);
+    model.send({ id, what, arguments: args });
+  });
 }
 
 function render({ model, el }: RenderProps<State>) {
-  const closing = new AbortController();
-  const ask = asker(model, closing.signal);
   const backend: Backend = {
-    query: (what, args) => ask(what, args),
+    query: (what, args) => ask(model, what, args),
     async download(args) {
-      const { url, filename } = await ask<{ url: string; filename: string }>("download", args);
+      const { url, filename } = await ask<{ url: string; filename: string }>(
+        model,
+        "download",
+        args,
+      );
       save(url, filename);
     },
-    stop: () => ask("stop"),
+    stop: () => ask(model, "stop"),
     whenStopIsSlow: "The kernel is busy. Interrupt it, and the run stops.",
   };
-  const plotly = () => ask<string>("plotly");
+  const plotly = () => ask<string>(model, "plotly");
   const draw = () => {
     const problem = model.get("problem");
     mount(
@@ -67,10 +65,7 @@ function render({ model, el }: RenderProps<State>) {
   for (const name of ["view", "problem", "picture"]) model.on(`change:${name}`, draw);
   el.style.width = "100%";
   draw();
-  return () => {
-    closing.abort();
-    unmount(el);
-  };
+  return () => unmount(el);
 }
 
 export default { render };

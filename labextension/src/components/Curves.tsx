@@ -6,6 +6,7 @@ import { Check, useAnswer } from "./parts";
 import { asLabel, colour, Plot, themed, type Layout, type Range, type Trace } from "./Plot";
 
 const MARKERS_UP_TO = 40;
+const CHIPS_AT_FIRST = 10;
 
 export function trace(curve: Curve, name: string, index: number): Trace {
   return {
@@ -24,7 +25,11 @@ export function curveLayout(logScale: boolean, shown: string[], lastStep: number
   return themed({
     uirevision: "kept",
     hovermode: "x",
-    xaxis: { uirevision: "kept", ...(lastStep <= 8 && { dtick: 1 }) },
+    xaxis: {
+      title: { text: "epoch or step", font: { size: 11 }, standoff: 4 },
+      uirevision: "kept",
+      ...(lastStep <= 8 && { dtick: 1 }),
+    },
     yaxis: { type: logScale ? "log" : "linear", uirevision: JSON.stringify([logScale, shown]) },
   });
 }
@@ -33,8 +38,10 @@ export const lastStep = (curves: Curve[]): number =>
   Math.max(0, ...curves.map((curve) => curve.steps.at(-1) ?? 0));
 
 /** The overview, with the stretch that `detail` covers replaced by it. */
-function refined(curve: Curve, detail: Curve | undefined): Curve {
-  if (!detail?.steps.length) return curve;
+export function refined(curve: Curve, details: Curve[] | undefined): Curve {
+  const detail = details?.find(({ name }) => name === curve.name);
+  const stepsRise = curve.steps.every((step, index) => !index || step >= curve.steps[index - 1]!);
+  if (!detail?.steps.length || !stepsRise) return curve;
   const before = curve.steps.filter((step) => step < detail.steps[0]!).length;
   const upTo = curve.steps.filter((step) => step <= detail.steps.at(-1)!).length;
   return {
@@ -44,29 +51,36 @@ function refined(curve: Curve, detail: Curve | undefined): Curve {
   };
 }
 
+/** Each backend's curves for the range that the user has zoomed into, if they were thinned. */
+export function useZoom(curves: Curve[], backends: Backend[]) {
+  const [zoom, setZoom] = useState<Range | null>(null);
+  const isThinned = curves.some((curve) => curve.count > curve.steps.length);
+  const { value } = useAnswer(
+    zoom && isThinned
+      ? () =>
+          Promise.all(backends.map((each) => each.query("curves", { from: zoom[0], to: zoom[1] })))
+      : null,
+    String([zoom, backends.length]),
+    Math.min(lastStep(curves), zoom?.[1] ?? 0),
+  );
+  return [value, setZoom] as const;
+}
+
 export function Curves(props: { view: RunView; backend: Backend | null; picture?: string }) {
   const { view, backend, picture } = props;
   const [chosen, setChosen] = useState<string[] | null>(null);
   const [logScale, setLogScale] = useState(false);
-  const [zoom, setZoom] = useState<Range | null>(null);
+  const [allChips, setAllChips] = useState(false);
   const shown = chosen ?? mainMetrics(view.curves);
 
-  const isThinned = view.curves.some((curve) => curve.count > curve.steps.length);
-  const { value: details } = useAnswer(
-    backend && zoom && isThinned
-      ? () => backend.query("curves", { from: zoom[0], to: zoom[1] })
-      : null,
-    String(zoom),
-    Math.min(lastStep(view.curves), zoom?.[1] ?? 0),
-  );
+  const [details, setZoom] = useZoom(view.curves, backend ? [backend] : []);
 
   const data = JSON.stringify([shown, view.curves.map(({ count, last }) => [count, last])]);
   const traces = useMemo(
     () =>
-      view.curves.flatMap((curve, index) => {
-        const detail = details?.find((other) => other.name === curve.name);
-        return shown.includes(curve.name) ? [trace(refined(curve, detail), curve.name, index)] : [];
-      }),
+      view.curves.flatMap((curve, index) =>
+        shown.includes(curve.name) ? [trace(refined(curve, details?.[0]), curve.name, index)] : [],
+      ),
     [data, details, backend],
   );
   const layout = useMemo(
@@ -88,12 +102,19 @@ export function Curves(props: { view: RunView; backend: Backend | null; picture?
     <>
       <div class="mlt-row">
         <div class="mlt-chips" role="group" aria-label="Metrics to draw">
-          {view.curves.map(({ name, last }, index) => (
-            <button key={name} aria-pressed={shown.includes(name)} onClick={() => toggle(name)}>
-              <i style={{ "--mlt-line": colour(index) }} data-dotted={name.startsWith("val_")} />
-              {name} <b>{last}</b>
+          {view.curves
+            .slice(0, allChips ? undefined : CHIPS_AT_FIRST)
+            .map(({ name, last }, index) => (
+              <button key={name} aria-pressed={shown.includes(name)} onClick={() => toggle(name)}>
+                <i style={{ "--mlt-line": colour(index) }} data-dotted={name.startsWith("val_")} />
+                {name} <b>{last}</b>
+              </button>
+            ))}
+          {view.curves.length > CHIPS_AT_FIRST && (
+            <button class="mlt-link" onClick={() => setAllChips(!allChips)}>
+              {allChips ? "Show fewer" : `Show all ${view.curves.length}`}
             </button>
-          ))}
+          )}
         </div>
         <Check label="Log scale" value={logScale} onChange={setLogScale} />
       </div>

@@ -24,8 +24,12 @@ export function JobCard(
 ) {
   const { view, backend } = props;
   return (
-    // The notebook would otherwise take Enter and the arrows for its own commands.
-    <section class="mlt-card" aria-label={`Run ${view.name}`} data-lm-suppress-shortcuts="true">
+    <section
+      class="mlt-card"
+      data-live={!!backend?.stop}
+      aria-label={`Run ${view.name}`}
+      onKeyDownCapture={claimKey}
+    >
       <header class="mlt-row">
         <b class="mlt-name">{view.name}</b>
         <span role="status">
@@ -43,12 +47,21 @@ export function JobCard(
   );
 }
 
+/** The notebook would take Enter, the arrows and letters for its commands. It keeps the rest. */
+function claimKey(event: KeyboardEvent): void {
+  const card = event.currentTarget as HTMLElement;
+  const isCommand = event.ctrlKey || event.metaKey || event.altKey || event.key === "Escape";
+  const isOurs = !isCommand && !(event.shiftKey && event.key === "Enter");
+  card.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
+}
+
 export function JobBody({ view, backend, picture }: JobProps) {
   const [chosenTab, setTab] = useState<(typeof TABS)[number] | null>(null);
   const [chosenReplica, setReplica] = useState<string | null>(null);
   const onlyPrints = !view.curves.length && !view.progress && view.log_tail.lines.length > 0;
   const tab = chosenTab ?? (onlyPrints ? "Logs" : "Metrics");
   const replica = chosenReplica ?? view.log_tail.replica;
+  const stay = () => setTab(tab);
   const showLog = (name: string) => {
     setReplica(name);
     setTab("Logs");
@@ -91,7 +104,7 @@ export function JobBody({ view, backend, picture }: JobProps) {
         <Curves {...{ view, backend, picture }} />
       </div>
       {tab !== "Metrics" && (
-        <div role="tabpanel" aria-label={tab}>
+        <div role="tabpanel" aria-label={tab} onFocusIn={stay} onWheel={stay}>
           {tab === "Logs" ? (
             <Logs {...{ view, backend, replica }} onReplica={setReplica} />
           ) : (

@@ -14,24 +14,23 @@ export const PlotlySource = createContext<() => Promise<string>>(() =>
 );
 
 // On the page itself, as each widget runs its own copy of this module.
-const page = globalThis as { mltrainPlotly?: Promise<Plotly> };
+const page = globalThis as { mltrainPlotly?: Promise<Plotly>; mltrainPlotlyText?: Promise<string> };
+const PATIENCE_MILLISECONDS = 2000;
 
 async function loadOnce(source: () => Promise<string>): Promise<Plotly> {
-  // Another view may have asked first, through a source that has gone since.
-  while (page.mltrainPlotly) {
-    const plotly = await page.mltrainPlotly.catch(() => null);
-    if (plotly) return plotly;
+  if (!page.mltrainPlotly && page.mltrainPlotlyText) {
+    // Another view has asked already. If that was a widget which has closed, no answer will come.
+    const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE_MILLISECONDS));
+    await Promise.race([page.mltrainPlotlyText.catch(() => null), patience]);
   }
-  page.mltrainPlotly = source()
-    .then(async (text) => {
-      const url = URL.createObjectURL(new Blob([text], { type: "text/javascript" }));
-      return ((await import(/* webpackIgnore: true */ url)) as { default: Plotly }).default;
-    })
-    .catch((error: unknown) => {
-      delete page.mltrainPlotly;
-      throw error;
-    });
-  return page.mltrainPlotly;
+  if (page.mltrainPlotly) return page.mltrainPlotly;
+  const text = await (page.mltrainPlotlyText = source());
+  return (page.mltrainPlotly ??= evaluate(text));
+}
+
+async function evaluate(text: string): Promise<Plotly> {
+  const url = URL.createObjectURL(new Blob([text], { type: "text/javascript" }));
+  return ((await import(/* webpackIgnore: true */ url)) as { default: Plotly }).default;
 }
 
 const COLOURS = "#2f86de #e8802a #2fa866 #d6538b #9470d8 #19a7b5 #b59a1c #d9534a".split(" ");
@@ -42,7 +41,7 @@ export const asLabel = (text: string): string =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 const GRID = "rgba(128,128,128,.22)";
-const AXIS = { gridcolor: GRID, zerolinecolor: GRID, automargin: true };
+const AXIS = { gridcolor: GRID, zerolinecolor: GRID, automargin: true, ticklabelstandoff: 5 };
 
 /** Transparent, with text coloured by the style sheet, so that it follows the theme. */
 export const themed = (layout: Layout): Layout => ({
@@ -76,9 +75,7 @@ interface Props {
 export function Plot({ label, traces, layout, onZoom, children }: Props) {
   const source = useContext(PlotlySource);
   const node = useRef<HTMLDivElement>(null);
-  // After a failure, new data is the cue to try again.
-  const retry = page.mltrainPlotly ? 0 : traces[0]?.x?.length;
-  const { value: plotly, problem } = useAnswer(() => loadOnce(source), "plotly", retry);
+  const { value: plotly, problem } = useAnswer(() => loadOnce(source), "plotly");
 
   useLayoutEffect(() => {
     if (plotly && node.current) void plotly.react(node.current, traces, layout, CONFIG);

@@ -1,7 +1,9 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { problemOf } from "../backend";
+import { problemOf, Refusal } from "../backend";
 import type { Problem, Status } from "../model";
+
+const RETRY_MILLISECONDS = 2000;
 
 // Each status has a shape of its own, so colour is never the only sign.
 const SHAPES: Record<Status | "Damaged", string> = {
@@ -155,7 +157,14 @@ export function useAnswer<T>(ask: (() => Promise<T>) | null, question: string, v
     void ask()
       .then(
         (value) => setState({ question, value }),
-        (error) => setState({ question, problem: problemOf(error) }),
+        (error) => {
+          setState({ question, problem: problemOf(error) });
+          if (error instanceof Refusal) return;
+          setTimeout(() => {
+            request.key = ""; // the connection may be back
+            setFinished((count) => count + 1);
+          }, RETRY_MILLISECONDS);
+        },
       )
       .then(() => {
         request.isOut = false;

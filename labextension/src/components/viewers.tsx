@@ -100,7 +100,7 @@ function Roc({ data }: { data: { fpr: number[]; tpr: number[] } }) {
   }, [data]);
   return (
     <>
-      <p>Area under the curve: {area.toFixed(3)}</p>
+      {Number.isFinite(area) && <p>Area under the curve: {area.toFixed(3)}</p>}
       <Plot label="ROC curve" {...plot} />
     </>
   );

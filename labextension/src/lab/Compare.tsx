@@ -1,5 +1,5 @@
 import { useMemo, useState } from "preact/hooks";
-import { curveLayout, lastStep, trace } from "../components/Curves";
+import { curveLayout, lastStep, refined, trace, useZoom } from "../components/Curves";
 import { Check, Note, StatusLabel } from "../components/parts";
 import { colour, Plot } from "../components/Plot";
 import { mainMetrics } from "../format";
@@ -17,18 +17,25 @@ export function Compare({ names }: { names: string[] }) {
   const [chosen, setChosen] = useState<string | null>(null);
   const [logScale, setLogScale] = useState(false);
   const [onlyDifferences, setOnlyDifferences] = useState(false);
-  const metric = chosen ?? mainMetrics(curves).at(-1) ?? "";
+  const shared = curves.filter(({ name }) =>
+    views.every((view) => view.curves.some((other) => other.name === name)),
+  );
+  const metric = chosen ?? mainMetrics(shared.length ? shared : curves).at(-1) ?? "";
+  const [details, setZoom] = useZoom(
+    curves,
+    views.map(({ name }) => lab.server.backend(name)),
+  );
 
   const plot = useMemo(() => {
     const traces = views.flatMap((view, index) => {
       const curve = view.curves.find(({ name }) => name === metric);
       const line = { color: colour(index), width: 2, dash: DASHES[index % DASHES.length] };
-      return curve ? [{ ...trace(curve, view.name, index), line }] : [];
+      return curve ? [{ ...trace(refined(curve, details?.[index]), view.name, index), line }] : [];
     });
     const layout = curveLayout(logScale, [metric], lastStep(curves));
     const legend = { orientation: "h", y: 1.12 } as const;
     return { traces, layout: { ...layout, height: 380, showlegend: true, legend } };
-  }, [states, metric, logScale]);
+  }, [states, metric, logScale, details]);
 
   const lastValues = (view: RunView) =>
     Object.fromEntries(view.curves.map((c) => [c.name, c.last]));
@@ -57,7 +64,7 @@ export function Compare({ names }: { names: string[] }) {
       </header>
       <ConnectionNote />
       {names.map((name) => states[name]?.problem && <Note problem={states[name].problem} />)}
-      {metric && <Plot label={`${metric} of each run`} {...plot} />}
+      {metric && <Plot label={`${metric} of each run`} {...plot} onZoom={setZoom} />}
       <table class="mlt-table">
         <thead>
           <tr>

@@ -31,7 +31,7 @@ export function Details({ name }: { name: string }) {
         <nav class="mlt-breadcrumb" aria-label="Breadcrumb">
           {link("All jobs", Command.showPanel, { filter: "" })}
           <span aria-hidden="true">›</span>
-          {link(job, Command.showPanel, { filter: `${job}-` })}
+          {link(job, Command.showPanel, { filter: `job:${job}` })}
           <span aria-hidden="true">›</span>
           {view && <StatusIcon status={view.status} />}
           <button class="mlt-link mlt-name" aria-current="page" onClick={() => setTab("Overview")}>
@@ -103,15 +103,18 @@ function CloneForm({ view, onClose }: { view: RunView; onClose: () => void }) {
         <span>Job name</span>
         <input ref={first} value={job} onInput={(event) => setJob(event.currentTarget.value)} />
       </label>
-      {Object.entries(view.parameters).map(([name, text]) => (
-        <label key={name}>
-          <code>{name}</code>
-          <input
-            value={Object.hasOwn(edits, name) ? edits[name] : text}
-            onInput={(event) => setEdits({ ...edits, [name]: event.currentTarget.value })}
-          />
-        </label>
-      ))}
+      {Object.entries(view.parameters).map(([name, text]) => {
+        const Field = (text.includes("\n") ? "textarea" : "input") as "input";
+        return (
+          <label key={name}>
+            <code>{name}</code>
+            <Field
+              value={Object.hasOwn(edits, name) ? edits[name] : text}
+              onInput={(event) => setEdits({ ...edits, [name]: event.currentTarget.value })}
+            />
+          </label>
+        );
+      })}
       <div>
         <span>Schedule</span> <span>Run right away</span>
       </div>

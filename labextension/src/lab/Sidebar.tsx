@@ -1,4 +1,4 @@
-import { useMemo, useState } from "preact/hooks";
+import { useMemo, useRef, useState } from "preact/hooks";
 import { StatusIcon, Tabs, useTicks } from "../components/parts";
 import { ago, counted, isFinal } from "../format";
 import type { RunSummary } from "../model";
@@ -16,14 +16,13 @@ export function Sidebar() {
   const filter = useStore(lab.filter);
   const compared = useStore(lab.compared).filter((name) => all?.has(name));
   const [tab, setTab] = useState<(typeof TABS)[number]>("Jobs");
+  const doubleClick = useDoubleClick();
   useTicks(30_000);
 
   const runs = useMemo(() => {
     const words = filter.toLowerCase().split(/\s+/);
-    const text = (run: RunSummary) =>
-      `${run.name} ${run.status ?? "damaged"} ${run.notebook ?? ""}`.toLowerCase();
     return [...(all?.values() ?? [])]
-      .filter((run) => words.every((word) => text(run).includes(word)))
+      .filter((run) => words.every((word) => matches(run, word)))
       .sort((a, b) => b.created - a.created);
   }, [all, filter]);
 
@@ -39,7 +38,7 @@ export function Sidebar() {
       />
       <Tabs label="Grouping" names={TABS} current={tab} onChoose={setTab} />
       <ConnectionNote />
-      <div class="mlt-list" role="tabpanel" aria-label={tab} onKeyDown={moveFocus}>
+      <div class="mlt-list" role="tabpanel" aria-label={tab} onKeyDown={moveFocus} {...doubleClick}>
         {all?.size === 0 && <HowToStart />}
         {!!all?.size && !runs.length && <p class="mlt-empty">No run matches the filter.</p>}
         {tab === "Jobs" ? <Jobs runs={runs} /> : <Runs runs={runs} atFirst={ROWS_AT_A_TIME} />}
@@ -60,6 +59,31 @@ export function Sidebar() {
       )}
     </div>
   );
+}
+
+/** Selecting a run moves the rows, so the second click of a double click may land on anything. */
+function useDoubleClick() {
+  const lab = useLab();
+  const first = useRef<string | undefined>(undefined);
+  return {
+    onClickCapture(event: MouseEvent) {
+      if (event.detail <= 1) {
+        first.current = (event.target as Element).closest(".mlt-run-name")?.parentElement?.dataset
+          .run;
+      } else if (first.current) {
+        event.stopPropagation();
+        event.preventDefault();
+        lab.execute(Command.open, { name: first.current });
+      }
+    },
+  };
+}
+
+function matches(run: RunSummary, word: string): boolean {
+  if (word.startsWith("job:")) return word === `job:${run.job}`;
+  return `${run.name} ${run.status ?? "damaged"} ${run.notebook ?? ""}`
+    .toLowerCase()
+    .includes(word);
 }
 
 function moveFocus(event: KeyboardEvent): void {
@@ -148,7 +172,6 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
         aria-expanded={isSelected}
         title={run.headline}
         onClick={() => lab.selected.set(name)}
-        onDblClick={open}
         onKeyDown={(event) => event.key === "Enter" && isSelected && open()}
       >
         <StatusIcon status={status} />

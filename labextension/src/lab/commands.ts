@@ -7,7 +7,8 @@ import type { RunSummary } from "../model";
 import { Command, type Lab } from "./context";
 import type { Pages } from "./pages";
 
-const LOAD = "%load_ext jupyter_mltrain";
+// Unlike `%load_ext`, it is silent when the extension is loaded already.
+const LOAD = "%reload_ext jupyter_mltrain";
 
 export function addCommands(
   { commands }: JupyterFrontEnd,
@@ -86,11 +87,9 @@ export function addCommands(
     await panel.context.ready;
     await commands.execute("docmanager:open", { path: panel.context.path });
     const notebook = panel.content;
-    const sources = notebook.widgets.map((cell) => cell.model.sharedModel.getSource());
-    if (sources[notebook.activeCellIndex]) NotebookActions.insertBelow(notebook);
+    if (notebook.activeCell?.model.sharedModel.getSource()) NotebookActions.insertBelow(notebook);
     NotebookActions.changeCellType(notebook, "code");
-    const load = sources.some((source) => source.includes(LOAD)) ? "" : `${LOAD}\n`;
-    notebook.activeCell?.model.sharedModel.setSource(`${load}%mltrain attach ${name}`);
+    notebook.activeCell?.model.sharedModel.setSource(`${LOAD}\n%mltrain attach ${name}`);
   });
   onRun(
     Command.openNotebook,

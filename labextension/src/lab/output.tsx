@@ -2,6 +2,7 @@
 import type { IRenderMime } from "@jupyterlab/rendermime";
 import { useEffect } from "preact/hooks";
 import { JobCard } from "../components/Job";
+import { Note } from "../components/parts";
 import { isFinal } from "../format";
 import type { RunView } from "../model";
 import { Command, ConnectionNote, PreactWidget, useLab, useRun, type Lab } from "./context";
@@ -26,14 +27,22 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
     );
   }, [isBehind]);
 
+  // The kernel may know a run that the server does not, and keep the saved view up to date.
+  const shown = view && (backend || view.elapsed > saved.elapsed) ? view : saved;
   const html = model.data["text/html"];
   const open = () => lab.execute(Command.open, { name: saved.name });
   return (
     <JobCard
-      view={backend ? view! : saved}
+      view={shown}
       backend={backend}
       picture={typeof html === "string" ? PICTURE.exec(html)?.[0] : undefined}
-      notice={!isFinal((view ?? saved).status) && <ConnectionNote />}
+      notice={
+        problem && (problem.code !== "no-such-run" || !isFinal(shown.status)) ? (
+          <Note problem={{ ...problem, hint: `This is how it was last seen. ${problem.hint}` }} />
+        ) : (
+          !isFinal(shown.status) && <ConnectionNote />
+        )
+      }
       actions={
         backend ? (
           <button class="mlt-button" onClick={open}>

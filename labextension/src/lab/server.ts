@@ -21,6 +21,7 @@ export class Server {
 
   private watched = new Map<string, { store: Store<Watched>; users: number }>();
   private socket: WebSocket | null = null;
+  private plotlyText: Promise<string> | null = null;
   private retryIn = FIRST_RETRY_MILLISECONDS;
 
   constructor(private settings: ServerConnection.ISettings) {
@@ -68,9 +69,13 @@ export class Server {
     return (response.status === 204 ? undefined : await response.json()) as T;
   }
 
-  readonly plotly = async (): Promise<string> => {
-    return (await this.request(URLExt.join(this.settings.baseUrl, PREFIX, "plotly.js"), {})).text();
-  };
+  readonly plotly = (): Promise<string> =>
+    (this.plotlyText ??= this.request(URLExt.join(this.settings.baseUrl, PREFIX, "plotly.js"), {})
+      .then((response) => response.text())
+      .catch((error: unknown) => {
+        this.plotlyText = null;
+        throw error;
+      }));
 
   private url(name: string, path: string): string {
     const run = `${URLExt.join(this.settings.baseUrl, PREFIX)}/runs/${encodeURIComponent(name)}`;
@@ -112,7 +117,8 @@ export class Server {
   private receive(push: Push): void {
     this.retryIn = FIRST_RETRY_MILLISECONDS;
     if (this.isLost.value) this.isLost.set(false);
-    for (const view of push.views) this.watched.get(view.name)?.store.set({ view });
+    for (const [name, view] of Object.entries(push.views))
+      this.watched.get(name)?.store.set({ view });
     for (const [name, problem] of Object.entries(push.problems)) {
       const store = this.watched.get(name)?.store;
       store?.set({ ...store.value, problem });
