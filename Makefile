@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= $(shell command -v python3.11 || echo python3)
 UV_VERSION := 0.13.15
 BIN := .venv/bin
 READY := .venv/.ready
@@ -14,7 +14,7 @@ demo: $(READY)
 	$(BIN)/python examples/run_notebook.py examples/digits.ipynb
 
 lab: $(READY)
-	$(BIN)/jupyter lab $(LAB_OPTIONS) examples/digits.ipynb
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) examples/digits.ipynb
 
 screenshot: $(READY)
 	PYTHONPATH=tests $(BIN)/python docs/screenshot.py

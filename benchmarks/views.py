@@ -96,14 +96,16 @@ def long_run(lab: Lab) -> None:
         with lab.page.expect_request_finished(lambda r: "search=line" in r.url) as search:
             lab.main.get_by_label("Search the log").fill("line 77777")
         searching.append(search.value.timing["responseEnd"] / 1000)
-    report("Opening that run in a fresh page, plotly.js included", opening)
+    report("Opening that run in a page that has just loaded", opening)
     report("Searching its log", searching)
 
 
 def many_runs(lab: Lab) -> None:
     source, first, opening = mlt.get("clock").folder, [], []
     for number in range(RUNS):
-        shutil.copytree(source, source.with_name(f"job{number % 100}-{number:04}"))
+        job = f"job{number % 100}"
+        summary = shutil.copytree(source, source.with_name(f"{job}-{number:04}")) / "summary.json"
+        summary.write_text(summary.read_text().replace('"job": "clock"', f'"job": "{job}"'))
     for _ in range(ROUNDS):
         lab.open()
         until(lambda: lab.panel.locator(".mlt-run").count() > 50)

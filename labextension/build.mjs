@@ -14,9 +14,16 @@ const common = {
 
 await build({
   ...common,
-  entryPoints: ["src/widget.tsx", "src/report.tsx", "src/plotly.js"],
+  entryPoints: ["src/widget.tsx", "src/report.tsx"],
   outdir: STATIC,
   minify: true,
+});
+await build({
+  ...common,
+  entryPoints: ["src/plotly.js"],
+  outdir: STATIC,
+  minify: true,
+  banner: { js: "//# allFunctionsCalledOnLoad" }, // Chromium then compiles it off the main thread
 });
 // Not minified here: that would drop a comment which Lab's own bundler needs.
 await build({

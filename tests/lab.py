@@ -19,6 +19,8 @@ from support import until
 
 BASE = "/user/a/"  # as under JupyterHub
 PATIENCE_MS = 120_000
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
+NO_CHROMIUM = "Chromium is not on PATH. On Debian: apt-get install chromium"
 
 _QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _QUIET_LAB = [
@@ -100,11 +102,10 @@ class Jupyter:
 
 @contextlib.contextmanager
 def chromium():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("chrome")
-    assert program, "The browser tests need Chromium on PATH. On Debian: apt-get install chromium"
+    assert CHROMIUM, NO_CHROMIUM
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_QUIET_BROWSER)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET_BROWSER)
 
 
 class Lab:

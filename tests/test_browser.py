@@ -7,11 +7,13 @@ import shutil
 from pathlib import Path
 
 import pytest
-from lab import Jupyter, Lab, chromium, plotted
+from lab import CHROMIUM, NO_CHROMIUM, Jupyter, Lab, chromium, plotted
 from playwright.sync_api import expect
 from support import DIGITS, ROOT, gate, mltrain, until, write
 
 import jupyter_mltrain as mlt
+
+pytestmark = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason=NO_CHROMIUM)
 
 MIME_TYPE = "application/vnd.mltrain.run+json"
 LOAD = "%load_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"

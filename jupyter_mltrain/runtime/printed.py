@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-_HEAD, _TAIL = 30_000, 8_000  # characters, so that a notebook stays small
+# In characters, so that a notebook stays small. It spends some on each line besides the text.
+_HEAD, _TAIL, _PER_LINE, _TAIL_LINES = 30_000, 8_000, 12, 100
 _MOST_WITH_BARS = 2_000_000
 _OVERWRITTEN = re.compile(r"(?<![^\n\r])[^\n\r]*\r(?!\n)")
 
@@ -19,11 +20,13 @@ class Printed:
         """The part to show now. A progress bar counts only for the line that it leaves behind."""
         if not self._tail:
             self._kept += len(_OVERWRITTEN.sub("", text)) if "\r" in text else len(text)
+            self._kept += _PER_LINE * text.count("\n")
             self._sent += len(text)
             if self._kept <= _HEAD and self._sent <= _MOST_WITH_BARS:
                 return text
-        self._skipped |= len(self._tail) + len(text) > _TAIL
-        self._tail = (self._tail + text)[-_TAIL:]
+        both = self._tail + text
+        self._tail = "".join(both[-_TAIL:].splitlines(keepends=True)[-_TAIL_LINES:])
+        self._skipped |= len(self._tail) < len(both)
         return ""
 
     def rest(self) -> str:

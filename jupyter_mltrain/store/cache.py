@@ -27,7 +27,10 @@ def save(path: Path, snapshot: Snapshot, offset: int) -> None:
         "form": _FORM,
         "offset": offset,
         "snapshot": asdict(bare) | {"shown": snapshot.shown},
-        "series": [(replica, name, len(s.steps), s.attempt) for replica, name, s in every],
+        "series": [
+            (replica, name, len(s.steps), s.attempt, s.outline().tolist())
+            for replica, name, s in every
+        ],
     }
     arrays = (part.tobytes() for _, _, series in every for part in (series.steps, series.values))
     write_atomically(path, b"".join([json.dumps(header).encode(), b"\n", *arrays]))
@@ -41,8 +44,8 @@ def load(path: Path, events_file: Path) -> tuple[Snapshot, int] | None:
                 return None
             snapshot = _revive(Snapshot(**header["snapshot"]))
             metrics = {replica.name: replica.metrics for replica in snapshot.replicas}
-            for replica, name, count, attempt in header["series"]:
-                series = metrics[replica][name] = Series(attempt=attempt)
+            for replica, name, count, attempt, outline in header["series"]:
+                series = metrics[replica][name] = Series(attempt=attempt, outline=outline)
                 series.steps.fromfile(file, count)
                 series.values.fromfile(file, count)
             return snapshot, header["offset"]

@@ -12,17 +12,21 @@ _BLOCK = 64
 
 class Series:
     def __init__(
-        self, steps: Iterable[int] = (), values: Iterable[float] = (), attempt: int = 0
+        self,
+        steps: Iterable[int] = (),
+        values: Iterable[float] = (),
+        attempt: int = 0,
+        outline: Iterable[int] = (),
     ) -> None:
         self.steps, self.values, self.attempt = array("q", steps), array("d", values), attempt
-        self._forget_outline()
+        self._outline = array("q", outline)
 
     def add(self, step: int, value: float, attempt: int) -> None:
         if attempt != self.attempt:  # a retry does again whatever came after its checkpoint
             while self.steps and self.steps[-1] >= step:
                 del self.steps[-1], self.values[-1]
             self.attempt = attempt
-            self._forget_outline()
+            del self._outline[:]
         self.steps.append(step)
         self.values.append(value)
 
@@ -45,19 +49,22 @@ class Series:
             chosen = sorted({start, *inner, stop - 1})
         return [(self.steps[index], self.values[index]) for index in chosen]
 
-    def _forget_outline(self) -> None:
-        # The extremes of each whole block, kept so that a long live curve is not read again.
-        self._outline, self._outline_values, self._outlined = array("q"), array("d"), 0
+    def outline(self) -> array[int]:
+        """Where the whole blocks have their extremes. Kept, so a long curve is read only once."""
+        start = (self._outline[-1] // _BLOCK + 1) * _BLOCK if self._outline else 0
+        self._outline.extend(_extremes(self.values, start, self._whole_blocks, _BLOCK))
+        return self._outline
+
+    @property
+    def _whole_blocks(self) -> int:
+        return len(self.values) // _BLOCK * _BLOCK
 
     def _from_outline(self, stretches: int) -> list[int]:
-        whole = len(self.values) // _BLOCK * _BLOCK
-        for index in _extremes(self.values, self._outlined, whole, _BLOCK):
-            self._outline.append(index)
-            self._outline_values.append(self.values[index])
-        self._outlined, count = whole, len(self._outline)
-        places = _extremes(self._outline_values, 0, count, math.ceil(count / stretches))
-        rest = _extremes(self.values, whole, len(self.values), _BLOCK)
-        return [*(self._outline[place] for place in places), *rest]
+        outline = self.outline()
+        values = array("d", map(self.values.__getitem__, outline))
+        places = _extremes(values, 0, len(values), math.ceil(len(values) / stretches))
+        rest = _extremes(self.values, self._whole_blocks, len(self.values), _BLOCK)
+        return [*(outline[place] for place in places), *rest]
 
 
 def _extremes(values: array[float], start: int, stop: int, size: int) -> Iterator[int]:

@@ -62,10 +62,15 @@ def saved_view(folder: RunFolder, record: Record, snapshot: Snapshot) -> RunView
     return replace(
         view,
         parameters={name: text[:_SAVED_TEXT] for name, text in parameters},
+        curves=[replace(curve, values=list(map(_short, curve.values))) for curve in view.curves],
         findings=view.findings[-_SAVED_ITEMS:],
         artifacts=view.artifacts[:_SAVED_ITEMS],
         failure=view.failure and replace(view.failure, traceback=view.failure.traceback[-2000:]),
     )
+
+
+def _short(value: float | None) -> float | None:
+    return value and float(f"{value:.6g}")
 
 
 def _with_few_metrics(snapshot: Snapshot) -> Snapshot:

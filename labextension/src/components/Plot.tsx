@@ -17,7 +17,7 @@ export const PlotlySource = createContext<() => Promise<string>>(() =>
 const page = globalThis as { mltrainPlotly?: Promise<Plotly>; mltrainPlotlyText?: Promise<string> };
 const PATIENCE_MILLISECONDS = 2000;
 
-async function loadOnce(source: () => Promise<string>): Promise<Plotly> {
+export async function loadOnce(source: () => Promise<string>): Promise<Plotly> {
   if (!page.mltrainPlotly && page.mltrainPlotlyText) {
     // Another view has asked already. If that was a widget which has closed, no answer will come.
     const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE_MILLISECONDS));

@@ -7,6 +7,7 @@ import {
 import { ICommandPalette } from "@jupyterlab/apputils";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { loadOnce } from "../components/Plot";
 import { addCommands, notifyOfEndings } from "./commands";
 import { Command, Lab } from "./context";
 import { rendererFactory } from "./output";
@@ -30,10 +31,20 @@ function activate(
   const pages = new Pages(app, lab, labShell ? "main" : "right");
   addCommands(app, lab, pages, notebooks);
   notifyOfEndings(lab);
+  preloadPlotly(server);
   if (restorer) pages.restoreWith(restorer);
   for (const command of Object.values(Command)) {
     palette?.addItem({ command, category: "Training Jobs" });
   }
+}
+
+/** It takes longer to load than any run does to open. Those who have no runs never pay for it. */
+function preloadPlotly(server: Server): void {
+  const unsubscribe = server.runs.subscribe((runs) => {
+    if (!runs?.size) return;
+    unsubscribe();
+    loadOnce(server.plotly).catch(() => null); // a plot asks again
+  });
 }
 
 const plugin: JupyterFrontEndPlugin<void> = {
