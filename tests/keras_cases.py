@@ -361,3 +361,26 @@ def own_metrics_that_are_not_sums():
 def file_cache():
     data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(BATCH)
     return fit(net(), data.cache(str(mlt.checkpoint_dir() / "cache")), None)
+
+
+@case
+def sparse_inputs():
+    inputs = keras.Input((64,), sparse=True)
+    model = keras.Model(inputs, layers.Dense(10, "softmax")(inputs))
+    model.compile(keras.optimizers.SGD(0.1), LOSS)
+    data = tf.data.Dataset.from_tensor_slices((tf.sparse.from_dense(X), Y)).batch(BATCH)
+    return fit(model, data, None)
+
+
+@case
+def own_step_under_tf_function():
+    class Traced(OwnStep):
+        @tf.function
+        def train_step(self, data):
+            return super().train_step(data)
+
+    model = Traced()
+    model(X[:1])
+    model.compile(keras.optimizers.SGD(0.5))
+    model.optimizer.build(model.trainable_weights)
+    return fit(model)

@@ -338,6 +338,12 @@ def test_tensorboard_draws_behind_jupyters_login(lab):
     with lab.context.expect_page() as opened:
         lab.main.get_by_role("link", name="Open TensorBoard").click()
     board = lab.page = opened.value
+    until(
+        lambda: (
+            "epoch_loss"
+            in str(lab.jupyter.call("GET", "runs/tb/tensorboard/data/plugin/scalars/tags"))
+        )
+    )
     with board.expect_response(lambda r: "timeSeries" in r.url and r.ok):
         board.reload()
     expect(board.locator("scalar-card", has_text="epoch_loss")).to_be_visible()

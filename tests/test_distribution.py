@@ -53,7 +53,8 @@ def failure_of(code, **options):
 
 
 def test_each_role_is_a_process_with_a_true_tf_config():
-    finish_last = "import glob\nwhile len(glob.glob('*.json')) < 5: pass"
+    written = "[name for name in glob.glob('*.json') if os.path.getsize(name)]"
+    finish_last = f"import glob\nwhile len({written}) < 5: pass"
     run = mlt.tfjob(WHO_AM_I + finish_last, workers=2, ps=1, chief=True, evaluator=True).wait()
 
     names = ["chief-0", "worker-0", "worker-1", "ps-0", "evaluator-0"]

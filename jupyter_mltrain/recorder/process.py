@@ -56,6 +56,7 @@ class _Recorder:
     def __init__(self, home: Home, folder: RunFolder) -> None:
         self._home, self._folder = home, folder
         self._record = folder.read_record()
+        self._record_size = folder.record_file.stat().st_size
         self._events = locks.open_private(folder.events_file)
         size = os.fstat(self._events).st_size
         if size and os.pread(self._events, 1, size - 1) != b"\n":
@@ -133,8 +134,7 @@ class _Recorder:
         if self._reader.offset > _CACHE_BYTES:
             self._save_cache()
         summary = vars(browser.summary(self._record, self._reader.snapshot))
-        size = self._folder.record_file.stat().st_size
-        write_json(self._folder.summary_file, {**summary, "record_size": size})
+        write_json(self._folder.summary_file, {**summary, "record_size": self._record_size})
 
     def _save_cache(self) -> None:
         self._cached_offset = self._reader.offset
