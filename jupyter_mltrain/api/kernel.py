@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
+from ..capture.sources import current_shell
 from ..spec import settings
 
 
 def kernel_shell() -> Any:
     """The IPython shell, if it has a notebook in front of it."""
-    ipython = sys.modules.get("IPython")
-    shell = ipython.get_ipython() if ipython else None
+    shell = current_shell()
     return shell if getattr(shell, "kernel", None) else None
 
 

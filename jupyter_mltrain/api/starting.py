@@ -42,7 +42,8 @@ def clone(original: LiveRun, parameters: Mapping[str, Any], title: str | None = 
         changes = read_overrides(parameters, record.parameters, program.reads)
         program.overrides |= changes
         bundle.program = program.store(home.blobs)
-        shown = {name: program.masker().named(name, value) for name, value in changes.items()}
+        mask = program.masker()
+        shown = {name: mask.named(name, value) for name, value in changes.items()}
         draft = dataclasses.replace(
             record,
             title=title or record.title,

@@ -98,8 +98,8 @@ def tfjob(code: Callable[..., Any] | str, name: str | None = None, **given: Any)
     that can be repeated takes a value, a list or a mapping. With `dry_run=True` the plan is
     printed and None is returned.
     """
+    caller = sys._getframe(1)
     if isinstance(code, str):
-        caller = inspect.stack(0)[1].frame
         source = sources.from_cell(code, caller.f_globals, local_values=caller.f_locals)
     elif callable(code):
         source = sources.from_function(code)
@@ -112,7 +112,7 @@ def tfjob(code: Callable[..., Any] | str, name: str | None = None, **given: Any)
         return None
     run = Run(submission.start())
     if submission.options.as_:
-        inspect.stack(0)[1].frame.f_globals[submission.options.as_] = run
+        caller.f_globals[submission.options.as_] = run
     return run
 
 

@@ -126,16 +126,11 @@ class _TerminalView:
             self._live.start()
 
     def redraw(self, snapshot: Snapshot) -> None:
-        from rich.text import Text
-
-        drawn = Text(self._run.drawn()["text/plain"])
-        for status, colour in _COLOURS.items():
-            drawn.highlight_words([wording.status(status)], colour)
         if snapshot.status.is_final:
             self._live.stop()
-            self._console.print(drawn, soft_wrap=True)
+            self._console.print(self._coloured(), soft_wrap=True)
         elif self._console.is_terminal:
-            self._live.update(drawn, refresh=True)
+            self._live.update(self._coloured(), refresh=True)
         elif (line := _one_line(snapshot)) != self._last_line:
             self._last_line = line
             self._console.print(line, soft_wrap=True)
@@ -149,12 +144,19 @@ class _TerminalView:
     def close(self) -> None:
         self._live.stop()
 
+    def _coloured(self) -> Any:
+        from rich.text import Text
+
+        drawn = Text(self._run.drawn()["text/plain"])
+        for status, colour in _COLOURS.items():
+            drawn.highlight_words([wording.status(status)], colour)
+        return drawn
+
 
 def _one_line(snapshot: Snapshot) -> str:
     """For a log file: it changes once an epoch at most."""
-    metrics = snapshot.chief.metrics
     curves = wording.main_curves(snapshot)
     parts = [f"{snapshot.name}: {snapshot.status}", snapshot.reason]
     parts += [f"step {series.steps[-1]}" for series in list(curves.values())[:1]]
-    parts += [f"{name} {wording.number(metrics[name].values[-1])}" for name in curves]
+    parts += [f"{name} {wording.number(series.values[-1])}" for name, series in curves.items()]
     return " · ".join(filter(None, parts))

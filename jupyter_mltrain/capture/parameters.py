@@ -42,7 +42,7 @@ def _builtin(value: Any) -> Any:
 
 def assigned_pairs(statement: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
     """Each target with its value, `a, b = 1, 2` taken apart."""
-    for target in getattr(statement, "targets", None) or [statement.target]:
+    for target in code.targets_of(statement):
         if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
             yield from zip(target.elts, statement.value.elts, strict=False)
         else:

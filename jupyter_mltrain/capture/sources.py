@@ -35,7 +35,7 @@ class Code:
 
     def values(self) -> dict[str, Any]:
         """What the code could be given, less what each process has its own of."""
-        hidden = getattr(_shell(), "user_ns_hidden", {})
+        hidden = getattr(current_shell(), "user_ns_hidden", {})
         own = [name for name in _SHELL_NAMES if name in hidden]
         return {
             name: value
@@ -46,7 +46,7 @@ class Code:
 
     def label_of(self, filename: str) -> str:
         """What the user calls the place where a function was defined."""
-        shell = _shell()
+        shell = current_shell()
         cell = shell.compile.format_code_name(filename) if shell else None
         if cell:
             return " ".join(cell)
@@ -61,7 +61,7 @@ def from_cell(
     first_line: int = 1,
     label: str = "The source text",
 ) -> Code:
-    shell = _shell()
+    shell = current_shell()
     body = text.replace("\r\n", "\n")
     # IPython would hold the code under `%%time` as a string, hidden from analysis and tracebacks.
     body, timed = re.subn(r"\A(\s*)%%time[ \t]*$", r"\1", body, flags=re.MULTILINE)
@@ -104,7 +104,7 @@ def from_function(function: Callable[..., Any]) -> Code:
     program = Program(
         "function",
         package=namespace.get("__package__"),
-        interactive=bool(_shell()),
+        interactive=bool(current_shell()),
         arguments=[argument.name for argument in arguments],
     )
     return Code(
@@ -133,7 +133,7 @@ def _parse(source: str, label: str) -> ast.Module:
     return tree
 
 
-def _shell() -> Any:
+def current_shell() -> Any:
     ipython = sys.modules.get("IPython")
     return ipython.get_ipython() if ipython else None
 

@@ -74,9 +74,13 @@ def names_in(node: ast.AST, context: type) -> set[str]:
     return {name.id for name in found if isinstance(name.ctx, context)}
 
 
+def targets_of(statement: Any) -> list[ast.expr]:
+    """Of a plain or an annotated assignment."""
+    return getattr(statement, "targets", None) or [statement.target]
+
+
 def assigned_names(statement: Any) -> set[str]:
-    targets = getattr(statement, "targets", None) or [statement.target]
-    return {name for target in targets for name in names_in(target, ast.Store)}
+    return {name for target in targets_of(statement) for name in names_in(target, ast.Store)}
 
 
 def pinned_names(program: Program) -> list[str]:

@@ -101,7 +101,7 @@ class Coordinator:
 
     def _blame_absent_peer(self, failure: Failure) -> Failure:
         finished = [peer.name for peer in self._launch.peers if peer.name in self._done]
-        if not finished or any(peer.role == "ps" for peer in self._launch.peers):
+        if not finished or self._launch.has_servers:
             return failure
         return failure | {
             "code": "workers-diverged",

@@ -73,10 +73,17 @@ class Launch:
         return self.replica == self.peers[0].name
 
     @property
+    def has_servers(self) -> bool:
+        return any(peer.role == "ps" for peer in self.peers)
+
+    @property
+    def training_peers(self) -> list[Peer]:
+        return [peer for peer in self.peers if peer.role in TRAINING_ROLES]
+
+    @property
     def trainers(self) -> list[str]:
         """The address of every training process, in rank order."""
-        training = (peer for peer in self.peers if peer.role in TRAINING_ROLES)
-        return [address for peer in training for address in peer.addresses]
+        return [address for peer in self.training_peers for address in peer.addresses]
 
     def tf_config(self, local_rank: int) -> dict[str, Any]:
         cluster: dict[str, list[str]] = {}

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import Error, describe
 from ..runtime import wire
 from . import cache
-from .snapshot import Replica, Snapshot
+from .snapshot import Replica, Snapshot, from_known_fields
 
 FORMAT = 1
 
@@ -68,9 +68,8 @@ class RunFolder:
                 )
             if not isinstance(data["created"], (int, float)):
                 raise ValueError("`created` is not a time")
-            # Later versions may add fields without changing the format.
-            known = {part.name: data[part.name] for part in fields(Record) if part.name in data}
-            return Record(**{**known, "name": self.name})
+            record: Record = from_known_fields(Record, {**data, "name": self.name})
+            return record
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise self.damaged(f"run.json cannot be read ({describe(error)})") from None
 

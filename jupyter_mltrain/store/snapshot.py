@@ -127,11 +127,11 @@ class Snapshot:
                     series.add(step, number, source.restarts)
                     source.metrics[name] = series
             case "progress":
-                self.progress = _build(Progress, event)
+                self.progress = from_known_fields(Progress, event)
             case "finding":
-                self._add_finding(_build(Finding, event))
+                self._add_finding(from_known_fields(Finding, event))
             case "artifact":
-                self._add_artifact(_build(Artifact, {**event, "replica": source.name}))
+                self._add_artifact(from_known_fields(Artifact, {**event, "replica": source.name}))
             case "print" | "display" | "clear":
                 self.shown.append(event)
             case "retry":
@@ -174,11 +174,12 @@ class Snapshot:
             if not replica.status.is_final:
                 replica.status, replica.reason = Status.STOPPED, ""
         if event.get("failure"):
-            self.failure = failure = _build(Failure, event["failure"])
+            self.failure = failure = from_known_fields(Failure, event["failure"])
             self._add_finding(Finding(failure.code, failure.message, failure.hint))
             if culprit := self.replica(failure.replica):
                 culprit.status, culprit.reason = Status.FAILED, failure.message
 
 
-def _build(kind: Any, data: dict[str, Any]) -> Any:
+def from_known_fields(kind: Any, data: dict[str, Any]) -> Any:
+    """A dataclass from stored data, to which later versions may have added fields."""
     return kind(**{part.name: data[part.name] for part in fields(kind) if part.name in data})

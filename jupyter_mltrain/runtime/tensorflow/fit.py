@@ -59,7 +59,7 @@ def install(job: Job, keras: Any, group: Group | None, refusal: Error | None = N
 def _check_keras_3_can_fit(job: Job, model: Any, refusal: Error | None) -> None:
     if refusal:
         raise refusal
-    if any(peer.role == "ps" for peer in job.launch.peers):
+    if job.launch.has_servers:
         raise support.fit_with_servers()
     strategy = model.distribute_strategy
     multi_worker = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)

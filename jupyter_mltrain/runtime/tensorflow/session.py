@@ -78,8 +78,7 @@ class Session:
 
     def _join_group(self) -> Group:
         launch = self._job.launch
-        training = (peer for peer in launch.peers if peer.role in TRAINING_ROLES)
-        names = [peer.name for peer in training for _ in peer.addresses]
+        names = [peer.name for peer in launch.training_peers for _ in peer.addresses]
         group = Group(self._job.replica.rank or 0, names)
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
         ambient.lend_tensorflow_seed(zlib.crc32(launch.token.encode()) >> 1)
@@ -135,5 +134,6 @@ class Session:
     def _communicates(self) -> bool:
         if self._group:
             return self._group.in_step
-        has_servers = any(peer.role == "ps" for peer in self._job.launch.peers)
-        return has_servers or isinstance(tf.distribute.get_strategy(), _MULTI_WORKER)
+        return self._job.launch.has_servers or isinstance(
+            tf.distribute.get_strategy(), _MULTI_WORKER
+        )
