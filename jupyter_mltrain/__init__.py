@@ -1,6 +1,6 @@
 """One line turns a notebook cell into a distributed training job.
 
-In a notebook, `%load_ext jupyter_mltrain` adds `%%tfjob` and `%mltrain`.
+In a notebook, `%load_ext jupyter_mltrain` adds `%%tfjob`, `%%pytorchjob` and `%mltrain`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from .errors import Error, RunFailed
 
 if TYPE_CHECKING:
     from .api.run import Run, get, runs
-    from .api.submit import tfjob
+    from .api.submit import pytorchjob, tfjob
     from .runtime.artifacts import (
         log_confusion_matrix,
         log_figure,
@@ -44,6 +44,7 @@ __all__ = [
     "log_roc",
     "log_table",
     "log_tensorboard",
+    "pytorchjob",
     "replica",
     "runs",
     "tfjob",
@@ -52,10 +53,10 @@ __all__ = [
 # Imported at first use: loading the extension stays quick, and a replica needs only the runtime.
 _MODULE_OF = {
     **dict.fromkeys(("Run", "get", "runs"), "api.run"),
+    **dict.fromkeys(("pytorchjob", "tfjob"), "api.submit"),
     **dict.fromkeys(("checkpoint_dir", "log", "replica"), "runtime.job"),
     **{name: "runtime.artifacts" for name in __all__ if name.startswith("log_")},
     "Status": "store.snapshot",
-    "tfjob": "api.submit",
 }
 
 

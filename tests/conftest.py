@@ -14,7 +14,9 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("MLTRAIN_")]:
             patch.delenv(name)
-        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name in ("CUDA_VISIBLE_DEVICES", "KUBERNETES_SERVICE_HOST"):
+            patch.delenv(name, raising=False)
+        patch.setenv("KUBECONFIG", str(root / "no-kubeconfig"))
         patch.setenv("MLTRAIN_HOME", str(root / "home"))
         patch.setenv("XDG_CONFIG_HOME", str(root / "config"))
         patch.setenv("IPYTHONDIR", str(root / "ipython"))

@@ -63,8 +63,8 @@ class Cell:
 
 
 class Notebook:
-    def __init__(self):
-        self.manager, self.client = start_new_kernel(startup_timeout=PATIENCE)
+    def __init__(self, kernel="python3"):
+        self.manager, self.client = start_new_kernel(PATIENCE, kernel)
 
     def __enter__(self):
         return self

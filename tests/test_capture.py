@@ -243,7 +243,7 @@ def test_unchanged_data_is_stored_once_and_freed_with_its_last_run(notebook, hom
         ("%%tfjob --resources ps:cpu=1\npass", ["role ps", "Add `--ps 1`"]),
         ("%%tfjob --include missing.csv\npass", ["`--include`", "missing.csv"]),
         ("%%tfjob --workdir missing\npass", ["`--workdir`", "not a folder"]),
-        ("%%tfjob --on cluster\npass", ["`cluster`", "--on local"]),
+        ("%%tfjob --on cluster\npass", ["no kubeconfig", "KUBECONFIG"]),
         ("%%tfjob --on locl\npass", ["Did you mean `local`?"]),
         ("%%tfjob --workers {count}\npass", ["`count`", "not defined"]),
         ("%%tfjob --env 'A=1\npass", ["never closed"]),

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from .. import recorder
+from .. import engines, recorder
 from ..errors import Error, RunFailed, WaitTimeout, did_you_mean
 from ..runtime import wire
 from ..runtime.files import write_atomically
@@ -21,13 +21,15 @@ from ..store.home import Home
 from ..store.snapshot import Snapshot, Status
 from ..views import browser, html, text
 from ..views.model import RunSummary, RunView
+from . import remote
 from .outputs import Outputs, untrusted
 
 MIME_TYPE = "application/vnd.mltrain.run+json"
 
 _POLL_SECONDS = 0.03
 _FRUITLESS_REVIVALS = 5
-_STOP_SECONDS = 60
+_STOP_SECONDS = 90
+_OUT_OF_TOUCH = ("no-cluster", "cluster-unreachable", "login-expired")
 
 
 class LiveRun:
@@ -35,6 +37,9 @@ class LiveRun:
         self.home, self.folder, self.name = home, folder, folder.name
         self.record = folder.read_record()
         self.started_here = home.started_here(self.record)
+        self.is_adopted = not self.started_here and home.adopted_here(self.record)
+        # Following a folder that was copied here would mean running its code just by looking at it.
+        self._is_followed = self.started_here or self.is_adopted
         self.trusted = trust or self.started_here
         self.lock = threading.RLock()  # hold it to read a snapshot that another thread may follow
         self._reader: EventReader | None = None
@@ -48,8 +53,7 @@ class LiveRun:
             reader = self._reader = self._reader or EventReader(self.folder, self.record)
             if sum(1 for _ in reader.read_new()):
                 self._revivals = 0
-            # Following another home's run would mean running its code just by looking at it.
-            if not reader.snapshot.status.is_final and self.started_here:
+            if not reader.snapshot.status.is_final and self._is_followed:
                 self._keep_recorder_alive()
             return reader.snapshot
 
@@ -62,7 +66,7 @@ class LiveRun:
             yield snapshot
             if over:
                 return
-            if not self.started_here:
+            if not self._is_followed:
                 raise untrusted(self.name, "Finishing it here")
             if deadline is not None and time.monotonic() >= deadline:
                 raise WaitTimeout(
@@ -73,11 +77,24 @@ class LiveRun:
             time.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:
-        if self.snapshot().status.is_final or not self.started_here:
+        if self.snapshot().status.is_final or not self._is_followed:
             return
         write_atomically(self.folder.stop_file, b"")
-        for _ in self.follow(_STOP_SECONDS):
-            pass
+        try:
+            for snapshot in self.follow(_STOP_SECONDS):
+                for finding in (f for f in snapshot.obstacles if f.code in _OUT_OF_TOUCH):
+                    hint = "It is stopped as soon as this machine reaches the cluster again."
+                    raise Error(finding.code, finding.message, hint)
+        except WaitTimeout:
+            message = f"{self.name} has not ended after {_STOP_SECONDS} s."
+            hint = f"It is still being stopped. `mltrain wait {self.name}` waits for that."
+            raise WaitTimeout("wait-timeout", message, hint) from None
+
+    def discard(self) -> None:
+        """Stop it, and remove what it has on a cluster."""
+        self.stop()
+        if self._is_followed:
+            engines.named(self.record.plan["engine"]).discard(self.home, self.folder, self.record)
 
     def wait(self, timeout: Any = None) -> None:
         """Raises `RunFailed` unless the run succeeds."""
@@ -123,7 +140,7 @@ class LiveRun:
 
     def summary(self) -> RunSummary:
         with self.lock:
-            return browser.summary(self.record, self.snapshot())
+            return browser.summary(self.record, self.snapshot(), is_own=not self.is_adopted)
 
     def drawn(self) -> dict[str, Any]:
         """The forms of a cell's output that need no kernel, by MIME type."""
@@ -150,9 +167,10 @@ class LiveRun:
             self._revivals += recorder.ensure_running(self.home, self.folder)
 
 
-def find(name: str, *, trust: bool = False) -> LiveRun:
+def find(name: str, *, trust: bool = False, place: remote.Place | None = None) -> LiveRun:
+    """In this home folder, or else on the cluster."""
     home = Home()
-    return LiveRun(home, home.find(name), trust=trust)
+    return LiveRun(home, remote.locate(home, name, place or remote.Place()), trust=trust)
 
 
 def open_all(home: Home) -> tuple[list[LiveRun], list[Error]]:
@@ -167,11 +185,18 @@ def open_all(home: Home) -> tuple[list[LiveRun], list[Error]]:
     return sorted(readable, key=lambda live: live.record.created, reverse=True), damaged
 
 
-def delete(home: Home, folder: RunFolder) -> None:
+def delete(home: Home, folder: RunFolder, *, only_here: bool = False) -> None:
     """Stop a run and remove it, damaged or not, with the data that no other run uses."""
     try:
-        LiveRun(home, folder).stop()
+        run = LiveRun(home, folder)
+        if not only_here or run.record.plan["engine"] == "local":
+            run.discard()
     except Error as error:
+        if error.code in _OUT_OF_TOUCH:
+            hint = (
+                f"Try again later. `mltrain delete --forget {folder.name}` leaves the cluster be."
+            )
+            raise Error(error.code, error.message, hint) from None
         if error.code not in ("damaged-run", "newer-format", "no-such-run"):
             raise
     home.remove(folder)

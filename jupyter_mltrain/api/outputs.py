@@ -77,7 +77,8 @@ class Outputs(Mapping[str, Any]):
         return [problem for name, problem in problems.items() if name in self]
 
     def _blobs(self) -> Blobs:
-        inputs = Bundle.read(self._folder.bundle_file).digests()
+        bundle = self._folder.bundle_file  # a run from another machine has none, and needs none
+        inputs = Bundle.read(bundle).digests() if bundle.exists() else set()
         return self._home.blobs.beside(self._folder.path / "outputs", inputs)
 
     def _load(
@@ -137,5 +138,5 @@ def untrusted(run: str, action: str) -> Error:
     return Error(
         "untrusted-run",
         f"{run} was not started from this home folder. {action} runs code from it.",
-        f'If you trust its author, open it with `mlt.get("{run}", trust=True)`.',
+        f'If you trust its author, use `mlt.get("{run}", trust=True)` or `attach --trust`.',
     )

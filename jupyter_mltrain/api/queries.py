@@ -74,6 +74,9 @@ def _artifact_file(live: LiveRun, name: Any) -> tuple[Artifact, Path]:
     for artifact in live.snapshot().artifacts:
         if artifact.name == name and artifact.kind != "tensorboard":
             path = live.folder.inside(artifact.path)
+            if not (path.is_file() or live.snapshot().status.is_final):
+                message = f"`{name}` is large, and comes from the cluster when the run ends."
+                raise Error("no-such-artifact", message, "Open it then.")
             if not path.is_file():
                 raise live.folder.damaged(f"the file of `{name}` is missing")
             return artifact, path

@@ -16,6 +16,7 @@ from ..views import figure
 from . import starting, watching
 from .live import LiveRun, delete, find, open_all
 from .outputs import Outputs
+from .remote import Place
 
 
 class Run:
@@ -65,7 +66,7 @@ class Run:
         """What `mlt.log_*` kept. Each has a `name`, a `kind` and an absolute `path`."""
         return [
             artifact
-            if artifact.kind == "tensorboard"
+            if artifact.is_elsewhere
             else dataclasses.replace(artifact, path=str(self._live.folder.inside(artifact.path)))
             for artifact in self._live.snapshot().artifacts
         ]
@@ -130,12 +131,16 @@ class Run:
         watching.show(self._live)
 
 
-def get(name: str, *, trust: bool = False) -> Run:
+def get(
+    name: str, *, trust: bool = False, on: str | None = None, namespace: str | None = None
+) -> Run:
     """The run of that name, or the latest run of the job of that name.
+
+    One that this home folder does not have is looked for on the cluster.
 
     Outputs are pickles. Those of a run that this home folder did not start need `trust=True`.
     """
-    return Run(find(str(name), trust=trust))
+    return Run(find(str(name), trust=trust, place=Place(on, namespace)))
 
 
 def runs() -> list[Run]:

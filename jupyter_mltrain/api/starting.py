@@ -8,7 +8,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from .. import recorder
+from .. import engines, recorder
+from ..errors import Error
 from ..runtime import wire
 from ..runtime.bundle import Bundle
 from ..spec import names
@@ -24,14 +25,25 @@ def start(home: Home, draft: Record, bundle: Bundle, findings: list[wire.Event])
     record = dataclasses.replace(
         draft, name=name, token=token, seal=home.seal(name, token), created=time.time()
     )
-    folder = home.add(record, bundle, findings)
-    recorder.ensure_running(home, folder)
+    with home.add(record, bundle, findings) as folder:
+        # First, so that it can take back what has been created if this process dies.
+        recorder.ensure_running(home, folder)
+        try:
+            engines.named(record.plan["engine"]).submit(home, folder, record)
+        except BaseException:
+            if folder.cleared_file.exists():
+                home.remove(folder)
+            raise
+        folder.submitted_file.touch()
     return LiveRun(home, folder)
 
 
 def clone(original: LiveRun, parameters: Mapping[str, Any], title: str | None = None) -> LiveRun:
     from ..capture.parameters import read_overrides
 
+    if original.is_adopted:
+        message = f"{original.name} was started elsewhere, and its code and data are not here."
+        raise Error("cannot-clone", message, "Clone it where it was started.")
     if not original.trusted:
         raise untrusted(original.name, "Cloning it")
     original.snapshot()  # it may have been deleted

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from .. import engines
 from ..capture import sources
 from ..capture.bundling import capture
 from ..errors import Error
+from ..runtime.launch import PYTORCH, TENSORFLOW
+from ..runtime.masking import find_secrets
 from ..spec import names, options, settings
 from ..spec.job import JobSpec
 from ..store.folder import Record
@@ -23,34 +27,47 @@ from .outputs import Originals
 from .run import Run
 from .starting import start
 
+FRAMEWORKS = {"tfjob": TENSORFLOW, "pytorchjob": PYTORCH}  # by the kind of run
+
 _NOT_STORED = ("set", "detach", "dry_run", "as_")
 
 
 class Submission:
     """Checked and planned when it is made. Nothing exists until `start`."""
 
-    def __init__(self, code: sources.Code, title: str | None, given: Mapping[str, Any]) -> None:
+    def __init__(
+        self, kind: str, code: sources.Code, title: str | None, given: Mapping[str, Any]
+    ) -> None:
         folder = Path.cwd()
         self.options, self.settings = settings.resolve(given, folder)
         for warning in self.settings.warnings:
             print(f"Warning: {warning}", file=sys.stderr)
-        self._engine = engines.choose(self.options)
-        self._capture = captured = capture(code, self.options)
+        self._engine = engines.choose(self.options, self.settings)
+        self._capture = captured = capture(code, FRAMEWORKS[kind], self.options)
         chosen = captured.distribution
-        spec = JobSpec(chosen.roles, chosen.mode, self.options, str(folder), code.import_path)
+        title = (code.title or kind) if title is None else str(title)
+        job = names.job_name(title)
+        spec = JobSpec(
+            name=f"{job}-{names.PLACEHOLDER_SUFFIX}",
+            framework=FRAMEWORKS[kind],
+            roles=chosen.roles,
+            mode=chosen.mode,
+            options=self.options,
+            folder=str(folder),
+            import_path=code.import_path,
+        )
         plan, findings = self._engine.plan(spec, self.settings)
         self._findings = [*chosen.findings, *findings]
 
-        mask = captured.program.masker()
+        mask = captured.program.masker(find_secrets("pip", self.options.pip))
         stored = {k: v for k, v in dataclasses.asdict(self.options).items() if k not in _NOT_STORED}
         stored["env"] = {name: mask.named(name, value) for name, value in stored["env"].items()}
-        title = code.title if title is None else str(title)
-        job = names.job_name(title)
+        stored["pip"] = mask.data(stored["pip"])
         self._draft = Record(
-            name=f"{job}-{names.PLACEHOLDER_SUFFIX}",
+            name=spec.name,
             job=job,
             title=title,
-            kind="tfjob",
+            kind=kind,
             created=0,
             token="",
             seal="",
@@ -63,19 +80,14 @@ class Submission:
     def as_yaml(self) -> str:
         import yaml
 
-        draft, captured = self._draft, self._capture
-        document = {
-            "kind": draft.kind,
-            "name": draft.name,
-            **{key: value for key, value in draft.plan.items() if key != "import_path"},
-            "env": draft.options["env"],
-            "parameters": draft.parameters,
-            "variables": sorted(
-                name for group in captured.groups for name in group.names if name[:2] != "__"
-            ),
-            "modules": list(captured.local_modules),
+        names = (name for group in self._capture.groups for name in group.names)
+        contents = {
+            "variables": sorted(name for name in names if name[:2] != "__"),
+            "modules": list(self._capture.local_modules),
         }
-        return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+        # Through JSON, or parts that are one object would be written as references.
+        documents = json.loads(json.dumps(self._engine.describe(self._draft, contents)))
+        return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
 
     def originals(self) -> Originals:
         return [group.mutable_objects() for group in self._capture.groups]
@@ -83,7 +95,7 @@ class Submission:
     def start(self) -> LiveRun:
         home = Home()
         with home.adding():
-            self._engine.prepare(home, self._draft.plan, self._capture.program.env)
+            self._engine.prepare(home, self._draft.plan, self._capture.program)
             return start(home, self._draft, self._capture.store(home.blobs), self._findings)
 
 
@@ -98,15 +110,29 @@ def tfjob(code: Callable[..., Any] | str, name: str | None = None, **given: Any)
     that can be repeated takes a value, a list or a mapping. With `dry_run=True` the plan is
     printed and None is returned.
     """
-    caller = sys._getframe(1)
+    return _submit("tfjob", code, name, given, sys._getframe(1))
+
+
+def pytorchjob(code: Callable[..., Any] | str, name: str | None = None, **given: Any) -> Any:
+    """Start a PyTorch job and return its `Run` at once. It is used as `tfjob` is.
+
+    There is one process for each GPU, or for each worker without any, and each has the variables
+    that `torch.distributed.init_process_group()` reads.
+    """
+    return _submit("pytorchjob", code, name, given, sys._getframe(1))
+
+
+def _submit(
+    kind: str, code: Any, name: str | None, given: dict[str, Any], caller: FrameType
+) -> Any:
     if isinstance(code, str):
         source = sources.from_cell(code, caller.f_globals, local_values=caller.f_locals)
     elif callable(code):
         source = sources.from_function(code)
     else:
-        hint = "Pass the function itself, as in `mlt.tfjob(train)`, or source text."
-        raise Error("no-code", f"`mlt.tfjob` cannot run a {type(code).__name__}.", hint)
-    submission = Submission(source, name, given)
+        hint = f"Pass the function itself, as in `mlt.{kind}(train)`, or source text."
+        raise Error("no-code", f"`mlt.{kind}` cannot run a {type(code).__name__}.", hint)
+    submission = Submission(kind, source, name, given)
     if submission.options.dry_run:
         print(submission.as_yaml(), end="")
         return None
@@ -116,4 +142,5 @@ def tfjob(code: Callable[..., Any] | str, name: str | None = None, **given: Any)
     return run
 
 
-tfjob.__doc__ = f"{inspect.getdoc(tfjob)}\n{options.reference()}"
+for _starter in (tfjob, pytorchjob):
+    _starter.__doc__ = f"{inspect.getdoc(_starter)}\n{options.reference()}"

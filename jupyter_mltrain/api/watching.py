@@ -157,6 +157,7 @@ def _one_line(snapshot: Snapshot) -> str:
     """For a log file: it changes once an epoch at most."""
     curves = wording.main_curves(snapshot)
     parts = [f"{snapshot.name}: {snapshot.status}", snapshot.reason]
+    parts += [f"{finding.message} {finding.hint}" for finding in snapshot.obstacles]
     parts += [f"step {series.steps[-1]}" for series in list(curves.values())[:1]]
     parts += [f"{name} {wording.number(series.values[-1])}" for name, series in curves.items()]
     return " · ".join(filter(None, parts))

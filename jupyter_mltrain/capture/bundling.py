@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..errors import Error, did_you_mean
@@ -15,7 +17,7 @@ from ..runtime.values import ambient, bytecode, keras_objects, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.pickler import Dump
 from ..spec.options import Options
-from . import distribution, local_modules, parameters, scope
+from . import distribution, included, local_modules, parameters, scope
 from .distribution import Distribution
 from .local_modules import LocalModule
 from .sources import Code
@@ -32,6 +34,7 @@ class Capture:
     local_modules: dict[str, LocalModule]
     submodules: list[str]
     labels: dict[str, str]
+    files: dict[str, Path]
 
     def store(self, blobs: Blobs) -> Bundle:
         chosen = self.distribution
@@ -51,10 +54,11 @@ class Capture:
             and holds_tensors,
             legacy_keras=chosen.legacy_keras,
             why_plain=chosen.why_plain,
+            files={name: included.store(path, blobs) for name, path in self.files.items()},
         )
 
 
-def capture(code: Code, options: Options) -> Capture:
+def capture(code: Code, framework: str, options: Options) -> Capture:
     program, usage, values = code.program, scope.analyse(code.tree), code.values()
     if "load_model" in distribution.words_in([code.tree]):  # it finds these by their names in Keras
         registered = set(map(id, keras_objects.registered()))
@@ -88,9 +92,12 @@ def capture(code: Code, options: Options) -> Capture:
     words |= distribution.words_in(reached)
     submodules = local_modules.submodules_used((m for m, name in references if not name), words)
     modules |= local_modules.find(submodules, code.import_path)
-    chosen = distribution.decide(options, reached, words)
+    chosen = distribution.decide(framework, options, reached, words)
 
     program.out, program.env = options.out, chosen.env | options.env
+    is_remote = options.on != "local"
+    if is_remote:
+        program.pip, program.same_versions = options.pip, _versions_that_matter(words)
     named = [*sent.items(), *code.defaults.items(), *_named_text(trees)]
     program.secrets = sorted({s for name, value in named for s in find_secrets(name, value)})
     labels = {source.filename: code.label_of(filename) for filename, source in sources}
@@ -102,7 +109,20 @@ def capture(code: Code, options: Options) -> Capture:
         modules,
         submodules,
         labels | {program.filename: code.label},
+        included.find(options.include) if is_remote else {},
     )
+
+
+def _versions_that_matter(words: set[str]) -> dict[str, str]:
+    """Models travel as Keras's own state, which only the same version can take up."""
+    import importlib.metadata
+
+    versions = {}
+    for package in ("keras", "tf-keras"):
+        if package.replace("-", "_") in words:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions[package] = importlib.metadata.version(package)
+    return versions
 
 
 def _find_parameters(

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from ..errors import Error
 from ..runtime import wire
-from ..runtime.launch import TRAINING_ROLES, Mode
+from ..runtime.launch import PYTORCH, TRAINING_ROLES, Mode
 from ..runtime.tensorflow import support
 from ..spec import job
 from ..spec.options import Options
@@ -67,14 +67,16 @@ def reached(code: list[ast.AST], modules: list[ast.Module], known: set[str]) -> 
     return trees
 
 
-def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribution:
+def decide(framework: str, options: Options, trees: list[ast.AST], words: set[str]) -> Distribution:
+    if framework == PYTORCH:
+        return _for_pytorch(options)
     environment = {**os.environ, **options.env}
     env = {LEGACY_KERAS_VARIABLE: "1"} if _turns_on_legacy_keras(trees) else {}
     chosen = (environment | env).get(LEGACY_KERAS_VARIABLE, "").lower() in ("1", "true")
     legacy = "tf_keras" in words or chosen
-    _require("tensorflow", 'pip install tensorflow "{keras}"')
+    _require(options, "tensorflow", 'pip install tensorflow "{keras}"')
     if legacy:
-        _require("tf_keras", "pip install tf-keras")
+        _require(options, "tf_keras", "pip install tf-keras")
 
     fits = "fit" in words and bool(words & {"keras", "compile"})  # not scikit-learn's
     coordinated = bool(words & _COORDINATED)
@@ -110,7 +112,7 @@ def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribut
         mode = Mode.PLAIN
     else:
         mode = Mode.DATA_PARALLEL
-        if fits:
+        if fits and importlib.util.find_spec("keras"):
             _check_keras(environment)
 
     result = Distribution(mode, roles, bool(words & _MULTI_WORKER), legacy, why_plain, env)
@@ -126,8 +128,18 @@ def decide(options: Options, trees: list[ast.AST], words: set[str]) -> Distribut
     return result
 
 
-def _require(module: str, command: str) -> None:
-    if importlib.util.find_spec(module) is None:
+def _for_pytorch(options: Options) -> Distribution:
+    for name in ("ps", "chief", "evaluator"):
+        if getattr(options, name):
+            message = f"A PyTorch job has only workers, so `--{name}` does not apply."
+            raise Error("bad-option", message, "Leave it out. The process of rank 0 is the chief.")
+    _require(options, "torch", "pip install torch")
+    return Distribution(Mode.PLAIN, job.roles(options), False, False, "")
+
+
+def _require(options: Options, module: str, command: str) -> None:
+    """On a cluster, it is the image that has to have it."""
+    if options.on == "local" and importlib.util.find_spec(module) is None:
         raise Error(
             "missing-package",
             f"This job needs `{module}`, which is not installed.",

@@ -16,7 +16,9 @@ from typing import Any
 
 from ..errors import Error
 from ..runtime.bundle import FUNCTION_NAME, Program
+from ..runtime.launch import PYTORCH, TENSORFLOW
 from ..runtime.values.functions import Source
+from .local_modules import imports_in
 
 _LARGEST_SCRIPT = 10 << 20
 _SHELL_NAMES = ("get_ipython", "exit", "quit", "open")
@@ -24,7 +26,7 @@ _SHELL_NAMES = ("get_ipython", "exit", "quit", "open")
 
 @dataclass
 class Code:
-    title: str
+    title: str  # empty if the code has no name of its own
     program: Program
     tree: ast.Module
     label: str  # how tracebacks name it
@@ -72,7 +74,7 @@ def from_cell(
     program = Program(
         "cell", source, Source(source, 0).filename, interactive=bool(shell), timed=bool(timed)
     )
-    return Code("tfjob", program, _parse(source, label), label, namespace, local_values or {})
+    return Code("", program, _parse(source, label), label, namespace, local_values or {})
 
 
 def from_script(path: Path, arguments: list[str]) -> Code:
@@ -108,7 +110,7 @@ def from_function(function: Callable[..., Any]) -> Code:
         arguments=[argument.name for argument in arguments],
     )
     return Code(
-        getattr(inner, "__name__", "tfjob"),
+        getattr(inner, "__name__", ""),
         program,
         ast.parse(FUNCTION_NAME),
         "",
@@ -116,6 +118,12 @@ def from_function(function: Callable[..., Any]) -> Code:
         {FUNCTION_NAME: function},
         {a.name: a.default for a in arguments if a.default is not inspect.Parameter.empty},
     )
+
+
+def framework_of(code: Code) -> str:
+    imported = {name.partition(".")[0] for name in imports_in(code.tree, None)}
+    is_pytorch = imported & {"torch", "lightning"} and not imported & {"tensorflow", "keras"}
+    return PYTORCH if is_pytorch else TENSORFLOW
 
 
 def _parse(source: str, label: str) -> ast.Module:

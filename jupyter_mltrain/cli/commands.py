@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,17 +10,20 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..api import live, starting, watching
+from ..api import live, remote, starting, watching
 from ..api.live import LiveRun, find, open_all
 from ..api.run import Run
 from ..errors import Error
+from ..runtime.launch import PYTORCH, TENSORFLOW
 from ..runtime.masking import Masker
 from ..spec import names, settings, values
 from ..spec.options import OPTIONS, Option
 from ..store.home import Home
-from ..views import data, wording
+from ..views import data, text
 from . import parsing
 
+_KINDS = {TENSORFLOW: "tfjob", PYTORCH: "pytorchjob"}
+_PLACE = ["on", "namespace"]
 _RUN = click.argument("run")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -57,56 +59,54 @@ def _attend(run: LiveRun, *, detach: bool = False) -> None:
 
 @mltrain.command("run", params=parsing.parameters(name for name in OPTIONS if name != "as_"))
 @click.option("--name", help="The job's name. The default is the file's.")
+@click.option("--framework", type=click.Choice(list(_KINDS)), help="The default is by its imports.")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("arguments", nargs=-1)
-def run_script(file: Path, arguments: tuple[str, ...], name: str | None, **options: Any) -> None:
+def run_script(
+    file: Path, arguments: tuple[str, ...], name: str | None, framework: str | None, **options: Any
+) -> None:
     """Run a Python file as a job. ARGUMENTS, after `--`, are passed to it."""
     from ..api.submit import Submission
     from ..capture import sources
 
     code = sources.from_script(file, list(arguments))
-    submission = Submission(code, name, parsing.given(options))
+    kind = _KINDS[framework or sources.framework_of(code)]
+    submission = Submission(kind, code, name, parsing.given(options))
     if submission.options.dry_run:
         click.echo(submission.as_yaml(), nl=False)
     else:
         _attend(submission.start(), detach=submission.options.detach)
 
 
-@mltrain.command("list")
+@mltrain.command("list", params=parsing.parameters(_PLACE))
 @click.argument("job", required=False)
 @_JSON
-def list_runs(job: str | None, as_json: bool) -> None:
-    """List the runs, or those of one job, newest first."""
-    runs, damaged = open_all(Home())
+def list_runs(job: str | None, as_json: bool, **place: Any) -> None:
+    """List the runs, or those of one job, newest first: this home folder's and the cluster's."""
+    home, wanted = Home(), job and names.job_name(job)
+    runs, problems = open_all(home)
     snapshots = []
-    for run in runs:
+    for run in (run for run in runs if wanted in (None, run.record.job)):
         try:
-            if job is None or run.record.job == names.job_name(job):
-                snapshots.append(run.snapshot())
+            snapshots.append(run.snapshot())
         except Error as error:
-            damaged.append(error)
-    for problem in damaged:
+            problems.append(error)
+    try:
+        listed = remote.unknown_runs(home, remote.Place(**place).directory())
+        snapshots += [run.as_snapshot() for run in listed if wanted in (None, run.job)]
+    except Error as error:
+        if any(place.values()):
+            raise
+        problems.append(error)
+    snapshots.sort(key=lambda snapshot: snapshot.created, reverse=True)
+    for problem in problems:
         click.echo(f"Warning: {problem.message} {problem.hint}", err=True)
     if as_json:
         click.echo(data.dumps([data.summary(snapshot) for snapshot in snapshots]))
     elif not snapshots:
         click.echo("No runs yet. Start one with `%%tfjob` in a notebook, or `mltrain run FILE.py`.")
     else:
-        rows = [
-            (
-                snapshot.name,
-                wording.status(snapshot.status),
-                f"{datetime.datetime.fromtimestamp(snapshot.created):%Y-%m-%d %H:%M}",
-                wording.duration(snapshot.elapsed),
-                str(len(snapshot.replicas)),
-                " ".join(
-                    f"{name}={wording.number(series.values[-1])}"
-                    for name, series in wording.main_curves(snapshot).items()
-                ),
-            )
-            for snapshot in snapshots
-        ]
-        _echo_table([("NAME", "STATUS", "CREATED", "TIME", "REPLICAS", "METRICS"), *rows])
+        _echo_table([text.LIST_HEADING, *map(text.list_row, snapshots)])
 
 
 @mltrain.command()
@@ -158,11 +158,12 @@ def wait(run: str, timeout: str | None, as_json: bool) -> None:
         click.echo(f"{found.name} succeeded.")
 
 
-@mltrain.command()
+@mltrain.command(params=parsing.parameters(_PLACE))
 @_RUN
-def attach(run: str) -> None:
+@click.option("--trust", is_flag=True, help="Load its outputs although it was started elsewhere.")
+def attach(run: str, trust: bool, **place: Any) -> None:
     """Watch a run until it ends. In a notebook, its outputs are then brought in."""
-    _attend(find(run))
+    _attend(find(run, trust=trust, place=remote.Place(**place)))
 
 
 @mltrain.command()
@@ -176,11 +177,12 @@ def stop(runs: tuple[str, ...]) -> None:
 
 @mltrain.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
-def delete(runs: tuple[str, ...]) -> None:
-    """Stop runs and remove them, with their logs and outputs."""
+@click.option("--forget", is_flag=True, help="Leave whatever a run has on a cluster as it is.")
+def delete(runs: tuple[str, ...], forget: bool) -> None:
+    """Stop runs and remove them, with their logs and outputs, here and on the cluster."""
     home = Home()
-    for folder in [home.find(name) for name in runs]:
-        live.delete(home, folder)
+    for folder in [remote.locate(home, name, remote.Place()) for name in runs]:
+        live.delete(home, folder, only_here=forget)
         click.echo(f"Deleted {folder.name}.")
 
 
@@ -260,6 +262,8 @@ def clean(older_than: str | None, everything: bool) -> None:
         for run in open_all(home)[0]:
             finished = run.snapshot().finished
             if finished and finished <= time.time() - age:
+                if run.started_here:
+                    run.discard()
                 home.remove(run.folder)
                 deleted += 1
     freed, servers = home.remove_unused_blobs(), warm.stop_all(home)

@@ -23,8 +23,8 @@ from ..spec.options import OPTIONS
 from ..store.home import Home
 from .line import Line, join_continued
 
-_TFJOB = click.Command(
-    "%%tfjob",
+_JOB = click.Command(
+    "job",
     params=[click.Argument(["name"], required=False), *parsing.parameters(OPTIONS)],
     add_help_option=False,
 )
@@ -34,16 +34,16 @@ _originals: dict[str, Originals] = {}
 _REMEMBERED_RUNS = 4
 
 
-def tfjob(shell: Any, text: str, cell: str) -> None:
+def job(kind: str, shell: Any, text: str, cell: str) -> None:
     text, body, first_line = join_continued(text, cell)
     line = Line(text, shell.user_ns)
-    with _usage_errors(line, "`%%tfjob?` lists the options."):
-        parsed = parsing.given(_TFJOB.make_context(_TFJOB.name, list(line.words)).params)
+    with _usage_errors(line, f"`%%{kind}?` lists the options."):
+        parsed = parsing.given(_JOB.make_context(f"%%{kind}", list(line.words)).params)
     name = parsed.pop("name", None)
     given = {key: line.as_value(value, assigns=key == "set") for key, value in parsed.items()}
     label = f"Cell In[{_execution_count(shell)}]"
     code = sources.from_cell(body, shell.user_ns, first_line=first_line, label=label)
-    submission = Submission(code, name and line.as_text(name), given)
+    submission = Submission(kind, code, name and line.as_text(name), given)
     options = submission.options
     if options.dry_run:
         print(submission.as_yaml(), end="")

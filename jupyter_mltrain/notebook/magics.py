@@ -1,4 +1,4 @@
-"""Registers `%%tfjob` and `%mltrain`. The work is in `actions`, imported at first use."""
+"""Registers the magics. The work is in `actions`, imported at first use."""
 
 from __future__ import annotations
 
@@ -9,7 +9,13 @@ from typing import Any
 from IPython.core.completer import SimpleCompletion, context_matcher
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
-from ..spec.options import OPTIONS, reference
+from ..spec.options import ENGINES, OPTIONS, reference
+
+_VALUES = {
+    "--on": ["local", "cluster"],
+    "--engine": list(ENGINES),
+    **{OPTIONS[n].flag: OPTIONS[n].metavar.split("|") for n in ("strategy", "restart_policy")},
+}
 
 
 @magics_class
@@ -29,9 +35,25 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.tfjob(self.shell, line, cell)
+        actions.job("tfjob", self.shell, line, cell)
 
     tfjob.__doc__ = f"{inspect.getdoc(tfjob)}\n{reference()}"
+
+    @no_var_expand
+    @cell_magic
+    def pytorchjob(self, line: str, cell: str) -> None:
+        """Run the cell as a distributed PyTorch job.
+
+            %%pytorchjob [NAME] [OPTIONS]
+
+        It works as `%%tfjob` does. There is one process for each GPU, or for each worker without
+        any, and each has the variables that `torch.distributed.init_process_group()` reads.
+        """
+        from . import actions
+
+        actions.job("pytorchjob", self.shell, line, cell)
+
+    pytorchjob.__doc__ = f"{inspect.getdoc(pytorchjob)}\n{reference()}"
 
     @no_var_expand
     @line_magic
@@ -54,11 +76,9 @@ def _complete(context: Any) -> Any:
     head = re.sub(r"\\\s*\n", " ", "\n".join(before)).lstrip()
     typed = re.split(r"\s", head)[-1]
     choices: list[str] = []
-    if head.startswith("%%tfjob ") and "\n" not in head:
-        if head.split()[-2 if typed else -1] == "--strategy":
-            choices = OPTIONS["strategy"].metavar.split("|")
-        else:
-            choices = [option.flag for option in OPTIONS.values()]
+    if head.startswith(("%%tfjob ", "%%pytorchjob ")) and "\n" not in head:
+        flags = [option.flag for option in OPTIONS.values()]
+        choices = _VALUES.get(head.split()[-2 if typed else -1], flags)
     elif (line := head.rpartition("\n")[2].lstrip()).startswith("%mltrain "):
         from . import actions
 

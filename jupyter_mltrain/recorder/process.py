@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import collections
 import contextlib
+import math
 import os
+import re
 import time
 import traceback
 from pathlib import Path
@@ -12,7 +15,7 @@ from pathlib import Path
 from .. import engines
 from ..errors import describe
 from ..runtime import failures, wire
-from ..runtime.files import make_folder, write_json
+from ..runtime.files import make_folder, write_atomically, write_json
 from ..store import cache, locks
 from ..store.folder import EventReader, RunFolder
 from ..store.home import Home
@@ -20,6 +23,7 @@ from ..store.snapshot import Status
 from ..views import browser
 
 _POLL_SECONDS = 0.025
+_SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays)/[\w-][\w.-]*")
 _CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
 
 
@@ -73,6 +77,8 @@ class _Recorder:
         try:
             self._follow(self._catch_up())
         except Exception as error:
+            if self._execution and self._execution.outlives_recorder:
+                raise
             traceback.print_exc()
             failure = failures.failure(
                 "recorder-failed",
@@ -113,8 +119,17 @@ class _Recorder:
     def _drain(self, execution: engines.Execution) -> bool:
         chunks = list(execution.read())
         for replica, chunk in chunks:
-            self._append([{**e, "from": replica} for e in self._streams[replica].feed(chunk)])
+            events = map(self._unpack, self._streams[replica].feed(chunk))
+            self._append([{**event, "from": replica} for event in events])
         return bool(chunks)
+
+    def _unpack(self, event: wire.Event) -> wire.Event:
+        """A pod sends its small files in its log."""
+        if event["type"] == "file" and _SENT_FILE.fullmatch(event["path"]):
+            path = self._folder.inside(event["path"])
+            make_folder(path.parent)
+            write_atomically(path, base64.b64decode(event.pop("content")))
+        return event
 
     def _finish(self) -> None:
         if execution := self._execution:
@@ -124,16 +139,18 @@ class _Recorder:
                     pass
             finally:
                 execution.release()
-        failure = self._verdict and self._verdict["failure"]
-        status = Status.FAILED if failure else Status.SUCCEEDED if self._verdict else Status.STOPPED
-        self._append([wire.event("ended", status=status, failure=failure)])
+        verdict, status = self._verdict or {}, Status.of_verdict(self._verdict)
+        ended = wire.event("ended", status=status, failure=verdict.get("failure"))
+        # A job on a cluster may have ended long before we heard of it.
+        self._append([ended | {"time": min(verdict.get("finished") or math.inf, ended["time"])}])
         with contextlib.suppress(FileNotFoundError):  # it can be deleted from now on
             self._leave_shortcuts()
 
     def _leave_shortcuts(self) -> None:
         if self._reader.offset > _CACHE_BYTES:
             self._save_cache()
-        summary = vars(browser.summary(self._record, self._reader.snapshot))
+        is_own = not self._home.adopted_here(self._record)
+        summary = vars(browser.summary(self._record, self._reader.snapshot, is_own=is_own))
         write_json(self._folder.summary_file, {**summary, "record_size": self._record_size})
 
     def _save_cache(self) -> None:
@@ -145,8 +162,8 @@ class _Recorder:
         wire.write_all(self._events, data)
         self._reader.offset += len(data)
         for event in events:
-            self._reader.snapshot.apply(event)
-            self._observe(event)
+            if self._reader.apply(event):
+                self._observe(event)
 
     def _observe(self, event: wire.Event) -> None:
         if event["type"] == "verdict":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import pickle
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,15 @@ class Program:
     out: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
+    pip: list[str] = field(default_factory=list)
+    same_versions: dict[str, str] = field(default_factory=dict)  # packages whose objects travel
 
     def store(self, blobs: Blobs) -> str:
         return blobs.put(pickle.dumps(vars(self), protocol=4))
 
-    def masker(self) -> Masker:
-        return Masker.of(os.environ, self.env, self.overrides, also=self.secrets)
+    def masker(self, also: Iterable[str] = ()) -> Masker:
+        named = (os.environ, self.env, self.overrides, {"pip": self.pip})
+        return Masker.of(*named, also=[*self.secrets, *also])
 
 
 @dataclass
@@ -51,6 +55,7 @@ class Bundle:
     joins_early: bool  # TensorFlow values are restored before the code makes its strategy
     legacy_keras: bool  # the code trains with tf-keras
     why_plain: str  # what kept the job from being data-parallel, if anything
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # `--include`, by relative path
 
     @classmethod
     def read(cls, path: Path) -> Bundle:
@@ -61,7 +66,9 @@ class Bundle:
 
     def digests(self) -> set[str]:
         digests = {self.program, self.ambient}
-        digests.update(module["blob"] for module in self.local_modules.values())
+        digests.update(
+            file["blob"] for file in (*self.local_modules.values(), *self.files.values())
+        )
         for group in self.groups:
             digests.update([group["pickle"], *group["buffers"]])
         return digests

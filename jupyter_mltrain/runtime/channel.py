@@ -11,6 +11,15 @@ from typing import Any
 from . import wire
 
 _LONGEST_MESSAGE = 1 << 20
+# A machine that dies closes nothing. These notice it within a minute.
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """With no host, on every address of either family."""
+    if host or not socket.has_dualstack_ipv6():
+        return socket.create_server((host, port))
+    return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
 
 
 class Loop:
@@ -49,6 +58,9 @@ class Channel:
         self._loop, self._connection, self._on_message = loop, connection, on_message
         self._held, self._open = b"", True
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name in _KEEP_ALIVE.keys() & vars(socket).keys():
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
         loop.watch(connection, self._read)
 
     def send(self, kind: str, **fields: Any) -> None:

@@ -6,13 +6,11 @@ import codecs
 import contextlib
 import ctypes
 import os
-import re
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO
 
 from . import wire
@@ -79,15 +77,6 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
         for pipe in self._pipes:
             self._loop.close(pipe.file)
-
-    def memory(self) -> int:
-        """Bytes of its own: not what it shares with the warm server or maps from the bundle."""
-        try:
-            usage = Path(f"/proc/{self.pid}/smaps_rollup").read_text()
-        except OSError:
-            return 0
-        sizes = dict(re.findall(r"^(\w+):\s+(\d+) kB", usage, re.MULTILINE))
-        return 1024 * min(int(sizes.get(key, 0)) for key in ("Private_Dirty", "Anonymous"))
 
     def _reap(self, options: int) -> None:
         pid, status = os.waitpid(self.pid, options)

@@ -1,7 +1,7 @@
 """Runs in the leading replica and decides for the whole job: start, start again, or end.
 
-    member -> hello(token, name, attempt)   whenever it is ready for an attempt
-    leader -> start(attempt)                once all are ready
+    member -> hello(token, name, attempt, host)   whenever it is ready for an attempt
+    leader -> start(attempt, hosts)               once all are ready
     member -> done | failed(failure)
     leader -> abort(attempt) | end
 
@@ -11,13 +11,12 @@ The first failure is the cause: the others' failures follow from it.
 from __future__ import annotations
 
 import hmac
-import socket
 import time
 from collections.abc import Callable
 from typing import Any
 
 from . import failures, wire
-from .channel import Channel, Loop
+from .channel import Channel, Loop, listen
 from .failures import Failure
 from .launch import TRAINING_ROLES, Launch, split_address
 
@@ -31,21 +30,27 @@ class Coordinator:
         self._launch, self._loop, self._emit = launch, loop, emit
         self._attempt = launch.attempt
         self._names: dict[Channel, str] = {}
+        self._hosts: dict[str, str] = {}
+        self._deadline, self._waiting_since = launch.deadline, time.time()
         self._ready: set[str] = set()
         self._done: set[str] = set()
         self._running = self._ended = False
         self._trained_at: float | None = None
         self._suspect: tuple[float, Failure] | None = None
         host, port = split_address(launch.coordinator)
-        self._listener = socket.create_server((host if launch.loopback_only else "", port))
+        self._listener = listen(host if launch.loopback_only else "", port)
         loop.watch(self._listener, self._accept)
 
     def tick(self) -> None:
         now = time.time()
         if self._ended:
             return
-        if self._launch.deadline and now > self._launch.deadline:
+        patience = self._launch.start_timeout
+        if self._deadline and now > self._deadline:
             self._end(failures.timed_out())
+        elif patience and not self._running and now > self._waiting_since + patience:
+            absent = [peer.name for peer in self._launch.peers if peer.name not in self._ready]
+            self._end(failures.never_started(absent, patience))
         elif self._suspect and now > self._suspect[0] + _CAUSE_GRACE_SECONDS:
             self._fail(self._blame_absent_peer(self._suspect[1]))
         elif self._trained_at and now > self._trained_at + EVALUATOR_GRACE_SECONDS:
@@ -67,9 +72,7 @@ class Coordinator:
             return
         if message is None:
             if name:
-                del self._names[channel]
-                self._ready.discard(name)
-                self._fail(failures.lost(self._launch.run, name))
+                self._lose(channel)
         elif message["type"] == "hello":
             self._on_hello(channel, message)
         elif name and self._running and message["type"] == "done":
@@ -84,12 +87,30 @@ class Coordinator:
         if not hmac.compare_digest(token, self._launch.token.encode()):
             channel.close()
             return
+        for stale in [
+            c for c, n in self._names.items() if n == message["name"] and c is not channel
+        ]:
+            stale.close()  # its replacement has come before its machine was missed
+            self._lose(stale)
         self._names[channel] = message["name"]
+        if self._ended:
+            channel.send("end", succeeded=False)
+            return
+        if message.get("host"):
+            self._hosts[message["name"]] = message["host"]
         self._ready.add(message["name"])
         self._attempt = max(self._attempt, message["attempt"])
         if not self._running and len(self._ready) == len(self._launch.peers):
             self._running = True
-            self._tell_all("start", attempt=self._attempt)
+            if self._launch.timeout and not self._deadline:
+                self._deadline = time.time() + self._launch.timeout
+            self._emit("started", attempt=self._attempt, deadline=self._deadline)
+            self._tell_all("start", attempt=self._attempt, hosts=self._hosts)
+
+    def _lose(self, channel: Channel) -> None:
+        name = self._names.pop(channel)
+        self._ready.discard(name)
+        self._fail(failures.lost(self._launch.run, name))
 
     def _on_done(self, name: str) -> None:
         self._done.add(name)
@@ -120,6 +141,7 @@ class Coordinator:
             return
         self._attempt += 1
         self._running, self._trained_at, self._suspect = False, None, None
+        self._waiting_since = time.time()
         self._ready.clear()
         self._done.clear()
         self._emit("retry", attempt=self._attempt, failure=failure)

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import traceback
 from typing import Any
 
 from ..errors import Error, describe
+from .launch import Launch
 
 Failure = dict[str, Any]
 
 _LONGEST_TRACEBACK = 20_000
 _SEE_LOGS = "`mltrain logs {run}` shows what it printed."
-_PEER_ERRORS = ("UnavailableError", "AbortedError", "CancelledError", "InternalError")
+_PEER_ERRORS = re.compile(
+    r"(Unavailable|Aborted|Cancelled|Internal|DistNetwork|DistBackend|DistStore)Error\b"
+    r"|RuntimeError: .*Connection (closed|reset) by peer"
+)
+_MEMORY_ERRORS = ("ResourceExhaustedError", "OutOfMemoryError")
+_MISSING_FILE = re.compile(r"No such file|not found|does not exist|NotFoundError")
 
 
 def failure(code: str, message: str, hint: str, replica: str = "", **more: Any) -> Failure:
@@ -32,9 +39,18 @@ def lost(run: str, replica: str, wait_status: int | None = None) -> Failure:
     return failure("replica-lost", f"{replica} {how}.", hint, replica)
 
 
-def out_of_memory(replica: str, limit: int) -> Failure:
-    message = f"{replica} used more than its {limit / 2**20:,.0f} MiB of memory."
+def out_of_memory(replica: str, limit: int | None) -> Failure:
+    message = f"{replica} ran out of memory."
+    if limit:
+        message = f"{replica} used more than its {limit / 2**20:,.0f} MiB of memory."
     return failure("out-of-memory", message, "Raise `--memory`, or use smaller batches.", replica)
+
+
+def never_started(absent: list[str], seconds: float) -> Failure:
+    names = ", ".join(absent[:5]) + (f" and {len(absent) - 5} more" if absent[5:] else "")
+    waited = f"{seconds / 60:g} min" if seconds >= 120 else f"{seconds:g} s"
+    hint = "Ask for less, or raise `--start-timeout`. With `--queue`, all start together."
+    return failure("start-timeout", f"{names} did not start within {waited}.", hint, final=True)
 
 
 def timed_out() -> Failure:
@@ -42,23 +58,43 @@ def timed_out() -> Failure:
     return failure("timeout", "The job reached its time limit.", hint, final=True)
 
 
-def from_exception(error: BaseException, run: str, replica: str, labels: dict[str, str]) -> Failure:
-    trace = _format(error, labels)
+def from_exception(error: BaseException, launch: Launch, labels: dict[str, str]) -> Failure:
+    run, replica, trace = launch.run, launch.replica, _format(error, labels)
+    if launch.moved_from and (module := _missing_module(error)):
+        message = f"{replica} cannot import `{module}`: the image does not have it."
+        hint = "Add its package with `--pip`, or use another `--image`."
+        details = {"traceback": trace, "module": module, "final": True}
+        return failure("missing-package", message, hint, replica, **details)
     if isinstance(error, Error):  # our own refusals would only be repeated by a retry
         message = f"{replica}: {error.message}"
         trace = trace.partition("\njupyter_mltrain.errors.")[0]
         return failure(error.code, message, error.hint, replica, traceback=trace, final=True)
     code, hint = "code-error", f"Mend the code and run it again. {_SEE_LOGS.format(run=run)}"
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+    if isinstance(error, MemoryError) or type(error).__name__ in _MEMORY_ERRORS:
         code, hint = "out-of-memory", "Use smaller batches, or give the replicas more memory."
+    elif launch.moved_from and _is_missing_file(error):
+        hint = "A pod has none of the notebook's files. Send some with `--include PATH`, or mount "
+        hint += "a claim with `--volume`."
     return failure(
         code,
         f"{replica} raised {describe(error)}",
         hint,
         replica,
         traceback=trace,
-        needs_peer=type(error).__name__ in _PEER_ERRORS,
+        needs_peer=bool(_PEER_ERRORS.match(describe(error))),
     )
+
+
+def _missing_module(error: BaseException) -> str | None:
+    cause = error.__cause__ if isinstance(error, Error) else error  # ours, about an input
+    return cause.name if isinstance(cause, ModuleNotFoundError) else None
+
+
+def _is_missing_file(error: BaseException) -> bool:
+    if isinstance(error, FileNotFoundError):
+        return True
+    may_be = isinstance(error, (OSError, ValueError)) or type(error).__name__ == "NotFoundError"
+    return may_be and bool(_MISSING_FILE.search(describe(error)))
 
 
 def _format(error: BaseException, labels: dict[str, str]) -> str:

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 TRAINING_ROLES = ("chief", "worker")
-RUN_VARIABLE = (
-    "MLTRAIN_RUN_FOLDER"  # marks the programs that a job starts, so that they end with it
-)
+TENSORFLOW, PYTORCH = "tensorflow", "pytorch"
+FRAMEWORK_NAMES = {TENSORFLOW: "TensorFlow", PYTORCH: "PyTorch"}
+# Marks the programs that a job starts, so that they end with it.
+RUN_VARIABLE = "MLTRAIN_RUN_FOLDER"
+# With one hash seed, a vocabulary made from a `set` is the same on every worker.
+START_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "1", "PYTHONHASHSEED": "0"}
 
 
 class Mode(str, enum.Enum):
     """How the processes of a job work together."""
 
     DATA_PARALLEL = "data-parallel"  # we split Keras's batches and average the gradients
-    PLAIN = "plain"  # every replica gets TF_CONFIG and runs the code
+    PLAIN = "plain"  # every process is told its peers and runs the code
     COORDINATOR = "coordinator"  # the chief runs the code; workers and ps serve it
 
 
@@ -54,6 +57,13 @@ class Launch:
     threads: int | None = None
     memory_limit: int | None = None
     loopback_only: bool = False
+    framework: str = TENSORFLOW
+    timeout: float | None = None  # sets the deadline when the replicas first start
+    start_timeout: float | None = None  # how long to wait for the other replicas
+    hidden: list[str] = field(default_factory=list)  # more text to mask
+    # In a pod. Replicas tell the leader their hosts, so that only its name has to resolve.
+    host: str | None = None
+    moved_from: str | None = None  # the notebook's folder, which `workdir` stands in for
 
     @classmethod
     def read(cls, path: Path) -> Launch:
@@ -85,6 +95,17 @@ class Launch:
         """The address of every training process, in rank order."""
         return [address for peer in self.training_peers for address in peer.addresses]
 
+    def learn_hosts(self, hosts: dict[str, str]) -> None:
+        for peer in (peer for peer in self.peers if peer.name in hosts):
+            ports = [split_address(address)[1] for address in peer.addresses]
+            peer.addresses = [join_address(hosts[peer.name], port) for port in ports]
+
+    def moved(self, path: str) -> str:
+        """Where a file from the notebook's folder would be here."""
+        if self.moved_from and Path(path).is_relative_to(self.moved_from):
+            return str(Path(self.workdir, Path(path).relative_to(self.moved_from)))
+        return path
+
     def tf_config(self, local_rank: int) -> dict[str, Any]:
         cluster: dict[str, list[str]] = {}
         task = {}
@@ -104,4 +125,8 @@ class Launch:
 
 def split_address(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    return host, int(port)
+    return host.strip("[]"), int(port)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

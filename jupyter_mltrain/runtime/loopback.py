@@ -1,6 +1,6 @@
-"""Keeps TensorFlow's server, which has no login, off the network.
+"""Keeps TensorFlow's server and PyTorch's store, which have no login, off the network.
 
-It listens on every interface whatever address it is given. Linux lets us tie its socket to the
+Each listens on every interface whatever address it is given. Linux lets us tie its socket to the
 loopback device afterwards, and hang up on anyone who got in first.
 """
 
@@ -33,8 +33,8 @@ def _watch(job: Job, port: int) -> None:
     except (OSError, AttributeError):
         job.finding(
             "port-exposed",
-            "TensorFlow's server has no login, and on this system it cannot be kept to loopback: "
-            "other machines can reach it while the job runs.",
+            "The framework's server has no login, and on this system it cannot be kept to "
+            "loopback: other machines can reach it while the job runs.",
             "Block incoming connections with a firewall, or use Linux 5.7 or later.",
         )
 

@@ -6,6 +6,7 @@ import importlib.abc
 import importlib.machinery
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ class _Finder(importlib.abc.MetaPathFinder):
         return importlib.util.spec_from_file_location(fullname, module["path"], loader=loader)
 
 
-def install(modules: dict[str, dict[str, Any]], blobs: Blobs) -> None:
+def install(modules: dict[str, dict[str, Any]], blobs: Blobs, moved: Callable[[str], str]) -> None:
+    modules = {name: {**module, "path": moved(module["path"])} for name, module in modules.items()}
     for name in modules:
         sys.modules.pop(name, None)  # a namesake that the warm server imported
     sys.meta_path.insert(0, _Finder(modules, blobs))

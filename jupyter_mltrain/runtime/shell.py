@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import json
+import functools
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -14,14 +14,10 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from .files import make_folder, write_atomically
+from . import displays
 from .job import Job
-from .values.blobs import digest_of
 
-INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
-
-# A widget is a conversation with its kernel, which a replica cannot hold.
-_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+_INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 
 
 class _Publisher(DisplayPublisher):
@@ -34,26 +30,11 @@ class _Publisher(DisplayPublisher):
         update: bool = False,
         **__: Any,
     ) -> None:
-        job = Job.current
-        if not (job and job.replica.is_chief):
-            return
-        data = {kind: job.masker.data(item) for kind, item in data.items() if kind != _WIDGET_TYPE}
-        message = {"data": data, "metadata": metadata, "transient": transient, "update": update}
-        content = json.dumps(message, default=_jsonable).encode()
-        path = f"displays/{digest_of(content)}.json"
-        make_folder(job.results / "displays")
-        write_atomically(job.results / path, content)
-        job.emit("display", path=path)
+        displays.publish(data, metadata, transient, update)
 
     def clear_output(self, wait: bool = False) -> None:
         if Job.current and Job.current.replica.is_chief:
             Job.current.emit("clear")
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 class _Shell(InteractiveShell):
@@ -71,16 +52,18 @@ class _Shell(InteractiveShell):
 
 
 @contextlib.contextmanager
-def running(main: ModuleType) -> Iterator[InteractiveShell]:
+def running(main: ModuleType) -> Iterator[Callable[[Any], None]]:
+    """Gives the function that shows the cell's result."""
+    os.environ["MPLBACKEND"] = _INLINE_BACKEND
     config = Config({"HistoryManager": {"enabled": False}})
     shell = _Shell.instance(config=config, user_module=main, display_pub_class=_Publisher)
     if "matplotlib" in sys.modules:  # imported before MPLBACKEND was set
-        sys.modules["matplotlib"].rcParams["backend"] = INLINE_BACKEND
+        sys.modules["matplotlib"].rcParams["backend"] = _INLINE_BACKEND
     with shell.builtin_trap:
-        yield shell
+        yield functools.partial(_show_result, shell)
 
 
-def show_result(shell: InteractiveShell, value: Any) -> None:
+def _show_result(shell: InteractiveShell, value: Any) -> None:
     """What a kernel does when a cell ends: show the last expression, then any open figures."""
     if value is not None:
         data, metadata = shell.display_formatter.format(value)  # type: ignore[union-attr]

@@ -10,15 +10,17 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import failures, task, wire
+from . import failures, memory, task, wire
 from .bundle import Bundle
 from .channel import Channel, Loop
 from .child import Child
 from .coordinator import Coordinator
 from .failures import Failure
+from .gpu_usage import GpuUsage
 from .launch import Launch, split_address
 from .printed import Printed
 from .values.blobs import Blobs
@@ -27,51 +29,61 @@ _FREE_TEXT = ("message", "hint", "name", "traceback")
 _TICK_SECONDS, _CONNECT_TICK_SECONDS, _MEMORY_TICK_SECONDS = 0.1, 0.005, 0.5
 
 
-def supervise(launch_file: str) -> None:
-    """Run the replica that the file describes, until the job ends or the file is removed."""
-    _Supervisor(Path(launch_file)).run()
+def supervise(launch_file: str, sync: Callable[[str], None] = lambda direction: None) -> None:
+    """Run the replica that the file describes, until the job ends or the file is removed.
+
+    Where replicas share no disk, `sync` moves checkpoints "out" and then "in" before a retry.
+    """
+    _Supervisor(Path(launch_file), sync).run()
 
 
 class _Supervisor:
-    def __init__(self, launch_file: Path) -> None:
-        self._launch_file = launch_file
+    def __init__(self, launch_file: Path, sync: Callable[[str], None]) -> None:
+        self._launch_file, self._sync = launch_file, sync
         self._launch = launch = Launch.read(launch_file)
         program = Bundle.read(Path(launch.bundle)).load_program(Blobs(Path(launch.blobs)))
-        program.secrets.append(launch.token)
-        self._mask = program.masker().text
+        self._mask = program.masker([launch.token, *launch.hidden]).text
         self._loop = Loop()
         self._leader: Channel | None = None
         self._children: dict[int, Child] = {}
         self._busy: set[int] = set()  # local ranks that have not finished
         self._serving = self._over = False
         self._printed = Printed(launch.run)
-        self._memory_checked = 0.0
+        self._memory_checked, self._kills_for_memory = 0.0, memory.kills()
+        self._alone_since = time.time()
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, self._on_terminate)
         self._emit("supervisor", pid=os.getpid())
         launch = self._launch
         coordinator = Coordinator(launch, self._loop, self._emit) if launch.leads else None
+        gpus = GpuUsage(self._loop, launch.gpus, self._emit)
         try:
             while not self._over and self._launch_file.exists():
                 self._leader = self._leader or self._connect()
-                self._loop.run_once(_TICK_SECONDS if self._leader else _CONNECT_TICK_SECONDS)
+                is_soon = launch.loopback_only and not self._leader  # elsewhere, a try asks DNS
+                self._loop.run_once(_CONNECT_TICK_SECONDS if is_soon else _TICK_SECONDS)
                 self._check_children()
                 if coordinator:
                     coordinator.tick()
         finally:
             self._kill_children()
+            gpus.close()
             self._show(self._printed.rest())
 
     def _on_terminate(self, *_: Any) -> None:
         self._over = True
 
     def _connect(self) -> Channel | None:
+        launch = self._launch
         try:
-            connection = socket.create_connection(split_address(self._launch.coordinator), 5)
+            connection = socket.create_connection(split_address(launch.coordinator), 2)
         except OSError:
-            deadline = self._launch.deadline
-            self._over = self._over or bool(deadline and time.time() > deadline)
+            if launch.start_timeout and time.time() > self._alone_since + launch.start_timeout:
+                failure = failures.never_started([launch.peers[0].name], launch.start_timeout)
+                self._emit("verdict", failure=failure | {"replica": launch.replica})
+                self._over = True
+            self._over = self._over or bool(launch.deadline and time.time() > launch.deadline)
             return None
         channel = Channel(self._loop, connection, self._on_order)
         self._say_hello(channel)
@@ -79,15 +91,21 @@ class _Supervisor:
 
     def _say_hello(self, channel: Channel) -> None:
         launch = self._launch
-        channel.send("hello", token=launch.token, name=launch.replica, attempt=launch.attempt)
+        if launch.attempt:
+            self._sync("out")
+        who = {"token": launch.token, "name": launch.replica, "host": launch.host}
+        channel.send("hello", attempt=launch.attempt, **who)
 
     def _on_order(self, channel: Channel, order: wire.Event | None) -> None:
         if order is None:  # the leader is lost; the engine may start another
-            self._leader = None
+            self._leader, self._alone_since = None, time.time()
             self._kill_children()
             self._over = self._over or self._launch.attempt >= self._launch.retries
         elif order["type"] == "start":
             self._launch.attempt = order["attempt"]
+            self._launch.learn_hosts(order["hosts"])
+            if order["attempt"]:
+                self._sync("in")
             self._start_children()
         elif order["type"] == "abort":
             self._launch.attempt = order["attempt"]
@@ -111,7 +129,8 @@ class _Supervisor:
                 functools.partial(self._on_event, rank),
             )
         pids = [child.pid for child in self._children.values()]
-        self._report("Running", pids=pids, gpus=self._launch.gpus, node=socket.gethostname())
+        node = "" if self._launch.host else socket.gethostname()  # a pod's engine knows better
+        self._report("Running", pids=pids, gpus=self._launch.gpus, node=node)
 
     def _kill_children(self) -> None:
         self._busy.clear()
@@ -123,12 +142,19 @@ class _Supervisor:
         for rank, child in self._children.items():
             child.poll()
             if child.exit_status is not None and (rank in self._busy or self._serving):
-                self._fail(failures.lost(self._launch.run, self._launch.replica, child.exit_status))
+                self._fail(self._explain_exit(child.exit_status))
         limit = self._launch.memory_limit
         if limit and self._busy and time.monotonic() > self._memory_checked + _MEMORY_TICK_SECONDS:
             self._memory_checked = time.monotonic()
-            if sum(child.memory() for child in self._children.values()) > limit:
+            if sum(memory.of_process(child.pid) for child in self._children.values()) > limit:
                 self._fail(failures.out_of_memory(self._launch.replica, limit))
+
+    def _explain_exit(self, status: int) -> Failure:
+        launch = self._launch
+        before, self._kills_for_memory = self._kills_for_memory, memory.kills()
+        if launch.host and status == -signal.SIGKILL and self._kills_for_memory > before:
+            return failures.out_of_memory(launch.replica, memory.limit())
+        return failures.lost(launch.run, launch.replica, status)
 
     def _on_event(self, rank: int, event: wire.Event) -> None:
         if event["type"] not in ("result", "serving"):

@@ -6,7 +6,7 @@ import atexit
 import builtins
 import contextlib
 import importlib
-import json
+import importlib.util
 import os
 import sys
 import time
@@ -15,10 +15,10 @@ from types import ModuleType
 from typing import Any
 
 from ..errors import Error, describe
-from . import code, failures, loopback, modules, outputs
+from . import code, failures, frameworks, loopback, modules, outputs
 from .bundle import Bundle, Program
 from .job import Job
-from .launch import RUN_VARIABLE, TRAINING_ROLES, Launch, Mode, split_address
+from .launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
 from .values import ambient, pack
 from .values.blobs import Blobs
 from .values.loading import Loading
@@ -32,25 +32,21 @@ def run(launch: Launch, local_rank: int) -> None:
     atexit._clear()  # the warm server's
     bundle, blobs = Bundle.read(Path(launch.bundle)), Blobs(Path(launch.blobs))
     program = bundle.load_program(blobs)
-    job = Job.current = Job(launch, local_rank, program.masker())
+    job = Job.current = Job(launch, local_rank, program.masker(launch.hidden))
     failure = None
     try:
         _prepare_process(job, program)
         _Task(job, bundle, blobs, program).run()
     except BaseException as error:
-        failure = failures.from_exception(error, launch.run, launch.replica, bundle.labels)
+        failure = failures.from_exception(error, launch, bundle.labels)
     job.emit("result", failure=failure)
     time.sleep(_LINGER_SECONDS)
 
 
 def _prepare_process(job: Job, program: Program) -> None:
     launch = job.launch
-    one_each = len(launch.me.addresses) > 1
     os.environ[RUN_VARIABLE] = launch.results
-    os.environ["TF_CONFIG"] = json.dumps(launch.tf_config(job.local_rank))
-    os.environ["CUDA_VISIBLE_DEVICES"] = (
-        launch.gpus[job.local_rank] if one_each else ",".join(launch.gpus)
-    )
+    os.environ.update(frameworks.environment(job))
     if launch.threads:
         for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
             os.environ.setdefault(name, str(launch.threads))
@@ -64,6 +60,11 @@ def _prepare_process(job: Job, program: Program) -> None:
         loopback.confine_when_listening(job, port)
 
 
+def _shell() -> ModuleType:
+    name = "shell" if importlib.util.find_spec("IPython") else "plain_shell"
+    return importlib.import_module(f"{__package__}.{name}")
+
+
 class _Task:
     def __init__(self, job: Job, bundle: Bundle, blobs: Blobs, program: Program) -> None:
         self._job, self._bundle, self._blobs, self._program = job, bundle, blobs, program
@@ -71,24 +72,17 @@ class _Task:
         self._namespace: dict[str, Any] = vars(self._main)
         self._namespace.update(__builtins__=builtins, __package__=program.package)
         if program.kind == "script":
-            self._namespace["__file__"] = program.filename
+            self._namespace["__file__"] = job.launch.moved(program.filename)
         self._inputs: list[dict[int, Any]] = []  # each group's objects, by position
 
     def run(self) -> None:
         job, program = self._job, self._program
-        modules.install(self._bundle.local_modules, self._blobs)
-        from .tensorflow.session import Session, serve
-
-        if job.launch.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
-            serve(job)
+        modules.install(self._bundle.local_modules, self._blobs, job.launch.moved)
         with contextlib.ExitStack() as stack:
-            shell = None
-            if program.interactive:
-                from . import shell as ipython
-
-                os.environ["MPLBACKEND"] = ipython.INLINE_BACKEND
-                shell = stack.enter_context(ipython.running(self._main))
-            session = Session(job, self._bundle)
+            show = (
+                stack.enter_context(_shell().running(self._main)) if program.interactive else None
+            )
+            session = frameworks.start_session(job, self._bundle)
             with session.restoring():
                 self._restore_inputs()
             changes = self._watch_inputs()
@@ -103,8 +97,8 @@ class _Task:
                     raise
             finally:
                 outputs.flush_open_files(self._namespace)
-            if shell:
-                ipython.show_result(shell, shown)
+            if show:
+                show(shown)
             if job.replica.role in TRAINING_ROLES:
                 session.finish()
             if job.replica.is_chief:
@@ -165,11 +159,13 @@ class _Task:
             for group, objects in enumerate(self._inputs)
             for position, value in objects.items()
         }
+        # From a pod the outputs go whole, as they may be read on a machine that lacks the inputs.
+        reusable = set() if job.launch.moved_from else self._bundle.digests()
         outputs.store(
             job,
             {name: source[name] for name in names if name in source},
             [] if program.out else changes.deleted(),
             namespace,
             origins,
-            self._blobs.beside(job.results / "outputs", self._bundle.digests()),
+            self._blobs.beside(job.results / "outputs", reusable),
         )

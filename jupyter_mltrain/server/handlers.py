@@ -27,6 +27,7 @@ _STATUS_OF = {
     "wait-timeout": 409,
     "cannot-store": 507,
     "recorder-failed": 503,
+    "cluster-unreachable": 503,
     "tensorboard-failed": 502,
 }
 _CHUNK_BYTES = 1 << 20
@@ -80,7 +81,7 @@ class Runs(Api):
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        summaries = await asyncio.to_thread(self.service.listing.summaries)
+        summaries = await asyncio.to_thread(self.service.summaries)
         newest_first = sorted(summaries.values(), key=lambda run: run.created, reverse=True)
         self.reply({"runs": [self.service.located(summary) for summary in newest_first]})
 
@@ -95,8 +96,7 @@ class OneRun(Api):
     @web.authenticated
     @authorized
     async def delete(self, name: str) -> None:
-        home = self.service.home
-        await asyncio.to_thread(lambda: live.delete(home, home.find(name)))
+        await asyncio.to_thread(lambda: live.delete(self.service.home, self.service.folder(name)))
         self.set_status(204)
 
 

@@ -67,7 +67,7 @@ class _Changes:
             self._settled.add(name)
 
     def _add_list(self, push: dict[str, Any]) -> None:
-        before, now = self._listed or {}, self._service.listing.summaries()
+        before, now = self._listed or {}, self._service.summaries()
         changed = (run for name, run in now.items() if not _same(run, before.get(name)))
         push["summaries"] = [self._service.located(summary) for summary in changed]
         push["removed"] = list(before.keys() - now.keys())

@@ -6,8 +6,10 @@ import functools
 from dataclasses import asdict
 from pathlib import Path
 
+from ..api import remote
 from ..api.listing import Listing
 from ..api.live import LiveRun
+from ..store.folder import RunFolder
 from ..store.home import Home
 from ..views.model import RunSummary, RunView
 
@@ -17,13 +19,28 @@ _OPEN_RUNS = 64
 class Service:
     def __init__(self, root: str) -> None:
         self.home = Home()
-        self.listing = Listing(self.home)
+        self._listing = Listing(self.home)
         self._root = Path(root).expanduser().absolute()
+        self._cluster = remote.Watched(self._root)
         self._open = functools.lru_cache(_OPEN_RUNS)(self._read)
 
     def run(self, name: str) -> LiveRun:
-        name = self.home.find(name).name
+        name = self.folder(name).name
         return self._open(name, self.home.stamp(name))
+
+    def folder(self, name: str) -> RunFolder:
+        """A run that is only listed becomes this home folder's when it is first asked for."""
+        if not self.home.stamp(name) and (directory := self._cluster.directory):
+            for listed in (run for run in directory.runs() if run.name == name):
+                return directory.adopt(self.home, listed)
+        return self.home.find(name)
+
+    def summaries(self) -> dict[str, RunSummary]:
+        found = self._listing.summaries()
+        for run in remote.unknown_runs(self.home, self._cluster.directory):
+            facts = (run.name, run.job, run.status, run.created, run.finished)
+            found[run.name] = RunSummary(*facts, None, "", None, run.engine, is_own=False)
+        return found
 
     def located(self, item: RunSummary | RunView) -> dict[str, object]:
         """As JSON, with its notebook named as this server names files, if it can open it."""

@@ -43,7 +43,8 @@ _XSRF_HASH = f"'sha256-{base64.b64encode(hashlib.sha256(_XSRF_SCRIPT).digest()).
 
 def folders_of(run: LiveRun) -> tuple[str, ...]:
     """What TensorBoard would show. Raises if it cannot."""
-    folders = tuple(a.path for a in run.snapshot().artifacts if a.kind == "tensorboard")
+    boards = (a for a in run.snapshot().artifacts if a.kind == "tensorboard")
+    folders = tuple(a.path if a.is_elsewhere else str(run.folder.inside(a.path)) for a in boards)
     if not folders:
         hint = "Train with Keras's `TensorBoard` callback, or call `mlt.log_tensorboard(folder)`."
         raise Error("no-such-artifact", f"{run.name} has no TensorBoard logs.", hint)

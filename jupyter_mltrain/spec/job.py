@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Error
-from ..runtime.launch import Mode
+from ..runtime.launch import PYTORCH, TRAINING_ROLES, Mode
 from .options import Options
+
+_AMOUNTS = ("cpu", "memory", "cpu_limit", "memory_limit")
 
 
 @dataclass(frozen=True)
@@ -17,15 +19,24 @@ class Role:
     gpus: int
     cpu: float | None
     memory: int | None
+    cpu_limit: float | None
+    memory_limit: int | None
 
 
 @dataclass(frozen=True)
 class JobSpec:
+    name: str  # with a placeholder for its suffix
+    framework: str
     roles: list[Role]  # the first replica of the first role leads
     mode: Mode
     options: Options
     folder: str  # where it was started from
     import_path: list[str]
+
+    def processes(self, role: Role) -> int:
+        """In each replica of the role."""
+        has_one_for_each_gpu = self.mode is Mode.DATA_PARALLEL or self.framework == PYTORCH
+        return max(role.gpus, 1) if has_one_for_each_gpu and role.name in TRAINING_ROLES else 1
 
 
 def roles(options: Options, *, needs_chief: bool = False) -> list[Role]:
@@ -42,10 +53,18 @@ def roles(options: Options, *, needs_chief: bool = False) -> list[Role]:
                 f"`--resources` names the role {name}, which this job does not have.",
                 f"Add `--{name}{' 1' if name == 'ps' else ''}`, or remove those resources.",
             )
+    shared = {name: getattr(options, name) for name in _AMOUNTS}
     result = []
-    for name, count in counts.items():
-        shared = {"gpus": 0 if name == "ps" else options.gpus}
-        amounts: dict[str, Any] = {**shared, "cpu": options.cpu, "memory": options.memory}
-        if count:
-            result.append(Role(name, count, **amounts | options.resources.get(name, {})))
+    for name in filter(counts.get, counts):
+        amounts: dict[str, Any] = {**shared, "gpus": 0 if name == "ps" else options.gpus}
+        result.append(Role(name, counts[name], **amounts | options.resources.get(name, {})))
+        _check_limits(result[-1])
     return result
+
+
+def _check_limits(role: Role) -> None:
+    for name in ("cpu", "memory"):
+        asked, limit = getattr(role, name), getattr(role, f"{name}_limit")
+        if asked and limit and limit < asked:
+            message = f"For a {role.name}, `--{name}-limit` is below `--{name}`."
+            raise Error("bad-option", message, "Raise the limit, or leave it out.")

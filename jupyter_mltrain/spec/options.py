@@ -12,6 +12,8 @@ from typing import Any
 from ..errors import Error, did_you_mean
 from . import values
 
+ENGINES = ("local", "tfjob", "pytorchjob", "trainjob", "job")
+
 
 class Scope(enum.Enum):
     JOB = "The job"
@@ -39,7 +41,9 @@ class Option:
             return self.parse(value)
         except ValueError as expected:
             # These may hold credentials, which must not be echoed.
-            shown = "that value" if self.name in ("env", "set") else f"{value!r:.80}"
+            shown = (
+                "that value" if self.name in ("env", "set", "pip", "store") else f"{value!r:.80}"
+            )
             raise Error(
                 "bad-option",
                 f"{source or f'`{self.flag}`'} cannot be {shown}.",
@@ -78,13 +82,15 @@ class Options:
     cpu: float | None = _option(None, "Q", values.cores,
         "Cores for each replica, such as 2 or 500m. The default is an equal share.")
     memory: int | None = _option(None, "Q", values.memory,
-        "Memory limit for each replica, such as 4Gi.")
+        "Memory for each replica, such as 4Gi. It is the limit too, unless the next is given.")
+    memory_limit: int | None = _option(None, "Q", values.memory,
+        "Let each replica use up to this much memory.")
     resources: dict[str, dict[str, Any]] = _option({}, "ROLE:K=V,...", values.resources,
-        "`cpu`, `memory` and `gpus` for one role, such as ps:cpu=4,memory=2048M.")
+        "`cpu`, `memory`, their `-limit`s and `gpus` for one role, as in ps:cpu=4,memory=2048M.")
     env: dict[str, str] = _option({}, "NAME=VALUE", values.environment,
         "Set an environment variable in the replicas.")
     workdir: str | None = _option(None, "PATH", values.path,
-        "Where the code runs. The default is the current folder.")
+        "Where the code runs. The default is the current folder, or in a pod an empty one.")
     retries: int = _option(0, "N", values.whole_number(0, 100),
         "Restart all replicas after a failure, up to N times. `fit` resumes from its last epoch.")
     timeout: float | None = _option(None, "TIME", values.duration,
@@ -94,22 +100,50 @@ class Options:
     out: list[str] = _option([], "A,B", values.identifiers,
         "Bring back only these variables.", is_setting=False)
 
-    image: str | None = _cluster(None, "IMAGE", values.text, "The container image.")
-    pip: list[str] = _cluster([], "PACKAGE", values.each(values.text), "Install a package first.")
+    namespace: str | None = _cluster(None, "NAME", values.namespace,
+        "The namespace. The default is that of the kubeconfig's context, or of this pod.")
+    context: str | None = _cluster(None, "NAME", values.text, "The kubeconfig's context.")
+    image: str | None = _cluster(None, "IMAGE", values.image,
+        "The container image. The default is this pod's, or the framework's own at this version.")
+    pip: list[str] = _cluster([], "PACKAGE", values.each(values.requirement),
+        "Install a package in the pods first.")
     include: list[str] = _cluster([], "PATH", values.each(values.existing("a path", Path.exists)),
         "Send a file or a folder with the code.")
-    secret: list[str] = _cluster([], "NAME", values.each(values.text),
-        "Give the replicas a Secret.")
-    volume: list[str] = _cluster([], "CLAIM:/PATH", values.each(values.volume), "Mount a claim.")
-    queue: str | None = _cluster(None, "NAME", values.text, "The Kueue queue.")
+    volume: list[str] = _cluster([], "CLAIM[/SUB]:/PATH", values.each(values.volume),
+        "Mount a claim, or a folder of it.")
+    secret: list[str] = _cluster([], "NAME[:/PATH]", values.each(values.secret),
+        "Give the replicas a Secret's keys as environment variables, or as files at a path.")
+    pull_secret: list[str] = _cluster([], "NAME", values.each(values.object_name),
+        "A Secret for pulling the image.")
+    service_account: str | None = _cluster(None, "NAME", values.object_name, "The pods' account.")
+    store: str | None = _cluster(None, "URL", values.store,
+        "Where large inputs and all results wait: pvc://CLAIM[/FOLDER] or s3://BUCKET[/PREFIX].")
+    results_size: int | None = _cluster(None, "Q", values.memory,
+        "With no store, the room for results on the run's own claim. The default is 10Gi.")
+    cpu_limit: float | None = _cluster(None, "Q", values.cores,
+        "Let each replica use up to this many cores. The default is `--cpu`.")
+    shm: int | None = _cluster(None, "Q", values.memory,
+        "The size of /dev/shm. The default is 2Gi.")
+    node_selector: dict[str, str] = _cluster({}, "LABEL=VALUE", values.labels,
+        "Run only on nodes with this label.")
+    toleration: list[str] = _cluster([], "KEY[=VALUE][:EFFECT]", values.each(values.toleration),
+        "Tolerate a taint. That of nvidia.com/gpu is tolerated with `--gpus`.")
+    queue: str | None = _cluster(None, "NAME", values.object_name, "Wait in this Kueue queue.")
+    start_timeout: float | None = _cluster(None, "TIME", values.duration,
+        "Give up if the pods cannot all start in this long, outside a queue. The default is 30m.")
+    restart_policy: str | None = _cluster(None, "Never|OnFailure",
+        values.one_of("Never", "OnFailure"),
+        "For a TFJob or a PyTorchJob. The default is OnFailure with `--retries`, or else Never.")
+    mesh: bool = _cluster(False, "", values.flag, "Let a service mesh add its sidecar to the pods.")
     pod_template: str | None = _cluster(None, "FILE", values.existing("a file", Path.is_file),
         "A PodTemplateSpec to merge over ours.")
-    namespace: str | None = _cluster(None, "NAME", values.text, "The namespace.")
 
-    on: str = _option("local", "local|PROFILE", values.text,
-        "Where to run: here, or as a profile of mltrain.toml says.", scope=Scope.START)
-    engine: str | None = _option(None, "NAME", values.text,
-        "Force an engine. This version has `local`.", scope=Scope.START)
+    on: str = _option("local", "local|cluster|PROFILE", values.text,
+        "Where to run: here, on Kubernetes, or as a profile of mltrain.toml says.",
+        scope=Scope.START)
+    engine: str | None = _option(None, "NAME", values.one_of(*ENGINES),
+        "Force an engine: `tfjob`, `pytorchjob`, `trainjob` or `job`. The default is the first "
+        "that the cluster has.", scope=Scope.START)
     set: dict[str, Any] = _start({}, "NAME=VALUE", values.assignments,
         "Change a parameter: a plain value that the code reads or assigns at its top level.")
     detach: bool = _start(False, "", values.flag, "Start the run and do not wait for it.")

@@ -21,18 +21,16 @@ FILE_NAME = "mltrain.toml"
 TARGETS = ("local", "cluster")
 
 _LARGEST_FILE = 1 << 20
-_OWN_DEFAULTS = {"warm": True, "warm_idle": 600.0, "headless": None, "store": None, "context": None}
+_OWN_DEFAULTS = {"warm": True, "warm_idle": 600.0, "headless": None}
 SETTINGS = {
     option.name: option
     for option in (
         *(option for option in OPTIONS.values() if option.is_setting),
         Option(
-            "warm", "", "Fork replicas from a server that has imported TensorFlow.", values.flag
+            "warm", "", "Fork replicas from a server that has imported the framework.", values.flag
         ),
         Option("warm_idle", "TIME", "How long that server waits for another run.", values.duration),
         Option("headless", "", "Whether nobody watches the notebook. Detected.", values.flag),
-        Option("store", "URL", "On a cluster: where bundles and outputs are kept.", values.text),
-        Option("context", "NAME", "On a cluster: the kubeconfig context.", values.text),
     )
 }
 
@@ -87,7 +85,7 @@ def _profile(chosen: Setting, profiles: dict[str, dict[str, Setting]]) -> dict[s
         raise Error(
             "bad-option",
             f"`--on {name}` is neither a target nor a profile.",
-            f"{did_you_mean(name, [*TARGETS, *profiles])}Use `local`, or add "
+            f"{did_you_mean(name, [*TARGETS, *profiles])}Use `local` or `cluster`, or add "
             f"`[profiles.{name}]` to {FILE_NAME}.",
         )
     target = chosen if name in TARGETS else Setting("cluster", f"profile {name}")

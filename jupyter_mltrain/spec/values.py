@@ -21,6 +21,7 @@ _MEMORY_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 16 << 20
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MOST_CORES = 1024
+_ALIASES = {"gpu": "gpus", "nvidia.com/gpu": "gpus"}
 
 
 class Text(str):
@@ -120,10 +121,37 @@ def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
     return parse
 
 
-def volume(value: Any) -> str:
-    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]*(/[^:]+)?:/.*", text(value)):
-        raise ValueError("a claim and a path, such as datasets:/data")
-    return str(value)
+def matching(pattern: str, expected: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
+            raise ValueError(expected)
+        return value.strip()
+
+    return parse
+
+
+_NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
+_FOLDER = r"(/(?!\.\.(?:/|:|$))[^/:\0]*)"  # a step of a path, but not up
+_LABEL = r"[\w./-]+"
+
+namespace = matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name, such as team-a")
+object_name = matching(_NAME, "a name of lower-case letters, digits and dashes")
+image = matching(r"[\w][\w./:@-]*", "an image's name, such as tensorflow/tensorflow:2.22.0")
+requirement = matching(r"[^-\0][^\0]*", "a requirement, such as scikit-learn==1.7.0, and no flags")
+volume = matching(rf"{_NAME}{_FOLDER}*:{_FOLDER}+", "a claim and a path, such as datasets:/data")
+secret = matching(rf"{_NAME}(:{_FOLDER}+)?", "a Secret's name, and perhaps a path: keys:/etc/keys")
+store = matching(
+    rf"(pvc://)?{_NAME}{_FOLDER}*|s3://[\w.-]+{_FOLDER}*",
+    "pvc://CLAIM[/FOLDER] or s3://BUCKET[/PREFIX]",
+)
+toleration = matching(
+    rf"{_LABEL}(=[\w.-]*)?(:(NoSchedule|PreferNoSchedule|NoExecute))?",
+    "a taint, such as dedicated=ml:NoSchedule",
+)
+
+
+def labels(value: Any) -> dict[str, str]:
+    return {name: str(item) for name, item in _pairs(value, "LABEL=VALUE").items()}
 
 
 def each(parse: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
@@ -150,13 +178,15 @@ def assignments(value: Any) -> dict[str, Any]:
 
 
 def resources(value: Any) -> dict[str, dict[str, Any]]:
-    form = f"ROLE:cpu=Q,memory=Q,gpus=N, where ROLE is one of {', '.join(ROLES)}"
+    form = "ROLE:cpu=Q,memory=Q,gpus=N,cpu-limit=Q,memory-limit=Q, where ROLE is one of "
+    form += ", ".join(ROLES)
     parsers: dict[str, Callable[[Any], Any]] = {"cpu": cores, "memory": memory, "gpus": gpu_count}
+    parsers |= {"cpu_limit": cores, "memory_limit": memory}
     by_role: dict[str, dict[str, Any]] = {}
     for item in _items(value):
         for role, amounts in _pairs(item, form, separator=":").items():
             given = _pairs(amounts.split(",") if isinstance(amounts, str) else amounts, form)
-            given = {"gpus" if name == "gpu" else name: amount for name, amount in given.items()}
+            given = {_ALIASES.get(name, name.replace("-", "_")): v for name, v in given.items()}
             if role.lower() not in ROLES or not given.keys() <= parsers.keys():
                 raise ValueError(form)
             parsed = {name: parsers[name](amount) for name, amount in given.items()}

@@ -26,7 +26,7 @@ class Record:
     kind: str
     created: float
     token: str
-    seal: str  # proves that this home folder started the run
+    seal: str  # proves that this home folder started the run, or adopted it from a cluster
     options: dict[str, Any]
     parameters: dict[str, Any]
     plan: dict[str, Any]
@@ -46,6 +46,9 @@ class RunFolder:
         self.stop_file = path / "stop"
         self.recorder_lock = path / "recorder.lock"
         self.recorder_log = path / "recorder.log"
+        # These three are for runs on a cluster.
+        self.submit_lock, self.submitted_file = path / "submit.lock", path / "submitted"
+        self.cleared_file = path / "cleared"  # nothing of it is left there
         self.scratch = path / "engine"  # removed when the run ends
 
     def log_file(self, replica: str) -> Path:
@@ -113,12 +116,15 @@ class EventReader:
                 if not line.endswith(b"\n"):  # still being written
                     return
                 self.offset += len(line)
-                if event := wire.parse_line(line):
-                    try:
-                        self.snapshot.apply(event)
-                    except (KeyError, TypeError, ValueError, OverflowError):
-                        continue  # one damaged line must not hide the rest
+                if (event := wire.parse_line(line)) and self.apply(event):
                     yield event
+
+    def apply(self, event: wire.Event) -> bool:
+        try:
+            self.snapshot.apply(event)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return False  # one damaged event must not hide the rest
+        return True
 
     def refresh(self) -> Snapshot:
         for _ in self.read_new():

@@ -83,14 +83,19 @@ class Home:
             pass
         return name
 
-    def add(self, record: Record, bundle: Bundle, events: list[wire.Event]) -> RunFolder:
-        """The folder appears whole or not at all."""
+    @contextlib.contextmanager
+    def add(
+        self, record: Record, bundle: Bundle | None, events: list[wire.Event]
+    ) -> Iterator[RunFolder]:
+        """The folder appears whole or not at all. Until the block ends, it is being submitted."""
         draft = RunFolder(Path(tempfile.mkdtemp(dir=make_folder(self._runs), prefix=".partial-")))
         try:
             write_json(draft.record_file, asdict(record))
-            write_json(draft.bundle_file, asdict(bundle))
+            if bundle:
+                write_json(draft.bundle_file, asdict(bundle))
             write_atomically(draft.events_file, b"".join(map(wire.json_line, events)))
-            return RunFolder(draft.path.rename(self._runs / record.name))
+            with locks.holding(draft.submit_lock):
+                yield RunFolder(draft.path.rename(self._runs / record.name))
         finally:
             shutil.rmtree(draft.path, ignore_errors=True)
 
@@ -120,11 +125,20 @@ class Home:
                 shutil.rmtree(leftover, ignore_errors=True)
             return freed
 
-    def seal(self, name: str, token: str) -> str:
-        return hmac.new(self._key(), f"{name} {token}".encode(), "sha256").hexdigest()
+    def seal(self, name: str, token: str, *, adopted: bool = False) -> str:
+        return self._sign(f"{name} {token}{' adopted' * adopted}")
 
     def started_here(self, record: Record) -> bool:
         return record.seal == self.seal(record.name, record.token)
+
+    def adopted_here(self, record: Record) -> bool:
+        return record.seal == self.seal(record.name, record.token, adopted=True)
+
+    def identity(self) -> str:
+        return self._sign("identity")[:16]
+
+    def _sign(self, text: str) -> str:
+        return hmac.new(self._key(), text.encode(), "sha256").hexdigest()
 
     def _key(self) -> bytes:
         path = self.path / "key"

@@ -28,6 +28,12 @@ class Status(enum.StrEnum):
     def is_final(self) -> bool:
         return self not in (Status.PENDING, Status.RUNNING)
 
+    @classmethod
+    def of_verdict(cls, verdict: Event | None) -> Status:
+        if verdict is None or verdict.get("stopped"):
+            return cls.STOPPED
+        return cls.FAILED if verdict["failure"] else cls.SUCCEEDED
+
     def __repr__(self) -> str:
         return repr(self.value)
 
@@ -53,6 +59,10 @@ class Artifact:
     replica: str
     time: float
 
+    @property
+    def is_elsewhere(self) -> bool:
+        return self.kind == "tensorboard" and (self.path.startswith("/") or "://" in self.path)
+
 
 @dataclass
 class Progress:
@@ -74,6 +84,7 @@ class Replica:
     reason: str = ""
     node: str = ""
     gpus: list[str] = field(default_factory=list)
+    devices: list[dict[str, Any]] = field(default_factory=list)  # see runtime.gpu_usage
     pids: list[int] = field(default_factory=list)
     metrics: dict[str, Series] = field(default_factory=dict, repr=False)
 
@@ -99,6 +110,7 @@ class Snapshot:
     progress: Progress | None = None
     failure: Failure | None = None
     findings: list[Finding] = field(default_factory=list)
+    obstacles: list[Finding] = field(default_factory=list)  # the findings that may yet pass
     artifacts: list[Artifact] = field(default_factory=list)
     shown: list[Event] = field(default_factory=list)  # the chief's prints and displays
 
@@ -121,6 +133,16 @@ class Snapshot:
                 self.reason = event["reason"]
             case "replica":
                 self._update_replica(source, event)
+            case "preparing":
+                source.status, source.reason = Status.PENDING, event["reason"]
+            case "gpus":
+                source.devices = event["devices"]
+            case "pod":
+                self._update_pod(event)
+            case "engine":
+                self.engine = event["name"]
+            case "obstacles":
+                self._replace_obstacles([from_known_fields(Finding, f) for f in event["findings"]])
             case "metrics":
                 for name, (step, value) in event["points"].items():
                     number, series = float(value), source.metrics.get(name) or Series()
@@ -143,9 +165,27 @@ class Snapshot:
         replica.status, replica.reason = Status(event["status"]), event["reason"]
         replica.restarts = event["attempt"]
         if replica.status is Status.RUNNING:
-            replica.pids, replica.gpus, replica.node = event["pids"], event["gpus"], event["node"]
-            self.status, self.reason = Status.RUNNING, ""
-            self.started = self.started or event["time"]
+            replica.pids, replica.gpus = event["pids"], event["gpus"]
+            replica.node = event["node"] or replica.node
+            self._start(event)
+
+    def _update_pod(self, event: Event) -> None:
+        """What the cluster says of a replica, as far as the replica cannot say it."""
+        if replica := self.replica(event["replica"]):
+            replica.node = event["node"] or replica.node
+            replica.restarts = event.get("restarts", replica.restarts)
+            if "status" in event:
+                replica.status, replica.reason = Status(event["status"]), event["reason"]
+                if replica.status is not Status.PENDING:
+                    self._start(event)
+
+    def _start(self, event: Event) -> None:
+        self.status, self.reason = Status.RUNNING, ""
+        self.started = self.started or event["time"]
+
+    def _replace_obstacles(self, obstacles: list[Finding]) -> None:
+        self.findings = [f for f in self.findings if f not in self.obstacles] + obstacles
+        self.obstacles = obstacles
 
     def _add_finding(self, finding: Finding) -> None:
         if finding not in self.findings:  # every worker may notice the same thing
@@ -175,6 +215,7 @@ class Snapshot:
                 replica.status, replica.reason = Status.STOPPED, ""
         if event.get("failure"):
             self.failure = failure = from_known_fields(Failure, event["failure"])
+            self._replace_obstacles([f for f in self.obstacles if f.message not in failure.message])
             self._add_finding(Finding(failure.code, failure.message, failure.hint))
             if culprit := self.replica(failure.replica):
                 culprit.status, culprit.reason = Status.FAILED, failure.message

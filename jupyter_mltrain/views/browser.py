@@ -38,6 +38,7 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
         replicas=[
             ReplicaView(
                 *(r.name, r.role, r.status, r.restarts, r.reason, r.node, r.gpus),
+                devices=wording.devices(r),
                 log_bytes=logs.size(folder.log_file(r.name)),
             )
             for r in snapshot.replicas
@@ -101,9 +102,11 @@ def _curve(name: str, series: Series, limit: int, between: tuple[float, float] |
     return Curve(name, steps, values, len(series.values), wording.number(series.values[-1]))
 
 
-def summary(record: Record, snapshot: Snapshot) -> RunSummary:
+def summary(record: Record, snapshot: Snapshot, *, is_own: bool) -> RunSummary:
     metrics = wording.main_curves(snapshot).items()
     headline = [f"{name} {wording.number(series.values[-1])}" for name, series in metrics][-1:]
+    obstacles = [] if snapshot.status.is_final else snapshot.obstacles
+    trouble = snapshot.failure or next(iter(obstacles), None)
     return RunSummary(
         snapshot.name,
         snapshot.job,
@@ -111,8 +114,10 @@ def summary(record: Record, snapshot: Snapshot) -> RunSummary:
         snapshot.created,
         snapshot.finished,
         snapshot.progress.fraction if snapshot.progress else None,
-        snapshot.failure.message if snapshot.failure else snapshot.reason or "".join(headline),
+        trouble.message if trouble else snapshot.reason or "".join(headline),
         record.notebook,
+        snapshot.engine,
+        is_own,
     )
 
 

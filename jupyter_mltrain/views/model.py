@@ -26,6 +26,7 @@ class ReplicaView:
     reason: str
     node: str
     gpus: list[str]
+    devices: str  # their model, use and memory
     log_bytes: int
 
 
@@ -55,6 +56,8 @@ class RunSummary:
     fraction: float | None
     headline: str  # its main metric, or why it waits, failed or cannot be read
     notebook: str | None
+    engine: str = "local"
+    is_own: bool = True  # whether this home folder started it
 
 
 @dataclass

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
+
 from ..store.series import Series
 from ..store.snapshot import Snapshot
 from . import wording
+
+LIST_HEADING = ("NAME", "STATUS", "CREATED", "TIME", "ENGINE", "REPLICAS", "METRICS")
 
 _BARS = "▁▂▃▄▅▆▇█"
 _BAR_WIDTH = 24
@@ -37,6 +41,19 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
         lines.append(f"  Log of {wording.most_telling_replica(snapshot).name}:")
         lines += [f"  │ {line}" for line in log_tail]
     return "\n".join(lines)
+
+
+def list_row(snapshot: Snapshot) -> tuple[str, ...]:
+    curves = wording.main_curves(snapshot).items()
+    return (
+        snapshot.name,
+        wording.status(snapshot.status),
+        f"{datetime.datetime.fromtimestamp(snapshot.created):%Y-%m-%d %H:%M}",
+        wording.duration(snapshot.elapsed),
+        snapshot.engine,
+        str(len(snapshot.replicas)),
+        " ".join(f"{name}={wording.number(series.values[-1])}" for name, series in curves),
+    )
 
 
 def _sparkline(series: Series) -> str:

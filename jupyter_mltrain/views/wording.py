@@ -51,9 +51,25 @@ def progress(snapshot: Snapshot) -> str:
     return " · ".join(parts)
 
 
+def devices(replica: Replica) -> str:
+    """Such as "2 x NVIDIA A100, 87% busy, 61.2/80 GiB"."""
+    if not replica.devices:
+        return ""
+    count, models = len(replica.devices), dict.fromkeys(d["model"] for d in replica.devices)
+    parts = [f"{f'{count} x ' * (count > 1)}{' and '.join(models)}"]
+    percent, used, total = (
+        [d[key] for d in replica.devices] for key in ("percent", "used", "total")
+    )
+    if replica.status is Status.RUNNING and None not in percent:
+        parts.append(f"{sum(percent) / count:.0f}% busy")
+    if replica.status is Status.RUNNING and None not in (*used, *total):
+        parts.append(f"{sum(used) / 1024:.1f}/{sum(total) / 1024:.0f} GiB")
+    return ", ".join(parts)
+
+
 def replica_details(replica: Replica) -> str:
     parts = [
-        f"GPU {', '.join(replica.gpus)}" if replica.gpus else "",
+        devices(replica) or (f"GPU {', '.join(replica.gpus)}" if replica.gpus else ""),
         f"{replica.restarts} restart{'s' * (replica.restarts > 1)}" if replica.restarts else "",
         replica.reason if replica.status is not Status.FAILED else "",  # a finding has it in full
     ]

@@ -48,6 +48,7 @@ export interface ReplicaView {
   reason: string;
   node: string;
   gpus: string[];
+  devices: string;
   log_bytes: number;
 }
 
@@ -74,6 +75,8 @@ export interface RunSummary {
   fraction: number | null;
   headline: string;
   notebook: string | null;
+  engine: string;
+  is_own: boolean;
 }
 
 export interface RunView {

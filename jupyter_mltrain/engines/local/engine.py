@@ -12,7 +12,7 @@ import psutil
 
 from ...errors import Error
 from ...runtime import wire
-from ...runtime.launch import TRAINING_ROLES, Mode
+from ...runtime.bundle import Program
 from ...spec.job import JobSpec, Role
 from ...spec.options import OPTIONS, Scope
 from ...spec.settings import Settings
@@ -30,9 +30,9 @@ class LocalEngine:
         workdir = Path(spec.folder, spec.options.workdir or "")
         _check_fits(spec, workdir)
         cores = _usable_cores()
-        total = sum(role.count * _processes(role, spec.mode) for role in spec.roles)
+        total = sum(role.count * spec.processes(role) for role in spec.roles)
         replicas = [
-            _replica(role, index, spec.mode, cores // total)
+            _replica(role, index, spec.processes(role), cores // total)
             for role in spec.roles
             for index in range(role.count)
         ]
@@ -40,6 +40,7 @@ class LocalEngine:
         forks = settings["warm"] and sys.platform == "linux" and not any(r.gpus for r in spec.roles)
         plan = {
             "engine": "local",
+            "framework": spec.framework,
             "mode": spec.mode.value,
             "replicas": replicas,
             "retries": spec.options.retries,
@@ -49,22 +50,28 @@ class LocalEngine:
             "import_path": spec.import_path,
             "warm_idle": settings["warm_idle"] if forks else None,
         }
-        return plan, _findings(spec, cores)
+        return plan, _findings(spec, settings, cores)
 
-    def prepare(self, home: Home, plan: Plan, env: dict[str, str]) -> None:
+    def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
+        plan = {key: value for key, value in record.plan.items() if key != "import_path"}
+        settings = {"env": record.options["env"], "parameters": record.parameters}
+        return [{"kind": record.kind, "name": record.name, **plan, **settings, **contents}]
+
+    def prepare(self, home: Home, plan: Plan, program: Program) -> None:
         if plan["warm_idle"]:
-            warm.Server(home, env, plan["warm_idle"]).connect().close()
+            warm.Server(home, plan["framework"], program.env, plan["warm_idle"]).connect().close()
+
+    def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
+        pass
+
+    def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
+        pass
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
         return LocalExecution(home, folder, record)
 
 
-def _processes(role: Role, mode: Mode) -> int:
-    return max(role.gpus, 1) if mode is Mode.DATA_PARALLEL and role.name in TRAINING_ROLES else 1
-
-
-def _replica(role: Role, index: int, mode: Mode, fair_threads: int) -> dict[str, Any]:
-    processes = _processes(role, mode)
+def _replica(role: Role, index: int, processes: int, fair_threads: int) -> dict[str, Any]:
     threads = math.ceil(role.cpu / processes) if role.cpu else max(fair_threads, 1)
     return {
         "name": f"{role.name}-{index}",
@@ -73,7 +80,7 @@ def _replica(role: Role, index: int, mode: Mode, fair_threads: int) -> dict[str,
         "processes": processes,
         "threads": min(threads, _usable_cores()),
         "gpus": role.gpus,
-        "memory": role.memory,
+        "memory": role.memory_limit or role.memory,
     }
 
 
@@ -115,12 +122,13 @@ def _check_fits(spec: JobSpec, workdir: Path) -> None:
         )
 
 
-def _findings(spec: JobSpec, cores: int) -> list[wire.Event]:
+def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[wire.Event]:
     findings = []
     ignored = [
         f"`{option.flag}`"
         for option in OPTIONS.values()
-        if option.scope is Scope.CLUSTER and getattr(spec.options, option.name)
+        if option.scope is Scope.CLUSTER
+        and getattr(spec.options, option.name) != settings[option.name]
     ]
     if ignored:
         findings.append(

@@ -19,7 +19,7 @@ from pathlib import Path
 from ...runtime import failures, wire
 from ...runtime.bundle import Bundle
 from ...runtime.files import make_folder, write_json
-from ...runtime.launch import Launch, Mode, Peer
+from ...runtime.launch import FRAMEWORK_NAMES, TENSORFLOW, Launch, Mode, Peer
 from ...store import locks
 from ...store.folder import Record, RunFolder
 from ...store.home import Home
@@ -45,8 +45,11 @@ class _Replica:
 
 
 class LocalExecution:
+    outlives_recorder = False
+
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         self._home, self._folder, self._record, self._plan = home, folder, record, record.plan
+        self._framework = self._plan.get("framework", TENSORFLOW)
         scratch = make_folder(folder.scratch)
         names = [replica["name"] for replica in self._plan["replicas"]]
         self._replicas = {
@@ -163,6 +166,7 @@ class LocalExecution:
             retries=plan["retries"],
             deadline=plan["timeout"] and time.time() + plan["timeout"],
             loopback_only=True,
+            framework=self._framework,
         )
         for replica in plan["replicas"]:
             own, devices = devices[: replica["gpus"]], devices[replica["gpus"] :]
@@ -205,7 +209,7 @@ class LocalExecution:
         plan = self._plan
         forks = bool(may_fork and plan["warm_idle"] and plan["python"] == sys.executable)
         if lives == 1:
-            yield wire.event("waiting", reason="Starting TensorFlow")
+            yield wire.event("waiting", reason=f"Starting {FRAMEWORK_NAMES[self._framework]}")
         yield wire.event(
             "launched", replica=replica.name, lives=lives, forked=forks, boot=self._boot
         )
@@ -213,7 +217,7 @@ class LocalExecution:
             assert output is not None
             if forks:
                 with contextlib.suppress(OSError):  # it then counts as a fork that never happened
-                    server = warm.Server(self._home, self._env, plan["warm_idle"])
+                    server = warm.Server(self._home, self._framework, self._env, plan["warm_idle"])
                     server.fork(replica.launch_file, output)
             else:
                 background.start(

@@ -14,15 +14,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...runtime.files import make_folder
+from ...runtime.launch import START_ENVIRONMENT
 from ...store import locks
 from ...store.home import Home
 from .. import background
 
-_MOST_SERVERS = 3  # each holds TensorFlow in memory
+_MOST_SERVERS = 3  # each holds a framework in memory
 
 # `--env` variables that act when a library loads, and so need a server of their own.
 _READ_AT_IMPORT = re.compile(
-    r"(TF|KERAS|CUDA|XLA|OMP|MKL|KMP|OPENBLAS|NPY|NUMPY|GRPC|LD|LC|MALLOC|ONEDNN|PROTOCOL|MPL)_?"
+    r"(TF|KERAS|TORCH|PYTORCH|CUDA|XLA|OMP|MKL|KMP|OPENBLAS|NPY|NUMPY|GRPC|LD|LC|MALLOC|ONEDNN|PROTOCOL|MPL)_?"
     r"|PYTHON|LANG|TZ$|HOME$|TMPDIR$"
 )
 # These differ from one kernel or shell to the next, or are set by importing libraries, and say
@@ -36,13 +37,14 @@ _INCIDENTAL = re.compile(
 def start_environment(env: dict[str, str]) -> dict[str, str]:
     """What a replica's process starts with. The rest of `env` is applied by the runtime."""
     early = {name: value for name, value in env.items() if _READ_AT_IMPORT.match(name)}
-    # With one hash seed, a vocabulary made from a `set` is the same on every worker.
-    return {"TF_CPP_MIN_LOG_LEVEL": "1", "PYTHONHASHSEED": "0", **os.environ, **early}
+    return {**START_ENVIRONMENT, **os.environ, **early}
 
 
 class Server:
-    def __init__(self, home: Home, env: dict[str, str], idle_seconds: float) -> None:
-        self._folder = make_folder(home.path / "warm")
+    def __init__(
+        self, home: Home, framework: str, env: dict[str, str], idle_seconds: float
+    ) -> None:
+        self._folder, self._framework = make_folder(home.path / "warm"), framework
         self._environment, self._idle_seconds = start_environment(env), idle_seconds
         self._path = self._folder / f"{self._key()}.sock"
 
@@ -70,10 +72,11 @@ class Server:
             listener.bind(address)
             self._path.chmod(0o600)
             listener.listen(socket.SOMAXCONN)
+            inode = self._path.stat().st_ino
             background.start(
                 f"{__package__}.warm_server",
                 "serve",
-                [listener.fileno(), self._path, self._path.stat().st_ino, self._idle_seconds],
+                [listener.fileno(), self._path, inode, self._idle_seconds, self._framework],
                 output=background.NOWHERE,
                 pass_fds=[listener.fileno()],
                 env=self._environment,
@@ -86,7 +89,14 @@ class Server:
         packages = [_modified(Path(folder)) for folder in folders]
         for folder in filter(None, self._environment.get("PYTHONPATH", "").split(os.pathsep)):
             packages += map(_modified, sorted(Path(folder).glob("*.dist-info")))
-        facts = [socket.gethostname(), sys.executable, __file__, variables, packages]
+        facts = [
+            socket.gethostname(),
+            sys.executable,
+            __file__,
+            self._framework,
+            variables,
+            packages,
+        ]
         return hashlib.sha256(json.dumps([*facts, self._idle_seconds]).encode()).hexdigest()[:16]
 
 

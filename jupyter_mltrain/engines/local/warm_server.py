@@ -1,4 +1,4 @@
-"""Imports TensorFlow once and forks a replica for each request. It never runs an operation."""
+"""Imports the framework once and forks a replica for each request. It never runs an operation."""
 
 from __future__ import annotations
 
@@ -16,14 +16,18 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from ...runtime.launch import PYTORCH, TENSORFLOW
 from ...runtime.supervisor import supervise
 
 _RUNTIME = supervise.__module__.rpartition(".")[0]
-_PRELOADED = ("tensorflow.session", "values.tensors", "shell")
+_PRELOADED = {
+    TENSORFLOW: ("tensorflow.session", "values.tensors", "shell"),
+    PYTORCH: ("pytorch", "values.torch_values", "shell"),
+}
 _LONGEST_REQUEST = 1 << 16
 
 
-def serve(descriptor: str, path: str, inode: str, idle_seconds: str) -> None:
+def serve(descriptor: str, path: str, inode: str, idle_seconds: str, framework: str) -> None:
     listener = socket.socket(fileno=int(descriptor))
 
     def is_listed() -> bool:
@@ -33,7 +37,7 @@ def serve(descriptor: str, path: str, inode: str, idle_seconds: str) -> None:
             return False
 
     try:
-        for name in _PRELOADED:
+        for name in _PRELOADED[framework]:
             importlib.import_module(f"{_RUNTIME}.{name}")
         files = [getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())]
         loaded = _stamps([file for file in files if isinstance(file, str)])

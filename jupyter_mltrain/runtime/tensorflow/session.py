@@ -65,7 +65,8 @@ class Session:
             job.finding(
                 "gpu-not-seen",
                 "The job was given GPUs, but TensorFlow sees none and runs on the CPU.",
-                'Install a CUDA build, `pip install "tensorflow[and-cuda]"`, and check the driver.',
+                'Use a CUDA build (`pip install "tensorflow[and-cuda]"`, or an `--image` that '
+                "has one), and check the driver.",
             )
 
     def restoring(self) -> Any:

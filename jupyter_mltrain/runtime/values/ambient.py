@@ -42,6 +42,9 @@ def capture() -> bytes:
         config = sys.modules["keras"].config
         names = sys.modules[_KERAS_STATE].get_global_attribute("object_name_uids")
         state["keras"] = (config.floatx(), config.dtype_policy().name, names)
+    if "torch" in sys.modules:
+        torch = sys.modules["torch"]
+        state["torch"] = (torch.get_rng_state().tolist(), str(torch.get_default_dtype()))
     return pickle.dumps(state, protocol=4)
 
 
@@ -62,6 +65,8 @@ def restore(data: bytes) -> None:
         seed, operation_seeds = state["tensorflow"]
         sys.modules["tensorflow"].random.set_seed(seed)
         sys.modules[_TENSORFLOW_STATE].context()._rng.setstate(operation_seeds)
+    if "torch" in sys.modules:
+        _restore_torch(state)
     if "keras" in state and _KERAS_STATE in sys.modules:
         floatx, policy, names = state["keras"]
         config = sys.modules["keras"].config
@@ -69,3 +74,13 @@ def restore(data: bytes) -> None:
         if policy != config.dtype_policy().name:
             config.set_dtype_policy(policy)
         sys.modules[_KERAS_STATE].set_global_attribute("object_name_uids", names)
+
+
+def _restore_torch(state: dict[str, Any]) -> None:
+    torch = sys.modules["torch"]
+    if "torch" not in state:
+        torch.manual_seed(random.Random(str(state["random"])).getrandbits(63))
+        return
+    generator, dtype = state["torch"]
+    torch.set_rng_state(torch.tensor(generator, dtype=torch.uint8, device="cpu"))
+    torch.set_default_dtype(getattr(torch, dtype.removeprefix("torch.")))

@@ -11,6 +11,7 @@ import ast
 import contextlib
 import functools
 import hashlib
+import importlib
 import linecache
 import marshal
 import sys
@@ -52,13 +53,26 @@ def register_source(filename: str, text: str) -> None:
     linecache.cache[filename] = (len(text), None, lines, filename)
 
 
-def reduce_function(function: FunctionType) -> tuple[Reduced, Source | None]:
+def reduce_function(function: FunctionType, *module: str) -> tuple[Reduced, Source | None]:
     code = function.__code__
-    source, position = _locate(code, "".join(linecache.getlines(code.co_filename)))
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    source, position = _locate(code, text)
     recipe = (*source, code.co_name, code.co_firstlineno, position) if source else code
     closure = dict(zip(code.co_freevars, function.__closure__ or ()))
     state = {name: getattr(function, name) for name in _ATTRIBUTES} | vars(function)
-    return (_make_function, (recipe, closure), state, None, None, _set_attributes), source
+    return (_make_function, (recipe, closure, *module), state, None, None, _set_attributes), source
+
+
+def reduce_inner_function(function: FunctionType) -> Reduced | None:
+    """A module's lambda or closure cannot be imported by name, but its globals can."""
+    name = function.__globals__.get("__name__", "__main__")
+    if (
+        name == "__main__"
+        or getattr(sys.modules.get(name), "__dict__", 0) is not function.__globals__
+    ):
+        return None
+    reduced, source = reduce_function(function, name)
+    return reduced if source else None
 
 
 def _locate(code: CodeType, text: str) -> tuple[Source | None, int]:
@@ -119,7 +133,9 @@ def _namesakes(source: Source, name: str, line: int) -> list[CodeType]:
     return [code for code in scopes if (code.co_name, code.co_firstlineno) == (name, line)]
 
 
-def _make_function(recipe: CodeType | tuple[Any, ...], closure: dict[str, CellType]) -> Any:
+def _make_function(
+    recipe: CodeType | tuple[Any, ...], closure: dict[str, CellType], module: str | None = None
+) -> Any:
     if isinstance(recipe, CodeType):
         code = recipe
     else:
@@ -128,7 +144,8 @@ def _make_function(recipe: CodeType | tuple[Any, ...], closure: dict[str, CellTy
         register_source(source.filename, text)
         code = _namesakes(source, name, line)[position]
     cells = tuple(closure[name] for name in code.co_freevars)
-    return FunctionType(code, loading.current.get().namespace, closure=cells)
+    namespace = vars(importlib.import_module(module)) if module else loading.current.get().namespace
+    return FunctionType(code, namespace, closure=cells)
 
 
 def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:

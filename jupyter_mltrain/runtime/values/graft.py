@@ -17,7 +17,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .pickler import tensorflow_support
+from .pickler import pytorch_support, tensorflow_support
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
@@ -35,7 +35,7 @@ class Graft:
         self._adopted: dict[int, tuple[Any, Any]] = {}
         self._unfilled: list[tuple[Any, Any]] = []
         self._writes: list[Callable[[], Any]] = []
-        self._tensorflow = tensorflow_support()
+        self._tensorflow, self._pytorch = tensorflow_support(), pytorch_support()
         self._variable_keys: dict[str, str] = {}
 
     def apply(self, values: dict[str, Any], keras_objects: list[Any]) -> dict[str, Any]:
@@ -72,6 +72,11 @@ class Graft:
             return copy if original is None else original
         if self._tensorflow and self._tensorflow.is_variable(copy):
             return copy if original is None else self._assign_variable(original, copy)
+        if self._pytorch and self._pytorch.is_tensor(copy):
+            if not self._pytorch.can_assign(original, copy):
+                return copy
+            self._writes.append(self._pytorch.assignment(original, copy))
+            return original
         if kind.__module__ == _TENSORFLOW_PROXIES and hasattr(copy, "__wrapped__"):
             copy.__wrapped__ = self._adopt(copy.__wrapped__)
             return copy

@@ -17,7 +17,7 @@ from typing import Any
 
 import cloudpickle
 
-from . import functions, keras_objects, loading
+from . import functions, generated, keras_objects, loading
 from .functions import Reduced
 
 _OUT_OF_BAND_FROM_BYTES = 256 << 10
@@ -39,6 +39,12 @@ def tensorflow_support() -> Any:
     return importlib.import_module(f"{__package__}.tensors")
 
 
+def pytorch_support() -> Any:
+    return (
+        importlib.import_module(f"{__package__}.torch_values") if "torch" in sys.modules else None
+    )
+
+
 class Dump(cloudpickle.Pickler):
     """Pickles values in memory, without copying arrays, and notes what they depend on."""
 
@@ -57,7 +63,7 @@ class Dump(cloudpickle.Pickler):
         self.last_seen: Any = None
         self._namespace = namespace
         self._postponed: collections.deque[Any] = collections.deque()
-        self._tensorflow = tensorflow_support()
+        self._tensorflow, self._pytorch = tensorflow_support(), pytorch_support()
         self._registered = keras_objects.registered()
 
     def add(self, name: str, value: Any) -> None:
@@ -106,6 +112,8 @@ class Dump(cloudpickle.Pickler):
         if kind is FunctionType or issubclass(kind, type):
             return self._reduce_definition(value)
         reduced = _reduce_array(value)
+        if reduced is NotImplemented and self._pytorch:
+            reduced = self._pytorch.reduce(value)
         if reduced is NotImplemented and self._tensorflow:
             return self._tensorflow.reduce(self, value)
         return reduced
@@ -133,11 +141,13 @@ class Dump(cloudpickle.Pickler):
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             self.references.add((value.__module__ or "", value.__name__))
-        elif isinstance(value, type) and len(reduced) == 6:
+        elif type(value) is FunctionType:
+            return functions.reduce_inner_function(value) or reduced
+        elif len(reduced) == 6:
             _whole_classes.add(value)
             self._keep_registered(value)
             make, arguments, state, _, _, fill = reduced
-            return make, arguments, (fill, state), None, None, _fill_class
+            return make, arguments, generated.leave_out(value, fill, state), None, None, _fill_class
         return reduced
 
 
@@ -180,11 +190,11 @@ def _reduce_array(value: Any) -> Any:
     return NotImplemented
 
 
-def _fill_class(cls: type, recipe: tuple[Any, Any]) -> None:
+def _fill_class(cls: type, recipe: tuple[Any, ...]) -> None:
     """A class that comes home is the original, and keeps its own methods."""
-    fill, state = recipe
+    fill, state, *more = recipe
     if cls not in _whole_classes:
-        fill(cls, state)
+        fill(cls, state, *more)
         _whole_classes.add(cls)
     elif loading.current.get().updates_classes:
         for name, value in state[0].items():

@@ -119,7 +119,7 @@ export function JobBody({ view, backend, picture }: JobProps) {
 function Tile(props: { replica: ReplicaView; role: string; onClick: () => void }) {
   const { replica, role, onClick } = props;
   const details = [
-    replica.gpus.length ? `GPU ${replica.gpus.join(", ")}` : "",
+    replica.devices || (replica.gpus.length ? `GPU ${replica.gpus.join(", ")}` : ""),
     replica.restarts ? counted(replica.restarts, "restart") : "",
     replica.reason,
     replica.node && `on ${replica.node}`,

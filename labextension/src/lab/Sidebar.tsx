@@ -81,9 +81,14 @@ function useDoubleClick() {
 
 function matches(run: RunSummary, word: string): boolean {
   if (word.startsWith("job:")) return word === `job:${run.job}`;
-  return `${run.name} ${run.status ?? "damaged"} ${run.notebook ?? ""}`
+  return `${run.name} ${run.status ?? "damaged"} ${run.notebook ?? ""} ${whereabouts(run) || "local"}`
     .toLowerCase()
     .includes(word);
+}
+
+function whereabouts({ engine, is_own }: RunSummary): string {
+  if (engine === "local") return "";
+  return is_own ? "cluster" : "cluster, started elsewhere";
 }
 
 function moveFocus(event: KeyboardEvent): void {
@@ -159,7 +164,7 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
   const actions: [string, string, unknown][] = [
     ["Details", Command.open, status],
     ["Stop", Command.stop, !isFinal(status)],
-    ["Clone", Command.clone, status],
+    ["Clone", Command.clone, status && run.is_own],
     ["Attach in notebook", Command.attach, status],
     ["Open its notebook", Command.openNotebook, run.notebook],
     ["Delete", Command.delete, true],
@@ -179,7 +184,7 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
           {name} <small class="mlt-muted">{ago(run.created)}</small>
         </span>
         <span class="mlt-muted">
-          {[status ?? "Damaged", run.headline].filter(Boolean).join(" · ")}
+          {[status ?? "Damaged", whereabouts(run), run.headline].filter(Boolean).join(" · ")}
         </span>
         {status === "Running" && run.fraction !== null && (
           <progress aria-label="Training progress" max={1} value={run.fraction} />

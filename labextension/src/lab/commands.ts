@@ -62,7 +62,7 @@ export function addCommands(
   onRun(
     Command.stop,
     "Stop …",
-    (name) => server.call("POST", name, "stop"),
+    (name) => server.backend(name).stop?.(),
     (run) => !isFinal(run.status),
   );
   onRun(Command.clone, "Clone …", async (name) => {
@@ -70,9 +70,13 @@ export function addCommands(
     lab.cloning.set(name);
   });
   onRun(Command.delete, "Delete …", async (name) => {
+    const whose =
+      server.runs.value?.get(name)?.is_own === false
+        ? "It was started elsewhere, and is deleted from the cluster for everyone. "
+        : "";
     const { button } = await showDialog({
       title: `Delete ${name}?`,
-      body: "It is stopped if it is still going. Its logs, artifacts and outputs are removed for good.",
+      body: `${whose}It is stopped if it is still going. Its logs, artifacts and outputs are removed for good.`,
       buttons: [Dialog.cancelButton(), Dialog.warnButton({ label: "Delete" })],
       defaultButton: 0,
     });
@@ -102,9 +106,9 @@ export function addCommands(
 export function notifyOfEndings(lab: Lab): void {
   let before: Map<string, RunSummary> | null = null;
   lab.server.runs.subscribe((runs) => {
-    for (const { name, status, headline } of before && runs ? runs.values() : []) {
+    for (const { name, status, headline, is_own } of before && runs ? runs.values() : []) {
       const was = before?.get(name);
-      if (!status || !isFinal(status) || (was && isFinal(was.status))) continue;
+      if (!is_own || !status || !isFinal(status) || (was && isFinal(was.status))) continue;
       const failed = status === "Failed";
       Notification.emit(
         `${name} ${status.toLowerCase()}${headline && `: ${headline}`}`,

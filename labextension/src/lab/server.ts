@@ -1,3 +1,4 @@
+import { Dialog, showDialog } from "@jupyterlab/apputils";
 import { URLExt } from "@jupyterlab/coreutils";
 import { ServerConnection } from "@jupyterlab/services";
 import { Refusal, save, type Arguments, type Backend } from "../backend";
@@ -56,7 +57,10 @@ export class Server {
         save(this.url(name, `download${query({ ...args, _xsrf })}`));
         return Promise.resolve();
       },
-      stop: () => this.call("POST", name, "stop"),
+      stop: async () => {
+        if (this.runs.value?.get(name)?.is_own !== false || (await mayStop(name)))
+          await this.call("POST", name, "stop");
+      },
       tensorboardUrl: this.url(name, "tensorboard/"),
     };
   }
@@ -130,6 +134,17 @@ export class Server {
       this.runs.set(runs);
     }
   }
+}
+
+/** It may be a colleague's. */
+async function mayStop(name: string): Promise<boolean> {
+  const { button } = await showDialog({
+    title: `Stop ${name}?`,
+    body: "It was started elsewhere, and stops for everyone.",
+    buttons: [Dialog.cancelButton(), Dialog.warnButton({ label: "Stop" })],
+    defaultButton: 0,
+  });
+  return button.accept;
 }
 
 function query(args: Arguments): string {

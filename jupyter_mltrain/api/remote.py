@@ -1,0 +1,86 @@
+"""Runs that are on a cluster, and that this home folder has not heard of."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import Error
+from ..spec import settings
+from ..store.folder import RunFolder
+from ..store.home import Home
+
+if TYPE_CHECKING:
+    from ..engines.cluster.directory import Directory, Listed
+
+_UNASKED_SECONDS = 3.0
+_RETRY_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where to look. Unless `on` is `local`, a cluster is looked at if one is set up."""
+
+    on: str | None = None
+    namespace: str | None = None
+    folder: Path | None = None
+
+    def directory(self, *, watched: bool = False) -> Directory | None:
+        """Raises only if a cluster was asked for."""
+        given = {"on": self.on, "namespace": self.namespace}
+        options, found = settings.resolve(given, self.folder or Path.cwd())
+        if options.on == "local" and found.get("on").source != "default":
+            return None
+        from ..engines.cluster import client, directory
+
+        def connect() -> Directory:
+            target = client.Target.here(options.context, options.namespace)
+            listing = directory.Directory(client.Cluster(target))
+            (listing.keep_current if watched else listing.read_once)()
+            return listing
+
+        if options.on == "cluster" or self.namespace:
+            return client.promptly(connect)
+        with contextlib.suppress(Error):
+            return client.promptly(connect, _UNASKED_SECONDS)
+        return None
+
+
+def locate(home: Home, name: str, place: Place) -> RunFolder:
+    try:
+        return home.find(name)
+    except Error:
+        directory = place.directory()
+        if directory and (listed := directory.find(name)):
+            return directory.adopt(home, listed)
+        raise
+
+
+def unknown_runs(home: Home, directory: Directory | None) -> list[Listed]:
+    known = set(home.names())
+    return [run for run in directory.runs() if run.name not in known] if directory else []
+
+
+class Watched:
+    """The namespace's runs for a server, which must never wait for a cluster."""
+
+    def __init__(self, folder: Path) -> None:
+        self._place = Place(folder=folder)
+        self._directory: Directory | None = None
+        self._tried_at, self._lock = -_RETRY_SECONDS, threading.Lock()
+
+    @property
+    def directory(self) -> Directory | None:
+        with self._lock:
+            if self._directory is None and time.monotonic() > self._tried_at + _RETRY_SECONDS:
+                self._tried_at = time.monotonic()
+                threading.Thread(target=self._connect, daemon=True).start()
+        return self._directory
+
+    def _connect(self) -> None:
+        with contextlib.suppress(Error):
+            self._directory = self._place.directory(watched=True)

@@ -1,0 +1,1 @@
+"""Runs jobs on Kubernetes. docs/architecture.md shows how the parts fit."""

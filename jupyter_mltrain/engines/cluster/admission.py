@@ -1,0 +1,115 @@
+"""Fits a plan to a cluster, and has the cluster pass it, before anything is created."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from ...errors import Error
+from ...runtime import wire
+from . import objects, rights, storage
+from .client import JOBS, Cluster, ClusterError, missing_right
+from .kinds import FALLBACK, KINDS, Kind, TFJob, TrainJob
+from .plan import ClusterPlan
+
+_KUEUE = "kueue.x-k8s.io"
+
+
+def admit(
+    cluster: Cluster, plan: ClusterPlan, run: str, candidates: list[Kind]
+) -> tuple[ClusterPlan, list[wire.Event]]:
+    account = rights.Rights(cluster)
+    if missing := account.missing(rights.ALWAYS | ({} if plan.uses_s3 else rights.EXEC)):
+        raise missing_right(missing, cluster.namespace)
+    plan.has_policy = not account.missing(rights.POLICY)
+    # The server checks a Job's pods in full, which a custom resource's schema does not.
+    for _, body in KINDS[FALLBACK].workloads(plan, run):
+        cluster.create(JOBS, body, dry_run=True)
+    if plan.store:
+        storage.check(cluster, plan)
+    elif account.missing(rights.OWN_CLAIM) or not _has_default_class(cluster, plan, run):
+        plan.claim_bytes = None
+    chosen, passed_over = _choose(cluster, account, plan, run, candidates)
+    return chosen, [*passed_over, *_remarks(cluster, chosen)]
+
+
+def _has_default_class(cluster: Cluster, plan: ClusterPlan, run: str) -> bool:
+    """Storage classes are not ours to list, but admission names the default in a trial claim."""
+    try:
+        claim = cluster.create(*objects.claim(run, plan.claim_bytes or 0), dry_run=True)
+    except ClusterError as error:
+        if error.code != "refused":  # as by a quota
+            raise
+        return False
+    return bool(claim and claim["spec"].get("storageClassName"))
+
+
+def _choose(
+    cluster: Cluster, account: rights.Rights, plan: ClusterPlan, run: str, candidates: list[Kind]
+) -> tuple[ClusterPlan, list[wire.Event]]:
+    passed_over: list[wire.Event] = []
+    *preferred, last = candidates
+    for kind in (kind for kind in preferred if cluster.serves(kind.resource)):
+        try:
+            chosen = _try(cluster, account, plan, run, kind)
+            return dataclasses.replace(chosen, fallback=last.name), passed_over
+        except Error as error:
+            if error.code == "cluster-unreachable":
+                raise
+            message = f"It does not run as a {kind.resource.kind}. {error.message}"
+            hint = "Another engine runs it in the same way. `--engine` chooses one outright."
+            passed_over.append(wire.event("finding", code="fallback", message=message, hint=hint))
+    if last.name == FALLBACK:
+        return dataclasses.replace(plan, engine=FALLBACK), passed_over
+    if not cluster.serves(last.resource):
+        message = f"The cluster has no {last.resource.kind} API."
+        raise Error("engine-unavailable", message, "Leave `--engine` out, or use `--engine job`.")
+    return _try(cluster, account, plan, run, last), passed_over
+
+
+def _try(
+    cluster: Cluster, account: rights.Rights, plan: ClusterPlan, run: str, kind: Kind
+) -> ClusterPlan:
+    if missing := account.missing({kind.resource: rights.WORKLOAD}):
+        raise missing_right(missing, cluster.namespace)
+    plan = dataclasses.replace(plan, engine=kind.name)
+    if isinstance(kind, TrainJob):
+        plan.patches_runtime = _takes_runtime_patches(cluster, kind, run)
+    for resource, body in kind.workloads(plan, run):
+        cluster.create(resource, body, dry_run=True)
+    return plan
+
+
+def _takes_runtime_patches(cluster: Cluster, kind: Kind, run: str) -> bool:
+    """Trainer 2.2 replaced a field without changing the API's version."""
+    spec = {"runtimeRef": {"name": "torch-distributed"}, "podTemplateOverrides": []}
+    try:
+        cluster.create(*objects.make(kind.resource, run, {}, spec=spec), dry_run=True)
+    except ClusterError as error:
+        return "podTemplateOverrides" in error.message
+    return False
+
+
+def _remarks(cluster: Cluster, plan: ClusterPlan) -> Iterator[wire.Event]:
+    if not (plan.store or plan.claim_bytes):
+        yield wire.event(
+            "finding",
+            code="results-in-pod",
+            message="There is no store and no claim to be had, so uncollected results wait in a "
+            f"small pod, for {objects.KEEPER_IDLE_SECONDS // 86400} days at most.",
+            hint="To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
+        )
+    if plan.engine == TFJob.name and plan.retries and list(plan.counts) != ["worker"]:
+        yield wire.event(
+            "finding",
+            code="retries-limited",
+            message="A TFJob outlives an evicted worker, but not an evicted pod of another role.",
+            hint="With `--engine job`, `--retries` covers every role.",
+        )
+    if plan.queue and all(g["name"] != _KUEUE for g in cluster.request("GET", "/apis")["groups"]):
+        yield wire.event(
+            "finding",
+            code="no-kueue",
+            message="The cluster has no Kueue, so the job waits until someone resumes it.",
+            hint="Leave `--queue` out.",
+        )

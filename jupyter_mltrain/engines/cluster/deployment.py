@@ -1,0 +1,142 @@
+"""A run's objects in the namespace. Every step can be repeated, by any process."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import hashlib
+import json
+import secrets
+from typing import Any
+
+from ...errors import Error
+from ...runtime.pod import layout
+from ...store.folder import Record
+from . import labels, objects
+from .client import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Cluster, Object
+from .kinds import KINDS
+from .objects import Planned
+from .plan import ClusterPlan
+
+
+def shared_record(record: Record) -> str:
+    """What others in the namespace may know: nothing of this machine, and not the token."""
+    plan = {**record.plan, "target": {}, "moved_from": ""}
+    public = dataclasses.replace(record, token="", seal="", notebook=None, plan=plan)
+    return json.dumps(dataclasses.asdict(public), separators=(",", ":"))
+
+
+def surroundings(plan: ClusterPlan, run: str, secret: dict[str, str], sent: int) -> list[Planned]:
+    """All but the anchor and the workload. `sent` is how many bytes go through the depot."""
+    claim = [objects.claim(run, plan.claim_bytes + sent)] if plan.claim_bytes else []
+    keeper = [] if plan.store else [objects.keeper(plan, run)]
+    return [objects.secret(run, secret), *objects.network(plan, run), *claim, *keeper]
+
+
+def read_setup(cluster: Cluster, run: str) -> dict[str, Any] | None:
+    secret = cluster.get(SECRETS, run)
+    return secret and dict(json.loads(base64.b64decode(secret["data"][layout.SETUP.name])))
+
+
+class Deployment:
+    def __init__(self, cluster: Cluster, record: Record, reader: str) -> None:
+        """`reader` stands for this home folder."""
+        self.cluster, self.run, self.plan = cluster, record.name, ClusterPlan.of(record.plan)
+        self._record, self._reader = record, labels.READER + reader
+        self._identity = hashlib.sha256(record.token.encode()).hexdigest()[:16]
+        self._owner: Object | None = None
+
+    def annotations(self) -> dict[str, str] | None:
+        """The anchor's, or None if the run is no longer in the cluster."""
+        return self._if_ours(self.cluster.get(CONFIG_MAPS, self.run))
+
+    def create(self, secret: dict[str, str], to_send: int) -> None:
+        """With data to send, the workload is left for later, so that it holds no GPU meanwhile."""
+        notes = {labels.IDENTITY: self._identity, labels.ENGINE: self.plan.engine}
+        notes |= {self._reader: "", labels.UNLAUNCHED: ""}
+        anchor = self.cluster.create(*objects.anchor(self.run, shared_record(self._record), notes))
+        if self._if_ours(anchor) is None and self.annotations() is None:
+            message = f"Something else in the namespace is already called {self.run}."
+            raise Error("refused", message, "Start it again: each run draws a new name.")
+        self._create(surroundings(self.plan, self.run, secret, to_send))
+        if not to_send:
+            self.launch(self.plan.engine)
+
+    def launch(self, engine: str) -> None:
+        self._create(KINDS[engine].workloads(self.plan, self.run))
+        self._annotate({labels.UNLAUNCHED: None})
+
+    def change_engine(self, old: str, new: str) -> None:
+        self._annotate({labels.ENGINE: new, labels.UNLAUNCHED: ""})
+        self._delete(KINDS[old].workloads(self.plan, self.run))
+        self.launch(new)
+
+    def has_workload(self, engine: str) -> bool:
+        planned = KINDS[engine].workloads(self.plan, self.run)
+        return all(self.cluster.get(r, body["metadata"]["name"]) for r, body in planned)
+
+    def delete_workloads(self) -> None:
+        for engine in filter(None, (self.plan.engine, self.plan.fallback)):
+            self._delete(KINDS[engine].workloads(self.plan, self.run))
+
+    def add_keeper(self) -> None:
+        self._create([objects.keeper(self.plan, self.run, f"-{secrets.token_hex(2)}")])
+
+    def keepers(self) -> list[str]:
+        selector = f"{labels.selector(self.run)},{labels.PART}={labels.KEEPER}"
+        jobs = self.cluster.listing(JOBS, labelSelector=selector)["items"]
+        return [job["metadata"]["name"] for job in jobs]
+
+    def pods(self) -> list[Object]:
+        return list(self.cluster.listing(PODS, labelSelector=labels.selector(self.run))["items"])
+
+    def join(self) -> None:
+        """Keep the results there until this home folder has collected them too."""
+        self._annotate({self._reader: ""})
+
+    def leave(self, ended: str) -> None:
+        """The last to collect the results clears up. A run in a store stays listed."""
+        notes = self.annotations() and self._annotate({self._reader: None, labels.ENDED: ended})
+        if notes and self.plan.store:
+            self._delete_all_that_runs()
+        elif notes and not any(key.startswith(labels.READER) for key in notes):
+            self.remove()
+
+    def remove(self) -> None:
+        """By name, as the garbage collector can be slow, and the anchor last."""
+        if self.annotations() is None:
+            return
+        self._delete_all_that_runs()
+        self.cluster.delete(SECRETS, self.run)
+        if self.plan.claim_bytes:
+            self.cluster.delete(CLAIMS, self.run)
+        self.cluster.delete(CONFIG_MAPS, self.run)
+
+    def _delete_all_that_runs(self) -> None:
+        self.delete_workloads()
+        for name in self.keepers():
+            self.cluster.delete(JOBS, name)
+        self._delete(objects.network(self.plan, self.run))
+
+    def _create(self, planned: list[Planned]) -> None:
+        if self._owner is None and self.annotations() is None:
+            raise Error("results-lost", f"{self.run} is no longer in the cluster.", "Run it again.")
+        for resource, body in planned:
+            body["metadata"]["ownerReferences"] = [self._owner]
+            self.cluster.create(resource, body)
+
+    def _delete(self, planned: list[Planned]) -> None:
+        for resource, body in planned:
+            self.cluster.delete(resource, body["metadata"]["name"])
+
+    def _annotate(self, changes: dict[str, Any]) -> dict[str, str] | None:
+        patch = {"metadata": {"annotations": changes}}
+        return self._if_ours(self.cluster.patch(CONFIG_MAPS, self.run, patch))
+
+    def _if_ours(self, anchor: Object | None) -> dict[str, str] | None:
+        notes: dict[str, str] = anchor["metadata"].get("annotations", {}) if anchor else {}
+        if not anchor or notes.get(labels.IDENTITY) != self._identity:
+            return None
+        uid = anchor["metadata"]["uid"]
+        self._owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": self.run, "uid": uid}
+        return notes

@@ -1,0 +1,218 @@
+"""The runs in a namespace, ours and others', and making one of them a run of this home folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import json
+import re
+import secrets
+import threading
+from dataclasses import dataclass
+
+from ...errors import Error
+from ...spec import names
+from ...store import locks
+from ...store.folder import FORMAT, Record, RunFolder
+from ...store.home import Home
+from ...store.snapshot import Replica, Snapshot, Status, from_known_fields
+from . import labels, picture
+from .client import CONFIG_MAPS, Cluster, ClusterError, Object, Resource, in_background
+from .deployment import Deployment, read_setup
+from .kinds import FALLBACK, KINDS, Kind
+from .plan import ClusterPlan
+from .templates import GPU
+from .watch import Watch
+
+_RESOURCES = [CONFIG_MAPS, *(kind.resource for kind in KINDS.values())]
+_KIND_OF = {kind.resource.kind: kind for kind in KINDS.values()}
+_REPLICA_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+_MOST_REPLICAS = 2002
+
+
+@dataclass
+class Listed:
+    name: str
+    job: str
+    engine: str
+    status: Status
+    created: float
+    finished: float | None
+    source: Object  # its anchor, or the workload if it has none
+
+    def as_snapshot(self) -> Snapshot:
+        """As much as is known without following it."""
+        kind, parameters, replicas = self.engine, {}, [{"name": "", "role": "", "index": 0}]
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            if self.source["kind"] in _KIND_OF:
+                replicas = replicas_of(KINDS[self.engine], self.source) or replicas
+            else:
+                record = json.loads(self.source["data"]["run.json"])
+                kind, parameters = record["kind"], record["parameters"]
+                replicas = record["plan"]["replicas"] or replicas
+        known = [from_known_fields(Replica, {**replica, "gpus": []}) for replica in replicas]
+        facts = (self.name, self.job, kind, self.engine, self.created, parameters, known)
+        return Snapshot(*facts, status=self.status, finished=self.finished)
+
+
+class Directory:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._objects: dict[str, Object] = {}
+        self._lock = threading.Lock()
+        self._watches: list[Watch] = []
+
+    def read_once(self) -> None:
+        asked = {r: in_background(functools.partial(self._items, r)) for r in _RESOURCES}
+        for resource, answer in asked.items():
+            for item in answer.result():
+                self._apply("ADDED", {**item, "kind": resource.kind})
+
+    def keep_current(self) -> None:
+        for resource in filter(self.cluster.serves, _RESOURCES):
+            self._watches.append(Watch(self.cluster, resource, self._apply, **_selectors(resource)))
+
+    def close(self) -> None:
+        for watch in self._watches:
+            watch.close()
+
+    def runs(self) -> list[Listed]:
+        """Newest first."""
+        with self._lock:
+            items = list(self._objects.values())
+        workloads: dict[str | None, list[Object]] = {}
+        for item in items:
+            marks = item["metadata"].get("labels", {})
+            if item["kind"] in _KIND_OF and marks.get(labels.PART) != labels.KEEPER:
+                workloads.setdefault(marks.get(labels.RUN), []).append(item)
+        anchors = (item for item in items if item["kind"] == CONFIG_MAPS.kind)
+        found = [_ours(anchor, workloads.get(anchor["metadata"]["name"], [])) for anchor in anchors]
+        found += map(_foreign, filter(_trains, workloads.get(None, ())))
+        named = (run for run in found if names.RUN_NAME.fullmatch(run.name))
+        return sorted(named, key=lambda run: run.created, reverse=True)
+
+    def find(self, name: str) -> Listed | None:
+        runs, job = self.runs(), names.job_name(name)
+        matches = [run for run in runs if run.name == name] or [r for r in runs if r.job == job]
+        return matches[0] if matches else None
+
+    def adopt(self, home: Home, listed: Listed) -> RunFolder:
+        is_ours = listed.source["kind"] == CONFIG_MAPS.kind
+        try:
+            record = self._our_record(listed) if is_ours else _foreign_record(listed)
+            replicas = ClusterPlan.of(record.plan).replicas
+            if not replicas or not all(_REPLICA_NAME.fullmatch(r["name"]) for r in replicas):
+                raise ValueError("its replicas cannot be named")
+        except (ValueError, TypeError, KeyError) as error:
+            message = f"{listed.name} cannot be read from the cluster ({error})."
+            raise Error("damaged-run", message, "`kubectl` can still show and delete it.") from None
+        record.plan["target"] = dataclasses.asdict(self.cluster.target)
+        record.seal = home.seal(record.name, record.token, adopted=True)
+        if is_ours:
+            with contextlib.suppress(ClusterError):  # a reader may lack the right
+                Deployment(self.cluster, record, home.identity()).join()
+        with home.adding(), locks.holding(home.path / "adopting.lock"):
+            if not home.folder(record.name).path.exists():
+                with home.add(record, None, []):
+                    pass
+        return home.folder(record.name)
+
+    def _our_record(self, listed: Listed) -> Record:
+        stored = json.loads(listed.source["data"]["run.json"])
+        if stored["format"] > FORMAT:
+            message = f"{listed.name} was started by a newer version."
+            raise Error("newer-format", message, "Upgrade jupyter-mltrain to open it.")
+        record: Record = from_known_fields(
+            Record, {**stored, "name": listed.name, "job": listed.job}
+        )
+        if record.plan["engine"] not in KINDS or record.plan["foreign"]:
+            raise ValueError("its plan is not a cluster's")
+        record.token = (read_setup(self.cluster, listed.name) or {})["token"]
+        return record
+
+    def _items(self, resource: Resource) -> list[Object]:
+        try:
+            return list(self.cluster.listing(resource, **_selectors(resource))["items"])
+        except ClusterError as error:
+            if resource is CONFIG_MAPS or error.status not in (403, 404):
+                raise
+            return []
+
+    def _apply(self, change: str, item: Object) -> None:
+        with self._lock:
+            self._objects[item["metadata"]["uid"]] = item
+            if change == "DELETED":
+                del self._objects[item["metadata"]["uid"]]
+
+
+def _selectors(resource: Resource) -> dict[str, str]:
+    return {"labelSelector": labels.RUN} if resource is CONFIG_MAPS else {}
+
+
+def _ours(anchor: Object, workloads: list[Object]) -> Listed:
+    metadata = anchor["metadata"]
+    name, notes = metadata["name"], metadata.get("annotations", {})
+    status, finished = _status(workloads)
+    with contextlib.suppress(KeyError, ValueError):
+        word, _, when = notes[labels.ENDED].partition(" ")
+        status, finished = Status(word), float(when)
+    created, engine = picture.moment(metadata["creationTimestamp"]), notes.get(labels.ENGINE, "")
+    return Listed(name, name.rpartition("-")[0], engine, status, created, finished, anchor)
+
+
+def _foreign(workload: Object) -> Listed:
+    metadata = workload["metadata"]
+    job, (status, finished) = names.job_name(metadata["name"]), _status([workload])
+    engine, created = _KIND_OF[workload["kind"]].name, picture.moment(metadata["creationTimestamp"])
+    return Listed(f"{job}-{metadata['uid'][:4]}", job, engine, status, created, finished, workload)
+
+
+def _trains(workload: Object) -> bool:
+    """A plain Job counts if it is indexed or uses GPUs, and is not a part of a TrainJob."""
+    if _KIND_OF[workload["kind"]].name != FALLBACK:
+        return True
+    spec, owners = workload["spec"], workload["metadata"].get("ownerReferences", ())
+    limits = [
+        c.get("resources", {}).get("limits", {}) for c in spec["template"]["spec"]["containers"]
+    ]
+    looks_so = spec.get("completionMode") == "Indexed" or any(GPU in limit for limit in limits)
+    return looks_so and all(owner["kind"] != "JobSet" for owner in owners)
+
+
+def _status(workloads: list[Object]) -> tuple[Status, float | None]:
+    """Roughly, as there are no pods to go by here."""
+    if ended := picture.joint_ending(workloads):
+        return ended[0], picture.ended_at(ended[1])
+    for status in (workload.get("status", {}) for workload in workloads):
+        conditions = status.get("conditions") or ()
+        is_running = any(c["type"] == "Running" and c["status"] == "True" for c in conditions)
+        if is_running or any(part.get("ready") for part in (status, *status.get("jobsStatus", ()))):
+            return Status.RUNNING, None
+    return Status.PENDING, None
+
+
+def replicas_of(kind: Kind, workload: Object) -> list[Object]:
+    return [
+        {"name": f"{role}-{index}", "role": role, "index": index}
+        for role, count in kind.counts(workload).items()
+        for index in range(min(count, _MOST_REPLICAS))
+    ]
+
+
+def _foreign_record(listed: Listed) -> Record:
+    kind, metadata = KINDS[listed.engine], listed.source["metadata"]
+    identity = {"name": metadata["name"], "uid": metadata["uid"]}
+    plan = ClusterPlan(kind.name, replicas_of(kind, listed.source), foreign=identity)
+    return Record(
+        name=listed.name,
+        job=listed.job,
+        title=metadata["name"],
+        kind=kind.name,
+        created=listed.created,
+        token=secrets.token_hex(16),  # nothing that it prints can pass for an event
+        seal="",
+        options={},
+        parameters={},
+        plan=dataclasses.asdict(plan),
+    )

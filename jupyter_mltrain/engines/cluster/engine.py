@@ -1,0 +1,157 @@
+"""Plans a job for a cluster, submits it and takes it away again."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from typing import Any
+
+from ...errors import Error
+from ...runtime import wire
+from ...runtime.bundle import Program
+from ...runtime.launch import FRAMEWORK_NAMES
+from ...runtime.masking import MASK
+from ...runtime.pod import layout
+from ...spec.job import JobSpec, Role
+from ...spec.settings import Settings
+from ...store.folder import Record, RunFolder
+from ...store.home import Home
+from .. import Execution, Plan
+from . import admission, deployment, foreign, labels, objects, templates
+from .client import Cluster, ClusterError, Target, promptly
+from .deployment import Deployment
+from .execution import ClusterExecution, clear_away
+from .kinds import KINDS, Kind
+from .plan import ClusterPlan
+from .shipment import Shipment
+
+_START_SECONDS = 1800.0  # enough for a new node to pull a large image
+_RESULTS_BYTES = 10 << 30
+_OUT_OF_REACH = ("no-cluster", "cluster-unreachable", "login-expired")
+
+
+class ClusterEngine:
+    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[wire.Event]]:
+        candidates = _candidates(spec)
+        try:
+            plan, findings = promptly(lambda: _fitted(spec, candidates))
+        except ClusterError as error:
+            if not (spec.options.dry_run and error.code in _OUT_OF_REACH):
+                raise
+            plan, findings = _draft(spec, candidates[0], None), []
+        return dataclasses.asdict(plan), findings
+
+    def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
+        plan, run = ClusterPlan.of(record.plan), record.name
+        files = (layout.RUNTIME, layout.SETUP, layout.SMALL_BLOBS)
+        planned = [
+            *KINDS[plan.engine].workloads(plan, run),
+            *deployment.surroundings(plan, run, {file.name: MASK for file in files}, 0),
+            objects.anchor(run, "(the run's options and parameters)", {labels.ENGINE: plan.engine}),
+        ]
+        if namespace := plan.place.namespace:
+            for _, body in planned:
+                body["metadata"]["namespace"] = namespace
+        return [body for _, body in planned]
+
+    def prepare(self, home: Home, plan: Plan, program: Program) -> None:
+        pass
+
+    def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
+        plan = ClusterPlan.of(record.plan)
+        folder.cleared_file.touch()
+        shipment = Shipment(home, folder, record, plan)
+        target = Deployment(promptly(lambda: _reach(plan.place)), record, home.identity())
+        folder.cleared_file.unlink()
+        try:
+            target.create(shipment.secret_data(), shipment.large_bytes)
+        except BaseException:
+            with contextlib.suppress(Error):  # the recorder then goes on trying
+                promptly(target.remove, 2)
+                folder.cleared_file.touch()
+            raise
+
+    def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
+        if record.plan["foreign"]:
+            return foreign.ForeignExecution(folder, record)
+        return ClusterExecution(home, folder, record)
+
+    def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
+        plan = ClusterPlan.of(record.plan)
+        if folder.cleared_file.exists():
+            return
+        cluster = promptly(lambda: _reach(plan.place))
+        if plan.foreign:
+            foreign.delete(plan)
+            return
+        try:
+            clear_away(Deployment(cluster, record, home.identity()), folder)
+        except OSError as error:
+            message = f"{record.name} cannot be removed from {plan.store}: {error}."
+            raise Error("bad-store", message, "Try again.") from None
+
+
+def _reach(target: Target) -> Cluster:
+    cluster = Cluster(target)
+    cluster.request("GET", "/api")
+    return cluster
+
+
+def _candidates(spec: JobSpec) -> list[Kind]:
+    suitable = [kind for kind in KINDS.values() if spec.framework in kind.frameworks]
+    forced = [kind for kind in suitable if spec.options.engine in (None, kind.name)]
+    if not forced:
+        raise Error(
+            "engine-unavailable",
+            f"`--engine {spec.options.engine}` cannot run a {FRAMEWORK_NAMES[spec.framework]} job "
+            "on a cluster.",
+            f"Leave it out, or use one of: {', '.join(kind.name for kind in suitable)}.",
+        )
+    return forced
+
+
+def _fitted(spec: JobSpec, candidates: list[Kind]) -> tuple[ClusterPlan, list[wire.Event]]:
+    if spec.options.pod_template:  # its own faults come before the cluster's
+        templates.by_role(spec, None)
+    cluster = Cluster(Target.here(spec.options.context, spec.options.namespace))
+    return admission.admit(cluster, _draft(spec, candidates[0], cluster), spec.name, candidates)
+
+
+def _draft(spec: JobSpec, kind: Kind, cluster: Cluster | None) -> ClusterPlan:
+    options = spec.options
+    if options.retries and options.restart_policy == "Never":
+        message = "With `--restart-policy Never`, a lost pod fails the job despite `--retries`."
+        raise Error("bad-option", message, "Leave one of them out.")
+    return ClusterPlan(
+        engine=kind.name,
+        replicas=[_replica(spec, role, n) for role in spec.roles for n in range(role.count)],
+        target=dataclasses.asdict(
+            cluster.target if cluster else Target(namespace=options.namespace)
+        ),
+        framework=spec.framework,
+        mode=spec.mode.value,
+        templates=templates.by_role(spec, cluster),
+        retries=options.retries,
+        restart_policy=options.restart_policy,
+        timeout=options.timeout,
+        start_timeout=options.start_timeout or _START_SECONDS,
+        queue=options.queue,
+        workdir=options.workdir,
+        moved_from=spec.folder,
+        store=options.store,
+        claim_bytes=None if options.store else options.results_size or _RESULTS_BYTES,
+    )
+
+
+def _replica(spec: JobSpec, role: Role, index: int) -> dict[str, Any]:
+    """Without a limit on threads, a framework starts one for each of the node's cores."""
+    processes, cores = spec.processes(role), role.cpu_limit or role.cpu
+    return {
+        "name": f"{role.name}-{index}",
+        "role": role.name,
+        "index": index,
+        "processes": processes,
+        "threads": cores and math.ceil(cores / processes),
+        "gpus": role.gpus,
+    }

@@ -1,0 +1,107 @@
+"""Follows a job that something else made. Its pods are all that there is to go by."""
+
+from __future__ import annotations
+
+import shutil
+import time
+from collections.abc import Iterator
+
+from ...runtime import wire
+from ...store.folder import Record, RunFolder
+from ...store.snapshot import Status
+from .client import Cluster, ClusterError, after
+from .kinds import KINDS
+from .observation import Observation, out_of_touch
+from .picture import Report
+from .plan import ClusterPlan
+
+_LOG_SECONDS = 5  # for the last lines, from pods that may run on
+
+
+def delete(plan: ClusterPlan) -> None:
+    if (cluster := _if_still_there(plan)) and plan.foreign:
+        cluster.delete(KINDS[plan.engine].resource, plan.foreign["name"])
+
+
+def _if_still_there(plan: ClusterPlan) -> Cluster | None:
+    """Another job may have taken its name."""
+    assert plan.foreign
+    cluster = Cluster(plan.place)
+    found = cluster.get(KINDS[plan.engine].resource, plan.foreign["name"])
+    return cluster if found and found["metadata"]["uid"] == plan.foreign["uid"] else None
+
+
+def events_of(observation: Observation, report: Report) -> Iterator[wire.Event]:
+    for name, state in report.replicas.items():
+        facts = {"status": state.status, "reason": state.reason, "restarts": state.restarts}
+        yield from observation.if_new("pod", replica=name, node=state.node, **facts)
+    yield from observation.obstacles(report.obstacles)
+
+
+def verdict_of(report: Report) -> wire.Event:
+    failure = report.failure() if report.ended is Status.FAILED else None
+    return wire.event(
+        "verdict", failure=failure, finished=report.ended_at, stopped=not report.ended
+    )
+
+
+class ForeignExecution:
+    outlives_recorder = True
+
+    def __init__(self, folder: RunFolder, record: Record) -> None:
+        self._folder, self._plan = folder, ClusterPlan.of(record.plan)
+        assert self._plan.foreign
+        self._kind, self._name = KINDS[self._plan.engine], self._plan.foreign["name"]
+        self._observation = Observation(folder, record, self._kind, self._name)
+        self._is_late = after(float("inf"))
+        self._is_ending = False
+
+    def observe(self, event: wire.Event) -> None:
+        pass
+
+    def read(self) -> Iterator[tuple[str, bytes]]:
+        return self._observation.read()
+
+    def advance(self) -> Iterator[wire.Event]:
+        observation = self._observation
+        try:
+            if not (observation.followers or self._start()):
+                yield wire.event("verdict", failure=None, stopped=True)
+                return
+            if observation.error:
+                raise observation.error
+        except ClusterError as error:
+            yield from observation.obstacles([out_of_touch(error)])
+            time.sleep(1)
+            return
+        if not observation.is_current:
+            return
+        report = observation.report()
+        if report.workloads:
+            yield from events_of(observation, report)
+        if report.ended or not report.workloads:
+            if not self._is_ending:
+                self._is_ending, self._is_late = True, after(_LOG_SECONDS)
+            if self._is_late() or all(f.is_done for f in observation.followers.values()):
+                yield verdict_of(report)
+
+    def halt(self) -> None:
+        """Stop suspends it, which frees its pods and leaves its owner the object."""
+        if self._folder.stop_file.exists() and not self._is_ending:
+            try:
+                if cluster := _if_still_there(self._plan):
+                    cluster.patch(self._kind.resource, self._name, self._kind.suspension())
+            except ClusterError:
+                self._folder.stop_file.unlink()  # it has not been stopped
+                raise
+        self._observation.close()
+
+    def release(self) -> None:
+        shutil.rmtree(self._folder.scratch, ignore_errors=True)
+
+    def _start(self) -> bool:
+        if cluster := _if_still_there(self._plan):
+            selector = f"metadata.name={self._name}"
+            self._observation.watch_workload(cluster, self._kind, fieldSelector=selector)
+            self._observation.start(cluster, f"{self._kind.pod_label}={self._name}", None)
+        return bool(cluster)

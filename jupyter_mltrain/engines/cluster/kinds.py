@@ -1,0 +1,242 @@
+"""The four kinds of workload: how each is written, and how one is read, whoever wrote it.
+
+Their own retries and deadlines are only backstops. The runtime ends the job.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ...errors import Error
+from ...runtime.launch import PYTORCH, TENSORFLOW
+from ...runtime.pod import layout
+from . import labels, objects
+from .client import JOBS, Object, Resource
+from .objects import Planned
+from .plan import ClusterPlan
+from .template_file import CONTAINER, merge
+from .templates import without_empty
+
+_OPERATOR = "training.kubeflow.org"
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_JOB_SET = "jobset.sigs.k8s.io"
+_LEADING_ROLES = ("chief", "master", "worker")
+_STORING_SECONDS = 600  # after the deadline, for results to be put away
+# Each restart of a job that has failed waits twice as long as the last, and holds its GPUs.
+_MOST_RESTARTS_IN_PLACE = 4
+
+
+class Kind:
+    name: str
+    resource: Resource
+    frameworks: tuple[str, ...]
+    container = CONTAINER
+    pod_label: str  # holds the workload's name
+    _index_field = f"metadata.annotations['{_COMPLETION_INDEX}']"
+
+    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+        raise NotImplementedError
+
+    def counts(self, workload: Object) -> dict[str, int]:
+        """Replicas by role, the leader's first."""
+        raise NotImplementedError
+
+    def replica_of(self, pod: Object) -> str | None:
+        metadata = pod["metadata"]
+        role = metadata.get("labels", {}).get(labels.ROLE, "worker")
+        return f"{role}-{metadata.get('annotations', {}).get(_COMPLETION_INDEX, 0)}"
+
+    def suspension(self, suspended: bool = True) -> Object:
+        return {"spec": {"suspend": suspended}}
+
+    def is_suspended(self, workload: Object) -> bool:
+        return bool(workload["spec"].get("suspend"))
+
+    def may_restart(self, plan: ClusterPlan) -> bool:
+        return bool(plan.retries) or plan.restart_policy == "OnFailure"
+
+    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+        raise NotImplementedError
+
+    def _pod(self, plan: ClusterPlan, run: str, role: str, failure_status: int) -> Object:
+        values = {
+            layout.ROLE: role,
+            layout.LEADER: self._leader_host(plan, run),
+            layout.MAY_RESTART: "1" if self.may_restart(plan) else "",
+            layout.FAILURE_STATUS: str(failure_status),
+        }
+        fields = {layout.INDEX: self._index_field, layout.ADDRESS: "status.podIP"}
+        env: list[Object] = [{"name": n, "value": value} for n, value in values.items() if value]
+        env += [{"name": n, "valueFrom": {"fieldRef": {"fieldPath": f}}} for n, f in fields.items()]
+        spec: Object = {"containers": [{"name": CONTAINER, "env": env}]}
+        if plan.timeout:
+            backstop = plan.timeout + plan.start_timeout + _STORING_SECONDS
+            spec["activeDeadlineSeconds"] = math.ceil(backstop)
+        template = objects.in_run(plan.templates[role], run, labels.TRAINING, plan.shared_claim)
+        pod: Object = merge(template, {"metadata": {"labels": {labels.ROLE: role}}, "spec": spec})
+        pod["spec"]["containers"][0]["name"] = self.container
+        return pod
+
+    def _make(self, plan: ClusterPlan, run: str, name: str, spec: Object) -> Planned:
+        marks = labels.of(run, labels.TRAINING) | ({labels.QUEUE: plan.queue} if plan.queue else {})
+        resource, body = objects.make(self.resource, name, marks, spec=spec)
+        return resource, merge(body, self.suspension()) if plan.queue else body
+
+
+class IndexedJob(Kind):
+    """One Job for each role, as a Job has one template."""
+
+    name, resource, frameworks, pod_label = "job", JOBS, (TENSORFLOW, PYTORCH), "job-name"
+
+    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+        return [
+            self._make(plan, run, f"{run}-{role}", self._spec(plan, run, role, count))
+            for role, count in plan.counts.items()
+        ]
+
+    def counts(self, workload: Object) -> dict[str, int]:
+        is_indexed = workload["spec"].get("completionMode") == "Indexed"
+        return {"worker": workload["spec"]["completions"] if is_indexed else 1}
+
+    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+        return f"{run}-{plan.leader}.{objects.peers_service(run)}"
+
+    def _spec(self, plan: ClusterPlan, run: str, role: str, count: int) -> Object:
+        pod = self._pod(plan, run, role, layout.JOB_HAS_FAILED)
+        # A failure policy needs `Never`. The Job then replaces a pod instead of restarting it.
+        pod["spec"] |= {"restartPolicy": "Never", "subdomain": objects.peers_service(run)}
+        final = {"containerName": CONTAINER, "operator": "In", "values": [layout.JOB_HAS_FAILED]}
+        return {
+            "completionMode": "Indexed",
+            "completions": count,
+            "parallelism": count,
+            "backoffLimit": plan.retries * count,  # one lost node can take several pods
+            "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": final}]},
+            "template": pod,
+        }
+
+
+class _OperatorJob(Kind):
+    pod_label = f"{_OPERATOR}/job-name"
+    _index_field = f"metadata.labels['{_OPERATOR}/replica-index']"
+    _specs: str
+
+    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+        policy = plan.restart_policy or ("OnFailure" if plan.retries else "Never")
+        roles = {
+            "PS" if role == "ps" else role.title(): {
+                "replicas": count,
+                "restartPolicy": policy,
+                "template": self._pod(plan, run, role, layout.JOB_HAS_FAILED),
+            }
+            for role, count in plan.counts.items()
+        }
+        restarts = min(plan.retries + 1, _MOST_RESTARTS_IN_PLACE) if policy != "Never" else 0
+        run_policy = {"cleanPodPolicy": "Running", "backoffLimit": restarts}
+        return [self._make(plan, run, run, {"runPolicy": run_policy, self._specs: roles})]
+
+    def counts(self, workload: Object) -> dict[str, int]:
+        specs = workload["spec"].get(self._specs, {})
+        counts = {role.lower(): spec.get("replicas", 1) for role, spec in specs.items()}
+        return {role: counts[role] for role in (*_LEADING_ROLES, *counts) if role in counts}
+
+    def replica_of(self, pod: Object) -> str | None:
+        marks = pod["metadata"].get("labels", {})
+        return f"{marks.get(f'{_OPERATOR}/replica-type')}-{marks.get(f'{_OPERATOR}/replica-index')}"
+
+    def suspension(self, suspended: bool = True) -> Object:
+        return {"spec": {"runPolicy": {"suspend": suspended}}}
+
+    def is_suspended(self, workload: Object) -> bool:
+        return bool(workload["spec"].get("runPolicy", {}).get("suspend"))
+
+    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+        return f"{run}-{plan.leader}"
+
+
+class TFJob(_OperatorJob):
+    name, resource = "tfjob", Resource("kubeflow.org/v1", "tfjobs", "TFJob")
+    frameworks, container, _specs = (TENSORFLOW,), "tensorflow", "tfReplicaSpecs"
+
+    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+        [(resource, body)] = super().workloads(plan, run)
+        if plan.retries:  # without it, one evicted worker fails the job under every policy
+            body["spec"]["enableDynamicWorker"] = True
+        return [(resource, body)]
+
+
+class PyTorchJob(_OperatorJob):
+    """Workers only. With a Master, each would first have to pull the operator's own image."""
+
+    name, resource = "pytorchjob", Resource("kubeflow.org/v1", "pytorchjobs", "PyTorchJob")
+    frameworks, container, _specs = (PYTORCH,), "pytorch", "pytorchReplicaSpecs"
+
+
+class TrainJob(Kind):
+    name, resource = "trainjob", Resource("trainer.kubeflow.org/v1alpha1", "trainjobs", "TrainJob")
+    frameworks, container, pod_label = (PYTORCH,), "node", f"{_JOB_SET}/jobset-name"
+
+    _OF_TRAINER = ("image", "command", "env")
+    _OF_POD = (
+        *("serviceAccountName", "nodeSelector", "affinity", "tolerations", "schedulingGates"),
+        *("volumes", "imagePullSecrets"),
+    )
+
+    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+        # Any other status would have the node restarted for six minutes, with its GPUs.
+        pod = self._pod(plan, run, "worker", failure_status=0)
+        node, *others = pod["spec"].pop("containers")
+        # The runtime sees to these: it reads `--secret` from its files, and has its own deadline.
+        pod["spec"].pop("activeDeadlineSeconds", None)
+        node["envFrom"] = [
+            source for source in node.get("envFrom", ()) if "secretRef" not in source
+        ]
+        trainer = {key: node.pop(key) for key in self._OF_TRAINER} | {
+            "numNodes": plan.counts["worker"],
+            "numProcPerNode": plan.replicas[0]["processes"],
+            "resourcesPerNode": node.pop("resources", None),
+        }
+        node = without_empty(node)
+        self._refuse_the_rest(plan, pod["spec"], node, others)
+        pod["spec"]["containers"] = [node]
+        spec = {"runtimeRef": {"name": "torch-distributed"}, "trainer": without_empty(trainer)}
+        return [self._make(plan, run, run, spec | self._overrides(plan, pod))]
+
+    def counts(self, workload: Object) -> dict[str, int]:
+        return {"worker": workload["spec"].get("trainer", {}).get("numNodes", 1)}
+
+    def replica_of(self, pod: Object) -> str | None:
+        job = pod["metadata"].get("labels", {}).get(f"{_JOB_SET}/replicatedjob-name")
+        return super().replica_of(pod) if job == "node" else None
+
+    def may_restart(self, plan: ClusterPlan) -> bool:
+        return True  # its pods are replaced whatever we ask
+
+    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+        return f"{run}-node-0-0.{run}"
+
+    def _overrides(self, plan: ClusterPlan, pod: Object) -> Object:
+        if not plan.patches_runtime:
+            return {"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], **pod}]}
+        jobs = [{"name": "node", "template": {"spec": {"template": pod}}}]
+        patch = {"template": {"spec": {"replicatedJobs": jobs}}}
+        return {
+            "runtimePatches": [{"manager": "jupyter-mltrain/job", "trainingRuntimeSpec": patch}]
+        }
+
+    def _refuse_the_rest(
+        self, plan: ClusterPlan, spec: Object, node: Object, others: list[Object]
+    ) -> None:
+        extra = [*spec.keys() - self._OF_POD, *node.keys() - {"name", "volumeMounts"}]
+        extra = [key for key in extra if not (plan.patches_runtime and key == "securityContext")]
+        if extra or others:
+            what = f"`{min(extra)}`" if extra else "more containers"
+            message = f"A TrainJob cannot give its pods {what}."
+            raise Error("engine-unavailable", message, "Use `--engine job`.")
+
+
+# In order of preference.
+KINDS: dict[str, Kind] = {
+    kind.name: kind for kind in (TFJob(), PyTorchJob(), TrainJob(), IndexedJob())
+}
+FALLBACK = IndexedJob.name

@@ -1,0 +1,26 @@
+"""How our objects are marked. Labels find things, and prove nothing."""
+
+from __future__ import annotations
+
+_PREFIX = "jupyter-mltrain"
+
+RUN, PART, ROLE = f"{_PREFIX}/run", f"{_PREFIX}/part", f"{_PREFIX}/role"
+TRAINING, KEEPER = "training", "keeper"
+
+# On a run's ConfigMap.
+IDENTITY = f"{_PREFIX}/identity"
+ENGINE = f"{_PREFIX}/engine"
+UNLAUNCHED = f"{_PREFIX}/unlaunched"  # its workload is still to be created
+ENDED = f"{_PREFIX}/ended"  # "STATUS TIME"
+READER = f"readers.{_PREFIX}/"  # one for each home folder that has yet to collect the results
+
+QUEUE = "kueue.x-k8s.io/queue-name"
+MESH = "sidecar.istio.io/inject"
+
+
+def of(run: str, part: str | None = None) -> dict[str, str]:
+    return {"app.kubernetes.io/managed-by": _PREFIX, RUN: run, **({PART: part} if part else {})}
+
+
+def selector(run: str) -> str:
+    return f"{RUN}={run}"

@@ -1,0 +1,183 @@
+"""Follows one replica's log through restarts, new pods, broken connections and rotation."""
+
+from __future__ import annotations
+
+import collections
+import datetime
+import re
+import threading
+from pathlib import Path
+
+from ...errors import Error
+from ...runtime import wire
+from ...runtime.pod import depot, frames
+from ...runtime.pod.layout import Paths
+from . import diagnosis
+from .client import PODS, Cluster, ClusterError, Object, after
+from .picture import Picture
+from .shelf import Shelf
+from .spool import Spool
+
+_SILENCE_SECONDS = 60
+_REFILL_SECONDS = 20  # a journal reaches the depot within a few
+_NOTES = "notes"
+
+
+class ReplicaLog:
+    """Takes lines in any number of times, and keeps each byte once."""
+
+    def __init__(self, path: Path, run: str, replica: str, token: str) -> None:
+        self.spool, self.replica = Spool(path), replica
+        self._token, self._journals = token, Paths(run).journals(replica)
+        self._lock = threading.RLock()
+
+    def add_event(self, event: wire.Event) -> None:
+        self.spool.append(_NOTES, 0, wire.encode(self._token, event))
+
+    def add_line(self, pod: str, position: int, line: bytes) -> None:
+        """One that our runtime did not write. Its time is its position."""
+        if position > self.spool.positions.get(pod, 0):
+            self.spool.append(pod, position, line + b"\n")
+
+    def follows_on(self, frame: frames.Frame) -> bool:
+        known = self.spool.positions.get(frame.life)
+        if known is None:  # an earlier life may have said more than we heard
+            return frame.offset == 0 and not frames.lives_before(frame.life)
+        return frame.offset <= known
+
+    def add_frame(self, frame: frames.Frame) -> None:
+        with self._lock:
+            known = self.spool.positions.get(frame.life, 0)
+            if frame.offset + len(frame.data) > known:
+                gap = self._gap(frame.offset - known) if frame.offset > known else b""
+                data = gap + frame.data[max(known - frame.offset, 0) :]
+                self.spool.append(frame.life, frame.offset + len(frame.data), data)
+
+    def refill(self, source: depot.Depot) -> None:
+        """Add what the replica's journals hold beyond what we have."""
+        parts = []
+        for path, size in source.sizes(self._journals).items():
+            life, _, offset = path.removeprefix(self._journals).partition("/")
+            if start := frames.decode(f"{life}:{offset}| ".encode()):
+                parts.append((frames.lives_before(life), life, start.offset, size, path))
+        for _, life, start_offset, size, path in sorted(parts):
+            if start_offset + size > self.spool.positions.get(life, 0):
+                self.add_frame(frames.Frame(life, start_offset, depot.read_bytes(source, path)))
+
+    def _gap(self, size: int) -> bytes:
+        message = f"A part of {self.replica}'s output is missing, with any metrics in it."
+        hint = "Kubernetes had dropped it, and its copy could not be reached."
+        finding = wire.event("finding", code="log-gap", message=message, hint=hint)
+        return b"\n[%d bytes are missing here]\n" % size + wire.encode(self._token, finding)
+
+
+class Follower:
+    def __init__(
+        self, cluster: Cluster, picture: Picture, log: ReplicaLog, shelf: Shelf | None
+    ) -> None:
+        """With no shelf the job is not ours, and every line is plain text."""
+        self._cluster, self._picture, self._log, self._shelf = cluster, picture, log, shelf
+        self._finished: set[str] = set()  # containers that have been read to their end
+        self._failures: collections.Counter[str] = collections.Counter()
+        self._since: dict[str, str] = {}
+        self._closed = threading.Event()
+        self.error: BaseException | None = None
+        threading.Thread(target=self._run, name=log.replica, daemon=True).start()
+
+    @property
+    def is_done(self) -> bool:
+        """Whether every container that has started has ended and been read."""
+        return not self._unread()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _run(self) -> None:
+        seen = -1
+        try:
+            while not self._closed.wait(0.03):
+                if seen != (seen := self._picture.version) and (unread := self._unread()):
+                    self._read(*unread[0])
+                    seen = -1
+        except BaseException as error:  # a full disk, say
+            self.error = error
+
+    def _unread(self) -> list[tuple[Object, str, bool, bool]]:
+        """Each with its id, whether it is the pod's previous one, and whether it has ended."""
+        found = []
+        for pod in self._picture.pods(self._log.replica):
+            status = diagnosis.container_status(pod, self._picture.container(pod))
+            now, last = status["state"], status.get("lastState", {}).get("terminated", {})
+            if "containerID" in last:
+                found.append((pod, last["containerID"], "waiting" not in now, True))
+            if now.keys() & {"running", "terminated"} and "containerID" in status:
+                found.append((pod, status["containerID"], False, "terminated" in now))
+        return [item for item in found if item[1] not in self._finished]
+
+    def _read(self, pod: Object, container: str, is_previous: bool, has_ended: bool) -> None:
+        query = {"container": self._picture.container(pod), "timestamps": "true"}
+        query |= {"previous": "true"} if is_previous else {"follow": "true"}
+        if container in self._since:
+            query["sinceTime"] = self._since[container]
+        path = self._cluster.path(PODS, pod["metadata"]["name"], "log")
+        clock = _Clock()
+        try:
+            for lines in self._cluster.lines(path, query, _SILENCE_SECONDS):
+                if self._closed.is_set():
+                    return
+                self._take(pod["metadata"]["uid"], container, lines, clock)
+        except ClusterError as error:
+            # With an answer, it is the node or the log that has gone, not our network.
+            self._failures[container] += error.status not in (0, 401)
+            is_replaced = has_ended or len(self._unread()) > 1
+            has_ended = is_replaced and self._failures[container] > 2
+        if has_ended:
+            self._finished.add(container)
+        else:
+            self._closed.wait(0.3)
+
+    def _take(self, pod: str, container: str, lines: list[bytes], clock: _Clock) -> None:
+        for line in lines:
+            stamp, _, text = line.partition(b" ")
+            frame = frames.decode(text) if self._shelf else None
+            if frame:
+                if not self._log.follows_on(frame):
+                    self._fill_up_to(frame)
+                self._log.add_frame(frame)
+            elif position := clock.position(stamp):
+                self._log.add_line(pod, position, text)
+            else:  # the kubelet's own complaint
+                continue
+            self._since[container] = stamp.decode()
+
+    def _fill_up_to(self, frame: frames.Frame) -> None:
+        assert self._shelf
+        is_late = after(_REFILL_SECONDS)
+        while not (is_late() or self._closed.is_set()):
+            try:
+                with self._shelf.open(is_late) as source:
+                    self._log.refill(source)
+                if frame.offset <= self._log.spool.positions.get(frame.life, 0):
+                    return
+            except (OSError, ClusterError):
+                pass
+            except Error:  # the depot is gone for good
+                return
+            self._closed.wait(1)
+
+
+class _Clock:
+    """Turns a log's times into positions that always grow, the same on every reading."""
+
+    def __init__(self) -> None:
+        self._last = 0
+
+    def position(self, stamp: bytes) -> int | None:
+        try:
+            text = stamp.decode()
+            seconds = int(datetime.datetime.fromisoformat(text).timestamp())
+        except ValueError:
+            return None
+        fraction = "".join(re.findall(r"\.(\d{1,9})", text))
+        self._last = max(seconds * 10**9 + int(fraction.ljust(9, "0")), self._last + 1)
+        return self._last

@@ -1,0 +1,102 @@
+"""What following any workload has in common: watches, logs, and their changes as events."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from ...runtime import wire
+from ...runtime.files import make_folder
+from ...store.folder import Record, RunFolder
+from ...store.snapshot import Finding
+from .client import EVENTS, PODS, Cluster, ClusterError
+from .kinds import Kind
+from .logs import Follower, ReplicaLog
+from .picture import Picture, Report
+from .shelf import Shelf
+from .watch import Watch
+
+_REPORT_SECONDS = 0.1  # with many pods, changes come faster than they are worth reporting
+
+
+class Observation:
+    def __init__(self, folder: RunFolder, record: Record, kind: Kind, workload: str) -> None:
+        names = [replica["name"] for replica in record.plan["replicas"]]
+        self.picture = Picture(kind, workload, names)
+        make_folder(folder.scratch)
+        self.logs = {
+            name: ReplicaLog(folder.inside(f"engine/{name}.spool"), record.name, name, record.token)
+            for name in names
+        }
+        self.followers: dict[str, Follower] = {}
+        self._watches: dict[str, Watch] = {}
+        self._said: dict[str, dict[str, Any]] = {}
+        self._report: Report | None = None
+        self._reported = (-1, 0.0)
+
+    def start(self, cluster: Cluster, pods: str, shelf: Shelf | None) -> None:
+        """`pods` is their label selector."""
+        apply = self.picture.apply
+        self._watches["pods"] = Watch(cluster, PODS, apply, labelSelector=pods)
+        self._watches["events"] = Watch(cluster, EVENTS, apply, fieldSelector="type=Warning")
+        for name, log in self.logs.items():
+            self.followers[name] = Follower(cluster, self.picture, log, shelf)
+
+    def watch_workload(self, cluster: Cluster, kind: Kind, **selectors: str) -> None:
+        if "workload" in self._watches:
+            self._watches["workload"].close()
+        self.picture.kind = kind
+        self._watches["workload"] = Watch(cluster, kind.resource, self.picture.apply, **selectors)
+
+    def close(self) -> None:
+        for watch in self._watches.values():
+            watch.close()
+        for follower in self.followers.values():
+            follower.close()
+
+    @property
+    def error(self) -> ClusterError | None:
+        """Why the picture may be out of date."""
+        return self._watches["pods"].error or self._watches["workload"].error
+
+    @property
+    def is_current(self) -> bool:
+        return not self.error and all(self._watches[w].has_listed for w in ("pods", "workload"))
+
+    def read(self) -> Iterator[tuple[str, bytes]]:
+        for follower in self.followers.values():
+            if follower.error:
+                raise follower.error
+        for name, log in reversed(self.logs.items()):  # the leader last, as it has the verdict
+            if chunk := log.spool.read():
+                yield name, chunk
+
+    def report(self) -> Report:
+        version, at = self._reported
+        is_due = version != self.picture.version and time.monotonic() > at + _REPORT_SECONDS
+        if self._report is None or is_due:
+            self._reported = (self.picture.version, time.monotonic())
+            self._report = self.picture.report()
+        return self._report
+
+    def obstacles(self, findings: list[Finding]) -> Iterator[wire.Event]:
+        """They replace the last ones, so each is shown only while it lasts."""
+        events = self._watches.get("events")
+        if events and events.error and events.error.code == "missing-right":
+            hint = "Without that, a quota or a volume that holds the job up cannot be named."
+            findings = [*findings, Finding("missing-right", events.error.message, hint)]
+        yield from self.if_new("obstacles", findings=[asdict(finding) for finding in findings])
+
+    def if_new(self, kind: str, **fields: Any) -> Iterator[wire.Event]:
+        key = f"{kind} {fields.get('replica')} {fields.get('message')}"
+        if self._said.get(key) != fields:
+            self._said[key] = fields
+            yield wire.event(kind, **fields)
+
+
+def out_of_touch(error: ClusterError) -> Finding:
+    return Finding(
+        error.code, error.message, f"The job goes on, and so will this view. {error.hint}"
+    )

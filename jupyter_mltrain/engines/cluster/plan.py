@@ -1,0 +1,62 @@
+"""A job for a cluster, as plain data that holds no credentials and does not depend on its name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...store.snapshot import from_known_fields
+from .client import Object, Target
+
+
+@dataclass
+class ClusterPlan:
+    engine: str
+    replicas: list[dict[str, Any]]
+    target: dict[str, Any] = field(default_factory=dict)
+    foreign: dict[str, str] | None = None  # the name and uid of a job that we did not make
+    fallback: str | None = None  # if nothing turns out to be behind the engine's API
+    patches_runtime: bool = False  # TrainJob from Trainer 2.2 on
+    framework: str = ""
+    mode: str = ""
+    templates: dict[str, Object] = field(default_factory=dict)  # by role
+    retries: int = 0
+    restart_policy: str | None = None
+    timeout: float | None = None
+    start_timeout: float = 0
+    queue: str | None = None
+    workdir: str | None = None
+    moved_from: str = ""
+    store: str | None = None
+    claim_bytes: int | None = None  # with no store: room for the results, if claims can be had
+    has_policy: bool = False
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> ClusterPlan:
+        plan: ClusterPlan = from_known_fields(cls, stored)
+        return plan
+
+    @property
+    def place(self) -> Target:
+        return Target(**self.target)
+
+    @property
+    def leader(self) -> str:
+        return str(self.replicas[0]["name"])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Replicas by role, the leader's first."""
+        return {replica["role"]: replica["index"] + 1 for replica in self.replicas}
+
+    @property
+    def uses_s3(self) -> bool:
+        return bool(self.store and self.store.startswith("s3://"))
+
+    @property
+    def shared_claim(self) -> tuple[str, str] | None:
+        """The store's claim, and the folder in it."""
+        if not self.store or self.uses_s3:
+            return None
+        claim, _, folder = self.store.removeprefix("pvc://").partition("/")
+        return claim, folder.strip("/") or "mltrain"

@@ -1,0 +1,152 @@
+"""The end of a run: its pods are ended, and its logs and results are brought home."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ...errors import Error
+from ...runtime import failures, wire
+from ...runtime.pod import depot
+from ...runtime.pod.layout import Paths
+from ...store.folder import RunFolder
+from ...store.home import Home
+from ...store.snapshot import Status
+from . import storage
+from .client import ClusterError, after
+from .deployment import Deployment
+from .observation import Observation
+from .shelf import Shelf
+
+Outcome = dict[str, Any]  # {"failure": ...}, as the leader writes it
+
+_COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
+_PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away
+_KEEPER_SECONDS = 45
+
+
+class Settlement:
+    def __init__(
+        self,
+        home: Home,
+        folder: RunFolder,
+        deployment: Deployment,
+        observation: Observation,
+        shelf: Shelf,
+        departed: set[str],
+    ) -> None:
+        """`departed` are the replicas whose last words we have. The recorder adds to it."""
+        self._home, self._folder, self._deployment = home, folder, deployment
+        self._observation, self._shelf, self._departed = observation, shelf, departed
+        self._paths = Paths(deployment.run)
+        self.obstacle: str | None = None  # why the results have not come yet
+
+    def settle(
+        self, heard: Outcome | None, suspected: Outcome | None, is_launched: bool
+    ) -> Outcome | None:
+        """`heard` is from the runtime, and `suspected` from the pods. None means stopped."""
+        has_succeeded = bool(heard and not heard["failure"])
+        if _insist(self._deployment.annotations) is None:
+            return self._lost("it was removed from the cluster") if has_succeeded else heard
+        has_started = bool(heard) or (is_launched and self._has_started())
+        if not has_succeeded:
+            _insist(self._deployment.delete_workloads)
+        self._wait_for_replicas()
+        if not has_started:
+            return suspected
+        is_late = after(_KEEPER_SECONDS)
+
+        def gives_up() -> bool:
+            return is_late() and (not has_succeeded or self._folder.stop_file.exists())
+
+        while True:
+            try:
+                with self._shelf.open(gives_up) as source:
+                    return self._collect(source, heard, suspected)
+            except (OSError, ClusterError) as error:
+                self.obstacle = getattr(error, "message", None) or f"{error}."
+                if gives_up() or not self._folder.path.exists():
+                    return self._lost(str(error)) if has_succeeded else heard or suspected
+                time.sleep(1)
+            except Error as error:
+                return _failed(error) if has_succeeded else heard or suspected
+
+    def _has_started(self) -> bool:
+        """Or may have, while we were not looking."""
+        report = self._observation.picture.report()
+        has_spoken = any(log.spool.positions for log in self._observation.logs.values())
+        waits = all(s.status is Status.PENDING or s.problem for s in report.replicas.values())
+        return has_spoken or not (waits and report.workloads and not report.ended)
+
+    def _wait_for_replicas(self) -> None:
+        is_late, followers = after(_PEERS_SECONDS), self._observation.followers
+        while not is_late() and not all(
+            name in self._departed or follower.is_done for name, follower in followers.items()
+        ):
+            time.sleep(0.03)
+
+    def _collect(
+        self, source: depot.Depot, heard: Outcome | None, suspected: Outcome | None
+    ) -> Outcome | None:
+        for name, log in self._observation.logs.items():
+            if name not in self._departed:
+                log.refill(source)
+        outcome: Outcome | None = heard or depot.read_json(source, self._paths.outcome)
+        if outcome is None and suspected:
+            depot.write_json(source, self._paths.outcome, suspected)  # for other readers
+        marks = source.sizes(self._paths.marks)
+        if outcome and not outcome["failure"] and self._paths.outcome not in marks:
+            return self._lost("the pod that held them was evicted")
+        for prefix in _COLLECTED:
+            for path, size in source.sizes(self._paths.run + prefix).items():
+                self._fetch(source, path, size)
+        return outcome or suspected
+
+    def _fetch(self, source: depot.Depot, path: str, size: int) -> None:
+        name = path.removeprefix(self._paths.run)
+        if not name.startswith(_COLLECTED) or ".." in name.split("/"):
+            return
+        target = self._folder.inside(name)
+        # A blob's name stands for its content, so one that is here already is not fetched again.
+        if name.startswith("outputs/") and not name.endswith(".json"):
+            with contextlib.suppress(OSError):
+                target.parent.mkdir(exist_ok=True)
+                target.hardlink_to(self._home.blobs.folder / target.name)
+            if target.exists() and target.stat().st_size == size:
+                return
+        depot.download(source, path, target)
+
+    def _lost(self, why: str) -> Outcome:
+        message = f"It trained, but its results cannot be fetched: {why}."
+        return _failed(Error("results-lost", message, "With `--store`, results are kept."))
+
+
+def erase_from_store(deployment: Deployment) -> None:
+    """Before the Secret goes, as a keeper needs it."""
+    if deployment.plan.store and deployment.annotations() is not None:
+        deployment.delete_workloads()
+        with Shelf(deployment, deployment.pods).open(after(_KEEPER_SECONDS)) as store:
+            storage.erase(store, deployment.run)
+
+
+def verdict(outcome: Outcome | None) -> wire.Event:
+    known = outcome or {"failure": None}
+    details = {"failure": known["failure"], "finished": known.get("finished")}
+    return wire.event("verdict", stopped=outcome is None, **details)
+
+
+def _failed(error: Error) -> Outcome:
+    return {"failure": failures.failure(error.code, error.message, error.hint)}
+
+
+def _insist(request: Callable[[], Any]) -> Any:
+    """A run is not over while its pods may still hold GPUs."""
+    while True:
+        try:
+            return request()
+        except ClusterError as error:
+            if error.status == 403:
+                raise
+            time.sleep(1)

@@ -1,0 +1,130 @@
+"""A run's depot as seen from outside the cluster: S3 itself, or a keeper through `exec`."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from ...errors import Error
+from ...runtime.pod.depot import CHUNK_BYTES, Depot
+from ...runtime.pod.remote import RemoteDepot
+from . import labels, storage, templates
+from .client import PODS, Cluster, Object
+from .deployment import Deployment, read_setup
+from .template_file import CONTAINER
+
+_SILENCE_SECONDS = 60
+_STDIN, _STDOUT = b"\0", b"\1"
+
+
+class Shelf:
+    def __init__(self, deployment: Deployment, pods: Callable[[], list[Object]]) -> None:
+        self._deployment, self._plan, self._pods = deployment, deployment.plan, pods
+        self._lock = threading.Lock()
+        self._s3: Depot | None = None
+
+    @contextlib.contextmanager
+    def open(self, gives_up: Callable[[], bool]) -> Iterator[Depot]:
+        """Waits for a keeper, and starts one if need be. An `OSError` is worth another try."""
+        if self._plan.uses_s3:
+            self._s3 = self._s3 or self._open_s3()
+            yield self._s3
+            return
+        pod, cluster = self._keeper(gives_up), self._deployment.cluster
+        with contextlib.closing(RemoteDepot(lambda: _session(cluster, pod))) as depot:
+            yield depot
+
+    def _open_s3(self) -> Depot:
+        """This machine's credentials if it has any, as those in the Secret may have expired."""
+        access = storage.s3_access(self._plan)
+        if not access:
+            access = (read_setup(self._deployment.cluster, self._deployment.run) or {}).get("s3")
+        if not access:
+            raise self._lost("its Secret has been deleted")
+        return storage.open_s3(access)
+
+    def _keeper(self, gives_up: Callable[[], bool]) -> str:
+        looked = 0.0
+        while not (running := list(filter(_is_running_keeper, self._pods()))):
+            if gives_up():
+                raise TimeoutError("the run's keeper pod has not started")
+            if time.monotonic() > looked + 5:
+                looked = time.monotonic()
+                self._ensure_keeper()
+            time.sleep(0.1)
+        return str(running[0]["metadata"]["name"])
+
+    def _ensure_keeper(self) -> None:
+        with self._lock:
+            if self._deployment.keepers():
+                return
+            if not (self._plan.store or self._plan.claim_bytes):
+                raise self._lost("the pod that held them has ended")
+            self._deployment.add_keeper()
+
+    def _lost(self, why: str) -> Error:
+        message = f"The results of {self._deployment.run} cannot be fetched: {why}."
+        return Error("results-lost", message, "Run it again. With `--store`, results are kept.")
+
+
+def _is_running_keeper(pod: Object) -> bool:
+    metadata, statuses = pod["metadata"], pod.get("status", {}).get("containerStatuses", ())
+    is_keeper = metadata["labels"].get(labels.PART) == labels.KEEPER
+    is_running = any(s["name"] == CONTAINER and "running" in s["state"] for s in statuses)
+    return is_keeper and is_running and "deletionTimestamp" not in metadata
+
+
+def _session(cluster: Cluster, pod: str) -> IO[bytes]:
+    query = [("command", word) for word in templates.command("session")]
+    query += [("container", CONTAINER), ("stdin", "true"), ("stdout", "true")]
+    raw = _Exec(cluster.websocket(cluster.path(PODS, pod, "exec"), query))
+    stream: Any = io.BufferedRWPair(raw, raw, CHUNK_BYTES)
+    return stream  # type: ignore[no-any-return]
+
+
+class _Exec(io.RawIOBase):
+    """A command's standard input and output. Each message starts with its channel's number."""
+
+    def __init__(self, websocket: Any) -> None:
+        websocket.settimeout(_SILENCE_SECONDS)
+        self._websocket, self._held = websocket, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def writable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._held:
+            with _as_connection_error():
+                message = self._websocket.recv()
+            if not message:
+                return 0
+            if message[:1] == _STDOUT:
+                self._held = memoryview(message)[1:]
+        size = min(len(buffer), len(self._held))
+        buffer[:size], self._held = self._held[:size], self._held[size:]
+        return size
+
+    def write(self, data: Any) -> int:
+        with _as_connection_error():
+            self._websocket.send_binary(_STDIN + data)
+        return len(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._websocket.close(timeout=0)
+
+
+@contextlib.contextmanager
+def _as_connection_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ConnectionError(f"the connection broke ({type(error).__name__})") from None

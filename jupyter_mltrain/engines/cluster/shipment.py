@@ -1,0 +1,111 @@
+"""What goes to the pods: the runtime and the small blobs in a Secret, the rest through a depot."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import functools
+import io
+import json
+import secrets
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import cloudpickle
+
+from ...runtime.bundle import Bundle
+from ...runtime.pod import depot, layout
+from ...runtime.values.blobs import digest_of
+from ...store.folder import Record, RunFolder
+from ...store.home import Home
+from . import objects, storage
+from .plan import ClusterPlan
+
+_SECRET_BYTES = 1_000_000  # of the 1 MiB that a Secret holds
+_ENTRY_BYTES = 250  # what a zip file spends on a member, besides its content
+_BEST_RATIO = 8  # larger blobs are not worth compressing to see whether they fit
+_MAIN = b"from jupyter_mltrain.runtime.pod import main\n\nmain()\n"
+
+
+class Shipment:
+    def __init__(self, home: Home, folder: RunFolder, record: Record, plan: ClusterPlan) -> None:
+        self._record, self._plan = record, plan
+        bundle = Bundle.read(folder.bundle_file)
+        self._manifest = digest_of(folder.bundle_file.read_bytes())
+        others = {digest: home.blobs.folder / digest for digest in sorted(bundle.digests())}
+        # The program comes first, as it may hold credentials.
+        self._files = {bundle.program: others[bundle.program], self._manifest: folder.bundle_file}
+        self._files |= dict(sorted(others.items(), key=lambda item: item[1].stat().st_size))
+        self._small = self._fitting()
+        self.large = {d: path for d, path in self._files.items() if d not in self._small}
+        self.large_bytes = sum(path.stat().st_size for path in self.large.values())
+
+    def secret_data(self) -> dict[str, str]:
+        small = ((digest, self._files[digest].read_bytes()) for digest in self._small)
+        files = {
+            layout.RUNTIME.name: _runtime(),
+            layout.SETUP.name: json.dumps(dataclasses.asdict(self._setup())).encode(),
+            layout.SMALL_BLOBS.name: _zip(small),
+        }
+        return {name: base64.b64encode(content).decode() for name, content in files.items()}
+
+    def send(self, store: depot.Depot) -> None:
+        """Only what the depot lacks."""
+        depot.write_json(store, layout.Paths(self._record.name).uses, list(self.large))
+        present = store.sizes(layout.Paths.BLOBS)
+        for digest, path in self.large.items():
+            if present.get(layout.Paths.BLOBS + digest) != path.stat().st_size:
+                depot.upload(store, layout.Paths.BLOBS + digest, path)
+
+    def _fitting(self) -> list[str]:
+        room = _SECRET_BYTES - len(_runtime()) - len(json.dumps(self._plan.replicas))
+        fitting = []
+        for digest, path in self._files.items():
+            if path.stat().st_size < room * _BEST_RATIO:
+                size = len(_zip([(digest, path.read_bytes())])) + _ENTRY_BYTES
+                if size <= room:
+                    room -= size
+                    fitting.append(digest)
+                elif len(fitting) > 1:  # the rest are larger
+                    break
+        return fitting
+
+    def _setup(self) -> layout.Setup:
+        plan, run = self._plan, self._record.name
+        return layout.Setup(
+            run=run,
+            token=self._record.token,
+            framework=plan.framework,
+            mode=plan.mode,
+            replicas=plan.replicas,
+            bundle=self._manifest,
+            retries=plan.retries,
+            timeout=plan.timeout,
+            start_timeout=plan.start_timeout,
+            workdir=plan.workdir,
+            moved_from=plan.moved_from,
+            keeper=None if plan.store else objects.keeper_host(run),
+            keeper_key=secrets.token_hex(16),
+            s3=storage.s3_access(plan),
+        )
+
+
+@functools.cache
+def _runtime() -> bytes:
+    """With the notebook's own cloudpickle, whose private functions the pickles call."""
+    package, pickler = Path(__file__).parents[2], Path(cloudpickle.__file__).parent
+    ours = [package / "__init__.py", package / "errors.py", *package.glob("runtime/**/*.py")]
+    files = [(p, package.parent) for p in ours] + [
+        (p, pickler.parent) for p in pickler.glob("*.py")
+    ]
+    members = [(str(path.relative_to(root)), path.read_bytes()) for path, root in files]
+    return _zip([("__main__.py", _MAIN), *sorted(members)])
+
+
+def _zip(members: Iterable[tuple[str, bytes]]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members:
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

@@ -1,0 +1,46 @@
+"""One replica's output as far as it has been fetched, in a file that outlives the recorder.
+
+Each record says which source it continues, and how far: a header `SOURCE POSITION LENGTH`, then
+the bytes. So the data and the place to resume from are written together.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+
+from ...runtime import wire
+from ...store import locks
+
+_READ_BYTES = 4 << 20
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self.positions: dict[str, int] = {}
+        self._descriptor, self._lock = locks.open_private(path), threading.Lock()
+        self._reader = path.open("rb")
+        self._size, actual = 0, path.stat().st_size
+        while (header := self._reader.readline()).endswith(b"\n"):
+            source, position, length = header.split()
+            if self._reader.seek(int(length), os.SEEK_CUR) > actual:
+                break
+            self.positions[source.decode()], self._size = int(position), self._reader.tell()
+        os.ftruncate(self._descriptor, self._size)  # what a dying recorder tore
+        self._reader.close()
+        self._reader = path.open("rb")
+
+    def append(self, source: str, position: int, data: bytes) -> None:
+        record = b"%s %d %d\n%s" % (source.encode(), position, len(data), data)
+        with self._lock:
+            wire.write_all(self._descriptor, record)
+            self.positions[source] = position
+            self._size += len(record)
+
+    def read(self) -> bytes:
+        """The next piece, starting from the beginning."""
+        pieces, end = [], min(self._size, self._reader.tell() + _READ_BYTES)
+        while self._reader.tell() < end:
+            pieces.append(self._reader.read(int(self._reader.readline().split()[2])))
+        return b"".join(pieces)

@@ -1,0 +1,38 @@
+"""What the chief displays, kept for the cell to show."""
+
+from __future__ import annotations
+
+import base64
+import json
+from typing import Any
+
+from .files import make_folder, write_atomically
+from .job import Job
+from .values.blobs import digest_of
+
+# A widget is a conversation with its kernel, which a replica cannot hold.
+_WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+
+
+def publish(
+    data: dict[str, Any],
+    metadata: dict[str, Any] | None = None,
+    transient: dict[str, Any] | None = None,
+    update: bool = False,
+) -> None:
+    job = Job.current
+    if not (job and job.replica.is_chief):
+        return
+    data = {kind: job.masker.data(item) for kind, item in data.items() if kind != _WIDGET_TYPE}
+    message = {"data": data, "metadata": metadata, "transient": transient, "update": update}
+    content = json.dumps(message, default=_jsonable).encode()
+    path = f"displays/{digest_of(content)}.json"
+    make_folder(job.results / "displays")
+    write_atomically(job.results / path, content)
+    job.emit("display", path=path)
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value.tolist() if hasattr(value, "tolist") else str(value)

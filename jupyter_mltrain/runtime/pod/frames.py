@@ -1,0 +1,52 @@
+"""A replica's output as log lines that each say where they belong.
+
+    0.9f3a:1c40| a whole line
+    0.9f3a:1c4d+ the start of another\\
+
+A *life* (`0.9f3a`) is one run of the container: how many came before it, and a random part. The
+offset counts that life's bytes, so a reader knows exactly what it has seen and what it has missed.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_FRAME = re.compile(rb"(\d{1,6}\.[0-9a-f]{4}):([0-9a-f]{1,12})([|+]) (.*)", re.DOTALL)
+_LONGEST = 8000  # container runtimes cut longer lines
+
+
+class Frame(NamedTuple):
+    life: str
+    offset: int
+    data: bytes
+
+
+def lives_before(life: str) -> int:
+    return int(life.partition(".")[0])
+
+
+def encode(life: str, offset: int, data: bytes) -> Iterator[bytes]:
+    position = 0
+    while position < len(data):
+        end = data.find(b"\n", position, position + _LONGEST) + 1
+        if not end:
+            end = min(position + _LONGEST, len(data))
+            for _ in range(3):  # not within a character
+                end -= end < len(data) and data[end] & 0xC0 == 0x80
+        elif data.endswith(b"\r\n", position, end):  # some runtimes drop that "\r"
+            end -= 1
+        piece = data[position:end]
+        form = b"%s:%x| %s" if piece.endswith(b"\n") else b"%s:%x+ %s\\\n"
+        yield form % (life.encode(), offset + position, piece)
+        position = end
+
+
+def decode(line: bytes) -> Frame | None:
+    """`line` has no newline. None if something other than the runtime wrote it."""
+    match = _FRAME.fullmatch(line)
+    if not match:
+        return None
+    life, offset, kind, text = match.groups()
+    return Frame(life.decode(), int(offset, 16), text + b"\n" if kind == b"|" else text[:-1])

@@ -1,0 +1,69 @@
+"""Puts the bundle, the included files and the user's Secrets where the code expects them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import shutil
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...errors import Error
+from ..bundle import Bundle
+from . import depot, layout
+from .storage import Storage
+
+BLOBS = layout.LOCAL / "blobs"
+
+
+def unpack_small_blobs() -> None:
+    with zipfile.ZipFile(layout.SMALL_BLOBS) as archive:
+        archive.extractall(BLOBS)
+
+
+def fetch_blobs(storage: Storage, digests: Iterable[str]) -> None:
+    """Those that did not fit in the Secret."""
+    BLOBS.mkdir(exist_ok=True)
+    for digest in digests:
+        target, path = BLOBS / digest, layout.Paths.BLOBS + digest
+        if target.exists():
+            continue
+        try:
+            if storage.is_mounted:
+                target.symlink_to((storage.root / path).resolve(strict=True))
+            elif not storage.insist(functools.partial(_download, storage, path, target)):
+                raise FileNotFoundError
+        except FileNotFoundError:
+            message = "A part of the code's data is missing or damaged where it was stored."
+            raise Error("cannot-restore", message, "Start the run again.") from None
+
+
+def _download(storage: Storage, path: str, target: Path) -> bool:
+    try:
+        depot.download(storage.depot, path, target)
+    except FileNotFoundError:
+        return False
+    digest = hashlib.sha256()
+    with target.open("rb") as file:
+        while chunk := file.read(depot.CHUNK_BYTES):
+            digest.update(chunk)
+    if digest.hexdigest() != target.name:
+        target.unlink()
+    return target.exists()
+
+
+def place_included_files(bundle: Bundle, folder: Path) -> None:
+    for name, file in bundle.files.items():
+        target = depot.inside(folder, name)
+        with depot.replacing(target) as copy, (BLOBS / file["blob"]).open("rb") as source:
+            shutil.copyfileobj(source, copy)
+        if file["executable"]:
+            target.chmod(0o755)
+
+
+def user_secrets() -> dict[str, str]:
+    """The keys and values of each `--secret`, as far as they can be environment variables."""
+    files = (path for path in sorted(layout.USER_SECRETS.glob("*/*")) if path.is_file())
+    values = {path.name: path.read_text(errors="replace") for path in files}
+    return {name: text for name, text in values.items() if "\0" not in text and len(text) < 100_000}

@@ -1,0 +1,46 @@
+"""Everything that a replica says goes to the pod's log, and to files that outlast that log."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import threading
+from pathlib import Path
+from typing import Any
+
+from .. import wire
+from . import frames
+
+_PART_BYTES = 1 << 20  # the newest part is sent whole whenever it grows
+
+
+class Journal:
+    def __init__(self, folder: Path, token: str, lives_before: int) -> None:
+        self._life = f"{lives_before}.{secrets.token_hex(2)}"
+        self._folder, self._token = folder / self._life, token
+        self._size = self._part_start = 0
+        self._lock = threading.Lock()
+
+    def emit(self, kind: str, /, **fields: Any) -> None:
+        self.write_event(wire.event(kind, **fields))
+
+    def write_event(self, event: wire.Event) -> None:
+        self.write(wire.encode(self._token, event))
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            if self._size - self._part_start >= _PART_BYTES:
+                self._part_start = self._size
+            try:
+                self._append(data)
+            except OSError:  # the log still has it, and a new part keeps the offsets true
+                self._part_start = self._size + len(data)
+            with contextlib.suppress(OSError):
+                wire.write_all(1, b"".join(frames.encode(self._life, self._size, data)))
+            self._size += len(data)
+
+    def _append(self, data: bytes) -> None:
+        if self._part_start == self._size:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / f"{self._part_start:012x}").open("ab") as part:
+            part.write(data)

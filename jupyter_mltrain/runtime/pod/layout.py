@@ -1,0 +1,61 @@
+"""What the engine and its pods agree on: folders, ports, variables and the run's set-up."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SECRET = Path("/mltrain/run")
+RUNTIME, SETUP, SMALL_BLOBS = SECRET / "runtime.zip", SECRET / "setup.json", SECRET / "blobs.zip"
+USER_SECRETS = Path("/mltrain/secrets")
+LOCAL = Path("/mltrain/local")  # lasts as long as the pod
+CLAIM = Path("/mltrain/claim")
+
+COORDINATOR_PORT, KEEPER_PORT, FIRST_TRAINING_PORT = 2220, 2221, 2222
+
+# These depend on the engine, which may change after the Secret has been made.
+ROLE, INDEX, ADDRESS = "MLTRAIN_POD_ROLE", "MLTRAIN_POD_INDEX", "MLTRAIN_POD_ADDRESS"
+LEADER = "MLTRAIN_POD_LEADER"
+MAY_RESTART = "MLTRAIN_POD_MAY_RESTART"
+FAILURE_STATUS = "MLTRAIN_POD_FAILURE_STATUS"
+JOB_HAS_FAILED = 3  # the exit status which says that another pod would not help
+
+
+@dataclass
+class Setup:
+    run: str
+    token: str
+    framework: str
+    mode: str
+    replicas: list[dict[str, Any]]  # as in the plan
+    bundle: str  # the digest of its manifest
+    retries: int
+    timeout: float | None
+    start_timeout: float
+    workdir: str | None
+    moved_from: str  # the folder that the run was started in
+    keeper: str | None  # its host, unless there is a store
+    keeper_key: str
+    s3: dict[str, Any] | None
+
+    @classmethod
+    def read(cls) -> Setup:
+        return cls(**json.loads(SETUP.read_bytes()))
+
+
+class Paths:
+    """Where things are in a depot."""
+
+    BLOBS, USES, RUNS = "blobs/", "uses/", "runs/"
+
+    def __init__(self, run: str) -> None:
+        self.run = f"{self.RUNS}{run}/"
+        self.uses = f"{self.USES}{run}.json"  # keeps the run's blobs from being cleaned away
+        self.attempt = f"{self.run}attempt.json"
+        self.marks = f"{self.run}marks/"
+        self.outcome = f"{self.marks}outcome.json"
+
+    def journals(self, replica: str) -> str:
+        return f"{self.run}journals/{replica}/"

@@ -1,0 +1,295 @@
+"""Process 1 of a replica's container. It needs no notebook: it counts the attempts and ends the
+job by itself, and says that the job is over only when the results are safe."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import functools
+import os
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from ...errors import Error
+from .. import failures, wire
+from ..bundle import Bundle, Program
+from ..launch import START_ENVIRONMENT, Launch, Mode, Peer, join_address
+from ..masking import Masker
+from ..values.blobs import Blobs
+from . import depot, inputs, layout, packages
+from .journal import Journal
+from .relay import Supervised
+from .results import Results
+from .storage import Storage
+
+_PUSH_SECONDS = 3.0
+_EVICTED = 128 + signal.SIGTERM
+
+
+def main() -> int:
+    return _Replica(layout.Setup.read()).run()
+
+
+class _Replica:
+    def __init__(self, setup: layout.Setup) -> None:
+        self._setup = setup
+        self._name = f"{os.environ[layout.ROLE]}-{os.environ[layout.INDEX]}"
+        self._plan = next(replica for replica in setup.replicas if replica["name"] == self._name)
+        self._leads = self._plan is setup.replicas[0]
+        self._may_restart = bool(os.environ.get(layout.MAY_RESTART))
+        self._storage = Storage(setup, self._name, leads=self._leads)
+        self._paths = self._storage.paths
+        self._folder = layout.LOCAL / "folder" / (setup.workdir or "")
+        self._secrets = inputs.user_secrets()
+        self._hidden = [*self._secrets.values(), setup.keeper_key]
+        self._hidden += [setup.s3[name] for name in ("key", "secret", "token")] if setup.s3 else []
+        self._mask = Masker(self._hidden)
+        self._journal = self._new_journal(0)
+        self._supervised: Supervised | None = None
+        self._outcome: dict[str, Any] | None = None
+        self._attempt: dict[str, Any] = {"attempt": 0, "deadline": None, "running": False}
+        self._is_evicted, self._is_preparing = False, True
+
+    def run(self) -> int:
+        signal.signal(signal.SIGTERM, self._on_terminate)
+        try:
+            self._live()
+        except Error as error:
+            self._fail(error)
+        except _Evicted:
+            pass
+        self._is_preparing = False
+        if self._outcome is None and not self._is_evicted and self._leads:
+            self._outcome = {"failure": failures.lost(self._setup.run, self._name)}
+        return self._conclude(self._outcome) if self._outcome else self._leave()
+
+    def _live(self) -> None:
+        inputs.unpack_small_blobs()
+        inputs.fetch_blobs(self._storage, [self._setup.bundle])
+        bundle = Bundle.read(inputs.BLOBS / self._setup.bundle)
+        inputs.fetch_blobs(self._storage, [bundle.program])
+        program = bundle.load_program(Blobs(inputs.BLOBS))
+        self._mask = program.masker(self._hidden)
+        env = {**START_ENVIRONMENT, **self._secrets, **os.environ, **program.env}
+        self._storage.connect(env)
+        if self._may_restart and not self._take_over():
+            return
+        threading.Thread(target=self._push_regularly, daemon=True).start()
+        self._say("Fetching its data")
+        inputs.fetch_blobs(self._storage, bundle.digests())
+        self._make_folders(bundle)
+        self._install(program, env)
+        self._supervise(env)
+
+    def _on_terminate(self, *_: Any) -> None:
+        self._is_evicted = True
+        self._storage.is_leaving.set()
+        if self._supervised:
+            self._supervised.stop()
+        elif self._is_preparing:
+            raise _Evicted
+
+    def _new_journal(self, lives_before: int) -> Journal:
+        folder = self._storage.root / self._paths.journals(self._name)
+        return Journal(folder, self._setup.token, lives_before)
+
+    def _say(self, reason: str) -> None:
+        self._journal.emit("preparing", reason=reason)
+
+    def _take_over(self) -> bool:
+        """Learn what earlier pods did. Return whether there is still work to do."""
+        storage, paths = self._storage, self._paths
+        parts = storage.insist(lambda: storage.depot.sizes(paths.journals(self._name)))
+        self._journal = self._new_journal(len({Path(part).parent for part in parts}))
+        self._outcome = storage.insist(lambda: depot.read_json(storage.depot, paths.outcome))
+        if self._outcome or not self._leads:
+            return not self._outcome
+        before = storage.insist(lambda: depot.read_json(storage.depot, paths.attempt))
+        self._attempt = before or self._attempt
+        if self._attempt["running"]:
+            lost = failures.lost(self._setup.run, self._name)
+            if self._attempt["attempt"] >= self._setup.retries:
+                self._outcome = {"failure": lost}
+                return False
+            self._on_event(wire.event("retry", attempt=self._attempt["attempt"] + 1, failure=lost))
+        if before:
+            storage.insist(storage.pull_checkpoints)
+        return True
+
+    def _make_folders(self, bundle: Bundle) -> None:
+        try:
+            self._storage.results.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._storage.failure(error) from None
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            is_ours = self._folder.is_relative_to(layout.LOCAL)
+            inputs.place_included_files(
+                bundle, layout.LOCAL / "folder" if is_ours else self._folder
+            )
+        except OSError as error:
+            message = f"Its folder {self._folder} cannot be prepared: {error.strerror}."
+            hint = "Give `--workdir` a folder that the pod may write to, or leave it out."
+            raise Error("bad-option", message, hint) from None
+
+    def _install(self, program: Program, env: dict[str, str]) -> None:
+        def show(line: str) -> None:
+            self._journal.write(self._mask.text(line).encode())
+
+        def install(requirements: list[str]) -> str | None:
+            self._say(self._mask.text(f"Installing {', '.join(requirements)}"))
+            complaint = packages.install(requirements, env, self._folder, show)
+            env["PATH"] = f"{Path(packages.python()).parent}:{env.get('PATH', '')}"
+            return complaint and self._mask.text(complaint)
+
+        if program.pip and (complaint := install(program.pip)):
+            hint = "Check the name and version, and that pods can reach a package index."
+            raise Error("pip-failed", f"`--pip` failed: {complaint}.", hint)
+        chosen = packages.names_of(program.pip)
+        versions = {n: v for n, v in program.same_versions.items() if n not in chosen}
+        if (wanted := packages.differing(versions)) and (complaint := install(wanted)):
+            self._journal.emit(
+                "finding",
+                code="version-differs",
+                message=f"The notebook has {', '.join(wanted)}, which could not be installed in "
+                f"the pods: {complaint}.",
+                hint="Models may not travel between versions. Use an `--image` that has it.",
+            )
+
+    def _supervise(self, env: dict[str, str]) -> None:
+        comes_back = self._leads and self._folder.is_relative_to(layout.LOCAL)
+        folder = self._folder if comes_back else None
+        self._results = Results(self._journal, self._storage.results, folder)
+        self._say("Starting")
+        self._supervised = supervised = Supervised(self._launch(env), packages.python(), env)
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            relaying = pool.submit(self._relay, supervised)
+            status = supervised.wait()
+        relaying.result()
+        if status:  # its peers will miss it, and the engine may start another
+            self._is_evicted = True
+        if self._outcome:
+            self._storage.insist(self._results.keep_written_files)
+
+    def _relay(self, supervised: Supervised) -> None:
+        try:
+            for item in supervised.output():
+                if isinstance(item, bytes):
+                    self._journal.write(item)
+                elif item["type"] == "sync":
+                    self._sync(item["direction"])
+                    supervised.resume()
+                else:
+                    self._on_event(item)
+        finally:
+            supervised.stop()
+
+    def _sync(self, direction: str) -> None:
+        """Before a retry, all replicas get the leader's checkpoints."""
+        if direction == "out" and self._leads:
+            self._storage.insist(self._storage.push)
+        elif direction == "in" and not self._leads:
+            self._storage.insist(self._storage.pull_checkpoints)
+
+    def _on_event(self, event: wire.Event) -> None:
+        if event["type"] == "verdict":
+            self._outcome = {"failure": event["failure"]}
+        elif event["type"] in ("artifact", "display"):
+            self._results.announce(event)
+        else:
+            self._journal.write_event(event)
+        if event["type"] in ("started", "retry") and self._may_restart:
+            self._attempt |= {
+                name: event[name] for name in ("attempt", "deadline") if name in event
+            }
+            self._attempt["running"] = event["type"] == "started"
+            self._save(self._paths.attempt, self._attempt)
+
+    def _save(self, path: str, data: Any) -> None:
+        self._storage.insist(functools.partial(depot.write_json, self._storage.depot, path, data))
+
+    def _launch(self, env: dict[str, str]) -> Launch:
+        setup, first = self._setup, layout.FIRST_TRAINING_PORT
+        leader = "localhost" if self._leads else os.environ[layout.LEADER]
+        count, given = self._plan["gpus"], env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        return Launch(
+            run=setup.run,
+            token=setup.token,
+            replica=self._name,
+            peers=[
+                Peer(r["role"], r["index"], [f":{first + n}" for n in range(r["processes"])])
+                for r in setup.replicas
+            ],
+            coordinator=join_address(leader, layout.COORDINATOR_PORT),
+            mode=Mode(setup.mode),
+            bundle=str(inputs.BLOBS / setup.bundle),
+            blobs=str(inputs.BLOBS),
+            results=str(self._storage.results),
+            scratch=str(self._storage.results / "scratch"),
+            workdir=str(self._folder),
+            import_path=[str(self._folder)],
+            attempt=self._attempt["attempt"],
+            retries=setup.retries,
+            deadline=self._attempt["deadline"],
+            gpus=given if all(given) and len(given) == count else list(map(str, range(count))),
+            threads=self._plan["threads"],
+            framework=setup.framework,
+            timeout=setup.timeout,
+            start_timeout=setup.start_timeout,
+            host=os.environ[layout.ADDRESS],
+            moved_from=setup.moved_from,
+            hidden=self._hidden,
+        )
+
+    def _push_regularly(self) -> None:
+        while True:
+            time.sleep(_PUSH_SECONDS)
+            with contextlib.suppress(OSError):
+                if self._storage.push() and self._supervised and not self._outcome:
+                    # Another replica has ended the job, perhaps before this one could join it.
+                    self._outcome = depot.read_json(self._storage.depot, self._paths.outcome)
+                    self._supervised.stop()
+
+    def _fail(self, error: Error) -> None:
+        if not self._is_evicted:
+            message = self._mask.text(f"{self._name}: {error.message}")
+            self._outcome = {
+                "failure": failures.failure(error.code, message, error.hint, self._name)
+            }
+        if error.code == "cannot-store":
+            self._storage.patience = 0
+
+    def _conclude(self, outcome: dict[str, Any]) -> int:
+        storage, outcome = self._storage, {"finished": time.time(), **outcome}
+        try:
+            storage.insist(storage.push)
+            self._save(self._paths.outcome, outcome)
+        except Error as error:
+            if self._is_evicted:
+                return _EVICTED
+            if not outcome["failure"]:
+                self._fail(error)
+                outcome = self._outcome or outcome
+        self._journal.emit("outcome", **outcome)
+        self._leave()
+        failure = outcome["failure"]
+        if failure:
+            with contextlib.suppress(OSError):
+                Path("/dev/termination-log").write_text(f"{failure['message']} [{failure['code']}]")
+        is_to_blame = failure and (self._leads or failure["replica"] == self._name)
+        return int(os.environ[layout.FAILURE_STATUS]) if is_to_blame else 0
+
+    def _leave(self) -> int:
+        try:
+            self._storage.insist(self._storage.push)
+        except Error as error:
+            self._journal.write(f"{error.message}\n".encode())
+        self._journal.emit("left")
+        return _EVICTED if self._is_evicted else 0
+
+
+class _Evicted(BaseException):
+    pass

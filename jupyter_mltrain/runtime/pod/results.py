@@ -1,0 +1,72 @@
+"""How files reach the notebook: small ones at once, through the log, and the rest at the end."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import shutil
+from pathlib import Path
+
+from .. import wire
+from . import depot
+from .journal import Journal
+
+FILES = "artifacts/files"  # what the chief wrote in its folder
+
+_LARGEST_IN_LOG = 1 << 20
+_MOST_LISTED = 200
+
+
+class Results:
+    def __init__(self, journal: Journal, results: Path, folder: Path | None) -> None:
+        """`folder` is where the code runs, if it ends with the pod."""
+        self._journal, self._results, self._folder = journal, results, folder
+        self._before = self._look()
+        self._boards: list[Path] = []
+
+    def announce(self, event: wire.Event) -> None:
+        """Pass on an `artifact` or a `display` event."""
+        if event.get("kind") == "tensorboard":
+            event = {**event, "path": self._board(event["path"])}
+        else:
+            with contextlib.suppress(OSError):
+                path = depot.inside(self._results, event["path"])
+                if event["type"] == "display" or path.stat().st_size <= _LARGEST_IN_LOG:
+                    content = base64.b64encode(path.read_bytes()).decode()
+                    self._journal.emit("file", path=event["path"], content=content)
+        self._journal.write_event(event)
+
+    def keep_written_files(self) -> None:
+        written = [name for name, state in self._look().items() if state != self._before.get(name)]
+        for name in written:
+            target = self._results / FILES / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(self._folder or "", name), target)
+        listed = [n for n in written if not any(map(Path(n).is_relative_to, self._boards))]
+        for name in sorted(listed)[:_MOST_LISTED]:
+            self._journal.emit("artifact", kind="file", name=name, path=f"{FILES}/{name}")
+        if len(listed) > _MOST_LISTED:
+            self._journal.emit(
+                "finding",
+                code="many-files",
+                message=f"The chief wrote {len(listed):,} files, and {_MOST_LISTED} are listed.",
+                hint=f"All of them are in `{FILES}` of `run.folder`.",
+            )
+
+    def _board(self, location: str) -> str:
+        """A folder that comes back is named by where it will be in the run's folder."""
+        path = Path(location)
+        if self._folder and path.is_relative_to(self._folder):
+            self._boards.append(path.relative_to(self._folder))
+            return f"{FILES}/{self._boards[-1]}"
+        if path.is_relative_to(self._results):
+            return str(path.relative_to(self._results))
+        return location
+
+    def _look(self) -> dict[str, tuple[int, int]]:
+        found = depot.files_in(self._folder) if self._folder else {}
+        return {
+            name: (status.st_size, status.st_mtime_ns)
+            for name, status in found.items()
+            if "__pycache__" not in name
+        }

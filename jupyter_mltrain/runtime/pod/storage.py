@@ -1,0 +1,114 @@
+"""A replica's files, kept equal to the depot's unless the depot is a claim that it has mounted."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from ...errors import Error
+from . import depot, keeper, layout
+from .depot import Depot, FolderDepot
+from .remote import RemoteDepot
+
+T = TypeVar("T")
+
+# What a later attempt reads. The leader's copy is the one that counts.
+CARRIED_OVER = ("checkpoints/", "scratch/")
+
+
+class Storage:
+    def __init__(self, setup: layout.Setup, replica: str, *, leads: bool) -> None:
+        self.root, self.paths = keeper.root(), layout.Paths(setup.run)
+        self.results = self.root / self.paths.run
+        self.is_mounted = self.root == layout.CLAIM
+        self.depot: Depot = FolderDepot(self.root)
+        self.patience = setup.start_timeout
+        self.is_leaving = threading.Event()
+        self._setup, self._mark = setup, self.paths.marks + replica
+        own = [f"artifacts/{replica}/", f"journals/{replica}/"]
+        self._folders = [*own, *(["artifacts/files/", "outputs/", *CARRIED_OVER] * leads)]
+        self._sent: dict[str, tuple[int, int]] = {}
+        self._lock = threading.Lock()
+        self.connect(os.environ)
+
+    def connect(self, environment: Mapping[str, str]) -> None:
+        """The pod's own AWS variables win over those that came from the notebook."""
+        setup = self._setup
+        if setup.s3:
+            from . import s3
+
+            self.depot = s3.S3Depot(**{**setup.s3, **s3.access_in(environment)})
+        elif setup.keeper:
+            self.depot = RemoteDepot(
+                functools.partial(keeper.connect, setup.keeper, setup.keeper_key)
+            )
+
+    def insist(self, action: Callable[[], T]) -> T:
+        """The keeper may be starting, or on its way to another node."""
+        began, pause = time.monotonic(), 0.05
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                is_away = not self.is_mounted and "Errno 28" not in str(error)
+                if not is_away or time.monotonic() > began + self.patience:
+                    raise self.failure(error) from None
+                if self.is_leaving.wait(pause):
+                    raise self.failure(error) from None
+                pause = min(pause * 1.3, 5)
+
+    def failure(self, error: OSError) -> Error:
+        place = "the store" if self.is_mounted or self._setup.s3 else "the run's keeper pod"
+        return Error(
+            "cannot-store",
+            f"Its files cannot be kept in {place}: {error}.",
+            "Check the space there (`--results-size`), and that the pods may write to it: an "
+            "image that does not run as root needs `securityContext.fsGroup` in `--pod-template`.",
+        )
+
+    def push(self) -> bool:
+        """Send what has changed. Return whether the run has an outcome."""
+        with self._lock:
+            marks = self.depot.sizes(self.paths.marks)
+            if self._mark not in marks:  # a keeper with no claim forgets when it is evicted
+                self._sent.clear()
+                depot.write_json(self.depot, self._mark, {})
+            if not self.is_mounted:
+                self._push_changes()
+            return self.paths.outcome in marks
+
+    def _push_changes(self) -> None:
+        present = {
+            self.paths.run + folder + name: (status.st_size, status.st_mtime_ns)
+            for folder in self._folders
+            for name, status in depot.files_in(self.results / folder).items()
+        }
+        # Oldest first: a file that names the latest checkpoint must not arrive before it.
+        for path in sorted(present, key=lambda path: present[path][1]):
+            if self._sent.get(path) != present[path]:
+                with contextlib.suppress(FileNotFoundError):
+                    depot.upload(self.depot, path, self.root / path)
+                    self._sent[path] = present[path]
+        if gone := list(self._sent.keys() - present.keys()):
+            self.depot.remove(gone)
+            for path in gone:
+                del self._sent[path]
+
+    def pull_checkpoints(self) -> None:
+        if self.is_mounted:
+            return
+        with self._lock:
+            for folder in CARRIED_OVER:
+                wanted, local = self.depot.sizes(self.paths.run + folder), FolderDepot(self.root)
+                local.remove([p for p in local.sizes(self.paths.run + folder) if p not in wanted])
+                for path in wanted:
+                    target = depot.inside(self.root, path)
+                    with contextlib.suppress(FileNotFoundError):
+                        depot.download(self.depot, path, target)
+                        if folder in self._folders:
+                            self._sent[path] = (target.stat().st_size, target.stat().st_mtime_ns)

@@ -1,0 +1,45 @@
+"""Readies PyTorch in one process of a job. The code joins the group itself, as under torchrun."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+import torch.distributed
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from .job import Job
+
+
+class Session:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        if job.launch.threads:  # a fork has read its variables already
+            torch.set_num_threads(job.launch.threads)
+        if job.launch.gpus and torch.cuda.is_available():
+            torch.cuda.set_device(job.local_rank)
+        elif job.launch.gpus:
+            job.finding(
+                "gpu-not-seen",
+                "The job was given GPUs, but PyTorch sees none.",
+                "Use a CUDA build of PyTorch, or an `--image` that has one, and check the driver.",
+            )
+        if job.replica.world_size > 1:
+            register_optimizer_step_pre_hook(self._notice_training_alone)
+
+    def restoring(self) -> Any:
+        return contextlib.nullcontext()
+
+    def finish(self) -> None:
+        pass
+
+    def _notice_training_alone(self, *_: Any) -> None:
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            self._job.finding(
+                "separate-copies",
+                "The workers update weights without having joined one another, so each trains "
+                "its own copy of the model, and only the chief's comes back.",
+                "Call `torch.distributed.init_process_group()`, and wrap the model in "
+                "`DistributedDataParallel`.",
+            )

@@ -1,0 +1,190 @@
+"""Starts and ends the control plane and its one node."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from . import images, machine
+from .machine import ADDRESS, STATE, daemon, run, wait_for
+from .programs import ENVIRONMENTS
+
+KUBECONFIG = STATE / "kubeconfig"
+
+_KEY, _CERTIFICATE, _SOCKET = STATE / "tls.key", STATE / "tls.crt", STATE / "containerd.sock"
+_CTR = ["ctr", "--address", _SOCKET, "--namespace", "k8s.io"]
+_PAUSE = "test.local/pause:1"
+_PROJECT = Path(__file__).parents[3]
+
+
+def image_name(environment):
+    return f"test.local/{environment}:1"
+
+
+def add_image(name, command, path, files=None):
+    run(*_CTR, "images", "import", "-", stdin=images.archive(name, command, path, files))
+
+
+def start():
+    stop()
+    machine.create()
+    _write_credentials()
+    _start_control_plane()
+    _start_containerd()
+    _start_node()
+    # The scheduler counts them. No device is behind them.
+    gpus = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "4"}}})
+    run("kubectl", "patch", "node/node", "--subresource=status", "--type=merge", "-p", gpus)
+    (STATE / "volumes").mkdir()
+
+
+def stop():
+    if members := machine.members():
+        machine.end([process for process in members if process.name() == "kubelet"])
+        with contextlib.suppress(subprocess.CalledProcessError):
+            if tasks := run(*_CTR, "tasks", "list", "--quiet").decode().split():
+                run(*_CTR, "tasks", "delete", "--force", *tasks)
+    machine.destroy()
+
+
+def _write(name, content):
+    path = STATE / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+def _write_credentials():
+    names = f"subjectAltName=IP:127.0.0.1,IP:{ADDRESS},IP:10.78.0.1,DNS:kubernetes.default.svc"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=testbed"]
+    run(*request, "-addext", names, "-keyout", _KEY, "-out", _CERTIFICATE)
+    token = secrets.token_hex(16)
+    _write("tokens.csv", f"{token},admin,admin,system:masters\n")
+    cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": str(_CERTIFICATE)}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "testbed",
+        "clusters": [{"name": "testbed", "cluster": cluster}],
+        "users": [{"name": "admin", "user": {"token": token}}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "admin"}}],
+    }
+    _write(KUBECONFIG.name, config)
+
+
+def _start_control_plane():
+    # This etcd reports progress only unasked, which watches need and WatchList cannot use.
+    daemon("etcd", data_dir=STATE / "etcd", experimental_watch_progress_notify_interval="500ms")
+    daemon(
+        "kube-apiserver",
+        etcd_servers="http://127.0.0.1:2379",
+        feature_gates="WatchList=false",
+        advertise_address=ADDRESS,
+        service_cluster_ip_range=machine.SERVICE_RANGE,
+        enable_aggregator_routing="true",
+        authorization_mode="RBAC",
+        token_auth_file=STATE / "tokens.csv",
+        tls_cert_file=_CERTIFICATE,
+        tls_private_key_file=_KEY,
+        kubelet_client_certificate=_CERTIFICATE,
+        kubelet_client_key=_KEY,
+        kubelet_preferred_address_types="InternalIP",
+        service_account_issuer="https://kubernetes.default.svc",
+        service_account_key_file=_CERTIFICATE,
+        service_account_signing_key_file=_KEY,
+    )
+    wait_for("kubectl", "get", "--raw", "/readyz")
+    alone = {"kubeconfig": KUBECONFIG, "leader_elect": "false", "secure_port": 0}
+    daemon("kube-scheduler", **alone)
+    daemon(
+        "kube-controller-manager",
+        root_ca_file=_CERTIFICATE,
+        service_account_private_key_file=_KEY,
+        pvclaimbinder_sync_period="1s",
+        **alone,
+    )
+
+
+def _start_containerd():
+    addresses = {
+        "type": "host-local",
+        "subnet": machine.POD_RANGE,
+        "gateway": ADDRESS,
+        "routes": [{"dst": machine.SERVICE_RANGE}],
+        "dataDir": str(STATE / "addresses"),
+    }
+    bridge = {"type": "bridge", "bridge": machine.BRIDGE, "hairpinMode": True, "ipam": addresses}
+    network = _write(
+        "cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}
+    )
+    # The last three are for the image that stands for a notebook's own.
+    shared = dict.fromkeys(["/usr", *ENVIRONMENTS.values(), sys.base_prefix, _PROJECT, sys.prefix])
+    spec = _write("container.json", images.base_spec(run("ctr", "oci", "spec"), shared))
+    settings = f"""
+        version = 2
+        root = "{STATE}/containerd"
+        state = "{STATE}/containerd-state"
+        grpc.address = "{_SOCKET}"
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{_PAUSE}"
+        disable_apparmor = true
+        restrict_oom_score_adj = true
+        cni.bin_dir = "/usr/lib/cni"
+        cni.conf_dir = "{network.parent}"
+        [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+        runtime_type = "io.containerd.runc.v2"
+        base_runtime_spec = "{spec}"
+    """
+    daemon("containerd", config=_write("containerd.toml", settings))
+    wait_for(*_CTR, "version")
+    busybox = {"busybox": Path(shutil.which("busybox")).read_bytes()}
+    add_image(_PAUSE, ["/busybox", "sleep", "inf"], "/", busybox)
+    for name, prefix in {**ENVIRONMENTS, "notebook": sys.prefix}.items():
+        add_image(image_name(name), ["python3"], f"{prefix}/bin:/usr/bin")
+
+
+def _start_node():
+    kubelet = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": False},
+            "x509": {"clientCAFile": str(_CERTIFICATE)},
+        },
+        "authorization": {"mode": "AlwaysAllow"},
+        "clusterDNS": [ADDRESS],
+        "clusterDomain": "cluster.local",
+        "resolvConf": "",
+        "cgroupDriver": "cgroupfs",
+        "failCgroupV1": False,
+        "failSwapOn": False,
+        "oomScoreAdj": 0,
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+        # Small, so that the tests meet rotated logs.
+        "containerLogMaxSize": "1Mi",
+        "containerLogMonitorInterval": "3s",
+    }
+    shared = {"kubeconfig": KUBECONFIG, "hostname_override": "node"}
+    folders = {"root_dir": STATE / "kubelet", "cert_dir": STATE / "kubelet-certificates"}
+    daemon("kubelet", config=_write("kubelet.json", kubelet), node_ip=ADDRESS, **folders, **shared)
+    daemon(
+        "kube-proxy",
+        masquerade_all="true",
+        conntrack_max_per_core=0,
+        conntrack_tcp_timeout_established=0,
+        conntrack_tcp_timeout_close_wait=0,
+        **shared,
+    )
+    zones = {
+        "cluster.local": f"kubernetes cluster.local {{\n kubeconfig {KUBECONFIG} testbed\n}}",
+        ".": "template ANY ANY {\n rcode NXDOMAIN\n}",
+    }
+    corefile = "".join(f"{zone} {{\nbind {ADDRESS}\n{rule}\n}}\n" for zone, rule in zones.items())
+    daemon("coredns", conf=_write("Corefile", corefile))
+    wait_for("kubectl", "wait", "node/node", "--for=condition=Ready", "--timeout=1s")
