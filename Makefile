@@ -5,10 +5,12 @@ READY := .venv/.ready
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps
 
 FRONT_END := $(shell find labextension/src -type f) $(wildcard labextension/*.json labextension/*.mjs)
+# Starts a one-node Kubernetes for the command, unless TEST_KUBECONFIG names another cluster.
+WITH_CLUSTER := $(if $(TEST_KUBECONFIG),,PYTHONPATH=tests/cluster $(BIN)/python -m testbed run)
 # Node comes from .venv too.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo lab screenshot test lint bench lock
+.PHONY: demo lab screenshot test test-cluster lint bench bench-cluster lock
 
 demo: $(READY)
 	$(BIN)/python examples/run_notebook.py examples/digits.ipynb
@@ -20,7 +22,10 @@ screenshot: $(READY)
 	PYTHONPATH=tests $(BIN)/python docs/screenshot.py
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/cluster
+
+test-cluster: $(READY)
+	$(WITH_CLUSTER) $(BIN)/pytest tests/cluster
 
 lint: $(READY)
 	$(BIN)/ruff check
@@ -31,6 +36,9 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/startup.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/views.py
+
+bench-cluster: $(READY)
+	$(WITH_CLUSTER) env PYTHONPATH=tests:tests/cluster $(BIN)/python benchmarks/cluster.py
 
 # Pins the development versions. Add UPGRADE=--upgrade to move them.
 lock: $(BIN)/uv

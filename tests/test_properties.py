@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from jupyter_mltrain import Error
 from jupyter_mltrain.notebook.line import Line
 from jupyter_mltrain.runtime import wire
+from jupyter_mltrain.runtime.pod import frames
 from jupyter_mltrain.spec import names
 from jupyter_mltrain.spec.options import OPTIONS
 from jupyter_mltrain.store.series import Series
@@ -74,3 +75,20 @@ def test_thinning_keeps_spikes_and_gaps_as_a_curve_grows(spike, gap, seen_at, li
     assert (kept[spike], gap in kept) == (5.0, True)
     assert len(kept) <= limit + 4
     assert dict(series.thinned(limit, (spike - 3, spike + 3)))[spike] == 5.0
+
+
+@seeded
+@given(st.lists(st.text("ab\r\n\\é😀 |") | st.just("é" * 9000), max_size=6))
+def test_output_comes_through_a_pods_log_exactly(writes):
+    lines, offset = [], 0
+    for data in (text.encode() for text in writes):
+        lines += frames.encode("0.beef", offset, data)
+        offset += len(data)
+    received = b""
+    for line in lines:
+        # What container runtimes need in order to leave a line as it is.
+        assert len(line) < 16_000 and line.decode().count("\n") == 1 and line[-2:] != b"\r\n"
+        frame = frames.decode(line[:-1])
+        assert frame.offset == len(received)
+        received += frame.data
+    assert received == "".join(writes).encode()

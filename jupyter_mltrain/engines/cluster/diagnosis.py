@@ -18,6 +18,7 @@ _ABSENT_NAMES = {
     "persistentvolumeclaim": ("missing-claim", "claim"),
     "serviceaccount": ("missing-account", "service account"),
 }
+NO_SERVICE = "no-service"
 DELETED = "was evicted or deleted"
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
 _RETRY = "`--retries 2` restarts a job that loses a pod, and `fit` resumes from its last epoch."
@@ -93,6 +94,9 @@ def why_not_created(event: Object) -> Problem | None:
         what = f"must state what it needs, for a quota ({_short(text)})"
         return Problem("quota", what, "Add `--cpu` and `--memory`.", is_hopeless=True)
     hint = "Mend the option or the pod template that this names."
+    if event["reason"] == "FailedCreateService":
+        hint = "Its peers cannot find it, and the job's own status will not change."
+        return Problem(NO_SERVICE, f"has no Service ({_short(text.rpartition(': ')[2])})", hint)
     return _absent(text) or Problem("refused", f"was refused ({_short(text)})", hint)
 
 

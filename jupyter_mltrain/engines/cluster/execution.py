@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 
 from ...errors import Error
@@ -14,19 +14,19 @@ from ...store import locks
 from ...store.folder import Record, RunFolder
 from ...store.home import Home
 from ...store.snapshot import Finding, Status
-from . import hints, labels, settlement
+from . import labels, settlement
 from .client import Cluster, ClusterError, after, in_background
 from .deployment import Deployment
+from .judgement import Judge, Outcome, Timers, is_vague, sharpened
 from .kinds import KINDS
 from .observation import Observation, out_of_touch
-from .picture import KEEPER, Report, as_failure
+from .picture import KEEPER, Report
 from .plan import ClusterPlan
-from .settlement import Outcome, Settlement
+from .settlement import Settlement
 from .shelf import Shelf
 from .shipment import Shipment
 
 _IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of one
-_LAST_WORD_SECONDS = 2.0  # the runtime's account and the pods' arrive by different roads
 _PODS_GONE_SECONDS = 20
 _GOES_ON = "The job goes on while it has retries left."
 
@@ -46,7 +46,7 @@ class ClusterExecution:
         self._verdict: wire.Event | None = None
         self._sending: Future[None] | None = None
         self._settling: Future[None] | None = None
-        self._timers: dict[str, Callable[[], bool]] = {}
+        self._timers, self._judge = Timers(), Judge(self._plan, may_give_up=self._is_owner)
         self._was_cut_off = self._is_owner and _was_cut_off(folder)
 
     def observe(self, event: wire.Event) -> None:
@@ -84,8 +84,7 @@ class ClusterExecution:
         if not (self._verdict or self._is_abandoned()):
             while not self._is_connected():
                 time.sleep(1)
-            self._settling = self._settling or in_background(lambda: self._settle(None))
-            self._settling.result()
+            self._settle(None).result()
         self._observation.close()
 
     def release(self) -> None:
@@ -126,73 +125,74 @@ class ClusterExecution:
         if self._deployment:
             return
         deployment = self._deploy()
-        self._learn(deployment, deployment.annotations())
+        self._learn(deployment)
         shelf = self._shelf = Shelf(deployment, self._picture.pods)
         self._observation.start(deployment.cluster, labels.selector(deployment.run), shelf)
         parts = (self._home, self._folder, deployment, self._observation, shelf, self._departed)
         self._settlement, self._deployment = Settlement(*parts), deployment
 
-    def _learn(self, deployment: Deployment, notes: dict[str, str] | None) -> None:
+    def _learn(self, deployment: Deployment) -> None:
         """The anchor says how far the owner has got, and with which engine."""
-        kind = KINDS.get((notes or {}).get(labels.ENGINE, ""), self._picture.kind)
-        self._is_launched = labels.UNLAUNCHED not in (notes or {})
+        notes = deployment.annotations() or {}
+        kind = KINDS.get(notes.get(labels.ENGINE, ""), self._picture.kind)
+        self._is_launched = labels.UNLAUNCHED not in notes
         if self._deployment is None or kind is not self._picture.kind:
             selector = labels.selector(deployment.run)
             self._observation.watch_workload(deployment.cluster, kind, labelSelector=selector)
 
     def _advance(self, report: Report) -> Iterator[wire.Event]:
-        say = self._observation.if_new
-        yield from say("engine", name=self._picture.kind.name)
+        yield from self._observation.if_new("engine", name=self._picture.kind.name)
         if self._settling:
-            if self._settling.done():
-                self._settling.result()
-            if self._heard and not self._heard["failure"]:
-                yield from say("waiting", reason="Fetching the results")
-                yield from self._observation.obstacles(self._why_not_fetched(report))
+            yield from self._describe_settling(self._settling, report)
             return
         if not self._is_launched:
             yield from self._launch()
-        yield from self._describe(report)
-        if self._is_launched and report.is_ignored:
-            yield from self._find_a_controller()
-        elif self._is_over(report):
-            suspected = self._suspect(report)
-            self._settling = in_background(lambda: self._settle(suspected))
+        obstacles = report.obstacles
+        if self._timers.held("ignored", self._is_launched and report.is_ignored, _IGNORED_SECONDS):
+            obstacles = yield from self._do_without_operator()
+        yield from self._describe(report, obstacles)
+        if self._is_launched and report.workloads < self._picture.kind.workload_count(self._plan):
+            if self._timers.every("looking", 0.3) and self._is_withdrawn():
+                self._settle(None)
+        elif ruling := self._judge.ruling(report, self._heard):
+            self._settle(ruling)
 
-    def _describe(self, report: Report) -> Iterator[wire.Event]:
+    def _describe(self, report: Report, obstacles: list[Finding]) -> Iterator[wire.Event]:
         say = self._observation.if_new
         for name, state in report.replicas.items():
             # Once its container runs, the replica speaks for itself.
             waits = {"status": state.status, "reason": state.reason}
             facts = waits if state.status is Status.PENDING and not self._heard else {}
             yield from say("pod", replica=name, node=state.node, **facts)
-        if not self._heard and not self._timers.get("ignored", bool)():
-            yield from self._observation.obstacles(report.obstacles)
+        if self._heard:
+            return
+        yield from self._observation.obstacles(obstacles)
         if self._is_launched and not self._has_run:
-            running = sum(state.status is Status.RUNNING for state in report.replicas.values())
-            yield from say(
-                "waiting", reason=f"{running} of {len(report.replicas)} pods have started"
-            )
-        for name, problem in report.losses if self._plan.retries and not self._heard else ():
-            message = f"{name} {problem.what}."
-            yield from say("finding", code=problem.code, message=message, hint=_GOES_ON)
+            started = sum(state.status is Status.RUNNING for state in report.replicas.values())
+            yield from say("waiting", reason=f"Pods started: {started} of {len(report.replicas)}")
+        if self._plan.retries:
+            yield from self._observation.losses(report.losses, _GOES_ON)
 
-    def _why_not_fetched(self, report: Report) -> list[Finding]:
-        found = [finding for finding in report.obstacles if finding.message.startswith(KEEPER)]
-        if obstacle := self._settlement.obstacle:
-            hint = "They are safe where they are, and it keeps trying."
-            found.append(Finding("not-fetched", f"The results have not come yet: {obstacle}", hint))
-        return found
+    def _describe_settling(self, settling: Future[None], report: Report) -> Iterator[wire.Event]:
+        if settling.done():
+            settling.result()  # raises what went wrong there
+        elif self._heard and not self._heard["failure"]:
+            found = [finding for finding in report.obstacles if finding.message.startswith(KEEPER)]
+            if obstacle := self._settlement.obstacle:
+                message = f"The results have not come yet: {obstacle}"
+                found.append(Finding("not-fetched", message, "It keeps trying."))
+            yield from self._observation.if_new("waiting", reason="Fetching the results")
+            yield from self._observation.obstacles(found)
 
     def _launch(self) -> Iterator[wire.Event]:
         assert self._deployment
         if not self._is_owner:
             yield from self._observation.if_new("waiting", reason="Its owner is sending its data")
-            if self._has_lasted("looking", 2, again=True):
-                self._learn(self._deployment, self._deployment.annotations())
+            if self._timers.every("looking", 2):
+                self._learn(self._deployment)
         elif self._sending is None:
             shipment = Shipment(self._home, self._folder, self._record, self._plan)
-            reason = f"Sending {shipment.large_bytes / 1e6:,.0f} MB. This machine must stay on"
+            reason = f"Sending {shipment.large_bytes / 1e6:,.0f} MB: keep this machine on"
             yield from self._observation.if_new("waiting", reason=reason)
             self._sending = in_background(lambda: self._send(shipment))
         elif self._sending.done():
@@ -201,7 +201,7 @@ class ClusterExecution:
                 self._deployment.launch(self._picture.kind.name)
                 self._is_launched = True
             except (Error, OSError) as error:
-                self._refuse(error)
+                self._settle({"failure": _launch_failure(error)})
 
     def _send(self, shipment: Shipment) -> None:
         """A connection may break, but a full disk stays full."""
@@ -214,103 +214,50 @@ class ClusterExecution:
                 return
             time.sleep(1)
 
-    def _refuse(self, error: Error | OSError) -> None:
-        if isinstance(error, ClusterError) and error.status in (0, 401):
-            raise error
-        if isinstance(error, OSError):
-            hint = "Check the space in the store, or raise `--results-size`."
-            error = Error("cannot-store", f"Its data could not be sent: {error}.", hint)
-        outcome = {"failure": failures.failure(error.code, error.message, error.hint)}
-        self._settling = in_background(lambda: self._settle(outcome))
-
-    def _find_a_controller(self) -> Iterator[wire.Event]:
+    def _do_without_operator(self) -> Generator[wire.Event, None, list[Finding]]:
         assert self._deployment
         kind, fallback = self._picture.kind, self._plan.fallback
-        if not self._has_lasted("ignored", _IGNORED_SECONDS):
-            return
         message = f"Nothing has picked up the {kind.resource.kind}: its operator is not running."
-        if self._is_owner and fallback not in (None, kind.name):
-            hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
-            self._deployment.change_engine(kind.name, str(fallback))
-            self._learn(self._deployment, self._deployment.annotations())
-            del self._timers["ignored"]
-            yield wire.event("finding", code="no-operator", message=message, hint=hint)
-            return
-        hint = "Tell your administrator, or use `--engine job`, which needs none."
-        yield from self._observation.obstacles([Finding("no-operator", message, hint)])
-        if self._has_lasted("unattended", self._plan.start_timeout):
-            outcome = {"failure": failures.failure("no-operator", message, hint)}
-            self._settling = in_background(lambda: self._settle(outcome))
+        if not (self._is_owner and fallback) or fallback == kind.name:
+            hint = "Tell your administrator, or use `--engine job`, which needs none."
+            return [Finding("no-operator", message, hint)]
+        hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
+        yield wire.event("finding", code="no-operator", message=message, hint=hint)
+        self._deployment.change_engine(kind.name, fallback)
+        self._learn(self._deployment)
+        self._timers.held("ignored", False, 0)
+        return []
 
-    def _is_over(self, report: Report) -> bool:
-        self._timers.pop("ignored", None)
-        if self._heard:
-            failure = self._heard["failure"]
-            is_vague = failure and hints.awaits_cause(failure, report)
-            return not is_vague or self._has_lasted("cause", 2 * _LAST_WORD_SECONDS)
-        if self._hopeless(report) or self._has_waited_too_long(report):
-            return True
-        if not self._is_launched:
-            return False
-        leader = report.replicas[self._plan.leader].status
-        is_lost = report.losses and not self._plan.retries and not report.is_suspended
-        if report.ended or leader is Status.SUCCEEDED or is_lost or self._is_withdrawn(report):
-            return self._has_lasted("last word", _LAST_WORD_SECONDS)
-        self._timers.pop("last word", None)
-        return False
-
-    def _is_withdrawn(self, report: Report) -> bool:
+    def _is_withdrawn(self) -> bool:
+        """The watch may only be behind, or the owner may have changed the engine."""
         assert self._deployment
-        kind = self._picture.kind
-        if report.workloads >= (len(self._plan.counts) if kind.name == "job" else 1):
-            return False
-        if "last word" in self._timers:
-            return True
-        if not self._has_lasted("looking", 0.5, again=True):  # the watch may only be behind
-            return False
-        self._learn(self._deployment, self._deployment.annotations())
-        is_same = self._is_launched and kind is self._picture.kind
-        return is_same and not self._deployment.has_workload(kind.name)
+        self._learn(self._deployment)
+        return self._is_launched and not self._deployment.has_workload(self._picture.kind.name)
 
-    def _hopeless(self, report: Report) -> failures.Failure | None:
-        for name, state in [*report.replicas.items(), (KEEPER, report.keeper)]:
-            if state and state.problem and state.problem.is_hopeless:
-                return as_failure(name, state.problem)
-        return None
-
-    def _has_waited_too_long(self, report: Report) -> bool:
-        """Replicas that have started give up by themselves. This is for when none has."""
-        is_stuck = report.obstacles and all(
-            state.status is Status.PENDING for state in report.replicas.values()
-        )
-        if not is_stuck or any(f.code in ("queued", "suspended") for f in report.obstacles):
-            self._timers.pop("stuck", None)
-            return False
-        return self._is_owner and self._has_lasted("stuck", self._plan.start_timeout)
-
-    def _suspect(self, report: Report) -> Outcome | None:
-        if failure := self._hopeless(report):
-            return {"failure": failure}
-        if self._has_waited_too_long(report):
-            failure = failures.never_started(list(report.replicas), self._plan.start_timeout)
-            return {"failure": hints.sharpen(failure, report)}
-        if not report.ended and self._is_withdrawn(report):
-            return None
-        return {"failure": report.failure(), "finished": report.ended_at}
-
-    def _settle(self, suspected: Outcome | None) -> None:
-        """The verdict goes through the leader's stream, so that it follows all that was fetched."""
+    def _settle(self, ruling: Outcome | None) -> Future[None]:
+        """With no ruling, it has been stopped."""
         report = self._picture.report()  # before our own deletions add to it
-        outcome = self._settlement.settle(self._heard, suspected, self._is_launched)
-        if outcome and outcome["failure"] and outcome is not suspected:
-            outcome = {**outcome, "failure": hints.sharpen(outcome["failure"], report)}
-        self._observation.logs[self._plan.leader].add_event(settlement.verdict(outcome))
 
-    def _has_lasted(self, what: str, seconds: float, *, again: bool = False) -> bool:
-        has = self._timers.setdefault(what, after(seconds))()
-        if has and again:
-            del self._timers[what]
-        return has
+        def settle() -> None:
+            outcome = self._settlement.settle(self._heard, ruling, self._is_launched)
+            if outcome and not ruling and is_vague(outcome):
+                outcome = None
+            elif outcome and outcome is not ruling:
+                outcome = sharpened(outcome, report)
+            # Through the leader's stream, so that it follows all that was fetched.
+            self._observation.logs[self._plan.leader].add_event(settlement.verdict(outcome))
+
+        self._settling = self._settling or in_background(settle)
+        return self._settling
+
+
+def _launch_failure(error: Error | OSError) -> failures.Failure:
+    if isinstance(error, ClusterError) and error.status in (0, 401):
+        raise error  # it will be tried again
+    if isinstance(error, Error):
+        return failures.failure(error.code, error.message, error.hint)
+    hint = "Check the space in the store, or raise `--results-size`."
+    return failures.failure("cannot-store", f"Its data could not be sent: {error}.", hint)
 
 
 def clear_away(deployment: Deployment, folder: RunFolder) -> None:

@@ -10,6 +10,7 @@ from ...runtime import wire
 from ...store.folder import Record, RunFolder
 from ...store.snapshot import Status
 from .client import Cluster, ClusterError, after
+from .diagnosis import DELETED
 from .kinds import KINDS
 from .observation import Observation, out_of_touch
 from .picture import Report
@@ -31,14 +32,15 @@ def _if_still_there(plan: ClusterPlan) -> Cluster | None:
     return cluster if found and found["metadata"]["uid"] == plan.foreign["uid"] else None
 
 
-def events_of(observation: Observation, report: Report) -> Iterator[wire.Event]:
+def _events_of(observation: Observation, report: Report) -> Iterator[wire.Event]:
     for name, state in report.replicas.items():
         facts = {"status": state.status, "reason": state.reason, "restarts": state.restarts}
         yield from observation.if_new("pod", replica=name, node=state.node, **facts)
     yield from observation.obstacles(report.obstacles)
+    yield from observation.losses([loss for loss in report.losses if loss[1].what != DELETED], None)
 
 
-def verdict_of(report: Report) -> wire.Event:
+def _verdict_of(report: Report) -> wire.Event:
     failure = report.failure() if report.ended is Status.FAILED else None
     return wire.event(
         "verdict", failure=failure, finished=report.ended_at, stopped=not report.ended
@@ -77,13 +79,15 @@ class ForeignExecution:
         if not observation.is_current:
             return
         report = observation.report()
+        if all(state.status is Status.SUCCEEDED for state in report.replicas.values()):
+            report.ended = report.ended or Status.SUCCEEDED  # its own status may never say so
         if report.workloads:
-            yield from events_of(observation, report)
+            yield from _events_of(observation, report)
         if report.ended or not report.workloads:
             if not self._is_ending:
                 self._is_ending, self._is_late = True, after(_LOG_SECONDS)
             if self._is_late() or all(f.is_done for f in observation.followers.values()):
-                yield verdict_of(report)
+                yield _verdict_of(report)
 
     def halt(self) -> None:
         """Stop suspends it, which frees its pods and leaves its owner the object."""

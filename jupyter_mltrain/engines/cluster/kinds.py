@@ -37,6 +37,9 @@ class Kind:
     def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
         raise NotImplementedError
 
+    def workload_count(self, plan: ClusterPlan) -> int:
+        return 1
+
     def counts(self, workload: Object) -> dict[str, int]:
         """Replicas by role, the leader's first."""
         raise NotImplementedError
@@ -93,6 +96,9 @@ class IndexedJob(Kind):
             self._make(plan, run, f"{run}-{role}", self._spec(plan, run, role, count))
             for role, count in plan.counts.items()
         ]
+
+    def workload_count(self, plan: ClusterPlan) -> int:
+        return len(plan.counts)
 
     def counts(self, workload: Object) -> dict[str, int]:
         is_indexed = workload["spec"].get("completionMode") == "Indexed"

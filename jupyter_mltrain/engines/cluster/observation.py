@@ -12,6 +12,7 @@ from ...runtime.files import make_folder
 from ...store.folder import Record, RunFolder
 from ...store.snapshot import Finding
 from .client import EVENTS, PODS, Cluster, ClusterError
+from .diagnosis import Problem
 from .kinds import Kind
 from .logs import Follower, ReplicaLog
 from .picture import Picture, Report
@@ -88,6 +89,12 @@ class Observation:
             hint = "Without that, a quota or a volume that holds the job up cannot be named."
             findings = [*findings, Finding("missing-right", events.error.message, hint)]
         yield from self.if_new("obstacles", findings=[asdict(finding) for finding in findings])
+
+    def losses(self, losses: list[tuple[str, Problem]], hint: str | None) -> Iterator[wire.Event]:
+        """Those that the job has outlived."""
+        for name, problem in losses:
+            words = {"message": f"{name} {problem.what}.", "hint": hint or problem.hint}
+            yield from self.if_new("finding", code=problem.code, **words)
 
     def if_new(self, kind: str, **fields: Any) -> Iterator[wire.Event]:
         key = f"{kind} {fields.get('replica')} {fields.get('message')}"

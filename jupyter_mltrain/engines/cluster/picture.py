@@ -41,7 +41,6 @@ class Report:
     ended: Status | None = None
     ended_at: float | None = None
     end_message: str = ""
-    is_suspended: bool = False
     is_ignored: bool = False  # nothing has reacted to the workload
     workloads: int = 0
 
@@ -135,7 +134,6 @@ class Picture:
             has_keeper = KEEPER in newest or keeper_problem
             keeper = self._state(KEEPER, newest.get(KEEPER), keeper_problem) if has_keeper else None
             report = Report(states, keeper, self._losses_by_blame(), workloads=len(workloads))
-            report.is_suspended = bool(suspended)
             report.is_ignored = bool(workloads) and not (
                 self._lives
                 or any(w.get("status") or w["metadata"]["uid"] in self._warnings for w in workloads)
@@ -179,7 +177,9 @@ class Picture:
             state.problem, state.reason = held_up, "Waiting for its pod"
         else:
             self._describe(state, pod)
-        if state.problem and state.status is not Status.RUNNING:
+            if held_up and held_up.code == diagnosis.NO_SERVICE:
+                state.problem = state.problem or held_up
+        if state.problem and state.status is Status.PENDING:
             state.reason = state.problem.what[0].upper() + state.problem.what[1:].partition(" (")[0]
         return state
 

@@ -17,10 +17,9 @@ from ...store.snapshot import Status
 from . import storage
 from .client import ClusterError, after
 from .deployment import Deployment
+from .judgement import Outcome
 from .observation import Observation
 from .shelf import Shelf
-
-Outcome = dict[str, Any]  # {"failure": ...}, as the leader writes it
 
 _COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
 _PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away
@@ -44,18 +43,19 @@ class Settlement:
         self.obstacle: str | None = None  # why the results have not come yet
 
     def settle(
-        self, heard: Outcome | None, suspected: Outcome | None, is_launched: bool
+        self, heard: Outcome | None, ruling: Outcome | None, is_launched: bool
     ) -> Outcome | None:
-        """`heard` is from the runtime, and `suspected` from the pods. None means stopped."""
+        """`heard` is the runtime's own account. With no `ruling`, the run was stopped."""
         has_succeeded = bool(heard and not heard["failure"])
+        known = ruling or heard
         if _insist(self._deployment.annotations) is None:
-            return self._lost("it was removed from the cluster") if has_succeeded else heard
+            return self._lost("it was removed from the cluster") if has_succeeded else known
         has_started = bool(heard) or (is_launched and self._has_started())
         if not has_succeeded:
             _insist(self._deployment.delete_workloads)
         self._wait_for_replicas()
         if not has_started:
-            return suspected
+            return ruling
         is_late = after(_KEEPER_SECONDS)
 
         def gives_up() -> bool:
@@ -64,14 +64,14 @@ class Settlement:
         while True:
             try:
                 with self._shelf.open(gives_up) as source:
-                    return self._collect(source, heard, suspected)
+                    return self._collect(source, heard, ruling)
             except (OSError, ClusterError) as error:
                 self.obstacle = getattr(error, "message", None) or f"{error}."
                 if gives_up() or not self._folder.path.exists():
-                    return self._lost(str(error)) if has_succeeded else heard or suspected
+                    return self._lost(str(error)) if has_succeeded else known
                 time.sleep(1)
             except Error as error:
-                return _failed(error) if has_succeeded else heard or suspected
+                return _failed(error) if has_succeeded else known
 
     def _has_started(self) -> bool:
         """Or may have, while we were not looking."""
@@ -88,21 +88,23 @@ class Settlement:
             time.sleep(0.03)
 
     def _collect(
-        self, source: depot.Depot, heard: Outcome | None, suspected: Outcome | None
+        self, source: depot.Depot, heard: Outcome | None, ruling: Outcome | None
     ) -> Outcome | None:
         for name, log in self._observation.logs.items():
             if name not in self._departed:
                 log.refill(source)
-        outcome: Outcome | None = heard or depot.read_json(source, self._paths.outcome)
-        if outcome is None and suspected:
-            depot.write_json(source, self._paths.outcome, suspected)  # for other readers
+        outcome: Outcome | None = (
+            (ruling or heard) if heard else depot.read_json(source, self._paths.outcome)
+        )
+        if outcome is None and ruling:
+            depot.write_json(source, self._paths.outcome, ruling)  # for other readers
         marks = source.sizes(self._paths.marks)
         if outcome and not outcome["failure"] and self._paths.outcome not in marks:
             return self._lost("the pod that held them was evicted")
         for prefix in _COLLECTED:
             for path, size in source.sizes(self._paths.run + prefix).items():
                 self._fetch(source, path, size)
-        return outcome or suspected
+        return outcome or ruling
 
     def _fetch(self, source: depot.Depot, path: str, size: int) -> None:
         name = path.removeprefix(self._paths.run)

@@ -114,7 +114,8 @@ def _as_template(document: Any) -> Object:
 
 def _part(parent: Object, key: str, kind: type) -> Any:
     value = parent.get(key) or kind()
-    if not isinstance(value, kind) or (kind is list and not all(type(v) is dict for v in value)):
+    items = value if isinstance(value, list) else ()
+    if type(value) is not kind or not all(type(item) is dict for item in items):
         raise ValueError(f"`{key}` is not {'a mapping' if kind is dict else 'a list of mappings'}")
     return value
 

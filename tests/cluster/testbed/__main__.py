@@ -20,7 +20,8 @@ def execute(command):
         "TEST_TORCH_PYTHON": str(programs.ENVIRONMENTS["torch"] / "bin/python"),
         **{f"TEST_IMAGE_{name.upper()}": node.image_name(name) for name in images},
     }
-    return subprocess.call([*machine.ENTER_NETWORK, *command], env=os.environ | variables)
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return subprocess.call([*machine.ENTER_NETWORK, *command], env=inherited | variables)
 
 
 def run(command):

@@ -1,0 +1,94 @@
+"""When a run is over, and why, from the runtime's own account and from its pods."""
+
+from __future__ import annotations
+
+import importlib.metadata
+from collections.abc import Callable
+from typing import Any
+
+from ...runtime import failures
+from ...runtime.failures import Failure
+from ...store.snapshot import Status
+from .client import after
+from .picture import KEEPER, Report, as_failure
+from .plan import ClusterPlan
+
+Outcome = dict[str, Any]  # {"failure": ..., "finished": ...}, as the leader writes it
+
+_LAST_WORD_SECONDS = 2.0  # the two accounts arrive by different roads
+_WAITS_ITS_TURN = ("queued", "suspended")
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._running: dict[str, Callable[[], bool]] = {}
+
+    def held(self, name: str, condition: object, seconds: float) -> bool:
+        """Whether the condition has been true at every call for that long."""
+        if not condition:
+            self._running.pop(name, None)
+            return False
+        return self._running.setdefault(name, after(seconds))()
+
+    def every(self, name: str, seconds: float) -> bool:
+        is_due = self.held(name, True, seconds)
+        self.held(name, not is_due, seconds)
+        return is_due
+
+
+class Judge:
+    def __init__(self, plan: ClusterPlan, *, may_give_up: bool) -> None:
+        self._plan, self._may_give_up, self._timers = plan, may_give_up, Timers()
+
+    def ruling(self, report: Report, heard: Outcome | None) -> Outcome | None:
+        """None while it goes on."""
+        if heard:
+            # The leader knows that a peer has gone a moment before Kubernetes says why.
+            lacks_cause = is_vague(heard) and heard["failure"]["replica"] not in dict(report.losses)
+            is_settled = not lacks_cause or self._timers.held("cause", True, 2 * _LAST_WORD_SECONDS)
+            return sharpened(heard, report) if is_settled else None
+        if failure := _hopeless(report) or self._never_starts(report):
+            return sharpened({"failure": failure}, report)
+        has_ended = report.ended or report.replicas[self._plan.leader].status is Status.SUCCEEDED
+        is_lost = report.losses and not self._plan.retries
+        if self._timers.held("last word", has_ended or is_lost, _LAST_WORD_SECONDS):
+            return {"failure": report.failure(), "finished": report.ended_at}
+        return None
+
+    def _never_starts(self, report: Report) -> Failure | None:
+        """Replicas that have started give up by themselves. This is for when none has."""
+        codes = [finding.code for finding in report.obstacles]
+        is_stuck = (codes or report.is_ignored) and not set(codes) & set(_WAITS_ITS_TURN)
+        is_stuck = is_stuck and all(s.status is Status.PENDING for s in report.replicas.values())
+        if self._timers.held("stuck", is_stuck and self._may_give_up, self._plan.start_timeout):
+            return failures.never_started(list(report.replicas), self._plan.start_timeout)
+        return None
+
+
+def is_vague(outcome: Outcome) -> bool:
+    """All that the leader knows is that a replica has gone, as they do when a job is stopped."""
+    failure = outcome["failure"] or {"code": ""}
+    return bool(failure["code"] == "replica-lost" and failure["message"].endswith("disappeared."))
+
+
+def sharpened(outcome: Outcome, report: Report) -> Outcome:
+    """With what only the cluster, or only this machine, knows."""
+    failure = outcome["failure"]
+    if not failure:
+        return outcome
+    if is_vague(outcome) and (problem := dict(report.losses).get(failure["replica"])):
+        failure = as_failure(failure["replica"], problem)
+    elif failure["code"] == "start-timeout" and report.obstacles:
+        failure = failure | {"message": f"{failure['message']} {report.obstacles[0].message}"}
+    elif module := failure.get("module"):
+        for package in importlib.metadata.packages_distributions().get(module.split(".")[0], ()):
+            requirement = f"{package}=={importlib.metadata.version(package)}"
+            failure = failure | {"hint": f"Add `--pip {requirement}`, or use another `--image`."}
+    return {**outcome, "failure": failure}
+
+
+def _hopeless(report: Report) -> Failure | None:
+    for name, state in [*report.replicas.items(), (KEEPER, report.keeper)]:
+        if state and state.problem and state.problem.is_hopeless:
+            return as_failure(name, state.problem)
+    return None

@@ -1,0 +1,90 @@
+"""Runs that another machine, or another tool, has started."""
+
+import json
+
+import kube
+import pytest
+from support import Notebook, gate, mltrain, until
+
+import jupyter_mltrain as mlt
+
+
+def listed(*options):
+    return {run["name"]: run for run in json.loads(mltrain("list", "--json", *options).stdout)}
+
+
+def their_job(name, code):
+    container = {"name": "train", "image": kube.given("IMAGE_PLAIN")}
+    pod = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
+    pod["containers"] = [{**container, "command": ["python3", "-uc", code]}]
+    spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "backoffLimit": 0}
+    return kube.make("Job", name, "batch/v1", spec={**spec, "template": {"spec": pod}})
+
+
+def test_another_machine_lists_a_run_and_attaches_to_it(namespace, tmp_path, monkeypatch):
+    rate = 0.5  # noqa: F841
+    run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}answer = 84 * rate", "overnight")
+    until(run.logs)
+    kube.close_the_laptop(run)
+
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("MLTRAIN_HOME", str(tmp_path / "other-home"))
+        elsewhere.delenv("MLTRAIN_ON")
+        assert listed()[run.name]["parameters"] == {"rate": 0.5}
+        assert listed("--on", "local") == {}
+        assert "waiting" in until(lambda: mltrain("logs", "overnight").stdout)
+        namespace.open_gate("worker-0")
+        with Notebook() as kernel:
+            kernel.run("%load_ext jupyter_mltrain")
+            assert "attach --trust" in kernel.fail("%mltrain attach overnight")
+            kernel.run("%mltrain attach overnight --trust")
+            assert kernel.value("answer") == 42
+        assert "started elsewhere" in mltrain("clone", "overnight", status=2).stderr
+        mltrain("clean", "--all")
+
+    # The results have waited for the machine that started it, too.
+    assert run.wait().outputs["answer"] == 42
+    until(lambda: not namespace.leftovers())
+
+
+def test_another_machine_can_stop_a_run(namespace, tmp_path, monkeypatch):
+    run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}", workers=2)
+    until(run.logs)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("MLTRAIN_HOME", str(tmp_path / "other-home"))
+        assert mltrain("stop", run.name).stdout == f"{run.name}: Stopped\n"
+
+    until(lambda: run.status.is_final)
+    assert run.status == "Stopped"
+    until(lambda: not namespace.leftovers())
+
+
+def test_a_job_made_by_hand_is_listed_followed_and_stopped(namespace, proxy):
+    code = "import itertools, time\nfor n in itertools.count(): print(n); time.sleep(0.01)"
+    namespace.apply(their_job("by-hand", code))
+    [name] = listed()
+    run = mlt.get("by-hand")
+    for interruption in (proxy.cut, lambda: kube.close_the_laptop(run), list):
+        seen = len(run.logs("worker-1"))
+        until(lambda seen=seen: len(run.logs("worker-1")) > seen + 300)
+        interruption()
+
+    assert (run.name, [r.status for r in run.replicas]) == (name, ["Running", "Running"])
+    run.stop()
+    lines = run.logs("worker-1").split()
+    assert lines == [str(number) for number in range(len(lines))]
+    assert namespace.get("jobs")[0]["spec"]["suspend"]
+    run.delete()
+    until(lambda: not namespace.leftovers())
+
+
+def test_a_job_made_by_hand_says_why_it_failed(namespace):
+    code = (
+        "import os, time\nassert os.environ['JOB_COMPLETION_INDEX'] == '0', 'bad'\ntime.sleep(999)"
+    )
+    namespace.apply(their_job("failing", code))
+    run = mlt.get("failing")
+
+    with pytest.raises(mlt.RunFailed, match="worker-1 exited with status 1"):
+        run.wait()
+    assert "AssertionError: bad" in run.logs("worker-1")

@@ -1,0 +1,232 @@
+"""How code, data and results travel: by every route, with the laptop open and closed."""
+
+import json
+import os
+import sys
+import zipfile
+from pathlib import Path
+
+import kube
+import pytest
+from support import codes, gate, mltrain, until, write
+
+import jupyter_mltrain as mlt
+
+ROUTES = ["keeper pod", "own claim", "shared claim", "s3"]
+STORES = ROUTES[2:]
+
+
+def failure_of(code, **options):
+    with pytest.raises(mlt.RunFailed) as caught:
+        mlt.tfjob(code, **options).wait()
+    return caught.value
+
+
+def has_ended(namespace, count=2):
+    return lambda: [pod["status"]["phase"] for pod in namespace.pods()].count("Succeeded") == count
+
+
+@pytest.mark.parametrize("route", ROUTES, indirect=True)
+def test_200_mb_travel_each_way(route, namespace):
+    data = os.urandom(200_000_000)
+    run = mlt.tfjob("mirrored = data[::-1]\nprint(len(data))", workers=2).wait()
+
+    assert run.outputs["mirrored"] == data[::-1]
+    assert run.logs("worker-1") == "200000000\n"
+    run.delete()
+    until(lambda: not namespace.leftovers())
+    assert route() == []
+
+
+@pytest.mark.parametrize("route", ROUTES, indirect=True)
+def test_results_wait_with_no_gpu_held_and_outlive_the_pods(route, namespace, request):
+    code = """
+import jupyter_mltrain as mlt
+print("from", mlt.replica().name)
+mlt.log(loss=0.5)
+open("large.bin", "wb").write(bytes(3_000_000))
+mlt.log_file("large.bin", name=mlt.replica().name)
+(mlt.checkpoint_dir() / "last").write_text("weights")
+answer = 42
+"""
+    run = mlt.tfjob(code, workers=2, gpus=1, engine="job")
+    kube.close_the_laptop(run)
+    until(has_ended(namespace))
+    namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=training")
+    where = request.node.callspec.params["route"]
+    if where == "own claim":  # its keeper leaves by itself after a while
+        namespace.kubectl(
+            "delete", "jobs", "-l", "jupyter-mltrain/part=keeper", "--cascade=foreground"
+        )
+    run.wait()
+
+    assert run.outputs["answer"] == 42
+    assert run.logs() == "[worker-0] from worker-0\n[worker-1] from worker-1\n"
+    assert run.history == {"loss": [0.5]}
+    sizes = {artifact.name: Path(artifact.path).stat().st_size for artifact in run.artifacts}
+    assert sizes == dict.fromkeys(["worker-0", "worker-1", "large.bin"], 3_000_000)
+    assert (run.folder / "checkpoints/last").read_text() == "weights"
+    assert codes(run) == ["results-in-pod"] * (where == "keeper pod")
+    kept = [f"secret/{run.name}", f"configmap/{run.name}"] if where in STORES else []
+    until(lambda: namespace.leftovers() == kept)
+
+
+@pytest.mark.parametrize("route", STORES, indirect=True)
+def test_a_store_keeps_data_once_and_until_its_last_run_is_deleted(route, namespace, monkeypatch):
+    data, rate = os.urandom(2_000_000), 1  # noqa: F841
+    first = mlt.tfjob("size = len(data) * rate", "sizes").wait()
+    blobs = [path for path in route() if "blobs/" in path]
+    second = first.clone(rate=2).wait()
+    assert len(blobs) == 1
+    assert [path for path in route() if "blobs/" in path] == blobs
+
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("MLTRAIN_HOME", str(Path("other-home").absolute()))
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
+            elsewhere.delenv(name, raising=False)
+        listed = {
+            run["name"]: run["status"] for run in json.loads(mltrain("list", "--json").stdout)
+        }
+        assert listed == {first.name: "Succeeded", second.name: "Succeeded"}
+        assert mlt.get(second.name, trust=True).wait().outputs["size"] == 4_000_000
+
+    first.delete()
+    assert [path for path in route() if "blobs/" in path] == blobs
+    second.delete()
+    assert route() == []
+    assert namespace.leftovers() == []
+
+
+def test_a_store_that_cannot_be_used_is_refused(namespace, bucket, monkeypatch):
+    def refusal(**options):
+        with pytest.raises(mlt.Error) as caught:
+            mlt.tfjob("pass", **options)
+        assert caught.value.code == "bad-store"
+        return str(caught.value)
+
+    assert "`absent`" in refusal(store="pvc://absent")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-right-one")
+    assert "SignatureDoesNotMatch" in refusal()
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "no credentials" in refusal()
+    assert (namespace.leftovers(), mlt.runs()) == ([], [])
+
+
+def test_results_that_were_lost_with_their_keeper_are_said_to_be(namespace):
+    run = mlt.tfjob("answer = 42")
+    kube.close_the_laptop(run)
+    until(has_ended(namespace, 1))
+    namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=keeper")
+
+    with pytest.raises(mlt.RunFailed, match="--store") as caught:
+        run.wait()
+    assert caught.value.code == "results-lost"
+
+
+def test_a_keeper_that_is_evicted_during_training_costs_nothing(namespace):
+    run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}answer = 42")
+    until(lambda: run.logs() == "waiting\n")
+    namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=keeper")
+    namespace.open_gate("worker-0")
+
+    assert run.wait().outputs["answer"] == 42
+
+
+def test_a_cell_behaves_as_in_the_kernel_in_an_image_with_only_python(kernel):
+    write("data/rows.txt", "one\ntwo\n")
+    write("helpers.py", "import pathlib\nROWS = (pathlib.Path(__file__).parent / 'data/rows.txt')")
+    kernel.run("""
+        import collections, dataclasses, enum, typing, helpers
+
+        @dataclasses.dataclass(frozen=True, order=True)
+        class Config:
+            rate: float = 0.5
+            tags: list = dataclasses.field(default_factory=list)
+            def doubled(self):
+                return dataclasses.replace(self, rate=self.rate * 2)
+
+        class Point(typing.NamedTuple):
+            x: int
+            y: int = 7
+
+        class Colour(enum.Enum):
+            RED = 1
+
+        class Card:
+            def _repr_html_(self):
+                return "<b>card</b>"
+
+        Pair = collections.namedtuple("Pair", "a b")
+        config, seen, word = Config(), [], "plain"
+    """)
+    cell = kernel.run("""
+        %%tfjob --include data --as run
+        import sys
+        version = sys.version_info[:2]
+        !echo {word} $word > note.txt
+        rows = !cat data/rows.txt
+        %time seen.append(helpers.ROWS.read_text())
+        display(Card())
+        made = (config.doubled(), Point(1)._replace(x=2), Pair(1, 2)._asdict(), Colour(1))
+        repr(config), config < made[0]
+    """)
+
+    assert kernel.value("version") != sys.version_info[:2]
+    assert kernel.value("rows, seen") == (["one", "two"], ["one\ntwo\n"])
+    assert kernel.value("made == (Config(1.0), Point(2, 7), {'a': 1, 'b': 2}, Colour.RED)")
+    assert "Wall time" in cell.stdout
+    assert cell.displays[1]["text/html"] == "<b>card</b>"
+    assert cell.displays[2]["text/plain"] == "('Config(rate=0.5, tags=[])', True)"
+    [note] = mlt.get("tfjob").artifacts
+    assert (note.name, Path(note.path).read_text()) == ("note.txt", "plain plain\n")
+    assert "--pip ipython" in kernel.fail("%%tfjob\n%timeit pass")
+
+
+def test_what_a_pod_lacks_is_named_with_the_option_that_brings_it(namespace):
+    import sklearn
+
+    assert "--include" in failure_of("open('train.csv')").hint
+    for code in ("import sklearn.svm", "sklearn.set_config()"):
+        with pytest.raises(mlt.RunFailed) as caught:
+            mlt.tfjob(code).wait()
+        assert caught.value.code == "missing-package"
+        assert f"--pip scikit-learn=={sklearn.__version__}" in caught.value.hint
+
+
+def test_pip_adds_a_package_to_an_image_that_is_read_only(namespace):
+    wheel = "greeting-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("greeting.py", "WORD = 'hello'")
+        about = "greeting-1.0.dist-info"
+        archive.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0")
+        archive.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
+        archive.writestr(f"{about}/RECORD", "")
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "."}
+    code = "from greeting import WORD"
+    run = mlt.tfjob(code, include=wheel, pip="greeting==1.0", env=offline).wait()
+
+    assert run.outputs["WORD"] == "hello"
+    error = failure_of(code, include=wheel, pip="greeting==2.0", env=offline, workers=2)
+    assert error.code == "pip-failed"
+    assert "greeting==2.0" in error.message
+
+
+def test_credentials_reach_the_code_and_nothing_else(namespace, bucket):
+    values = ["from-the-option", "from-the-cluster", "from-the-notebook", bucket.secret]
+    namespace.apply(kube.make("Secret", "keys", stringData={"DATABASE": values[1]}))
+    api_token = values[2]  # noqa: F841
+    code = f"""
+import os
+found = [os.environ["DB_PASSWORD"], os.environ["DATABASE"], api_token, open("/etc/k/DATABASE").read()]
+print(found, open("/mltrain/run/setup.json").read().partition('"s3"')[2])
+{gate("/tmp/go")}"""
+    options = {"env": {"DB_PASSWORD": values[0]}, "secret": ["keys", "keys:/etc/k"], "out": "found"}
+    run = mlt.tfjob(code, **options)
+    until(run.logs)
+    public = namespace.kubectl("get", "pods,jobs,configmaps", "-o", "json")
+    public += namespace.kubectl("logs", namespace.pod_of("worker-0"))
+    namespace.open_gate("worker-0")
+
+    assert run.wait().outputs["found"] == [*values[:3], values[1]]
+    public += "".join((run.folder / name).read_text() for name in ("run.json", "events.jsonl"))
+    assert [value for value in values if value in public + run.logs()] == []

@@ -1,0 +1,104 @@
+"""What the real operators did, replayed through the code that reads a workload's state."""
+
+import gzip
+import json
+
+import pytest
+from kube import shared
+
+from jupyter_mltrain.engines.cluster.directory import replicas_of
+from jupyter_mltrain.engines.cluster.kinds import KINDS
+from jupyter_mltrain.engines.cluster.picture import Picture
+
+
+def replay(trace):
+    """The report after each change, with its time, up to the one in which the job ends."""
+    kind, picture, reports = KINDS[trace.partition("-")[0]], None, []
+    for line in gzip.open(shared(f"kubeflow/recorded/{trace}.jsonl.gz")):
+        record = json.loads(line)
+        item = record.get("object")
+        if item and item["kind"] == kind.resource.kind and not picture:
+            names = [replica["name"] for replica in replicas_of(kind, item)]
+            picture = Picture(kind, item["metadata"]["name"], names)
+        if item and picture:
+            picture.apply(record["type"], item)
+            reports.append((record["t"], picture.report()))
+            if reports[-1][1].ended:
+                break
+    return reports
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        *("tfjob-tensorflow-all-reduce", "pytorchjob-all-reduce", "trainjob-all-reduce"),
+        *("tfjob-chief-ends-first", "tfjob-001-parameter-server"),
+    ],
+)
+def test_a_healthy_job_raises_nothing(trace):
+    reports = [report for _, report in replay(trace)]
+
+    assert reports[-1].ended == "Succeeded"
+    assert [report.obstacles for report in reports if report.obstacles] == []
+    assert next(iter(reports[-1].replicas.values())).status == "Succeeded"
+
+
+@pytest.mark.parametrize(
+    ("trace", "code", "replica"),
+    [
+        ("tfjob-worker-fails", "replica-lost", "worker-1"),
+        ("tfjob-pod-deleted-never", "evicted", "worker-1"),
+        ("tfjob-pod-deleted-on-failure", "evicted", "worker-1"),
+        ("tfjob-pod-deleted-exit-code", "evicted", "worker-1"),
+        ("tfjob-pod-deadline", "timeout", "worker-0"),
+        ("tfjob-deadline", "timeout", ""),
+        ("tfjob-backoff-limit", "replica-lost", "worker-1"),
+        ("trainjob-node-fails", "replica-lost", "worker-1"),
+    ],
+)
+def test_the_first_failure_is_blamed(trace, code, replica):
+    _, report = replay(trace)[-1]
+
+    assert report.ended == "Failed"
+    assert (report.failure()["code"], report.failure()["replica"]) == (code, replica)
+
+
+@pytest.mark.parametrize(
+    ("trace", "code", "words"),
+    [
+        ("tfjob-too-few-gpus", "too-few-gpus", "1 of 2 replicas have started"),
+        ("tfjob-quota", "quota", "worker-1 does not fit in the quota `team`"),
+        ("tfjob-quota-no-pod", "quota", "must specify requests.cpu"),
+        ("tfjob-crash-loop", "crash-loop", "exited with status 1"),
+        ("tfjob-long-name", "no-service", "63 characters"),
+        ("tfjob-suspend-resume", "suspended", "is suspended"),
+        ("trainjob-node-fails", "crash-loop", "worker-1 keeps restarting"),
+    ],
+)
+def test_what_holds_a_job_up_is_named(trace, code, words):
+    reports = replay(trace)
+    said = {(f.code, f.message) for _, report in reports for f in report.obstacles}
+
+    assert any(found == code and words in message for found, message in said), said
+
+
+@pytest.mark.parametrize("trace", ["tfjob-quota", "tfjob-quota-no-pod", "tfjob-long-name"])
+def test_a_job_with_no_status_is_not_taken_for_one_with_no_operator(trace):
+    reports = replay(trace)
+    assert [
+        time for time, report in reports if report.is_ignored and time > reports[0][0] + 1
+    ] == []
+
+
+def test_a_replaced_worker_counts_as_a_restart():
+    _, report = replay("tfjob-pod-deleted-dynamic-worker")[-1]
+
+    assert report.ended == "Succeeded"
+    assert [state.restarts for state in report.replicas.values()] == [1, 0]
+
+
+def test_pods_that_are_made_again_after_running_out_of_memory_are_counted():
+    _, report = replay("tfjob-out-of-memory-exit-code")[-1]
+
+    assert {problem.code for _, problem in report.losses} == {"out-of-memory"}
+    assert max(state.restarts for state in report.replicas.values()) > 2
