@@ -6,6 +6,9 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+# The codes which say that a cluster cannot be asked just now.
+OUT_OF_TOUCH = ("no-cluster", "cluster-unreachable", "login-expired")
+
 
 class Error(Exception):
     """A problem with a stable `code`, a `message` naming the cause and a `hint` on what to do."""

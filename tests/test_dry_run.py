@@ -26,8 +26,9 @@ def pod_of(job, role="Worker"):
 
 def test_options_express_all_of_case_001():
     theirs = json.loads(shared("samples/001-tfjob-running.json").read_text())["spec"]
-    options = """--on cluster --workers 2 --ps 1 --gpus 1 --cpu 2 --memory 1024M --memory-limit 2048M
-        --resources ps:cpu=4,memory=2048M,memory-limit=4096M --env ENV_1=ENV1 --retries 3
+    options = """--on cluster --workers 2 --ps 1 --gpus 1 --cpu 2 --memory 1024M
+        --memory-limit 2048M --resources ps:cpu=4,memory=2048M,memory-limit=4096M
+        --env ENV_1=ENV1 --retries 3
         --volume submarine-tensorboard-pvc/submarine-tensorboard/tensorflow-dist-mnist:/logs
         --image apache/submarine:tf-mnist-with-summaries-1.0 --restart-policy OnFailure"""
     printed = mltrain("run", write("train.py", "pass"), *options.split(), "--dry-run").stdout

@@ -90,5 +90,6 @@ def test_output_comes_through_a_pods_log_exactly(writes):
         assert len(line) < 16_000 and line.decode().count("\n") == 1 and line[-2:] != b"\r\n"
         frame = frames.decode(line[:-1])
         assert frame.offset == len(received)
+        assert not frames.decode(line[:-1] + b"and another line").data
         received += frame.data
     assert received == "".join(writes).encode()

@@ -14,7 +14,9 @@ from jupyter_mltrain.engines.cluster.picture import Picture
 def replay(trace):
     """The report after each change, with its time, up to the one in which the job ends."""
     kind, picture, reports = KINDS[trace.partition("-")[0]], None, []
-    for line in gzip.open(shared(f"kubeflow/recorded/{trace}.jsonl.gz")):
+    for line in gzip.decompress(
+        shared(f"kubeflow/recorded/{trace}.jsonl.gz").read_bytes()
+    ).splitlines():
         record = json.loads(line)
         item = record.get("object")
         if item and item["kind"] == kind.resource.kind and not picture:

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from .. import engines, recorder
-from ..errors import Error, RunFailed, WaitTimeout, did_you_mean
+from ..errors import OUT_OF_TOUCH, Error, RunFailed, WaitTimeout, did_you_mean
 from ..runtime import wire
 from ..runtime.files import write_atomically
 from ..spec.options import OPTIONS
@@ -29,7 +29,6 @@ MIME_TYPE = "application/vnd.mltrain.run+json"
 _POLL_SECONDS = 0.03
 _FRUITLESS_REVIVALS = 5
 _STOP_SECONDS = 90
-_OUT_OF_TOUCH = ("no-cluster", "cluster-unreachable", "login-expired")
 
 
 class LiveRun:
@@ -82,7 +81,7 @@ class LiveRun:
         write_atomically(self.folder.stop_file, b"")
         try:
             for snapshot in self.follow(_STOP_SECONDS):
-                for finding in (f for f in snapshot.obstacles if f.code in _OUT_OF_TOUCH):
+                for finding in (f for f in snapshot.obstacles if f.code in OUT_OF_TOUCH):
                     hint = "It is stopped as soon as this machine reaches the cluster again."
                     raise Error(finding.code, finding.message, hint)
         except WaitTimeout:
@@ -192,7 +191,7 @@ def delete(home: Home, folder: RunFolder, *, only_here: bool = False) -> None:
         if not only_here or run.record.plan["engine"] == "local":
             run.discard()
     except Error as error:
-        if error.code in _OUT_OF_TOUCH:
+        if error.code in OUT_OF_TOUCH:
             hint = (
                 f"Try again later. `mltrain delete --forget {folder.name}` leaves the cluster be."
             )

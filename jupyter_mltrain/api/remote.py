@@ -60,6 +60,24 @@ def locate(home: Home, name: str, place: Place) -> RunFolder:
         raise
 
 
+def locate_to_end(home: Home, name: str) -> RunFolder:
+    """A job's name stands only for one's own run, as its latest may be a colleague's."""
+    try:
+        folder = home.find(name)
+        if folder.name == name or not home.adopted_here(folder.read_record()):
+            return folder
+        theirs = folder.name
+    except Error:
+        directory = Place().directory()
+        if not (directory and (listed := directory.find(name))):
+            raise
+        if listed.name == name:
+            return directory.adopt(home, listed)
+        theirs = listed.name
+    message = f"You have no run of `{name}` here, and {theirs} was started elsewhere."
+    raise Error("no-such-run", message, f"If you mean that one, name it in full: {theirs}.")
+
+
 def unknown_runs(home: Home, directory: Directory | None) -> list[Listed]:
     known = set(home.names())
     return [run for run in directory.runs() if run.name not in known] if directory else []

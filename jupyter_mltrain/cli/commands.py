@@ -170,7 +170,8 @@ def attach(run: str, trust: bool, **place: Any) -> None:
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 def stop(runs: tuple[str, ...]) -> None:
     """End runs and all their processes. Logs and metrics stay."""
-    for run in [find(name) for name in runs]:
+    home = Home()
+    for run in [LiveRun(home, remote.locate_to_end(home, name)) for name in runs]:
         run.stop()
         click.echo(f"{run.name}: {run.snapshot().status}")
 
@@ -181,7 +182,7 @@ def stop(runs: tuple[str, ...]) -> None:
 def delete(runs: tuple[str, ...], forget: bool) -> None:
     """Stop runs and remove them, with their logs and outputs, here and on the cluster."""
     home = Home()
-    for folder in [remote.locate(home, name, remote.Place()) for name in runs]:
+    for folder in [remote.locate_to_end(home, name) for name in runs]:
         live.delete(home, folder, only_here=forget)
         click.echo(f"Deleted {folder.name}.")
 

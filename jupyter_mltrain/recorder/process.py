@@ -8,6 +8,7 @@ import contextlib
 import math
 import os
 import re
+import resource
 import time
 import traceback
 from pathlib import Path
@@ -23,11 +24,15 @@ from ..store.snapshot import Status
 from ..views import browser
 
 _POLL_SECONDS = 0.025
+_OPEN_FILES = 10_240
 _SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays)/[\w-][\w.-]*")
 _CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
 
 
 def record(home_path: str, name: str) -> None:
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # each replica costs a few
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
     home = Home(Path(home_path))
     _Recorder(home, home.folder(name)).run()
 

@@ -38,7 +38,7 @@ def shared(path):
 
 def kubectl(*arguments, stdin=None):
     command = ["kubectl", "--kubeconfig", given("KUBECONFIG"), *map(str, arguments)]
-    done = subprocess.run(command, input=stdin, capture_output=True, text=True)
+    done = subprocess.run(command, input=stdin, capture_output=True, errors="replace")
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -57,6 +57,7 @@ class Namespace:
     def __init__(self, folder):
         self.name, self.kubeconfig = f"mltrain-test-{secrets.token_hex(3)}", folder / "kubeconfig"
         self.role = yaml.safe_load((ROOT / "docs/role.yaml").read_text())
+        self._claims = []
         self._cluster_wide = [f"namespace/{self.name}"]
         binding = {
             "roleRef": {"kind": "Role", "name": "mltrain"},
@@ -104,7 +105,7 @@ class Namespace:
         for rule in self.role["rules"]:
             if resource in rule["resources"]:
                 rule["verbs"].remove(verb)
-        self.apply(self.role)
+        self.apply(self.role | {"rules": [rule for rule in self.role["rules"] if rule["verbs"]]})
 
     def pods(self, part="training"):
         return self.get("pods", "-l", f"jupyter-mltrain/part={part}")
@@ -133,10 +134,11 @@ class Namespace:
     def leftovers(self):
         kinds = ",".join([OURS, *(WORKLOADS[engine] for engine in served()[1:])])
         names = self.kubectl("get", kinds, "-o", "name").split()
-        return [name for name in names if "kube-root-ca" not in name]
+        return [name for name in names if not name.endswith(("/kube-root-ca.crt", *self._claims))]
 
     def add_claim(self, name):
         """Shared between pods. Return its folder on this machine."""
+        self._claims.append(f"claim/{name}")
         folder = self._add_volume(name, "", "ReadWriteMany")
         wanted = {"resources": {"requests": {"storage": "1Gi"}}, "storageClassName": ""}
         spec = {"accessModes": ["ReadWriteMany"], "volumeName": folder.name, **wanted}

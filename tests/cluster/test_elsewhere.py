@@ -52,6 +52,8 @@ def test_another_machine_can_stop_a_run(namespace, tmp_path, monkeypatch):
     until(run.logs)
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("MLTRAIN_HOME", str(tmp_path / "other-home"))
+        for command in ("stop", "delete"):  # the job's latest run could be anyone's
+            assert f"name it in full: {run.name}" in mltrain(command, "tfjob", status=2).stderr
         assert mltrain("stop", run.name).stdout == f"{run.name}: Stopped\n"
 
     until(lambda: run.status.is_final)
@@ -88,3 +90,22 @@ def test_a_job_made_by_hand_says_why_it_failed(namespace):
     with pytest.raises(mlt.RunFailed, match="worker-1 exited with status 1"):
         run.wait()
     assert "AssertionError: bad" in run.logs("worker-1")
+
+
+def test_a_malformed_record_spoils_only_its_own_run(namespace):
+    records = {
+        "text-aaaa": "not JSON",
+        "short-aaaa": {"kind": "tfjob", "parameters": {}, "plan": {"replicas": [{"name": "w"}]}},
+        "future-aaaa": {"format": 99},
+    }
+    for name, record in records.items():
+        anchor = kube.make("ConfigMap", name, data={"run.json": json.dumps(record)})
+        anchor["metadata"]["labels"] = {"jupyter-mltrain/run": name}
+        anchor["metadata"]["annotations"] = {"jupyter-mltrain/ended": "Failed nan"}
+        namespace.apply(anchor)
+
+    assert listed().keys() == records.keys()
+    assert "short-aaaa" in mltrain("list").stdout
+    for name, code in zip(records, ["damaged-run", "damaged-run", "newer-format"], strict=True):
+        assert f"[{code}]" in mltrain("show", name, status=2).stderr
+    assert mlt.runs() == []

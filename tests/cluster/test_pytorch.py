@@ -104,7 +104,7 @@ def test_tensors_of_every_kind_come_back_equal(start_kernel, own_home):
     with start_kernel() as kernel:
         kernel.run(SETUP)
         kernel.run("""
-            kinds = [x.bfloat16(), x.T, x[::2, 1], y > 1, torch.tensor(2.5), torch.empty(0, 3),
+            kinds = [x.bfloat16(), x.T, x[:1, 1], y > 1, torch.tensor(2.5), torch.empty(0, 3),
                      torch.randn(2, dtype=torch.cfloat).conj(), x.to_sparse(), torch.ones(10**6)]
             counts = torch.zeros(3)
             alias = counts

@@ -36,7 +36,7 @@ def test_a_replica_that_waits_says_why(namespace, options, code, words):
     until(lambda: kube.finding(run, code).message.startswith("worker-0 (and 1 more)"))
 
     assert words in kube.finding(run, code).message
-    assert words.split()[-1] in run.replicas[1].reason or code == "unschedulable"
+    assert words.split()[-1].strip("`") in run.replicas[1].reason or code == "unschedulable"
     run.stop()
     assert code in codes(run)
     assert namespace.leftovers() == []

@@ -1,5 +1,6 @@
 """How code, data and results travel: by every route, with the laptop open and closed."""
 
+import base64
 import json
 import os
 import sys
@@ -82,14 +83,15 @@ def test_a_store_keeps_data_once_and_until_its_last_run_is_deleted(route, namesp
 
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("MLTRAIN_HOME", str(Path("other-home").absolute()))
-        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
-            elsewhere.delenv(name, raising=False)
         listed = {
             run["name"]: run["status"] for run in json.loads(mltrain("list", "--json").stdout)
         }
         assert listed == {first.name: "Succeeded", second.name: "Succeeded"}
         assert mlt.get(second.name, trust=True).wait().outputs["size"] == 4_000_000
 
+    for secret in namespace.get("secrets"):
+        assert sorted(secret["data"]) == ["runtime.zip", "setup.json"]
+        assert b'"secret"' not in base64.b64decode(secret["data"]["setup.json"])
     first.delete()
     assert [path for path in route() if "blobs/" in path] == blobs
     second.delete()
@@ -110,6 +112,38 @@ def test_a_store_that_cannot_be_used_is_refused(namespace, bucket, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     assert "no credentials" in refusal()
     assert (namespace.leftovers(), mlt.runs()) == ([], [])
+
+
+def test_a_bucket_that_refuses_the_pods_fails_the_run_before_it_trains(namespace, bucket):
+    run = mlt.tfjob("print('epoch 1')", env={"AWS_SECRET_ACCESS_KEY": "not-the-right-one"})
+
+    with pytest.raises(mlt.RunFailed, match="SignatureDoesNotMatch"):
+        run.wait()
+    assert "epoch 1" not in run.logs()
+
+
+@pytest.mark.parametrize("route", ["shared claim"], indirect=True)
+def test_a_run_that_no_keeper_can_serve_is_still_removed(route, namespace):
+    run = mlt.tfjob("pass", image="127.0.0.1:1/absent:1")
+    kube.finding(run, "image-pull")
+    run.delete()
+
+    assert namespace.leftovers() == []
+
+
+@pytest.mark.parametrize("route", ["own claim"], indirect=True)
+def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
+    run = mlt.tfjob("print('trained')\nanswer = 42", engine="job")
+    kube.close_the_laptop(run)
+    until(has_ended(namespace, 1))
+    namespace.kubectl("delete", "jobs", "-l", "jupyter-mltrain/part=keeper", "--cascade=foreground")
+    namespace.kubectl("delete", "pods", "--all")
+    namespace.apply(kube.make("ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
+    until(lambda: namespace.get("resourcequotas")[0].get("status", {}).get("used"))
+
+    assert "keeper pod does not fit" in kube.finding(run, "quota").message
+    namespace.kubectl("delete", "resourcequota/none")
+    assert (run.wait().outputs["answer"], run.logs()) == (42, "trained\n")
 
 
 def test_results_that_were_lost_with_their_keeper_are_said_to_be(namespace):
@@ -217,7 +251,8 @@ def test_credentials_reach_the_code_and_nothing_else(namespace, bucket):
     api_token = values[2]  # noqa: F841
     code = f"""
 import os
-found = [os.environ["DB_PASSWORD"], os.environ["DATABASE"], api_token, open("/etc/k/DATABASE").read()]
+found = [os.environ["DB_PASSWORD"], os.environ["DATABASE"], api_token]
+found.append(open("/etc/k/DATABASE").read())
 print(found, open("/mltrain/run/setup.json").read().partition('"s3"')[2])
 {gate("/tmp/go")}"""
     options = {"env": {"DB_PASSWORD": values[0]}, "secret": ["keys", "keys:/etc/k"], "out": "found"}

@@ -96,7 +96,7 @@ before = model.evaluate(data, verbose=0)[0]
         "model.save('model.keras')"
     )
 
-    assert kernel.value("model.evaluate(data, verbose=0)[0] < before")
+    kernel.run("assert model.evaluate(data, verbose=0)[0] < before")
     assert kernel.value("[f.code for f in run.findings if f.code != 'results-in-pod']") == []
     board, saved = mlt.get("tfjob").artifacts
     assert (board.kind, saved.name) == ("tensorboard", "model.keras")

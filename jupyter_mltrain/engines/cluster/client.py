@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
-from ...errors import Error, describe
+from ...errors import OUT_OF_TOUCH, Error, describe
 
 Object = dict[str, Any]
 T = TypeVar("T")
@@ -55,6 +55,10 @@ class ClusterError(Error):
     def __init__(self, code: str, message: str, hint: str, status: int = 0) -> None:
         super().__init__(code, message, hint)
         self.status = status  # 0 if there was no answer
+
+    @property
+    def may_pass(self) -> bool:
+        return self.code in OUT_OF_TOUCH
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,8 @@ class Cluster:
         return False
 
     def path(self, resource: Resource, *rest: str) -> str:
-        return "/".join([resource.root, "namespaces", self.namespace, resource.plural, *rest])
+        steps = ["namespaces", self.namespace, resource.plural, *rest]
+        return "/".join([resource.root, *(quote(step, safe="") for step in steps)])
 
     def request(
         self, method: str, path: str, query: dict[str, str] | None = None, body: Any = None

@@ -35,7 +35,11 @@ def surroundings(plan: ClusterPlan, run: str, secret: dict[str, str], sent: int)
 
 def read_setup(cluster: Cluster, run: str) -> dict[str, Any] | None:
     secret = cluster.get(SECRETS, run)
-    return secret and dict(json.loads(base64.b64decode(secret["data"][layout.SETUP.name])))
+    return secret and _setup_in(secret)
+
+
+def _setup_in(secret: Object) -> dict[str, Any]:
+    return dict(json.loads(base64.b64decode(secret["data"][layout.SETUP.name])))
 
 
 class Deployment:
@@ -97,10 +101,23 @@ class Deployment:
     def leave(self, ended: str) -> None:
         """The last to collect the results clears up. A run in a store stays listed."""
         notes = self.annotations() and self._annotate({self._reader: None, labels.ENDED: ended})
+        is_last = notes and not any(key.startswith(labels.READER) for key in notes)
         if notes and self.plan.store:
             self._delete_all_that_runs()
-        elif notes and not any(key.startswith(labels.READER) for key in notes):
+            if is_last:
+                self._drop_credentials()
+        elif is_last:
             self.remove()
+
+    def _drop_credentials(self) -> None:
+        """The Secret stays for the sake of keepers, which need neither the code nor S3's keys."""
+        if secret := self.cluster.get(SECRETS, self.run):
+            setup = _setup_in(secret)
+            setup["s3"] = {k: v for k, v in (setup["s3"] or {}).items() if k in ("url", "endpoint")}
+            data = {layout.RUNTIME.name: secret["data"][layout.RUNTIME.name]}
+            data[layout.SETUP.name] = base64.b64encode(json.dumps(setup).encode()).decode()
+            self.cluster.delete(SECRETS, self.run)
+            self._create([objects.secret(self.run, data)])
 
     def remove(self) -> None:
         """By name, as the garbage collector can be slow, and the anchor last."""

@@ -65,7 +65,8 @@ def why_lost(pod: Object, container: str) -> Problem | None:
         return None
     if status.get("reason") == "DeadlineExceeded":
         return Problem("timeout", "reached its time limit", "Raise `--timeout`.")
-    disruptions = [c for c in status.get("conditions", ()) if c["type"] == "DisruptionTarget"]
+    conditions = (c for c in status.get("conditions", ()) if c["status"] == "True")
+    disruptions = [c for c in conditions if c["type"] == "DisruptionTarget"]
     if disruptions or (status.get("phase") == "Failed" and status.get("reason")):
         source = disruptions[0] if disruptions else status
         detail = source.get("message") or source.get("reason", "")

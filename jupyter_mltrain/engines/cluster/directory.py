@@ -27,7 +27,8 @@ from .watch import Watch
 
 _RESOURCES = [CONFIG_MAPS, *(kind.resource for kind in KINDS.values())]
 _KIND_OF = {kind.resource.kind: kind for kind in KINDS.values()}
-_REPLICA_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
+_ROLE = re.compile(r"[a-z0-9][a-z0-9-]{0,40}")
+_MALFORMED = (ValueError, TypeError, LookupError, RecursionError)  # anyone can write these objects
 _MOST_REPLICAS = 2002
 
 
@@ -43,15 +44,15 @@ class Listed:
 
     def as_snapshot(self) -> Snapshot:
         """As much as is known without following it."""
-        kind, parameters, replicas = self.engine, {}, [{"name": "", "role": "", "index": 0}]
-        with contextlib.suppress(ValueError, TypeError, KeyError):
+        kind, parameters, known = self.engine, {}, [Replica("", "", 0)]
+        with contextlib.suppress(*_MALFORMED):
             if self.source["kind"] in _KIND_OF:
-                replicas = replicas_of(KINDS[self.engine], self.source) or replicas
+                replicas = replicas_of(KINDS[self.engine], self.source)
             else:
                 record = json.loads(self.source["data"]["run.json"])
-                kind, parameters = record["kind"], record["parameters"]
-                replicas = record["plan"]["replicas"] or replicas
-        known = [from_known_fields(Replica, {**replica, "gpus": []}) for replica in replicas]
+                kind, parameters = str(record["kind"]), dict(record["parameters"])
+                replicas = record["plan"]["replicas"]
+            known = [Replica(r["name"], r["role"], r["index"]) for r in replicas] or known
         facts = (self.name, self.job, kind, self.engine, self.created, parameters, known)
         return Snapshot(*facts, status=self.status, finished=self.finished)
 
@@ -93,6 +94,7 @@ class Directory:
         return sorted(named, key=lambda run: run.created, reverse=True)
 
     def find(self, name: str) -> Listed | None:
+        """The run of that name, or else the job's latest, whoever started it."""
         runs, job = self.runs(), names.job_name(name)
         matches = [run for run in runs if run.name == name] or [r for r in runs if r.job == job]
         return matches[0] if matches else None
@@ -102,9 +104,9 @@ class Directory:
         try:
             record = self._our_record(listed) if is_ours else _foreign_record(listed)
             replicas = ClusterPlan.of(record.plan).replicas
-            if not replicas or not all(_REPLICA_NAME.fullmatch(r["name"]) for r in replicas):
+            if not replicas or not all(map(_is_well_named, replicas)):
                 raise ValueError("its replicas cannot be named")
-        except (ValueError, TypeError, KeyError) as error:
+        except _MALFORMED as error:
             message = f"{listed.name} cannot be read from the cluster ({error})."
             raise Error("damaged-run", message, "`kubectl` can still show and delete it.") from None
         record.plan["target"] = dataclasses.asdict(self.cluster.target)
@@ -126,8 +128,11 @@ class Directory:
         record: Record = from_known_fields(
             Record, {**stored, "name": listed.name, "job": listed.job}
         )
-        if record.plan["engine"] not in KINDS or record.plan["foreign"]:
+        plan = ClusterPlan.of(record.plan)
+        if not {plan.engine, plan.fallback or FALLBACK} <= KINDS.keys() or plan.foreign:
             raise ValueError("its plan is not a cluster's")
+        record.options, record.parameters = dict(record.options), dict(record.parameters)
+        record.created, record.notebook = listed.created, None
         record.token = (read_setup(self.cluster, listed.name) or {})["token"]
         return record
 
@@ -146,6 +151,13 @@ class Directory:
                 del self._objects[item["metadata"]["uid"]]
 
 
+def _is_well_named(replica: Object) -> bool:
+    """Its name goes into the names of files, and of the objects that Stop deletes."""
+    role, index = replica["role"], replica["index"]
+    is_plain = _ROLE.fullmatch(role) and type(index) is int and 0 <= index <= _MOST_REPLICAS
+    return bool(is_plain and replica["name"] == f"{role}-{index}")
+
+
 def _selectors(resource: Resource) -> dict[str, str]:
     return {"labelSelector": labels.RUN} if resource is CONFIG_MAPS else {}
 
@@ -156,7 +168,7 @@ def _ours(anchor: Object, workloads: list[Object]) -> Listed:
     status, finished = _status(workloads)
     with contextlib.suppress(KeyError, ValueError):
         word, _, when = notes[labels.ENDED].partition(" ")
-        status, finished = Status(word), float(when)
+        status, finished = Status(word), int(when[:11])
     created, engine = picture.moment(metadata["creationTimestamp"]), notes.get(labels.ENGINE, "")
     return Listed(name, name.rpartition("-")[0], engine, status, created, finished, anchor)
 

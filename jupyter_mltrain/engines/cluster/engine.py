@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import warnings
 from typing import Any
 
 from ...errors import Error
@@ -21,14 +22,14 @@ from .. import Execution, Plan
 from . import admission, deployment, foreign, labels, objects, templates
 from .client import Cluster, ClusterError, Target, promptly
 from .deployment import Deployment
-from .execution import ClusterExecution, clear_away
+from .execution import ClusterExecution
 from .kinds import KINDS, Kind
 from .plan import ClusterPlan
+from .settlement import clear_away
 from .shipment import Shipment
 
 _START_SECONDS = 1800.0  # enough for a new node to pull a large image
 _RESULTS_BYTES = 10 << 30
-_OUT_OF_REACH = ("no-cluster", "cluster-unreachable", "login-expired")
 
 
 class ClusterEngine:
@@ -37,7 +38,7 @@ class ClusterEngine:
         try:
             plan, findings = promptly(lambda: _fitted(spec, candidates))
         except ClusterError as error:
-            if not (spec.options.dry_run and error.code in _OUT_OF_REACH):
+            if not (spec.options.dry_run and error.may_pass):
                 raise
             plan, findings = _draft(spec, candidates[0], None), []
         return dataclasses.asdict(plan), findings
@@ -84,12 +85,8 @@ class ClusterEngine:
         cluster = promptly(lambda: _reach(plan.place))
         if plan.foreign:
             foreign.delete(plan)
-            return
-        try:
-            clear_away(Deployment(cluster, record, home.identity()), folder)
-        except OSError as error:
-            message = f"{record.name} cannot be removed from {plan.store}: {error}."
-            raise Error("bad-store", message, "Try again.") from None
+        elif left := clear_away(Deployment(cluster, record, home.identity()), folder):
+            warnings.warn(left, stacklevel=1)
 
 
 def _reach(target: Target) -> Cluster:

@@ -27,7 +27,6 @@ from .shelf import Shelf
 from .shipment import Shipment
 
 _IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of one
-_PODS_GONE_SECONDS = 20
 _GOES_ON = "The job goes on while it has retries left."
 
 
@@ -40,7 +39,7 @@ class ClusterExecution:
         self._observation = Observation(folder, record, KINDS[self._plan.engine], record.name)
         self._picture = self._observation.picture
         self._deployment: Deployment | None = None
-        self._is_launched = self._has_run = False
+        self._is_launched = self._has_run = self._has_sent = False
         self._heard: Outcome | None = None
         self._departed: set[str] = set()
         self._verdict: wire.Event | None = None
@@ -88,23 +87,25 @@ class ClusterExecution:
         self._observation.close()
 
     def release(self) -> None:
-        verdict = self._verdict or {"failure": None, "stopped": True}
-        is_unwanted = self._was_cut_off or (
-            self._folder.stop_file.exists() and verdict.get("stopped")
-        )
         while self._was_cut_off and not self._is_connected():
             time.sleep(1)
         # What cannot be removed now holds no GPU, and Delete tries again.
         with contextlib.suppress(Error, OSError):
-            deployment = self._deployment or self._deploy()
-            if is_unwanted:
-                clear_away(deployment, self._folder)
-            elif not self._is_abandoned():
-                status = Status.of_verdict(verdict)
-                deployment.leave(f"{status} {verdict.get('finished') or time.time():.0f}")
-                if deployment.annotations() is None:
-                    self._folder.cleared_file.touch()
+            if not self._is_abandoned():
+                self._clear_up(self._deployment or self._deploy())
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
+
+    def _clear_up(self, deployment: Deployment) -> None:
+        status, settled = Status.of_verdict(self._verdict), self._settling and self._settlement
+        has_started = not self._was_cut_off and (not settled or settled.has_started)
+        if settled and settled.is_incomplete:
+            return
+        if not has_started or (status is Status.STOPPED and self._folder.stop_file.exists()):
+            settlement.clear_away(deployment, self._folder, wrote=has_started or self._has_sent)
+            return
+        deployment.leave(f"{status} {(self._verdict or {}).get('finished') or time.time():.0f}")
+        if deployment.annotations() is None:
+            self._folder.cleared_file.touch()
 
     def _is_abandoned(self) -> bool:
         """Deleting a folder by hand is no reason to end a job, least of all another's."""
@@ -176,7 +177,7 @@ class ClusterExecution:
     def _describe_settling(self, settling: Future[None], report: Report) -> Iterator[wire.Event]:
         if settling.done():
             settling.result()  # raises what went wrong there
-        elif self._heard and not self._heard["failure"]:
+        elif self._timers.held("settling", True, 1):
             found = [finding for finding in report.obstacles if finding.message.startswith(KEEPER)]
             if obstacle := self._settlement.obstacle:
                 message = f"The results have not come yet: {obstacle}"
@@ -210,6 +211,7 @@ class ClusterExecution:
                 contextlib.suppress(ConnectionError, TimeoutError, ClusterError),
                 self._shelf.open(lambda: bool(self._settling)) as depot,
             ):
+                self._has_sent = True
                 shipment.send(depot)
                 return
             time.sleep(1)
@@ -252,22 +254,12 @@ class ClusterExecution:
 
 
 def _launch_failure(error: Error | OSError) -> failures.Failure:
-    if isinstance(error, ClusterError) and error.status in (0, 401):
+    if isinstance(error, ClusterError) and error.may_pass:
         raise error  # it will be tried again
     if isinstance(error, Error):
         return failures.failure(error.code, error.message, error.hint)
     hint = "Check the space in the store, or raise `--results-size`."
     return failures.failure("cannot-store", f"Its data could not be sent: {error}.", hint)
-
-
-def clear_away(deployment: Deployment, folder: RunFolder) -> None:
-    """Leave nothing of the run in the namespace, or in the store."""
-    settlement.erase_from_store(deployment)
-    deployment.remove()
-    is_late = after(_PODS_GONE_SECONDS)
-    while deployment.pods() and not is_late():
-        time.sleep(0.2)
-    folder.cleared_file.touch()
 
 
 def _was_cut_off(folder: RunFolder) -> bool:

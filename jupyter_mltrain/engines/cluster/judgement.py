@@ -52,7 +52,10 @@ class Judge:
         has_ended = report.ended or report.replicas[self._plan.leader].status is Status.SUCCEEDED
         is_lost = report.losses and not self._plan.retries
         if self._timers.held("last word", has_ended or is_lost, _LAST_WORD_SECONDS):
-            return {"failure": report.failure(), "finished": report.ended_at}
+            # Either gives way to an outcome in the depot.
+            is_clean = not report.losses and report.ended is not Status.FAILED
+            failure = lost_results("it left no word") if is_clean else report.failure()
+            return {"failure": failure, "finished": report.ended_at}
         return None
 
     def _never_starts(self, report: Report) -> Failure | None:
@@ -63,6 +66,11 @@ class Judge:
         if self._timers.held("stuck", is_stuck and self._may_give_up, self._plan.start_timeout):
             return failures.never_started(list(report.replicas), self._plan.start_timeout)
         return None
+
+
+def lost_results(why: str) -> Failure:
+    message = f"It has ended, but its results cannot be fetched: {why}."
+    return failures.failure("results-lost", message, "With `--store`, results are kept.")
 
 
 def is_vague(outcome: Outcome) -> bool:

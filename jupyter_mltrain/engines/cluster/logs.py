@@ -6,6 +6,7 @@ import collections
 import datetime
 import re
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import Error
@@ -48,7 +49,7 @@ class ReplicaLog:
     def add_frame(self, frame: frames.Frame) -> None:
         with self._lock:
             known = self.spool.positions.get(frame.life, 0)
-            if frame.offset + len(frame.data) > known:
+            if frame.data and frame.offset + len(frame.data) > known:
                 gap = self._gap(frame.offset - known) if frame.offset > known else b""
                 data = gap + frame.data[max(known - frame.offset, 0) :]
                 self.spool.append(frame.life, frame.offset + len(frame.data), data)
@@ -58,7 +59,7 @@ class ReplicaLog:
         parts = []
         for path, size in source.sizes(self._journals).items():
             life, _, offset = path.removeprefix(self._journals).partition("/")
-            if start := frames.decode(f"{life}:{offset}| ".encode()):
+            if start := frames.decode(f"{life}:{offset}:1| ".encode()):
                 parts.append((frames.lives_before(life), life, start.offset, size, path))
         for _, life, start_offset, size, path in sorted(parts):
             if start_offset + size > self.spool.positions.get(life, 0):
@@ -141,7 +142,7 @@ class Follower:
             stamp, _, text = line.partition(b" ")
             frame = frames.decode(text) if self._shelf else None
             if frame:
-                if not self._log.follows_on(frame):
+                if frame.data and not self._log.follows_on(frame):
                     self._fill_up_to(frame)
                 self._log.add_frame(frame)
             elif position := clock.position(stamp):
@@ -152,16 +153,18 @@ class Follower:
 
     def _fill_up_to(self, frame: frames.Frame) -> None:
         assert self._shelf
-        is_late = after(_REFILL_SECONDS)
-        while not (is_late() or self._closed.is_set()):
+        is_late: Callable[[], bool] | None = None
+        while not (self._closed.is_set() or (is_late and is_late())):
             try:
-                with self._shelf.open(is_late) as source:
+                # A keeper may take minutes to come, and a gap is for good.
+                with self._shelf.open(self._closed.is_set) as source:
                     self._log.refill(source)
+                is_late = is_late or after(_REFILL_SECONDS)
                 if frame.offset <= self._log.spool.positions.get(frame.life, 0):
                     return
             except (OSError, ClusterError):
                 pass
-            except Error:  # the depot is gone for good
+            except Error:  # the depot is gone
                 return
             self._closed.wait(1)
 

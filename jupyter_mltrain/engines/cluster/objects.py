@@ -14,7 +14,7 @@ Planned = tuple[Resource, Object]
 
 KEEPER_IDLE_SECONDS = 3 * 86400
 _VISIT_SECONDS = 120  # a keeper whose files are on a claim can be brought back
-_KEEPER_HOST = "keeper"
+_KEEPER_HOST, _USERS_GROUP = "keeper", 100
 _KEEPER_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "64Mi"},
     "limits": {"cpu": "1", "memory": "256Mi"},
@@ -88,6 +88,8 @@ def keeper(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
         "hostname": _KEEPER_HOST,
         "subdomain": peers_service(run),
     }
+    if own_claim:  # a new volume is root's, and the image may not run as root
+        spec["securityContext"] = {"fsGroup": _USERS_GROUP, **spec.get("securityContext", {})}
     if where := like["spec"].get("affinity", {}).get("nodeAffinity"):
         spec["affinity"] = {"nodeAffinity": where}
     template = {"metadata": like["metadata"], "spec": spec}

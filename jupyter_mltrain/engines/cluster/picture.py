@@ -180,7 +180,8 @@ class Picture:
             if held_up and held_up.code == diagnosis.NO_SERVICE:
                 state.problem = state.problem or held_up
         if state.problem and state.status is Status.PENDING:
-            state.reason = state.problem.what[0].upper() + state.problem.what[1:].partition(" (")[0]
+            brief = state.problem.what.partition(" (")[0].replace("`", "")
+            state.reason = brief[0].upper() + brief[1:]
         return state
 
     def _describe(self, state: ReplicaState, pod: Object) -> None:

@@ -17,13 +17,14 @@ from ...store.snapshot import Status
 from . import storage
 from .client import ClusterError, after
 from .deployment import Deployment
-from .judgement import Outcome
+from .judgement import Outcome, Timers, lost_results
 from .observation import Observation
 from .shelf import Shelf
 
 _COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
 _PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away
-_KEEPER_SECONDS = 45
+_KEEPER_SECONDS, _AFTER_FAILURE_SECONDS = 45, 300
+_PODS_GONE_SECONDS = 20
 
 
 class Settlement:
@@ -41,25 +42,29 @@ class Settlement:
         self._observation, self._shelf, self._departed = observation, shelf, departed
         self._paths = Paths(deployment.run)
         self.obstacle: str | None = None  # why the results have not come yet
+        self.has_started = True
+        self.is_incomplete = False  # something was left in the depot, so that must stay
 
     def settle(
         self, heard: Outcome | None, ruling: Outcome | None, is_launched: bool
     ) -> Outcome | None:
         """`heard` is the runtime's own account. With no `ruling`, the run was stopped."""
-        has_succeeded = bool(heard and not heard["failure"])
-        known = ruling or heard
+        has_succeeded, known = bool(heard and not heard["failure"]), ruling or heard
         if _insist(self._deployment.annotations) is None:
-            return self._lost("it was removed from the cluster") if has_succeeded else known
-        has_started = bool(heard) or (is_launched and self._has_started())
+            return _lost("it was removed from the cluster") if has_succeeded else known
+        self.has_started = bool(heard) or (is_launched and self._has_started())
         if not has_succeeded:
             _insist(self._deployment.delete_workloads)
         self._wait_for_replicas()
-        if not has_started:
+        if not self.has_started:
             return ruling
-        is_late = after(_KEEPER_SECONDS)
+        # Unless it is known to have failed, the depot may hold a trained model.
+        has_failed, timers = bool(heard and heard["failure"]), Timers()
 
         def gives_up() -> bool:
-            return is_late() and (not has_succeeded or self._folder.stop_file.exists())
+            is_stopped = self._folder.stop_file.exists() or not self._folder.path.exists()
+            patience = _KEEPER_SECONDS if is_stopped else _AFTER_FAILURE_SECONDS
+            return timers.held("no contact", is_stopped or has_failed, patience)
 
         while True:
             try:
@@ -67,11 +72,19 @@ class Settlement:
                     return self._collect(source, heard, ruling)
             except (OSError, ClusterError) as error:
                 self.obstacle = getattr(error, "message", None) or f"{error}."
-                if gives_up() or not self._folder.path.exists():
-                    return self._lost(str(error)) if has_succeeded else known
+                if gives_up():
+                    self._give_up()
+                    return None if has_succeeded else known
                 time.sleep(1)
             except Error as error:
                 return _failed(error) if has_succeeded else known
+
+    def _give_up(self) -> None:
+        self.is_incomplete, run = True, self._deployment.run
+        message = f"Its files are still in the cluster or the store: {self.obstacle}"
+        hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
+        finding = wire.event("finding", code="not-fetched", message=message, hint=hint)
+        self._observation.logs[self._deployment.plan.leader].add_event(finding)
 
     def _has_started(self) -> bool:
         """Or may have, while we were not looking."""
@@ -100,7 +113,7 @@ class Settlement:
             depot.write_json(source, self._paths.outcome, ruling)  # for other readers
         marks = source.sizes(self._paths.marks)
         if outcome and not outcome["failure"] and self._paths.outcome not in marks:
-            return self._lost("the pod that held them was evicted")
+            return _lost("the pod that held them was evicted")
         for prefix in _COLLECTED:
             for path, size in source.sizes(self._paths.run + prefix).items():
                 self._fetch(source, path, size)
@@ -120,17 +133,27 @@ class Settlement:
                 return
         depot.download(source, path, target)
 
-    def _lost(self, why: str) -> Outcome:
-        message = f"It trained, but its results cannot be fetched: {why}."
-        return _failed(Error("results-lost", message, "With `--store`, results are kept."))
 
-
-def erase_from_store(deployment: Deployment) -> None:
-    """Before the Secret goes, as a keeper needs it."""
-    if deployment.plan.store and deployment.annotations() is not None:
+def clear_away(deployment: Deployment, folder: RunFolder, *, wrote: bool = True) -> str | None:
+    """Leave nothing of the run in the namespace. Return a remark if the store keeps some."""
+    remark, store = None, deployment.plan.store
+    if store and wrote and deployment.annotations() is not None:
         deployment.delete_workloads()
-        with Shelf(deployment, deployment.pods).open(after(_KEEPER_SECONDS)) as store:
-            storage.erase(store, deployment.run)
+        try:  # before the Secret goes, as a keeper needs it
+            with Shelf(deployment, deployment.pods).open(after(_KEEPER_SECONDS)) as files:
+                storage.erase(files, deployment.run)
+        except OSError as error:
+            remark = f"The files of {deployment.run} are still in {store}: {error}."
+    deployment.remove()
+    is_late = after(_PODS_GONE_SECONDS)
+    while deployment.pods() and not is_late():
+        time.sleep(0.2)
+    folder.cleared_file.touch()
+    return remark
+
+
+def _lost(why: str) -> Outcome:
+    return {"failure": lost_results(why)}
 
 
 def verdict(outcome: Outcome | None) -> wire.Event:
@@ -149,6 +172,6 @@ def _insist(request: Callable[[], Any]) -> Any:
         try:
             return request()
         except ClusterError as error:
-            if error.status == 403:
+            if not error.may_pass:
                 raise
             time.sleep(1)

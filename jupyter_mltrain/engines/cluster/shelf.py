@@ -11,9 +11,10 @@ from typing import IO, Any
 
 from ...errors import Error
 from ...runtime.pod.depot import CHUNK_BYTES, Depot
+from ...runtime.pod.layout import Paths
 from ...runtime.pod.remote import RemoteDepot
 from . import labels, storage, templates
-from .client import PODS, Cluster, Object
+from .client import PODS, Cluster, ClusterError, Object
 from .deployment import Deployment, read_setup
 from .template_file import CONTAINER
 
@@ -25,27 +26,35 @@ class Shelf:
     def __init__(self, deployment: Deployment, pods: Callable[[], list[Object]]) -> None:
         self._deployment, self._plan, self._pods = deployment, deployment.plan, pods
         self._lock = threading.Lock()
-        self._s3: Depot | None = None
 
     @contextlib.contextmanager
     def open(self, gives_up: Callable[[], bool]) -> Iterator[Depot]:
         """Waits for a keeper, and starts one if need be. An `OSError` is worth another try."""
         if self._plan.uses_s3:
-            self._s3 = self._s3 or self._open_s3()
-            yield self._s3
+            yield self._open_s3()
             return
         pod, cluster = self._keeper(gives_up), self._deployment.cluster
         with contextlib.closing(RemoteDepot(lambda: _session(cluster, pod))) as depot:
             yield depot
 
     def _open_s3(self) -> Depot:
-        """This machine's credentials if it has any, as those in the Secret may have expired."""
-        access = storage.s3_access(self._plan)
-        if not access:
-            access = (read_setup(self._deployment.cluster, self._deployment.run) or {}).get("s3")
-        if not access:
-            raise self._lost("its Secret has been deleted")
-        return storage.open_s3(access)
+        """With the keys that the pods have, or else this machine's: either may have expired."""
+        theirs: dict[str, str] = {}
+        with contextlib.suppress(ClusterError):
+            setup = read_setup(self._deployment.cluster, self._deployment.run)
+            theirs = (setup or {}).get("s3") or {}
+        own = storage.s3_access(self._plan) or {}
+        if theirs and own.get("endpoint") != theirs.get("endpoint"):
+            own = {}  # they are for another server
+        failure: OSError = ConnectionError(f"there are no credentials for {self._plan.store} here")
+        for access in (access for access in (theirs, own) if "key" in access):
+            try:
+                bucket = storage.open_s3(access)
+                bucket.sizes(Paths(self._deployment.run).marks)
+                return bucket
+            except OSError as error:
+                failure = error
+        raise failure
 
     def _keeper(self, gives_up: Callable[[], bool]) -> str:
         looked = 0.0

@@ -23,7 +23,7 @@ def check(cluster: Cluster, plan: ClusterPlan) -> None:
     if not access:
         raise Error("bad-store", f"There are no credentials for {plan.store}.", hint)
     try:
-        bucket, probe = open_s3(access, timeout=4), f"{Paths.RUNS}.writable"
+        bucket, probe = open_s3(access, timeout=5), f"{Paths.RUNS}.writable"
         depot.write_json(bucket, probe, {})
         bucket.remove([probe])
     except (OSError, ValueError) as error:

@@ -40,6 +40,11 @@ class Watch:
                 if self._version is None:
                     self._list()
                 self._follow()
+            except (ValueError, LookupError, TypeError):  # a proxy's page, or half a line
+                hint = "Check any proxy between this machine and the cluster."
+                self._version, self._pause = None, _LONGEST_PAUSE
+                message = "The cluster's answer is not Kubernetes's."
+                self.error = ClusterError("cluster-unreachable", message, hint)
             except ClusterError as error:
                 if error.status == 410:
                     self._version = None

@@ -14,6 +14,10 @@ from typing import IO, Any, Protocol
 CHUNK_BYTES = 1 << 20
 
 
+class Refused(OSError):
+    """The depot has answered, and another try would get the same answer."""
+
+
 class Depot(Protocol):
     """Paths are relative and use `/`. Every failure is an `OSError`."""
 

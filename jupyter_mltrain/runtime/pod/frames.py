@@ -1,10 +1,11 @@
 """A replica's output as log lines that each say where they belong.
 
-    0.9f3a:1c40| a whole line
-    0.9f3a:1c4d+ the start of another\\
+    0.9f3a:1c40:d| a whole line
+    0.9f3a:1c4d:14+ the start of another\\
 
 A *life* (`0.9f3a`) is one run of the container: how many came before it, and a random part. The
 offset counts that life's bytes, so a reader knows exactly what it has seen and what it has missed.
+The length tells a line that the kubelet tore as it rotated the log.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_FRAME = re.compile(rb"(\d{1,6}\.[0-9a-f]{4}):([0-9a-f]{1,12})([|+]) (.*)", re.DOTALL)
+_FRAME = re.compile(rb"(\d{1,6}\.[0-9a-f]{4}):([0-9a-f]{1,12}):([0-9a-f]{1,4})([|+]) (.*)", re.S)
 _LONGEST = 8000  # container runtimes cut longer lines
 
 
@@ -38,15 +39,19 @@ def encode(life: str, offset: int, data: bytes) -> Iterator[bytes]:
         elif data.endswith(b"\r\n", position, end):  # some runtimes drop that "\r"
             end -= 1
         piece = data[position:end]
-        form = b"%s:%x| %s" if piece.endswith(b"\n") else b"%s:%x+ %s\\\n"
-        yield form % (life.encode(), offset + position, piece)
+        form = b"%s:%x:%x| %s" if piece.endswith(b"\n") else b"%s:%x:%x+ %s\\\n"
+        yield form % (life.encode(), offset + position, len(piece), piece)
         position = end
 
 
 def decode(line: bytes) -> Frame | None:
-    """`line` has no newline. None if something other than the runtime wrote it."""
+    """`line` has no newline. None if something other than the runtime wrote it.
+
+    A torn frame has no data, so the next one shows the gap.
+    """
     match = _FRAME.fullmatch(line)
     if not match:
         return None
-    life, offset, kind, text = match.groups()
-    return Frame(life.decode(), int(offset, 16), text + b"\n" if kind == b"|" else text[:-1])
+    life, offset, length, kind, text = match.groups()
+    data = text + b"\n" if kind == b"|" else text[:-1]
+    return Frame(life.decode(), int(offset, 16), data if len(data) == int(length, 16) else b"")

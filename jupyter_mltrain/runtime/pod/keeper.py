@@ -33,10 +33,13 @@ def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
     if setup.keeper:
         listener = listen("", layout.KEEPER_PORT)
         threading.Thread(target=_accept, args=(listener, setup.keeper_key), daemon=True).start()
-    outcome = root() / layout.Paths(setup.run).outcome
+    paths = layout.Paths(setup.run)
+    # A replica that starts late must still learn that the job is over.
+    marks = [paths.outcome, *(paths.has_come(replica["name"]) for replica in setup.replicas)]
     _LAST_USE.touch()
     while True:
-        patience = float(idle_seconds_once_over if outcome.exists() else idle_seconds)
+        is_over = all((root() / mark).exists() for mark in marks)
+        patience = float(idle_seconds_once_over if is_over else idle_seconds)
         if time.time() > _LAST_USE.stat().st_mtime + patience:
             return 0
         time.sleep(1)

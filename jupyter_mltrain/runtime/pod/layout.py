@@ -59,3 +59,9 @@ class Paths:
 
     def journals(self, replica: str) -> str:
         return f"{self.run}journals/{replica}/"
+
+    def has_come(self, replica: str) -> str:
+        return f"{self.marks}{replica}"
+
+    def has_left(self, replica: str) -> str:
+        return f"{self.marks}{replica}.left"

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from .depot import FolderDepot, copy, size_of
+from .depot import FolderDepot, Refused, copy, size_of
 
 
 class RemoteDepot:
@@ -73,7 +73,7 @@ def _answer(stream: IO[bytes]) -> Any:
     except ValueError:
         raise ConnectionError("the keeper hung up") from None
     if "error" in answer:
-        raise (_NoSuchFile if answer["missing"] else OSError)(answer["error"])
+        raise (_NoSuchFile if answer["missing"] else Refused)(answer["error"])
     return answer["result"]
 
 

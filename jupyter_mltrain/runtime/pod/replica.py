@@ -25,7 +25,7 @@ from .relay import Supervised
 from .results import Results
 from .storage import Storage
 
-_PUSH_SECONDS = 3.0
+_PUSH_SECONDS, _STORE_SECONDS, _PEERS_SECONDS = 3.0, 30.0, 120.0
 _EVICTED = 128 + signal.SIGTERM
 
 
@@ -75,6 +75,8 @@ class _Replica:
         self._mask = program.masker(self._hidden)
         env = {**START_ENVIRONMENT, **self._secrets, **os.environ, **program.env}
         self._storage.connect(env)
+        if not self._setup.keeper:  # a keeper may still be starting, but a store is there or not
+            self._storage.insist(self._storage.push, _STORE_SECONDS)
         if self._may_restart and not self._take_over():
             return
         threading.Thread(target=self._push_regularly, daemon=True).start()
@@ -171,8 +173,12 @@ class _Replica:
         relaying.result()
         if status:  # its peers will miss it, and the engine may start another
             self._is_evicted = True
-        if self._outcome:
-            self._storage.insist(self._results.keep_written_files)
+        if self._outcome and comes_back:
+            self._push()  # the outputs come first
+            self._results.keep_written_files(self._push)
+
+    def _push(self) -> None:
+        self._storage.insist(self._storage.push)
 
     def _relay(self, supervised: Supervised) -> None:
         try:
@@ -190,7 +196,7 @@ class _Replica:
     def _sync(self, direction: str) -> None:
         """Before a retry, all replicas get the leader's checkpoints."""
         if direction == "out" and self._leads:
-            self._storage.insist(self._storage.push)
+            self._push()
         elif direction == "in" and not self._leads:
             self._storage.insist(self._storage.pull_checkpoints)
 
@@ -245,34 +251,47 @@ class _Replica:
         )
 
     def _push_regularly(self) -> None:
+        has_worked = has_warned = False
         while True:
             time.sleep(_PUSH_SECONDS)
-            with contextlib.suppress(OSError):
-                if self._storage.push() and self._supervised and not self._outcome:
+            try:
+                if self._storage.push() and not self._outcome:
                     # Another replica has ended the job, perhaps before this one could join it.
                     self._outcome = depot.read_json(self._storage.depot, self._paths.outcome)
-                    self._supervised.stop()
+                has_worked = True
+            except depot.Refused as refusal:
+                error = self._storage.failure(refusal)
+                if not has_worked:  # it would train for nothing
+                    self._fail(error)
+                elif not has_warned:
+                    has_warned = True
+                    self._journal.emit("finding", **error.as_json())
+            except OSError:
+                continue
+            if self._outcome and self._supervised:
+                self._supervised.stop()
 
     def _fail(self, error: Error) -> None:
-        if not self._is_evicted:
+        """Unless it has failed already."""
+        if not (self._is_evicted or (self._outcome and self._outcome["failure"])):
             message = self._mask.text(f"{self._name}: {error.message}")
-            self._outcome = {
-                "failure": failures.failure(error.code, message, error.hint, self._name)
-            }
-        if error.code == "cannot-store":
-            self._storage.patience = 0
+            failure = failures.failure(error.code, message, error.hint, self._name)
+            self._outcome = {"failure": failure}
 
     def _conclude(self, outcome: dict[str, Any]) -> int:
-        storage, outcome = self._storage, {"finished": time.time(), **outcome}
+        outcome = {"finished": time.time(), **outcome}
+        if outcome["failure"]:
+            self._storage.patience = min(self._storage.patience, _PEERS_SECONDS)
+        elif self._leads:
+            self._storage.wait_for_peers(_PEERS_SECONDS)
         try:
-            storage.insist(storage.push)
+            self._push()
             self._save(self._paths.outcome, outcome)
         except Error as error:
             if self._is_evicted:
                 return _EVICTED
-            if not outcome["failure"]:
-                self._fail(error)
-                outcome = self._outcome or outcome
+            self._fail(error)
+            outcome = self._outcome or outcome
         self._journal.emit("outcome", **outcome)
         self._leave()
         failure = outcome["failure"]
@@ -284,7 +303,9 @@ class _Replica:
 
     def _leave(self) -> int:
         try:
-            self._storage.insist(self._storage.push)
+            self._push()
+            if not self._is_evicted:
+                self._save(self._paths.has_left(self._name), {})
         except Error as error:
             self._journal.write(f"{error.message}\n".encode())
         self._journal.emit("left")

@@ -5,8 +5,10 @@ from __future__ import annotations
 import base64
 import contextlib
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
+from ...errors import Error, describe
 from .. import wire
 from . import depot
 from .journal import Journal
@@ -36,12 +38,21 @@ class Results:
                     self._journal.emit("file", path=event["path"], content=content)
         self._journal.write_event(event)
 
-    def keep_written_files(self) -> None:
+    def keep_written_files(self, push: Callable[[], object]) -> None:
+        """They may be a whole dataset, which must not cost the run its outputs."""
         written = [name for name, state in self._look().items() if state != self._before.get(name)]
-        for name in written:
-            target = self._results / FILES / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(self._folder or "", name), target)
+        try:
+            for name in written:
+                source, target = Path(self._folder or "", name), self._results / FILES / name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                (shutil.copyfile if source.is_symlink() else shutil.move)(str(source), target)
+            push()
+        except (OSError, Error) as error:
+            shutil.rmtree(self._results / FILES, ignore_errors=True)
+            message = f"The files that the chief wrote did not come back. {describe(error)}"
+            hint = "Raise `--results-size`, or download data to /tmp, which is not brought back."
+            self._journal.emit("finding", code="output-skipped", message=message, hint=hint)
+            return
         listed = [n for n in written if not any(map(Path(n).is_relative_to, self._boards))]
         for name in sorted(listed)[:_MOST_LISTED]:
             self._journal.emit("artifact", kind="file", name=name, path=f"{FILES}/{name}")

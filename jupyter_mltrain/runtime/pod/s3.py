@@ -18,7 +18,7 @@ from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-from .depot import copy
+from .depot import Refused, copy
 
 _PART_BYTES, _MOST_PARTS = 16 << 20, 10_000
 _VARIABLES = {
@@ -105,9 +105,9 @@ class S3Depot:
             with self._request(method, path, query, body) as response:
                 document = ElementTree.fromstring(response.read())
         except (ElementTree.ParseError, http.client.HTTPException):
-            raise OSError("the answer is not S3's") from None
+            raise ConnectionError("the answer is not S3's") from None
         if document.tag == "Error":  # a long request reports success before it has finished
-            raise OSError(document.findtext("Message"))
+            raise ConnectionError(document.findtext("Message"))
         return document
 
     def _request(
@@ -157,4 +157,6 @@ def _refusal(error: urllib.error.HTTPError) -> OSError:
         code = ElementTree.fromstring(error.read()).findtext("Code")
     except (ElementTree.ParseError, http.client.HTTPException):
         code = error.reason
-    return (FileNotFoundError if code == "NoSuchKey" else OSError)(f"{code} (HTTP {error.code})")
+    passes = error.code >= 500 or error.code in (408, 429) or code == "RequestTimeout"
+    kind = ConnectionError if passes else FileNotFoundError if code == "NoSuchKey" else Refused
+    return kind(f"{code} (HTTP {error.code})")

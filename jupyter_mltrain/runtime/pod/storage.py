@@ -29,7 +29,7 @@ class Storage:
         self.depot: Depot = FolderDepot(self.root)
         self.patience = setup.start_timeout
         self.is_leaving = threading.Event()
-        self._setup, self._mark = setup, self.paths.marks + replica
+        self._setup, self._mark = setup, self.paths.has_come(replica)
         own = [f"artifacts/{replica}/", f"journals/{replica}/"]
         self._folders = [*own, *(["artifacts/files/", "outputs/", *CARRIED_OVER] * leads)]
         self._sent: dict[str, tuple[int, int]] = {}
@@ -48,28 +48,40 @@ class Storage:
                 functools.partial(keeper.connect, setup.keeper, setup.keeper_key)
             )
 
-    def insist(self, action: Callable[[], T]) -> T:
+    def insist(self, action: Callable[[], T], seconds: float | None = None) -> T:
         """The keeper may be starting, or on its way to another node."""
-        began, pause = time.monotonic(), 0.05
+        deadline, pause = time.monotonic() + min(seconds or self.patience, self.patience), 0.05
         while True:
             try:
                 return action()
             except OSError as error:
-                is_away = not self.is_mounted and "Errno 28" not in str(error)
-                if not is_away or time.monotonic() > began + self.patience:
+                if self.is_mounted or isinstance(error, depot.Refused):
                     raise self.failure(error) from None
-                if self.is_leaving.wait(pause):
+                if time.monotonic() > deadline or self.is_leaving.wait(pause):
+                    self.patience = 0  # the GPUs are not held through another such wait
                     raise self.failure(error) from None
                 pause = min(pause * 1.3, 5)
 
     def failure(self, error: OSError) -> Error:
-        place = "the store" if self.is_mounted or self._setup.s3 else "the run's keeper pod"
-        return Error(
-            "cannot-store",
-            f"Its files cannot be kept in {place}: {error}.",
-            "Check the space there (`--results-size`), and that the pods may write to it: an "
-            "image that does not run as root needs `securityContext.fsGroup` in `--pod-template`.",
-        )
+        place, hint = "the run's keeper pod", "Check that it runs, or raise `--results-size`."
+        if self._setup.s3:
+            place = self._setup.s3["url"]
+            hint = (
+                "Check the keys. If pods need another address, pass `--env AWS_ENDPOINT_URL=...`."
+            )
+        elif self.is_mounted:
+            place = "the store's claim"
+            hint = "Check its space. An image that is not root needs `securityContext.fsGroup`."
+        return Error("cannot-store", f"Its files cannot be kept in {place}: {error}.", hint)
+
+    def wait_for_peers(self, seconds: float) -> None:
+        """An operator ends the other pods as soon as the leader's has ended."""
+        awaited = {self.paths.has_left(replica["name"]) for replica in self._setup.replicas[1:]}
+        deadline, pause = time.monotonic() + seconds, 0.02
+        while awaited and time.monotonic() < deadline and not self.is_leaving.wait(pause):
+            pause = min(pause * 1.5, 2)
+            with contextlib.suppress(OSError):
+                awaited -= self.depot.sizes(self.paths.marks).keys()
 
     def push(self) -> bool:
         """Send what has changed. Return whether the run has an outcome."""
@@ -88,16 +100,16 @@ class Storage:
             for folder in self._folders
             for name, status in depot.files_in(self.results / folder).items()
         }
+        if gone := list(self._sent.keys() - present.keys()):
+            self.depot.remove(gone)
+            for path in gone:
+                del self._sent[path]
         # Oldest first: a file that names the latest checkpoint must not arrive before it.
         for path in sorted(present, key=lambda path: present[path][1]):
             if self._sent.get(path) != present[path]:
                 with contextlib.suppress(FileNotFoundError):
                     depot.upload(self.depot, path, self.root / path)
                     self._sent[path] = present[path]
-        if gone := list(self._sent.keys() - present.keys()):
-            self.depot.remove(gone)
-            for path in gone:
-                del self._sent[path]
 
     def pull_checkpoints(self) -> None:
         if self.is_mounted:

@@ -21,7 +21,8 @@ def is_tensor(value: Any) -> bool:
 def reduce(value: Any) -> Any:
     kind = type(value)
     if is_tensor(value) and _HAS_NUMPY and _is_dense(value):
-        flat = value.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+        flat = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        flat = flat.as_strided((flat.numel(),), (1,))  # a lone element keeps any stride
         form = (value.dtype, tuple(value.shape), value.requires_grad, kind is torch.nn.Parameter)
         return _tensor, (flat.view(torch.uint8).numpy(), form, value.is_cuda), vars(value) or None
     if issubclass(kind, torch.nn.parallel.DistributedDataParallel):

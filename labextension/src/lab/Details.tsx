@@ -45,9 +45,11 @@ export function Details({ name }: { name: string }) {
             </>
           )}
         </span>
-        <button class="mlt-button" disabled={!backend} onClick={() => lab.cloning.set(name)}>
-          Clone
-        </button>
+        {lab.server.runs.value?.get(name)?.is_own !== false && (
+          <button class="mlt-button" disabled={!backend} onClick={() => lab.cloning.set(name)}>
+            Clone
+          </button>
+        )}
         <button class="mlt-button" onClick={() => lab.server.refresh(name)}>
           Refresh
         </button>

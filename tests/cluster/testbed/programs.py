@@ -50,7 +50,9 @@ def install():
 def _wheels(prefix):
     if prefix != ENVIRONMENTS["tensorflow"]:
         return []
-    return re.findall(r"^(?:tensorflow-cpu|keras)==\S+", _PINS.read_text(), re.MULTILINE)
+    return re.findall(
+        r"^(?:tensorflow-cpu|keras|tensorboard)==\S+", _PINS.read_text(), re.MULTILINE
+    )
 
 
 def _run(*command):
