@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import contextlib
 import os
 import re
@@ -14,8 +15,11 @@ from typing import Any
 
 import kube
 from kubernetes import client, config
-from startup import ROUNDS, Kernel, kernel
+from startup import Kernel, kernel
 
+import jupyter_mltrain as mlt
+
+ROUNDS = 9
 FIRST_LINE = "import time; print('first line at', time.time())"
 # Either way, the clock stops when the workers have found each other and can train.
 JOIN = {
@@ -79,8 +83,6 @@ def by_cell(run: Kernel, image: str) -> float:
 
 
 def until_explained(code: str, options: dict[str, Any]) -> float:
-    import jupyter_mltrain as mlt
-
     start = time.time()
     run = mlt.tfjob("pass", on="cluster", **{"image": kube.given("IMAGE_PLAIN"), **options})
     kube.finding(run, code)
@@ -99,6 +101,7 @@ def rested(measure: Callable[..., float], *arguments: Any) -> float:
 
 
 def main() -> None:
+    compileall.compile_dir(Path(mlt.__file__).parent, quiet=1)  # as installing it does
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         namespace = kube.Namespace(Path(folder))
         os.environ.update(MLTRAIN_HOME=f"{folder}/home", KUBECONFIG=str(namespace.kubeconfig))

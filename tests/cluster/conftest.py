@@ -64,12 +64,12 @@ def seaweed(tmp_path_factory):
         "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
     }
     try:
-        bucket = s3.S3Depot("s3://training", **s3.access_in(variables), timeout=1)
+        bucket = s3.S3Depot("s3://training", **s3.access_in(variables), timeout=60)
 
         def is_ready():
             with contextlib.suppress(OSError):
-                bucket.put("ready", io.BytesIO(b"!"), 1)  # which makes the bucket
-                bucket.remove(["ready"])
+                for name in ("first", "second"):  # one makes the bucket, the next its volumes
+                    bucket.put(name, io.BytesIO(bytes(1 << 20)), 1 << 20)
                 return True
             return False
 

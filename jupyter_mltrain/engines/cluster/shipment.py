@@ -25,7 +25,19 @@ from .plan import ClusterPlan
 _SECRET_BYTES = 1_000_000  # of the 1 MiB that a Secret holds
 _ENTRY_BYTES = 250  # what a zip file spends on a member, besides its content
 _BEST_RATIO = 8  # larger blobs are not worth compressing to see whether they fit
-_MAIN = b"from jupyter_mltrain.runtime.pod import main\n\nmain()\n"
+# Unpacked, its modules are compiled once for all the pod's processes, and not twice for each.
+_MAIN = f"""\
+import contextlib, os, sys, zipfile
+folder = "{layout.LOCAL}/runtime"
+if not os.path.exists(folder):
+    draft = folder + str(os.getpid())
+    zipfile.ZipFile(sys.path[0]).extractall(draft)
+    with contextlib.suppress(OSError):
+        os.rename(draft, folder)
+sys.path[0] = folder
+from jupyter_mltrain.runtime.pod import main
+main()
+""".encode()
 
 
 class Shipment:
