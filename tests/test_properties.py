@@ -10,6 +10,7 @@ from jupyter_mltrain import Error
 from jupyter_mltrain.notebook.line import Line
 from jupyter_mltrain.runtime import wire
 from jupyter_mltrain.runtime.pod import frames
+from jupyter_mltrain.runtime.printed import Printed
 from jupyter_mltrain.spec import names
 from jupyter_mltrain.spec.options import OPTIONS
 from jupyter_mltrain.store.series import Series
@@ -93,3 +94,12 @@ def test_output_comes_through_a_pods_log_exactly(writes):
         assert not frames.decode(line[:-1] + b"and another line").data
         received += frame.data
     assert received == "".join(writes).encode()
+
+
+@seeded
+@given(st.integers(1, 20_000))
+def test_the_start_of_a_flood_is_shown_however_it_arrives(size):
+    lines, printed = [f"{number}\n" for number in range(20_000)], Printed("run")
+    shown = "".join(printed.add("".join(lines[at : at + size])) for at in range(0, 20_000, size))
+    assert shown == "".join(lines[:1830])
+    assert printed.rest().endswith("19998\n19999\n")

@@ -28,7 +28,7 @@ MIME_TYPE = "application/vnd.mltrain.run+json"
 
 _POLL_SECONDS = 0.03
 _FRUITLESS_REVIVALS = 5
-_STOP_SECONDS = 90
+_STOP_SECONDS, _DOUBT_SECONDS = 90, 2
 
 
 class LiveRun:
@@ -79,15 +79,24 @@ class LiveRun:
         if self.snapshot().status.is_final or not self._is_followed:
             return
         write_atomically(self.folder.stop_file, b"")
+        doubt_from = time.monotonic() + _DOUBT_SECONDS
         try:
             for snapshot in self.follow(_STOP_SECONDS):
-                for finding in (f for f in snapshot.obstacles if f.code in OUT_OF_TOUCH):
-                    hint = "It is stopped as soon as this machine reaches the cluster again."
-                    raise Error(finding.code, finding.message, hint)
+                if time.monotonic() > doubt_from and not snapshot.status.is_final:
+                    self._check_stop_can_work(snapshot)
         except WaitTimeout:
             message = f"{self.name} has not ended after {_STOP_SECONDS} s."
             hint = f"It is still being stopped. `mltrain wait {self.name}` waits for that."
             raise WaitTimeout("wait-timeout", message, hint) from None
+
+    def _check_stop_can_work(self, snapshot: Snapshot) -> None:
+        for finding in snapshot.obstacles:
+            if finding.code in OUT_OF_TOUCH:
+                hint = "It is stopped as soon as this machine reaches the cluster again."
+                raise Error(finding.code, finding.message, hint)
+        if not self.folder.stop_file.exists():
+            message = f"Your account may not suspend {self.name}."
+            raise Error("missing-right", message, "Ask its owner or an administrator.")
 
     def discard(self) -> None:
         """Stop it, and remove what it has on a cluster."""

@@ -37,17 +37,17 @@ class Place:
             return None
         from ..engines.cluster import client, directory
 
-        def connect() -> Directory:
+        is_asked = options.on == "cluster" or self.namespace
+        try:
             target = client.Target.here(options.context, options.namespace)
-            listing = directory.Directory(client.Cluster(target))
+            cluster = client.reach(target, client.CONTACT_SECONDS if is_asked else _UNASKED_SECONDS)
+            listing = directory.Directory(cluster)
             (listing.keep_current if watched else listing.read_once)()
-            return listing
-
-        if options.on == "cluster" or self.namespace:
-            return client.promptly(connect)
-        with contextlib.suppress(Error):
-            return client.promptly(connect, _UNASKED_SECONDS)
-        return None
+        except Error:
+            if is_asked:
+                raise
+            return None
+        return listing
 
 
 def locate(home: Home, name: str, place: Place) -> RunFolder:

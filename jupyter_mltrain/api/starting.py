@@ -34,7 +34,7 @@ def start(home: Home, draft: Record, bundle: Bundle, findings: list[wire.Event])
             if folder.cleared_file.exists():
                 home.remove(folder)
             raise
-        folder.submitted_file.touch()
+        folder.submitted_file.touch(0o600)
     return LiveRun(home, folder)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import Error
 from ..runtime import wire
+from ..runtime.pod.layout import FILES
 from ..store.snapshot import Snapshot, Status
 from ..views import wording
 from .kernel import is_headless, kernel_shell
@@ -33,6 +34,8 @@ def watch(run: LiveRun) -> None:
             if snapshot.status.is_final or time.monotonic() > redrawn + _REDRAW_SECONDS:
                 view.redraw(snapshot)
                 redrawn = time.monotonic()
+    if (returned := run.folder.path / FILES).is_dir():
+        print(f"The files that the job wrote are in {returned}", file=None if shell else sys.stderr)
 
 
 def show(run: LiveRun) -> None:
@@ -121,13 +124,15 @@ class _TerminalView:
             transient=True,
             redirect_stdout=sys.stdout.isatty(),
         )
-        self._last_line = ""
+        self._last_line, self._is_mid_line = "", False
         if self._console.is_terminal:
             self._live.start()
 
     def redraw(self, snapshot: Snapshot) -> None:
         if snapshot.status.is_final:
             self._live.stop()
+            if self._is_mid_line:
+                self._console.print()
             self._console.print(self._coloured(), soft_wrap=True)
         elif self._console.is_terminal:
             self._live.update(self._coloured(), refresh=True)
@@ -137,6 +142,7 @@ class _TerminalView:
 
     def replay(self, event: wire.Event) -> None:
         if event["type"] == "print":
+            self._is_mid_line = not event["text"].endswith("\n")
             print(event["text"], end="", flush=not self._live.is_started)
         elif event["type"] == "display":
             print(self._run.display_of(event)["data"].get("text/plain", ""))

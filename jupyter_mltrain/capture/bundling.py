@@ -54,7 +54,8 @@ class Capture:
             and holds_tensors,
             legacy_keras=chosen.legacy_keras,
             why_plain=chosen.why_plain,
-            files={name: included.store(path, blobs) for name, path in self.files.items()},
+            files={n: included.store(p, blobs) for n, p in self.files.items() if not p.is_dir()},
+            folders=[name for name, path in self.files.items() if path.is_dir()],
         )
 
 

@@ -50,6 +50,8 @@ def _files_of(top: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     elif top.is_dir() and top.resolve() not in above:  # a link may lead in a circle
         if not os.access(top, os.R_OK | os.X_OK):
             raise Error("bad-option", f"{top} cannot be read.", "Check its permissions.")
+        if not any(top.iterdir()):
+            yield top
         for path in sorted(top.iterdir()):
             if path.name not in _CLUTTER:
                 yield from _files_of(path, (*above, top.resolve()))

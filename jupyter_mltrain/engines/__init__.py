@@ -35,8 +35,8 @@ class Execution(Protocol):
         A `verdict` event ends the run.
         """
 
-    def halt(self) -> None:
-        """End every process. Output stays readable. Harmless when repeated."""
+    def halt(self) -> Iterator[Event]:
+        """End every process, saying what delays that. Output stays readable. Safe to repeat."""
 
     def release(self) -> None:
         """Give back whatever the run still holds."""

@@ -84,6 +84,8 @@ def _attend(shell: Any, run: LiveRun, detach: bool) -> None:
     if detach:
         watching.show(run)
         return
+    if not run.trusted and run.record.options and not run.snapshot().status.is_final:
+        print("It was started elsewhere, so its outputs will need `--trust`.", file=sys.stderr)
     try:
         watching.watch(run)
     except KeyboardInterrupt:

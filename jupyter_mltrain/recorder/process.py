@@ -138,7 +138,8 @@ class _Recorder:
 
     def _finish(self) -> None:
         if execution := self._execution:
-            execution.halt()
+            for event in execution.halt():
+                self._append([event])
             try:
                 while self._streams and self._drain(execution):
                     pass

@@ -56,6 +56,7 @@ class Bundle:
     legacy_keras: bool  # the code trains with tf-keras
     why_plain: str  # what kept the job from being data-parallel, if anything
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # `--include`, by relative path
+    folders: list[str] = field(default_factory=list)  # the empty ones
 
     @classmethod
     def read(cls, path: Path) -> Bundle:

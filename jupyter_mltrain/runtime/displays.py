@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import json
+import os
+import sys
 from typing import Any
 
 from .files import make_folder, write_atomically
@@ -30,6 +32,12 @@ def publish(
     make_folder(job.results / "displays")
     write_atomically(job.results / path, content)
     job.emit("display", path=path)
+
+
+def plot_with(backend_module: str) -> None:
+    os.environ["MPLBACKEND"] = backend = f"module://{backend_module}"
+    if "matplotlib" in sys.modules:  # Keras imports it
+        sys.modules["matplotlib"].rcParams["backend"] = backend
 
 
 def _jsonable(value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+import sys
 import traceback
 from typing import Any
 
@@ -33,7 +34,7 @@ def lost(run: str, replica: str, wait_status: int | None = None) -> Failure:
         how = f"exited with status {wait_status} before its code had finished"
     elif wait_status is not None:
         how = f"was killed by signal {-wait_status} ({signal.strsignal(-wait_status)})"
-    hint = f"{_SEE_LOGS.format(run=run)} `--retries 2` restarts a job that loses a replica."
+    hint = f"{_SEE_LOGS.format(run=run)} `--retries` restarts a job that loses a replica."
     if wait_status == -signal.SIGKILL:
         hint = f"The system does this when memory runs out. {hint}"
     return failure("replica-lost", f"{replica} {how}.", hint, replica)
@@ -63,7 +64,12 @@ def from_exception(error: BaseException, launch: Launch, labels: dict[str, str])
     if launch.moved_from and (module := _missing_module(error)):
         message = f"{replica} cannot import `{module}`: the image does not have it."
         hint = "Add its package with `--pip`, or use another `--image`."
-        details = {"traceback": trace, "module": module, "final": True}
+        details = {
+            "traceback": trace,
+            "module": module,
+            "python": [*sys.version_info[:2]],
+            "final": True,
+        }
         return failure("missing-package", message, hint, replica, **details)
     if isinstance(error, Error):  # our own refusals would only be repeated by a retry
         message = f"{replica}: {error.message}"
@@ -73,8 +79,8 @@ def from_exception(error: BaseException, launch: Launch, labels: dict[str, str])
     if isinstance(error, MemoryError) or type(error).__name__ in _MEMORY_ERRORS:
         code, hint = "out-of-memory", "Use smaller batches, or give the replicas more memory."
     elif launch.moved_from and _is_missing_file(error):
-        hint = "A pod has none of the notebook's files. Send some with `--include PATH`, or mount "
-        hint += "a claim with `--volume`."
+        hint = "A pod has only the files that `--include` sends, at relative paths, and the "
+        hint += "claims that `--volume` mounts."
     return failure(
         code,
         f"{replica} raised {describe(error)}",

@@ -106,6 +106,10 @@ class Launch:
             return str(Path(self.workdir, Path(path).relative_to(self.moved_from)))
         return path
 
+    def moved_script(self, path: str) -> str:
+        is_outside = self.moved_from and not Path(path).is_relative_to(self.moved_from)
+        return str(Path(self.workdir, Path(path).name)) if is_outside else self.moved(path)
+
     def tf_config(self, local_rank: int) -> dict[str, Any]:
         cluster: dict[str, list[str]] = {}
         task = {}

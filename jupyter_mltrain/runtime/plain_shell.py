@@ -38,7 +38,7 @@ def running(main: ModuleType) -> Iterator[Callable[[Any], None]]:
     shell = _Shell(vars(main))
     vars(builtins).update(display=_display, get_ipython=lambda: shell)
     sys.modules[_BACKEND] = _Backend(_BACKEND)
-    os.environ["MPLBACKEND"] = f"module://{_BACKEND}"
+    displays.plot_with(_BACKEND)
     yield _show_result
 
 

@@ -7,6 +7,7 @@ import re
 # In characters, so that a notebook stays small. It spends some on each line besides the text.
 _HEAD, _TAIL, _PER_LINE, _TAIL_LINES = 30_000, 8_000, 12, 100
 _MOST_WITH_BARS = 2_000_000
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _OVERWRITTEN = re.compile(r"(?<![^\n\r])[^\n\r]*\r(?!\n)")
 
 
@@ -18,16 +19,21 @@ class Printed:
 
     def add(self, text: str) -> str:
         """The part to show now. A progress bar counts only for the line that it leaves behind."""
-        if not self._tail:
-            self._kept += len(_OVERWRITTEN.sub("", text)) if "\r" in text else len(text)
-            self._kept += _PER_LINE * text.count("\n")
-            self._sent += len(text)
-            if self._kept <= _HEAD and self._sent <= _MOST_WITH_BARS:
-                return text
+        shown = 0
+        for line in () if self._tail else _LINE.findall(text):
+            self._kept += len(_OVERWRITTEN.sub("", line)) + _PER_LINE * line.endswith("\n")
+            self._sent += len(line)
+            if self._kept > _HEAD or self._sent > _MOST_WITH_BARS:
+                break
+            shown += len(line)
+        if shown < len(text):
+            self._hold(text[shown:])
+        return text[:shown]
+
+    def _hold(self, text: str) -> None:
         both = self._tail + text
         self._tail = "".join(both[-_TAIL:].splitlines(keepends=True)[-_TAIL_LINES:])
         self._skipped |= len(self._tail) < len(both)
-        return ""
 
     def rest(self) -> str:
         """The end of it, once the code has finished."""

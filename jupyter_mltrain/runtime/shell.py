@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -16,8 +15,6 @@ from traitlets.config import Config
 
 from . import displays
 from .job import Job
-
-_INLINE_BACKEND = "module://matplotlib_inline.backend_inline"
 
 
 class _Publisher(DisplayPublisher):
@@ -54,11 +51,9 @@ class _Shell(InteractiveShell):
 @contextlib.contextmanager
 def running(main: ModuleType) -> Iterator[Callable[[Any], None]]:
     """Gives the function that shows the cell's result."""
-    os.environ["MPLBACKEND"] = _INLINE_BACKEND
+    displays.plot_with("matplotlib_inline.backend_inline")
     config = Config({"HistoryManager": {"enabled": False}})
     shell = _Shell.instance(config=config, user_module=main, display_pub_class=_Publisher)
-    if "matplotlib" in sys.modules:  # imported before MPLBACKEND was set
-        sys.modules["matplotlib"].rcParams["backend"] = _INLINE_BACKEND
     with shell.builtin_trap:
         yield functools.partial(_show_result, shell)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import faulthandler
 import importlib
 import importlib.util
 import os
@@ -30,6 +31,7 @@ _LINGER_SECONDS = 5.0
 
 def run(launch: Launch, local_rank: int) -> None:
     atexit._clear()  # the warm server's
+    faulthandler.enable()
     bundle, blobs = Bundle.read(Path(launch.bundle)), Blobs(Path(launch.blobs))
     program = bundle.load_program(blobs)
     job = Job.current = Job(launch, local_rank, program.masker(launch.hidden))
@@ -53,6 +55,8 @@ def _prepare_process(job: Job, program: Program) -> None:
     os.environ.update(program.env)
     os.chdir(launch.workdir)
     sys.path[:] = dict.fromkeys([*launch.import_path, *sys.path])
+    if launch.moved_from and program.kind == "script":
+        sys.path.insert(0, str(Path(launch.moved_script(program.filename)).parent))
     sys.path_importer_cache.clear()
     sys.argv = program.argv or [""]
     if launch.loopback_only:
@@ -72,17 +76,18 @@ class _Task:
         self._namespace: dict[str, Any] = vars(self._main)
         self._namespace.update(__builtins__=builtins, __package__=program.package)
         if program.kind == "script":
-            self._namespace["__file__"] = job.launch.moved(program.filename)
+            self._namespace["__file__"] = job.launch.moved_script(program.filename)
         self._inputs: list[dict[int, Any]] = []  # each group's objects, by position
 
     def run(self) -> None:
         job, program = self._job, self._program
         modules.install(self._bundle.local_modules, self._blobs, job.launch.moved)
+        # Before the shell, or TensorFlow takes us for a prompt and chats on standard output.
+        session = frameworks.start_session(job, self._bundle)
         with contextlib.ExitStack() as stack:
             show = (
                 stack.enter_context(_shell().running(self._main)) if program.interactive else None
             )
-            session = frameworks.start_session(job, self._bundle)
             with session.restoring():
                 self._restore_inputs()
             changes = self._watch_inputs()

@@ -42,7 +42,9 @@ class Option:
         except ValueError as expected:
             # These may hold credentials, which must not be echoed.
             shown = (
-                "that value" if self.name in ("env", "set", "pip", "store") else f"{value!r:.80}"
+                "that value"
+                if self.name in ("env", "set") or "@" in str(value)
+                else f"{value!r:.80}"
             )
             raise Error(
                 "bad-option",

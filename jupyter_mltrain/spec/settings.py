@@ -21,6 +21,7 @@ FILE_NAME = "mltrain.toml"
 TARGETS = ("local", "cluster")
 
 _LARGEST_FILE = 1 << 20
+_FILES = ("include", "pod_template")  # relative to the settings file that names them
 _OWN_DEFAULTS = {"warm": True, "warm_idle": 600.0, "headless": None}
 SETTINGS = {
     option.name: option
@@ -136,15 +137,15 @@ def _read_file(path: Path, settings: Settings) -> None:
     if not isinstance(profiles, dict) or not all(isinstance(p, dict) for p in profiles.values()):
         hint = "Write each as `[profiles.NAME]`."
         raise Error("bad-settings", f"`profiles` in {path} does not hold tables.", hint)
-    settings.found |= _read_table(table, str(path))
+    settings.found |= _read_table(table, str(path), path.parent)
     for name, profile in profiles.items():
-        found = _read_table(profile, f"profile {name} of {path}")
+        found = _read_table(profile, f"profile {name} of {path}", path.parent)
         if "on" in found:
             Option("on", "", "", values.one_of(*TARGETS)).read(found["on"].value, f"`on` in {name}")
         settings.profiles.setdefault(name, {}).update(found)
 
 
-def _read_table(table: dict[str, Any], source: str) -> dict[str, Setting]:
+def _read_table(table: dict[str, Any], source: str, folder: Path) -> dict[str, Setting]:
     found = {}
     for key, value in table.items():
         option = SETTINGS.get(key.replace("-", "_"))
@@ -155,8 +156,16 @@ def _read_table(table: dict[str, Any], source: str) -> dict[str, Setting]:
                 f"{did_you_mean(key, [*SETTINGS, 'profiles'])}The settings are: "
                 f"{', '.join(SETTINGS)}.",
             )
+        if option.name in _FILES:
+            value = _from_folder(folder, value)
         found[option.name] = Setting(option.read(value, f"`{key}` in {source}"), source)
     return found
+
+
+def _from_folder(folder: Path, paths: Any) -> Any:
+    if isinstance(paths, list):
+        return [_from_folder(folder, path) for path in paths]
+    return str(folder / paths) if isinstance(paths, str) and paths[:1] not in ("", "~") else paths
 
 
 def _read_environment() -> dict[str, Setting]:

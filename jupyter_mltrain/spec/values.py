@@ -116,7 +116,9 @@ def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
         with contextlib.suppress(OSError):
             if test(Path(path(value))):
                 return path(value)
-        raise ValueError(f"{kind} that exists")
+        raise ValueError(
+            f"{kind} that exists, with no wildcards. The current folder is {Path.cwd()}"
+        )
 
     return parse
 

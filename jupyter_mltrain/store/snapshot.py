@@ -7,8 +7,11 @@ import time
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from ..errors import OUT_OF_TOUCH
 from ..runtime.wire import Event
 from .series import Series
+
+_OF_FOLLOWING = ("not-fetched", *OUT_OF_TOUCH)  # obstacles to us, and not to the run
 
 
 class Status(enum.StrEnum):
@@ -210,6 +213,10 @@ class Snapshot:
 
     def _end(self, event: Event) -> None:
         self.status, self.finished, self.reason = Status(event["status"]), event["time"], ""
+        is_past = self.status is Status.SUCCEEDED
+        self._replace_obstacles(
+            [f for f in self.obstacles if not (is_past or f.code in _OF_FOLLOWING)]
+        )
         for replica in self.replicas:
             if not replica.status.is_final:
                 replica.status, replica.reason = Status.STOPPED, ""

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import kube
 import pytest
@@ -27,7 +28,7 @@ class Engine:
         if self.namespace:
             self.namespace.open_gate(*replicas)
         else:
-            open(self.gate_file, "w").close()  # noqa: PTH123
+            Path(self.gate_file).touch()
 
     def lose(self, run, index):
         if self.namespace:
@@ -98,13 +99,14 @@ def test_an_error_names_its_replica_and_line_and_ends_the_others(engine):
     until(lambda: engine.holds_nothing(run))
 
 
-def test_stop_keeps_the_logs_and_leaves_nothing(engine):
-    run = engine.start(f"print('waiting')\n{engine.gate}")
+def test_stop_keeps_logs_and_files_and_leaves_nothing(engine):
+    run = engine.start(f"open('best', 'w').close()\nprint('waiting')\n{engine.gate}")
     until(has_logged(run, "waiting"))
     run.stop()
 
     assert run.status == "Stopped"
     assert run.logs("worker-1") == "waiting\n"
+    assert Path(run.artifacts[0].path if engine.namespace else "best").exists()
     assert engine.holds_nothing(run)
 
 
@@ -132,8 +134,10 @@ for epoch in range(first, 4):
         while not os.path.exists({gate!r}): time.sleep(0.02)
         if me.is_chief:
             saved.write_text("2")
+            open("best", "w").close()
         print("halfway")
         time.sleep(1000)
+has_best = os.path.exists("best")
 """
 
 
@@ -152,6 +156,7 @@ def test_retries_survive_a_loss_with_nobody_watching(engine, index):
         )
     run.wait()
 
+    assert run.outputs["has_best"]
     assert run.history == {"epoch": [0, 1, 2, 3]}
     for replica in run.replicas:
         assert run.logs(replica.name) == "starting at 0\nhalfway\nstarting at 2\n"
@@ -164,6 +169,7 @@ def test_retries_run_out(engine):
 
     assert failure_of(run).code == "code-error"
     assert run.logs("worker-0").count("attempt\n") == 3
+    assert "replica-lost" not in codes(run)
     until(lambda: engine.holds_nothing(run))
 
 

@@ -4,7 +4,8 @@ import json
 
 import kube
 import pytest
-from support import Notebook, gate, mltrain, until
+import yaml
+from support import ROOT, Notebook, gate, mltrain, until
 
 import jupyter_mltrain as mlt
 
@@ -72,6 +73,9 @@ def test_a_job_made_by_hand_is_listed_followed_and_stopped(namespace, proxy):
         interruption()
 
     assert (run.name, [r.status for r in run.replicas]) == (name, ["Running", "Running"])
+    namespace.withhold("jobs", "patch")
+    assert "may not suspend" in mltrain("stop", name, status=2).stderr
+    namespace.apply(yaml.safe_load((ROOT / "docs/role.yaml").read_text()))
     run.stop()
     lines = run.logs("worker-1").split()
     assert lines == [str(number) for number in range(len(lines))]

@@ -163,7 +163,7 @@ def test_stop_says_so_when_it_cannot_reach_the_cluster_and_then_follows_through(
     until(run.logs)
     proxy.is_down = True
     proxy.cut()
-    kube.finding(run, "cluster-unreachable")
+    kube.close_the_laptop(run)
     assert "as soon as" in mltrain("stop", run.name, status=2).stderr
     assert "--forget" in mltrain("delete", run.name, status=2).stderr
     proxy.is_down = False

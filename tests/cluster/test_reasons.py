@@ -13,6 +13,7 @@ def template(**spec):
     return write("pod.json", json.dumps({"spec": spec}))
 
 
+SECURITY = "pod-security.kubernetes.io/enforce"
 FROM_CONFIG_MAP = {"containers": [{"envFrom": [{"configMapRef": {"name": "absent"}}]}]}
 
 
@@ -73,6 +74,7 @@ def test_a_job_that_can_never_start_gives_up_and_says_why(namespace):
 
     assert error.code == "start-timeout"
     assert "needs 9 GPUs" in error.message
+    assert "Lower `--gpus`" in error.hint
     until(lambda: not namespace.leftovers())
 
 
@@ -98,6 +100,18 @@ def test_a_quota_that_wants_limits_names_the_options(namespace):
 
     assert "--memory" in failure_of(mlt.tfjob("pass")).hint
     assert mlt.tfjob("pass", memory="1Gi").wait().status == "Succeeded"
+
+
+def test_pods_that_the_namespace_forbids_fail_at_once_and_strict_ones_run(namespace):
+    namespace.kubectl("label", f"ns/{namespace.name}", "--overwrite", f"{SECURITY}=restricted")
+    error = failure_of(mlt.tfjob("pass"))
+    assert (error.code, "PodSecurity" in error.message) == ("refused", True)
+
+    user = {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}
+    limits = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    container = {"securityContext": {**limits, "readOnlyRootFilesystem": True}}
+    pod = template(securityContext=user, containers=[container])
+    assert mlt.tfjob("import os\nuid = os.getuid()", pod_template=pod).wait().outputs["uid"] == 1000
 
 
 def test_a_mesh_sidecar_is_named_and_does_not_hold_the_run(namespace):

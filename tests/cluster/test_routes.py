@@ -213,7 +213,27 @@ def test_a_cell_behaves_as_in_the_kernel_in_an_image_with_only_python(kernel):
     assert cell.displays[2]["text/plain"] == "('Config(rate=0.5, tags=[])', True)"
     [note] = mlt.get("tfjob").artifacts
     assert (note.name, Path(note.path).read_text()) == ("note.txt", "plain plain\n")
+    assert f"are in {Path(note.path).parent}" in cell.stdout
     assert "--pip ipython" in kernel.fail("%%tfjob\n%timeit pass")
+
+
+def test_a_script_can_spawn_processes_and_has_its_settings_files(namespace):
+    write("mltrain.toml", "include = ['data']")
+    Path("data/empty").mkdir(parents=True)
+    write("code/helper.py", "def double(n):\n    return 2 * n")
+    script = """
+        import multiprocessing, os, helper
+        def work(n):
+            return helper.double(n)
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(work, [1, 2]), os.listdir("data"))
+    """
+    write("code/train.py", script)
+
+    assert mltrain("run", "code/train.py").stdout == "[2, 4] ['empty']\n"
+    assert mltrain("run", "train.py", cwd="code").stdout == "[2, 4] ['empty']\n"
+    assert mlt.get("train").artifacts == []
 
 
 def test_what_a_pod_lacks_is_named_with_the_option_that_brings_it(namespace):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import functools
+import importlib
 import json
 import os
 import re
@@ -24,6 +25,8 @@ T = TypeVar("T")
 CONTACT_SECONDS = 7.0
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _CONNECT_SECONDS, _ANSWER_SECONDS, _TRIES = 3.0, 30.0, 3
+_REUSE_SECONDS = 30
+_recent: dict[Target, tuple[Cluster, Callable[[], bool]]] = {}
 _CHECK = "`kubectl get pods` shows whether the cluster answers you."
 
 
@@ -287,6 +290,23 @@ class Cluster:
             return ClusterError("no-such-namespace", message, "Name yours with `--namespace`.", 400)
         hint = "Mend the option or the pod template that it names. `--dry-run` shows the objects."
         return ClusterError("refused", f"The cluster refused it: {message[:600]}", hint, status)
+
+
+def reach(target: Target, seconds: float = CONTACT_SECONDS) -> Cluster:
+    """A cluster that has just answered. A login helper can take seconds, so one is reused."""
+
+    def connect() -> Cluster:
+        cluster = Cluster(target)
+        cluster.request("GET", "/api")
+        return cluster
+
+    cluster, is_stale = _recent.pop(target, (None, bool))
+    if cluster is None or is_stale():
+        importlib.import_module("kubernetes")  # a slow disk must not pass for a slow cluster
+        cluster = promptly(connect, seconds)
+        if cluster.target != target:  # a plan has been made for it, and a submit will follow
+            _recent[cluster.target] = cluster, after(_REUSE_SECONDS)
+    return cluster
 
 
 def missing_right(actions: list[str], namespace: str) -> ClusterError:

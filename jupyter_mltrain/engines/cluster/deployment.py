@@ -102,10 +102,9 @@ class Deployment:
         """The last to collect the results clears up. A run in a store stays listed."""
         notes = self.annotations() and self._annotate({self._reader: None, labels.ENDED: ended})
         is_last = notes and not any(key.startswith(labels.READER) for key in notes)
-        if notes and self.plan.store:
+        if is_last and self.plan.store:
             self._delete_all_that_runs()
-            if is_last:
-                self._drop_credentials()
+            self._drop_credentials()
         elif is_last:
             self.remove()
 

@@ -21,7 +21,7 @@ _ABSENT_NAMES = {
 NO_SERVICE = "no-service"
 DELETED = "was evicted or deleted"
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
-_RETRY = "`--retries 2` restarts a job that loses a pod, and `fit` resumes from its last epoch."
+_RETRY = "`--retries` restarts a job that loses a pod, and `fit` resumes from its last epoch."
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,10 @@ def why_not_created(event: Object) -> Problem | None:
     if event["reason"] == "FailedCreateService":
         hint = "Its peers cannot find it, and the job's own status will not change."
         return Problem(NO_SERVICE, f"has no Service ({_short(text.rpartition(': ')[2])})", hint)
-    return _absent(text) or Problem("refused", f"was refused ({_short(text)})", hint)
+    is_final = bool(
+        re.search("violates PodSecurity|is invalid|denied the request", event["message"])
+    )
+    return _absent(text) or Problem("refused", f"was refused ({_short(text)})", hint, is_final)
 
 
 def lingering_sidecar(pod: Object, container: str) -> Problem | None:

@@ -20,7 +20,7 @@ from ...store.folder import Record, RunFolder
 from ...store.home import Home
 from .. import Execution, Plan
 from . import admission, deployment, foreign, labels, objects, templates
-from .client import Cluster, ClusterError, Target, promptly
+from .client import Cluster, ClusterError, Target, promptly, reach
 from .deployment import Deployment
 from .execution import ClusterExecution
 from .kinds import KINDS, Kind
@@ -36,7 +36,7 @@ class ClusterEngine:
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[wire.Event]]:
         candidates = _candidates(spec)
         try:
-            plan, findings = promptly(lambda: _fitted(spec, candidates))
+            plan, findings = _fitted(spec, candidates)
         except ClusterError as error:
             if not (spec.options.dry_run and error.may_pass):
                 raise
@@ -61,16 +61,16 @@ class ClusterEngine:
 
     def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
         plan = ClusterPlan.of(record.plan)
-        folder.cleared_file.touch()
+        folder.cleared_file.touch(0o600)
         shipment = Shipment(home, folder, record, plan)
-        target = Deployment(promptly(lambda: _reach(plan.place)), record, home.identity())
+        target = Deployment(reach(plan.place), record, home.identity())
         folder.cleared_file.unlink()
         try:
             target.create(shipment.secret_data(), shipment.large_bytes)
         except BaseException:
             with contextlib.suppress(Error):  # the recorder then goes on trying
                 promptly(target.remove, 2)
-                folder.cleared_file.touch()
+                folder.cleared_file.touch(0o600)
             raise
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
@@ -82,17 +82,11 @@ class ClusterEngine:
         plan = ClusterPlan.of(record.plan)
         if folder.cleared_file.exists():
             return
-        cluster = promptly(lambda: _reach(plan.place))
+        cluster = reach(plan.place)
         if plan.foreign:
             foreign.delete(plan)
         elif left := clear_away(Deployment(cluster, record, home.identity()), folder):
             warnings.warn(left, stacklevel=1)
-
-
-def _reach(target: Target) -> Cluster:
-    cluster = Cluster(target)
-    cluster.request("GET", "/api")
-    return cluster
 
 
 def _candidates(spec: JobSpec) -> list[Kind]:
@@ -111,7 +105,7 @@ def _candidates(spec: JobSpec) -> list[Kind]:
 def _fitted(spec: JobSpec, candidates: list[Kind]) -> tuple[ClusterPlan, list[wire.Event]]:
     if spec.options.pod_template:  # its own faults come before the cluster's
         templates.by_role(spec, None)
-    cluster = Cluster(Target.here(spec.options.context, spec.options.namespace))
+    cluster = reach(Target.here(spec.options.context, spec.options.namespace))
     return admission.admit(cluster, _draft(spec, candidates[0], cluster), spec.name, candidates)
 
 

@@ -15,7 +15,7 @@ from ...store.folder import Record, RunFolder
 from ...store.home import Home
 from ...store.snapshot import Finding, Status
 from . import labels, settlement
-from .client import Cluster, ClusterError, after, in_background
+from .client import Cluster, ClusterError, in_background
 from .deployment import Deployment
 from .judgement import Judge, Outcome, Timers, is_vague, sharpened
 from .kinds import KINDS
@@ -69,35 +69,37 @@ class ClusterExecution:
             failure = failures.failure("interrupted", "It was cut off as it was submitted.", hint)
             yield wire.event("verdict", failure=failure)
             return
-        try:
-            self._connect()
-            if self._observation.error:
-                raise self._observation.error
-            if self._observation.is_current:
+        if (yield from self._is_in_touch()):
+            try:
                 yield from self._advance(self._observation.report())
-        except ClusterError as error:
-            yield from self._observation.obstacles([out_of_touch(error)])
-            time.sleep(0.5)
+            except ClusterError as error:
+                yield from self._lose_touch(error)
 
-    def halt(self) -> None:
-        if not (self._verdict or self._is_abandoned()):
-            while not self._is_connected():
-                time.sleep(1)
-            self._settle(None).result()
+    def halt(self) -> Iterator[wire.Event]:
+        while not (self._verdict or self._is_abandoned()):
+            if self._settling and self._settling.done():
+                self._settling.result()
+                break
+            if (yield from self._is_in_touch()):
+                yield from self._observation.back_in_touch()
+                self._settle(None)
+            time.sleep(0.03)
         self._observation.close()
 
     def release(self) -> None:
-        while self._was_cut_off and not self._is_connected():
-            time.sleep(1)
+        if self._was_cut_off and not self._is_abandoned():
+            settlement.insist(
+                lambda: settlement.clear_away(self._deploy(), self._folder, wrote=False)
+            )
         # What cannot be removed now holds no GPU, and Delete tries again.
         with contextlib.suppress(Error, OSError):
-            if not self._is_abandoned():
+            if not (self._is_abandoned() or self._folder.cleared_file.exists()):
                 self._clear_up(self._deployment or self._deploy())
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
 
     def _clear_up(self, deployment: Deployment) -> None:
         status, settled = Status.of_verdict(self._verdict), self._settling and self._settlement
-        has_started = not self._was_cut_off and (not settled or settled.has_started)
+        has_started = not settled or settled.has_started
         if settled and settled.is_incomplete:
             return
         if not has_started or (status is Status.STOPPED and self._folder.stop_file.exists()):
@@ -105,7 +107,7 @@ class ClusterExecution:
             return
         deployment.leave(f"{status} {(self._verdict or {}).get('finished') or time.time():.0f}")
         if deployment.annotations() is None:
-            self._folder.cleared_file.touch()
+            self._folder.cleared_file.touch(0o600)
 
     def _is_abandoned(self) -> bool:
         """Deleting a folder by hand is no reason to end a job, least of all another's."""
@@ -114,13 +116,19 @@ class ClusterExecution:
     def _deploy(self) -> Deployment:
         return Deployment(Cluster(self._plan.place), self._record, self._home.identity())
 
-    def _is_connected(self) -> bool:
-        with contextlib.suppress(ClusterError):
+    def _is_in_touch(self) -> Generator[wire.Event, None, bool]:
+        try:
             self._connect()
-            is_late = after(5)
-            while not (self._observation.is_current or is_late()):
-                time.sleep(0.03)
-        return self._deployment is not None
+            trouble = self._observation.error
+        except ClusterError as error:
+            trouble = error
+        if trouble:
+            yield from self._lose_touch(trouble)
+        return not trouble and self._observation.is_current
+
+    def _lose_touch(self, error: ClusterError) -> Iterator[wire.Event]:
+        yield from self._observation.obstacles([out_of_touch(error)])
+        time.sleep(0.5)
 
     def _connect(self) -> None:
         if self._deployment:
@@ -172,7 +180,11 @@ class ClusterExecution:
             started = sum(state.status is Status.RUNNING for state in report.replicas.values())
             yield from say("waiting", reason=f"Pods started: {started} of {len(report.replicas)}")
         if self._plan.retries:
-            yield from self._observation.losses(report.losses, _GOES_ON)
+            # The replicas report their own exits, but cannot know of these.
+            causes = [
+                loss for loss in report.losses if loss[1].code in ("evicted", "out-of-memory")
+            ]
+            yield from self._observation.losses(causes, _GOES_ON)
 
     def _describe_settling(self, settling: Future[None], report: Report) -> Iterator[wire.Event]:
         if settling.done():
@@ -236,8 +248,10 @@ class ClusterExecution:
         self._learn(self._deployment)
         return self._is_launched and not self._deployment.has_workload(self._picture.kind.name)
 
-    def _settle(self, ruling: Outcome | None) -> Future[None]:
+    def _settle(self, ruling: Outcome | None) -> None:
         """With no ruling, it has been stopped."""
+        if self._settling:
+            return
         report = self._picture.report()  # before our own deletions add to it
 
         def settle() -> None:
@@ -249,8 +263,7 @@ class ClusterExecution:
             # Through the leader's stream, so that it follows all that was fetched.
             self._observation.logs[self._plan.leader].add_event(settlement.verdict(outcome))
 
-        self._settling = self._settling or in_background(settle)
-        return self._settling
+        self._settling = in_background(settle)
 
 
 def _launch_failure(error: Error | OSError) -> failures.Failure:

@@ -89,15 +89,19 @@ class ForeignExecution:
             if self._is_late() or all(f.is_done for f in observation.followers.values()):
                 yield _verdict_of(report)
 
-    def halt(self) -> None:
+    def halt(self) -> Iterator[wire.Event]:
         """Stop suspends it, which frees its pods and leaves its owner the object."""
-        if self._folder.stop_file.exists() and not self._is_ending:
+        while self._folder.stop_file.exists() and not self._is_ending:
             try:
                 if cluster := _if_still_there(self._plan):
                     cluster.patch(self._kind.resource, self._name, self._kind.suspension())
-            except ClusterError:
-                self._folder.stop_file.unlink()  # it has not been stopped
-                raise
+                break
+            except ClusterError as error:
+                yield from self._observation.obstacles([out_of_touch(error)])
+                if not error.may_pass:  # it has not been stopped, and the next recorder follows it
+                    self._folder.stop_file.unlink()
+                    raise
+                time.sleep(1)
         self._observation.close()
 
     def release(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -87,12 +88,23 @@ def sharpened(outcome: Outcome, report: Report) -> Outcome:
     if is_vague(outcome) and (problem := dict(report.losses).get(failure["replica"])):
         failure = as_failure(failure["replica"], problem)
     elif failure["code"] == "start-timeout" and report.obstacles:
-        failure = failure | {"message": f"{failure['message']} {report.obstacles[0].message}"}
-    elif module := failure.get("module"):
-        for package in importlib.metadata.packages_distributions().get(module.split(".")[0], ()):
-            requirement = f"{package}=={importlib.metadata.version(package)}"
-            failure = failure | {"hint": f"Add `--pip {requirement}`, or use another `--image`."}
+        cause = report.obstacles[0]
+        hint = f"{cause.hint.partition(': ')[0].rstrip('.')}. `--start-timeout` sets the wait."
+        failure = failure | {"message": f"{failure['message']} {cause.message}", "hint": hint}
+    elif failure.get("module"):
+        failure = failure | {"hint": _how_to_install(failure) or failure["hint"]}
     return {**outcome, "failure": failure}
+
+
+def _how_to_install(failure: Failure) -> str | None:
+    packages = importlib.metadata.packages_distributions().get(failure["module"].split(".")[0])
+    if not packages:
+        return None
+    requirement = f"{packages[0]}=={importlib.metadata.version(packages[0])}"
+    hint = f"Add `--pip {requirement}`, or use another `--image`."
+    if failure["python"] < [*sys.version_info[:2]]:
+        hint += " Its Python {}.{} may need an older version.".format(*failure["python"])
+    return hint
 
 
 def _hopeless(report: Report) -> Failure | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from ...errors import OUT_OF_TOUCH
 from ...runtime import wire
 from ...runtime.files import make_folder
 from ...store.folder import Record, RunFolder
@@ -90,6 +91,12 @@ class Observation:
             findings = [*findings, Finding("missing-right", events.error.message, hint)]
         yield from self.if_new("obstacles", findings=[asdict(finding) for finding in findings])
 
+    def back_in_touch(self) -> Iterator[wire.Event]:
+        """Take back only that remark, as the rest say why a run that is being stopped waited."""
+        said = self._said.get(_key("obstacles", {}), {}).get("findings", ())
+        if any(finding["code"] in OUT_OF_TOUCH for finding in said):
+            yield from self.obstacles([])
+
     def losses(self, losses: list[tuple[str, Problem]], hint: str | None) -> Iterator[wire.Event]:
         """Those that the job has outlived."""
         for name, problem in losses:
@@ -97,10 +104,14 @@ class Observation:
             yield from self.if_new("finding", code=problem.code, **words)
 
     def if_new(self, kind: str, **fields: Any) -> Iterator[wire.Event]:
-        key = f"{kind} {fields.get('replica')} {fields.get('message')}"
+        key = _key(kind, fields)
         if self._said.get(key) != fields:
             self._said[key] = fields
             yield wire.event(kind, **fields)
+
+
+def _key(kind: str, fields: dict[str, Any]) -> str:
+    return f"{kind} {fields.get('replica')} {fields.get('message')}"
 
 
 def out_of_touch(error: ClusterError) -> Finding:

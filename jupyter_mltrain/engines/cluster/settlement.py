@@ -9,6 +9,7 @@ from typing import Any
 
 from ...errors import Error
 from ...runtime import failures, wire
+from ...runtime.files import make_folder
 from ...runtime.pod import depot
 from ...runtime.pod.layout import Paths
 from ...store.folder import RunFolder
@@ -50,11 +51,11 @@ class Settlement:
     ) -> Outcome | None:
         """`heard` is the runtime's own account. With no `ruling`, the run was stopped."""
         has_succeeded, known = bool(heard and not heard["failure"]), ruling or heard
-        if _insist(self._deployment.annotations) is None:
+        if insist(self._deployment.annotations) is None:
             return _lost("it was removed from the cluster") if has_succeeded else known
         self.has_started = bool(heard) or (is_launched and self._has_started())
         if not has_succeeded:
-            _insist(self._deployment.delete_workloads)
+            insist(self._deployment.delete_workloads)
         self._wait_for_replicas()
         if not self.has_started:
             return ruling
@@ -124,14 +125,15 @@ class Settlement:
         if not name.startswith(_COLLECTED) or ".." in name.split("/"):
             return
         target = self._folder.inside(name)
+        make_folder(target.parent)
         # A blob's name stands for its content, so one that is here already is not fetched again.
         if name.startswith("outputs/") and not name.endswith(".json"):
             with contextlib.suppress(OSError):
-                target.parent.mkdir(exist_ok=True)
                 target.hardlink_to(self._home.blobs.folder / target.name)
             if target.exists() and target.stat().st_size == size:
                 return
         depot.download(source, path, target)
+        target.chmod(0o600)
 
 
 def clear_away(deployment: Deployment, folder: RunFolder, *, wrote: bool = True) -> str | None:
@@ -148,7 +150,7 @@ def clear_away(deployment: Deployment, folder: RunFolder, *, wrote: bool = True)
     is_late = after(_PODS_GONE_SECONDS)
     while deployment.pods() and not is_late():
         time.sleep(0.2)
-    folder.cleared_file.touch()
+    folder.cleared_file.touch(0o600)
     return remark
 
 
@@ -166,7 +168,7 @@ def _failed(error: Error) -> Outcome:
     return {"failure": failures.failure(error.code, error.message, error.hint)}
 
 
-def _insist(request: Callable[[], Any]) -> Any:
+def insist(request: Callable[[], Any]) -> Any:
     """A run is not over while its pods may still hold GPUs."""
     while True:
         try:

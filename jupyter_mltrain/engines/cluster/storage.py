@@ -39,7 +39,7 @@ def _check_claim(cluster: Cluster, name: str) -> None:
         raise
     if claim is None:
         message = f"The store's claim `{name}` is not in the namespace `{cluster.namespace}`."
-        raise Error("bad-store", message, "`kubectl get pvc` lists those that are.")
+        raise Error("bad-store", message, "Check its name, and `--namespace`.")
 
 
 def s3_access(plan: ClusterPlan) -> dict[str, str] | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from .client import Cluster, ClusterError, Object, Resource
 
 _WATCH_SECONDS = 60  # the server ends it, which also tells a silent connection from a dead one
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_FIRST_PAUSE, _LONGEST_PAUSE, _REFUSED_PAUSE = 0.1, 3.0, 30.0
 
 
 class Watch:
@@ -51,6 +51,8 @@ class Watch:
                 elif self._pause or error.status == 403:  # one dropped connection is no news
                     self.error = error
                 self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+                if error.status in (403, 404):
+                    self._pause = _REFUSED_PAUSE
             self._closed.wait(max(self._pause, _FIRST_PAUSE))
 
     def _list(self) -> None:

@@ -107,7 +107,7 @@ class LocalExecution:
                 yield from self._replace(replica, leads=replica is replicas[0])
                 return
 
-    def halt(self) -> None:
+    def halt(self) -> Iterator[wire.Event]:
         replicas = self._replicas.values()
         for replica in replicas:
             replica.launch_file.unlink(missing_ok=True)  # a supervisor leaves when it is gone
@@ -117,6 +117,7 @@ class LocalExecution:
         ):
             time.sleep(0.01)
         processes.end_all([pid for r in replicas for pid in r.supervisors], self._folder.path)
+        return iter(())
 
     def release(self) -> None:
         if self._gpus_needed:

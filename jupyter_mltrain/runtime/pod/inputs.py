@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...errors import Error
-from ..bundle import Bundle
+from ..bundle import Bundle, Program
+from ..launch import Launch
 from . import depot, layout
 from .storage import Storage
 
@@ -54,12 +55,26 @@ def _download(storage: Storage, path: str, target: Path) -> bool:
 
 
 def place_included_files(bundle: Bundle, folder: Path) -> None:
+    for name in bundle.folders:
+        depot.inside(folder, name).mkdir(parents=True, exist_ok=True)
     for name, file in bundle.files.items():
         target = depot.inside(folder, name)
         with depot.replacing(target) as copy, (BLOBS / file["blob"]).open("rb") as source:
             shutil.copyfileobj(source, copy)
         if file["executable"]:
             target.chmod(0o755)
+
+
+def place_sources(bundle: Bundle, program: Program, launch: Launch) -> None:
+    """The code is run from the bundle, but the processes that it spawns look for files."""
+    modules = bundle.local_modules.values()
+    sources = {launch.moved(m["path"]): (BLOBS / m["blob"]).read_bytes() for m in modules}
+    if program.kind == "script":
+        sources[launch.moved_script(program.filename)] = program.source.encode()
+    for path, source in sources.items():
+        if Path(path).is_relative_to(launch.workdir):
+            with depot.replacing(Path(path)) as file:
+                file.write(source)
 
 
 def user_secrets() -> dict[str, str]:

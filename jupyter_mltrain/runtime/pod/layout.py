@@ -12,6 +12,7 @@ RUNTIME, SETUP, SMALL_BLOBS = SECRET / "runtime.zip", SECRET / "setup.json", SEC
 USER_SECRETS = Path("/mltrain/secrets")
 LOCAL = Path("/mltrain/local")  # lasts as long as the pod
 CLAIM = Path("/mltrain/claim")
+FILES = "artifacts/files"  # among a run's results: what the chief wrote in its folder
 
 COORDINATOR_PORT, KEEPER_PORT, FIRST_TRAINING_PORT = 2220, 2221, 2222
 

@@ -23,7 +23,7 @@ from . import depot, inputs, layout, packages
 from .journal import Journal
 from .relay import Supervised
 from .results import Results
-from .storage import Storage
+from .storage import CARRIED_OVER, Storage
 
 _PUSH_SECONDS, _STORE_SECONDS, _PEERS_SECONDS = 3.0, 30.0, 120.0
 _EVICTED = 128 + signal.SIGTERM
@@ -84,7 +84,10 @@ class _Replica:
         inputs.fetch_blobs(self._storage, bundle.digests())
         self._make_folders(bundle)
         self._install(program, env)
-        self._supervise(env)
+        launch = self._launch(env)
+        if self._folder.is_relative_to(layout.LOCAL):
+            inputs.place_sources(bundle, program, launch)
+        self._supervise(launch, env)
 
     def _on_terminate(self, *_: Any) -> None:
         self._is_evicted = True
@@ -118,7 +121,7 @@ class _Replica:
                 return False
             self._on_event(wire.event("retry", attempt=self._attempt["attempt"] + 1, failure=lost))
         if before:
-            storage.insist(storage.pull_checkpoints)
+            storage.insist(lambda: storage.pull(*CARRIED_OVER, f"{layout.FILES}/"))
         return True
 
     def _make_folders(self, bundle: Bundle) -> None:
@@ -161,19 +164,21 @@ class _Replica:
                 hint="Models may not travel between versions. Use an `--image` that has it.",
             )
 
-    def _supervise(self, env: dict[str, str]) -> None:
+    def _supervise(self, launch: Launch, env: dict[str, str]) -> None:
         comes_back = self._leads and self._folder.is_relative_to(layout.LOCAL)
         folder = self._folder if comes_back else None
         self._results = Results(self._journal, self._storage.results, folder)
+        if comes_back and self._attempt["attempt"]:
+            self._results.put_back_written_files()
         self._say("Starting")
-        self._supervised = supervised = Supervised(self._launch(env), packages.python(), env)
+        self._supervised = supervised = Supervised(launch, packages.python(), env)
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             relaying = pool.submit(self._relay, supervised)
             status = supervised.wait()
         relaying.result()
         if status:  # its peers will miss it, and the engine may start another
             self._is_evicted = True
-        if self._outcome and comes_back:
+        if comes_back:  # after a stop or an eviction too, as they may be the best model so far
             self._push()  # the outputs come first
             self._results.keep_written_files(self._push)
 
@@ -198,7 +203,7 @@ class _Replica:
         if direction == "out" and self._leads:
             self._push()
         elif direction == "in" and not self._leads:
-            self._storage.insist(self._storage.pull_checkpoints)
+            self._storage.insist(lambda: self._storage.pull(*CARRIED_OVER))
 
     def _on_event(self, event: wire.Event) -> None:
         if event["type"] == "verdict":

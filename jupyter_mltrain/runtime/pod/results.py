@@ -12,8 +12,7 @@ from ...errors import Error, describe
 from .. import wire
 from . import depot
 from .journal import Journal
-
-FILES = "artifacts/files"  # what the chief wrote in its folder
+from .layout import FILES
 
 _LARGEST_IN_LOG = 1 << 20
 _MOST_LISTED = 200
@@ -37,6 +36,11 @@ class Results:
                     content = base64.b64encode(path.read_bytes()).decode()
                     self._journal.emit("file", path=event["path"], content=content)
         self._journal.write_event(event)
+
+    def put_back_written_files(self) -> None:
+        """Those of the pod before this one."""
+        if self._folder and (self._results / FILES).is_dir():
+            shutil.copytree(self._results / FILES, self._folder, dirs_exist_ok=True)
 
     def keep_written_files(self, push: Callable[[], object]) -> None:
         """They may be a whole dataset, which must not cost the run its outputs."""

@@ -31,7 +31,7 @@ class Storage:
         self.is_leaving = threading.Event()
         self._setup, self._mark = setup, self.paths.has_come(replica)
         own = [f"artifacts/{replica}/", f"journals/{replica}/"]
-        self._folders = [*own, *(["artifacts/files/", "outputs/", *CARRIED_OVER] * leads)]
+        self._folders = [*own, *([f"{layout.FILES}/", "outputs/", *CARRIED_OVER] * leads)]
         self._sent: dict[str, tuple[int, int]] = {}
         self._lock = threading.Lock()
         self.connect(os.environ)
@@ -111,11 +111,11 @@ class Storage:
                     depot.upload(self.depot, path, self.root / path)
                     self._sent[path] = present[path]
 
-    def pull_checkpoints(self) -> None:
+    def pull(self, *folders: str) -> None:
         if self.is_mounted:
             return
         with self._lock:
-            for folder in CARRIED_OVER:
+            for folder in folders:
                 wanted, local = self.depot.sizes(self.paths.run + folder), FolderDepot(self.root)
                 local.remove([p for p in local.sizes(self.paths.run + folder) if p not in wanted])
                 for path in wanted:
