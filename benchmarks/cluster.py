@@ -19,7 +19,7 @@ from startup import Kernel, kernel
 
 import jupyter_mltrain as mlt
 
-ROUNDS = 9
+ROUNDS = 7
 FIRST_LINE = "import time; print('first line at', time.time())"
 # Either way, the clock stops when the workers have found each other and can train.
 JOIN = {

@@ -3,7 +3,7 @@
 import contextlib
 from xml.etree import ElementTree
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jupyter_mltrain import Error
@@ -56,6 +56,9 @@ def test_an_option_gives_a_value_or_our_own_error(value):
 
 @seeded
 @given(st.lists(st.floats()))
+@example([1.5e308])
+@example([-1.7e308, 1.7e308])
+@example([5e-324, 1e-323])
 def test_any_curve_can_be_drawn(values):
     image = chart.svg({"a<b": Series(list(range(len(values))), values)})
     assert (image is None) == (not any(abs(value) < float("inf") for value in values))

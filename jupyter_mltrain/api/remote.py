@@ -35,12 +35,12 @@ class Place:
         options, found = settings.resolve(given, self.folder or Path.cwd())
         if options.on == "local" and found.get("on").source != "default":
             return None
-        from ..engines.cluster import client, directory
+        from ..engines.cluster import client, directory, target
 
         is_asked = options.on == "cluster" or self.namespace
         try:
-            target = client.Target.here(options.context, options.namespace)
-            cluster = client.reach(target, client.CONTACT_SECONDS if is_asked else _UNASKED_SECONDS)
+            here = target.Target.here(options.context, options.namespace)
+            cluster = client.reach(here, client.CONTACT_SECONDS if is_asked else _UNASKED_SECONDS)
             listing = directory.Directory(cluster)
             (listing.keep_current if watched else listing.read_once)()
         except Error:

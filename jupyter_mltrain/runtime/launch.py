@@ -63,7 +63,8 @@ class Launch:
     hidden: list[str] = field(default_factory=list)  # more text to mask
     # In a pod. Replicas tell the leader their hosts, so that only its name has to resolve.
     host: str | None = None
-    moved_from: str | None = None  # the notebook's folder, which `workdir` stands in for
+    moved_from: str | None = None  # the notebook's folder
+    moved_to: str = ""  # what stands in for it
 
     @classmethod
     def read(cls, path: Path) -> Launch:
@@ -103,12 +104,12 @@ class Launch:
     def moved(self, path: str) -> str:
         """Where a file from the notebook's folder would be here."""
         if self.moved_from and Path(path).is_relative_to(self.moved_from):
-            return str(Path(self.workdir, Path(path).relative_to(self.moved_from)))
+            return str(Path(self.moved_to, Path(path).relative_to(self.moved_from)))
         return path
 
     def moved_script(self, path: str) -> str:
         is_outside = self.moved_from and not Path(path).is_relative_to(self.moved_from)
-        return str(Path(self.workdir, Path(path).name)) if is_outside else self.moved(path)
+        return str(Path(self.moved_to, Path(path).name)) if is_outside else self.moved(path)
 
     def tf_config(self, local_rank: int) -> dict[str, Any]:
         cluster: dict[str, list[str]] = {}

@@ -13,6 +13,7 @@ WIDTH, HEIGHT = 560, 200
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 12, 26, 22
 _STROKES = ('stroke="#2f86de"', 'stroke="#e8802a" stroke-dasharray="6 3"')
 _GREY = "#888"
+_LARGEST = 1e300  # an axis around larger values would overflow
 
 
 def url(curves: dict[str, Series]) -> str:
@@ -22,7 +23,10 @@ def url(curves: dict[str, Series]) -> str:
 
 
 def svg(curves: dict[str, Series]) -> str | None:
-    lines = {name: wording.finite_points(series, 300) for name, series in curves.items()}
+    lines = {
+        name: [(s, max(-_LARGEST, min(v, _LARGEST))) for s, v in wording.finite_points(series, 300)]
+        for name, series in curves.items()
+    }
     points = [point for line in lines.values() for point in line]
     if not points:
         return None

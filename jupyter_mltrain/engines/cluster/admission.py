@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from ...errors import Error
 from ...runtime import wire
 from . import objects, rights, storage
-from .client import JOBS, Cluster, ClusterError, missing_right
+from .client import Cluster, missing_right
 from .kinds import FALLBACK, KINDS, Kind, TFJob, TrainJob
 from .plan import ClusterPlan
+from .resources import JOBS
+from .target import ClusterError
 
 _KUEUE = "kueue.x-k8s.io"
 

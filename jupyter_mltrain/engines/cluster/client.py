@@ -1,4 +1,4 @@
-"""One namespace of one cluster. Objects are plain dicts, and every failure is a `ClusterError`."""
+"""One namespace of one cluster. Every failure is a `ClusterError`."""
 
 from __future__ import annotations
 
@@ -7,110 +7,25 @@ import contextlib
 import functools
 import importlib
 import json
-import os
 import re
-import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from ...errors import OUT_OF_TOUCH, Error, describe
+from ...errors import describe
+from .resources import Object, Resource
+from .target import ClusterError, Target, with_context
+from .waiting import after, in_background
 
-Object = dict[str, Any]
 T = TypeVar("T")
 
 CONTACT_SECONDS = 7.0
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _CONNECT_SECONDS, _ANSWER_SECONDS, _TRIES = 3.0, 30.0, 3
 _REUSE_SECONDS = 30
 _recent: dict[Target, tuple[Cluster, Callable[[], bool]]] = {}
 _CHECK = "`kubectl get pods` shows whether the cluster answers you."
-
-
-class Resource(NamedTuple):
-    api_version: str
-    plural: str
-    kind: str
-
-    @property
-    def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
-
-    @property
-    def root(self) -> str:
-        return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
-
-
-PODS = Resource("v1", "pods", "Pod")
-EVENTS = Resource("v1", "events", "Event")
-SECRETS = Resource("v1", "secrets", "Secret")
-SERVICES = Resource("v1", "services", "Service")
-CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap")
-CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")
-JOBS = Resource("batch/v1", "jobs", "Job")
-POLICIES = Resource("networking.k8s.io/v1", "networkpolicies", "NetworkPolicy")
-
-
-class ClusterError(Error):
-    def __init__(self, code: str, message: str, hint: str, status: int = 0) -> None:
-        super().__init__(code, message, hint)
-        self.status = status  # 0 if there was no answer
-
-    @property
-    def may_pass(self) -> bool:
-        return self.code in OUT_OF_TOUCH
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where a run went, so that a process with other settings finds the same place."""
-
-    kubeconfig: str | None = None  # None inside a pod
-    context: str | None = None
-    namespace: str | None = None
-    server: str | None = None
-
-    @classmethod
-    def here(cls, context: str | None, namespace: str | None) -> Target:
-        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-        paths = [Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path]
-        if files := [str(path) for path in paths if path.is_file()]:
-            return cls(os.pathsep.join(files), context, namespace)
-        if is_in_pod():
-            return cls(None, None, namespace or own_namespace())
-        hint = "Get one from your administrator, and save it there or name it in KUBECONFIG."
-        raise ClusterError("no-cluster", f"There is no kubeconfig at {listed}.", hint)
-
-
-def is_in_pod() -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ and (_ACCOUNT / "token").exists()
-
-
-def own_namespace() -> str:
-    return (_ACCOUNT / "namespace").read_text().strip()
-
-
-def after(seconds: float) -> Callable[[], bool]:
-    """A test that becomes true then."""
-    deadline = time.monotonic() + seconds
-    return lambda: time.monotonic() > deadline
-
-
-def in_background(function: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """On a thread that does not keep the process from ending."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def promptly(function: Callable[[], T], seconds: float = CONTACT_SECONDS) -> T:
@@ -246,7 +161,7 @@ class Cluster:
         settings, target = client.Configuration(), self.target
         try:
             if target.kubeconfig:
-                target = _with_context(target, *config.list_kube_config_contexts(target.kubeconfig))
+                target = with_context(target, *config.list_kube_config_contexts(target.kubeconfig))
                 config.load_kube_config(target.kubeconfig, target.context, settings)
             else:
                 config.load_incluster_config(settings)
@@ -326,16 +241,6 @@ def _unless(status: int) -> Iterator[None]:
     except ClusterError as error:
         if error.status != status:
             raise
-
-
-def _with_context(target: Target, contexts: list[Object], current: Object) -> Target:
-    by_name = {context["name"]: context["context"] for context in contexts}
-    name = target.context or current["name"]
-    if name not in by_name:
-        message = f"{target.kubeconfig} has no context `{name}`."
-        raise ClusterError("no-cluster", message, f"It has: {', '.join(by_name)}.")
-    namespace = target.namespace or by_name[name].get("namespace") or "default"
-    return replace(target, context=name, namespace=namespace)
 
 
 def _plainly(error: BaseException) -> str:

@@ -13,10 +13,11 @@ from ...errors import Error
 from ...runtime.pod import layout
 from ...store.folder import Record
 from . import labels, objects
-from .client import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Cluster, Object
+from .client import Cluster
 from .kinds import KINDS
 from .objects import Planned
 from .plan import ClusterPlan
+from .resources import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Object
 
 
 def shared_record(record: Record) -> str:

@@ -18,11 +18,14 @@ from ...store.folder import FORMAT, Record, RunFolder
 from ...store.home import Home
 from ...store.snapshot import Replica, Snapshot, Status, from_known_fields
 from . import labels, picture
-from .client import CONFIG_MAPS, Cluster, ClusterError, Object, Resource, in_background
+from .client import Cluster
 from .deployment import Deployment, read_setup
 from .kinds import FALLBACK, KINDS, Kind
 from .plan import ClusterPlan
+from .resources import CONFIG_MAPS, Object, Resource
+from .target import ClusterError
 from .templates import GPU
+from .waiting import in_background
 from .watch import Watch
 
 _RESOURCES = [CONFIG_MAPS, *(kind.resource for kind in KINDS.values())]

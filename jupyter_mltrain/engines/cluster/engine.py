@@ -20,13 +20,14 @@ from ...store.folder import Record, RunFolder
 from ...store.home import Home
 from .. import Execution, Plan
 from . import admission, deployment, foreign, labels, objects, templates
-from .client import Cluster, ClusterError, Target, promptly, reach
+from .client import Cluster, promptly, reach
 from .deployment import Deployment
 from .execution import ClusterExecution
 from .kinds import KINDS, Kind
 from .plan import ClusterPlan
 from .settlement import clear_away
 from .shipment import Shipment
+from .target import ClusterError, Target
 
 _START_SECONDS = 1800.0  # enough for a new node to pull a large image
 _RESULTS_BYTES = 10 << 30

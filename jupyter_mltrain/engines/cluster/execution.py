@@ -15,9 +15,9 @@ from ...store.folder import Record, RunFolder
 from ...store.home import Home
 from ...store.snapshot import Finding, Status
 from . import labels, settlement
-from .client import Cluster, ClusterError, in_background
+from .client import Cluster
 from .deployment import Deployment
-from .judgement import Judge, Outcome, Timers, is_vague, sharpened
+from .judgement import Judge, Outcome, is_vague, sharpened
 from .kinds import KINDS
 from .observation import Observation, out_of_touch
 from .picture import KEEPER, Report
@@ -25,6 +25,8 @@ from .plan import ClusterPlan
 from .settlement import Settlement
 from .shelf import Shelf
 from .shipment import Shipment
+from .target import ClusterError
+from .waiting import Timers, in_background
 
 _IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of one
 _GOES_ON = "The job goes on while it has retries left."

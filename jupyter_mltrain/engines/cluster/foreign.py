@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from ...runtime import wire
 from ...store.folder import Record, RunFolder
 from ...store.snapshot import Status
-from .client import Cluster, ClusterError, after
+from .client import Cluster
 from .diagnosis import DELETED
 from .kinds import KINDS
 from .observation import Observation, out_of_touch
 from .picture import Report
 from .plan import ClusterPlan
+from .target import ClusterError
+from .waiting import after
 
 _LOG_SECONDS = 5  # for the last lines, from pods that may run on
 

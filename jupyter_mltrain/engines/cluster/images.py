@@ -9,7 +9,9 @@ import sys
 
 from ...errors import Error
 from ...runtime.launch import PYTORCH
-from .client import PODS, Cluster, Object, is_in_pod, own_namespace
+from .client import Cluster
+from .resources import PODS, Object
+from .target import is_in_pod, own_namespace
 from .template_file import CONTAINER
 
 _TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64")

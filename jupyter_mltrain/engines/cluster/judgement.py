@@ -4,37 +4,19 @@ from __future__ import annotations
 
 import importlib.metadata
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from ...runtime import failures
 from ...runtime.failures import Failure
 from ...store.snapshot import Status
-from .client import after
 from .picture import KEEPER, Report, as_failure
 from .plan import ClusterPlan
+from .waiting import Timers
 
 Outcome = dict[str, Any]  # {"failure": ..., "finished": ...}, as the leader writes it
 
 _LAST_WORD_SECONDS = 2.0  # the two accounts arrive by different roads
 _WAITS_ITS_TURN = ("queued", "suspended")
-
-
-class Timers:
-    def __init__(self) -> None:
-        self._running: dict[str, Callable[[], bool]] = {}
-
-    def held(self, name: str, condition: object, seconds: float) -> bool:
-        """Whether the condition has been true at every call for that long."""
-        if not condition:
-            self._running.pop(name, None)
-            return False
-        return self._running.setdefault(name, after(seconds))()
-
-    def every(self, name: str, seconds: float) -> bool:
-        is_due = self.held(name, True, seconds)
-        self.held(name, not is_due, seconds)
-        return is_due
 
 
 class Judge:

@@ -11,9 +11,9 @@ from ...errors import Error
 from ...runtime.launch import PYTORCH, TENSORFLOW
 from ...runtime.pod import layout
 from . import labels, objects
-from .client import JOBS, Object, Resource
 from .objects import Planned
 from .plan import ClusterPlan
+from .resources import JOBS, Object, Resource
 from .template_file import CONTAINER, merge
 from .templates import without_empty
 

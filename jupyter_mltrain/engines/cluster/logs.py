@@ -14,10 +14,13 @@ from ...runtime import wire
 from ...runtime.pod import depot, frames
 from ...runtime.pod.layout import Paths
 from . import diagnosis
-from .client import PODS, Cluster, ClusterError, Object, after
+from .client import Cluster
 from .picture import Picture
+from .resources import PODS, Object
 from .shelf import Shelf
 from .spool import Spool
+from .target import ClusterError
+from .waiting import after
 
 _SILENCE_SECONDS = 60
 _REFILL_SECONDS = 20  # a journal reaches the depot within a few

@@ -6,8 +6,8 @@ import math
 
 from ...runtime.pod import layout
 from . import labels, templates
-from .client import CLAIMS, CONFIG_MAPS, JOBS, POLICIES, SECRETS, SERVICES, Object, Resource
 from .plan import ClusterPlan
+from .resources import CLAIMS, CONFIG_MAPS, JOBS, POLICIES, SECRETS, SERVICES, Object, Resource
 from .template_file import CONTAINER, merge
 
 Planned = tuple[Resource, Object]

@@ -12,12 +12,14 @@ from ...runtime import wire
 from ...runtime.files import make_folder
 from ...store.folder import Record, RunFolder
 from ...store.snapshot import Finding
-from .client import EVENTS, PODS, Cluster, ClusterError
+from .client import Cluster
 from .diagnosis import Problem
 from .kinds import Kind
 from .logs import Follower, ReplicaLog
 from .picture import Picture, Report
+from .resources import EVENTS, PODS
 from .shelf import Shelf
+from .target import ClusterError
 from .watch import Watch
 
 _REPORT_SECONDS = 0.1  # with many pods, changes come faster than they are worth reporting

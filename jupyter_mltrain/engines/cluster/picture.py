@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from ...runtime import failures
 from ...store.snapshot import Finding, Status
 from . import diagnosis, labels
-from .client import EVENTS, PODS, Object
 from .diagnosis import Problem
 from .kinds import Kind
+from .resources import EVENTS, PODS, Object
 
 KEEPER = "The run's keeper pod"
 

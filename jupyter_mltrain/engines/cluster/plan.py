@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...store.snapshot import from_known_fields
-from .client import Object, Target
+from .resources import Object
+from .target import Target
 
 
 @dataclass

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from .client import (
+from .client import Cluster
+from .resources import (
     CLAIMS,
     CONFIG_MAPS,
     JOBS,
@@ -12,11 +13,10 @@ from .client import (
     POLICIES,
     SECRETS,
     SERVICES,
-    Cluster,
     Object,
     Resource,
-    in_background,
 )
+from .waiting import in_background
 
 Needs = dict[Resource, tuple[str, ...]]
 

@@ -16,11 +16,12 @@ from ...store.folder import RunFolder
 from ...store.home import Home
 from ...store.snapshot import Status
 from . import storage
-from .client import ClusterError, after
 from .deployment import Deployment
-from .judgement import Outcome, Timers, lost_results
+from .judgement import Outcome, lost_results
 from .observation import Observation
 from .shelf import Shelf
+from .target import ClusterError
+from .waiting import Timers, after
 
 _COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
 _PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away

@@ -14,8 +14,10 @@ from ...runtime.pod.depot import CHUNK_BYTES, Depot
 from ...runtime.pod.layout import Paths
 from ...runtime.pod.remote import RemoteDepot
 from . import labels, storage, templates
-from .client import PODS, Cluster, ClusterError, Object
+from .client import Cluster
 from .deployment import Deployment, read_setup
+from .resources import PODS, Object
+from .target import ClusterError
 from .template_file import CONTAINER
 
 _SILENCE_SECONDS = 60

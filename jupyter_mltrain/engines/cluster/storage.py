@@ -10,8 +10,10 @@ from collections.abc import Mapping
 from ...errors import Error
 from ...runtime.pod import depot, s3
 from ...runtime.pod.layout import Paths
-from .client import CLAIMS, Cluster, ClusterError
+from .client import Cluster
 from .plan import ClusterPlan
+from .resources import CLAIMS
+from .target import ClusterError
 
 
 def check(cluster: Cluster, plan: ClusterPlan) -> None:

@@ -13,7 +13,7 @@ import yaml
 
 from ...errors import Error
 from ...runtime.masking import find_secrets
-from .client import Object
+from .resources import Object
 
 CONTAINER = "main"  # until an engine gives it the name that its operator expects
 

@@ -10,7 +10,8 @@ from ...runtime.pod import layout
 from ...spec.job import JobSpec, Role
 from ...spec.options import Options
 from . import images, labels, template_file
-from .client import Cluster, Object
+from .client import Cluster
+from .resources import Object
 from .template_file import CONTAINER, merge
 
 GPU = "nvidia.com/gpu"

@@ -6,7 +6,9 @@ import json
 import threading
 from collections.abc import Callable
 
-from .client import Cluster, ClusterError, Object, Resource
+from .client import Cluster
+from .resources import Object, Resource
+from .target import ClusterError
 
 _WATCH_SECONDS = 60  # the server ends it, which also tells a silent connection from a dead one
 _FIRST_PAUSE, _LONGEST_PAUSE, _REFUSED_PAUSE = 0.1, 3.0, 30.0

@@ -72,7 +72,7 @@ def place_sources(bundle: Bundle, program: Program, launch: Launch) -> None:
     if program.kind == "script":
         sources[launch.moved_script(program.filename)] = program.source.encode()
     for path, source in sources.items():
-        if Path(path).is_relative_to(launch.workdir):
+        if Path(path).is_relative_to(launch.moved_to):
             with depot.replacing(Path(path)) as file:
                 file.write(source)
 

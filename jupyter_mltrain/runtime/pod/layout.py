@@ -11,6 +11,7 @@ SECRET = Path("/mltrain/run")
 RUNTIME, SETUP, SMALL_BLOBS = SECRET / "runtime.zip", SECRET / "setup.json", SECRET / "blobs.zip"
 USER_SECRETS = Path("/mltrain/secrets")
 LOCAL = Path("/mltrain/local")  # lasts as long as the pod
+FOLDER = LOCAL / "folder"
 CLAIM = Path("/mltrain/claim")
 FILES = "artifacts/files"  # among a run's results: what the chief wrote in its folder
 
@@ -40,6 +41,16 @@ class Setup:
     keeper: str | None  # its host, unless there is a store
     keeper_key: str
     s3: dict[str, Any] | None
+
+    @property
+    def folder(self) -> Path:
+        """Where the code runs."""
+        return FOLDER / (self.workdir or "")
+
+    @property
+    def moved_to(self) -> Path:
+        """What stands in for the notebook's folder."""
+        return FOLDER if self.folder.is_relative_to(FOLDER) else self.folder
 
     @classmethod
     def read(cls) -> Setup:

@@ -11,12 +11,45 @@ import sysconfig
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ...errors import Error
+from ..bundle import Program
+from ..masking import Masker
 from . import layout
+from .journal import Journal
 
 _OVERLAY = layout.LOCAL / "packages"
 
 
-def differing(versions: Mapping[str, str]) -> list[str]:
+def provide(
+    program: Program, env: dict[str, str], folder: Path, journal: Journal, mask: Masker
+) -> None:
+    """Install what `--pip` names, and then the notebook's version of what has to match it."""
+
+    def show(line: str) -> None:
+        journal.write(mask.text(line).encode())
+
+    def install(requirements: list[str]) -> str | None:
+        journal.emit("preparing", reason=mask.text(f"Installing {', '.join(requirements)}"))
+        complaint = _pip_install(requirements, env, folder, show)
+        env["PATH"] = f"{Path(python()).parent}:{env.get('PATH', '')}"
+        return complaint and mask.text(complaint)
+
+    if program.pip and (complaint := install(program.pip)):
+        hint = "Check the name and version, and that pods can reach a package index."
+        raise Error("pip-failed", f"`--pip` failed: {complaint}.", hint)
+    chosen = _names_of(program.pip)
+    versions = {name: v for name, v in program.same_versions.items() if name not in chosen}
+    if (wanted := _differing(versions)) and (complaint := install(wanted)):
+        journal.emit(
+            "finding",
+            code="version-differs",
+            message=f"The notebook has {', '.join(wanted)}, which could not be installed in the "
+            f"pods: {complaint}.",
+            hint="Models may not travel between versions. Use an `--image` that has it.",
+        )
+
+
+def _differing(versions: Mapping[str, str]) -> list[str]:
     """Requirements for those of these packages that the image has in another version."""
     if not versions:
         return []
@@ -32,11 +65,11 @@ def differing(versions: Mapping[str, str]) -> list[str]:
     return found
 
 
-def names_of(requirements: list[str]) -> set[str]:
+def _names_of(requirements: list[str]) -> set[str]:
     return {re.split(r"[^\w.-]", text)[0].lower().replace("_", "-") for text in requirements}
 
 
-def install(
+def _pip_install(
     requirements: list[str], env: Mapping[str, str], folder: Path, show: Callable[[str], None]
 ) -> str | None:
     """Return pip's complaint, if it fails."""

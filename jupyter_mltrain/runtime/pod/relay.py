@@ -6,13 +6,49 @@ import os
 import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from .. import wire
 from ..files import write_json
-from ..launch import Launch
+from ..launch import Launch, Mode, Peer, join_address
 from . import layout
+from .inputs import BLOBS
 
 _LAUNCH_FILE = layout.LOCAL / "launch.json"
+
+
+def launch_for(
+    setup: layout.Setup, replica: dict[str, Any], results: Path, env: Mapping[str, str]
+) -> Launch:
+    leader = "localhost" if replica is setup.replicas[0] else os.environ[layout.LEADER]
+    count, given = replica["gpus"], env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    first = layout.FIRST_TRAINING_PORT
+    return Launch(
+        run=setup.run,
+        token=setup.token,
+        replica=replica["name"],
+        peers=[
+            Peer(r["role"], r["index"], [f":{first + n}" for n in range(r["processes"])])
+            for r in setup.replicas
+        ],
+        coordinator=join_address(leader, layout.COORDINATOR_PORT),
+        mode=Mode(setup.mode),
+        bundle=str(BLOBS / setup.bundle),
+        blobs=str(BLOBS),
+        results=str(results),
+        scratch=str(results / "scratch"),
+        workdir=str(setup.folder),
+        import_path=[str(setup.moved_to)],
+        retries=setup.retries,
+        gpus=given if all(given) and len(given) == count else list(map(str, range(count))),
+        threads=replica["threads"],
+        framework=setup.framework,
+        timeout=setup.timeout,
+        start_timeout=setup.start_timeout,
+        host=os.environ[layout.ADDRESS],
+        moved_from=setup.moved_from,
+        moved_to=str(setup.moved_to),
+    )
 
 
 class Supervised:

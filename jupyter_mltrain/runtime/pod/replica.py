@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import functools
 import os
 import signal
@@ -15,13 +16,13 @@ from typing import Any
 
 from ...errors import Error
 from .. import failures, wire
-from ..bundle import Bundle, Program
-from ..launch import START_ENVIRONMENT, Launch, Mode, Peer, join_address
+from ..bundle import Bundle
+from ..launch import START_ENVIRONMENT, Launch
 from ..masking import Masker
 from ..values.blobs import Blobs
 from . import depot, inputs, layout, packages
 from .journal import Journal
-from .relay import Supervised
+from .relay import Supervised, launch_for
 from .results import Results
 from .storage import CARRIED_OVER, Storage
 
@@ -42,7 +43,7 @@ class _Replica:
         self._may_restart = bool(os.environ.get(layout.MAY_RESTART))
         self._storage = Storage(setup, self._name, leads=self._leads)
         self._paths = self._storage.paths
-        self._folder = layout.LOCAL / "folder" / (setup.workdir or "")
+        self._folder = setup.folder
         self._secrets = inputs.user_secrets()
         self._hidden = [*self._secrets.values(), setup.keeper_key]
         self._hidden += [setup.s3[name] for name in ("key", "secret", "token")] if setup.s3 else []
@@ -83,8 +84,13 @@ class _Replica:
         self._say("Fetching its data")
         inputs.fetch_blobs(self._storage, bundle.digests())
         self._make_folders(bundle)
-        self._install(program, env)
-        launch = self._launch(env)
+        packages.provide(program, env, self._folder, self._journal, self._mask)
+        launch = dataclasses.replace(
+            launch_for(self._setup, self._plan, self._storage.results, env),
+            attempt=self._attempt["attempt"],
+            deadline=self._attempt["deadline"],
+            hidden=self._hidden,
+        )
         if self._folder.is_relative_to(layout.LOCAL):
             inputs.place_sources(bundle, program, launch)
         self._supervise(launch, env)
@@ -131,38 +137,11 @@ class _Replica:
             raise self._storage.failure(error) from None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            is_ours = self._folder.is_relative_to(layout.LOCAL)
-            inputs.place_included_files(
-                bundle, layout.LOCAL / "folder" if is_ours else self._folder
-            )
+            inputs.place_included_files(bundle, self._setup.moved_to)
         except OSError as error:
             message = f"Its folder {self._folder} cannot be prepared: {error.strerror}."
             hint = "Give `--workdir` a folder that the pod may write to, or leave it out."
             raise Error("bad-option", message, hint) from None
-
-    def _install(self, program: Program, env: dict[str, str]) -> None:
-        def show(line: str) -> None:
-            self._journal.write(self._mask.text(line).encode())
-
-        def install(requirements: list[str]) -> str | None:
-            self._say(self._mask.text(f"Installing {', '.join(requirements)}"))
-            complaint = packages.install(requirements, env, self._folder, show)
-            env["PATH"] = f"{Path(packages.python()).parent}:{env.get('PATH', '')}"
-            return complaint and self._mask.text(complaint)
-
-        if program.pip and (complaint := install(program.pip)):
-            hint = "Check the name and version, and that pods can reach a package index."
-            raise Error("pip-failed", f"`--pip` failed: {complaint}.", hint)
-        chosen = packages.names_of(program.pip)
-        versions = {n: v for n, v in program.same_versions.items() if n not in chosen}
-        if (wanted := packages.differing(versions)) and (complaint := install(wanted)):
-            self._journal.emit(
-                "finding",
-                code="version-differs",
-                message=f"The notebook has {', '.join(wanted)}, which could not be installed in "
-                f"the pods: {complaint}.",
-                hint="Models may not travel between versions. Use an `--image` that has it.",
-            )
 
     def _supervise(self, launch: Launch, env: dict[str, str]) -> None:
         comes_back = self._leads and self._folder.is_relative_to(layout.LOCAL)
@@ -222,39 +201,6 @@ class _Replica:
     def _save(self, path: str, data: Any) -> None:
         self._storage.insist(functools.partial(depot.write_json, self._storage.depot, path, data))
 
-    def _launch(self, env: dict[str, str]) -> Launch:
-        setup, first = self._setup, layout.FIRST_TRAINING_PORT
-        leader = "localhost" if self._leads else os.environ[layout.LEADER]
-        count, given = self._plan["gpus"], env.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        return Launch(
-            run=setup.run,
-            token=setup.token,
-            replica=self._name,
-            peers=[
-                Peer(r["role"], r["index"], [f":{first + n}" for n in range(r["processes"])])
-                for r in setup.replicas
-            ],
-            coordinator=join_address(leader, layout.COORDINATOR_PORT),
-            mode=Mode(setup.mode),
-            bundle=str(inputs.BLOBS / setup.bundle),
-            blobs=str(inputs.BLOBS),
-            results=str(self._storage.results),
-            scratch=str(self._storage.results / "scratch"),
-            workdir=str(self._folder),
-            import_path=[str(self._folder)],
-            attempt=self._attempt["attempt"],
-            retries=setup.retries,
-            deadline=self._attempt["deadline"],
-            gpus=given if all(given) and len(given) == count else list(map(str, range(count))),
-            threads=self._plan["threads"],
-            framework=setup.framework,
-            timeout=setup.timeout,
-            start_timeout=setup.start_timeout,
-            host=os.environ[layout.ADDRESS],
-            moved_from=setup.moved_from,
-            hidden=self._hidden,
-        )
-
     def _push_regularly(self) -> None:
         has_worked = has_warned = False
         while True:
@@ -313,7 +259,8 @@ class _Replica:
                 self._save(self._paths.has_left(self._name), {})
         except Error as error:
             self._journal.write(f"{error.message}\n".encode())
-        self._journal.emit("left")
+        if not self._is_evicted:  # or else another pod may say more
+            self._journal.emit("left")
         return _EVICTED if self._is_evicted else 0
 
 

@@ -1,0 +1,31 @@
+"""The built-in kinds that we use. Objects are plain dicts, as the server sends them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+Object = dict[str, Any]
+
+
+class Resource(NamedTuple):
+    api_version: str
+    plural: str
+    kind: str
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def root(self) -> str:
+        return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
+
+
+PODS = Resource("v1", "pods", "Pod")
+EVENTS = Resource("v1", "events", "Event")
+SECRETS = Resource("v1", "secrets", "Secret")
+SERVICES = Resource("v1", "services", "Service")
+CONFIG_MAPS = Resource("v1", "configmaps", "ConfigMap")
+CLAIMS = Resource("v1", "persistentvolumeclaims", "PersistentVolumeClaim")
+JOBS = Resource("batch/v1", "jobs", "Job")
+POLICIES = Resource("networking.k8s.io/v1", "networkpolicies", "NetworkPolicy")

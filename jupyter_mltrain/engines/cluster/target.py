@@ -1,0 +1,61 @@
+"""Which cluster and namespace are meant: a kubeconfig's, or those of the pod that we are in."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...errors import OUT_OF_TOUCH, Error
+from .resources import Object
+
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class ClusterError(Error):
+    def __init__(self, code: str, message: str, hint: str, status: int = 0) -> None:
+        super().__init__(code, message, hint)
+        self.status = status  # 0 if there was no answer
+
+    @property
+    def may_pass(self) -> bool:
+        return self.code in OUT_OF_TOUCH
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a run went, so that a process with other settings finds the same place."""
+
+    kubeconfig: str | None = None  # None inside a pod
+    context: str | None = None
+    namespace: str | None = None
+    server: str | None = None
+
+    @classmethod
+    def here(cls, context: str | None, namespace: str | None) -> Target:
+        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        paths = [Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path]
+        if files := [str(path) for path in paths if path.is_file()]:
+            return cls(os.pathsep.join(files), context, namespace)
+        if is_in_pod():
+            return cls(None, None, namespace or own_namespace())
+        hint = "Get one from your administrator, and save it there or name it in KUBECONFIG."
+        raise ClusterError("no-cluster", f"There is no kubeconfig at {listed}.", hint)
+
+
+def is_in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ and (_ACCOUNT / "token").exists()
+
+
+def own_namespace() -> str:
+    return (_ACCOUNT / "namespace").read_text().strip()
+
+
+def with_context(target: Target, contexts: list[Object], current: Object) -> Target:
+    by_name = {context["name"]: context["context"] for context in contexts}
+    name = target.context or current["name"]
+    if name not in by_name:
+        message = f"{target.kubeconfig} has no context `{name}`."
+        raise ClusterError("no-cluster", message, f"It has: {', '.join(by_name)}.")
+    namespace = target.namespace or by_name[name].get("namespace") or "default"
+    return replace(target, context=name, namespace=namespace)
