@@ -10,7 +10,18 @@ from typing import Any
 
 from .bundle import Bundle
 from .job import Job
-from .launch import PYTORCH, Mode, split_address
+from .launch import PYTORCH, TENSORFLOW, Mode, split_address
+
+_PARTS = {
+    TENSORFLOW: ("tensorflow.session", "values.tensors"),
+    PYTORCH: ("pytorch", "values.torch_values"),
+}
+
+
+def preload(framework: str) -> None:
+    """Import it and our parts for it, without running an operation, so that forks start at once."""
+    for name in _PARTS[framework]:
+        importlib.import_module(f"{__package__}.{name}")
 
 
 def environment(job: Job) -> dict[str, str]:

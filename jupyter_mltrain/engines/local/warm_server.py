@@ -16,14 +16,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from ...runtime.launch import PYTORCH, TENSORFLOW
+from ...runtime import frameworks
 from ...runtime.supervisor import supervise
 
-_RUNTIME = supervise.__module__.rpartition(".")[0]
-_PRELOADED = {
-    TENSORFLOW: ("tensorflow.session", "values.tensors", "shell"),
-    PYTORCH: ("pytorch", "values.torch_values", "shell"),
-}
 _LONGEST_REQUEST = 1 << 16
 
 
@@ -37,8 +32,8 @@ def serve(descriptor: str, path: str, inode: str, idle_seconds: str, framework: 
             return False
 
     try:
-        for name in _PRELOADED[framework]:
-            importlib.import_module(f"{_RUNTIME}.{name}")
+        frameworks.preload(framework)
+        importlib.import_module(f"{frameworks.__package__}.shell")
         files = [getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())]
         loaded = _stamps([file for file in files if isinstance(file, str)])
         gc.freeze()  # collecting in a fork would touch, and so copy, every page

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -88,14 +89,19 @@ class Supervised:
 
 
 def run_supervisor(launch_file: str) -> None:
+    from .. import frameworks
     from ..supervisor import supervise
 
     answers = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    token = Launch.read(Path(launch_file)).token
+    launch = Launch.read(Path(launch_file))
+    if not launch.gpus:  # a process that has started CUDA cannot fork
+        # While the other pods start. Whatever goes wrong, the code will meet it again.
+        with contextlib.suppress(Exception):
+            frameworks.preload(launch.framework)
 
     def sync(direction: str) -> None:
-        wire.write_all(1, wire.encode(token, wire.event("sync", direction=direction)))
+        wire.write_all(1, wire.encode(launch.token, wire.event("sync", direction=direction)))
         os.read(answers, 1)
 
     supervise(launch_file, sync)
