@@ -111,4 +111,4 @@ def _detach(name, command):
 
 def _env():
     path = f"{TOOLS / 'bin'}:{os.environ['PATH']}:/usr/sbin"
-    return {"PATH": path, "KUBECONFIG": str(STATE / "kubeconfig")}
+    return {"PATH": path, "HOME": str(STATE), "KUBECONFIG": str(STATE / "kubeconfig")}
