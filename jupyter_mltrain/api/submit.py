@@ -15,10 +15,9 @@ from .. import engines
 from ..capture import sources
 from ..capture.bundling import capture
 from ..errors import Error
-from ..runtime.launch import PYTORCH, TENSORFLOW
 from ..runtime.masking import find_secrets
 from ..spec import names, options, settings
-from ..spec.job import JobSpec
+from ..spec.job import FRAMEWORKS, JobSpec
 from ..store.folder import Record
 from ..store.home import Home
 from .kernel import notebook_path
@@ -26,8 +25,6 @@ from .live import LiveRun
 from .outputs import Originals
 from .run import Run
 from .starting import start
-
-FRAMEWORKS = {"tfjob": TENSORFLOW, "pytorchjob": PYTORCH}  # by the kind of run
 
 _NOT_STORED = ("set", "detach", "dry_run", "as_")
 

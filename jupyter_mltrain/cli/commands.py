@@ -14,15 +14,15 @@ from ..api import live, remote, starting, watching
 from ..api.live import LiveRun, find, open_all
 from ..api.run import Run
 from ..errors import Error
-from ..runtime.launch import PYTORCH, TENSORFLOW
 from ..runtime.masking import Masker
 from ..spec import names, settings, values
+from ..spec.job import FRAMEWORKS
 from ..spec.options import OPTIONS, Option
 from ..store.home import Home
 from ..views import data, text
 from . import parsing
 
-_KINDS = {TENSORFLOW: "tfjob", PYTORCH: "pytorchjob"}
+_KINDS = {framework: kind for kind, framework in FRAMEWORKS.items()}
 _PLACE = ["on", "namespace"]
 _RUN = click.argument("run")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

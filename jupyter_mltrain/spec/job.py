@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Error
-from ..runtime.launch import PYTORCH, TRAINING_ROLES, Mode
+from ..runtime.launch import PYTORCH, TENSORFLOW, TRAINING_ROLES, Mode
 from .options import Options
+
+FRAMEWORKS = {"tfjob": TENSORFLOW, "pytorchjob": PYTORCH}  # by the kind of run
 
 _AMOUNTS = ("cpu", "memory", "cpu_limit", "memory_limit")
 

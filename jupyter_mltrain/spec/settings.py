@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import stat
 import tomllib
@@ -126,9 +125,7 @@ def _read_file(path: Path, settings: Settings) -> None:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 1 MiB")
-        data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = values.file_text(path)
         table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except (OSError, ValueError, RecursionError) as error:
         hint = "Mend it: it must be TOML, saved as UTF-8."

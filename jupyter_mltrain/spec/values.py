@@ -3,6 +3,7 @@ what it expected, worded to follow "it takes"."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import datetime
 import keyword
@@ -121,6 +122,13 @@ def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
         )
 
     return parse
+
+
+def file_text(path: Path) -> str:
+    """A file that a user wrote, in UTF-8 or in the UTF-16 that Windows's shell saves."""
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig")
 
 
 def matching(pattern: str, expected: str) -> Callable[[Any], str]:

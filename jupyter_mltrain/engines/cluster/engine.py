@@ -85,7 +85,7 @@ class ClusterEngine:
             return
         cluster = reach(plan.place)
         if plan.foreign:
-            foreign.delete(plan)
+            foreign.delete(cluster, plan)
         elif left := clear_away(Deployment(cluster, record, home.identity()), folder):
             warnings.warn(left, stacklevel=1)
 

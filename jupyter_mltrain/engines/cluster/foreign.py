@@ -21,17 +21,16 @@ from .waiting import after
 _LOG_SECONDS = 5  # for the last lines, from pods that may run on
 
 
-def delete(plan: ClusterPlan) -> None:
-    if (cluster := _if_still_there(plan)) and plan.foreign:
+def delete(cluster: Cluster, plan: ClusterPlan) -> None:
+    if plan.foreign and _is_still_there(cluster, plan):
         cluster.delete(KINDS[plan.engine].resource, plan.foreign["name"])
 
 
-def _if_still_there(plan: ClusterPlan) -> Cluster | None:
+def _is_still_there(cluster: Cluster, plan: ClusterPlan) -> bool:
     """Another job may have taken its name."""
     assert plan.foreign
-    cluster = Cluster(plan.place)
     found = cluster.get(KINDS[plan.engine].resource, plan.foreign["name"])
-    return cluster if found and found["metadata"]["uid"] == plan.foreign["uid"] else None
+    return bool(found and found["metadata"]["uid"] == plan.foreign["uid"])
 
 
 def _events_of(observation: Observation, report: Report) -> Iterator[wire.Event]:
@@ -95,7 +94,8 @@ class ForeignExecution:
         """Stop suspends it, which frees its pods and leaves its owner the object."""
         while self._folder.stop_file.exists() and not self._is_ending:
             try:
-                if cluster := _if_still_there(self._plan):
+                cluster = Cluster(self._plan.place)
+                if _is_still_there(cluster, self._plan):
                     cluster.patch(self._kind.resource, self._name, self._kind.suspension())
                 break
             except ClusterError as error:
@@ -110,8 +110,10 @@ class ForeignExecution:
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
 
     def _start(self) -> bool:
-        if cluster := _if_still_there(self._plan):
-            selector = f"metadata.name={self._name}"
-            self._observation.watch_workload(cluster, self._kind, fieldSelector=selector)
-            self._observation.start(cluster, f"{self._kind.pod_label}={self._name}", None)
-        return bool(cluster)
+        cluster = Cluster(self._plan.place)
+        if not _is_still_there(cluster, self._plan):
+            return False
+        selector = f"metadata.name={self._name}"
+        self._observation.watch_workload(cluster, self._kind, fieldSelector=selector)
+        self._observation.start(cluster, f"{self._kind.pod_label}={self._name}", None)
+        return True

@@ -49,8 +49,8 @@ class Kind:
         role = metadata.get("labels", {}).get(labels.ROLE, "worker")
         return f"{role}-{metadata.get('annotations', {}).get(_COMPLETION_INDEX, 0)}"
 
-    def suspension(self, suspended: bool = True) -> Object:
-        return {"spec": {"suspend": suspended}}
+    def suspension(self) -> Object:
+        return {"spec": {"suspend": True}}
 
     def is_suspended(self, workload: Object) -> bool:
         return bool(workload["spec"].get("suspend"))
@@ -150,8 +150,8 @@ class _OperatorJob(Kind):
         marks = pod["metadata"].get("labels", {})
         return f"{marks.get(f'{_OPERATOR}/replica-type')}-{marks.get(f'{_OPERATOR}/replica-index')}"
 
-    def suspension(self, suspended: bool = True) -> Object:
-        return {"spec": {"runPolicy": {"suspend": suspended}}}
+    def suspension(self) -> Object:
+        return {"spec": {"runPolicy": {"suspend": True}}}
 
     def is_suspended(self, workload: Object) -> bool:
         return bool(workload["spec"].get("runPolicy", {}).get("suspend"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import copy
 import datetime
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import yaml
 
 from ...errors import Error
 from ...runtime.masking import find_secrets
+from ...spec.values import file_text
 from .resources import Object
 
 CONTAINER = "main"  # until an engine gives it the name that its operator expects
@@ -63,9 +63,7 @@ def merge(base: Any, over: Any, key: str = "") -> Any:
 def _load(path: Path) -> Any:
     if path.stat().st_size > _LARGEST_FILE:
         raise ValueError("it is larger than 256 KiB")
-    data = path.read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    text = file_text(path)
     if text.lstrip().startswith("{"):  # JSON may be indented with tabs, and YAML may not
         text = text.expandtabs(1)
     try:
