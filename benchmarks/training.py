@@ -47,7 +47,9 @@ def ours(run: Kernel, model: str, options: str, first: str = "") -> float:
 
 
 def reporting(run: Kernel) -> None:
-    run("from jupyter_mltrain.runtime.task import RUN_VARIABLE\nkernel_id = os.getpid()")
+    run(
+        "from jupyter_mltrain.runtime.execution.worker import RUN_VARIABLE\nkernel_id = os.getpid()"
+    )
     ways: Ways = {
         "our `fit` against Keras's own, in turns in one worker": partial(run, IN_TURNS),
         "cores that our other processes use meanwhile": partial(run, BESIDE),

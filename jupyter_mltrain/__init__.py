@@ -12,14 +12,11 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error, RunFailed
 
 if TYPE_CHECKING:
-    from .api.applying import apply
-    from .api.composing import pipeline, step
-    from .api.doctor import doctor
     from .api.experiment import Experiment, Trial
     from .api.pipeline import Pipeline, Step
     from .api.run import Run, get, runs
-    from .api.schedules import Schedule, schedules
-    from .api.submit import experiment, pytorchjob, tfjob
+    from .diagnostics.specs import doctor
+    from .records.snapshot import Status
     from .runtime.artifacts import (
         log_confusion_matrix,
         log_figure,
@@ -31,7 +28,10 @@ if TYPE_CHECKING:
         log_tensorboard,
     )
     from .runtime.job import checkpoint_dir, log, replica
-    from .store.snapshot import Status
+    from .submit.pipeline import pipeline, step
+    from .submit.schedules import Schedule, schedules
+    from .submit.specs.applying import apply
+    from .submit.submission import experiment, pytorchjob, tfjob
 
 __version__ = "0.1.0"
 
@@ -71,16 +71,16 @@ __all__ = [
 # Imported at first use: loading the extension stays quick, and a replica needs only the runtime.
 _MODULE_OF = {
     **dict.fromkeys(("Run", "get", "runs"), "api.run"),
-    **dict.fromkeys(("experiment", "pytorchjob", "tfjob"), "api.submit"),
+    **dict.fromkeys(("experiment", "pytorchjob", "tfjob"), "submit.submission"),
     **dict.fromkeys(("Experiment", "Trial"), "api.experiment"),
-    **dict.fromkeys(("pipeline", "step"), "api.composing"),
+    **dict.fromkeys(("pipeline", "step"), "submit.pipeline"),
     **dict.fromkeys(("Pipeline", "Step"), "api.pipeline"),
-    **dict.fromkeys(("Schedule", "schedules"), "api.schedules"),
+    **dict.fromkeys(("Schedule", "schedules"), "submit.schedules"),
     **dict.fromkeys(("checkpoint_dir", "log", "replica"), "runtime.job"),
     **{name: "runtime.artifacts" for name in __all__ if name.startswith("log_")},
-    "apply": "api.applying",
-    "doctor": "api.doctor",
-    "Status": "store.snapshot",
+    "apply": "submit.specs.applying",
+    "doctor": "diagnostics.specs",
+    "Status": "records.snapshot",
 }
 
 
@@ -103,5 +103,5 @@ def _jupyter_labextension_paths() -> list[dict[str, str]]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    if importlib.util.find_spec(f"{__name__}.notebook"):  # a pod has only the runtime
-        importlib.import_module(f"{__name__}.notebook.magics").register(shell)
+    if importlib.util.find_spec(f"{__name__}.magics"):  # a pod has only the runtime
+        importlib.import_module(f"{__name__}.magics.extension").register(shell)

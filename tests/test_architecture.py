@@ -8,7 +8,7 @@ import tomllib
 import pytest
 from support import ROOT
 
-from jupyter_mltrain.runtime.tensorflow.support import keras_requirement
+from jupyter_mltrain.runtime.frameworks.tensorflow.compat import keras_requirement
 
 PACKAGE = ROOT / "jupyter_mltrain"
 LAYERS = [

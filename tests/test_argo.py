@@ -8,7 +8,7 @@ import pytest
 import yaml
 from kube import recorded, shared
 
-from jupyter_mltrain.engines.cluster.argo import foreign, graph
+from jupyter_mltrain.backends.kubernetes.argo import foreign, graph
 
 both_versions = pytest.mark.parametrize("version", ["", "-v4"])
 

@@ -7,8 +7,8 @@ import re
 import pytest
 from support import ROOT
 
-from jupyter_mltrain.spec.options import OPTIONS, Scope
-from jupyter_mltrain.spec.settings import SETTINGS, Settings
+from jupyter_mltrain.config.options import OPTIONS, Scope
+from jupyter_mltrain.config.settings import SETTINGS, Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples/README.md"]
 

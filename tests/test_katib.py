@@ -7,10 +7,10 @@ import yaml
 from kube import recorded
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.engines.cluster.katib import reading
-from jupyter_mltrain.engines.cluster.katib.following import LASTING_SECONDS
-from jupyter_mltrain.engines.cluster.katib.picture import KatibPicture
-from jupyter_mltrain.store.snapshot import Status
+from jupyter_mltrain.backends.kubernetes.katib import reading
+from jupyter_mltrain.backends.kubernetes.katib.experiment_state import KatibPicture
+from jupyter_mltrain.backends.kubernetes.katib.following import LASTING_SECONDS
+from jupyter_mltrain.records.snapshot import Status
 
 FLOATS = {"x": "0.0..1.0", "y": "0.0..1.0"}
 

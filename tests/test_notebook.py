@@ -11,7 +11,7 @@ import nbformat
 import pytest
 from support import DIGITS, PATIENCE, Cell, gate
 
-from jupyter_mltrain.spec.options import OPTIONS, Scope
+from jupyter_mltrain.config.options import OPTIONS, Scope
 
 
 def reply_to(notebook, request):

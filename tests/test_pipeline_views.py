@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from support import example_cells, gate, mltrain, until, write
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.store.steps import Node, PipelineSnapshot
+from jupyter_mltrain.records.steps import Node, PipelineSnapshot
 from jupyter_mltrain.views import layout
 
 LOAD = "%load_ext jupyter_mltrain"

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from jupyter_mltrain import Error
 from jupyter_mltrain.capture.parameters import read_space
-from jupyter_mltrain.notebook.line import Line
-from jupyter_mltrain.runtime import wire
+from jupyter_mltrain.config import names
+from jupyter_mltrain.config.options import OPTIONS
+from jupyter_mltrain.magics.line import Line
+from jupyter_mltrain.records.series import Series
+from jupyter_mltrain.runtime import event_stream
+from jupyter_mltrain.runtime.agent import frames
 from jupyter_mltrain.runtime.objective import Objective, Scorer
-from jupyter_mltrain.runtime.pod import frames
-from jupyter_mltrain.runtime.printed import Printed
-from jupyter_mltrain.spec import names
-from jupyter_mltrain.spec.options import OPTIONS
-from jupyter_mltrain.store.series import Series
+from jupyter_mltrain.runtime.supervision.printed import Printed
 from jupyter_mltrain.views import chart
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -26,8 +26,11 @@ EVENTS = st.builds(lambda text: {"type": "print", "text": text}, st.text())
 @seeded
 @given(st.lists(st.binary() | st.just(b"\x1etok") | EVENTS), st.integers(1, 40))
 def test_a_stream_splits_the_same_however_it_is_chunked(parts, size):
-    stream = b"".join(p if isinstance(p, bytes) else wire.encode("token!", p) for p in parts) + b"."
-    splitter = wire.Splitter("token!")
+    stream = (
+        b"".join(p if isinstance(p, bytes) else event_stream.encode("token!", p) for p in parts)
+        + b"."
+    )
+    splitter = event_stream.Splitter("token!")
     items = [i for at in range(0, len(stream), size) for i in splitter.feed(stream[at : at + size])]
     for kind, join in ((bytes, b"".join), (dict, list)):
         expected = [part for part in [*parts, b"."] if isinstance(part, kind)]

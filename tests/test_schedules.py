@@ -8,7 +8,7 @@ from lab import Jupyter
 from support import codes, gate, mltrain, until, write
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.spec.cron import Cron
+from jupyter_mltrain.config.cron import Cron
 
 YEARLY = "0 0 1 1 *"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from support import ROOT, mltrain
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.store.folder import FORMAT
+from jupyter_mltrain.records.folder import FORMAT
 
 
 def test_every_format_has_a_stored_run():

@@ -7,10 +7,10 @@ from test_katib import Replay
 from test_traces import replay as replay_job
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.engines.cluster import foreign
-from jupyter_mltrain.engines.cluster.argo.foreign import ending, left_running
-from jupyter_mltrain.engines.cluster.kinds import KINDS
-from jupyter_mltrain.engines.cluster.picture import Picture
+from jupyter_mltrain.backends.kubernetes.argo.foreign import ending, left_running
+from jupyter_mltrain.backends.kubernetes.jobs import foreign
+from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import Picture
+from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
 from jupyter_mltrain.manifests import checks, kinds
 from jupyter_mltrain.manifests.collector import Collector
 from jupyter_mltrain.manifests.document import Document

@@ -3,9 +3,9 @@
 import pytest
 from kube import recorded
 
-from jupyter_mltrain.engines.cluster.foreign import replicas_of
-from jupyter_mltrain.engines.cluster.kinds import KINDS
-from jupyter_mltrain.engines.cluster.picture import Picture
+from jupyter_mltrain.backends.kubernetes.jobs.foreign import replicas_of
+from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import Picture
+from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
 
 
 def replay(trace):

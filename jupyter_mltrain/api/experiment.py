@@ -6,11 +6,11 @@ import functools
 from typing import Any
 
 from ..errors import Error
+from ..monitor.live import LiveRun
+from ..records import trials
+from ..records.snapshot import Status
 from ..runtime import spaces
-from ..store import trials
-from ..store.snapshot import Status
 from ..views import figure, table
-from .live import LiveRun
 from .run import Run
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error, RunFailed, did_you_mean
-from ..store import steps
-from ..store.snapshot import Artifact, Finding, Replica, Status
+from ..monitor.live import LiveRun, seconds_of
+from ..monitor.outputs import MissingOutput
+from ..records import steps
+from ..records.snapshot import Artifact, Finding, Replica, Status
 from ..views import figure, wording
 from .experiment import Experiment
-from .live import LiveRun, seconds_of
-from .outputs import MissingOutput
 from .run import Run
 
 

@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..display import watching
 from ..errors import Error
-from ..store.home import Home
-from ..store.snapshot import Artifact, Finding, Replica, Status
+from ..monitor.live import LiveRun, delete, find, open_all
+from ..monitor.remote import Place
+from ..records.home import Home
+from ..records.snapshot import Artifact, Finding, Replica, Status
+from ..submit.cloning import Clone
 from ..views import figure
-from . import watching
-from .cloning import Clone
-from .live import LiveRun, delete, find, open_all
-from .remote import Place
 
 
 class Run:
@@ -114,7 +114,7 @@ class Run:
 
     def widget(self) -> Any:
         """The live view as an ipywidgets widget, to put in a layout of your own."""
-        from .widget import RunWidget
+        from ..display.widget import RunWidget
 
         return RunWidget(self._live)
 

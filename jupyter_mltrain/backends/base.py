@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from ..config.job import JobSpec
+from ..config.options import ARGO, DIRECT, OPTUNA, Options
+from ..config.settings import Settings
 from ..errors import OUT_OF_TOUCH, Error
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..records.snapshot import Finding
 from ..runtime.bundle import Program
+from ..runtime.event_stream import Event
 from ..runtime.spaces import Point
-from ..runtime.wire import Event
-from ..spec.job import JobSpec
-from ..spec.options import ARGO, DIRECT, OPTUNA, Options
-from ..spec.settings import Settings
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from ..store.snapshot import Finding
 
 Plan = dict[str, Any]
 
@@ -176,10 +176,10 @@ class Engine(Protocol):
 
 def named(name: str) -> Engine:
     if name in ("local", DIRECT):  # a direct pipeline has nothing of its own on the cluster
-        from .local.engine import LocalEngine
+        from .local.backend import LocalEngine
 
         return LocalEngine()
-    from .cluster.engine import ClusterEngine
+    from .kubernetes.backend import ClusterEngine
 
     return ClusterEngine()
 
@@ -187,9 +187,9 @@ def named(name: str) -> Engine:
 def stage_for(home: Home, folder: RunFolder, record: Record) -> Stage:
     if record.plan["engine"] != ARGO:
         return Stage(home, outlives_recorder=record.plan["engine"] == DIRECT)
-    from .cluster.argo import foreign, stage
+    from .kubernetes.argo import foreign, step_runner
 
-    kind = foreign.ForeignStage if record.plan.get("foreign") else stage.ArgoStage
+    kind = foreign.ForeignStage if record.plan.get("foreign") else step_runner.ArgoStage
     return kind(home, folder, record)
 
 

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..config.options import Options
 from ..errors import Error, did_you_mean
 from ..runtime import spaces
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
 from ..runtime.launch import NO_FRAMEWORK, Mode
 from ..runtime.masking import find_secrets
 from ..runtime.spaces import Space
-from ..runtime.values import ambient, bytecode, keras_objects, pack
+from ..runtime.values import bytecode, global_state, keras_objects, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.pickler import Dump
-from ..spec.options import Options
 from . import distribution, included, local_modules, notebooks, parameters, scope
 from .distribution import Distribution
 from .local_modules import LocalModule
@@ -60,7 +60,7 @@ class Capture:
         holds_tensors = self.is_fed_tensors or any(group.starts_tensorflow for group in self.groups)
         return Bundle(
             program=self.program.store(blobs),
-            ambient=blobs.put(ambient.capture()),
+            ambient=blobs.put(global_state.capture()),
             groups=[pack.store(group, blobs) for group in self.groups],
             submodules=self.submodules,
             local_modules={

@@ -14,12 +14,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from ..config import job
+from ..config.options import Options
 from ..errors import Error
-from ..runtime import wire
+from ..runtime import event_stream
+from ..runtime.frameworks.tensorflow import compat
 from ..runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW, TRAINING_ROLES, Mode
-from ..runtime.tensorflow import support
-from ..spec import job
-from ..spec.options import Options
 
 LEGACY_KERAS_VARIABLE = "TF_USE_LEGACY_KERAS"
 
@@ -37,7 +37,7 @@ class Distribution:
     legacy_keras: bool
     why_plain: str
     env: dict[str, str] = field(default_factory=dict)
-    findings: list[wire.Event] = field(default_factory=list)
+    findings: list[event_stream.Event] = field(default_factory=list)
 
 
 def words_in(trees: Iterable[ast.AST]) -> set[str]:
@@ -90,9 +90,9 @@ def decide(framework: str, options: Options, trees: list[ast.AST], words: set[st
     coordinated = bool(words & _COORDINATED)
     serves = "Server" in words and bool(words & {"join", "target", "ClusterSpec", "cluster_spec"})
     if options.ps and fits and not (legacy or serves or "ClusterCoordinator" in words):
-        raise support.fit_with_servers()
+        raise compat.fit_with_servers()
     if options.evaluator and fits and not (words & _KNOWS_ITS_ROLE or "evaluator" in words):
-        raise support.fit_on_evaluator()
+        raise compat.fit_on_evaluator()
     if coordinated and not options.ps:
         raise Error(
             "cannot-distribute",
@@ -126,7 +126,7 @@ def decide(framework: str, options: Options, trees: list[ast.AST], words: set[st
     result = Distribution(mode, roles, bool(words & _MULTI_WORKER), legacy, why_plain, env)
     if options.ps and not (coordinated or serves):
         result.findings.append(
-            wire.event(
+            event_stream.event(
                 "finding",
                 code="ps-unused",
                 message="Nothing in the code uses the parameter servers: they only run it too.",
@@ -151,13 +151,13 @@ def _require(options: Options, module: str, command: str) -> None:
         raise Error(
             "missing-package",
             f"This job needs `{module}`, which is not installed.",
-            f"Run `{command.format(keras=support.keras_requirement())}`.",
+            f"Run `{command.format(keras=compat.keras_requirement())}`.",
         )
 
 
 def _check_keras(environment: dict[str, str]) -> None:
     backend = environment.get("KERAS_BACKEND") or "tensorflow"
-    refusal = support.keras_refusal(importlib.metadata.version("keras"), backend, environment)
+    refusal = compat.keras_refusal(importlib.metadata.version("keras"), backend, environment)
     if refusal:
         raise refusal
 

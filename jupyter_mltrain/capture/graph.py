@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from ..config.pipeline import known_step
 from ..errors import Error
-from ..spec.pipeline import known_step
 from .interface import Interface
 
 

@@ -8,11 +8,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..capture import parameters
-from ..capture.sources import current_shell
+from ..config import settings
 from ..runtime.job import Job
 from ..runtime.masking import Masker
-from ..spec import settings
+from . import parameters
+from .sources import current_shell
 
 _OUTPUT_PATH, _INJECTED = "PAPERMILL_OUTPUT_PATH", "# Parameters\n"
 _RUNNERS = ("papermill", "nbconvert", "jupyter-execute", "nbclient")

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from ..config import spaces
+from ..config.parsers import Text, flag
 from ..errors import Error, did_you_mean
-from ..runtime import code
 from ..runtime.bundle import Program
+from ..runtime.execution import code
 from ..runtime.spaces import Space
-from ..spec import spaces
-from ..spec.values import Text, flag
 
 _LONGEST_LIST, _LONGEST_TEXT = 20, 500
 _SCALARS = (type(None), bool, int, float, str)

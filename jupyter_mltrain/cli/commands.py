@@ -10,17 +10,11 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..api import live, remote, watching
-from ..api.cloning import Clone
-from ..api.live import LiveRun, find, open_all
 from ..api.run import Run
-from ..errors import Error
-from ..runtime.launch import NO_FRAMEWORK
-from ..runtime.masking import Masker
-from ..spec import names, settings, values
-from ..spec.cron import Cron
-from ..spec.job import KINDS
-from ..spec.options import (
+from ..config import names, parsers, settings
+from ..config.cron import Cron
+from ..config.job import KINDS
+from ..config.options import (
     OPTIONS,
     PIPELINE_OPTIONS,
     SEARCH_OPTIONS,
@@ -28,9 +22,16 @@ from ..spec.options import (
     Option,
     read_options,
 )
-from ..spec.search import EXPERIMENT
-from ..store.home import Home
-from ..store.logs import LogReader
+from ..config.search import EXPERIMENT
+from ..display import watching
+from ..errors import Error
+from ..monitor import live, remote
+from ..monitor.live import LiveRun, find, open_all
+from ..records.home import Home
+from ..records.logs import LogReader
+from ..runtime.launch import NO_FRAMEWORK
+from ..runtime.masking import Masker
+from ..submit.cloning import Clone
 from ..views import data, table, text
 from . import parsing, specs
 from .context import attend, notebook
@@ -65,8 +66,8 @@ def run_script(
     file: Path, arguments: tuple[str, ...], name: str | None, framework: str | None, **options: Any
 ) -> None:
     """Run a script or a notebook as a job, or with `--param` as a search. ARGUMENTS follow `--`."""
-    from ..api.submit import Submission, from_file
     from ..capture import sources
+    from ..submit.submission import Submission, from_file
 
     code, given = from_file(file, list(arguments)), parsing.given(options)
     # A notebook's framework is whichever it turns out to use.
@@ -222,7 +223,7 @@ def delete(runs: tuple[str, ...], forget: bool) -> None:
 def clone(run: str, name: str | None, **options: Any) -> None:
     """Start a run again, with the same code and data, now or on a schedule."""
     original, given = find(run), parsing.given(options)
-    read = values.paths if original.record.plan.get("applied") else values.assignments
+    read = parsers.paths if original.record.plan.get("applied") else parsers.assignments
     changes = Option("set", "", "", read).read(given.pop("set", {}))
     given = read_options(given)
     again = Clone(original, changes, name, given.get("description"))
@@ -241,7 +242,7 @@ for command in (schedule, specs.apply, specs.doctor, specs.serve):
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="The default is RUN.html.")
 def report(run: str, output: Path | None) -> None:
     """Write a run as one HTML file that works offline."""
-    from ..api.report import render
+    from ..display.report import render
 
     found = find(run)
     page, path = render(found), output or Path(f"{found.name}.html")
@@ -296,12 +297,12 @@ def config(on: str | None, as_json: bool) -> None:
 @click.option("--all", "everything", is_flag=True, help="Also delete every run that has ended.")
 def clean(older_than: str | None, everything: bool) -> None:
     """Free memory and disk: end warm servers and pods, and remove data that no run uses."""
-    from ..engines.cluster import kept
-    from ..engines.local import warm
+    from ..backends.kubernetes.jobs import warm_pool
+    from ..backends.local import warm
 
     home, deleted = Home(), 0
     if older_than or everything:
-        age = Option("older_than", "", "", values.duration).read(older_than) if older_than else 0
+        age = Option("older_than", "", "", parsers.duration).read(older_than) if older_than else 0
         for run in open_all(home)[0]:
             finished = None
             with contextlib.suppress(Error):  # a damaged run is left for `delete`
@@ -311,7 +312,7 @@ def clean(older_than: str | None, everything: bool) -> None:
                     run.discard()
                 home.remove(run.folder)
                 deleted += 1
-    freed, servers, pods = home.remove_unused_blobs(), warm.stop_all(home), kept.let_go(home)
+    freed, servers, pods = home.remove_unused_blobs(), warm.stop_all(home), warm_pool.let_go(home)
     click.echo(
         f"Runs deleted: {deleted}. Unused data removed: {freed / 1e6:,.1f} MB. "
         f"Warm servers stopped: {servers}." + f" Warm pods ended: {pods}." * bool(pods)

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from ..api import watching
-from ..api.kernel import is_headless
-from ..api.live import LiveRun
+from ..capture.kernel import is_headless
+from ..display import watching
 from ..errors import Error, RunFailed
+from ..monitor.live import LiveRun
 
 
 @dataclass

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from ..spec.options import OPTIONS, WORDS
-from ..store.home import Home
+from ..config.options import OPTIONS, WORDS
+from ..records.home import Home
 
 
 def parameters(names: Iterable[str]) -> list[click.Parameter]:

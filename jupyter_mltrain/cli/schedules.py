@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
-from ..api import schedules
-from ..store.home import Home
+from ..records.home import Home
+from ..submit import schedules
 from ..views import data, text
 
 _NAME = click.argument("name")

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from ..api.live import LiveRun
 from ..api.run import as_run
+from ..config.options import SPEC_OPTIONS
 from ..errors import Error
-from ..spec.options import SPEC_OPTIONS
+from ..monitor.live import LiveRun
 from ..views import data
 from . import parsing
 from .context import attend_all, notebook
@@ -38,7 +38,7 @@ def apply(file: str | None, name: str | None, force: bool, **options: Any) -> No
     FILE is YAML or JSON, or `-` for standard input. It goes to the cluster if one is set up.
     `--set` takes a flag or a variable of its command, `workers`, or the path of any field.
     """
-    from ..api.applying import Applying
+    from ..submit.specs.applying import Applying
 
     if not ((text := _cell_text(file)) or file):
         raise click.UsageError("Name the spec's file.")
@@ -67,7 +67,7 @@ def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **pla
 
     The exit status is 1 if there is an error. With `--fix`, if one is left in what it prints.
     """
-    from ..api import doctor as examining
+    from ..diagnostics import specs as examining
 
     text = _cell_text(subject)
     report = examining.doctor(text or subject, log=log, label=_CELL, **place)

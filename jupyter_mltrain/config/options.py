@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error, did_you_mean
-from . import values
+from . import parsers
 
 KATIB, OPTUNA = "katib", "optuna"
 ARGO, DIRECT = "argo", "direct"
@@ -90,138 +90,138 @@ def _start(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -
 # fmt: off
 @dataclass(frozen=True)
 class Options:
-    workers: int = _option(1, "N", values.whole_number(1, 1000),
+    workers: int = _option(1, "N", parsers.whole_number(1, 1000),
         "Worker replicas. `batch_size` stays the size of the whole batch.")
-    ps: int = _option(0, "N", values.whole_number(0, 1000),
+    ps: int = _option(0, "N", parsers.whole_number(0, 1000),
         "Parameter servers, for code that uses them.")
-    chief: bool = _option(False, "", values.flag,
+    chief: bool = _option(False, "", parsers.flag,
         "Add a chief replica. Without one, worker-0 is the chief.")
-    evaluator: bool = _option(False, "", values.flag,
+    evaluator: bool = _option(False, "", parsers.flag,
         "Add an evaluator replica, which runs the code but does not train.")
-    gpus: int = _option(0, "N", values.gpu_count,
+    gpus: int = _option(0, "N", parsers.gpu_count,
         "GPUs for each replica, except parameter servers. Without it, replicas see none.")
-    cpu: float | None = _option(None, "Q", values.cores,
+    cpu: float | None = _option(None, "Q", parsers.cores,
         "Cores for each replica, such as 2 or 500m. The default is an equal share.")
-    memory: int | None = _option(None, "Q", values.memory,
+    memory: int | None = _option(None, "Q", parsers.memory,
         "Memory for each replica, such as 4Gi. It is the limit too, unless the next is given.")
-    memory_limit: int | None = _option(None, "Q", values.memory,
+    memory_limit: int | None = _option(None, "Q", parsers.memory,
         "Let each replica use up to this much memory.")
-    resources: dict[str, dict[str, Any]] = _option({}, "ROLE:K=V,...", values.resources,
+    resources: dict[str, dict[str, Any]] = _option({}, "ROLE:K=V,...", parsers.resources,
         "`cpu`, `memory`, their `-limit`s and `gpus` for one role, as in ps:cpu=4,memory=2048M.")
-    env: dict[str, str] = _option({}, "NAME=VALUE", values.environment,
+    env: dict[str, str] = _option({}, "NAME=VALUE", parsers.environment,
         "Set an environment variable in the replicas.")
-    workdir: str | None = _option(None, "PATH", values.path,
+    workdir: str | None = _option(None, "PATH", parsers.path,
         "Where the code runs. The default is the current folder, or in a pod an empty one.")
-    retries: int = _option(0, "N", values.whole_number(0, 100),
+    retries: int = _option(0, "N", parsers.whole_number(0, 100),
         "Restart all replicas after a failure, up to N times. `fit` resumes from its last epoch.")
-    timeout: float | None = _option(None, "TIME", values.duration,
+    timeout: float | None = _option(None, "TIME", parsers.duration,
         "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.")
-    strategy: str = _option("auto", "auto|none", values.one_of("auto", "none"),
+    strategy: str = _option("auto", "auto|none", parsers.one_of("auto", "none"),
         "`auto` distributes Keras's `fit`. `none` only sets TF_CONFIG.")
-    out: list[str] = _option([], "A,B", values.identifiers,
+    out: list[str] = _option([], "A,B", parsers.identifiers,
         "Bring back only these variables.", is_setting=False)
 
-    minimize: str | None = _search(None, "METRIC", values.text,
+    minimize: str | None = _search(None, "METRIC", parsers.text,
         "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.")
-    maximize: str | None = _search(None, "METRIC", values.text, "The same, where higher is better.")
-    param: dict[str, Any] = _search({}, "NAME=SPACE", values.spaces,
+    maximize: str | None = _search(None, "METRIC", parsers.text, "The same, where higher is better.")
+    param: dict[str, Any] = _search({}, "NAME=SPACE", parsers.spaces,
         "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}.")
-    trials: int | None = _search(None, "N", values.whole_number(1, MOST_TRIALS),
+    trials: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
         "How many in all. The default is 20, or every point of a grid.")
-    parallel: int | None = _search(None, "N", values.whole_number(1, 256),
+    parallel: int | None = _search(None, "N", parsers.whole_number(1, 256),
         "How many at a time. The default is 1. It also limits the items of a step, and the steps "
         "of a pipeline, where the default is 8.")
-    algorithm: str | None = _search(None, "NAME", values.one_of(*ALGORITHMS),
+    algorithm: str | None = _search(None, "NAME", parsers.one_of(*ALGORITHMS),
         "`tpe` (the default), `random`, `grid`, `cmaes`, `sobol` or `bayesian`.")
-    early_stop: str | None = _search(None, "median|hyperband", values.one_of("median", "hyperband"),
+    early_stop: str | None = _search(None, "median|hyperband", parsers.one_of("median", "hyperband"),
         "End trials that fall behind the others.")
-    score: str | None = _search(None, "best|last", values.one_of("best", "last"),
+    score: str | None = _search(None, "best|last", parsers.one_of("best", "last"),
         "Which of a trial's values counts. The default is its best.")
-    goal: float | None = _search(None, "X", values.number,
+    goal: float | None = _search(None, "X", parsers.number,
         "End once a trial scores this or better.")
-    max_failed: int | None = _search(None, "N", values.whole_number(1, MOST_TRIALS),
+    max_failed: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
         "Fail once this many trials have. The default is to go on.")
-    seed: int | None = _search(None, "N", values.whole_number(0, 2**31 - 1),
+    seed: int | None = _search(None, "N", parsers.whole_number(0, 2**31 - 1),
         "Makes the choice of points repeatable.")
-    resume: str | None = _search(None, "RUN", values.run_name,
+    resume: str | None = _search(None, "RUN", parsers.run_name,
         "Go on from the trials of a search that has ended, until there are `--trials` in all.")
     framework: str | None = _search(None, "tensorflow|pytorch|none",
-        values.one_of("tensorflow", "pytorch", "none"),
+        parsers.one_of("tensorflow", "pytorch", "none"),
         "What the trials, or a step, are jobs of. The default is what the code uses.")
 
-    after: list[str] = _step([], "STEP", values.each(values.step_name),
+    after: list[str] = _step([], "STEP", parsers.each(parsers.step_name),
         "Wait for this step too, although no variable comes from it.")
-    when: str | None = _step(None, "CONDITION", values.condition,
+    when: str | None = _step(None, "CONDITION", parsers.condition,
         'Skip the step, and those that depend on it, unless this is true: "accuracy > 0.9".')
-    for_each: tuple[str, Any] | None = _step(None, "ITEM=LIST", values.loop,
+    for_each: tuple[str, Any] | None = _step(None, "ITEM=LIST", parsers.loop,
         "Run the step for each item. What it assigns is gathered in lists.")
-    no_cache: bool = _step(False, "", values.flag,
+    no_cache: bool = _step(False, "", parsers.flag,
         "Run the step, or every step of the pipeline, although nothing has changed.")
 
-    until: list[str] = _pipeline([], "STEP", values.each(values.step_name),
+    until: list[str] = _pipeline([], "STEP", parsers.each(parsers.step_name),
         "Run only this step, and those that it depends on.")
-    forget: list[str] = _pipeline([], "STEP", values.each(values.step_name),
+    forget: list[str] = _pipeline([], "STEP", parsers.each(parsers.step_name),
         "Remove a step that the notebook has declared, and run nothing.")
 
-    namespace: str | None = _cluster(None, "NAME", values.namespace,
+    namespace: str | None = _cluster(None, "NAME", parsers.namespace,
         "The namespace. The default is that of the kubeconfig's context, or of this pod.")
-    context: str | None = _cluster(None, "NAME", values.text, "The kubeconfig's context.")
-    image: str | None = _cluster(None, "IMAGE", values.image,
+    context: str | None = _cluster(None, "NAME", parsers.text, "The kubeconfig's context.")
+    image: str | None = _cluster(None, "IMAGE", parsers.image,
         "The container image. The default is this pod's, or the framework's own at this version.")
-    pip: list[str] = _cluster([], "PACKAGE", values.each(values.requirement),
+    pip: list[str] = _cluster([], "PACKAGE", parsers.each(parsers.requirement),
         "Install a package in the pods first.")
-    include: list[str] = _cluster([], "PATH", values.each(values.existing("a path", Path.exists)),
+    include: list[str] = _cluster([], "PATH", parsers.each(parsers.existing("a path", Path.exists)),
         "Send a file or a folder with the code.")
-    volume: list[str] = _cluster([], "CLAIM[/SUB]:/PATH", values.each(values.volume),
+    volume: list[str] = _cluster([], "CLAIM[/SUB]:/PATH", parsers.each(parsers.volume),
         "Mount a claim, or a folder of it.")
-    secret: list[str] = _cluster([], "NAME[:/PATH]", values.each(values.secret),
+    secret: list[str] = _cluster([], "NAME[:/PATH]", parsers.each(parsers.secret),
         "Give the replicas a Secret's keys as environment variables, or as files at a path.")
-    pull_secret: list[str] = _cluster([], "NAME", values.each(values.object_name),
+    pull_secret: list[str] = _cluster([], "NAME", parsers.each(parsers.object_name),
         "A Secret for pulling the image.")
-    service_account: str | None = _cluster(None, "NAME", values.object_name, "The pods' account.")
-    store: str | None = _cluster(None, "URL", values.store,
+    service_account: str | None = _cluster(None, "NAME", parsers.object_name, "The pods' account.")
+    store: str | None = _cluster(None, "URL", parsers.store,
         "Where large inputs and all results wait: pvc://CLAIM[/FOLDER] or s3://BUCKET[/PREFIX].")
-    results_size: int | None = _cluster(None, "Q", values.memory,
+    results_size: int | None = _cluster(None, "Q", parsers.memory,
         "With no store, the room for results on the run's own claim. The default is 10Gi.")
-    cpu_limit: float | None = _cluster(None, "Q", values.cores,
+    cpu_limit: float | None = _cluster(None, "Q", parsers.cores,
         "Let each replica use up to this many cores. The default is `--cpu`.")
-    shm: int | None = _cluster(None, "Q", values.memory,
+    shm: int | None = _cluster(None, "Q", parsers.memory,
         "The size of /dev/shm. The default is 2Gi.")
-    node_selector: dict[str, str] = _cluster({}, "LABEL=VALUE", values.labels,
+    node_selector: dict[str, str] = _cluster({}, "LABEL=VALUE", parsers.labels,
         "Run only on nodes with this label.")
-    toleration: list[str] = _cluster([], "KEY[=VALUE][:EFFECT]", values.each(values.toleration),
+    toleration: list[str] = _cluster([], "KEY[=VALUE][:EFFECT]", parsers.each(parsers.toleration),
         "Tolerate a taint. That of nvidia.com/gpu is tolerated with `--gpus`.")
-    queue: str | None = _cluster(None, "NAME", values.object_name, "Wait in this Kueue queue.")
-    start_timeout: float | None = _cluster(None, "TIME", values.duration,
+    queue: str | None = _cluster(None, "NAME", parsers.object_name, "Wait in this Kueue queue.")
+    start_timeout: float | None = _cluster(None, "TIME", parsers.duration,
         "Give up if the pods cannot all start in this long, outside a queue. The default is 30m.")
-    keep_warm: float | None = _option(None, "TIME", values.duration,
+    keep_warm: float | None = _option(None, "TIME", parsers.duration,
         "Keep a job's pods for this long after it ends, so that the next run starts at once.",
         scope=Scope.CLUSTER, is_setting=False)
     restart_policy: str | None = _cluster(None, "Never|OnFailure",
-        values.one_of("Never", "OnFailure"),
+        parsers.one_of("Never", "OnFailure"),
         "For a TFJob or a PyTorchJob. The default is OnFailure with `--retries`, or else Never.")
-    mesh: bool = _cluster(False, "", values.flag, "Let a service mesh add its sidecar to the pods.")
-    pod_template: str | None = _cluster(None, "FILE", values.existing("a file", Path.is_file),
+    mesh: bool = _cluster(False, "", parsers.flag, "Let a service mesh add its sidecar to the pods.")
+    pod_template: str | None = _cluster(None, "FILE", parsers.existing("a file", Path.is_file),
         "A PodTemplateSpec to merge over ours.")
 
-    on: str = _option("local", "local|cluster|PROFILE", values.text,
+    on: str = _option("local", "local|cluster|PROFILE", parsers.text,
         "Where to run: here, on Kubernetes, or as a profile of mltrain.toml says.",
         scope=Scope.START)
-    engine: str | None = _option(None, "NAME", values.one_of(*ENGINES),
+    engine: str | None = _option(None, "NAME", parsers.one_of(*ENGINES),
         "Force an engine: `tfjob`, `pytorchjob`, `trainjob` or `job`; for a search also `katib` or "
         "`optuna`; for a pipeline or a schedule `argo` or `direct`. The default is the first that "
         "the cluster has.", scope=Scope.START)
-    set: dict[str, Any] = _start({}, "NAME=VALUE", values.assignments,
+    set: dict[str, Any] = _start({}, "NAME=VALUE", parsers.assignments,
         "Change a parameter: a plain value that the code reads or assigns at its top level.")
-    description: str | None = _start(None, "TEXT", values.text, "A note to keep with the run.")
-    schedule: str | None = _start(None, "CRON", values.text,
+    description: str | None = _start(None, "TEXT", parsers.text, "A note to keep with the run.")
+    schedule: str | None = _start(None, "CRON", parsers.text,
         'Start a run at these times, and none now: "0 2 * * *", or @daily.')
-    timezone: str | None = _option(None, "ZONE", values.time_zone,
+    timezone: str | None = _option(None, "ZONE", parsers.time_zone,
         "That of `--schedule`, such as Europe/Paris. The default is this machine's.",
         scope=Scope.START)
-    detach: bool = _start(False, "", values.flag, "Start the run and do not wait for it.")
-    dry_run: bool = _start(False, "", values.flag, "Print the plan as YAML and start nothing.")
-    as_: str | None = _start(None, "VARIABLE", values.identifier,
+    detach: bool = _start(False, "", parsers.flag, "Start the run and do not wait for it.")
+    dry_run: bool = _start(False, "", parsers.flag, "Print the plan as YAML and start nothing.")
+    as_: str | None = _start(None, "VARIABLE", parsers.identifier,
         "Put the `Run` in this variable of the notebook.")
 # fmt: on
 

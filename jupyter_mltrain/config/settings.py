@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from ..errors import Error, did_you_mean
-from . import values
+from . import parsers
 from .options import OPTIONS, Option, Options, read_options
 
 FILE_NAME = "mltrain.toml"
@@ -27,10 +27,12 @@ SETTINGS = {
     for option in (
         *(option for option in OPTIONS.values() if option.is_setting),
         Option(
-            "warm", "", "Fork replicas from a server that has imported the framework.", values.flag
+            "warm", "", "Fork replicas from a server that has imported the framework.", parsers.flag
         ),
-        Option("warm_idle", "TIME", "How long that server waits for another run.", values.duration),
-        Option("headless", "", "Whether nobody watches the notebook. Detected.", values.flag),
+        Option(
+            "warm_idle", "TIME", "How long that server waits for another run.", parsers.duration
+        ),
+        Option("headless", "", "Whether nobody watches the notebook. Detected.", parsers.flag),
     )
 }
 
@@ -125,7 +127,7 @@ def _read_file(path: Path, settings: Settings) -> None:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 1 MiB")
-        text = values.file_text(path)
+        text = parsers.file_text(path)
         table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except (OSError, ValueError, RecursionError) as error:
         hint = "Mend it: it must be TOML, saved as UTF-8."
@@ -138,7 +140,9 @@ def _read_file(path: Path, settings: Settings) -> None:
     for name, profile in profiles.items():
         found = _read_table(profile, f"profile {name} of {path}", path.parent)
         if "on" in found:
-            Option("on", "", "", values.one_of(*TARGETS)).read(found["on"].value, f"`on` in {name}")
+            Option("on", "", "", parsers.one_of(*TARGETS)).read(
+                found["on"].value, f"`on` in {name}"
+            )
         settings.profiles.setdefault(name, {}).update(found)
 
 

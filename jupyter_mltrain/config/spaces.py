@@ -13,7 +13,7 @@ from ..errors import Error
 from ..runtime import spaces
 from ..runtime.masking import find_secrets
 from ..runtime.spaces import Choices, Dimension, Range
-from .values import Text
+from .parsers import Text
 
 MOST_CHOICES = 1000
 

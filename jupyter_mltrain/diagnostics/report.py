@@ -7,8 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ...manifests.document import Diagnosis, Severity
-from ...views import wording
+from ..manifests.document import Diagnosis, Severity
+from ..views import wording
 
 
 class Report:

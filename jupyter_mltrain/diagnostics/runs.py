@@ -8,25 +8,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...engines.cluster import client, foreign
-from ...engines.cluster.applied.surroundings import namespace_labels
-from ...engines.cluster.katib.following import LASTING_SECONDS
-from ...engines.cluster.plan import ClusterPlan
-from ...errors import Error, WaitTimeout
-from ...manifests import checks
-from ...manifests.arguments import shown
-from ...manifests.document import Diagnosis, Document, Severity, by_severity
-from ...manifests.fixing import as_yaml, fixed
-from ...manifests.loading import SpecFile
-from ...recorder.scraping import as_the_code_printed
-from ...runtime.bundle import Bundle
-from ...runtime.masking import MASK
-from ...store import logs
-from ...store.snapshot import Finding, Snapshot, Status
-from ...store.steps import PipelineSnapshot
-from ...store.trials import SearchSnapshot
-from ...views import wording
-from ..live import LiveRun
+from ..backends.kubernetes.applied.namespace_checks import namespace_labels
+from ..backends.kubernetes.client import connection
+from ..backends.kubernetes.jobs import foreign
+from ..backends.kubernetes.katib.following import LASTING_SECONDS
+from ..backends.kubernetes.plan import ClusterPlan
+from ..errors import Error, WaitTimeout
+from ..manifests import checks
+from ..manifests.arguments import shown
+from ..manifests.document import Diagnosis, Document, Severity, by_severity
+from ..manifests.fixing import as_yaml, fixed
+from ..manifests.loading import SpecFile
+from ..monitor.live import LiveRun
+from ..recorder.scraping import as_the_code_printed
+from ..records import logs
+from ..records.snapshot import Finding, Snapshot, Status
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
+from ..runtime.bundle import Bundle
+from ..runtime.masking import MASK
+from ..views import wording
 from .report import Report
 
 _PASSING = ("queued", "suspended", "claim-pending")
@@ -141,7 +142,7 @@ def _spec_of(run: LiveRun, log: str) -> SpecFile | None:
     if plan.get("foreign"):
         with contextlib.suppress(Error):
             own = ClusterPlan.of(plan)
-            cluster = client.reach(own.place)
+            cluster = connection.reach(own.place)
             objects, context.namespace_labels = (
                 [foreign.fetch(cluster, own)],
                 namespace_labels(cluster),

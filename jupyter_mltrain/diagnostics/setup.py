@@ -8,22 +8,23 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...engines.cluster import client, rights, storage
-from ...engines.cluster.applied import surroundings
-from ...engines.cluster.kinds import FALLBACK, KINDS
-from ...engines.cluster.plan import ClusterPlan
-from ...engines.cluster.resources import EXPERIMENTS, WORKFLOWS
-from ...engines.cluster.target import ClusterError, Target
-from ...engines.local import gpus
-from ...errors import Error
-from ...manifests.checks.experiments import INJECTION
-from ...manifests.checks.jobs import amount_of
-from ...manifests.document import Diagnosis, Document, Severity
-from ...runtime.files import make_folder
-from ...spec import settings
-from ...spec.options import Options
-from ...store.home import Home
-from ...views import wording
+from ..backends.kubernetes.applied import namespace_checks
+from ..backends.kubernetes.client import connection, rbac
+from ..backends.kubernetes.client.kubeconfig import ClusterError, Target
+from ..backends.kubernetes.client.resources import EXPERIMENTS, WORKFLOWS
+from ..backends.kubernetes.objects.workloads import FALLBACK, KINDS
+from ..backends.kubernetes.plan import ClusterPlan
+from ..backends.kubernetes.storage import stores
+from ..backends.local import gpus
+from ..config import settings
+from ..config.options import Options
+from ..errors import Error
+from ..manifests.checks.experiments import INJECTION
+from ..manifests.checks.jobs import amount_of
+from ..manifests.document import Diagnosis, Document, Severity
+from ..records.home import Home
+from ..runtime.files import make_folder
+from ..views import wording
 from .report import Report
 
 _LITTLE_ROOM = 1 << 30
@@ -114,7 +115,7 @@ def _of_cluster(options: Options) -> Iterator[Diagnosis]:
         yield _fault(error, Severity.ERROR if is_needed else Severity.NOTE)
         return
     try:
-        cluster = client.reach(target)
+        cluster = connection.reach(target)
         yield _fine(
             "cluster", f"{cluster.target.server} answers. The namespace is `{cluster.namespace}`."
         )
@@ -125,18 +126,18 @@ def _of_cluster(options: Options) -> Iterator[Diagnosis]:
         yield _fault(error, Severity.ERROR if is_needed else Severity.WARNING)
 
 
-def _of_rights_and_engines(cluster: client.Cluster) -> Iterator[Diagnosis]:
-    account, labels = rights.Rights(cluster), surroundings.namespace_labels(cluster)
-    if missing := account.missing(rights.ALWAYS | rights.EXEC):
-        yield _fault(client.missing_right(missing, cluster.namespace))
+def _of_rights_and_engines(cluster: connection.Cluster) -> Iterator[Diagnosis]:
+    account, labels = rbac.Rights(cluster), namespace_checks.namespace_labels(cluster)
+    if missing := account.missing(rbac.ALWAYS | rbac.EXEC):
+        yield _fault(connection.missing_right(missing, cluster.namespace))
     else:
         yield _fine("rights", "Your account may run jobs there.")
     for resource, fallback in _FALLBACKS.items():
         instead = f"In its place, runs use {fallback}."
         if not cluster.serves(resource):
             yield _fine("engine", f"There is no {resource.kind} API. {instead}")
-        elif missing := account.missing(rights.to_run(resource)):
-            error = client.missing_right(missing, cluster.namespace)
+        elif missing := account.missing(rbac.to_run(resource)):
+            error = connection.missing_right(missing, cluster.namespace)
             yield Diagnosis(Severity.WARNING, error.code, error.message, f"{instead} {error.hint}")
         elif resource is EXPERIMENTS and labels is not None and labels.get(INJECTION) != "enabled":
             message = f"Katib refuses this namespace, which lacks the label `{INJECTION}: enabled`."
@@ -150,8 +151,8 @@ def _of_rights_and_engines(cluster: client.Cluster) -> Iterator[Diagnosis]:
             yield _fine("engine", f"The {resource.kind} API is there, and open to you.")
 
 
-def _of_quotas(cluster: client.Cluster) -> Iterator[Diagnosis]:
-    quotas = surroundings.quotas(cluster)
+def _of_quotas(cluster: connection.Cluster) -> Iterator[Diagnosis]:
+    quotas = namespace_checks.quotas(cluster)
     for quota in (Document(each).root for each in quotas):
         used, limits = quota["status"]["used"], list(quota["status"]["hard"])
         told = ", ".join(f"{hard.key} {used[hard.key].text} of {hard.text}" for hard in limits)
@@ -164,9 +165,9 @@ def _of_quotas(cluster: client.Cluster) -> Iterator[Diagnosis]:
         yield _fine("quota", "There is no quota that your account can see.")
 
 
-def _of_store(cluster: client.Cluster, store: str | None) -> Diagnosis:
+def _of_store(cluster: connection.Cluster, store: str | None) -> Diagnosis:
     if not store:
         hint = "Argo needs one, and results are safest there. Set `store` in mltrain.toml."
         return Diagnosis(Severity.NOTE, "no-store", "No store is set.", hint)
-    storage.check(cluster, ClusterPlan(FALLBACK, [], store=store))
+    stores.check(cluster, ClusterPlan(FALLBACK, [], store=store))
     return _fine("store", f"The store {store} can be used.")

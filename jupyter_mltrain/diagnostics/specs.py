@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...errors import Error
-from ...manifests import checks, kinds
-from ...manifests.conforming import conform_object
-from ...manifests.document import Diagnosis, Document, Severity, Unreadable, by_severity
-from ...manifests.fixing import could_apply, fixed
-from ...manifests.loading import SpecFile, as_told
-from ..applying import Applying
-from ..applying.request import Source
-from ..live import find
-from ..remote import Place
-from ..run import Run
+from ..api.run import Run
+from ..errors import Error
+from ..manifests import checks, kinds
+from ..manifests.conforming import conform_object
+from ..manifests.document import Diagnosis, Document, Severity, Unreadable, by_severity
+from ..manifests.fixing import could_apply, fixed
+from ..manifests.loading import SpecFile, as_told
+from ..monitor.live import find
+from ..monitor.remote import Place
+from ..submit.specs.applying import Applying
+from ..submit.specs.request import Source
 from . import runs, setup
 from .report import Report
 

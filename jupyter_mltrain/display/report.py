@@ -8,11 +8,11 @@ from html import escape
 from typing import Any
 
 from ..errors import Error
-from ..store import logs
+from ..monitor import queries
+from ..monitor.live import LiveRun
+from ..records import logs
 from ..views import browser, static, table
 from ..views.model import LogPage
-from . import queries
-from .live import LiveRun
 
 LOG_LINES = 20_000
 _TRIALS, _TRIAL_LOG_LINES, _CURVES, _STEPS = 20, 500, 1000, 200

@@ -9,16 +9,16 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from ..capture.kernel import is_headless, kernel_shell
 from ..errors import Error
-from ..runtime import wire
-from ..runtime.pod.layout import FILES
-from ..store import locks
-from ..store.snapshot import Snapshot, Status
-from ..store.steps import PipelineSnapshot
-from ..store.trials import SearchSnapshot
+from ..monitor.live import LiveRun
+from ..records import locks
+from ..records.snapshot import Snapshot, Status
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
+from ..runtime import event_stream
+from ..runtime.storage.layout import FILES
 from ..views import data, wording
-from .kernel import is_headless, kernel_shell
-from .live import LiveRun
 
 _REDRAW_SECONDS = 0.5
 _scrapped: dict[str, str] = {}  # by job: its first run in this kernel, which has the job's name
@@ -75,7 +75,7 @@ class _Replay:
     def __init__(self, run: LiveRun) -> None:
         self._run, self._count, self._steps = run, 0, set[str]()
 
-    def take_new(self, state: Snapshot) -> Iterator[tuple[LiveRun, wire.Event]]:
+    def take_new(self, state: Snapshot) -> Iterator[tuple[LiveRun, event_stream.Event]]:
         new, self._count = state.shown[self._count :], len(state.shown)
         yield from ((self._run, event) for event in new)
         if not isinstance(state, PipelineSnapshot):
@@ -88,10 +88,10 @@ class _Replay:
             shown = [event for event in step.snapshot().shown if event["type"] != "clear"]
             if shown:
                 heading = f"── {state.label_of(node)}{' (cached)' * node.is_cached}\n"
-                yield step, wire.event("print", text=heading)
+                yield step, event_stream.event("print", text=heading)
                 yield from ((step, event) for event in shown)
                 if not shown[-1].get("text", "\n").endswith("\n"):
-                    yield step, wire.event("print", text="\n")
+                    yield step, event_stream.event("print", text="\n")
 
 
 class _ProgressLines:
@@ -157,7 +157,7 @@ class _CellView:
             }
         return forms
 
-    def replay(self, source: LiveRun, event: wire.Event) -> None:
+    def replay(self, source: LiveRun, event: event_stream.Event) -> None:
         if event["type"] == "print":
             sys.stdout.write(event["text"])
             return
@@ -210,7 +210,7 @@ class _TerminalView:
             self._last_line = line
             self._console.print(line, soft_wrap=True)
 
-    def replay(self, source: LiveRun, event: wire.Event) -> None:
+    def replay(self, source: LiveRun, event: event_stream.Event) -> None:
         if event["type"] == "print":
             self._is_mid_line = not event["text"].endswith("\n")
             print(event["text"], end="", flush=not self._live.is_started)

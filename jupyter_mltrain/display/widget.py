@@ -11,10 +11,10 @@ import anywidget
 import traitlets
 
 from ..errors import Error
-from ..store.trials import SearchSnapshot
+from ..monitor import queries
+from ..monitor.live import LiveRun
+from ..records.trials import SearchSnapshot
 from ..views import chart, static, wording
-from . import queries
-from .live import LiveRun
 
 _REDRAW_SECONDS = 0.2
 

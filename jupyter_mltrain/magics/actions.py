@@ -10,21 +10,21 @@ from typing import Any
 
 import click
 
-from ..api import watching
-from ..api.composing import PipelineSubmission
-from ..api.declaring import Declared, StepDeclaration
-from ..api.kernel import is_headless
-from ..api.live import LiveRun
-from ..api.outputs import Originals
 from ..api.pipeline import Pipeline
 from ..api.run import as_run
-from ..api.submit import Submission, Submittable
 from ..capture import sources
+from ..capture.kernel import is_headless
 from ..cli import commands, parsing
 from ..cli.context import InNotebook
+from ..config.options import OPTIONS
+from ..display import watching
 from ..errors import Error, RunFailed
-from ..spec.options import OPTIONS
-from ..store.home import Home
+from ..monitor.live import LiveRun
+from ..monitor.outputs import Originals
+from ..pipelines.declarations import Declared, StepDeclaration
+from ..records.home import Home
+from ..submit.pipeline import PipelineSubmission
+from ..submit.submission import Submission, Submittable
 from .line import Line, join_continued
 
 _JOB = click.Command(

@@ -17,7 +17,7 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from ..spec.options import COMMON_SCOPES, OPTIONS, WORDS, Scope, reference
+from ..config.options import COMMON_SCOPES, OPTIONS, WORDS, Scope, reference
 
 _OWN_SCOPES = {
     "%%tfjob": (),

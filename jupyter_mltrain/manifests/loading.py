@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error, did_you_mean
-from . import arguments, kinds, parsing, pasted, setting, submarine
+from . import arguments, kinds, overrides, parsing, pasted, submarine
 from .conforming import conform, conform_object
 from .document import REPAIR_HINT, Diagnosis, Document, Severity, Unreadable, by_severity
 from .document import Path as DataPath
@@ -130,9 +130,9 @@ class SpecFile:
             )
             raise Error("bad-option", message, "Name the field with `--set`.")
         for _, job in jobs:
-            setting.set_variables(job, changes.env)
+            overrides.set_variables(job, changes.env)
             if changes.image:
-                setting.set_image(job, changes.image)
+                overrides.set_image(job, changes.image)
             if changes.values:
                 _conform_again(job, job.kind)
 
@@ -141,8 +141,8 @@ def _set_where_it_is(jobs: list[tuple[Spec, Document]], name: str, value: Any) -
     refusals = []
     for spec, job in jobs:
         try:
-            if not (spec.submarine and setting.has_path(spec.written, name)):
-                setting.change(job, name, value)
+            if not (spec.submarine and overrides.has_path(spec.written, name)):
+                overrides.change(job, name, value)
         except Error as error:
             if error.code != "unknown-parameter":
                 raise
@@ -170,9 +170,9 @@ def _read(spec: Spec, changes: Changes) -> None:
         spec.submarine = form
         conform(root, form)
         for name in [
-            n for n in changes.values if document.is_sound and setting.has_path(document, n)
+            n for n in changes.values if document.is_sound and overrides.has_path(document, n)
         ]:
-            setting.change(document, name, changes.values[name])
+            overrides.change(document, name, changes.values[name])
             _conform_again(document, form)
         spec.job = submarine.converted(document, form, changes.image) if document.is_sound else None
     else:

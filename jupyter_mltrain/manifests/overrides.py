@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..config.parsers import Text
 from ..errors import Error, did_you_mean
-from ..spec.values import Text
 from . import kinds, schema
 from .arguments import Argument, arguments_of, shown
 from .document import Document, Edit, Key, Node, Place

@@ -8,12 +8,12 @@ import math
 import re
 from typing import Any
 
+from ..config.options import MOST_TRIALS
+from ..config.search import Search
 from ..errors import Error
-from ..runtime import commands
+from ..runtime.execution import commands
 from ..runtime.objective import Objective
 from ..runtime.spaces import Choices, Dimension, Range, Space
-from ..spec.options import MOST_TRIALS
-from ..spec.search import Search
 from .document import Node
 from .parsing import value_of
 

@@ -7,9 +7,9 @@ import json
 import threading
 
 from ..errors import Error
-from ..store.folder import RunFolder
-from ..store.home import Home
-from ..store.snapshot import Status
+from ..records.folder import RunFolder
+from ..records.home import Home
+from ..records.snapshot import Status
 from ..views.model import RunSummary
 from .live import LiveRun
 

@@ -11,19 +11,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .. import engines, recorder
+from .. import recorder
+from ..backends import base
+from ..config.options import ARGO, DIRECT, OPTIONS
+from ..config.pipeline import known_step
 from ..errors import OUT_OF_TOUCH, Error, RunFailed, WaitTimeout, did_you_mean
-from ..flow.folders import with_outputs
-from ..runtime import spaces, wire
+from ..pipelines.folders import with_outputs
+from ..records import logs
+from ..records.folder import EventReader, RunFolder
+from ..records.home import Home
+from ..records.snapshot import Finding, Snapshot, Status
+from ..records.steps import GATE, PipelineSnapshot
+from ..records.trials import SearchSnapshot
+from ..runtime import event_stream, spaces
 from ..runtime.files import FULL_DISK_SECONDS
-from ..spec.options import ARGO, DIRECT, OPTIONS
-from ..spec.pipeline import known_step
-from ..store import logs
-from ..store.folder import EventReader, RunFolder
-from ..store.home import Home
-from ..store.snapshot import Finding, Snapshot, Status
-from ..store.steps import GATE, PipelineSnapshot
-from ..store.trials import SearchSnapshot
 from ..views import browser, html, text
 from ..views.model import RunSummary, RunView
 from . import remote
@@ -192,8 +193,8 @@ class LiveRun:
             return
         for step in self.folder.step_folders() if self.snapshot().engine == DIRECT else ():
             record = step.read_record()
-            engines.named(record.plan["engine"]).discard(self.home, step, record)
-        engines.named(self.record.plan["engine"]).discard(self.home, self.folder, self.record)
+            base.named(record.plan["engine"]).discard(self.home, step, record)
+        base.named(self.record.plan["engine"]).discard(self.home, self.folder, self.record)
 
     def wait(self, timeout: Any = None) -> None:
         """Raises `RunFailed` unless the run succeeds."""
@@ -286,7 +287,7 @@ class LiveRun:
                 "text/plain": text.render(snapshot, view.log_tail.lines),
             }
 
-    def display_of(self, event: wire.Event) -> dict[str, Any]:
+    def display_of(self, event: event_stream.Event) -> dict[str, Any]:
         message: dict[str, Any] = json.loads(self.folder.inside(event["path"]).read_bytes())
         return message
 

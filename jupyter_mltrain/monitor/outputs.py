@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import Error, describe, did_you_mean
-from ..runtime import parcels
+from ..records.folder import RunFolder
+from ..records.home import Home
+from ..runtime import step_inputs
 from ..runtime.bundle import Bundle
-from ..runtime.outputs import MANIFEST
-from ..runtime.values import ambient, pack
+from ..runtime.execution.outputs import MANIFEST
+from ..runtime.values import global_state, pack
 from ..runtime.values.blobs import Blobs
-from ..runtime.values.graft import Graft
 from ..runtime.values.loading import Loading
-from ..store.folder import RunFolder
-from ..store.home import Home
+from ..runtime.values.update_in_place import Graft
 
 Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by group and position
 
@@ -88,7 +88,7 @@ class Outputs(Mapping[str, Any]):
         for name in self._manifest["deleted"]:
             namespace.pop(name, None)
         namespace.update(self._known)
-        ambient.restore(self._blobs().read(self._manifest["ambient"]))
+        global_state.restore(self._blobs().read(self._manifest["ambient"]))
         return [problem for name, problem in problems.items() if name in self]
 
     def load_into(
@@ -96,7 +96,7 @@ class Outputs(Mapping[str, Any]):
     ) -> tuple[dict[str, Any], list[Error]]:
         """Those of a step, whose functions will have `namespace` for their globals."""
         self._names = dict.fromkeys(names)
-        self._manifest["groups"] = parcels.needed_for(names, self._manifest)
+        self._manifest["groups"] = step_inputs.needed_for(names, self._manifest)
         values, problems = self._load(Loading(namespace), [])
         values = {n: v for n, v in (values | self._known).items() if n in self}
         return values, [problem for name, problem in problems.items() if name in self]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error, describe
-from ..store import logs
-from ..store.snapshot import Artifact
+from ..records import logs
+from ..records.snapshot import Artifact
 from ..views import artifacts, browser, table
 from ..views.model import LogPage
 from .live import LiveRun

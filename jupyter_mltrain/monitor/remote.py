@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..config import settings
 from ..errors import Error
-from ..spec import settings
-from ..store.folder import RunFolder
-from ..store.home import Home
+from ..records.folder import RunFolder
+from ..records.home import Home
 
 if TYPE_CHECKING:
-    from ..engines.cluster.directory import Directory, Listed
+    from ..backends.kubernetes.directory import Directory, Listed
 
 _UNASKED_SECONDS = 3.0
 _RETRY_SECONDS = 60.0
@@ -35,12 +35,15 @@ class Place:
         options, found = settings.resolve(given, self.folder or Path.cwd())
         if options.on == "local" and found.get("on").source != "default":
             return None
-        from ..engines.cluster import client, directory, target
+        from ..backends.kubernetes import directory
+        from ..backends.kubernetes.client import connection, kubeconfig
 
         is_asked = options.on == "cluster" or self.namespace
         try:
-            here = target.Target.here(options.context, options.namespace)
-            cluster = client.reach(here, client.CONTACT_SECONDS if is_asked else _UNASKED_SECONDS)
+            here = kubeconfig.Target.here(options.context, options.namespace)
+            cluster = connection.reach(
+                here, connection.CONTACT_SECONDS if is_asked else _UNASKED_SECONDS
+            )
             listing = directory.Directory(cluster)
             (listing.keep_current if watched else listing.read_once)()
         except Error:

@@ -13,14 +13,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..runtime import parcels, touched
+from ..config.options import OPTIONS, PIPELINE_OPTIONS, START_OPTIONS, STEP_OPTIONS, Options
+from ..records.folder import RunFolder
+from ..records.home import Home
+from ..records.steps import Node
+from ..runtime import step_inputs
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
+from ..runtime.execution import file_tracker
 from ..runtime.files import make_folder, write_json
 from ..runtime.values.blobs import digest_of
-from ..spec.options import OPTIONS, PIPELINE_OPTIONS, START_OPTIONS, STEP_OPTIONS, Options
-from ..store.folder import RunFolder
-from ..store.home import Home
-from ..store.steps import Node
 from ..views import wording
 from . import folders
 
@@ -60,13 +61,13 @@ def first_recipe(
     }
 
 
-def with_parcels(recipe: Recipe, fed: list[parcels.Parcel]) -> Recipe:
+def with_parcels(recipe: Recipe, fed: list[step_inputs.Parcel]) -> Recipe:
     values = {p["name"]: digest([p["gathers"], *map(_of_groups, p["parts"])]) for p in fed}
     return recipe | {"values": recipe["values"] | values}
 
 
-def _of_groups(groups: list[parcels.Group]) -> str:
-    return digest(list(map(parcels.digests_of, groups)))
+def _of_groups(groups: list[step_inputs.Group]) -> str:
+    return digest(list(map(step_inputs.digests_of, groups)))
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Cache:
             except (OSError, ValueError, KeyError):
                 reasons.append(f"its earlier result went with {entry['run']}")
                 continue
-            changed = [path for path, stamp in stamps.items() if touched.stamp(path) != stamp]
+            changed = [path for path, stamp in stamps.items() if file_tracker.stamp(path) != stamp]
             if not changed:
                 return Reusable(folder, entry["origin"], entry["best"])
             reasons.append(f"{wording.listed(changed, 3)} changed")

@@ -9,11 +9,11 @@ from typing import Any
 from ..capture import sources
 from ..capture.bundling import PROVIDED
 from ..capture.interface import Interface, assigned_in, interface_of
+from ..config import options
+from ..config.options import OPTIONS
+from ..config.pipeline import known_step
 from ..errors import Error
-from ..runtime.code import names_in
-from ..spec import options
-from ..spec.options import OPTIONS
-from ..spec.pipeline import known_step
+from ..runtime.execution.code import names_in
 from ..views import wording
 
 _OF_THE_PIPELINE = {

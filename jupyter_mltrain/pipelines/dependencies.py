@@ -12,13 +12,13 @@ from ..capture import distribution, sources
 from ..capture.bundling import PROVIDED, Setting
 from ..capture.graph import connect
 from ..capture.interface import Interface, interface_of, seeds_in
+from ..config.options import read_options
+from ..config.parsers import Text
+from ..config.pipeline import MOST_STEPS, known_step
 from ..errors import Error
-from ..runtime import gate
+from ..runtime.execution import condition
 from ..runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW
-from ..spec.options import read_options
-from ..spec.pipeline import MOST_STEPS, known_step
-from ..spec.values import Text
-from .declaring import Declared, StepDeclaration, cells_run
+from .declarations import Declared, StepDeclaration, cells_run
 
 _WORD_FOR = {TENSORFLOW: "keras", PYTORCH: "torch"}
 _GIVEN_ITEMS = "_mltrain_given"
@@ -173,8 +173,8 @@ def _gate(step: Wired, defined: set[str]) -> Part | None:
         items = [word.strip() for word in items.split(",")]
     work, is_text = step.work.code, isinstance(items, Text)
     source = (
-        f"{gate.HOLDS} = bool(({step.options.get('when', True)}\n))\n"
-        f"{gate.ITEMS} = ({items if is_text else _GIVEN_ITEMS}\n) if {gate.HOLDS} else ()"
+        f"{condition.HOLDS} = bool(({step.options.get('when', True)}\n))\n"
+        f"{condition.ITEMS} = ({items if is_text else _GIVEN_ITEMS}\n) if {condition.HOLDS} else ()"
     )
     given = {**work.local_values, **({} if is_text else {_GIVEN_ITEMS: items})}
     label = "Its `--when` or `--for-each`"

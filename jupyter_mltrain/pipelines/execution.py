@@ -9,17 +9,17 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from ..engines import Stage
+from ..backends.base import Stage
 from ..errors import describe
-from ..runtime import wire
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..records.snapshot import Failure, Finding, Snapshot, Status
+from ..records.steps import Node, PipelineSnapshot
+from ..records.trials import SearchSnapshot
+from ..runtime import event_stream
 from ..search.following import Followed
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from ..store.snapshot import Failure, Finding, Snapshot, Status
-from ..store.steps import Node, PipelineSnapshot
-from ..store.trials import SearchSnapshot
 from ..views import wording
-from .progress import Events, Progress
+from .scheduler import Events, Progress
 
 _MOST_FOLLOWED = 64  # where something else decides how many run
 _OF_A_SEARCH = ("space-covered", "goal-reached")  # its own view has them
@@ -41,10 +41,10 @@ class PipelineExecution:
         self.outlives_recorder = stage.outlives_recorder
         self._followed: dict[str, Followed] = {}
         self._obstacles: dict[str, list[Finding]] = {}  # by node
-        self._verdict: wire.Event | None = None
+        self._verdict: event_stream.Event | None = None
         self._has_changed = True
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
             self._verdict = self._verdict or event
         self._has_changed |= event["type"] == "node" and "status" in event
@@ -97,7 +97,7 @@ class PipelineExecution:
                 yield from self._give_up(self._state.nodes[key], error)
         found = [*self._stage.obstacles, *(f for own in self._obstacles.values() for f in own)]
         if (found := found[: wording.MOST_LISTED]) != self._state.obstacles:
-            yield wire.event("obstacles", findings=[asdict(finding) for finding in found])
+            yield event_stream.event("obstacles", findings=[asdict(finding) for finding in found])
 
     def _start_following(self, key: str) -> None:
         if key not in self._followed:
@@ -156,7 +156,7 @@ class PipelineExecution:
             )
             own = self._about(node, finding)
             if not (is_told or own in self._state.findings or finding.code in _OF_A_SEARCH):
-                yield wire.event("finding", **asdict(own))
+                yield event_stream.event("finding", **asdict(own))
 
     def _about(self, node: Node, finding: Finding) -> Finding:
         return replace(finding, message=f"In `{self._state.label_of(node)}`: {finding.message}")

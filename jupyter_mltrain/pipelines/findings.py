@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..runtime import wire
-from ..spec.pipeline import StepPlan
-from ..store.snapshot import Status
-from ..store.steps import PipelineSnapshot
-from .feeding import Feeder
+from ..config.pipeline import StepPlan
+from ..records.snapshot import Status
+from ..records.steps import PipelineSnapshot
+from ..runtime import event_stream
+from .inputs import Feeder
 
 
-def on_changes(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[wire.Event]:
+def on_changes(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[event_stream.Event]:
     for own in steps:
         surprises = state.nodes[own.key].outputs.keys() - own.assigns - set(own.consults)
         for step in _beside(own, steps) if surprises else ():
@@ -22,7 +22,7 @@ def on_changes(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[wire.
 
 def on_files(
     steps: list[StepPlan], state: PipelineSnapshot, feeder: Feeder
-) -> Iterator[wire.Event]:
+) -> Iterator[event_stream.Event]:
     done = (node for node in state.steps if node.has_run and node.status is Status.SUCCEEDED)
     manifests = {node.key: feeder.manifest(node) for node in done}
     for own in steps:
@@ -34,9 +34,9 @@ def on_files(
                 yield _finding("shared-file", message, own, step)
 
 
-def _finding(code: str, message: str, first: StepPlan, second: StepPlan) -> wire.Event:
+def _finding(code: str, message: str, first: StepPlan, second: StepPlan) -> event_stream.Event:
     hint = f"If it should wait for that, give `{second.title}` `--after {first.title}`."
-    return wire.event("finding", code=code, message=message, hint=hint)
+    return event_stream.event("finding", code=code, message=message, hint=hint)
 
 
 def _beside(own: StepPlan, steps: list[StepPlan]) -> Iterator[StepPlan]:

@@ -7,13 +7,13 @@ import shutil
 import time
 from pathlib import Path
 
-from ..runtime import parcels
+from ..config.pipeline import Work
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..runtime import step_inputs
 from ..runtime.bundle import Bundle
+from ..runtime.execution.outputs import MANIFEST
 from ..runtime.files import link_or_copy, make_folder, write_json
-from ..runtime.outputs import MANIFEST
-from ..spec.pipeline import Work
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
 
 _NOT_COPIED = ("recorder.lock", "submit.lock", "engine", "trials")
 
@@ -49,14 +49,14 @@ def with_outputs(folder: RunFolder, best: str | None) -> RunFolder:
     return folder.trial(best) if best else folder
 
 
-def manifest(folder: RunFolder, best: str | None) -> parcels.Manifest:
+def manifest(folder: RunFolder, best: str | None) -> step_inputs.Manifest:
     return dict(json.loads((with_outputs(folder, best).path / MANIFEST).read_bytes()))
 
 
 def share_blobs(home: Home, bundle: Bundle, sources: list[RunFolder]) -> None:
     """Put what the parcels name where a bundle's blobs are. Call it within `home.adding()`."""
     shared = make_folder(home.blobs.folder)
-    wanted = {d for g in parcels.groups_in(bundle.parcels) for d in parcels.digests_of(g)}
+    wanted = {d for g in step_inputs.groups_in(bundle.parcels) for d in step_inputs.digests_of(g)}
     for path in (path for source in sources for path in (source.path / "outputs").iterdir()):
         if path.name in wanted:
             link_or_copy(path, shared / path.name)

@@ -6,13 +6,13 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 
-from ..engines import Stage
-from ..runtime import wire
+from ..backends.base import Stage
+from ..config.pipeline import Work
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..records.steps import PipelineSnapshot
+from ..runtime import event_stream
 from ..search.following import Followed
-from ..spec.pipeline import Work
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from ..store.steps import PipelineSnapshot
 from . import folders
 
 _MOST_FOLLOWED = 32
@@ -34,13 +34,13 @@ class WatchedPipeline:
         self._state, self._stage, self._follow = state, stage, follow
         self._followed: dict[str, Followed] = {}
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         self._stage.observe(event)
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return iter(())
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         yield from self._stage.advance()
         if not self._stage.is_ready:
             return
@@ -58,7 +58,7 @@ class WatchedPipeline:
         if self._stage.verdict and not (going or new):
             yield self._stage.verdict
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         while self._folder.stop_file.exists() and not self._stage.is_closed:
             self._stage.close()
             yield from self._stage.advance()

@@ -5,22 +5,22 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ..runtime import parcels
+from ..config.pipeline import StepPlan
+from ..records.folder import RunFolder
+from ..records.home import Home
+from ..records.snapshot import Status
+from ..records.steps import EACH, Node, PipelineSnapshot
+from ..runtime import step_inputs
 from ..runtime.bundle import Bundle
-from ..spec.pipeline import StepPlan
-from ..store.folder import RunFolder
-from ..store.home import Home
-from ..store.snapshot import Status
-from ..store.steps import EACH, Node, PipelineSnapshot
 from . import cache, folders
 
 
 class Feeder:
     def __init__(self, home: Home, folder: RunFolder, state: PipelineSnapshot) -> None:
         self._home, self._folder, self._state = home, folder, state
-        self._manifests: dict[str, parcels.Manifest] = {}
+        self._manifests: dict[str, step_inputs.Manifest] = {}
 
-    def manifest(self, node: Node) -> parcels.Manifest:
+    def manifest(self, node: Node) -> step_inputs.Manifest:
         """Of a node that has succeeded."""
         if node.key not in self._manifests:
             self._manifests[node.key] = folders.manifest(self._folder.step(node.key), node.best)
@@ -32,10 +32,10 @@ class Feeder:
     def bundle(self, step: StepPlan, key: str, number: int | None = None) -> Bundle:
         """`key` is the step's or its gate's. The feeds of steps that have yet to run are kept."""
         bundle, nodes = Bundle.read(self._folder.step_bundle(key)), self._state.nodes
-        fed, place = parcels.resolve(bundle.feeds, self._results), bundle.recipe["place"]
+        fed, place = step_inputs.resolve(bundle.feeds, self._results), bundle.recipe["place"]
         if number:
             answer = self.answer(step)
-            fed.append(parcels.of_item(step.key, answer, number))
+            fed.append(step_inputs.of_item(step.key, answer, number))
             item = answer["items"][number - 1]
             place = place | {"item": cache.digest([item["groups"], item["repeat"]])}
         # What `--after` waits for may be any effect at all, so only the same run of it will do.
@@ -72,7 +72,7 @@ class Feeder:
     def _parts(self, node: Node) -> list[Node]:
         return self._state.items_of(node) if node.kind == EACH else [node]
 
-    def _results(self, key: str) -> list[parcels.Manifest] | None:
+    def _results(self, key: str) -> list[step_inputs.Manifest] | None:
         node = self._state.nodes[key]
         if node.status is not Status.SUCCEEDED:
             return None

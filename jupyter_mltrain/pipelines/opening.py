@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import shutil
 
-from ..runtime import wire
+from ..config.options import ARGO
+from ..records.folder import EventReader, Record, RunFolder
+from ..records.home import Home
+from ..records.snapshot import Status
+from ..records.steps import PipelineSnapshot
+from ..runtime import event_stream
 from ..runtime.files import write_json
-from ..spec.options import ARGO
-from ..store.folder import EventReader, Record, RunFolder
-from ..store.home import Home
-from ..store.snapshot import Status
-from ..store.steps import PipelineSnapshot
-from .progress import Progress
+from .scheduler import Progress
 
 
-def first_events(home: Home, folder: RunFolder, record: Record) -> list[wire.Event]:
+def first_events(home: Home, folder: RunFolder, record: Record) -> list[event_stream.Event]:
     """Reuses and skips what it can. `folder` is not in its place yet, but has the bundles."""
     state = EventReader(folder, record).snapshot
     assert isinstance(state, PipelineSnapshot)
@@ -23,7 +23,7 @@ def first_events(home: Home, folder: RunFolder, record: Record) -> list[wire.Eve
         state.apply(event)
         events.append(event)
     if last := list(progress.verdict()):
-        return [*events, *last[:-1], wire.event("ended", status=Status.SUCCEEDED)]
+        return [*events, *last[:-1], event_stream.event("ended", status=Status.SUCCEEDED)]
     if record.plan["engine"] != ARGO:
         return events
     # Argo takes a step whole, with its gate and all its items.

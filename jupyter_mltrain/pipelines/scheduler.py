@@ -8,18 +8,18 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..runtime import wire
+from ..config.pipeline import StepPlan, Work
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..records.snapshot import Status
+from ..records.steps import GATE, Node, PipelineSnapshot, kind_of
+from ..runtime import event_stream
 from ..runtime.bundle import Bundle
-from ..spec.pipeline import StepPlan, Work
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from ..store.snapshot import Status
-from ..store.steps import GATE, Node, PipelineSnapshot, kind_of
 from ..views import browser, wording
-from . import cache, folders, remarks
-from .feeding import Feeder
+from . import cache, findings, folders
+from .inputs import Feeder
 
-Events = Iterator[wire.Event]  # each is applied to the state before the next is asked for
+Events = Iterator[event_stream.Event]  # each is applied to the state before the next is asked for
 
 _UNCHANGED = "its code, inputs, options and files are unchanged"
 
@@ -79,15 +79,15 @@ class Progress:
             for node in failed
             if node.failure
         ]
-        yield from remarks.on_changes(self._steps, state)
-        yield from remarks.on_files(self._steps, state, self.feeder)
+        yield from findings.on_changes(self._steps, state)
+        yield from findings.on_files(self._steps, state, self.feeder)
         for failure in failures:
             if "FileNotFoundError" in failure["message"]:
                 failure["hint"] += " If another step writes that file, add `--after STEP`."
         for failure in failures[1:]:
-            yield wire.event("finding", **failure)
+            yield event_stream.event("finding", **failure)
         is_stopped = not failures and any(n.status is Status.STOPPED for n in state.steps)
-        yield wire.event("verdict", failure=next(iter(failures), None), stopped=is_stopped)
+        yield event_stream.event("verdict", failure=next(iter(failures), None), stopped=is_stopped)
 
     def _advance(self, step: StepPlan, node: Node) -> Events:
         before = [self._state.nodes[key] for key in step.after]
@@ -154,7 +154,7 @@ class Progress:
 
     def _add(self, key: str, title: str, kind: str, parent: Node) -> Events:
         if key not in self._state.nodes:
-            yield wire.event("node", key=key, title=title, kind=kind, parent=parent.key)
+            yield event_stream.event("node", key=key, title=title, kind=kind, parent=parent.key)
 
     def _ensure(self, step: StepPlan, work: Work, node: Node, number: int | None = None) -> Events:
         if node.has_run or node.key in self.due:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 
-from ..engines import background
-from ..store import locks
-from ..store.folder import RunFolder
-from ..store.home import Home
+from ..backends import background
+from ..records import locks
+from ..records.folder import RunFolder
+from ..records.home import Home
 
 
 def ensure_running(home: Home, folder: RunFolder) -> bool:

@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import engines
+from ..backends import base
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
 from ..runtime import files
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from ..store.steps import PipelineSnapshot
-from ..store.trials import SearchSnapshot
 from .recording import Child, Recording
 
 _OPEN_FILES = 10_240
@@ -33,27 +33,27 @@ def record(home_path: str, name: str) -> None:
 
 
 def _execution(
-    home: Home, folder: RunFolder, stage: engines.Stage | None, record: Record, recording: Recording
-) -> engines.Execution:
+    home: Home, folder: RunFolder, stage: base.Stage | None, record: Record, recording: Recording
+) -> base.Execution:
     """`stage` is where it runs, if it is a step."""
     state, wake = recording.snapshot, recording.wake.set
     if isinstance(state, PipelineSnapshot):
-        from ..flow.execution import PipelineExecution
-        from ..flow.watching import WatchedPipeline
+        from ..pipelines.execution import PipelineExecution
+        from ..pipelines.foreign import WatchedPipeline
 
-        own = engines.stage_for(home, folder, record)
+        own = base.stage_for(home, folder, record)
 
         def follow_step(step: RunFolder) -> Child:
             return Child(home, step, functools.partial(_execution, home, step, own), wake)
 
         kind = WatchedPipeline if record.plan.get("foreign") else PipelineExecution
         return kind(home, folder, record, state, own, follow_step)
-    engine = engines.named(record.plan["engine"])
+    engine = base.named(record.plan["engine"])
     if not isinstance(state, SearchSnapshot):
         return stage.execute(folder, record) if stage else engine.execute(home, folder, record)
     from ..search.execution import SearchExecution
 
-    def follow_trial(trial: RunFolder, execute: Callable[[Record], engines.Execution]) -> Child:
+    def follow_trial(trial: RunFolder, execute: Callable[[Record], base.Execution]) -> Child:
         return Child(home, trial, lambda its_record, _: execute(its_record), wake)
 
     host = stage.host(folder, record) if stage else engine.host(home, folder, record)

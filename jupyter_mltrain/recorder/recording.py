@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import engines
+from ..backends import base
 from ..errors import describe
-from ..runtime import failures, wire
+from ..records import cache, locks
+from ..records.folder import EventReader, Record, RunFolder
+from ..records.home import Home
+from ..records.snapshot import Snapshot, Status
+from ..runtime import event_stream, failures
 from ..runtime.files import make_folder, write_atomically, write_json
-from ..store import cache, locks
-from ..store.folder import EventReader, Record, RunFolder
-from ..store.home import Home
-from ..store.snapshot import Snapshot, Status
 from ..views import browser
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _FIRST_POLL_SECONDS, _POLL_SECONDS, _POLL_SHARE_OF_AGE = 0.001, 0.025, 0.05
 _SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays)/[\w-][\w.-]*")
 _CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
 
-Execute = Callable[[Record, "Recording"], engines.Execution]
+Execute = Callable[[Record, "Recording"], base.Execution]
 
 
 class _Stream:
@@ -49,16 +49,16 @@ class _Stream:
     ) -> None:
         make_folder(log_file.parent)
         self._log = locks.open_private(log_file)
-        self._splitter, self._scraper = wire.Splitter(token), scraper
+        self._splitter, self._scraper = event_stream.Splitter(token), scraper
         self._events_to_skip, self._bytes_to_skip = recorded_events, os.fstat(self._log).st_size
 
-    def feed(self, chunk: bytes) -> list[wire.Event]:
+    def feed(self, chunk: bytes) -> list[event_stream.Event]:
         items = list(self._splitter.feed(chunk))
         text = b"".join(item for item in items if isinstance(item, bytes))
         if self._scraper:
             items = [event for item in items for event in self._scraper.feed(item)]
         events = [item for item in items if not isinstance(item, bytes)]
-        wire.write_all(self._log, text[self._bytes_to_skip :])
+        event_stream.write_all(self._log, text[self._bytes_to_skip :])
         new = events[self._events_to_skip :]
         self._bytes_to_skip = max(self._bytes_to_skip - len(text), 0)
         self._events_to_skip = max(self._events_to_skip - len(events), 0)
@@ -82,8 +82,8 @@ class Recording:
             self._write(b"\n")  # close the line that the last recorder tore
         self._reader = EventReader(folder, self._record, from_start=True)
         self._cached_offset = 0
-        self._verdict: wire.Event | None = None
-        self._execution: engines.Execution | None = None
+        self._verdict: event_stream.Event | None = None
+        self._execution: base.Execution | None = None
         self._streams: dict[str, _Stream] = {}
 
     @property
@@ -109,9 +109,9 @@ class Recording:
     def _record_to_the_end(self, execute: Execute) -> None:
         try:
             self._follow(self._catch_up(execute))
-        except engines.NotStarted as error:
+        except base.NotStarted as error:
             if not self._folder.stop_file.exists():
-                self._verdict = wire.event("verdict", failure=error.as_json())
+                self._verdict = event_stream.event("verdict", failure=error.as_json())
         except Exception as error:
             if self._execution and self._execution.outlives_recorder:
                 raise
@@ -121,10 +121,10 @@ class Recording:
                 f"The run could not be followed: {describe(error)}",
                 f"Check the disk, and see {self._folder.recorder_log}.",
             )
-            self._verdict = self._verdict or wire.event("verdict", failure=failure)
+            self._verdict = self._verdict or event_stream.event("verdict", failure=failure)
         self._finish()
 
-    def _catch_up(self, execute: Execute) -> engines.Execution:
+    def _catch_up(self, execute: Execute) -> base.Execution:
         record, folder = self._record, self._folder
         folder.cache_file.unlink(missing_ok=True)  # it may stand for events that have been lost
         self._execution = execute(record, self)
@@ -148,7 +148,7 @@ class Recording:
 
         return Scraper(plan, replica, leads=replica == self.snapshot.chief.name)
 
-    def _follow(self, execution: engines.Execution) -> None:
+    def _follow(self, execution: base.Execution) -> None:
         began, vigil = time.monotonic(), self._folder.vigil_lock
         if locks.is_abandoned(vigil):  # by a machine that went down, which is no wish to stop
             vigil.unlink(missing_ok=True)
@@ -171,14 +171,14 @@ class Recording:
                 pause = (time.monotonic() - began) * _POLL_SHARE_OF_AGE
                 self.wake.wait(min(max(pause, _FIRST_POLL_SECONDS), _POLL_SECONDS))
 
-    def _drain(self, execution: engines.Execution) -> bool:
+    def _drain(self, execution: base.Execution) -> bool:
         chunks = list(execution.read())
         for replica, chunk in chunks:
             events = map(self._unpack, self._streams[replica].feed(chunk))
             self._append([{**event, "from": replica} for event in events])
         return bool(chunks)
 
-    def _unpack(self, event: wire.Event) -> wire.Event:
+    def _unpack(self, event: event_stream.Event) -> event_stream.Event:
         """A pod sends its small files in its log."""
         if event["type"] == "file" and _SENT_FILE.fullmatch(event["path"]):
             path = self._folder.inside(event["path"])
@@ -199,7 +199,7 @@ class Recording:
         if status is Status.STOPPED and self._folder.is_pruned():
             status = Status.PRUNED
         self.is_current = True
-        ended = wire.event("ended", status=status, failure=verdict.get("failure"))
+        ended = event_stream.event("ended", status=status, failure=verdict.get("failure"))
         # A job on a cluster may have ended long before we heard of it.
         self._append([ended | {"time": min(verdict.get("finished") or math.inf, ended["time"])}])
         with contextlib.suppress(FileNotFoundError):  # it can be deleted from now on
@@ -219,8 +219,8 @@ class Recording:
         if type(self.snapshot) is Snapshot:
             cache.save(self._folder.cache_file, self.snapshot, self._cached_offset)
 
-    def _append(self, events: list[wire.Event]) -> None:
-        data = b"".join(map(wire.json_line, events))
+    def _append(self, events: list[event_stream.Event]) -> None:
+        data = b"".join(map(event_stream.json_line, events))
         self._write(data)
         with self.lock:
             self._reader.offset += len(data)
@@ -230,13 +230,13 @@ class Recording:
 
     def _write(self, data: bytes) -> None:
         """If the file has been cut short, start over as the next recorder would, and refill it."""
-        wire.write_all(self._events, data)
+        event_stream.write_all(self._events, data)
         self._size, size = self._size + len(data), os.fstat(self._events).st_size
         if size < self._size:
             os.ftruncate(self._events, max(size - len(data), 0))
             os.execv(sys.executable, sys.orig_argv)
 
-    def _observe(self, event: wire.Event) -> None:
+    def _observe(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
             self._verdict = self._verdict or event
         if self._execution:

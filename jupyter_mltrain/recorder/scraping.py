@@ -17,10 +17,10 @@ from typing import Any
 
 from ..manifests.checks.collectors import explanation
 from ..manifests.collector import EVENTS, FILE, STDOUT, Collector
-from ..runtime import event_files, failures, objective, wire
-from ..runtime.commands import COLLECTED
+from ..records.logs import as_left_on_screen
+from ..runtime import event_stream, failures, objective, tfevents
+from ..runtime.execution.commands import COLLECTED
 from ..runtime.objective import Objective
-from ..store.logs import as_left_on_screen
 
 _EPOCH = re.compile(r"Epoch (\d{1,9})/(\d{1,9})\s*")
 _KERAS = re.compile(r"\s*(\d+)/(\d+|Unknown) .*- \w+: ")
@@ -55,7 +55,7 @@ class Scraper:
         self._heard: list[float] = []  # of the objective: the best, and the last
         self._epoch: tuple[int, int] | None = None
 
-    def feed(self, item: bytes | wire.Event) -> Iterator[wire.Event]:
+    def feed(self, item: bytes | event_stream.Event) -> Iterator[event_stream.Event]:
         if not isinstance(item, bytes):
             yield from self._on_event(item)
             return
@@ -64,7 +64,7 @@ class Scraper:
         for line in lines:
             yield from self._on_line(line)
 
-    def _on_event(self, event: wire.Event) -> Iterator[wire.Event]:
+    def _on_event(self, event: event_stream.Event) -> Iterator[event_stream.Event]:
         if event["type"] == "collected":
             yield from self._on_collected(event["line"])
         elif event["type"] == "scalars":
@@ -78,20 +78,20 @@ class Scraper:
         else:
             yield event
 
-    def _on_line(self, raw: bytes) -> Iterator[wire.Event]:
+    def _on_line(self, raw: bytes) -> Iterator[event_stream.Event]:
         line = raw[-_LONGEST_LINE:].decode(errors="replace")
         if not ("=" in line or ":" in line or "Epoch" in line or self._collector):
             return
-        if line.startswith(event_files.MARK):
+        if line.startswith(tfevents.MARK):
             with contextlib.suppress(ValueError, RecursionError):
-                yield from self._on_scalars(json.loads(line.removeprefix(event_files.MARK)))
+                yield from self._on_scalars(json.loads(line.removeprefix(tfevents.MARK)))
         elif line.startswith(COLLECTED):
             yield from self._on_collected(line.removeprefix(COLLECTED))
         elif (text := as_the_code_printed(line)) is not None:
             self._hear(text, STDOUT)
             yield from self._on_printed(as_left_on_screen(text))
 
-    def _on_printed(self, line: str) -> Iterator[wire.Event]:
+    def _on_printed(self, line: str) -> Iterator[event_stream.Event]:
         if epoch := _EPOCH.fullmatch(line):
             self._epoch = (int(epoch[1]), int(epoch[2]))
             yield from self._progress(done=0)
@@ -114,7 +114,7 @@ class Scraper:
             yield from self._progress(done=1)
             self._epoch = None
 
-    def _on_collected(self, line: str) -> Iterator[wire.Event]:
+    def _on_collected(self, line: str) -> Iterator[event_stream.Event]:
         text = as_the_code_printed(line)
         if text and self._collector and self._collector.kind == FILE:
             self._hear(text, FILE)
@@ -128,7 +128,7 @@ class Scraper:
                 best = sorted(filter(math.isfinite, self._heard), key=aim.cost)[:1]
                 self._heard = [*best, value]
 
-    def _on_scalars(self, scalars: Any) -> Iterator[wire.Event]:
+    def _on_scalars(self, scalars: Any) -> Iterator[event_stream.Event]:
         try:
             folder, step = posixpath.dirname(scalars["file"]), min(int(scalars["step"]), 2**53)
             values = {str(tag): float(value) for tag, value in scalars["values"].items()}
@@ -143,23 +143,23 @@ class Scraper:
                 name = _name_of(posixpath.basename(folder), tag)
                 yield from self._add({name: value}, at, _WRITTEN, is_sure=True)
 
-    def _on_last_values(self, values: dict[str, float]) -> Iterator[wire.Event]:
+    def _on_last_values(self, values: dict[str, float]) -> Iterator[event_stream.Event]:
         """Katib's own, which count whatever the curves say."""
         yield from self._add(
             {n: v for n, v in values.items() if n not in self._curves}, None, _HEARD
         )
         if self._objective and self._objective.metric in values:
-            yield wire.event("score", value=values[self._objective.metric])
+            yield event_stream.event("score", value=values[self._objective.metric])
 
     def _add(
         self, values: dict[str, float], step: int | None, source: str, *, is_sure: bool = False
-    ) -> Iterator[wire.Event]:
+    ) -> Iterator[event_stream.Event]:
         """A name belongs to the source that had it first, unless the collector hears it."""
         points = {}
         for name, value in values.items():
             curve = self._curves.get(name)
             if curve and curve.source != source and source == _HEARD:
-                yield wire.event("retraction", metric=name, count=curve.count)
+                yield event_stream.event("retraction", metric=name, count=curve.count)
                 curve = self._curves[name] = _Curve(source)
             if curve is None and (len(self._curves) < _MOST_CURVES or name in self._wanted):
                 has_moved = self._waiting.get(name, (step, value))[1] != value
@@ -170,34 +170,38 @@ class Scraper:
                     continue
                 curve = self._curves[name] = _Curve(source)
                 if first := self._waiting.pop(name, None):
-                    yield wire.event("metrics", points={name: self._point(name, *first)})
+                    yield event_stream.event("metrics", points={name: self._point(name, *first)})
             if curve and curve.source == source:
                 points[name] = self._point(name, step, value)
         if points:
-            yield wire.event("metrics", points=points)
+            yield event_stream.event("metrics", points=points)
 
     def _point(self, name: str, step: int | None, value: float) -> tuple[int, float | str]:
         curve = self._curves[name]
         curve.step = max(curve.step + 1, 1 if step is None else step)
         curve.count += 1
         curve.values += [value] * ([name] == self._wanted[:1])
-        return curve.step, wire.number(value)
+        return curve.step, event_stream.number(value)
 
     def _is_metric(self, name: str) -> bool:
         return name in self._wanted or bool(_LIKE_A_METRIC.search(name))
 
-    def _progress(self, done: int) -> Iterator[wire.Event]:
+    def _progress(self, done: int) -> Iterator[event_stream.Event]:
         if self._leads and self._epoch:
             epoch, epochs = self._epoch
             fraction = min(max(epoch - 1 + done, 0) / max(epochs, 1), 1)
             unknown = dict.fromkeys(("step", "steps", "seconds_left"))
-            yield wire.event("progress", epoch=epoch, epochs=epochs, fraction=fraction, **unknown)
+            yield event_stream.event(
+                "progress", epoch=epoch, epochs=epochs, fraction=fraction, **unknown
+            )
 
-    def _conclude(self, verdict: wire.Event, aim: Objective) -> Iterator[wire.Event]:
+    def _conclude(
+        self, verdict: event_stream.Event, aim: Objective
+    ) -> Iterator[event_stream.Event]:
         if self._heard and aim.metric not in self._curves:
             yield from self._add({aim.metric: self._heard[-1]}, None, _HEARD)
         if (score := aim.score(self._heard)) is not None:
-            yield wire.event("score", value=score)
+            yield event_stream.event("score", value=score)
         curve, failure, words = self._curves.get(aim.metric), verdict["failure"], None
         is_unheard = curve and curve.source != _HEARD and self._printed and not self._heard
         if is_unheard and self._collector and self._collector.wraps_command:
@@ -217,7 +221,9 @@ class Scraper:
                 failure = objective.not_finite(aim.metric, curve.values[-1], self._replica)
             elif words:
                 hint = f"It counts here, but Katib would find nothing. {words[1]}"
-                yield wire.event("finding", code="collector-misses", message=words[0], hint=hint)
+                yield event_stream.event(
+                    "finding", code="collector-misses", message=words[0], hint=hint
+                )
         yield verdict | {"failure": failure}
 
 

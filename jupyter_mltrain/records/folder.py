@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..config.pipeline import PIPELINE, StepPlan
+from ..config.search import Search
 from ..errors import Error, describe
-from ..runtime import wire
+from ..runtime import event_stream
 from ..runtime.files import write_atomically
-from ..spec.pipeline import PIPELINE, StepPlan
-from ..spec.search import Search
 from . import cache
 from .snapshot import Replica, Snapshot, Status, from_known_fields
 from .steps import PipelineSnapshot, first_nodes
@@ -166,7 +166,7 @@ class EventReader:
         self.snapshot, self.offset = _first_snapshot(self._folder, self._record), 0
         self._last_line = b""
 
-    def read_new(self) -> Iterator[wire.Event]:
+    def read_new(self) -> Iterator[event_stream.Event]:
         try:
             file = self._folder.events_file.open("rb")
         except FileNotFoundError:
@@ -180,10 +180,10 @@ class EventReader:
                 if not line.endswith(b"\n"):  # still being written
                     return
                 self.offset, self._last_line = self.offset + len(line), line
-                if (event := wire.parse_line(line)) and self.apply(event):
+                if (event := event_stream.parse_line(line)) and self.apply(event):
                     yield event
 
-    def apply(self, event: wire.Event) -> bool:
+    def apply(self, event: event_stream.Event) -> bool:
         try:
             self.snapshot.apply(event)
         except (KeyError, TypeError, ValueError, OverflowError):

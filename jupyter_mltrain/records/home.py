@@ -13,12 +13,12 @@ from pathlib import Path
 
 import platformdirs
 
+from ..config import names
 from ..errors import Error, did_you_mean
-from ..runtime import wire
+from ..runtime import event_stream
 from ..runtime.bundle import Bundle
 from ..runtime.files import make_folder, write_atomically, write_json
 from ..runtime.values.blobs import Blobs
-from ..spec import names
 from . import locks
 from .folder import Record, RunFolder
 
@@ -97,7 +97,7 @@ class Home:
 
     @contextlib.contextmanager
     def add(
-        self, record: Record, fill: Callable[[RunFolder], list[wire.Event]]
+        self, record: Record, fill: Callable[[RunFolder], list[event_stream.Event]]
     ) -> Iterator[RunFolder]:
         """The folder appears whole or not at all. Until the block ends, it is being submitted.
 
@@ -108,7 +108,7 @@ class Home:
             draft = RunFolder(make_folder(partial / record.name))
             events = fill(draft)
             write_json(draft.record_file, vars(record))
-            write_atomically(draft.events_file, b"".join(map(wire.json_line, events)))
+            write_atomically(draft.events_file, b"".join(map(event_stream.json_line, events)))
             with locks.holding(draft.submit_lock):
                 yield RunFolder(draft.path.rename(self._runs / record.name))
         finally:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..errors import OUT_OF_TOUCH
-from ..runtime.wire import Event
+from ..runtime.event_stream import Event
 from .series import Series
 
 _OF_FOLLOWING = ("not-fetched", *OUT_OF_TOUCH)  # obstacles to us, and not to the run

@@ -6,8 +6,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..runtime import wire
-from ..spec.pipeline import StepPlan
+from ..config.pipeline import StepPlan
+from ..runtime import event_stream
 from .snapshot import Failure, Snapshot, Status, from_known_fields
 
 PLAIN, JOB, SEARCH, EACH, GATE = "step", "job", "search", "each", "gate"
@@ -33,12 +33,12 @@ class Node:
     outputs: dict[str, str] = field(default_factory=dict)
     failure: Failure | None = None
 
-    def changed(self, **now: Any) -> list[wire.Event]:
+    def changed(self, **now: Any) -> list[event_stream.Event]:
         """The event that makes it so, if it is not."""
         changes = {name: value for name, value in now.items() if value != getattr(self, name)}
         if changes.get("failure"):
             changes["failure"] = dataclasses.asdict(changes["failure"])
-        return [wire.event("node", key=self.key, **changes)] if changes else []
+        return [event_stream.event("node", key=self.key, **changes)] if changes else []
 
 
 def kind_of(step: StepPlan) -> str:
@@ -79,7 +79,7 @@ class PipelineSnapshot(Snapshot):
         title = self.nodes[node.parent].title
         return title if node.kind == GATE else f"{title} ({node.title})"
 
-    def apply(self, event: wire.Event) -> None:
+    def apply(self, event: event_stream.Event) -> None:
         match event["type"]:
             case "node":
                 self._update(event)
@@ -88,7 +88,7 @@ class PipelineSnapshot(Snapshot):
             case _:
                 super().apply(event)
 
-    def _update(self, event: wire.Event) -> None:
+    def _update(self, event: event_stream.Event) -> None:
         known = self.nodes.get(event["key"]) or Node(event["key"], event["title"])
         changes = {name: value for name, value in event.items() if name in vars(known)}
         changes["status"] = Status(changes.get("status", known.status))
@@ -99,7 +99,7 @@ class PipelineSnapshot(Snapshot):
         if known.started and not self.started:
             self._start(event | {"time": known.started})
 
-    def _end(self, event: wire.Event) -> None:
+    def _end(self, event: event_stream.Event) -> None:
         super()._end(event)
         self.started = self.started or (self.created if self.status is Status.SUCCEEDED else None)
         for node in self.nodes.values():

@@ -5,9 +5,9 @@ from __future__ import annotations
 import collections
 from dataclasses import dataclass, field
 
+from ..config.search import Search
+from ..runtime.event_stream import Event
 from ..runtime.spaces import Point
-from ..runtime.wire import Event
-from ..spec.search import Search
 from .series import Series
 from .snapshot import Failure, Snapshot, Status, from_known_fields
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from . import wire
+from . import event_stream
 from .files import make_folder, write_atomically
 from .job import Job
 from .values.blobs import digest_of
@@ -156,13 +156,13 @@ def _cell(value: Any) -> Any:
         value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
     )
     if isinstance(value, float):
-        return wire.number(value)
+        return event_stream.number(value)
     return value if isinstance(value, (int, str, type(None))) else str(value)
 
 
 def _numbers(function: str, values: Any) -> list[Any]:
     try:
-        return [v if isinstance(v, int) else wire.number(float(v)) for v in _plain(values)]
+        return [v if isinstance(v, int) else event_stream.number(float(v)) for v in _plain(values)]
     except (TypeError, ValueError):
         raise _bad(function, "numbers") from None
 

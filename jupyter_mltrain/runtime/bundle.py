@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .masking import Masker, find_secrets
-from .parcels import Feeds, Parcel, digests_of, groups_in
+from .step_inputs import Feeds, Parcel, digests_of, groups_in
 from .values.blobs import Blobs
 
 FUNCTION_NAME = "__mltrain_function__"

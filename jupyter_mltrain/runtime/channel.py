@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from . import wire
+from . import event_stream
 
 _LONGEST_MESSAGE = 1 << 20
 # A machine that dies closes nothing. These notice it within a minute.
@@ -61,7 +61,7 @@ class Channel:
         self,
         loop: Loop,
         connection: socket.socket,
-        on_message: Callable[[Channel, wire.Event | None], None],
+        on_message: Callable[[Channel, event_stream.Event | None], None],
     ) -> None:
         self._loop, self._connection, self._on_message = loop, connection, on_message
         self._held, self._open = b"", True
@@ -73,7 +73,7 @@ class Channel:
 
     def send(self, kind: str, **fields: Any) -> None:
         with contextlib.suppress(OSError):  # the next read reports the loss
-            self._connection.sendall(wire.json_line(wire.event(kind, **fields)))
+            self._connection.sendall(event_stream.json_line(event_stream.event(kind, **fields)))
 
     def close(self) -> None:
         self._open = False
@@ -85,7 +85,7 @@ class Channel:
         except OSError:
             chunk = b""
         *lines, self._held = (self._held + chunk).split(b"\n")
-        for message in filter(None, map(wire.parse_line, lines)):
+        for message in filter(None, map(event_stream.parse_line, lines)):
             if self._open:
                 self._on_message(self, message)
         if self._open and (not chunk or len(self._held) > _LONGEST_MESSAGE):

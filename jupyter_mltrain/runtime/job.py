@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from . import wire
+from . import event_stream
 from .files import make_folder
 from .launch import TRAINING_ROLES, Launch
 from .masking import Masker
@@ -69,8 +69,8 @@ class Job:
         with self._lock:
             if not self._stdout.closed:
                 self._stdout.flush()  # keeps prints and displays in order
-            data = wire.encode(self.launch.token, wire.event(kind, **fields))
-            wire.write_all(self._descriptor, data)
+            data = event_stream.encode(self.launch.token, event_stream.event(kind, **fields))
+            event_stream.write_all(self._descriptor, data)
 
     def finding(self, code: str, message: str, hint: str) -> None:
         if message not in self._reported:
@@ -84,7 +84,7 @@ class Job:
             points = {}
             for name, value in values.items():
                 self.last_steps[name] = self.last_steps.get(name, 0) + 1 if step is None else step
-                points[name] = (self.last_steps[name], wire.number(value))
+                points[name] = (self.last_steps[name], event_stream.number(value))
             self.emit("metrics", points=points, **marks)
 
 

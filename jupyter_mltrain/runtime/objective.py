@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from ..errors import did_you_mean
-from . import failures, wire
+from . import event_stream, failures
 
 _WHOLE = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)"  # as in 1,234
 _NUMBER = rf"[-+]?(?:(?:{_WHOLE}(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
@@ -52,7 +52,9 @@ def numbers_in(values: Mapping[str, Any]) -> dict[str, float | str]:
     for name, value in values.items():
         with contextlib.suppress(Exception):  # any object may be among them
             if isinstance(value, (int, float)) or math.prod(value.shape) == 1:
-                found[name] = wire.number(float(value.item() if hasattr(value, "item") else value))
+                found[name] = event_stream.number(
+                    float(value.item() if hasattr(value, "item") else value)
+                )
     return found
 
 
@@ -147,7 +149,9 @@ class Scorer:
 
     def _add(self, value: float) -> None:
         self._values.append(value)
-        self._emit("metrics", points={self._metric: (len(self._values), wire.number(value))})
+        self._emit(
+            "metrics", points={self._metric: (len(self._values), event_stream.number(value))}
+        )
 
     def _forget(self, count: int) -> None:
         if count:

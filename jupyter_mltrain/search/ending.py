@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from ..runtime import failures, wire
-from ..store.snapshot import Status
-from ..store.trials import SearchSnapshot, Trial
+from ..records.snapshot import Status
+from ..records.trials import SearchSnapshot, Trial
+from ..runtime import event_stream, failures
 from ..views import wording
 
 # Failures that other parameters would not mend, unless some trial has shown that they do.
@@ -18,7 +18,7 @@ OF_EVERY_TRIAL = (
 _ENOUGH_TO_COMPARE = 3
 
 
-def early(state: SearchSnapshot) -> list[wire.Event] | None:
+def early(state: SearchSnapshot) -> list[event_stream.Event] | None:
     """The last events, if the trials that still run are to be stopped."""
     search, best = state.search, state.best
     if search.is_foreign:
@@ -26,8 +26,8 @@ def early(state: SearchSnapshot) -> list[wire.Event] | None:
     if best and best.value is not None and search.reaches_goal(best.value):
         message = f"Trial {best.number} has reached the goal of {wording.number(search.goal or 0)}."
         hint = "`--resume` with another `--goal` goes on from here."
-        note = wire.event("finding", code="goal-reached", message=message, hint=hint)
-        return [note, wire.event("verdict", failure=None)]
+        note = event_stream.event("finding", code="goal-reached", message=message, hint=hint)
+        return [note, event_stream.event("verdict", failure=None)]
     if not (state.own_counts[Status.SUCCEEDED] or state.own_counts[Status.PRUNED]):
         for code in (code for code in state.failures if code in OF_EVERY_TRIAL):
             return [_failed(state.failures[code], "", code)]
@@ -37,14 +37,14 @@ def early(state: SearchSnapshot) -> list[wire.Event] | None:
     return None
 
 
-def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> list[wire.Event]:
+def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> list[event_stream.Event]:
     search, events = state.search, []
     if state.best is None and state.failures:
         return [_failed(next(iter(state.failures.values())), "No trial succeeded. ", None)]
     if state.best is None:
         hint = "Each was stopped or gave no value. `--resume` tries again."
         failure = failures.failure("no-result", "No trial succeeded.", hint)
-        return [wire.event("verdict", failure=failure)]
+        return [event_stream.event("verdict", failure=failure)]
     scores = [trial.value for trial in state.ranked()]
     if len(scores) >= _ENOUGH_TO_COMPARE and len(set(scores)) == 1:
         message = f"All {len(scores)} trials that succeeded have the same score."
@@ -52,16 +52,18 @@ def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> list[wire.Ev
             "Check that the parameters reach the training. A model, a dict or a default argument "
             "that an earlier cell made from them keeps the old values: make it in this cell."
         )
-        events.append(wire.event("finding", code="same-score", message=message, hint=hint))
+        events.append(event_stream.event("finding", code="same-score", message=message, hint=hint))
     if has_budget and len(state.trials) < search.trials and search.covers_space:
         message = f"The space has only {wording.counted(search.space.size or 0, 'point')}, "
         message += "and each has been tried."
         hint = "To try more, widen a `--param` and add `--resume`."
-        events.append(wire.event("finding", code="space-covered", message=message, hint=hint))
-    return [*events, wire.event("verdict", failure=None)]
+        events.append(
+            event_stream.event("finding", code="space-covered", message=message, hint=hint)
+        )
+    return [*events, event_stream.event("verdict", failure=None)]
 
 
-def _failed(trial: Trial, opening: str, code: str | None) -> wire.Event:
+def _failed(trial: Trial, opening: str, code: str | None) -> event_stream.Event:
     assert trial.failure
     words = {"code": code or trial.failure.code, "message": opening + wording.trial_failure(trial)}
-    return wire.event("verdict", failure=asdict(trial.failure) | words)
+    return event_stream.event("verdict", failure=asdict(trial.failure) | words)

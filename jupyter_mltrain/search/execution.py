@@ -11,12 +11,12 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from ..engines import Execution, Host, Proposal
+from ..backends.base import Execution, Host, Proposal
 from ..errors import describe
-from ..runtime import wire
-from ..store.folder import Record, RunFolder
-from ..store.snapshot import Failure, Finding, Snapshot, Status
-from ..store.trials import SearchSnapshot, Trial
+from ..records.folder import Record, RunFolder
+from ..records.snapshot import Failure, Finding, Snapshot, Status
+from ..records.trials import SearchSnapshot, Trial
+from ..runtime import event_stream
 from ..views import wording
 from . import ending, folders, importance, rows
 from .following import Followed
@@ -39,11 +39,11 @@ class SearchExecution:
         self._followed: dict[str, Followed] = {}
         self._obstacles: dict[str, list[Finding]] = {}  # by trial
         self._sampler: Sampler | None = None
-        self._last_events: list[wire.Event] | None = None
-        self._verdict: wire.Event | None = None
+        self._last_events: list[event_stream.Event] | None = None
+        self._verdict: event_stream.Event | None = None
         self._is_exhausted, self._weighed, self._weighed_at = False, 0, time.monotonic()
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
             self._verdict = self._verdict or event
         self._host.observe(event)
@@ -51,7 +51,7 @@ class SearchExecution:
     def read(self) -> Iterator[tuple[str, bytes]]:
         return iter(())
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         yield from self._tend()
         if self._verdict or not self._host.is_ready or self._folder.stop_file.exists():
             return
@@ -66,7 +66,7 @@ class SearchExecution:
         else:
             yield from self._weigh(is_last=False)
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         while not self._verdict and self._folder.path.exists():
             self._stop_the_rest()
             yield from self._tend()
@@ -82,7 +82,7 @@ class SearchExecution:
     def release(self) -> None:
         self._host.release(self._verdict)
 
-    def _tend(self) -> Iterator[wire.Event]:
+    def _tend(self) -> Iterator[event_stream.Event]:
         yield from self._host.advance()
         for key, proposal in self._host.proposals() if self._host.is_ready else ():
             if key not in self._state.trials:
@@ -99,7 +99,7 @@ class SearchExecution:
         known = {finding.code for finding in self._host.obstacles}
         found = [*self._host.obstacles, *(f for f in of_a_trial if f.code not in known)]
         if found != self._state.obstacles:
-            yield wire.event("obstacles", findings=[asdict(finding) for finding in found])
+            yield event_stream.event("obstacles", findings=[asdict(finding) for finding in found])
 
     def _start_following(self) -> None:
         most = self._search.parallel + _CATCHING_UP
@@ -109,7 +109,7 @@ class SearchExecution:
                 execute = functools.partial(self._host.execute, folder)
                 self._followed[key] = self._follow(folder, execute)
 
-    def _relay(self, trial: Trial, followed: Followed) -> Iterator[wire.Event]:
+    def _relay(self, trial: Trial, followed: Followed) -> Iterator[event_stream.Event]:
         with followed.news() as run:
             if run is None:
                 return
@@ -132,7 +132,7 @@ class SearchExecution:
         best = self._state.best
         return best is None or self._state.cost(trial)[1] < self._state.cost(best)[1]
 
-    def _give_up(self, trial: Trial, error: BaseException) -> Iterator[wire.Event]:
+    def _give_up(self, trial: Trial, error: BaseException) -> Iterator[event_stream.Event]:
         traceback.print_exception(error)
         shutil.rmtree(self._folder.trial(trial.key).scratch, ignore_errors=True)  # replicas leave
         message = f"It could not be followed: {getattr(error, 'message', None) or describe(error)}"
@@ -147,7 +147,7 @@ class SearchExecution:
         if self._sampler:
             self._sampler.tell(trial)
 
-    def _findings(self, trial: Trial, run: Snapshot) -> Iterator[wire.Event]:
+    def _findings(self, trial: Trial, run: Snapshot) -> Iterator[event_stream.Event]:
         """The first of each kind stands for all."""
         known = {finding.code for finding in self._state.findings}
         for finding in run.findings:
@@ -155,11 +155,11 @@ class SearchExecution:
                 known.add(finding.code)
                 if wording.is_fatal(run, finding):
                     message = wording.trial_failure(replace(trial, failure=run.failure))
-                    yield wire.event("finding", **asdict(finding) | {"message": message})
+                    yield event_stream.event("finding", **asdict(finding) | {"message": message})
                 else:
-                    yield wire.event("finding", **asdict(_about(trial, finding)))
+                    yield event_stream.event("finding", **asdict(_about(trial, finding)))
 
-    def _add_trials(self) -> Iterator[wire.Event]:
+    def _add_trials(self) -> Iterator[event_stream.Event]:
         state, search = self._state, self._search
         while len(state.active) < search.parallel and len(state.trials) < search.trials:
             self._sampler = self._sampler or Sampler(search, self._seed, state.trials.values())
@@ -172,17 +172,17 @@ class SearchExecution:
         if search.early_stop:  # a recorder that takes over may have nothing to ask for
             self._sampler = self._sampler or Sampler(search, self._seed, state.trials.values())
 
-    def _add(self, key: str, proposal: Proposal) -> Iterator[wire.Event]:
+    def _add(self, key: str, proposal: Proposal) -> Iterator[event_stream.Event]:
         number = int(key) if proposal.is_numbered else self._state.last_number + 1
         folders.create(self._folder, self._record, key, proposal)
-        yield wire.event("trial", key=key, number=number, params=proposal.point)
+        yield event_stream.event("trial", key=key, number=number, params=proposal.point)
 
     @property
     def _seed(self) -> int:
         seed = self._search.seed
         return int(self._record.token[:7], 16) if seed is None else seed
 
-    def _ending(self) -> list[wire.Event] | None:
+    def _ending(self) -> list[event_stream.Event] | None:
         """Asked when no trial runs."""
         state, verdict = self._state, self._host.verdict
         has_budget = bool(self._record.options.get("trials"))
@@ -204,7 +204,7 @@ class SearchExecution:
             if not folder.stop_file.exists():
                 folder.ask_to_stop(how)
 
-    def _weigh(self, *, is_last: bool) -> Iterator[wire.Event]:
+    def _weigh(self, *, is_last: bool) -> Iterator[event_stream.Event]:
         """Ever more rarely, so that its cost stays in proportion."""
         count, now = self._state.counts[Status.SUCCEEDED], time.monotonic()
         is_due = (
@@ -215,7 +215,7 @@ class SearchExecution:
             self._weighed, self._weighed_at = count, now
             with contextlib.suppress(ValueError, ArithmeticError):  # no reason to end a search
                 if shares := importance.shares(self._state):
-                    yield wire.event("importance", shares=shares)
+                    yield event_stream.event("importance", shares=shares)
 
 
 def _about(trial: Trial, finding: Finding) -> Finding:

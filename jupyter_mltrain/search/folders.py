@@ -7,13 +7,13 @@ import shutil
 import time
 from collections.abc import Iterator
 
-from ..engines import Proposal
-from ..runtime import spaces, wire
+from ..backends.base import Proposal
+from ..config.job import KINDS
+from ..records.folder import Record, RunFolder
+from ..records.snapshot import Status
+from ..records.trials import SearchSnapshot, Trial
+from ..runtime import event_stream, spaces
 from ..runtime.files import link_or_copy, write_json
-from ..spec.job import KINDS
-from ..store.folder import Record, RunFolder
-from ..store.snapshot import Status
-from ..store.trials import SearchSnapshot, Trial
 from . import rows
 from .ending import OF_EVERY_TRIAL
 
@@ -53,9 +53,11 @@ def _is_telling(trial: Trial, earlier: SearchSnapshot) -> bool:
     return trial.status is not Status.STOPPED
 
 
-def inherited_events(earlier: SearchSnapshot) -> Iterator[wire.Event]:
+def inherited_events(earlier: SearchSnapshot) -> Iterator[event_stream.Event]:
     for trial in inheritable(earlier):
-        yield wire.event("trial", key=str(trial.number), number=trial.number, params=trial.params)
+        yield event_stream.event(
+            "trial", key=str(trial.number), number=trial.number, params=trial.params
+        )
         row = dataclasses.replace(trial, key=str(trial.number))
         for metric, series in trial.curves.items():
             yield rows.points_event(row, metric, series, 0)

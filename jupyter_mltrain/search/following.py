@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Protocol
 
-from ..store.snapshot import Snapshot
+from ..records.snapshot import Snapshot
 
 
 class Followed(Protocol):

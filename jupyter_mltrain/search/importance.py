@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from ..store.trials import SearchSnapshot
+from ..records.trials import SearchSnapshot
 
 _FEWEST_TRIALS, _MOST_TRIALS, _TREES = 4, 500, 40
 

@@ -6,18 +6,18 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from ..runtime import wire
+from ..records.series import Series
+from ..records.snapshot import Snapshot
+from ..records.trials import Trial
+from ..runtime import event_stream
 from ..runtime.objective import Objective
-from ..store.series import Series
-from ..store.snapshot import Snapshot
-from ..store.trials import Trial
 from ..views import wording
 
 _ALWAYS_DRAWN = "val_loss"
 _MOST_METRICS, _TRACEBACK_END = 30, 3000
 
 
-def changes(row: Trial, run: Snapshot, objective: Objective) -> Iterator[wire.Event]:
+def changes(row: Trial, run: Snapshot, objective: Objective) -> Iterator[event_stream.Event]:
     metrics, has_points = run.chief.metrics, False
     for metric in dict.fromkeys((objective.metric, _ALWAYS_DRAWN)):
         series, known = metrics.get(metric, Series()), row.curves.get(metric, Series())
@@ -37,24 +37,27 @@ def changes(row: Trial, run: Snapshot, objective: Objective) -> Iterator[wire.Ev
         yield state_event(now)
 
 
-def points_event(row: Trial, metric: str, series: Series, start: int) -> wire.Event:
+def points_event(row: Trial, metric: str, series: Series, start: int) -> event_stream.Event:
     """They replace the points from `start` on."""
-    steps, values = series.steps[start:].tolist(), list(map(wire.number, series.values[start:]))
-    return wire.event(
+    steps, values = (
+        series.steps[start:].tolist(),
+        list(map(event_stream.number, series.values[start:])),
+    )
+    return event_stream.event(
         "trial-points", key=row.key, metric=metric, start=start, steps=steps, values=values
     )
 
 
-def state_event(row: Trial) -> wire.Event:
+def state_event(row: Trial) -> event_stream.Event:
     failure = row.failure and replace(
         row.failure, traceback=row.failure.traceback[-_TRACEBACK_END:]
     )
-    return wire.event(
+    return event_stream.event(
         "trial-state",
         **{name: getattr(row, name) for name in ("key", "status", "value", "reason")},
         started=row.started,
         finished=row.finished,
-        metrics={name: wire.number(value) for name, value in row.metrics.items()},
+        metrics={name: event_stream.number(value) for name, value in row.metrics.items()},
         failure=failure and asdict(failure),
     )
 

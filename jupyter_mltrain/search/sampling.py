@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from ..config.search import Search
+from ..records.snapshot import Status
+from ..records.trials import Trial
 from ..runtime.spaces import Point, Range
-from ..spec.search import Search
-from ..store.snapshot import Status
-from ..store.trials import Trial
 from . import study
 
 # A sampler's cost grows with its history, so it is given only the best and the latest.

@@ -6,7 +6,7 @@ from typing import Any
 
 from jupyter_server.utils import url_path_join
 
-from ..api.queries import QUERIES
+from ..monitor.queries import QUERIES
 from . import clock, handlers, notebooks, push, submarine, tensorboard
 from .service import Service
 

@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Iterator
 
-from ..api import schedules
-from ..store.home import Home
+from ..records.home import Home
+from ..submit import schedules
 
 _TICK_SECONDS = 1.0
 

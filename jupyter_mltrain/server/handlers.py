@@ -13,12 +13,13 @@ from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from tornado import web
 
-from ..api import cloning, live, queries, schedules
+from ..config.cron import Cron
+from ..config.options import OPTIONS
+from ..config.parsers import Text
 from ..errors import Error
-from ..spec.cron import Cron
-from ..spec.options import OPTIONS
-from ..spec.values import Text
-from ..store import logs
+from ..monitor import live, queries
+from ..records import logs
+from ..submit import cloning, schedules
 from ..views import static
 from .service import Service
 
@@ -206,14 +207,14 @@ class Doctor(Api):
         self.reply(await asyncio.to_thread(self._examine, file))
 
     def _examine(self, file: Path | None) -> dict[str, Any]:
-        from ..api import doctor
+        from ..diagnostics import runs, setup, specs
 
         if name := self.arguments.get("run"):
-            report = doctor.runs.examine(self.service.run(name))
+            report = runs.examine(self.service.run(name))
         elif file:
-            report = doctor.of_spec(file, {}, folder=file.parent)
+            report = specs.of_spec(file, {}, folder=file.parent)
         else:
-            report = doctor.setup.examine(None, None, self.service.root)
+            report = setup.examine(None, None, self.service.root)
         has_fix = any(finding.edits or finding.code == "repaired" for finding in report.findings)
         told = report.as_json() | {"fixed": report.fixed if has_fix else None}
         return dict(

@@ -14,9 +14,9 @@ from jupyter_server.auth.decorator import authorized
 from tornado import web
 
 from ..capture.notebooks import from_notebook
+from ..config import settings
 from ..errors import Error
 from ..runtime.masking import Masker
-from ..spec import settings
 from ..views.browser import as_typed
 from ..views.model import NotebookForm
 from .handlers import Api

@@ -6,11 +6,11 @@ import functools
 from dataclasses import asdict
 from pathlib import Path
 
-from ..api import remote
-from ..api.listing import Listing
-from ..api.live import LiveRun
-from ..store.folder import RunFolder
-from ..store.home import Home
+from ..monitor import remote
+from ..monitor.listing import Listing
+from ..monitor.live import LiveRun
+from ..records.folder import RunFolder
+from ..records.home import Home
 from ..views.model import RunSummary, RunView
 
 _OPEN_RUNS = 64

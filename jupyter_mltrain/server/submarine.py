@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 from jupyter_server.auth.decorator import authorized
 from tornado import web
 
-from ..api import live
-from ..api.live import LiveRun, open_all
 from ..errors import Error
-from ..store import logs
-from ..store.snapshot import Status
+from ..monitor import live
+from ..monitor.live import LiveRun, open_all
+from ..records import logs
+from ..records.snapshot import Status
 from .handlers import Api
 
 _STATUSES = {Status.PENDING: "Created", Status.STOPPED: "Deleted"}
@@ -75,7 +75,7 @@ class _Runs(_Enveloped):
         self.answer(described | {"status": "Deleted"})
 
     def _start(self) -> dict[str, Any]:
-        from ..api.applying import Applying
+        from ..submit.specs.applying import Applying
 
         applying = Applying(self.request.body, {}, label="the body", folder=self.service.root)
         applying.refuse_errors()

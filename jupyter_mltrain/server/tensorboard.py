@@ -19,10 +19,10 @@ from typing import Any
 from jupyter_server.auth.decorator import authorized
 from tornado import web
 
-from ..api.live import LiveRun
-from ..api.outputs import untrusted
 from ..errors import Error
-from ..store import logs
+from ..monitor.live import LiveRun
+from ..monitor.outputs import untrusted
+from ..records import logs
 from .handlers import Base
 
 _START_SECONDS = 120

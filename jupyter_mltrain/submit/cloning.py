@@ -7,19 +7,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..config import names
+from ..config.cron import Cron
+from ..config.options import SEARCH_OPTIONS
+from ..config.pipeline import Work
+from ..config.search import Search
 from ..errors import Error
-from ..flow import cache
-from ..runtime import spaces, wire
+from ..monitor.live import LiveRun
+from ..monitor.outputs import untrusted
+from ..pipelines import cache
+from ..records.folder import Record
+from ..runtime import event_stream, spaces
 from ..runtime.bundle import Bundle, Program, share_secrets
-from ..spec import names
-from ..spec.cron import Cron
-from ..spec.options import SEARCH_OPTIONS
-from ..spec.pipeline import Work
-from ..spec.search import Search
-from ..store.folder import Record
-from . import placing, schedules
-from .live import LiveRun
-from .outputs import untrusted
+from . import schedules, select_engine
 from .starting import read_bundles, start
 
 _OF_A_PART = ("search", "trial", "workload", "point_words", "stored_as")
@@ -44,14 +44,14 @@ class Clone:
 
     def start(self) -> LiveRun:
         if self.original.record.plan.get("applied"):
-            from .applying import again
+            from .specs.applying import again
 
             return again(self.original, self.parameters, self.title, self.description)
         with self.original.home.adding():
             draft, bundles = self._draft()
-            findings: list[wire.Event] = []
+            findings: list[event_stream.Event] = []
             if draft.is_pipeline and draft.plan["engine"] != "local":
-                draft, findings = placing.with_engine(draft, None)
+                draft, findings = select_engine.with_engine(draft, None)
             return start(self.original.home, draft, bundles, findings)
 
     def schedule(self, cron: Cron) -> schedules.Schedule:
@@ -60,7 +60,7 @@ class Clone:
             raise Error("bad-schedule", message, "Apply a CronWorkflow.")
         with self.original.home.adding():
             draft, bundles = self._draft()
-            draft, findings = placing.with_engine(draft, cron)
+            draft, findings = select_engine.with_engine(draft, cron)
             return schedules.create(self.original.home, draft, bundles, cron, findings)
 
     def _draft(self) -> tuple[Record, dict[str, Bundle]]:

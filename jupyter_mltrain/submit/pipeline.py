@@ -9,27 +9,27 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import engines
+from ..backends import base
 from ..capture import sources
+from ..capture.kernel import notebook_parameters, notebook_path
 from ..capture.parameters import check_settable
+from ..config import names, options, settings
+from ..config.options import ARGO, DIRECT, OPTIONS, SEARCH_OPTIONS, STEP_OPTIONS
+from ..config.pipeline import PIPELINE, REPLICAS, STEP, USUAL_AT_ONCE, StepPlan, Work, keys_for
+from ..config.search import EXPERIMENT
 from ..errors import Error
-from ..flow import cache
-from ..runtime import wire
+from ..pipelines import cache
+from ..pipelines.declarations import Declared, StepDeclaration
+from ..pipelines.dependencies import Part, Wired, Wiring
+from ..records.folder import FORMAT, Record
+from ..records.home import Home
+from ..runtime import event_stream
 from ..runtime.bundle import Bundle, share_secrets
 from ..runtime.masking import find_secrets
-from ..runtime.values import ambient
-from ..spec import names, options, settings
-from ..spec.options import ARGO, DIRECT, OPTIONS, SEARCH_OPTIONS, STEP_OPTIONS
-from ..spec.pipeline import PIPELINE, REPLICAS, STEP, USUAL_AT_ONCE, StepPlan, Work, keys_for
-from ..spec.search import EXPERIMENT
-from ..store.folder import FORMAT, Record
-from ..store.home import Home
+from ..runtime.values import global_state
 from ..views import wording
-from . import placing
-from .declaring import Declared, StepDeclaration
-from .kernel import notebook_parameters, notebook_path
-from .submit import Submission, Submittable, document, source_of
-from .wiring import Part, Wired, Wiring
+from . import select_engine
+from .submission import Submission, Submittable, document, source_of
 
 _NOT_FOR_ITS_STEPS = {
     *options.PIPELINE_OPTIONS,
@@ -62,7 +62,7 @@ class PipelineSubmission(Submittable):
         self._given = {n: v for n, v in given.items() if n not in _NOT_FOR_ITS_STEPS}
         if given.get("engine") in (ARGO, DIRECT):
             del self._given["engine"]
-        engines.choose(self.options, self.settings)
+        base.choose(self.options, self.settings)
         self._wiring = wiring = Wiring(steps, self.options.until)
         title = PIPELINE if title is None else str(title)
         self._name = f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}"
@@ -91,12 +91,14 @@ class PipelineSubmission(Submittable):
             format=FORMAT,
             description=self.options.description,
         )
-        self.draft, found = placing.with_engine(draft, self.cron, is_dry_run=self.options.dry_run)
+        self.draft, found = select_engine.with_engine(
+            draft, self.cron, is_dry_run=self.options.dry_run
+        )
         self.findings = [*found, *self._findings_of_steps()]
 
     def documents(self) -> list[dict[str, Any]]:
         if self.draft.plan["engine"] == ARGO:
-            return engines.named(ARGO).describe(self.draft, {})
+            return base.named(ARGO).describe(self.draft, {})
         order = {s.title: list(self._wiring.graph.after[s.title]) for s in self.draft.steps}
         whole = {"kind": PIPELINE, "name": self._name, "engine": self.draft.plan["engine"]}
         own = [whole | {"steps": [{"name": n, "after": after} for n, after in order.items()]}]
@@ -118,7 +120,7 @@ class PipelineSubmission(Submittable):
                 "seeds": {name: cache.digest(call) for name, call in self._wiring.seeds.items()},
             }
             bundles[key] = bundle
-        ambient.branch("")  # the next pipeline draws other numbers, as a cell run again would
+        global_state.branch("")  # the next pipeline draws other numbers, as a cell run again would
         return bundles
 
     def _connect(self, bundle: Bundle, title: str, part: Part, earlier: dict[str, Bundle]) -> None:
@@ -185,10 +187,10 @@ class PipelineSubmission(Submittable):
         parameters = {n: v for n, v in draft.parameters.items() if not n.startswith("_mltrain")}
         return Work(draft.kind, draft.options, parameters, draft.plan)
 
-    def _findings_of_steps(self) -> list[wire.Event]:
+    def _findings_of_steps(self) -> list[event_stream.Event]:
         """Each is said once, with the steps that it is about."""
         fanned_out = {step.title for step in self.draft.steps if step.points}
-        found: dict[str, tuple[wire.Event, dict[str, None]]] = {}
+        found: dict[str, tuple[event_stream.Event, dict[str, None]]] = {}
         for title, _, submission in self._parts.values():
             for event in submission.findings:
                 if not (event["code"] == "fallback" and title in fanned_out):

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..config.search import Search
 from ..errors import Error
-from ..runtime import wire
+from ..monitor import live
+from ..records.folder import RunFolder
+from ..records.trials import SearchSnapshot
+from ..runtime import event_stream
 from ..runtime.bundle import Bundle, Program
 from ..search import folders
-from ..spec.search import Search
-from ..store.folder import RunFolder
-from ..store.trials import SearchSnapshot
 from ..views import wording
-from . import live
 
 
 @dataclass
@@ -35,7 +35,9 @@ class Resumed:
             raise Error("cannot-resume", message, f"{hint}`--trials {count + search.trials}`.")
         return dataclasses.replace(search, resumes=name)
 
-    def doubts(self, program: Program, parameters: Mapping[str, Any]) -> Iterator[wire.Event]:
+    def doubts(
+        self, program: Program, parameters: Mapping[str, Any]
+    ) -> Iterator[event_stream.Event]:
         """Other values are not compared, as a new kernel seldom makes the same bytes."""
         run, earlier = self.live, self.live.record.parameters
         before = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs)
@@ -43,7 +45,7 @@ class Resumed:
         shared = (name for name in earlier if name in parameters)
         changed += [f"`{name}`" for name in shared if repr(parameters[name]) != repr(earlier[name])]
         if changed and self.state.best:
-            yield wire.event(
+            yield event_stream.event(
                 "finding",
                 code="code-changed",
                 message=f"Since {run.name}, {wording.listed(changed, 5)} changed, so its scores "
@@ -51,7 +53,7 @@ class Resumed:
                 hint="If the best is one of its trials, check it. Without `--resume`, all are new.",
             )
 
-    def events(self) -> Iterator[wire.Event]:
+    def events(self) -> Iterator[event_stream.Event]:
         return folders.inherited_events(self.state)
 
     def copy_trials(self, folder: RunFolder) -> None:

@@ -11,23 +11,23 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .. import engines
+from ..backends import base
+from ..config import names
+from ..config.cron import Cron
+from ..config.options import ARGO
 from ..errors import Error, describe, did_you_mean
-from ..runtime import wire
+from ..monitor.live import LiveRun
+from ..records import locks
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..records.snapshot import from_known_fields
+from ..runtime import event_stream
 from ..runtime.bundle import Bundle
 from ..runtime.files import make_folder, write_json
-from ..spec import names
-from ..spec.cron import Cron
-from ..spec.options import ARGO
-from ..store import locks
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from ..store.snapshot import from_known_fields
 from ..views import wording
 from ..views.model import ScheduleView
 from . import starting
-from .live import LiveRun
-from .placing import ONLY_STEP
+from .select_engine import ONLY_STEP
 
 _LATE_SECONDS = 300  # a run that could not start within this long is missed
 
@@ -122,7 +122,7 @@ class Schedule:
                 self._miss(state, [moment], f"{state.latest} was still going")
                 return
         hint = "A schedule does not make up for them. Clone starts one now."
-        told = wire.event("finding", code="schedule-missed", message=state.note, hint=hint)
+        told = event_stream.event("finding", code="schedule-missed", message=state.note, hint=hint)
         try:
             with self._home.adding():
                 bundles = starting.read_bundles(self._folder, self._record)
@@ -149,9 +149,9 @@ class Schedule:
     def _set_paused(self, is_paused: bool) -> None:
         with self._changing() as state:
             if self.engine == ARGO:
-                from ..engines.cluster.argo import lifecycle
+                from ..backends.kubernetes.argo import workflow_objects
 
-                lifecycle.suspend(self._record, is_paused)
+                workflow_objects.suspend(self._record, is_paused)
             elif is_paused:
                 overdue = self._times(state, time.time() - _LATE_SECONDS)
                 self._miss(state, overdue, "no Jupyter server was running")
@@ -169,16 +169,19 @@ class Schedule:
                 with contextlib.suppress(Error):
                     self._set_paused(was_paused)
                 raise
-            engines.named(ARGO).discard(self._home, self._folder, self._record)
+            base.named(ARGO).discard(self._home, self._folder, self._record)
         self._home.remove(self._folder)
 
     def _collect_runs(self) -> None:
         """On Argo they need the schedule's objects until their results are here."""
         if self.engine != ARGO:
             return
-        from ..engines.cluster import client, directory, plan
+        from ..backends.kubernetes import directory, plan
+        from ..backends.kubernetes.client import connection
 
-        listing = directory.Directory(client.reach(plan.ClusterPlan.of(self._record.plan).place))
+        listing = directory.Directory(
+            connection.reach(plan.ClusterPlan.of(self._record.plan).place)
+        )
         listing.read_once()
         own = [run for run in listing.runs() if run.source["metadata"]["name"] == self._folder.name]
         for run in (run for run in own if not run.status.is_final):
@@ -207,7 +210,11 @@ class Schedule:
 
 
 def create(
-    home: Home, draft: Record, bundles: dict[str, Bundle], cron: Cron, findings: list[wire.Event]
+    home: Home,
+    draft: Record,
+    bundles: dict[str, Bundle],
+    cron: Cron,
+    findings: list[event_stream.Event],
 ) -> Schedule:
     """Call it within `home.adding()`. It takes the place of the job's earlier schedule."""
     earlier = [schedule for schedule in of_home(home) if schedule.name == draft.job]
@@ -230,7 +237,7 @@ def create(
         starting.write_bundles(folder, bundles)
         write_json(folder.record_file, vars(record))
         if record.plan["engine"] == ARGO and not record.plan["foreign"]:
-            engines.named(ARGO).submit(home, folder, record)
+            base.named(ARGO).submit(home, folder, record)
         state = _State(cron.line, cron.zone, next(cron.after(time.time()), 0))
         write_json(folder.path / "schedule.json", vars(state))
     except BaseException:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import secrets
 
+from ..config.cron import Cron
+from ..config.options import ARGO, DIRECT, KATIB
+from ..config.pipeline import PIPELINE, REPLICAS, StepPlan, Work
+from ..config.search import Search
 from ..errors import OUT_OF_TOUCH, Error
-from ..runtime import wire
-from ..spec.cron import Cron
-from ..spec.options import ARGO, DIRECT, KATIB
-from ..spec.pipeline import PIPELINE, REPLICAS, StepPlan, Work
-from ..spec.search import Search
-from ..store.folder import FORMAT, Record
+from ..records.folder import FORMAT, Record
+from ..runtime import event_stream
 
 ONLY_STEP = "job"
 
@@ -21,7 +21,7 @@ _NEED_NO_RESULTS = ("grid", "random", "sobol")
 
 def with_engine(
     draft: Record, cron: Cron | None, *, is_dry_run: bool = False
-) -> tuple[Record, list[wire.Event]]:
+) -> tuple[Record, list[event_stream.Event]]:
     """A job comes back as it is, or as a pipeline of one step if Argo is to schedule it."""
     whole = draft if draft.is_pipeline else _as_pipeline(draft)
     own = {name: whole.plan[name] for name in ("replicas", "at_once")}
@@ -42,21 +42,23 @@ def with_engine(
             )
             hint = f"{starts}. `--engine direct` omits this note."
             message = f"It does not run on Argo. {error.message}"
-            findings.append(wire.event("finding", code="fallback", message=message, hint=hint))
+            findings.append(
+                event_stream.event("finding", code="fallback", message=message, hint=hint)
+            )
     plan = own | {"engine": "local" if is_local else DIRECT, "steps": _stored(steps)}
     return dataclasses.replace(draft, plan=plan) if draft.is_pipeline else draft, findings
 
 
 def _on_argo(draft: Record, steps: list[StepPlan], is_dry_run: bool) -> Record:
-    from ..engines.cluster.argo import admission
+    from ..backends.kubernetes.argo import preflight
 
-    cluster = admission.cluster_with_argo(steps, is_dry_run=is_dry_run)
+    cluster = preflight.cluster_with_argo(steps, is_dry_run=is_dry_run)
     seed = 0 if is_dry_run else secrets.randbits(28)
     drawn = [dataclasses.replace(step, points=_points(step, seed)) for step in steps]
     draft = dataclasses.replace(draft, plan=draft.plan | {"steps": _stored(drawn)})
     account, is_forced = draft.options.get("service_account"), draft.plan["is_forced"]
     return dataclasses.replace(
-        draft, plan=admission.admit(cluster, draft, account, is_forced=is_forced)
+        draft, plan=preflight.admit(cluster, draft, account, is_forced=is_forced)
     )
 
 

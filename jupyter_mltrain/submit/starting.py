@@ -6,13 +6,14 @@ import dataclasses
 import secrets
 import time
 
-from .. import engines, recorder
-from ..runtime import wire
+from .. import recorder
+from ..backends import base
+from ..monitor.live import LiveRun
+from ..records.folder import Record, RunFolder
+from ..records.home import Home
+from ..runtime import event_stream
 from ..runtime.bundle import Bundle
 from ..runtime.files import write_json
-from ..store.folder import Record, RunFolder
-from ..store.home import Home
-from .live import LiveRun
 from .resuming import Resumed
 
 
@@ -20,18 +21,18 @@ def start(
     home: Home,
     draft: Record,
     bundles: dict[str, Bundle],
-    findings: list[wire.Event],
+    findings: list[event_stream.Event],
     resumed: Resumed | None = None,
 ) -> LiveRun:
     """Call it within `home.adding()`. A job's bundle has the key "", and a step's its own."""
     record, events = named(home, draft), [*(resumed.events() if resumed else ()), *findings]
 
-    def fill(folder: RunFolder) -> list[wire.Event]:
+    def fill(folder: RunFolder) -> list[event_stream.Event]:
         write_bundles(folder, bundles)
         if resumed:
             resumed.copy_trials(folder)
         if record.is_pipeline:
-            from ..flow.opening import first_events
+            from ..pipelines.opening import first_events
 
             events.extend(first_events(home, folder, record))
         return events
@@ -43,7 +44,7 @@ def start(
         # First, so that it can take back what has been created if this process dies.
         recorder.ensure_running(home, folder)
         try:
-            engines.named(record.plan["engine"]).submit(home, folder, record)
+            base.named(record.plan["engine"]).submit(home, folder, record)
         except BaseException:
             if folder.cleared_file.exists():
                 home.remove(folder)

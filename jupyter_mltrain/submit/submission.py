@@ -11,28 +11,28 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .. import engines
+from ..api.run import as_run
+from ..backends import base
 from ..capture import notebooks, sources
 from ..capture.bundling import Setting, capture
+from ..capture.kernel import notebook_parameters, notebook_path
+from ..config import names, options, search, settings
+from ..config.cron import Cron
+from ..config.job import FRAMEWORKS, KINDS, JobSpec
+from ..config.pipeline import STEP
+from ..config.search import EXPERIMENT
 from ..errors import Error
-from ..runtime import wire
+from ..monitor.live import LiveRun
+from ..monitor.outputs import Originals
+from ..records.folder import JOB_FORMAT, SEARCH_FORMAT, Record
+from ..records.home import Home
+from ..runtime import event_stream
 from ..runtime.bundle import NOTEBOOK, Bundle
 from ..runtime.launch import NO_FRAMEWORK
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space
-from ..spec import names, options, search, settings
-from ..spec.cron import Cron
-from ..spec.job import FRAMEWORKS, KINDS, JobSpec
-from ..spec.pipeline import STEP
-from ..spec.search import EXPERIMENT
-from ..store.folder import JOB_FORMAT, SEARCH_FORMAT, Record
-from ..store.home import Home
 from . import resuming, schedules
-from .kernel import notebook_parameters, notebook_path
-from .live import LiveRun
-from .outputs import Originals
-from .placing import with_engine
-from .run import as_run
+from .select_engine import with_engine
 from .starting import start
 
 _NOT_STORED = (
@@ -45,7 +45,7 @@ class Submittable(abc.ABC):
     """Checked and planned when it is made. Nothing exists until `start`."""
 
     draft: Record
-    findings: list[wire.Event]
+    findings: list[event_stream.Event]
     resumed: resuming.Resumed | None = None
 
     def __init__(self, given: Mapping[str, Any], *, warns: bool = True) -> None:
@@ -115,7 +115,7 @@ class Submission(Submittable):
     ) -> None:
         super().__init__(given, warns=not setting)
         _check_applies(kind, given)
-        self._engine, setting = engines.choose(self.options, self.settings), setting or Setting()
+        self._engine, setting = base.choose(self.options, self.settings), setting or Setting()
         self.resumed = resuming.find(self.options.resume) if self.options.resume else None
         earlier = self.resumed.state.search if self.resumed else None
         framework = FRAMEWORKS.get(kind, self.options.framework)

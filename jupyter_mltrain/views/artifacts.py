@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..store.snapshot import Artifact
+from ..records.snapshot import Artifact
 from .model import ArtifactContent
 
 LARGEST_SHOWN = 20 << 20

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import Dimension, Range, value_of
-from ..store.trials import SearchSnapshot, Trial
 from . import wording
 
 _MOST_LABELS = 12

@@ -8,14 +8,14 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from ..config.options import OPTIONS, Options
+from ..records import logs
+from ..records.folder import Record, RunFolder
+from ..records.series import Series
+from ..records.snapshot import Snapshot
+from ..records.steps import Node, PipelineSnapshot
+from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import Dimension, Range, value_of
-from ..spec.options import OPTIONS, Options
-from ..store import logs
-from ..store.folder import Record, RunFolder
-from ..store.series import Series
-from ..store.snapshot import Snapshot
-from ..store.steps import Node, PipelineSnapshot
-from ..store.trials import SearchSnapshot, Trial
 from . import layout, table, wording
 from .model import (
     ArrowView,

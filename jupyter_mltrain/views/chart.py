@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from ..store.series import Series
-from ..store.trials import SearchSnapshot, Trial
+from ..records.series import Series
+from ..records.trials import SearchSnapshot, Trial
 from . import axes, table, wording
 from .artifacts import data_url
 

@@ -7,10 +7,10 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from ..runtime import spaces, wire
-from ..store.snapshot import Snapshot
-from ..store.steps import Node, PipelineSnapshot
-from ..store.trials import SearchSnapshot, Trial
+from ..records.snapshot import Snapshot
+from ..records.steps import Node, PipelineSnapshot
+from ..records.trials import SearchSnapshot, Trial
+from ..runtime import event_stream, spaces
 
 
 def summary(snapshot: Snapshot) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def _finite(value: Any) -> Any:
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [_finite(item) for item in value]
-    return wire.number(value) if isinstance(value, float) else value
+    return event_stream.number(value) if isinstance(value, float) else value
 
 
 def _moment(seconds: float | None) -> str | None:

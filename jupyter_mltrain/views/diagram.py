@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from html import escape
 
-from ..store.snapshot import Status
-from ..store.steps import PipelineSnapshot
+from ..records.snapshot import Status
+from ..records.steps import PipelineSnapshot
 from . import layout, wording
 from .artifacts import data_url
 

@@ -8,9 +8,9 @@ from html import escape
 from typing import Any
 
 from ..errors import Error, did_you_mean
-from ..store.snapshot import Snapshot
-from ..store.steps import PipelineSnapshot
-from ..store.trials import SearchSnapshot
+from ..records.snapshot import Snapshot
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
 from . import axes, diagram, layout, table, wording
 
 _KINDS = ("curves", "best", "parallel", "importance")

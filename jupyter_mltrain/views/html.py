@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from html import escape
 
-from ..store.snapshot import Replica, Snapshot, Status
-from ..store.steps import PipelineSnapshot
-from ..store.trials import SearchSnapshot
+from ..records.snapshot import Replica, Snapshot, Status
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
 from . import chart, diagram, table, wording
 
 _COLOURS = {

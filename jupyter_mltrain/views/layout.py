@@ -10,7 +10,7 @@ import itertools
 import statistics
 from dataclasses import dataclass
 
-from ..store.steps import PipelineSnapshot
+from ..records.steps import PipelineSnapshot
 
 WIDTH, HEIGHT = 176, 48  # of a node
 _GAP, _ROW_GAP, _MARGIN, _SWEEPS = 20, 36, 12, 4

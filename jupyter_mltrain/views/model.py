@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..store.snapshot import Failure, Finding, Progress, Status
+from ..records.snapshot import Failure, Finding, Progress, Status
 
 
 @dataclass

@@ -13,8 +13,8 @@ from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from ..errors import Error, did_you_mean
+from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import value_of
-from ..store.trials import SearchSnapshot, Trial
 from . import wording
 
 BEST_MARK = "★"

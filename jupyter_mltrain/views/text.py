@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import datetime
 
-from ..spec.pipeline import PIPELINE
-from ..store.series import Series
-from ..store.snapshot import Snapshot
-from ..store.steps import PipelineSnapshot
-from ..store.trials import SearchSnapshot
+from ..config.pipeline import PIPELINE
+from ..records.series import Series
+from ..records.snapshot import Snapshot
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
 from . import table, wording
 
 LIST_HEADING = ("NAME", "STATUS", "CREATED", "TIME", "ENGINE", "REPLICAS", "METRICS")

@@ -7,11 +7,11 @@ import math
 import time
 from typing import Any
 
+from ..records.series import Series
+from ..records.snapshot import Finding, Progress, Replica, Snapshot, Status
+from ..records.steps import Node, PipelineSnapshot
+from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import value_of
-from ..store.series import Series
-from ..store.snapshot import Finding, Progress, Replica, Snapshot, Status
-from ..store.steps import Node, PipelineSnapshot
-from ..store.trials import SearchSnapshot, Trial
 
 LOG_LINES, MOST_LISTED = 8, 20
 _STEP_ROWS = 30

@@ -9,7 +9,7 @@ import pytest
 from proxy import Proxy
 from support import Notebook, processes_with, until, write
 
-from jupyter_mltrain.runtime.pod import s3
+from jupyter_mltrain.runtime.storage import s3
 
 
 @pytest.fixture

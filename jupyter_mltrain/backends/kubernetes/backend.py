@@ -7,39 +7,40 @@ import math
 import warnings
 from typing import Any
 
+from ...config.job import JobSpec, Role
+from ...config.options import ARGO, DIRECT, KATIB, OPTUNA, Options
+from ...config.settings import Settings
 from ...errors import Error
-from ...runtime import wire
+from ...records.folder import Record, RunFolder
+from ...records.home import Home
+from ...runtime import event_stream
 from ...runtime.bundle import Program
 from ...runtime.launch import FRAMEWORK_NAMES
 from ...runtime.masking import MASK
-from ...runtime.pod import layout
-from ...spec.job import JobSpec, Role
-from ...spec.options import ARGO, DIRECT, KATIB, OPTUNA, Options
-from ...spec.settings import Settings
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from .. import Execution, Host, Plan
-from . import admission, deployment, foreign, kept, objects, templates
-from .applied import stand_in
-from .argo import lifecycle, writing
-from .client import Cluster, reach
-from .custody import taken_back_on_failure
-from .job import JobExecution, deployment_of
+from ...runtime.storage import layout
+from ..base import Execution, Host, Plan
+from .applied import fallback
+from .argo import workflow_objects, writing
+from .client.connection import Cluster, reach
+from .client.kubeconfig import ClusterError, Target
+from .jobs import foreign, preflight, warm_pool
+from .jobs.collect_results import clear_away
+from .jobs.job import JobExecution, deployment_of
+from .jobs.lifecycle import taken_back_on_failure
 from .katib.foreign import ForeignHost
-from .kinds import FALLBACK, KINDS, Kind
+from .objects import pod_spec, run_objects, supporting
+from .objects.workloads import FALLBACK, KINDS, Kind
 from .plan import ClusterPlan
 from .searches import plans
-from .searches.host import ClusterHost
-from .settlement import clear_away
-from .shipment import Shipment
-from .target import ClusterError, Target
+from .searches.trial_runner import ClusterHost
+from .storage.payload import Shipment
 
 _START_SECONDS = 1800.0  # enough for a new node to pull a large image
 _RESULTS_BYTES = 10 << 30
 
 
 class ClusterEngine:
-    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[wire.Event]]:
+    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
         candidates = _candidates(spec)
         try:
             plan, findings = _fitted(spec, candidates)
@@ -63,9 +64,9 @@ class ClusterEngine:
                 if record.is_pipeline
                 else write(plan, run)
             ),
-            *deployment.surroundings(plan, run, {file.name: MASK for file in files}, 0),
-            objects.anchor(
-                run, "(the run's options and parameters)", deployment.engine_notes(plan)
+            *run_objects.surroundings(plan, run, {file.name: MASK for file in files}, 0),
+            supporting.anchor(
+                run, "(the run's options and parameters)", run_objects.engine_notes(plan)
             ),
         ]
         if namespace := plan.place.namespace:
@@ -78,17 +79,17 @@ class ClusterEngine:
 
     def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
         if record.plan.get("applied"):
-            stand_in.submit(home, folder, record)
+            fallback.submit(home, folder, record)
             return
         if record.is_pipeline:
-            lifecycle.submit(home, folder, record)
+            workflow_objects.submit(home, folder, record)
             return
         plan = ClusterPlan.of(record.plan)
         folder.mark_cleared()
         shipment = Shipment(home, folder, record, plan)
         target = deployment_of(reach(plan.place), home, folder, record)
         if not plan.keep_warm and any(replica["gpus"] for replica in plan.replicas):
-            kept.let_go(home, only=plan.place)
+            warm_pool.let_go(home, only=plan.place)
         with taken_back_on_failure(folder, target.remove):
             target.create(shipment.secret_data(), shipment.large_bytes, is_listed=not folder.parent)
 
@@ -96,29 +97,29 @@ class ClusterEngine:
         if record.plan["foreign"]:
             return foreign.ForeignExecution(folder, record)
         if record.plan.get("applied"):
-            return stand_in.AppliedExecution(home, folder, record)
+            return fallback.AppliedExecution(home, folder, record)
         return JobExecution(home, folder, record)
 
     def host(self, home: Home, folder: RunFolder, record: Record) -> Host:
         if record.plan["foreign"]:
             return ForeignHost(folder, record)
         if record.plan.get("applied"):
-            return stand_in.AppliedHost(home)
+            return fallback.AppliedHost(home)
         return ClusterHost(home, folder, record)
 
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
         plan = ClusterPlan.of(record.plan)
         if plan.keep_warm:
-            kept.let_go(home, only=plan.place, of_run=record.name)
+            warm_pool.let_go(home, only=plan.place, of_run=record.name)
         if folder.cleared_file.exists():
             return
         cluster = reach(plan.place)
         if plan.foreign:
             foreign.delete(cluster, plan)
         elif plan.applied:
-            stand_in.discard(cluster, folder, record)
+            fallback.discard(cluster, folder, record)
         elif record.is_pipeline:
-            lifecycle.discard(cluster, home, folder, record)
+            workflow_objects.discard(cluster, home, folder, record)
         elif left := clear_away(deployment_of(cluster, home, folder, record), folder):
             warnings.warn(left, stacklevel=1)
 
@@ -151,14 +152,14 @@ def _check_can_be_kept(options: Options) -> None:
         raise Error("bad-option", f"`--keep-warm` cannot go with {clash}.", "Leave one out.")
 
 
-def _fitted(spec: JobSpec, candidates: list[Kind]) -> tuple[ClusterPlan, list[wire.Event]]:
+def _fitted(spec: JobSpec, candidates: list[Kind]) -> tuple[ClusterPlan, list[event_stream.Event]]:
     if spec.options.pod_template:  # its own faults come before the cluster's
-        templates.by_role(spec, None)
+        pod_spec.by_role(spec, None)
     cluster = reach(Target.here(spec.options.context, spec.options.namespace))
     draft = _draft(spec, candidates[0], cluster)
     if not spec.search:
-        return admission.admit(cluster, draft, spec.name, candidates)
-    trial, findings = admission.admit(
+        return preflight.admit(cluster, draft, spec.name, candidates)
+    trial, findings = preflight.admit(
         cluster, plans.example(draft, spec.name), spec.name, candidates
     )
     of_search = dataclasses.replace(trial, workload=None, point_words="")
@@ -179,7 +180,7 @@ def _draft(spec: JobSpec, kind: Kind, cluster: Cluster | None) -> ClusterPlan:
         ),
         framework=spec.framework,
         mode=spec.mode.value,
-        templates=templates.by_role(spec, cluster),
+        templates=pod_spec.by_role(spec, cluster),
         retries=options.retries,
         restart_policy=options.restart_policy,
         timeout=options.timeout,

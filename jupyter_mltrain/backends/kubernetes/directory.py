@@ -14,37 +14,38 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from ...config import names
+from ...config.options import ARGO, KATIB
+from ...config.pipeline import PIPELINE, REPLICAS, StepPlan
+from ...config.search import EXPERIMENT, Search
 from ...errors import Error
 from ...manifests import checks, submarine
 from ...manifests.arguments import masker_of
 from ...manifests.collector import Collector
 from ...manifests.document import Document, Severity
-from ...runtime import wire
+from ...records import locks
+from ...records.folder import FORMAT, JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
+from ...records.home import Home
+from ...records.snapshot import Replica, Snapshot, Status, from_known_fields
+from ...runtime import event_stream
 from ...runtime.launch import NO_FRAMEWORK
 from ...runtime.masking import Masker
-from ...spec import names
-from ...spec.options import ARGO, KATIB
-from ...spec.pipeline import PIPELINE, REPLICAS, StepPlan
-from ...spec.search import EXPERIMENT, Search
-from ...store import locks
-from ...store.folder import FORMAT, JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
-from ...store.home import Home
-from ...store.snapshot import Replica, Snapshot, Status, from_known_fields
-from . import labels, picture
+from . import labels
 from .argo import graph
 from .argo.status import parameters as parameters_of
 from .argo.status import status_of, time_of
-from .client import Cluster
-from .deployment import Deployment, read_setup
-from .foreign import MALFORMED, is_well_named, plan_of_job, replicas_of
+from .client.connection import Cluster
+from .client.kubeconfig import ClusterError
+from .client.resources import CONFIG_MAPS, EXPERIMENTS, WORKFLOWS, Object, Resource
+from .client.waiting import in_background
+from .client.watch import Watch
+from .jobs.foreign import MALFORMED, is_well_named, plan_of_job, replicas_of
 from .katib import reading
-from .kinds import FALLBACK, KIND_OF, KINDS
+from .monitoring import workload_state
+from .objects.pod_spec import GPU
+from .objects.run_objects import Deployment, read_setup
+from .objects.workloads import FALLBACK, KIND_OF, KINDS
 from .plan import ClusterPlan
-from .resources import CONFIG_MAPS, EXPERIMENTS, WORKFLOWS, Object, Resource
-from .target import ClusterError
-from .templates import GPU
-from .waiting import in_background
-from .watch import Watch
 
 _RESOURCES = [CONFIG_MAPS, EXPERIMENTS, WORKFLOWS, *(kind.resource for kind in KINDS.values())]
 _TITLES = (labels.JOB, submarine.NAME_LABEL, "workflows.argoproj.io/cron-workflow")
@@ -194,7 +195,7 @@ class Directory:
                 del self._objects[item["metadata"]["uid"]]
 
 
-def _faults(listed: Listed) -> list[wire.Event]:
+def _faults(listed: Listed) -> list[event_stream.Event]:
     """Those of its spec, unless it has shown that they are none."""
     document = Document(copy.deepcopy(listed.source))
     with contextlib.suppress(*MALFORMED):
@@ -202,7 +203,9 @@ def _faults(listed: Listed) -> list[wire.Event]:
             checks.check(document, checks.Context())
     mask = masker_of(document.root).text
     return [
-        wire.event("finding", code=found.code, message=mask(found.message), hint=mask(found.hint))
+        event_stream.event(
+            "finding", code=found.code, message=mask(found.message), hint=mask(found.hint)
+        )
         for found in document.findings
         if found.severity is Severity.ERROR
     ]
@@ -237,7 +240,7 @@ def _ours(anchor: Object, workloads: list[Object]) -> Listed:
     with contextlib.suppress(KeyError, ValueError):
         word, _, when = notes[labels.ENDED].partition(" ")
         status, finished = Status(word), int(when[:11])
-    created = picture.moment(metadata["creationTimestamp"])
+    created = workload_state.moment(metadata["creationTimestamp"])
     engine = notes.get(labels.SEARCH_ENGINE) or notes.get(labels.ENGINE, "")
     return Listed(name, name.rpartition("-")[0], engine, status, created, finished, anchor)
 
@@ -257,7 +260,7 @@ def listed_of(workload: Object) -> Listed:
     title = title or (graph.title_of(workload) if kind == WORKFLOWS.kind else metadata["name"])
     job, (status, finished) = names.job_name(title), _status([workload])
     engine = KIND_OF[kind].name if kind in KIND_OF else ARGO if kind == WORKFLOWS.kind else KATIB
-    created = picture.moment(metadata["creationTimestamp"])
+    created = workload_state.moment(metadata["creationTimestamp"])
     return Listed(f"{job}-{metadata['uid'][:4]}", job, engine, status, created, finished, workload)
 
 
@@ -279,10 +282,10 @@ def _status(workloads: list[Object]) -> tuple[Status, float | None]:
     """Roughly, as there are no pods to go by here."""
     for workflow in (item for item in workloads if item["kind"] == WORKFLOWS.kind):
         return status_of(workflow), time_of(workflow.get("status", {}), "finishedAt")
-    if ended := picture.joint_ending(workloads):
+    if ended := workload_state.joint_ending(workloads):
         counts = workloads[0]["status"]  # Katib has Succeeded even if no trial has
         is_barren = counts.get("trials") and not counts.get("trialsSucceeded")
-        return Status.FAILED if is_barren else ended[0], picture.ended_at(ended[1])
+        return Status.FAILED if is_barren else ended[0], workload_state.ended_at(ended[1])
     for status in (workload.get("status", {}) for workload in workloads):
         conditions = status.get("conditions") or ()
         is_running = any(c["type"] == "Running" and c["status"] == "True" for c in conditions)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...store.snapshot import from_known_fields
-from .resources import Object
-from .target import Target
+from ...records.snapshot import from_known_fields
+from .client.kubeconfig import Target
+from .client.resources import Object
 
 
 @dataclass

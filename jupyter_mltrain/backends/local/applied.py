@@ -7,20 +7,20 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...config import job as jobs
+from ...config.options import Options
+from ...config.search import Search
+from ...config.settings import Settings
 from ...errors import Error
 from ...manifests import kinds, searches
 from ...manifests.arguments import log_folder, mention_of
 from ...manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ...manifests.document import Document, Node
-from ...runtime.commands import Commands
+from ...runtime.execution.commands import Commands
 from ...runtime.launch import NO_FRAMEWORK, Mode
-from ...spec import job as jobs
-from ...spec.options import Options
-from ...spec.search import Search
-from ...spec.settings import Settings
-from .. import Plan
+from ..base import Plan
 from . import gpus
-from .engine import LocalEngine
+from .backend import LocalEngine
 
 _MOST_RETRIES = 100
 

@@ -11,19 +11,19 @@ from typing import Any
 
 import psutil
 
+from ...config.job import JobSpec, Role
+from ...config.options import OPTIONS, OPTUNA, Scope
+from ...config.settings import Settings
 from ...errors import Error
-from ...runtime import wire
+from ...records.folder import Record, RunFolder
+from ...records.home import Home
+from ...runtime import event_stream
 from ...runtime.bundle import Program
 from ...runtime.launch import NO_FRAMEWORK
-from ...spec.job import JobSpec, Role
-from ...spec.options import OPTIONS, OPTUNA, Scope
-from ...spec.settings import Settings
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from .. import Execution, Host, Plan
+from ..base import Execution, Host, Plan
 from . import gpus, warm
 from .execution import LocalExecution
-from .host import LocalHost
+from .trial_runner import LocalHost
 
 MOST_PROCESSES = 64
 
@@ -31,7 +31,7 @@ _NOT_SHOWN = ("import_path", "preload")
 
 
 class LocalEngine:
-    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[wire.Event]]:
+    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
         workdir = Path(spec.folder, spec.options.workdir or "")
         _check_fits(spec, workdir)
         cores = _usable_cores()
@@ -135,7 +135,7 @@ def _check_fits(spec: JobSpec, workdir: Path) -> None:
         )
 
 
-def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[wire.Event]:
+def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[event_stream.Event]:
     findings = []
     ignored = [
         f"`{option.flag}`"
@@ -145,7 +145,7 @@ def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[wire.Event]
     ]
     if ignored:
         findings.append(
-            wire.event(
+            event_stream.event(
                 "finding",
                 code="ignored-locally",
                 message=f"A local run has no use for {', '.join(ignored)}.",
@@ -155,7 +155,7 @@ def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[wire.Event]
     asked = spec.at_once * sum(role.count * (role.cpu or 0) for role in spec.roles)
     if asked > cores:
         findings.append(
-            wire.event(
+            event_stream.event(
                 "finding",
                 code="cores-shared",
                 message=f"The replicas ask for {asked:g} cores, and share this machine's {cores}.",

@@ -17,13 +17,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...runtime import failures, wire
+from ...records import locks
+from ...records.folder import Record, RunFolder
+from ...records.home import Home
+from ...runtime import event_stream, failures
 from ...runtime.bundle import Bundle
 from ...runtime.files import make_folder, write_json
 from ...runtime.launch import FRAMEWORK_NAMES, TENSORFLOW, Launch, Mode, Peer
-from ...store import locks
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
 from .. import background
 from . import gpus, processes, warm
 
@@ -67,7 +67,7 @@ class LocalExecution:
         self._caught_up = False
         self._strangers = processes.Strangers()
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "launched":
             replica = self._replicas[event["replica"]]
             replica.lives, replica.forked = event["lives"], event["forked"]
@@ -93,7 +93,7 @@ class LocalExecution:
             if chunk:
                 yield replica.name, chunk
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         replicas = list(self._replicas.values())
         if not any(replica.lives or not replica.gone for replica in replicas):
             devices = yield from self._wait_for_gpus()
@@ -112,7 +112,7 @@ class LocalExecution:
                 yield from self._replace(replica, leads=replica is replicas[0])
                 return
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         replicas = self._replicas.values()
         for replica in replicas:
             replica.launch_file.unlink(missing_ok=True)  # a supervisor leaves when it is gone
@@ -134,7 +134,7 @@ class LocalExecution:
             holder.close()
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
 
-    def _wait_for_gpus(self) -> Generator[wire.Event, None, list[str] | None]:
+    def _wait_for_gpus(self) -> Generator[event_stream.Event, None, list[str] | None]:
         if not self._gpus_needed:
             return []
         if self._gpus_present is None:
@@ -142,7 +142,7 @@ class LocalExecution:
         if len(self._gpus_present) < self._gpus_needed:
             message = f"The job needs {self._gpus_needed} GPUs, and only {len(self._gpus_present)} "
             failure = failures.failure("too-few-gpus", message + "are left.", "Check `nvidia-smi`.")
-            yield wire.event("verdict", failure=failure)
+            yield event_stream.event("verdict", failure=failure)
             return None
         leases = gpus.Leases(self._home)
         devices, holders = leases.take(self._record.name, self._gpus_present, self._gpus_needed)
@@ -151,7 +151,7 @@ class LocalExecution:
         reason = f"Waiting for GPUs, which are in use by {', '.join(holders)}"
         if reason != self._reason:
             self._reason = reason
-            yield wire.event("waiting", reason=reason)
+            yield event_stream.event("waiting", reason=reason)
         time.sleep(_GPU_POLL_SECONDS)
         return None
 
@@ -205,26 +205,30 @@ class LocalExecution:
             holder.close()
         return address
 
-    def _replace(self, replica: _Replica, *, leads: bool) -> Iterator[wire.Event]:
+    def _replace(self, replica: _Replica, *, leads: bool) -> Iterator[event_stream.Event]:
         """The leader restarts the job after any loss but its own. We only refill the place."""
         failure = failures.lost(self._record.name, replica.name)
         retries = self._plan["retries"]
         if replica.lives > retries or (leads and self._attempt >= retries):
-            yield wire.event("verdict", failure=failure)
+            yield event_stream.event("verdict", failure=failure)
             return
         processes.end_all(replica.supervisors)
         if leads:
-            yield wire.event("retry", attempt=self._attempt + 1, failure=failure)
+            yield event_stream.event("retry", attempt=self._attempt + 1, failure=failure)
         launch = dataclasses.replace(Launch.read(replica.launch_file), attempt=self._attempt)
         write_json(replica.launch_file, launch.to_json())
         yield from self._start(replica, replica.lives + 1)
 
-    def _start(self, replica: _Replica, lives: int, may_fork: bool = True) -> Iterator[wire.Event]:
+    def _start(
+        self, replica: _Replica, lives: int, may_fork: bool = True
+    ) -> Iterator[event_stream.Event]:
         plan = self._plan
         forks = bool(may_fork and plan["warm_idle"] and plan["python"] == sys.executable)
         if lives == 1:
-            yield wire.event("waiting", reason=f"Starting {FRAMEWORK_NAMES[self._framework]}")
-        yield wire.event(
+            yield event_stream.event(
+                "waiting", reason=f"Starting {FRAMEWORK_NAMES[self._framework]}"
+            )
+        yield event_stream.event(
             "launched", replica=replica.name, lives=lives, forked=forks, boot=self._boot
         )
         with locks.holding(replica.output) as output:
@@ -237,7 +241,7 @@ class LocalExecution:
                     )
             else:
                 background.start(
-                    "jupyter_mltrain.runtime.supervisor",
+                    "jupyter_mltrain.runtime.supervision.supervisor",
                     "supervise",
                     [replica.launch_file],
                     output=output,

@@ -9,9 +9,9 @@ import os
 import subprocess
 from collections.abc import Iterator
 
+from ...records import locks
+from ...records.home import Home
 from ...runtime.files import write_json
-from ...store import locks
-from ...store.home import Home
 
 
 def present() -> list[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...runtime import wire
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from .. import Execution, Host
+from ...records.folder import Record, RunFolder
+from ...records.home import Home
+from ...runtime import event_stream
+from ..base import Execution, Host
 from .execution import LocalExecution
 
 
@@ -16,7 +16,7 @@ class LocalHost(Host):
         super().__init__()
         self._home, self.is_ready = home, True
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:

@@ -13,12 +13,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ...records import locks
+from ...records.home import Home
 from ...runtime.bundle import Program
 from ...runtime.files import make_folder
 from ...runtime.launch import NO_FRAMEWORK, START_ENVIRONMENT, TENSORFLOW
-from ...store import locks
-from ...store.home import Home
-from .. import Plan, background
+from .. import background
+from ..base import Plan
 
 WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 

@@ -19,11 +19,12 @@ from typing import Any
 
 import threadpoolctl
 
-from ...runtime import frameworks, task
+from ...runtime import frameworks
+from ...runtime.execution import worker
 from ...runtime.launch import NO_FRAMEWORK, Launch
 from ...runtime.masking import Masker
 from ...runtime.objective import Objective, Scorer
-from ...runtime.supervisor import supervise
+from ...runtime.supervision.supervisor import supervise
 from .warm import WITH_SHELL
 
 _LONGEST_REQUEST = 1 << 16
@@ -76,10 +77,10 @@ def _stamps(files: list[str]) -> dict[str, int]:
 def _load(content: str) -> None:
     "".encode("idna")  # the first connection would import it
     if content == WITH_SHELL:
-        task.start_shell_early()
+        worker.start_shell_early()
     elif content != NO_FRAMEWORK:
         frameworks.preload(content)
-        task.import_shell()
+        worker.import_shell()
 
 
 def _receive(listener: socket.socket) -> tuple[dict[str, Any], list[int]]:

@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 
-from ...runtime import commands
+from ...runtime.execution import commands
 from ...runtime.objective import printed_values
 from .. import kinds
 from ..arguments import code_under, log_folder, mention_of

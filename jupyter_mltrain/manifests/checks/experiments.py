@@ -6,7 +6,7 @@ import difflib
 import re
 
 from ...errors import did_you_mean
-from ...runtime import commands
+from ...runtime.execution import commands
 from ...runtime.spaces import Range, Space
 from .. import kinds, searches
 from ..document import Edit, Node

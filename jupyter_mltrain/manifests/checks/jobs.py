@@ -6,7 +6,7 @@ import contextlib
 import re
 from decimal import Decimal
 
-from ...spec.names import job_name
+from ...config.names import job_name
 from .. import kinds
 from ..arguments import credentials_in
 from ..document import Node

@@ -5,9 +5,9 @@ from __future__ import annotations
 import graphlib
 import re
 
+from ...config import parsers
+from ...config.cron import Cron
 from ...errors import Error, did_you_mean
-from ...spec import values
-from ...spec.cron import Cron
 from .. import kinds
 from ..document import Node
 
@@ -64,7 +64,7 @@ def _check_times(spec: Node) -> None:
             if not line.text.startswith(("@", "CRON_TZ=", "TZ=")):  # Argo has more of those
                 line.error(error.code, error.message.replace("--schedule ", ""), error.hint)
     try:
-        values.time_zone(spec["timezone"].text or "UTC")
+        parsers.time_zone(spec["timezone"].text or "UTC")
     except ValueError as expected:
         spec["timezone"].error("bad-value", "There is no such time zone.", f"It takes {expected}.")
 

@@ -13,7 +13,7 @@ import sys
 import time
 from typing import Any
 
-from . import layout
+from ..storage import layout
 
 ACCEPTED = b"accepted\n"
 

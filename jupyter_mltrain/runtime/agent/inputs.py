@@ -13,8 +13,8 @@ from typing import IO
 from ...errors import Error
 from ..bundle import Bundle, Program
 from ..launch import Launch
-from . import depot, layout
-from .storage import Storage
+from ..storage import layout, object_store
+from ..storage.sync import Storage
 
 BLOBS = layout.LOCAL / "blobs"
 
@@ -43,12 +43,12 @@ def fetch_blobs(storage: Storage, digests: Iterable[str], folder: str = layout.P
 
 def _download(storage: Storage, path: str, target: Path) -> bool:
     try:
-        depot.download(storage.depot, path, target)
+        object_store.download(storage.depot, path, target)
     except FileNotFoundError:
         return False
     digest = hashlib.sha256()
     with target.open("rb") as file:
-        while chunk := file.read(depot.CHUNK_BYTES):
+        while chunk := file.read(object_store.CHUNK_BYTES):
             digest.update(chunk)
     if digest.hexdigest() != target.name:
         target.unlink()
@@ -57,10 +57,10 @@ def _download(storage: Storage, path: str, target: Path) -> bool:
 
 def place_included_files(bundle: Bundle, folder: Path) -> None:
     for name in bundle.folders:
-        depot.inside(folder, name).mkdir(parents=True, exist_ok=True)
+        object_store.inside(folder, name).mkdir(parents=True, exist_ok=True)
     for name, file in bundle.files.items():
-        target = depot.inside(folder, name)
-        with depot.replacing(target) as copy, (BLOBS / file["blob"]).open("rb") as source:
+        target = object_store.inside(folder, name)
+        with object_store.replacing(target) as copy, (BLOBS / file["blob"]).open("rb") as source:
             shutil.copyfileobj(source, copy)
         if file["executable"]:
             target.chmod(0o755)
@@ -74,7 +74,7 @@ def place_sources(bundle: Bundle, program: Program, launch: Launch) -> None:
         sources[launch.moved_script(program.filename)] = program.source.encode()
     for path, source in sources.items():
         if Path(path).is_relative_to(launch.moved_to):
-            with depot.replacing(Path(path)) as file:
+            with object_store.replacing(Path(path)) as file:
                 file.write(source)
 
 

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from .. import wire
+from .. import event_stream
 from . import frames
 
 _PART_BYTES = 1 << 20  # the newest part is sent whole whenever it grows
@@ -21,10 +21,10 @@ class Journal:
         self._lock = threading.Lock()
 
     def emit(self, kind: str, /, **fields: Any) -> None:
-        self.write_event(wire.event(kind, **fields))
+        self.write_event(event_stream.event(kind, **fields))
 
-    def write_event(self, event: wire.Event) -> None:
-        self.write(wire.encode(self._token, event))
+    def write_event(self, event: event_stream.Event) -> None:
+        self.write(event_stream.encode(self._token, event))
 
     def write(self, data: bytes) -> None:
         with self._lock:
@@ -35,7 +35,7 @@ class Journal:
             except OSError:  # the log still has it, and a new part keeps the offsets true
                 self._part_start = self._size + len(data)
             with contextlib.suppress(OSError):
-                wire.write_all(1, b"".join(frames.encode(self._life, self._size, data)))
+                event_stream.write_all(1, b"".join(frames.encode(self._life, self._size, data)))
             self._size += len(data)
 
     def _append(self, data: bytes) -> None:

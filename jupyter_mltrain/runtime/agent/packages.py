@@ -14,7 +14,7 @@ from pathlib import Path
 from ...errors import Error
 from ..bundle import NOTEBOOK, Program
 from ..masking import Masker
-from . import layout
+from ..storage import layout
 from .journal import Journal
 
 _OVERLAY = layout.LOCAL / "packages"

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import wire
+from .. import event_stream
 from ..files import write_json
 from ..launch import Launch, Mode, Peer, join_address
-from . import layout, packages
+from ..storage import layout
+from . import packages
 from .inputs import BLOBS
 
 _LAUNCH_FILE = layout.LOCAL / "launch.json"
@@ -77,8 +78,8 @@ class Supervised:
     def __init__(self, program: Program, token: str) -> None:
         self._output, self._process, self._token = program.output, program.process, token
 
-    def output(self) -> Iterator[bytes | wire.Event]:
-        splitter = wire.Splitter(self._token)
+    def output(self) -> Iterator[bytes | event_stream.Event]:
+        splitter = event_stream.Splitter(self._token)
         while chunk := self._output.read(1 << 16):
             yield from splitter.feed(chunk)
 
@@ -107,7 +108,7 @@ def run_supervisor(launch_file: str) -> None:
 def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
     """The descriptor that process 1 writes to, and the supervisor itself."""
     from .. import frameworks
-    from ..supervisor import supervise
+    from ..supervision.supervisor import supervise
 
     answers = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -118,7 +119,9 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
             frameworks.preload(launch.framework)
 
     def sync(direction: str) -> None:
-        wire.write_all(1, wire.encode(launch.token, wire.event("sync", direction=direction)))
+        event_stream.write_all(
+            1, event_stream.encode(launch.token, event_stream.event("sync", direction=direction))
+        )
         os.read(answers, 1)
 
     return answers, lambda: supervise(launch_file, sync)

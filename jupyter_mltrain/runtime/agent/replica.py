@@ -15,16 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from .. import failures, wire
+from .. import event_stream, failures
 from ..bundle import Bundle, Program
 from ..launch import START_ENVIRONMENT, Launch
 from ..masking import Masker
+from ..storage import layout, object_store
+from ..storage.sync import CARRIED_OVER, Storage
 from ..values.blobs import Blobs
-from . import depot, frames, inputs, layout, packages, relay, steps
+from . import frames, inputs, packages, relay, steps
 from .journal import Journal
 from .katib import Collector
 from .results import Results
-from .storage import CARRIED_OVER, Storage
 
 _PUSH_SECONDS, _STORE_SECONDS, _PEERS_SECONDS = 3.0, 30.0, 120.0
 EVICTED = 128 + signal.SIGTERM
@@ -133,17 +134,19 @@ class Replica:
         storage, paths = self._storage, self._paths
         parts = storage.insist(lambda: storage.depot.sizes(paths.journals(self._name)))
         self._journal = self._new_journal(len({Path(part).parent for part in parts}))
-        self._outcome = storage.insist(lambda: depot.read_json(storage.depot, paths.outcome))
+        self._outcome = storage.insist(lambda: object_store.read_json(storage.depot, paths.outcome))
         if self._outcome or not self._leads:
             return not self._outcome
-        before = storage.insist(lambda: depot.read_json(storage.depot, paths.attempt))
+        before = storage.insist(lambda: object_store.read_json(storage.depot, paths.attempt))
         self._attempt = before or self._attempt
         if self._attempt["running"]:
             lost = failures.lost(self._setup.name, self._name)
             if self._attempt["attempt"] >= self._setup.retries:
                 self._outcome = {"failure": lost}
                 return False
-            self._on_event(wire.event("retry", attempt=self._attempt["attempt"] + 1, failure=lost))
+            self._on_event(
+                event_stream.event("retry", attempt=self._attempt["attempt"] + 1, failure=lost)
+            )
         if before:
             storage.insist(lambda: storage.pull(*CARRIED_OVER, f"{layout.FILES}/"))
         return True
@@ -202,7 +205,7 @@ class Replica:
         elif direction == "in" and not self._leads:
             self._storage.insist(lambda: self._storage.pull(*CARRIED_OVER))
 
-    def _on_event(self, event: wire.Event) -> None:
+    def _on_event(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
             self._outcome = {"failure": event["failure"], "score": self._score}
         elif event["type"] in ("artifact", "display"):
@@ -221,7 +224,9 @@ class Replica:
             self._save(self._paths.attempt, self._attempt)
 
     def _save(self, path: str, data: Any) -> None:
-        self._storage.insist(functools.partial(depot.write_json, self._storage.depot, path, data))
+        self._storage.insist(
+            functools.partial(object_store.write_json, self._storage.depot, path, data)
+        )
 
     def _push_regularly(self) -> None:
         has_worked = has_warned = False
@@ -229,9 +234,9 @@ class Replica:
             try:
                 if self._storage.push() and not self._outcome:
                     # Another replica has ended the job, perhaps before this one could join it.
-                    self._outcome = depot.read_json(self._storage.depot, self._paths.outcome)
+                    self._outcome = object_store.read_json(self._storage.depot, self._paths.outcome)
                 has_worked = True
-            except depot.Refused as refusal:
+            except object_store.Refused as refusal:
                 error = self._storage.failure(refusal)
                 if not has_worked:  # it would train for nothing
                     self._fail(error)

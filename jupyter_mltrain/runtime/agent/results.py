@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import Error, describe
-from .. import wire
-from . import depot
+from .. import event_stream
+from ..storage import object_store
+from ..storage.layout import FILES
 from .journal import Journal
-from .layout import FILES
 
 _LARGEST_IN_LOG = 1 << 20
 _MOST_LISTED = 200
@@ -25,13 +25,13 @@ class Results:
         self._before = self._look()
         self._boards: list[Path] = []
 
-    def announce(self, event: wire.Event) -> None:
+    def announce(self, event: event_stream.Event) -> None:
         """Pass on an `artifact` or a `display` event."""
         if event.get("kind") == "tensorboard":
             event = {**event, "path": self._board(event["path"])}
         else:
             with contextlib.suppress(OSError):
-                path = depot.inside(self._results, event["path"])
+                path = object_store.inside(self._results, event["path"])
                 if event["type"] == "display" or path.stat().st_size <= _LARGEST_IN_LOG:
                     content = base64.b64encode(path.read_bytes()).decode()
                     self._journal.emit("file", path=event["path"], content=content)
@@ -79,7 +79,7 @@ class Results:
         return location
 
     def _look(self) -> dict[str, tuple[int, int]]:
-        found = depot.files_in(self._folder) if self._folder else {}
+        found = object_store.files_in(self._folder) if self._folder else {}
         return {
             name: (status.st_size, status.st_mtime_ns)
             for name, status in found.items()

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from .. import parcels
+from .. import step_inputs
 from ..bundle import Bundle
+from ..execution.outputs import MANIFEST
 from ..objective import Objective
-from ..outputs import MANIFEST
+from ..storage import layout, object_store
+from ..storage.sync import Storage
 from ..values.blobs import Blobs
-from . import depot, inputs, layout
-from .storage import Storage
+from . import inputs
 
 
 def feed(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bundle:
@@ -26,11 +27,11 @@ def feed(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bundle:
     step, task = os.environ[layout.STEP], os.environ[layout.TASK]
     gathering = {s["step"] for sources in bundle.feeds.values() for s in sources if s["gathers"]}
     results = functools.cache(lambda key: earlier.results(key, gathers=key in gathering))
-    new = parcels.resolve(bundle.feeds, results)
+    new = step_inputs.resolve(bundle.feeds, results)
     if task != step:
-        new.append(parcels.of_item(step, earlier.answer(step), int(task.rpartition("-")[2])))
-    for group in parcels.groups_in(new):
-        for digest in parcels.digests_of(group):
+        new.append(step_inputs.of_item(step, earlier.answer(step), int(task.rpartition("-")[2])))
+    for group in step_inputs.groups_in(new):
+        for digest in step_inputs.digests_of(group):
             inputs.fetch_blobs(storage, [digest], earlier.folder_of[digest])
     known = {parcel["name"]: parcel for parcel in (*bundle.parcels, *new)}
     label = bundle.seed_label + task.removeprefix(step)
@@ -60,7 +61,7 @@ def choose_best() -> int:
     if not scored:
         print("No trial succeeded.", file=sys.stderr)
         return 1
-    storage.insist(lambda: depot.write_json(storage.depot, paths.best, min(scored)[-1]))
+    storage.insist(lambda: object_store.write_json(storage.depot, paths.best, min(scored)[-1]))
     return 0
 
 
@@ -69,7 +70,7 @@ class _Earlier:
         self._setup, self._storage = setup, storage
         self.folder_of: dict[str, str] = {}  # each blob's, in the store
 
-    def results(self, step: str, *, gathers: bool) -> list[parcels.Manifest]:
+    def results(self, step: str, *, gathers: bool) -> list[step_inputs.Manifest]:
         count = len(self.answer(step)["items"]) if gathers else 0
         tasks = [f"{step}-{number}" for number in range(1, count + 1)] if gathers else [step]
         return list(map(self._manifest, tasks))
@@ -77,18 +78,20 @@ class _Earlier:
     def answer(self, step: str) -> dict[str, Any]:
         return dict(self._manifest(f"{step}-if")["answer"])
 
-    def _manifest(self, task: str) -> parcels.Manifest:
+    def _manifest(self, task: str) -> step_inputs.Manifest:
         best = _read(self._storage, self._setup.paths_of(task).best)
         folder = self._setup.paths_of(task, best).run
-        manifest: parcels.Manifest | None = _read(self._storage, folder + MANIFEST)
+        manifest: step_inputs.Manifest | None = _read(self._storage, folder + MANIFEST)
         if manifest is None:
             message = f"The outputs of the step `{task}` are not in the store."
             raise Error("cannot-restore", message, "Run the pipeline again.")
         for holder in (manifest, *manifest.get("answer", {}).get("items", ())):
             for group in holder["groups"]:
-                self.folder_of.update(dict.fromkeys(parcels.digests_of(group), f"{folder}outputs/"))
+                self.folder_of.update(
+                    dict.fromkeys(step_inputs.digests_of(group), f"{folder}outputs/")
+                )
         return manifest
 
 
 def _read(storage: Storage, path: str) -> Any:
-    return storage.insist(lambda: depot.read_json(storage.depot, path))
+    return storage.insist(lambda: object_store.read_json(storage.depot, path))

@@ -17,10 +17,11 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import wire
+from .. import event_stream
 from ..bundle import Program
 from ..launch import Launch
-from . import handover, inputs, layout, relay
+from ..storage import layout
+from . import handover, inputs, relay
 from .replica import EVICTED, Replica
 
 _OF_ONE_RUN = (layout.FOLDER, layout.OWN_DEPOT, inputs.BLOBS)
@@ -65,7 +66,7 @@ class _Forked(relay.Supervised):
         self._status, self._is_over = 1, threading.Event()
         self.resume()
 
-    def output(self) -> Iterator[bytes | wire.Event]:
+    def output(self) -> Iterator[bytes | event_stream.Event]:
         try:
             for item in super().output():
                 if isinstance(item, dict) and item["type"] == "exited":
@@ -89,10 +90,10 @@ class _Forked(relay.Supervised):
 
 def run_forker(launch_file: str) -> None:
     """Fork a supervisor for each line of input, and say how it has ended."""
-    from .. import task
+    from ..execution import worker
 
     orders, supervise = relay.prepare_supervisor(launch_file)
-    task.import_shell()
+    worker.import_shell()
     gc.freeze()
     while os.read(orders, 1):
         try:
@@ -103,7 +104,9 @@ def run_forker(launch_file: str) -> None:
             supervise()
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        wire.write_all(1, wire.encode(token, wire.event("exited", status=status)))
+        event_stream.write_all(
+            1, event_stream.encode(token, event_stream.event("exited", status=status))
+        )
 
 
 def _forget_the_run(spare: int) -> None:

@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .bundle import FUNCTION_NAME, Program
-from .values.functions import register_source
+from ..bundle import FUNCTION_NAME, Program
+from ..values.functions import register_source
 
 _OVERRIDES = "__mltrain_overrides__"
 

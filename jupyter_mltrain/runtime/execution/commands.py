@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import failures
-from .event_files import EventFiles
-from .files import make_folder
-from .job import Job
-from .launch import RUN_VARIABLE, split_address
-from .spaces import Point, values_of
+from .. import failures
+from ..files import make_folder
+from ..job import Job
+from ..launch import RUN_VARIABLE, split_address
+from ..spaces import Point, values_of
+from ..tfevents import EventFiles
 
 PLACEHOLDER, TRIAL_NAME = re.compile(r"\$\{trialParameters\.([^}]*)\}"), "${trialSpec.Name}"
 COLLECTED = "[metrics file] "  # marks its lines in a log

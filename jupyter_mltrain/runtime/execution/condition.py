@@ -8,11 +8,11 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..errors import Error
-from .masking import Masker
+from ...errors import Error
+from ..masking import Masker
+from ..values import pack
+from ..values.blobs import Blobs
 from .summaries import summary
-from .values import pack
-from .values.blobs import Blobs
 
 HOLDS, ITEMS = "_mltrain_holds", "_mltrain_items"  # what its code assigns
 MOST_ITEMS = 1000

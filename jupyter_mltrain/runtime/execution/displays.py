@@ -8,9 +8,9 @@ import os
 import sys
 from typing import Any
 
-from .files import make_folder, write_atomically
-from .job import Job
-from .values.blobs import digest_of
+from ..files import make_folder, write_atomically
+from ..job import Job
+from ..values.blobs import digest_of
 
 # A widget is a conversation with its kernel, which a replica cannot hold.
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"

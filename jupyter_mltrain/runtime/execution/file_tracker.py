@@ -13,8 +13,8 @@ from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any, Optional
 
-from .masking import Masker
-from .values import bytecode
+from ..masking import Masker
+from ..values import bytecode
 
 Stamp = Optional[list[int]]  # None if it is not there
 

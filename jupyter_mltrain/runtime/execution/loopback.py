@@ -16,8 +16,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .channel import is_listening
-from .job import Job
+from ..channel import is_listening
+from ..job import Job
 
 _POLL_SECONDS = 0.02
 

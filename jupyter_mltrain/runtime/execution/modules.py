@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .values.blobs import Blobs
+from ..values.blobs import Blobs
 
 
 class _Loader(importlib.abc.SourceLoader):

@@ -21,10 +21,11 @@ import papermill
 from IPython import get_ipython
 from papermill.engines import Engine, papermill_engines
 
-from . import artifacts, code, failures
-from .bundle import Program
-from .job import Job
-from .values.functions import Source
+from .. import artifacts, failures
+from ..bundle import Program
+from ..job import Job
+from ..values.functions import Source
+from . import code
 
 _LONGEST_STREAM, _SLOW_SECONDS = 500_000, 1.0
 _TOO_LONG = "\n[Some lines are only in the run's log.]\n"

@@ -8,12 +8,12 @@ import io
 import json
 from typing import Any
 
-from .files import make_folder, write_json
-from .job import Job
+from ..files import make_folder, write_json
+from ..job import Job
+from ..values import bytecode, global_state, pack
+from ..values.blobs import Blobs, digest_of
+from ..values.pickler import Dump
 from .summaries import summary
-from .values import ambient, bytecode, pack
-from .values.blobs import Blobs, digest_of
-from .values.pickler import Dump
 
 MANIFEST = "outputs/outputs.json"
 
@@ -104,7 +104,7 @@ def store(
         "names": [name for name in values if name not in lost],
         "deleted": deleted,
         "groups": groups,
-        "ambient": blobs.put(ambient.capture()),
+        "ambient": blobs.put(global_state.capture()),
     }
     if of_step is not None:
         summaries = {name: summary(name, values[name], job.masker) for name in manifest["names"]}

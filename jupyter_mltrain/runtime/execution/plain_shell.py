@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import Error
+from ...errors import Error
 from . import displays
 
 _FORMS = {

@@ -13,8 +13,8 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from ..job import Job
 from . import displays
-from .job import Job
 
 
 class _Publisher(DisplayPublisher):

@@ -6,7 +6,7 @@ import contextlib
 import os
 from typing import Any
 
-from .masking import Masker
+from ..masking import Masker
 
 _LONGEST, _MOST_SHOWN = 120, 8
 _PLAIN = (type(None), bool, int, float, str)

@@ -16,27 +16,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..errors import Error, describe
-from . import (
-    code,
-    commands,
-    failures,
-    frameworks,
-    gate,
-    loopback,
-    modules,
-    objective,
-    outputs,
-    parcels,
-    spaces,
-)
-from .bundle import NOTEBOOK, Bundle, Program
-from .job import Job
-from .launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
-from .touched import Touched
-from .values import ambient, pack
-from .values.blobs import Blobs
-from .values.loading import Loading
+from ...errors import Error, describe
+from .. import failures, frameworks, objective, spaces, step_inputs
+from ..bundle import NOTEBOOK, Bundle, Program
+from ..job import Job
+from ..launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
+from ..values import global_state, pack
+from ..values.blobs import Blobs
+from ..values.loading import Loading
+from . import code, commands, condition, loopback, modules, outputs
+from .file_tracker import Touched
 
 # A finished process stays for its peers' last messages. It then leaves, so that a peer which
 # still waits for it gets an error instead of hanging.
@@ -164,8 +153,8 @@ class _Task:
 
     def _restore_inputs(self) -> None:
         state = self._blobs.read(self._bundle.ambient)
-        ambient.restore(state)
-        ambient.restore_loggers(state, with_files=self._job.replica.is_chief)
+        global_state.restore(state)
+        global_state.restore_loggers(state, with_files=self._job.replica.is_chief)
         for name in self._bundle.submodules:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
@@ -174,12 +163,12 @@ class _Task:
             self._namespace.update(values)
             self._inputs.append(objects)
         program = self._program
-        self._fed = parcels.unpack(self._bundle.parcels, lambda group: self._load(group)[0])
+        self._fed = step_inputs.unpack(self._bundle.parcels, lambda group: self._load(group)[0])
         given = {**program.overrides, **self._fed}
         self._namespace.update({n: v for n, v in given.items() if n not in program.arguments})
-        ambient.restore(state)  # rebuilding may have drawn numbers
+        global_state.restore(state)  # rebuilding may have drawn numbers
         if self._bundle.seed_label:
-            ambient.branch(self._bundle.seed_label.format(run=self._job.launch.run))
+            global_state.branch(self._bundle.seed_label.format(run=self._job.launch.run))
 
     def _load(self, group: dict[str, Any]) -> tuple[dict[str, Any], dict[int, Any]]:
         context = Loading(self._namespace, in_job=True, cache_suffix=self._job.cache_suffix)
@@ -243,5 +232,5 @@ class _Task:
         given = [*namespace.values(), *program.overrides.values(), *self._fed.values()]
         about = self._touched.account(program.source, given) if self._touched else {"files": {}}
         if program.gate_of is not None:
-            about["answer"] = gate.answer(program.gate_of, namespace, blobs, self._job.masker)
+            about["answer"] = condition.answer(program.gate_of, namespace, blobs, self._job.masker)
         return about

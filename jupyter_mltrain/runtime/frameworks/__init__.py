@@ -8,13 +8,13 @@ import json
 import sys
 from typing import Any
 
-from .bundle import Bundle
-from .job import Job
-from .launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW, Mode, split_address
+from ..bundle import Bundle
+from ..job import Job
+from ..launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW, Mode, split_address
 
 _PARTS = {
-    TENSORFLOW: ("tensorflow.session", "values.tensors"),
-    PYTORCH: ("pytorch", "values.torch_values"),
+    TENSORFLOW: (".tensorflow.session", "..values.tensors"),
+    PYTORCH: (".pytorch.session", "..values.torch_values"),
     NO_FRAMEWORK: (),
 }
 
@@ -22,7 +22,7 @@ _PARTS = {
 def preload(framework: str) -> None:
     """Import it and our parts for it, without running an operation, so that forks start at once."""
     for name in _PARTS[framework]:
-        importlib.import_module(f"{__package__}.{name}")
+        importlib.import_module(name, __package__)
 
 
 def environment(job: Job) -> dict[str, str]:
@@ -62,9 +62,9 @@ def start_session(job: Job, bundle: Bundle) -> Any:
     if job.launch.framework == NO_FRAMEWORK or importlib.util.find_spec(package) is None:
         return _NoFramework()
     if is_pytorch:
-        from . import pytorch
+        from .pytorch.session import Session
 
-        return pytorch.Session(job)
+        return Session(job)
     from .tensorflow import session
 
     if job.launch.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from ..channel import listen
 from . import layout, remote
-from .depot import FolderDepot
+from .object_store import FolderDepot
 
 _LAST_USE = layout.LOCAL / "keeper-last-used"
 _SILENCE_SECONDS = 120

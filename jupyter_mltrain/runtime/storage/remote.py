@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from .depot import FolderDepot, Refused, copy, size_of
+from .object_store import FolderDepot, Refused, copy, size_of
 
 
 class RemoteDepot:

@@ -18,7 +18,7 @@ from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
-from .depot import Refused, copy
+from .object_store import Refused, copy
 
 _PART_BYTES, _MOST_PARTS = 16 << 20, 10_000
 _VARIABLES = {

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from ...errors import Error
-from . import depot, keeper, layout
-from .depot import Depot, FolderDepot
+from . import file_server, layout, object_store
+from .object_store import Depot, FolderDepot
 from .remote import RemoteDepot
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ CARRIED_OVER = ("checkpoints/", "scratch/")
 
 class Storage:
     def __init__(self, setup: layout.Setup, replica: str, *, leads: bool) -> None:
-        self.root, self.paths = keeper.root(), setup.paths
+        self.root, self.paths = file_server.root(), setup.paths
         self.results = self.root / self.paths.run
         self.is_mounted = self.root == layout.CLAIM
         self.depot: Depot = FolderDepot(self.root)
@@ -46,7 +46,7 @@ class Storage:
             self.depot = s3.S3Depot(**{**setup.s3, **s3.access_in(environment)})
         elif setup.keeper:
             self.depot = RemoteDepot(
-                functools.partial(keeper.connect, setup.keeper, setup.keeper_key)
+                functools.partial(file_server.connect, setup.keeper, setup.keeper_key)
             )
 
     def insist(self, action: Callable[[], T], seconds: float | None = None) -> T:
@@ -56,7 +56,7 @@ class Storage:
             try:
                 return action()
             except OSError as error:
-                if self.is_mounted or isinstance(error, depot.Refused):
+                if self.is_mounted or isinstance(error, object_store.Refused):
                     raise self.failure(error) from None
                 if time.monotonic() > deadline or self.is_leaving.wait(pause):
                     self.patience = 0  # the GPUs are not held through another such wait
@@ -95,8 +95,8 @@ class Storage:
                 if self._lists_trial:
                     entry = {"workload": os.environ[layout.TRIAL], "params": self._setup.point}
                     path = f"{self.paths.index}{self._setup.trial}.json"
-                    depot.write_json(self.depot, path, {**entry, "time": time.time()})
-                depot.write_json(self.depot, self._mark, {})
+                    object_store.write_json(self.depot, path, {**entry, "time": time.time()})
+                object_store.write_json(self.depot, self._mark, {})
             if not self.is_mounted:
                 self._push_changes()
             return self.paths.outcome in marks
@@ -112,7 +112,7 @@ class Storage:
         present = {
             self.paths.run + folder + name: (status.st_size, status.st_mtime_ns)
             for folder in self._folders
-            for name, status in depot.files_in(self.results / folder).items()
+            for name, status in object_store.files_in(self.results / folder).items()
         }
         if gone := list(self._sent.keys() - present.keys()):
             self.depot.remove(gone)
@@ -122,7 +122,7 @@ class Storage:
         for path in sorted(present, key=lambda path: present[path][1]):
             if self._sent.get(path) != present[path]:
                 with contextlib.suppress(FileNotFoundError):
-                    depot.upload(self.depot, path, self.root / path)
+                    object_store.upload(self.depot, path, self.root / path)
                     self._sent[path] = present[path]
 
     def pull(self, *folders: str) -> None:
@@ -133,8 +133,8 @@ class Storage:
                 wanted, local = self.depot.sizes(self.paths.run + folder), FolderDepot(self.root)
                 local.remove([p for p in local.sizes(self.paths.run + folder) if p not in wanted])
                 for path in wanted:
-                    target = depot.inside(self.root, path)
+                    target = object_store.inside(self.root, path)
                     with contextlib.suppress(FileNotFoundError):
-                        depot.download(self.depot, path, target)
+                        object_store.download(self.depot, path, target)
                         if folder in self._folders:
                             self._sent[path] = (target.stat().st_size, target.stat().st_mtime_ns)

@@ -13,8 +13,8 @@ import traceback
 from collections.abc import Callable
 from typing import IO
 
-from . import wire
-from .channel import Loop
+from .. import event_stream
+from ..channel import Loop
 
 _PR_SET_PDEATHSIG = 1
 # Text waits for its line to end, so that a secret is never masked in halves; but not for ever.
@@ -28,7 +28,7 @@ class _Pipe:
         os.set_blocking(descriptor, False)
         self.name = name
         self.file: IO[bytes] = os.fdopen(descriptor, "rb", buffering=0)
-        self.splitter = wire.Splitter(token)
+        self.splitter = event_stream.Splitter(token)
         self.decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self.held, self.held_since = "", 0.0
 
@@ -40,7 +40,7 @@ class Child:
         token: str,
         main: Callable[[], None],
         on_text: Callable[[str, str], None],
-        on_event: Callable[[wire.Event], None],
+        on_event: Callable[[event_stream.Event], None],
     ) -> None:
         """Fork, and call `main` there. `on_text` gets "stdout" or "stderr", and the text."""
         self._loop, self._on_text, self._on_event = loop, on_text, on_event

@@ -15,10 +15,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import failures, wire
-from .channel import Channel, Loop, listen
-from .failures import Failure
-from .launch import TRAINING_ROLES, Launch, split_address
+from .. import event_stream, failures
+from ..channel import Channel, Loop, listen
+from ..failures import Failure
+from ..launch import TRAINING_ROLES, Launch, split_address
 
 EVALUATOR_GRACE_SECONDS = 30.0
 # A peer's death can reach TensorFlow a moment before it reaches us.
@@ -66,7 +66,7 @@ class Coordinator:
     def _accept(self) -> None:
         Channel(self._loop, self._listener.accept()[0], self._on_message)
 
-    def _on_message(self, channel: Channel, message: wire.Event | None) -> None:
+    def _on_message(self, channel: Channel, message: event_stream.Event | None) -> None:
         name = self._names.get(channel)
         if self._ended:
             return
@@ -82,7 +82,7 @@ class Coordinator:
         elif name and self._running:
             self._fail(message["failure"])
 
-    def _on_hello(self, channel: Channel, message: wire.Event) -> None:
+    def _on_hello(self, channel: Channel, message: event_stream.Event) -> None:
         token = str(message.get("token")).encode(errors="replace")
         if not hmac.compare_digest(token, self._launch.token.encode()):
             channel.close()

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from .channel import Loop
+from ..channel import Loop
 
 _FIELDS = "index,uuid,name,utilization.gpu,memory.used,memory.total"
 _EVERY_SECONDS = 5

@@ -14,17 +14,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import failures, files, memory, task, wire
-from .bundle import Bundle
-from .channel import Channel, Loop
+from .. import event_stream, failures, files
+from ..bundle import Bundle
+from ..channel import Channel, Loop
+from ..execution import worker
+from ..failures import Failure
+from ..launch import Launch, split_address
+from ..objective import Objective, Scorer
+from ..values.blobs import Blobs
+from . import memory
 from .child import Child
 from .coordinator import Coordinator
-from .failures import Failure
 from .gpu_usage import GpuUsage
-from .launch import Launch, split_address
-from .objective import Objective, Scorer
 from .printed import Printed
-from .values.blobs import Blobs
 
 _FREE_TEXT = ("message", "hint", "name", "traceback")
 _TICK_SECONDS, _CONNECT_TICK_SECONDS, _MEMORY_TICK_SECONDS = 0.1, 0.005, 0.5
@@ -103,7 +105,7 @@ class _Supervisor:
         who = {"token": launch.token, "name": launch.replica, "host": launch.host}
         channel.send("hello", attempt=launch.attempt, **who)
 
-    def _on_order(self, channel: Channel, order: wire.Event | None) -> None:
+    def _on_order(self, channel: Channel, order: event_stream.Event | None) -> None:
         if order is None:  # the leader is lost; the engine may start another
             self._leader, self._alone_since = None, time.time()
             self._kill_children()
@@ -133,7 +135,7 @@ class _Supervisor:
             self._children[rank] = Child(
                 self._loop,
                 self._launch.token,
-                functools.partial(task.run, self._launch, rank),
+                functools.partial(worker.run, self._launch, rank),
                 functools.partial(self._on_text, rank),
                 functools.partial(self._on_event, rank),
             )
@@ -165,7 +167,7 @@ class _Supervisor:
             return failures.out_of_memory(launch.replica, memory.limit())
         return failures.lost(launch.run, launch.replica, status)
 
-    def _on_event(self, rank: int, event: wire.Event) -> None:
+    def _on_event(self, rank: int, event: event_stream.Event) -> None:
         if self._scorer and rank == 0:
             event = self._scored(self._scorer, event)
         if event["type"] not in ("result", "serving"):
@@ -181,7 +183,7 @@ class _Supervisor:
                     self._report("Succeeded")
                 self._leader.send("done")
 
-    def _scored(self, scorer: Scorer, event: wire.Event) -> wire.Event:
+    def _scored(self, scorer: Scorer, event: event_stream.Event) -> event_stream.Event:
         """A trial that has no score has failed."""
         if event["type"] == "metrics":
             scorer.on_logged(event["points"], by_fit="by_fit" in event)
@@ -196,7 +198,7 @@ class _Supervisor:
         self._serving = False
         failure = self._masked(failure)
         if failure.get("traceback"):
-            wire.write_all(1, f"{failure['traceback']}\n".encode(errors="replace"))
+            event_stream.write_all(1, f"{failure['traceback']}\n".encode(errors="replace"))
         if not failure.get("needs_peer"):
             self._report("Failed", failure["message"])
         if self._leader:
@@ -204,7 +206,7 @@ class _Supervisor:
 
     def _on_text(self, rank: int, stream: str, text: str) -> None:
         text = self._mask(text)
-        wire.write_all(1, text.encode())
+        event_stream.write_all(1, text.encode())
         if self._launch.leads and rank == 0 and stream == "stdout":
             self._show(self._printed.add(text))
         if self._scorer and rank == 0:
@@ -218,10 +220,10 @@ class _Supervisor:
         self._emit("replica", status=status, reason=reason, attempt=self._launch.attempt, **details)
 
     def _emit(self, kind: str, /, **fields: Any) -> None:
-        self._write(wire.event(kind, **fields))
+        self._write(event_stream.event(kind, **fields))
 
-    def _write(self, event: wire.Event) -> None:
-        wire.write_all(1, wire.encode(self._launch.token, self._masked(event)))
+    def _write(self, event: event_stream.Event) -> None:
+        event_stream.write_all(1, event_stream.encode(self._launch.token, self._masked(event)))
 
     def _masked(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Only free text is masked: a password such as "worker" must not break the protocol."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import ambient, loading
+from . import global_state, loading
 from .functions import Reduced
 from .pickler import CannotTravel
 
@@ -45,7 +45,7 @@ def reduce(dataset: Any) -> Reduced:
 
 def _dataset(data: Any, element_spec: Any) -> Any:
     graph = tf.compat.v1.GraphDef.FromString(data.tobytes())
-    seed = ambient.tensorflow_seed()
+    seed = global_state.tensorflow_seed()
     if seed is not None:  # the workers share it, and so agree on every order
         for number, (_, seeds) in enumerate(list(_unseeded(graph)), 1):
             for proto, value in zip(seeds, (seed, number)):

@@ -10,13 +10,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import recorder
-from ...engines.cluster import client, directory
-from ...engines.cluster.applied import plain_jobs
-from ...engines.cluster.applied.placement import Placement, new_submarine_id
-from ...engines.cluster.plan import ClusterPlan
-from ...engines.cluster.resources import Object
-from ...engines.cluster.target import ClusterError, Target
-from ...engines.local.applied import LocalPlacement
+from ...backends.kubernetes import directory
+from ...backends.kubernetes.applied import plain_jobs
+from ...backends.kubernetes.applied.placement import Placement, new_submarine_id
+from ...backends.kubernetes.client import connection
+from ...backends.kubernetes.client.kubeconfig import ClusterError, Target
+from ...backends.kubernetes.client.resources import Object
+from ...backends.kubernetes.plan import ClusterPlan
+from ...backends.local.applied import LocalPlacement
+from ...capture.kernel import notebook_parameters, notebook_path
+from ...config import names
+from ...config.cron import Cron
+from ...config.options import ARGO, OPTUNA
+from ...config.pipeline import REPLICAS
+from ...config.search import EXPERIMENT
 from ...errors import Error
 from ...manifests import checks, kinds, searches, submarine
 from ...manifests.arguments import credentials_in, log_folder, shown
@@ -24,21 +31,15 @@ from ...manifests.checks.workflows import schedules_of
 from ...manifests.collector import Collector
 from ...manifests.document import Diagnosis, Document, Severity
 from ...manifests.loading import Spec
-from ...manifests.setting import parameters_of
-from ...runtime import wire
+from ...manifests.overrides import parameters_of
+from ...monitor.live import LiveRun
+from ...records.folder import JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
+from ...records.home import Home
+from ...runtime import event_stream
 from ...runtime.bundle import Bundle, Program
 from ...runtime.launch import NO_FRAMEWORK
 from ...runtime.masking import MASK
-from ...spec import names
-from ...spec.cron import Cron
-from ...spec.options import ARGO, OPTUNA
-from ...spec.pipeline import REPLICAS
-from ...spec.search import EXPERIMENT
-from ...store.folder import JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
-from ...store.home import Home
 from .. import schedules, starting
-from ..kernel import notebook_parameters, notebook_path
-from ..live import LiveRun
 from .request import Request
 
 
@@ -61,7 +62,7 @@ class Application:
         for node in () if request.is_examined else root.texts():
             if re.search(rf"(^|[=:])['\"]?{re.escape(MASK)}(?!\*)", node.text):
                 node.error("bad-value", f"A credential is masked as {MASK}.", "Put its value back.")
-        self.cluster: client.Cluster | None = None
+        self.cluster: connection.Cluster | None = None
         self._placement: Placement | None = None
         if request.is_local:
             if request.given.get("engine") not in (None, "local", OPTUNA):
@@ -109,7 +110,9 @@ class Application:
                 home, self._of_created(record, created), bundle, events + self._renaming(created)
             )
 
-    def draft(self, updated: Sequence[str] = ()) -> tuple[Record, Program, list[wire.Event]]:
+    def draft(
+        self, updated: Sequence[str] = ()
+    ) -> tuple[Record, Program, list[event_stream.Event]]:
         request, root, placement = self._request, self._document.root, self._placement
         objects = [root.value, *(each.data for each in request.file.companions)]
         program = Program("command", objects=json.loads(json.dumps(objects)))
@@ -177,10 +180,10 @@ class Application:
         return (
             record,
             program,
-            [wire.event("finding", code=c, message=m, hint=h) for c, m, h in notes],
+            [event_stream.event("finding", code=c, message=m, hint=h) for c, m, h in notes],
         )
 
-    def _reach(self) -> client.Cluster | None:
+    def _reach(self) -> connection.Cluster | None:
         options, own = self._request.options, self._document.root["metadata"]["namespace"]
         if options.namespace and isinstance(self._document.root["metadata"].value, dict):
             if own and own.text != options.namespace:
@@ -191,7 +194,9 @@ class Application:
                 )
             own.set(options.namespace).apply(self._document.data)
         try:
-            return client.reach(Target.here(options.context, options.namespace or own.text or None))
+            return connection.reach(
+                Target.here(options.context, options.namespace or own.text or None)
+            )
         except ClusterError as error:
             if options.dry_run and error.may_pass:
                 return None
@@ -219,7 +224,7 @@ class Application:
         theirs = {key: getattr(listed, key) for key in ("name", "job", "kind", "format", "token")}
         return dataclasses.replace(draft, plan=plan, created=time.time(), **theirs)
 
-    def _renaming(self, created: Object) -> list[wire.Event]:
+    def _renaming(self, created: Object) -> list[event_stream.Event]:
         wanted, name = self._document.root["metadata"]["name"].text, created["metadata"]["name"]
         if wanted in ("", name, submarine.PLACEHOLDER_NAME):
             return []
@@ -227,7 +232,7 @@ class Application:
             f"The namespace has a {created['kind']} `{wanted}` already, so this one is `{name}`."
         )
         return [
-            wire.event(
+            event_stream.event(
                 "finding",
                 code="renamed",
                 message=message,
@@ -236,7 +241,7 @@ class Application:
         ]
 
     def _as_schedule(
-        self, home: Home, draft: Record, created: Object, events: list[wire.Event]
+        self, home: Home, draft: Record, created: Object, events: list[event_stream.Event]
     ) -> schedules.Schedule:
         spec = self._document.root["spec"]
         identity = {key: created["metadata"][key] for key in ("name", "uid")}
@@ -271,13 +276,15 @@ def _as_shown(role: dict[str, Any]) -> Any:
     )
 
 
-def _follow(home: Home, record: Record, bundle: Bundle, events: list[wire.Event]) -> LiveRun:
+def _follow(
+    home: Home, record: Record, bundle: Bundle, events: list[event_stream.Event]
+) -> LiveRun:
     """The object exists already. Without this folder it would be listed as anyone's is."""
     if home.folder(record.name).path.exists():
         record.name = home.unused_name(record.job)
     record.seal = home.seal(record.name, record.token)
 
-    def fill(folder: RunFolder) -> list[wire.Event]:
+    def fill(folder: RunFolder) -> list[event_stream.Event]:
         starting.write_bundles(folder, {"": bundle})
         return events
 

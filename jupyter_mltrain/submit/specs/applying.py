@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...engines.cluster.applied.placement import create_companions
+from ...api.run import as_run
+from ...backends.kubernetes.applied.placement import create_companions
 from ...errors import Error
 from ...manifests.arguments import shown
 from ...manifests.document import Diagnosis, Severity
 from ...manifests.fixing import as_yaml
+from ...monitor.live import LiveRun
 from ...runtime.bundle import Bundle
 from .. import schedules
-from ..live import LiveRun
-from ..run import as_run
 from .application import Application
 from .request import Request, Source
 

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...engines.cluster.target import ClusterError, Target
+from ...backends.kubernetes.client.kubeconfig import ClusterError, Target
+from ...config import parsers, settings
+from ...config.options import OPTIONS, SPEC_OPTIONS, Option
 from ...errors import Error
 from ...manifests.loading import Changes, SpecFile
 from ...runtime.masking import find_secrets
-from ...spec import settings, values
-from ...spec.options import OPTIONS, SPEC_OPTIONS, Option
 
-_SET = Option("set", "", "", values.paths)
+_SET = Option("set", "", "", parsers.paths)
 Source = str | bytes | os.PathLike[str] | Mapping[str, Any] | list[Any]
 
 

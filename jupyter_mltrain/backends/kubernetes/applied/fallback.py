@@ -9,25 +9,26 @@ from ....errors import Error
 from ....manifests import kinds, searches
 from ....manifests.collector import Collector
 from ....manifests.document import Document
-from ....runtime import commands, wire
+from ....records import locks
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Status
+from ....runtime import event_stream
 from ....runtime.bundle import Bundle
+from ....runtime.execution import commands
 from ....runtime.spaces import Point
-from ....store import locks
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
-from ....store.snapshot import Status
-from ... import Execution, Host
+from ...base import Execution, Host
 from .. import labels
-from ..client import Cluster, reach
-from ..custody import cut_off_verdict, launch_failure, taken_back_on_failure
-from ..foreign import ForeignExecution
-from ..kinds import FALLBACK, KIND_OF, KINDS
-from ..objects import Planned
-from ..observation import IGNORED_SECONDS, no_operator
-from ..picture import Report
+from ..client.connection import Cluster, reach
+from ..client.resources import JOBS, Object
+from ..jobs.foreign import ForeignExecution
+from ..jobs.lifecycle import cut_off_verdict, launch_failure, taken_back_on_failure
+from ..monitoring.observation import IGNORED_SECONDS, no_operator
+from ..monitoring.workload_state import Report
+from ..objects.pod_template import merge
+from ..objects.supporting import Planned
+from ..objects.workloads import FALLBACK, KIND_OF, KINDS
 from ..plan import ClusterPlan
-from ..resources import JOBS, Object
-from ..template_file import merge
 from . import plain_jobs
 
 
@@ -99,7 +100,7 @@ class AppliedHost(Host):
         super().__init__()
         self._home, self.is_ready, self._ignored = home, True, set[str]()
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
@@ -122,7 +123,7 @@ class AppliedExecution(ForeignExecution):
         self._launched_as = None if self._is_trial else FALLBACK
         self._is_own_kind = self._objects.kind == kinds.JOB
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "launched":
             self._launched_as = event["engine"]
 
@@ -137,7 +138,7 @@ class AppliedExecution(ForeignExecution):
     def _engine(self) -> str:
         return FALLBACK if self._plan.engine in self._ignored else self._plan.engine
 
-    def _start(self) -> Iterator[wire.Event]:
+    def _start(self) -> Iterator[event_stream.Event]:
         cluster = Cluster(self._plan.place)
         if not self._is_trial:
             with locks.holding(self._folder.submit_lock):
@@ -149,18 +150,18 @@ class AppliedExecution(ForeignExecution):
             try:
                 self._objects.create(cluster, engine := self._engine)
             except Error as error:
-                yield wire.event("verdict", failure=launch_failure(error))
+                yield event_stream.event("verdict", failure=launch_failure(error))
                 return
-            yield wire.event("launched", engine=engine)
+            yield event_stream.event("launched", engine=engine)
         kind = self._observation.picture.kind = KINDS[self._launched_as or FALLBACK]
         ours = f"{labels.TRIAL}={self._name}"
         is_plain = kind.name == FALLBACK and not self._is_own_kind
-        yield wire.event("engine", name=kind.name)
+        yield event_stream.event("engine", name=kind.name)
         self._watch(
             cluster, ours if is_plain else f"{kind.pod_label}={self._name}", labelSelector=ours
         )
 
-    def _follow(self, report: Report) -> Iterator[wire.Event]:
+    def _follow(self, report: Report) -> Iterator[event_stream.Event]:
         if self._timers.held(
             "ignored", report.is_ignored and self._launched_as != FALLBACK, IGNORED_SECONDS
         ):
@@ -186,14 +187,14 @@ class AppliedExecution(ForeignExecution):
             else dataclasses.replace(report, ended=None, workloads=0)
         )
 
-    def _rule(self, report: Report) -> Iterator[wire.Event]:
+    def _rule(self, report: Report) -> Iterator[event_stream.Event]:
         return super()._rule(dataclasses.replace(report, lingering={}))
 
-    def _do_without_operator(self) -> Iterator[wire.Event]:
+    def _do_without_operator(self) -> Iterator[event_stream.Event]:
         kind = self._observation.picture.kind
-        yield wire.event("finding", **vars(no_operator(kind, "It runs as plain Jobs.")))
+        yield event_stream.event("finding", **vars(no_operator(kind, "It runs as plain Jobs.")))
         self._ignored.add(kind.name)
-        yield wire.event("launched", engine=None)
+        yield event_stream.event("launched", engine=None)
         self._objects.delete(Cluster(self._plan.place), kind.name)
         self._observation.close()
         self._observation.followers.clear()

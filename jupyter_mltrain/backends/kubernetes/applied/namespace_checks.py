@@ -9,10 +9,10 @@ from decimal import Decimal
 from ....manifests import kinds
 from ....manifests.checks.jobs import amount_of
 from ....manifests.document import Document, Node
-from ..argo.admission import lacking_for_steps
-from ..client import Cluster
-from ..resources import CLAIMS, CONFIG_MAPS, QUOTAS, SECRETS, Object, Resource
-from ..target import ClusterError
+from ..argo.preflight import lacking_for_steps
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import CLAIMS, CONFIG_MAPS, QUOTAS, SECRETS, Object, Resource
 
 _ACCOUNTS = Resource("v1", "serviceaccounts", "ServiceAccount")
 # By the field that refers to one: its kind, the key of its name, and the finding's code.

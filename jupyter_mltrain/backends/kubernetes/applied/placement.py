@@ -6,23 +6,32 @@ import copy
 import itertools
 import time
 
+from ....config import names
+from ....config.options import ARGO, KATIB, OPTUNA
 from ....errors import Error
 from ....manifests import checks, kinds, searches, submarine
 from ....manifests.checks.jobs import longest_name
 from ....manifests.document import Document
-from ....spec import names
-from ....spec.options import ARGO, KATIB, OPTUNA
-from .. import labels, rights
-from ..client import Cluster, missing_right
-from ..diagnosis import ARGO_LABEL
-from ..kinds import FALLBACK, KIND_OF
-from ..objects import Planned
-from ..observation import IGNORED_SECONDS
-from ..resources import CRON_WORKFLOWS, EVENTS, EXPERIMENTS, PODS, WORKFLOWS, Object, Resource
-from ..target import ClusterError
-from ..template_file import merge
-from ..waiting import after
-from . import stand_in, surroundings
+from .. import labels
+from ..client import rbac
+from ..client.connection import Cluster, missing_right
+from ..client.kubeconfig import ClusterError
+from ..client.resources import (
+    CRON_WORKFLOWS,
+    EVENTS,
+    EXPERIMENTS,
+    PODS,
+    WORKFLOWS,
+    Object,
+    Resource,
+)
+from ..client.waiting import after
+from ..monitoring.diagnosis import ARGO_LABEL
+from ..monitoring.observation import IGNORED_SECONDS
+from ..objects.pod_template import merge
+from ..objects.supporting import Planned
+from ..objects.workloads import FALLBACK, KIND_OF
+from . import fallback, namespace_checks
 
 _RESOURCES = {
     **{resource.kind: resource for resource in (EXPERIMENTS, WORKFLOWS, CRON_WORKFLOWS)},
@@ -67,7 +76,7 @@ class Placement:
         context.has_katib = as_it_is or self.is_as_it_is
         context.has_operator = context.has_katib or self.engine != FALLBACK
         if self.cluster and (self.is_as_it_is or not as_it_is):
-            context.namespace_labels = surroundings.namespace_labels(self.cluster)
+            context.namespace_labels = namespace_checks.namespace_labels(self.cluster)
         checks.check(self._document, context)
         root = self._document.root
         if self.why_not_as_it_is and not self.has_fallback:
@@ -78,7 +87,7 @@ class Placement:
                 "fallback", self.why_not_as_it_is, "`mltrain apply` runs it all the same."
             )
         if self.cluster:
-            surroundings.check(self.cluster, self._document, context.companions)
+            namespace_checks.check(self.cluster, self._document, context.companions)
             if self._document.kind == kinds.CRON_WORKFLOW and self.is_as_it_is and not as_it_is:
                 self._check_is_alone(self.cluster)
             if self._document.is_sound:
@@ -115,7 +124,7 @@ class Placement:
             return ""
         if not self.cluster.serves(resource):
             return f"The cluster has no {resource.kind} API."
-        missing = rights.Rights(self.cluster).missing(rights.to_run(resource))
+        missing = rbac.Rights(self.cluster).missing(rbac.to_run(resource))
         return missing_right(missing, self.cluster.namespace).message if missing else ""
 
     def _check_is_alone(self, cluster: Cluster) -> None:
@@ -129,7 +138,7 @@ class Placement:
     def _stand_ins(self, engine: str, run: str) -> list[Planned]:
         root, is_search = self._document.root, self._document.kind == kinds.EXPERIMENT
         point = searches.space_of(root["spec"]).at(0) if is_search else {}
-        return stand_in.planned(root.value, engine, run, f"{run}{'-1' * is_search}", point)
+        return fallback.planned(root.value, engine, run, f"{run}{'-1' * is_search}", point)
 
     def _admit(self, cluster: Cluster) -> None:
         """A schema passes a pod that the server would refuse, so its pods are tried as Jobs."""

@@ -13,14 +13,15 @@ from ....manifests.arguments import code_under
 from ....manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ....manifests.document import Document, Node
 from ....manifests.kinds import Role
-from ....runtime import commands
-from .. import labels, objects
-from ..kinds import COMPLETION_INDEX
-from ..objects import Planned
-from ..resources import JOBS, SERVICES, Object
-from ..scalars import READER
-from ..template_file import merge
-from ..templates import without_empty
+from ....runtime.execution import commands
+from .. import labels
+from ..client.resources import JOBS, SERVICES, Object
+from ..monitoring.scalars import READER
+from ..objects import supporting
+from ..objects.pod_spec import without_empty
+from ..objects.pod_template import merge
+from ..objects.supporting import Planned
+from ..objects.workloads import COMPLETION_INDEX
 
 _PORTS = {kinds.TFJOB: 2222, kinds.PYTORCHJOB: 23456, kinds.TRAINJOB: 29500}
 _USUAL_RESTARTS = 6  # a Job's own default
@@ -73,13 +74,17 @@ def as_trial(job: Object, collector: Collector) -> Object:
 
 def written(job: Object, run: str, name: str) -> list[Planned]:
     root = Document(job).root
-    roles, marks, service = kinds.roles_of(root), marks_of(run, name), objects.peers_service(name)
+    roles, marks, service = (
+        kinds.roles_of(root),
+        marks_of(run, name),
+        supporting.peers_service(name),
+    )
     port, policy = _PORTS.get(job["kind"], 0), kinds.run_policy(root)
     peers = {
         r.name: [f"{name}-{r.name}-{n}.{service}:{port}" for n in range(r.count)] for r in roles
     }
     names = {"clusterIP": "None", "selector": marks, "publishNotReadyAddresses": True}
-    planned = [objects.make(SERVICES, service, marks, spec=names)]
+    planned = [supporting.make(SERVICES, service, marks, spec=names)]
     for role, index in kinds.replicas_of(roles):
         host, processes = f"{name}-{role.name}-{index}", kinds.processes_of(root, role)
         variables = commands.peer_variables(job["kind"], peers, role.name, index, processes)
@@ -104,7 +109,7 @@ def written(job: Object, run: str, name: str) -> list[Planned]:
             "template": merge(_template(role, variables), ours),
         }
         theirs = root["metadata"]["labels"].value or {}
-        planned.append(objects.make(JOBS, host, theirs | marks, spec=without_empty(spec)))
+        planned.append(supporting.make(JOBS, host, theirs | marks, spec=without_empty(spec)))
     return planned
 
 

@@ -6,27 +6,27 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator
 
-from ....runtime import wire
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
-from ....store.snapshot import Finding, Status
-from ....store.steps import Node
-from ... import Execution, Plan, Stage
-from .. import foreign
-from ..client import Cluster
-from ..diagnosis import ARGO_LABEL
-from ..feeds import Feeds
-from ..observation import Observation, out_of_touch
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Finding, Status
+from ....records.steps import Node
+from ....runtime import event_stream
+from ...base import Execution, Plan, Stage
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import PODS, WORKFLOWS, Object
+from ..client.waiting import Timers
+from ..jobs import foreign
+from ..monitoring.diagnosis import ARGO_LABEL
+from ..monitoring.observation import Observation, out_of_touch
+from ..monitoring.shared_watches import Feeds
 from ..plan import ClusterPlan
-from ..resources import PODS, WORKFLOWS, Object
-from ..target import ClusterError
-from ..waiting import Timers
 from . import graph, status, writing
 
 _LOG_SECONDS, _IGNORED_SECONDS, _READ_SECONDS = 5, 10, 0.2
 
 
-def ending(workflow: Object, nodes: dict[str, Node]) -> wire.Event | None:
+def ending(workflow: Object, nodes: dict[str, Node]) -> event_stream.Event | None:
     whole, state = workflow.get("status", {}), status.status_of(workflow)
     if not state.is_final:
         return None
@@ -36,7 +36,7 @@ def ending(workflow: Object, nodes: dict[str, Node]) -> wire.Event | None:
             message = f"The step `{node.title}` failed: {node.reason}"
             failure = dataclasses.asdict(node.failure) | {"message": message}
     facts = {"finished": status.time_of(whole, "finishedAt"), "stopped": state is Status.STOPPED}
-    return wire.event("verdict", failure=failure, **facts)
+    return event_stream.event("verdict", failure=failure, **facts)
 
 
 def left_running(workflow: Object) -> Iterator[Finding]:
@@ -66,16 +66,16 @@ class ForeignStage(Stage):
         self._said: list[Finding] = []
         self._has_changed = True
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] in ("node", "node-gone"):
             (self._recorded.add if event["type"] == "node" else self._recorded.discard)(
                 event["key"]
             )
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         try:
             if not (self._feeds or self._connect()):
-                yield wire.event("verdict", failure=None, stopped=True)
+                yield event_stream.event("verdict", failure=None, stopped=True)
                 return
             for error in filter(None, (watch.error for watch in self._watches)):
                 raise error
@@ -86,7 +86,9 @@ class ForeignStage(Stage):
             time.sleep(1)
         if self.obstacles != self._said:
             self._said = self.obstacles
-            yield wire.event("obstacles", findings=list(map(dataclasses.asdict, self._said)))
+            yield event_stream.event(
+                "obstacles", findings=list(map(dataclasses.asdict, self._said))
+            )
 
     def plan_for(self, key: str) -> Plan:
         return {"workload": self._nodes[key].origin}
@@ -135,10 +137,13 @@ class ForeignStage(Stage):
             self._pods[item["metadata"]["uid"]] = item
         self._has_changed = True
 
-    def _read(self) -> Iterator[wire.Event]:
+    def _read(self) -> Iterator[event_stream.Event]:
         workflow = self._workflow
         if workflow is None:
-            self.verdict, self.is_ready = wire.event("verdict", failure=None, stopped=True), True
+            self.verdict, self.is_ready = (
+                event_stream.event("verdict", failure=None, stopped=True),
+                True,
+            )
             return
         if self._timers.held("ignored", not workflow.get("status"), _IGNORED_SECONDS):
             message = "Nothing has picked up the Workflow: Argo's controller is not running."
@@ -149,13 +154,15 @@ class ForeignStage(Stage):
         before, nodes = self._nodes, graph.read(workflow, list(self._pods.values()))
         self._nodes, self.obstacles = nodes, list(_obstacles(workflow, nodes))
         for key in self._recorded - nodes.keys():
-            yield wire.event("node-gone", key=key)
+            yield event_stream.event("node-gone", key=key)
         for node in (node for key, node in nodes.items() if node != before.get(key)):
             facts = dataclasses.asdict(node)
-            yield wire.event("node", **{name: facts[name] for name in facts.keys() - {"has_run"}})
+            yield event_stream.event(
+                "node", **{name: facts[name] for name in facts.keys() - {"has_run"}}
+            )
         self.verdict, self.is_ready = ending(workflow, nodes), True
         for finding in left_running(workflow) if self.verdict else ():
-            yield wire.event("finding", **vars(finding))
+            yield event_stream.event("finding", **vars(finding))
 
 
 def _obstacles(workflow: Object, nodes: dict[str, Node]) -> Iterator[Finding]:
@@ -177,16 +184,16 @@ class _ForeignStep:
     def __init__(self, observation: Observation, node: Callable[[], Node | None]) -> None:
         self._observation, self._node, self._timers = observation, node, Timers()
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         pass
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         observation, node = self._observation, self._node()
         if node is None:
-            yield wire.event("verdict", failure=None, stopped=True)
+            yield event_stream.event("verdict", failure=None, stopped=True)
             return
         facts = {"replica": next(iter(observation.logs)), "node": "", "reason": ""}
         for event in observation.if_new("pod", status=node.status, **facts):
@@ -196,9 +203,11 @@ class _ForeignStep:
         if is_late or (node.status.is_final and is_read):
             failure = node.failure and dataclasses.asdict(node.failure)
             is_stopped = node.status is Status.STOPPED
-            yield wire.event("verdict", failure=failure, finished=node.finished, stopped=is_stopped)
+            yield event_stream.event(
+                "verdict", failure=failure, finished=node.finished, stopped=is_stopped
+            )
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         self._observation.close()
         return iter(())
 

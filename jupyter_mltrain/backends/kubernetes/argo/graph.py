@@ -8,12 +8,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from ....records.snapshot import Failure, Status, from_known_fields
+from ....records.steps import Node
 from ....runtime.masking import Masker
 from ....runtime.values.blobs import digest_of
-from ....store.snapshot import Failure, Status, from_known_fields
-from ....store.steps import Node
-from .. import diagnosis
-from ..resources import Object
+from ..client.resources import Object
+from ..monitoring import diagnosis
 from . import status
 
 NODE_NAME = "workflows.argoproj.io/node-name"

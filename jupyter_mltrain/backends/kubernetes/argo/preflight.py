@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 import re
 
+from ....config.options import ARGO
+from ....config.pipeline import REPLICAS, StepPlan
 from ....errors import Error
-from ....spec.options import ARGO
-from ....spec.pipeline import REPLICAS, StepPlan
-from ....store.folder import Record
-from ... import Plan
-from .. import rights
-from ..client import Cluster, missing_right, reach
-from ..kinds import KINDS
+from ....records.folder import Record
+from ...base import Plan
+from ..client import rbac
+from ..client.connection import Cluster, missing_right, reach
+from ..client.kubeconfig import ClusterError
+from ..client.resources import EXPERIMENTS, WORKFLOWS, Resource
+from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..resources import EXPERIMENTS, WORKFLOWS, Resource
-from ..target import ClusterError
 from . import writing
 
 _RESULTS = Resource(WORKFLOWS.api_version, "workflowtaskresults", "WorkflowTaskResult")
@@ -47,8 +47,8 @@ def admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_for
     own = ClusterPlan(ARGO, REPLICAS, templates=keeper, start_timeout=first.start_timeout, **shared)
     own.account = account
     if cluster:
-        needs = rights.ARGO | (rights.SCHEDULES if draft.plan.get("cron") else {})
-        if missing := rights.Rights(cluster).missing(needs):
+        needs = rbac.ARGO | (rbac.SCHEDULES if draft.plan.get("cron") else {})
+        if missing := rbac.Rights(cluster).missing(needs):
             raise missing_right(missing, cluster.namespace)
         own.account = _account(cluster, _needs_of_pods(draft.steps), account, is_forced)
     plan = draft.plan | dataclasses.asdict(own)
@@ -58,8 +58,8 @@ def admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_for
     return plan
 
 
-def _needs_of_pods(steps: list[StepPlan]) -> rights.Needs:
-    needs: rights.Needs = {_RESULTS: ("create", "patch")}
+def _needs_of_pods(steps: list[StepPlan]) -> rbac.Needs:
+    needs: rbac.Needs = {_RESULTS: ("create", "patch")}
     for step in steps:
         if not writing.is_pod(plan := ClusterPlan.of(step.work.plan)):
             is_katibs = plan.search and not step.points
@@ -67,15 +67,13 @@ def _needs_of_pods(steps: list[StepPlan]) -> rights.Needs:
     return needs
 
 
-def _account(cluster: Cluster, needs: rights.Needs, named: str | None, is_forced: bool) -> str:
+def _account(cluster: Cluster, needs: rbac.Needs, named: str | None, is_forced: bool) -> str:
     """Without these rights, a step would run to its end and then count as an error."""
     own = _own_account(cluster)
     account = named or own or "default"
     try:
         is_own = account == own
-        missing = (
-            rights.Rights(cluster).missing(needs) if is_own else _lacks(cluster, account, needs)
-        )
+        missing = rbac.Rights(cluster).missing(needs) if is_own else _lacks(cluster, account, needs)
     except ClusterError as error:
         if error.status != 403:
             raise
@@ -91,9 +89,9 @@ def _account(cluster: Cluster, needs: rights.Needs, named: str | None, is_forced
 
 def lacking_for_steps(cluster: Cluster, account: str) -> list[str]:
     """What any step's pod needs. Raises if we may not ask."""
-    needs: rights.Needs = {_RESULTS: ("create", "patch")}
+    needs: rbac.Needs = {_RESULTS: ("create", "patch")}
     is_own = account == _own_account(cluster)
-    return rights.Rights(cluster).missing(needs) if is_own else _lacks(cluster, account, needs)
+    return rbac.Rights(cluster).missing(needs) if is_own else _lacks(cluster, account, needs)
 
 
 def _own_account(cluster: Cluster) -> str | None:
@@ -110,7 +108,7 @@ def _own_account(cluster: Cluster) -> str | None:
     return found[1] if found else None
 
 
-def _lacks(cluster: Cluster, account: str, needs: rights.Needs) -> list[str]:
+def _lacks(cluster: Cluster, account: str, needs: rbac.Needs) -> list[str]:
     namespace = cluster.namespace
     path = f"/apis/authorization.k8s.io/v1/namespaces/{namespace}/localsubjectaccessreviews"
     groups = [

@@ -7,10 +7,10 @@ import json
 import re
 import zlib
 
+from ....records.snapshot import Status
 from ....runtime import failures
-from ....store.snapshot import Status
-from ..picture import moment
-from ..resources import Object
+from ..client.resources import Object
+from ..monitoring.workload_state import moment
 
 _PHASES = {
     "Running": Status.RUNNING,

@@ -6,31 +6,32 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from ....config.options import DIRECT
 from ....errors import Error
-from ....runtime import failures, wire
-from ....runtime.pod import layout
-from ....spec.options import DIRECT
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
-from ....store.snapshot import Finding
-from ... import Execution, Host, Plan, Stage
-from .. import labels, settlement
-from ..client import Cluster
-from ..custody import Custody, cut_off_verdict
-from ..feeds import Feeds
-from ..judgement import Outcome
-from ..kinds import FALLBACK, KINDS
-from ..observation import out_of_touch
-from ..picture import Picture, is_keeper
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Finding
+from ....runtime import event_stream, failures
+from ....runtime.storage import layout
+from ...base import Execution, Host, Plan, Stage
+from .. import labels
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import EVENTS, PODS, WORKFLOWS, Object
+from ..client.waiting import Timers
+from ..jobs import collect_results
+from ..jobs.lifecycle import Custody, cut_off_verdict
+from ..monitoring.observation import out_of_touch
+from ..monitoring.outcomes import Outcome
+from ..monitoring.shared_watches import Feeds
+from ..monitoring.workload_state import Picture, is_keeper
+from ..objects.workloads import FALLBACK, KINDS
 from ..plan import ClusterPlan
-from ..resources import EVENTS, PODS, WORKFLOWS, Object
-from ..shelf import Shelf
-from ..shipment import Shipment
-from ..target import ClusterError
-from ..waiting import Timers
+from ..storage.payload import Shipment
+from ..storage.remote_store import Shelf
 from . import status, writing
-from .lifecycle import ArgoDeployment
 from .steps import STOPPED, Shared, StepExecution, StepHost
+from .workflow_objects import ArgoDeployment
 
 _IGNORED_SECONDS = 10.0  # its controller reacts to a new Workflow within one
 
@@ -47,7 +48,7 @@ class ArgoStage(Stage):
         self._endings: dict[str, Object] = {}  # the nodes that are over, by their pods' label
         self._is_incomplete = self._has_started = False
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "engine" and event["name"] == DIRECT:
             self.is_ready = self.starts_steps = True
             self.obstacles = []
@@ -56,7 +57,7 @@ class ArgoStage(Stage):
         elif event["type"] == "node" and event.get("started"):
             self._has_started = True
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         if self.starts_steps:
             return
         if self._custody.was_cut_off:
@@ -91,7 +92,7 @@ class ArgoStage(Stage):
                 self._deploy().delete_children()
             self.is_closed = True
 
-    def release(self, verdict: wire.Event | None) -> None:
+    def release(self, verdict: event_stream.Event | None) -> None:
         if self.starts_steps:
             self._custody.release(None, has_started=self._has_sent(), is_collected=True)
         elif not self._plan.owner:
@@ -101,7 +102,7 @@ class ArgoStage(Stage):
             )
         elif self.is_closed and self._folder.path.exists():  # it may have made one more
             with contextlib.suppress(Error):
-                settlement.insist(self._deploy().delete_children)
+                collect_results.insist(self._deploy().delete_children)
 
     def _has_sent(self) -> bool:
         """Whether its submit has put data in the store."""
@@ -145,7 +146,7 @@ class ArgoStage(Stage):
         cause = node or next(failed, workflow["status"])
         return {"failure": status.failure_of(cause, "It" if node else "The Workflow")}
 
-    def _advance(self, deployment: ArgoDeployment) -> Iterator[wire.Event]:
+    def _advance(self, deployment: ArgoDeployment) -> Iterator[event_stream.Event]:
         for error in filter(None, (watch.error for watch in self._watches)):
             raise error
         if not all(watch.has_listed for watch in self._watches):
@@ -162,17 +163,19 @@ class ArgoStage(Stage):
         elif self._timers.held("ignored", True, _IGNORED_SECONDS):
             yield from self._do_without_argo(deployment)
 
-    def _do_without_argo(self, deployment: ArgoDeployment) -> Iterator[wire.Event]:
+    def _do_without_argo(self, deployment: ArgoDeployment) -> Iterator[event_stream.Event]:
         message = "Nothing has picked up the Workflow: Argo's controller is not running."
         if self._custody.is_owner and not self._record.plan["is_forced"]:
             hint = (
                 "The steps start while this machine is on. `--engine direct` goes straight to that."
             )
-            settlement.insist(deployment.delete_workloads)
-            yield wire.event("finding", code="no-operator", message=message, hint=hint)
-            yield wire.event("engine", name=DIRECT)
+            collect_results.insist(deployment.delete_workloads)
+            yield event_stream.event("finding", code="no-operator", message=message, hint=hint)
+            yield event_stream.event("engine", name=DIRECT)
             return
         hint = "Tell your administrator, or use `--engine direct`, which needs none."
         self.obstacles.append(Finding("no-operator", message, hint))
         if self._timers.held("for good", self._custody.is_owner, self._plan.start_timeout):
-            yield wire.event("verdict", failure=failures.failure("no-operator", message, hint))
+            yield event_stream.event(
+                "verdict", failure=failures.failure("no-operator", message, hint)
+            )

@@ -8,27 +8,27 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ....runtime import wire
-from ....runtime.pod import layout
-from ....spec.options import KATIB
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
-from ... import Execution, Host, Proposal
+from ....config.options import KATIB
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....runtime import event_stream
+from ....runtime.storage import layout
+from ...base import Execution, Host, Proposal
 from .. import labels
-from ..deployment import Deployment
-from ..execution import WorkloadExecution
-from ..feeds import Feeds
-from ..judgement import Judge, Outcome
-from ..kinds import KINDS
-from ..picture import Picture, Report
+from ..client.resources import PODS, Object
+from ..client.watch import Source
+from ..jobs.execution import WorkloadExecution
+from ..monitoring.outcomes import Judge, Outcome
+from ..monitoring.shared_watches import Feeds
+from ..monitoring.workload_state import Picture, Report
+from ..objects.run_objects import Deployment
+from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..resources import PODS, Object
 from ..searches import plans
 from ..searches.index import Entry, Index
-from ..shelf import Shelf
-from ..watch import Source
+from ..storage.remote_store import Shelf
 from . import writing
-from .lifecycle import ArgoDeployment
+from .workflow_objects import ArgoDeployment
 
 STOPPED: Outcome = {"failure": None}
 
@@ -77,7 +77,7 @@ class StepExecution(WorkloadExecution):
             self._judge = Judge(self._plan, may_give_up=False)  # Argo would make the pod again
         self._whole = self._name.rpartition("-")[0] if is_katibs else self._name
 
-    def _advance(self, report: Report) -> Iterator[wire.Event]:
+    def _advance(self, report: Report) -> Iterator[event_stream.Event]:
         is_there, ending = (
             report.workloads or self._picture.pods(),
             self._shared.ending_of(self._whole),
@@ -100,10 +100,10 @@ class StepExecution(WorkloadExecution):
     def _learn(self, deployment: Deployment) -> None:
         self._is_launched = True
 
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[wire.Event]:
+    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[event_stream.Event]:
         raise AssertionError("a step of a Workflow has no fallback")
 
-    def _launch(self, deployment: Deployment) -> Iterator[wire.Event]:
+    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
         raise AssertionError("Argo launches it")
 
 
@@ -122,13 +122,15 @@ class StepHost(Host):
         self._over_since = 0.0
         self._pods = shared.feeds.source("", self._is_of_a_trial)(PODS, self._note)
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         if ending := self._shared.ending_of(self._name):
             if not self._index:
                 self._over_since = time.monotonic()
                 self._index = Index(self._shared.shelf, self._plan.stored_as or "")
             if self._index.is_whole_as_of > self._over_since:
-                self.verdict = wire.event("verdict", failure=None, stopped=ending is STOPPED)
+                self.verdict = event_stream.event(
+                    "verdict", failure=None, stopped=ending is STOPPED
+                )
         return iter(())
 
     def proposals(self) -> list[tuple[str, Proposal]]:
@@ -146,7 +148,7 @@ class StepHost(Host):
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         return StepExecution(self._home, folder, record, self._shared)
 
-    def release(self, verdict: wire.Event | None) -> None:
+    def release(self, verdict: event_stream.Event | None) -> None:
         self._pods.close()
         if self._index:
             self._index.is_closed = True

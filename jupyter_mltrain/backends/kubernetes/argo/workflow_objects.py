@@ -6,22 +6,22 @@ import contextlib
 import dataclasses
 import warnings
 
+from ....config.options import ARGO, KATIB
 from ....errors import Error
-from ....runtime.pod.layout import Paths
-from ....spec.options import ARGO, KATIB
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....runtime.storage.layout import Paths
 from .. import labels
-from ..client import Cluster, reach
-from ..custody import launch_failure, taken_back_on_failure
-from ..deployment import Deployment
-from ..kinds import KINDS
+from ..client.connection import Cluster, reach
+from ..client.resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Resource
+from ..client.waiting import after
+from ..jobs.collect_results import clear_away
+from ..jobs.lifecycle import launch_failure, taken_back_on_failure
+from ..objects.run_objects import Deployment
+from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Resource
-from ..settlement import clear_away
-from ..shelf import Shelf
-from ..shipment import Shipment
-from ..waiting import after
+from ..storage.payload import Shipment
+from ..storage.remote_store import Shelf
 from . import writing
 
 _KEEPER_SECONDS = 45

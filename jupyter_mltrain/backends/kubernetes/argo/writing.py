@@ -8,19 +8,20 @@ from __future__ import annotations
 import dataclasses
 import json
 
+from ....config.options import KATIB
+from ....config.pipeline import StepPlan, Work
 from ....errors import Error
-from ....runtime.pod import layout
-from ....spec.options import KATIB
-from ....spec.pipeline import StepPlan, Work
-from ....store.folder import Record
-from .. import labels, objects, templates
+from ....records.folder import Record
+from ....runtime.storage import layout
+from .. import labels
+from ..client.resources import CRON_WORKFLOWS, WORKFLOWS, Object
 from ..katib import writing as katib
-from ..kinds import KINDS, StepPod, TrainJob
-from ..objects import Planned
+from ..objects import pod_spec, supporting
+from ..objects.pod_template import merge
+from ..objects.supporting import Planned
+from ..objects.workloads import KINDS, StepPod, TrainJob
 from ..plan import ClusterPlan
-from ..resources import CRON_WORKFLOWS, WORKFLOWS, Object
 from ..searches.plans import search_of
-from ..template_file import merge
 
 POD = StepPod()
 TASK, NAME = "task", "name"  # inputs of every template: its key, and what its pods are labelled
@@ -52,9 +53,9 @@ def main_object(record: Record, steps: list[StepPlan]) -> Planned:
         "podMetadata": {"labels": labels.of(run)},
         "templates": [main | {"parallelism": record.plan["at_once"]}, *writer.templates],
     }
-    spec = templates.without_empty(spec)
+    spec = pod_spec.without_empty(spec)
     if not cron:
-        return objects.make(WORKFLOWS, run, labels.of(run), spec=spec)
+        return supporting.make(WORKFLOWS, run, labels.of(run), spec=spec)
     schedule = {
         "schedules": [cron["line"]],
         "timezone": cron["zone"],
@@ -65,7 +66,7 @@ def main_object(record: Record, steps: list[StepPlan]) -> Planned:
         "workflowMetadata": {"labels": labels.of(run)},
         "workflowSpec": spec,
     }
-    return objects.make(CRON_WORKFLOWS, run, labels.of(run), spec=schedule)
+    return supporting.make(CRON_WORKFLOWS, run, labels.of(run), spec=schedule)
 
 
 class _Writer:
@@ -113,7 +114,7 @@ class _Writer:
         chooser = self._pod(
             f"{step.key}-best", dataclasses.replace(small, workload=None, point_words="")
         )
-        chooser["container"] |= {"command": templates.command("best"), "resources": objects.SMALL}
+        chooser["container"] |= {"command": pod_spec.command("best"), "resources": supporting.SMALL}
         self.templates.append(chooser)
         ended = "trials.Succeeded || trials.Failed || trials.Errored"
         best = _task("best", chooser["name"], task, depends=ended)
@@ -162,12 +163,12 @@ class _Writer:
         own = {key: pod["spec"].pop(key, None) for key in ("volumes", "serviceAccountName")}
         fields = {"container": container, "sidecars": sidecars, "metadata": pod["metadata"], **own}
         fields["podSpecPatch"] = json.dumps(pod["spec"]) if pod["spec"] else None
-        return {"name": name, "inputs": _inputs(TASK, NAME), **templates.without_empty(fields)}
+        return {"name": name, "inputs": _inputs(TASK, NAME), **pod_spec.without_empty(fields)}
 
     def _dag(self, name: str, inputs: list[str], tasks: list[Object], at_once: int | None) -> str:
         fields = {"dag": {"failFast": False, "tasks": tasks}, "parallelism": at_once}
         self.templates.append(
-            {"name": name, "inputs": _inputs(*inputs), **templates.without_empty(fields)}
+            {"name": name, "inputs": _inputs(*inputs), **pod_spec.without_empty(fields)}
         )
         return name
 

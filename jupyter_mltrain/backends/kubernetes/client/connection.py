@@ -14,9 +14,9 @@ from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from ...errors import describe
+from ....errors import describe
+from .kubeconfig import ClusterError, Target, with_context
 from .resources import Object, Resource
-from .target import ClusterError, Target, with_context
 from .waiting import after, in_background
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...errors import OUT_OF_TOUCH, Error
+from ....errors import OUT_OF_TOUCH, Error
 from .resources import Object
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from .client import Cluster
+from .connection import Cluster
 from .resources import (
     CLAIMS,
     CONFIG_MAPS,

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from .client import Cluster
+from .connection import Cluster
+from .kubeconfig import ClusterError
 from .resources import EVENTS, PODS, Object, Resource
-from .target import ClusterError
 
 _WATCH_SECONDS = 60  # the server ends it, which also tells a silent connection from a dead one
 _FIRST_PAUSE, _LONGEST_PAUSE, _REFUSED_PAUSE = 0.1, 3.0, 30.0

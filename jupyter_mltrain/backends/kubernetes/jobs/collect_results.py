@@ -7,21 +7,21 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ...errors import Error
-from ...runtime import failures, wire
-from ...runtime.files import make_folder
-from ...runtime.pod import depot
-from ...store.folder import RunFolder
-from ...store.home import Home
-from ...store.snapshot import Status
-from . import storage
-from .deployment import Deployment
-from .judgement import Outcome, lost_results
-from .kinds import StepPod
-from .observation import Observation
-from .shelf import Shelf
-from .target import ClusterError
-from .waiting import Timers, after
+from ....errors import Error
+from ....records.folder import RunFolder
+from ....records.home import Home
+from ....records.snapshot import Status
+from ....runtime import event_stream, failures
+from ....runtime.files import make_folder
+from ....runtime.storage import object_store
+from ..client.kubeconfig import ClusterError
+from ..client.waiting import Timers, after
+from ..monitoring.observation import Observation
+from ..monitoring.outcomes import Outcome, lost_results
+from ..objects.run_objects import Deployment
+from ..objects.workloads import StepPod
+from ..storage import stores
+from ..storage.remote_store import Shelf
 
 _COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
 _PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away
@@ -103,7 +103,7 @@ class Settlement:
         self.is_incomplete, run = True, self._deployment.run
         message = f"Its files are still in the cluster or the store: {self.obstacle}"
         hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
-        finding = wire.event("finding", code="not-fetched", message=message, hint=hint)
+        finding = event_stream.event("finding", code="not-fetched", message=message, hint=hint)
         self._observation.logs[self._deployment.plan.leader].add_event(finding)
 
     def _has_started(self) -> bool:
@@ -123,16 +123,16 @@ class Settlement:
             time.sleep(0.03)
 
     def _collect(
-        self, source: depot.Depot, heard: Outcome | None, ruling: Outcome | None
+        self, source: object_store.Depot, heard: Outcome | None, ruling: Outcome | None
     ) -> Outcome | None:
         for name, log in self._observation.logs.items():
             if name not in self._departed:
                 log.refill(source)
         outcome: Outcome | None = (
-            (ruling or heard) if heard else depot.read_json(source, self._paths.outcome)
+            (ruling or heard) if heard else object_store.read_json(source, self._paths.outcome)
         )
         if outcome is None and ruling:
-            depot.write_json(source, self._paths.outcome, ruling)  # for other readers
+            object_store.write_json(source, self._paths.outcome, ruling)  # for other readers
         marks = source.sizes(self._paths.marks)
         if outcome and not outcome["failure"] and self._paths.outcome not in marks:
             return _lost("the pod that held them was evicted")
@@ -141,7 +141,7 @@ class Settlement:
                 self._fetch(source, path, size)
         return outcome or ruling
 
-    def _fetch(self, source: depot.Depot, path: str, size: int) -> None:
+    def _fetch(self, source: object_store.Depot, path: str, size: int) -> None:
         name = path.removeprefix(self._paths.run)
         if not name.startswith(_COLLECTED) or ".." in name.split("/"):
             return
@@ -153,7 +153,7 @@ class Settlement:
                 target.hardlink_to(self._home.blobs.folder / target.name)
             if target.exists() and target.stat().st_size == size:
                 return
-        depot.download(source, path, target)
+        object_store.download(source, path, target)
         target.chmod(0o600)
 
 
@@ -164,7 +164,7 @@ def clear_away(deployment: Deployment, folder: RunFolder, *, wrote: bool = True)
         deployment.delete_workloads()
         try:  # before the Secret goes, as a keeper needs it
             with Shelf(deployment, deployment.pods).open(after(_KEEPER_SECONDS)) as files:
-                storage.erase(files, deployment.run)
+                stores.erase(files, deployment.run)
         except OSError as error:
             remark = f"The files of {deployment.run} are still in {store}: {error}."
     deployment.remove()
@@ -179,10 +179,10 @@ def _lost(why: str) -> Outcome:
     return {"failure": lost_results(why)}
 
 
-def verdict(outcome: Outcome | None) -> wire.Event:
+def verdict(outcome: Outcome | None) -> event_stream.Event:
     known = outcome or {"failure": None}
     details = {"failure": known["failure"], "finished": known.get("finished")}
-    return wire.event("verdict", stopped=outcome is None, **details)
+    return event_stream.event("verdict", stopped=outcome is None, **details)
 
 
 def _failed(error: Error) -> Outcome:

@@ -7,22 +7,22 @@ import time
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
 
-from ...runtime import wire
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from ...store.snapshot import Finding, Status
-from . import settlement
-from .deployment import Deployment
-from .judgement import Judge, Outcome, is_vague, sharpened
-from .kinds import KINDS
-from .observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
-from .picture import KEEPER, Report
-from .plan import ClusterPlan
-from .settlement import Settlement
-from .shelf import Shelf
-from .target import ClusterError
-from .waiting import Timers, in_background
-from .watch import Source
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Finding, Status
+from ....runtime import event_stream
+from ..client.kubeconfig import ClusterError
+from ..client.waiting import Timers, in_background
+from ..client.watch import Source
+from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
+from ..monitoring.outcomes import Judge, Outcome, is_vague, sharpened
+from ..monitoring.workload_state import KEEPER, Report
+from ..objects.run_objects import Deployment
+from ..objects.workloads import KINDS
+from ..plan import ClusterPlan
+from ..storage.remote_store import Shelf
+from . import collect_results
+from .collect_results import Settlement
 
 _GOES_ON = "The job goes on while it has retries left."
 
@@ -42,7 +42,7 @@ class WorkloadExecution(abc.ABC):
         self._is_launched = self._has_run = False
         self._heard: Outcome | None = None
         self._departed: set[str] = set()
-        self._verdict: wire.Event | None = None
+        self._verdict: event_stream.Event | None = None
         self._settling: Future[None] | None = None
         self._timers, self._judge = Timers(), Judge(self._plan, may_give_up=is_owner)
 
@@ -54,13 +54,15 @@ class WorkloadExecution(abc.ABC):
         """Find out whether it has been launched, and as which kind."""
 
     @abc.abstractmethod
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[wire.Event]: ...
+    def _change_engine(
+        self, deployment: Deployment, engine: str
+    ) -> Iterator[event_stream.Event]: ...
 
     @abc.abstractmethod
-    def _launch(self, deployment: Deployment) -> Iterator[wire.Event]:
+    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
         """Called until it has been."""
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "outcome":
             self._heard = self._heard or event
         elif event["type"] == "left":
@@ -75,14 +77,14 @@ class WorkloadExecution(abc.ABC):
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         if (yield from self._is_in_touch()):
             try:
                 yield from self._advance(self._observation.report())
             except ClusterError as error:
                 yield from self._lose_touch(error)
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         # Deleting a folder by hand is no reason to end a job, least of all another's.
         while not self._verdict and self._folder.path.exists():
             if self._settling and self._settling.done():
@@ -97,7 +99,7 @@ class WorkloadExecution(abc.ABC):
     def release(self) -> None:
         self._observation.discard()
 
-    def _is_in_touch(self) -> Generator[wire.Event, None, bool]:
+    def _is_in_touch(self) -> Generator[event_stream.Event, None, bool]:
         try:
             self._connect()
             trouble = self._observation.error
@@ -107,7 +109,7 @@ class WorkloadExecution(abc.ABC):
             yield from self._lose_touch(trouble)
         return not trouble and self._observation.is_current
 
-    def _lose_touch(self, error: ClusterError) -> Iterator[wire.Event]:
+    def _lose_touch(self, error: ClusterError) -> Iterator[event_stream.Event]:
         yield from self._observation.obstacles([out_of_touch(error)])
         time.sleep(0.5)
 
@@ -126,7 +128,7 @@ class WorkloadExecution(abc.ABC):
             self._observation.watch_workload(kind)
         self._picture.kind = kind
 
-    def _advance(self, report: Report) -> Iterator[wire.Event]:
+    def _advance(self, report: Report) -> Iterator[event_stream.Event]:
         yield from self._observation.if_new("engine", name=self._picture.kind.name)
         if self._settling:
             yield from self._describe_settling(self._settling, report)
@@ -143,7 +145,7 @@ class WorkloadExecution(abc.ABC):
         elif ruling := self._judge.ruling(report, self._heard):
             self._settle(ruling)
 
-    def _describe(self, report: Report, obstacles: list[Finding]) -> Iterator[wire.Event]:
+    def _describe(self, report: Report, obstacles: list[Finding]) -> Iterator[event_stream.Event]:
         say = self._observation.if_new
         for name, state in report.replicas.items():
             # Once its container runs, the replica speaks for itself.
@@ -163,7 +165,9 @@ class WorkloadExecution(abc.ABC):
             ]
             yield from self._observation.losses(causes, _GOES_ON)
 
-    def _describe_settling(self, settling: Future[None], report: Report) -> Iterator[wire.Event]:
+    def _describe_settling(
+        self, settling: Future[None], report: Report
+    ) -> Iterator[event_stream.Event]:
         if settling.done():
             settling.result()  # raises what went wrong there
         elif self._timers.held("settling", True, 1):
@@ -174,13 +178,13 @@ class WorkloadExecution(abc.ABC):
             yield from self._observation.if_new("waiting", reason="Fetching the results")
             yield from self._observation.obstacles(found)
 
-    def _do_without_operator(self) -> Generator[wire.Event, None, list[Finding]]:
+    def _do_without_operator(self) -> Generator[event_stream.Event, None, list[Finding]]:
         assert self._deployment
         kind, fallback = self._picture.kind, self._plan.fallback
         if not (self._is_owner and fallback) or fallback == kind.name:
             return [no_operator(kind)]
         hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
-        yield wire.event("finding", **vars(no_operator(kind, hint)))
+        yield event_stream.event("finding", **vars(no_operator(kind, hint)))
         yield from self._change_engine(self._deployment, fallback)
         self._timers.held("ignored", False, 0)
         return []
@@ -206,6 +210,6 @@ class WorkloadExecution(abc.ABC):
             elif outcome and outcome is not ruling:
                 outcome = sharpened(outcome, report)
             # Through the leader's stream, so that it follows all that was fetched.
-            self._observation.logs[self._plan.leader].add_event(settlement.verdict(outcome))
+            self._observation.logs[self._plan.leader].add_event(collect_results.verdict(outcome))
 
         self._settling = in_background(settle)

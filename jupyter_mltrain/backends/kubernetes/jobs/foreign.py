@@ -8,22 +8,22 @@ import re
 import time
 from collections.abc import Iterator
 
-from ...runtime import wire
-from ...spec.options import ARGO
-from ...store.folder import Record, RunFolder
-from ...store.snapshot import Finding, Status
-from ...views import wording
-from .client import Cluster
-from .diagnosis import DELETED
-from .kinds import FALLBACK, KIND_OF, KINDS, Kind
-from .observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
-from .picture import Report
-from .plan import ClusterPlan
-from .resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Object, Resource
-from .scalars import ScalarFollower
-from .target import ClusterError
-from .waiting import Timers, after
-from .watch import own_source
+from ....config.options import ARGO
+from ....records.folder import Record, RunFolder
+from ....records.snapshot import Finding, Status
+from ....runtime import event_stream
+from ....views import wording
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Object, Resource
+from ..client.waiting import Timers, after
+from ..client.watch import own_source
+from ..monitoring.diagnosis import DELETED
+from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
+from ..monitoring.scalars import ScalarFollower
+from ..monitoring.workload_state import Report
+from ..objects.workloads import FALLBACK, KIND_OF, KINDS, Kind
+from ..plan import ClusterPlan
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # anyone can write
 MOST_REPLICAS = 2002
@@ -80,7 +80,7 @@ def plan_of_job(job: Object) -> Object:
     return {"engine": FALLBACK, "replicas": [{"name": "worker-0", "role": "worker", "index": 0}]}
 
 
-def events_of(observation: Observation, report: Report) -> Iterator[wire.Event]:
+def events_of(observation: Observation, report: Report) -> Iterator[event_stream.Event]:
     for name, state in report.replicas.items():
         facts = {"status": state.status, "reason": state.reason, "restarts": state.restarts}
         yield from observation.if_new("pod", replica=name, node=state.node, **facts)
@@ -108,9 +108,9 @@ def aftermath(report: Report) -> Iterator[Finding]:
         yield Finding("cut-short", message, hint)
 
 
-def _verdict_of(report: Report) -> wire.Event:
+def _verdict_of(report: Report) -> event_stream.Event:
     failure = report.failure() if report.ended is Status.FAILED else None
-    return wire.event(
+    return event_stream.event(
         "verdict", failure=failure, finished=report.ended_at, stopped=not report.ended
     )
 
@@ -126,13 +126,13 @@ class ForeignExecution:
         self._timers, self._is_late = Timers(), after(float("inf"))
         self._is_ending = self._has_ruled = False
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         pass
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         observation = self._observation
         try:
             if not observation.followers:
@@ -145,7 +145,7 @@ class ForeignExecution:
             yield from observation.obstacles([out_of_touch(error)])
             time.sleep(1)
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         while self._must_free():
             try:
                 self._free(Cluster(self._plan.place))
@@ -172,13 +172,13 @@ class ForeignExecution:
             kind = self._observation.picture.kind
             cluster.patch(kind.resource, self._name, kind.suspension())
 
-    def _start(self) -> Iterator[wire.Event]:
+    def _start(self) -> Iterator[event_stream.Event]:
         cluster = Cluster(self._plan.place)
         if is_still_there(cluster, self._plan):
             pods = f"{self._observation.picture.kind.pod_label}={self._name}"
             self._watch(cluster, pods, fieldSelector=f"metadata.name={self._name}")
         else:
-            yield wire.event("verdict", failure=None, stopped=True)
+            yield event_stream.event("verdict", failure=None, stopped=True)
 
     def _watch(self, cluster: Cluster, pods: str, **workloads: str) -> None:
         observation = self._observation
@@ -188,7 +188,7 @@ class ForeignExecution:
                 cluster, observation.picture, observation.leader_log, folder
             )
 
-    def _follow(self, report: Report) -> Iterator[wire.Event]:
+    def _follow(self, report: Report) -> Iterator[event_stream.Event]:
         observation = self._observation
         is_a_job = self._plan.engine == FALLBACK  # which may ask for more pods than we count
         if not is_a_job and all(s.status is Status.SUCCEEDED for s in report.replicas.values()):
@@ -203,8 +203,8 @@ class ForeignExecution:
             if self._is_late() or all(f.is_done for f in observation.followers.values()):
                 yield from self._rule(report)
 
-    def _rule(self, report: Report) -> Iterator[wire.Event]:
+    def _rule(self, report: Report) -> Iterator[event_stream.Event]:
         for finding in aftermath(report) if report.ended else ():
-            yield wire.event("finding", **vars(finding))
+            yield event_stream.event("finding", **vars(finding))
         self._has_ruled = True
         self._observation.leader_log.add_event(_verdict_of(report))  # after all that it printed

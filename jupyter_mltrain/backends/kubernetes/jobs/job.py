@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...errors import Error
-from ...runtime import wire
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from . import labels
-from .client import Cluster
-from .custody import Custody, cut_off_verdict, launch_failure
-from .deployment import Deployment
+from ....errors import Error
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....runtime import event_stream
+from .. import labels
+from ..client.connection import Cluster
+from ..client.watch import Source, own_source
+from ..objects.run_objects import Deployment
+from ..searches.search_objects import SearchDeployment
+from ..storage.remote_store import Shelf
 from .execution import WorkloadExecution
-from .kept import KeptDeployment
-from .searches.deployment import SearchDeployment
-from .shelf import Shelf
-from .watch import Source, own_source
+from .lifecycle import Custody, cut_off_verdict, launch_failure
+from .warm_pool import KeptDeployment
 
 
 def deployment_of(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> Deployment:
@@ -30,7 +30,7 @@ class JobExecution(WorkloadExecution):
         super().__init__(home, folder, record, is_owner=home.started_here(record))
         self._custody = Custody(home, folder, record, self._deploy)
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         return iter([cut_off_verdict()]) if self._custody.was_cut_off else super().advance()
 
     def release(self) -> None:
@@ -57,12 +57,12 @@ class JobExecution(WorkloadExecution):
         self._is_launched = labels.UNLAUNCHED not in notes
         self._follow_as(notes.get(labels.ENGINE))
 
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[wire.Event]:
+    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[event_stream.Event]:
         deployment.change_engine(self._picture.kind.name, engine)
         self._learn(deployment)
         return iter(())
 
-    def _launch(self, deployment: Deployment) -> Iterator[wire.Event]:
+    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
         try:
             if self._is_owner and self._custody.has_sent(self._shelf, lambda: bool(self._settling)):
                 deployment.launch(self._picture.kind.name)

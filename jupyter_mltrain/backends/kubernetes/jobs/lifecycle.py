@@ -7,20 +7,20 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 
-from ...errors import Error
-from ...runtime import failures, wire
-from ...store import locks
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from ...store.snapshot import Status
-from . import settlement
-from .client import promptly
-from .deployment import Deployment
-from .plan import ClusterPlan
-from .shelf import Shelf
-from .shipment import Shipment
-from .target import ClusterError
-from .waiting import in_background
+from ....errors import Error
+from ....records import locks
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Status
+from ....runtime import event_stream, failures
+from ..client.connection import promptly
+from ..client.kubeconfig import ClusterError
+from ..client.waiting import in_background
+from ..objects.run_objects import Deployment
+from ..plan import ClusterPlan
+from ..storage.payload import Shipment
+from ..storage.remote_store import Shelf
+from . import collect_results
 
 
 class Custody:
@@ -45,12 +45,16 @@ class Custody:
             self._sending.result()
         return is_done
 
-    def release(self, verdict: wire.Event | None, *, has_started: bool, is_collected: bool) -> None:
+    def release(
+        self, verdict: event_stream.Event | None, *, has_started: bool, is_collected: bool
+    ) -> None:
         folder = self._folder
         if not folder.path.exists():  # deleted by hand, which is no reason to end a job
             return
         if self.was_cut_off:
-            settlement.insist(lambda: settlement.clear_away(self._deploy(), folder, wrote=False))
+            collect_results.insist(
+                lambda: collect_results.clear_away(self._deploy(), folder, wrote=False)
+            )
         # What cannot be removed now holds no GPU, and Delete tries again.
         with contextlib.suppress(Error, OSError):
             if is_collected and not folder.cleared_file.exists():
@@ -68,10 +72,12 @@ class Custody:
                 return
             time.sleep(1)
 
-    def _clear_up(self, deployment: Deployment, verdict: wire.Event | None, started: bool) -> None:
+    def _clear_up(
+        self, deployment: Deployment, verdict: event_stream.Event | None, started: bool
+    ) -> None:
         status = Status.of_verdict(verdict)
         if not started or (status is Status.STOPPED and self._folder.stop_file.exists()):
-            settlement.clear_away(deployment, self._folder, wrote=started or self._has_sent)
+            collect_results.clear_away(deployment, self._folder, wrote=started or self._has_sent)
             return
         deployment.leave(f"{status} {(verdict or {}).get('finished') or time.time():.0f}")
         if deployment.annotations() is None:
@@ -91,10 +97,10 @@ def taken_back_on_failure(folder: RunFolder, remove: Callable[[], object]) -> It
         raise
 
 
-def cut_off_verdict() -> wire.Event:
+def cut_off_verdict() -> event_stream.Event:
     hint = "Nothing of it is left in the cluster. Start it again."
     failure = failures.failure("interrupted", "It was cut off as it was submitted.", hint)
-    return wire.event("verdict", failure=failure)
+    return event_stream.event("verdict", failure=failure)
 
 
 def launch_failure(error: Error | OSError) -> failures.Failure:

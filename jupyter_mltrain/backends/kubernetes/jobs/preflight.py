@@ -5,33 +5,35 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from ...errors import Error
-from ...runtime import wire
-from ...views import wording
-from . import objects, rights, storage
-from .client import Cluster, missing_right
-from .kinds import FALLBACK, KINDS, Kind, TFJob, TrainJob
-from .plan import ClusterPlan
-from .resources import JOBS
-from .target import ClusterError
+from ....errors import Error
+from ....runtime import event_stream
+from ....views import wording
+from ..client import rbac
+from ..client.connection import Cluster, missing_right
+from ..client.kubeconfig import ClusterError
+from ..client.resources import JOBS
+from ..objects import supporting
+from ..objects.workloads import FALLBACK, KINDS, Kind, TFJob, TrainJob
+from ..plan import ClusterPlan
+from ..storage import stores
 
 _KUEUE = "kueue.x-k8s.io"
 
 
 def admit(
     cluster: Cluster, plan: ClusterPlan, run: str, candidates: list[Kind]
-) -> tuple[ClusterPlan, list[wire.Event]]:
-    account = rights.Rights(cluster)
-    missing = account.missing(rights.ALWAYS | ({} if plan.uses_s3 else rights.EXEC))
-    if missing := missing or account.missing(rights.KEEP_WARM if plan.keep_warm else {}):
+) -> tuple[ClusterPlan, list[event_stream.Event]]:
+    account = rbac.Rights(cluster)
+    missing = account.missing(rbac.ALWAYS | ({} if plan.uses_s3 else rbac.EXEC))
+    if missing := missing or account.missing(rbac.KEEP_WARM if plan.keep_warm else {}):
         raise missing_right(missing, cluster.namespace)
-    plan.has_policy = not account.missing(rights.POLICY)
+    plan.has_policy = not account.missing(rbac.POLICY)
     # The server checks a Job's pods in full, which a custom resource's schema does not.
     for _, body in KINDS[FALLBACK].workloads(plan, run):
         cluster.create(JOBS, body, dry_run=True)
     if plan.store:
-        storage.check(cluster, plan)
-    elif account.missing(rights.OWN_CLAIM) or not _has_default_class(cluster, plan, run):
+        stores.check(cluster, plan)
+    elif account.missing(rbac.OWN_CLAIM) or not _has_default_class(cluster, plan, run):
         plan.claim_bytes = None
     chosen, passed_over = _choose(cluster, account, plan, run, candidates)
     return chosen, [*passed_over, *_remarks(cluster, chosen)]
@@ -40,7 +42,7 @@ def admit(
 def _has_default_class(cluster: Cluster, plan: ClusterPlan, run: str) -> bool:
     """Storage classes are not ours to list, but admission names the default in a trial claim."""
     try:
-        claim = cluster.create(*objects.claim(run, plan.claim_bytes or 0), dry_run=True)
+        claim = cluster.create(*supporting.claim(run, plan.claim_bytes or 0), dry_run=True)
     except ClusterError as error:
         if error.code != "refused":  # as by a quota
             raise
@@ -49,9 +51,9 @@ def _has_default_class(cluster: Cluster, plan: ClusterPlan, run: str) -> bool:
 
 
 def _choose(
-    cluster: Cluster, account: rights.Rights, plan: ClusterPlan, run: str, candidates: list[Kind]
-) -> tuple[ClusterPlan, list[wire.Event]]:
-    passed_over: list[wire.Event] = []
+    cluster: Cluster, account: rbac.Rights, plan: ClusterPlan, run: str, candidates: list[Kind]
+) -> tuple[ClusterPlan, list[event_stream.Event]]:
+    passed_over: list[event_stream.Event] = []
     *preferred, last = candidates
     for kind in (kind for kind in preferred if cluster.serves(kind.resource)):
         try:
@@ -62,7 +64,9 @@ def _choose(
                 raise
             message = f"It does not run as a {kind.resource.kind}. {error.message}"
             hint = "Another engine runs it in the same way. `--engine` chooses one outright."
-            passed_over.append(wire.event("finding", code="fallback", message=message, hint=hint))
+            passed_over.append(
+                event_stream.event("finding", code="fallback", message=message, hint=hint)
+            )
     if last.name == FALLBACK:
         return dataclasses.replace(plan, engine=FALLBACK), passed_over
     if not cluster.serves(last.resource):
@@ -72,9 +76,9 @@ def _choose(
 
 
 def _try(
-    cluster: Cluster, account: rights.Rights, plan: ClusterPlan, run: str, kind: Kind
+    cluster: Cluster, account: rbac.Rights, plan: ClusterPlan, run: str, kind: Kind
 ) -> ClusterPlan:
-    if missing := account.missing({kind.resource: rights.WORKLOAD}):
+    if missing := account.missing({kind.resource: rbac.WORKLOAD}):
         raise missing_right(missing, cluster.namespace)
     plan = dataclasses.replace(plan, engine=kind.name)
     if isinstance(kind, TrainJob):
@@ -88,30 +92,30 @@ def _takes_runtime_patches(cluster: Cluster, kind: Kind, run: str) -> bool:
     """Trainer 2.2 replaced a field without changing the API's version."""
     spec = {"runtimeRef": {"name": "torch-distributed"}, "podTemplateOverrides": []}
     try:
-        cluster.create(*objects.make(kind.resource, run, {}, spec=spec), dry_run=True)
+        cluster.create(*supporting.make(kind.resource, run, {}, spec=spec), dry_run=True)
     except ClusterError as error:
         return "podTemplateOverrides" in error.message
     return False
 
 
-def _remarks(cluster: Cluster, plan: ClusterPlan) -> Iterator[wire.Event]:
+def _remarks(cluster: Cluster, plan: ClusterPlan) -> Iterator[event_stream.Event]:
     if not (plan.store or plan.claim_bytes):
-        yield wire.event(
+        yield event_stream.event(
             "finding",
             code="results-in-pod",
             message="There is no store and no claim to be had, so uncollected results wait in a "
-            f"small pod, for {objects.KEEPER_IDLE_SECONDS // 86400} days at most.",
+            f"small pod, for {supporting.KEEPER_IDLE_SECONDS // 86400} days at most.",
             hint="To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
         )
     if plan.engine == TFJob.name and plan.retries and list(plan.counts) != ["worker"]:
-        yield wire.event(
+        yield event_stream.event(
             "finding",
             code="retries-limited",
             message="A TFJob outlives an evicted worker, but not an evicted pod of another role.",
             hint="With `--engine job`, `--retries` covers every role.",
         )
     if plan.keep_warm and (gpus := sum(replica["gpus"] for replica in plan.replicas)):
-        yield wire.event(
+        yield event_stream.event(
             "finding",
             code="kept-warm",
             message=f"Its pods hold {wording.counted(gpus, 'GPU')} for "
@@ -119,7 +123,7 @@ def _remarks(cluster: Cluster, plan: ClusterPlan) -> Iterator[wire.Event]:
             hint="`mltrain clean` ends them sooner.",
         )
     if plan.queue and all(g["name"] != _KUEUE for g in cluster.request("GET", "/apis")["groups"]):
-        yield wire.event(
+        yield event_stream.event(
             "finding",
             code="no-kueue",
             message="The cluster has no Kueue, so the job waits until someone resumes it.",

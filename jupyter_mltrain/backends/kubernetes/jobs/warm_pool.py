@@ -14,23 +14,26 @@ import json
 from pathlib import Path
 from typing import IO
 
-from ...errors import Error
-from ...runtime.bundle import Bundle
-from ...runtime.files import make_folder, write_json
-from ...runtime.pod import handover, layout
-from ...runtime.values.blobs import digest_of
-from ...store import locks
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from . import labels, shipment, templates
-from .client import Cluster, reach
-from .deployment import Deployment
-from .kinds import FALLBACK, KINDS
-from .resources import JOBS, PODS, SECRETS, Object
-from .shelf import executing
-from .target import Target
-from .template_file import CONTAINER
-from .waiting import in_background
+from ....errors import Error
+from ....records import locks
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....runtime.agent import handover
+from ....runtime.bundle import Bundle
+from ....runtime.files import make_folder, write_json
+from ....runtime.storage import layout
+from ....runtime.values.blobs import digest_of
+from .. import labels
+from ..client.connection import Cluster, reach
+from ..client.kubeconfig import Target
+from ..client.resources import JOBS, PODS, SECRETS, Object
+from ..client.waiting import in_background
+from ..objects import pod_spec
+from ..objects.pod_template import CONTAINER
+from ..objects.run_objects import Deployment
+from ..objects.workloads import FALLBACK, KINDS
+from ..storage import payload
+from ..storage.remote_store import executing
 
 _KIND = KINDS[FALLBACK]
 _NOTES = "warm/*.cluster"  # where this home folder may have some
@@ -95,7 +98,7 @@ class KeptDeployment(Deployment):
         program = bundle.load_program(self._home.blobs)
         pods = (plan.templates, plan.replicas, plan.framework, plan.queue, plan.shared_claim)
         packages = (program.pip, program.pip and bundle.files, program.same_versions)
-        facts = [pods, packages, program.kind, program.env, digest_of(shipment.runtime())]
+        facts = [pods, packages, program.kind, program.env, digest_of(payload.runtime())]
         return self._home.sign(json.dumps(facts, sort_keys=True))[:32]
 
     def _hand_over(self, jobs: list[Object]) -> bool:
@@ -134,7 +137,7 @@ class KeptDeployment(Deployment):
         return {_KIND.replica_of(pod): pod for pod in staying}
 
     def _reserve(self, pod: str) -> IO[bytes]:
-        stream = executing(self.cluster, pod, CONTAINER, templates.command("receive", self.run))
+        stream = executing(self.cluster, pod, CONTAINER, pod_spec.command("receive", self.run))
         _expect_acceptance(stream)
         return stream
 

@@ -11,13 +11,14 @@ import math
 import threading
 from dataclasses import dataclass, field
 
-from ....runtime import failures, wire
+from ....records.snapshot import Finding
+from ....runtime import event_stream, failures
 from ....runtime.objective import Objective
-from ....store.snapshot import Finding
-from .. import diagnosis, labels
-from ..diagnosis import Problem
-from ..picture import ended_at, is_about, joint_ending, moment, true_conditions
-from ..resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS, Object
+from .. import labels
+from ..client.resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS, Object
+from ..monitoring import diagnosis
+from ..monitoring.diagnosis import Problem
+from ..monitoring.workload_state import ended_at, is_about, joint_ending, moment, true_conditions
 
 EXPERIMENT_LABEL, TRIAL_LABEL = "katib.kubeflow.org/experiment", "katib.kubeflow.org/trial"
 
@@ -39,7 +40,7 @@ class KatibTrial:
     metrics: dict[str, Object]  # by name: `min`, `max` and `latest`
     cause: Problem | None  # of its pod's failure
 
-    def last_events(self, objective: Objective) -> list[wire.Event]:
+    def last_events(self, objective: Objective) -> list[event_stream.Event]:
         """Once it has ended. Katib keeps one value of each metric."""
         points = {name: (1, _number(m.get("latest"))) for name, m in self.metrics.items()}
         found, score = self.metrics.get(objective.metric, {}), self._score(objective)
@@ -47,14 +48,14 @@ class KatibTrial:
         points |= {objective.metric: (1, score)} if math.isfinite(score) else {}
         is_stopped = self.ending in ("EarlyStopped", "Killed")
         is_fine = is_stopped or (self.ending == "Succeeded" and math.isfinite(score))
-        verdict = wire.event(
+        verdict = event_stream.event(
             "verdict",
             failure=None if is_fine else self._failure(objective.metric, found),
             finished=self.finished,
             stopped=is_stopped,
             pruned=self.ending == "EarlyStopped",
         )
-        return [wire.event("metrics", points=points), verdict]
+        return [event_stream.event("metrics", points=points), verdict]
 
     def _score(self, objective: Objective) -> float:
         found = self.metrics.get(objective.metric, {})

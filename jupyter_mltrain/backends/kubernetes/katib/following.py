@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 
+from ....records.snapshot import Finding
 from ....runtime.spaces import Point, Space
-from ....store.snapshot import Finding
-from ..client import Cluster
-from ..resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS
-from ..waiting import Timers
-from ..watch import Watch
-from .picture import EXPERIMENT_LABEL, KatibPicture, KatibReport
+from ..client.connection import Cluster
+from ..client.resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS
+from ..client.waiting import Timers
+from ..client.watch import Watch
+from .experiment_state import EXPERIMENT_LABEL, KatibPicture, KatibReport
 
 LASTING_SECONDS = 4.0  # a controller reacts within a tenth of one, and a container within two
 

@@ -7,22 +7,23 @@ import dataclasses
 import time
 from collections.abc import Iterator
 
-from ....runtime import wire
+from ....records.folder import Record, RunFolder
+from ....runtime import event_stream
 from ....runtime.objective import Objective
-from ....runtime.pod.layout import trial_key
-from ....store.folder import Record, RunFolder
-from ... import Execution, Host, Proposal
-from .. import foreign, labels
-from ..client import Cluster
-from ..feeds import Feeds
-from ..kinds import KINDS
-from ..observation import Observation, out_of_touch
+from ....runtime.storage.layout import trial_key
+from ...base import Execution, Host, Proposal
+from .. import labels
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.waiting import Timers
+from ..jobs import foreign
+from ..monitoring.observation import Observation, out_of_touch
+from ..monitoring.shared_watches import Feeds
+from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..target import ClusterError
-from ..waiting import Timers
 from . import reading
+from .experiment_state import EXPERIMENT_LABEL, TRIAL_LABEL, KatibPicture
 from .following import Following
-from .picture import EXPERIMENT_LABEL, TRIAL_LABEL, KatibPicture
 
 _LOG_SECONDS, _VALUES_SECONDS = 5, 10  # those of a trial that was stopped early come late
 
@@ -36,7 +37,7 @@ class ForeignHost(Host):
         self._plan, self.proposes = ClusterPlan.of(record.plan), True
         self._katib: Following | None = None
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         try:
             katib = self._katib or self._connect()
             report = katib and katib.report()
@@ -45,13 +46,13 @@ class ForeignHost(Host):
             time.sleep(1)
             return
         if katib is None:
-            yield wire.event("verdict", failure=None, stopped=True)
+            yield event_stream.event("verdict", failure=None, stopped=True)
         elif report:
             self.is_ready, self.obstacles = True, katib.obstacles
             if report.is_over or not report.exists:
                 failure = report.failure and dataclasses.asdict(report.failure)
                 facts = {"finished": report.finished, "stopped": not report.exists}
-                self.verdict = wire.event("verdict", failure=failure, **facts)
+                self.verdict = event_stream.event("verdict", failure=failure, **facts)
 
     def proposals(self) -> list[tuple[str, Proposal]]:
         found = []
@@ -102,18 +103,18 @@ class ForeignTrial:
         )
         self._observation.start(cluster, source, None)
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         pass
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         observation, trial = self._observation, self._katib.trial(self._name)
         if self._has_ruled:
             return
         if trial is None:
-            yield wire.event("verdict", failure=None, stopped=True)
+            yield event_stream.event("verdict", failure=None, stopped=True)
             return
         if observation.is_current and (report := observation.report()).workloads:
             yield from foreign.events_of(observation, report)
@@ -128,7 +129,7 @@ class ForeignTrial:
             for event in trial.last_events(self._objective):  # after all that it printed
                 observation.leader_log.add_event(event)
 
-    def halt(self) -> Iterator[wire.Event]:
+    def halt(self) -> Iterator[event_stream.Event]:
         if self._is_ours and self._folder.stop_file.exists() and not self._has_ruled:
             kind = self._observation.picture.kind
             with contextlib.suppress(ClusterError):  # deleting its Trial would hang the search
@@ -139,9 +140,9 @@ class ForeignTrial:
     def release(self) -> None:
         self._observation.discard()
 
-    def _as_it_ended(self, has_succeeded: bool, started: float) -> Iterator[wire.Event]:
+    def _as_it_ended(self, has_succeeded: bool, started: float) -> Iterator[event_stream.Event]:
         """Katib may have deleted its pods before we saw them."""
         for name in self._observation.logs:
             status = "Succeeded" if has_succeeded else "Stopped"
-            event = wire.event("pod", replica=name, node="", status=status, reason="")
+            event = event_stream.event("pod", replica=name, node="", status=status, reason="")
             yield event | {"time": started}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 
+from ....config.options import KATIB, MOST_TRIALS
+from ....config.search import Search
 from ....runtime.objective import Objective
 from ....runtime.spaces import Choices, Dimension, Point, Range, Space
-from ....spec.options import KATIB, MOST_TRIALS
-from ....spec.search import Search
-from ..resources import Object
+from ..client.resources import Object
 
 _USUAL_PARALLEL, _MOST_FOLLOWED = 3, 64
 

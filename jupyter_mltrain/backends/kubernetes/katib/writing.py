@@ -6,15 +6,16 @@ import dataclasses
 import json
 import shlex
 
+from ....config.search import Search
 from ....errors import Error
-from ....runtime.pod.katib import METRICS_FILE, metric_name
+from ....runtime.agent.katib import METRICS_FILE, metric_name
 from ....runtime.spaces import Choices, Dimension, Range
-from ....spec.search import Search
-from .. import labels, objects
-from ..kinds import KINDS, TrainJob
-from ..objects import Planned
+from .. import labels
+from ..client.resources import EXPERIMENTS, Object
+from ..objects import supporting
+from ..objects.supporting import Planned
+from ..objects.workloads import KINDS, TrainJob
 from ..plan import ClusterPlan
-from ..resources import EXPERIMENTS, Object
 
 _LONGEST_NAME = 40
 _LARGEST_GRID = 10_000  # its pod lists every point, in 100 MiB
@@ -60,7 +61,7 @@ def experiment(plan: ClusterPlan, run: str) -> Planned:
         "metricsCollectorSpec": {"collector": {"kind": "File"}, "source": {"fileSystemPath": file}},
         "trialTemplate": _template(plan, run, list(search.space)),
     }
-    return objects.make(EXPERIMENTS, name_for(run), {labels.SEARCH: run}, spec=spec)
+    return supporting.make(EXPERIMENTS, name_for(run), {labels.SEARCH: run}, spec=spec)
 
 
 def trial_count(search: Search) -> int:

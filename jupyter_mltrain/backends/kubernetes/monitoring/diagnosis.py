@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from .resources import Object
-from .templates import GPU
+from ..client.resources import Object
+from ..objects.pod_spec import GPU
 
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_REASONS = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")

@@ -10,8 +10,8 @@ import os
 import threading
 from pathlib import Path
 
-from ...runtime import wire
-from ...store import locks
+from ....records import locks
+from ....runtime import event_stream
 
 _READ_BYTES = 4 << 20
 
@@ -34,7 +34,7 @@ class Spool:
     def append(self, source: str, position: int, data: bytes) -> None:
         record = b"%s %d %d\n%s" % (source.encode(), position, len(data), data)
         with self._lock:
-            wire.write_all(self._writer.fileno(), record)
+            event_stream.write_all(self._writer.fileno(), record)
             self.positions[source] = position
             self._size += len(record)
 

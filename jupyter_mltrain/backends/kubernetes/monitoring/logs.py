@@ -9,18 +9,19 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from ...errors import Error
-from ...runtime import wire
-from ...runtime.pod import depot, frames
-from ...runtime.pod.layout import Paths
+from ....errors import Error
+from ....runtime import event_stream
+from ....runtime.agent import frames
+from ....runtime.storage import object_store
+from ....runtime.storage.layout import Paths
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import PODS, Object
+from ..client.waiting import after
+from ..storage.remote_store import Shelf
 from . import diagnosis
-from .client import Cluster
-from .picture import Picture
-from .resources import PODS, Object
-from .shelf import Shelf
-from .spool import Spool
-from .target import ClusterError
-from .waiting import after
+from .log_buffer import Spool
+from .workload_state import Picture
 
 _SILENCE_SECONDS = 60
 _REFILL_SECONDS = 20  # a journal reaches the depot within a few
@@ -37,12 +38,12 @@ class ReplicaLog:
         self._token, self._journals = token, paths.journals(replica)
         self._lock = threading.RLock()
 
-    def add_event(self, event: wire.Event) -> None:
-        self.spool.append(_NOTES, 0, wire.encode(self._token, event))
+    def add_event(self, event: event_stream.Event) -> None:
+        self.spool.append(_NOTES, 0, event_stream.encode(self._token, event))
 
-    def add_event_once(self, source: str, position: int, event: wire.Event) -> None:
+    def add_event_once(self, source: str, position: int, event: event_stream.Event) -> None:
         if position > self.spool.positions.get(source, 0):
-            self.spool.append(source, position, wire.encode(self._token, event))
+            self.spool.append(source, position, event_stream.encode(self._token, event))
 
     def add_line(self, pod: str, position: int, line: bytes) -> None:
         """One that our runtime did not write. Its time is its position."""
@@ -66,7 +67,7 @@ class ReplicaLog:
                 data = gap + frame.data[max(known - frame.offset, 0) :]
                 self.spool.append(frame.life, frame.offset + len(frame.data), data)
 
-    def refill(self, source: depot.Depot) -> None:
+    def refill(self, source: object_store.Depot) -> None:
         """Add what the replica's journals hold beyond what we have."""
         parts = []
         for path, size in source.sizes(self._journals).items():
@@ -75,13 +76,15 @@ class ReplicaLog:
                 parts.append((frames.lives_before(life), life, start.offset, size, path))
         for _, life, start_offset, size, path in sorted(parts):
             if start_offset + size > self.spool.positions.get(life, 0):
-                self.add_frame(frames.Frame(life, start_offset, depot.read_bytes(source, path)))
+                self.add_frame(
+                    frames.Frame(life, start_offset, object_store.read_bytes(source, path))
+                )
 
     def _gap(self, size: int) -> bytes:
         message = f"A part of {self.replica}'s output is missing, with any metrics in it."
         hint = "Kubernetes had dropped it, and its copy could not be reached."
-        finding = wire.event("finding", code="log-gap", message=message, hint=hint)
-        return b"\n[%d bytes are missing here]\n" % size + wire.encode(self._token, finding)
+        finding = event_stream.event("finding", code="log-gap", message=message, hint=hint)
+        return b"\n[%d bytes are missing here]\n" % size + event_stream.encode(self._token, finding)
 
 
 class Follower:
@@ -193,7 +196,7 @@ class Follower:
         while self._doubtful:
             pod, position, line = self._doubtful.pop()
             if self._of_collector:
-                event = wire.event("collected", line=line.decode(errors="replace"))
+                event = event_stream.event("collected", line=line.decode(errors="replace"))
                 self._log.add_event_once(f"collector-{pod}", position, event)
             else:
                 self._log.add_line(pod, position, line)

@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from ...errors import OUT_OF_TOUCH
-from ...manifests.collector import FILE
-from ...runtime import wire
-from ...runtime.files import make_folder
-from ...runtime.pod.layout import Paths
-from ...store.folder import Record, RunFolder
-from ...store.snapshot import Finding
-from .client import Cluster
+from ....errors import OUT_OF_TOUCH
+from ....manifests.collector import FILE
+from ....records.folder import Record, RunFolder
+from ....records.snapshot import Finding
+from ....runtime import event_stream
+from ....runtime.files import make_folder
+from ....runtime.storage.layout import Paths
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import EVENTS, PODS
+from ..client.watch import Source, Watching
+from ..objects.workloads import Kind
+from ..storage.remote_store import Shelf
 from .diagnosis import Problem
-from .kinds import Kind
 from .logs import Follower, ReplicaLog
-from .picture import Picture, Report
-from .resources import EVENTS, PODS
-from .shelf import Shelf
-from .target import ClusterError
-from .watch import Source, Watching
+from .workload_state import Picture, Report
 
 IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of one
 
@@ -104,7 +104,7 @@ class Observation:
             self._report = self.picture.report()
         return self._report
 
-    def obstacles(self, findings: list[Finding]) -> Iterator[wire.Event]:
+    def obstacles(self, findings: list[Finding]) -> Iterator[event_stream.Event]:
         """They replace the last ones, so each is shown only while it lasts."""
         events = self._watches.get("events")
         if events and events.error and events.error.code == "missing-right":
@@ -112,23 +112,25 @@ class Observation:
             findings = [*findings, Finding("missing-right", events.error.message, hint)]
         yield from self.if_new("obstacles", findings=[asdict(finding) for finding in findings])
 
-    def back_in_touch(self) -> Iterator[wire.Event]:
+    def back_in_touch(self) -> Iterator[event_stream.Event]:
         """Take back only that remark, as the rest say why a run that is being stopped waited."""
         said = self._said.get(_key("obstacles", {}), {}).get("findings", ())
         if any(finding["code"] in OUT_OF_TOUCH for finding in said):
             yield from self.obstacles([])
 
-    def losses(self, losses: list[tuple[str, Problem]], hint: str | None) -> Iterator[wire.Event]:
+    def losses(
+        self, losses: list[tuple[str, Problem]], hint: str | None
+    ) -> Iterator[event_stream.Event]:
         """Those that the job has outlived."""
         for name, problem in losses:
             words = {"message": f"{name} {problem.what}.", "hint": hint or problem.hint}
             yield from self.if_new("finding", code=problem.code, **words)
 
-    def if_new(self, kind: str, **fields: Any) -> Iterator[wire.Event]:
+    def if_new(self, kind: str, **fields: Any) -> Iterator[event_stream.Event]:
         key = _key(kind, fields)
         if self._said.get(key) != fields:
             self._said[key] = fields
-            yield wire.event(kind, **fields)
+            yield event_stream.event(kind, **fields)
 
 
 def _key(kind: str, fields: dict[str, Any]) -> str:

@@ -6,12 +6,12 @@ import importlib.metadata
 import sys
 from typing import Any
 
-from ...runtime import failures
-from ...runtime.failures import Failure
-from ...store.snapshot import Status
-from .picture import KEEPER, Report, as_failure
-from .plan import ClusterPlan
-from .waiting import Timers
+from ....records.snapshot import Status
+from ....runtime import failures
+from ....runtime.failures import Failure
+from ..client.waiting import Timers
+from ..plan import ClusterPlan
+from .workload_state import KEEPER, Report, as_failure
 
 Outcome = dict[str, Any]  # {"failure": ..., "finished": ...}, as the leader writes it
 

@@ -8,15 +8,15 @@ import inspect
 import json
 import threading
 
-from ...runtime import event_files, wire
+from ....runtime import event_stream, tfevents
+from ..client.connection import Cluster
+from ..client.resources import Object
+from ..storage.remote_store import executing
 from . import diagnosis
-from .client import Cluster
 from .logs import ReplicaLog
-from .picture import Picture, moment
-from .resources import Object
-from .shelf import executing
+from .workload_state import Picture, moment
 
-READER = inspect.getsource(event_files)
+READER = inspect.getsource(tfevents)
 _MOST_FRUITLESS = 3  # the image may have no Python, or the account no `exec`
 
 
@@ -46,8 +46,8 @@ class ScalarFollower:
                 if self._closed.is_set():
                     return
                 self._fruitless = 0
-                if line.startswith(event_files.MARK):
-                    scalars = json.loads(line.removeprefix(event_files.MARK))
+                if line.startswith(tfevents.MARK):
+                    scalars = json.loads(line.removeprefix(tfevents.MARK))
                     source = hashlib.sha256(scalars["file"].encode()).hexdigest()[:16]
-                    event = {**scalars, **wire.event("scalars")}
+                    event = {**scalars, **event_stream.event("scalars")}
                     self._log.add_event_once(source, int(scalars["offset"]), event)

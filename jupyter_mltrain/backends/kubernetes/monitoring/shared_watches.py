@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from .client import Cluster
-from .picture import is_about
-from .resources import EVENTS, Object, Resource
-from .target import ClusterError
-from .watch import OnChange, Source, Watch, selectors_for
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import EVENTS, Object, Resource
+from ..client.watch import OnChange, Source, Watch, selectors_for
+from .workload_state import is_about
 
 Wanted = Callable[[Object], bool]
 

@@ -10,12 +10,13 @@ import datetime
 import threading
 from dataclasses import dataclass, field
 
-from ...runtime import failures
-from ...store.snapshot import Finding, Status
-from . import diagnosis, labels
+from ....records.snapshot import Finding, Status
+from ....runtime import failures
+from .. import labels
+from ..client.resources import EVENTS, PODS, Object
+from ..objects.workloads import Kind
+from . import diagnosis
 from .diagnosis import Problem
-from .kinds import Kind
-from .resources import EVENTS, PODS, Object
 
 KEEPER = "The run's keeper pod"
 

@@ -7,12 +7,12 @@ import re
 import socket
 import sys
 
-from ...errors import Error
-from ...runtime.launch import NO_FRAMEWORK, PYTORCH
-from .client import Cluster
-from .resources import PODS, Object
-from .target import is_in_pod, own_namespace
-from .template_file import CONTAINER
+from ....errors import Error
+from ....runtime.launch import NO_FRAMEWORK, PYTORCH
+from ..client.connection import Cluster
+from ..client.kubeconfig import is_in_pod, own_namespace
+from ..client.resources import PODS, Object
+from .pod_template import CONTAINER
 
 _TENSORFLOW_PACKAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64")
 _USUAL_CUDA = "12.6"  # for a notebook whose own PyTorch has none

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...errors import Error
-from ...runtime.launch import NO_FRAMEWORK
-from ...runtime.masking import find_secrets
-from ...runtime.pod import layout
-from ...spec.job import JobSpec, Role
-from ...spec.options import Options
-from . import images, labels, template_file
-from .client import Cluster
-from .resources import Object
-from .template_file import CONTAINER, merge
+from ....config.job import JobSpec, Role
+from ....config.options import Options
+from ....errors import Error
+from ....runtime.launch import NO_FRAMEWORK
+from ....runtime.masking import find_secrets
+from ....runtime.storage import layout
+from .. import labels
+from ..client.connection import Cluster
+from ..client.resources import Object
+from . import images, pod_template
+from .pod_template import CONTAINER, merge
 
 GPU = "nvidia.com/gpu"
 
@@ -23,7 +24,7 @@ _UNITS = {"Gi": 1 << 30, "Mi": 1 << 20, "G": 10**9, "M": 10**6}
 
 def by_role(spec: JobSpec, cluster: Cluster | None) -> dict[str, Object]:
     options = spec.options
-    given = template_file.read(options.pod_template) if options.pod_template else {}
+    given = pod_template.read(options.pod_template) if options.pod_template else {}
     named = options.image or any(
         container["name"] == CONTAINER and "image" in container
         for container in given.get("spec", {}).get("containers", ())

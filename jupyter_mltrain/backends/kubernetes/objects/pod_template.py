@@ -10,10 +10,10 @@ from typing import Any
 
 import yaml
 
-from ...errors import Error
-from ...runtime.masking import find_secrets
-from ...spec.values import file_text
-from .resources import Object
+from ....config.parsers import file_text
+from ....errors import Error
+from ....runtime.masking import find_secrets
+from ..client.resources import Object
 
 CONTAINER = "main"  # until an engine gives it the name that its operator expects
 

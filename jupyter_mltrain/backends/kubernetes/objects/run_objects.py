@@ -9,15 +9,16 @@ import json
 import secrets
 from typing import Any
 
-from ...errors import Error
-from ...runtime.pod import layout
-from ...store.folder import Record
-from . import labels, objects
-from .client import Cluster
-from .kinds import KINDS
-from .objects import Planned
-from .plan import ClusterPlan
-from .resources import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Object
+from ....errors import Error
+from ....records.folder import Record
+from ....runtime.storage import layout
+from .. import labels
+from ..client.connection import Cluster
+from ..client.resources import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Object
+from ..plan import ClusterPlan
+from . import supporting
+from .supporting import Planned
+from .workloads import KINDS
 
 
 def shared_record(record: Record) -> str:
@@ -38,9 +39,9 @@ def engine_notes(plan: ClusterPlan) -> dict[str, str]:
 
 def surroundings(plan: ClusterPlan, run: str, secret: dict[str, str], sent: int) -> list[Planned]:
     """All but the anchor and the workload. `sent` is how many bytes go through the depot."""
-    claim = [objects.claim(run, plan.claim_bytes + sent)] if plan.claim_bytes else []
-    keeper = [] if plan.store else [objects.keeper(plan, run)]
-    return [objects.secret(run, secret), *objects.network(plan, run), *claim, *keeper]
+    claim = [supporting.claim(run, plan.claim_bytes + sent)] if plan.claim_bytes else []
+    keeper = [] if plan.store else [supporting.keeper(plan, run)]
+    return [supporting.secret(run, secret), *supporting.network(plan, run), *claim, *keeper]
 
 
 def read_setup(cluster: Cluster, run: str) -> dict[str, Any] | None:
@@ -69,7 +70,9 @@ class Deployment:
         notes = {labels.IDENTITY: self._identity, **engine_notes(self.plan)}
         notes |= {self._reader: "", labels.UNLAUNCHED: ""}
         notes |= {} if is_listed else {labels.UNLISTED: ""}
-        anchor = self.cluster.create(*objects.anchor(self.run, shared_record(self.record), notes))
+        anchor = self.cluster.create(
+            *supporting.anchor(self.run, shared_record(self.record), notes)
+        )
         if self._if_ours(anchor) is None and self.annotations() is None:
             message = f"Something else in the namespace is already called {self.run}."
             raise Error("refused", message, "Start it again: each run draws a new name.")
@@ -98,7 +101,7 @@ class Deployment:
         """Called in place of deleting them, if the plan asks for that."""
 
     def add_keeper(self) -> None:
-        self._create([objects.keeper(self.plan, self.run, f"-{secrets.token_hex(2)}")])
+        self._create([supporting.keeper(self.plan, self.run, f"-{secrets.token_hex(2)}")])
 
     def keepers(self) -> list[str]:
         selector = f"{labels.selector(self.run)},{labels.PART}={labels.KEEPER}"
@@ -130,7 +133,7 @@ class Deployment:
             data = {layout.RUNTIME.name: secret["data"][layout.RUNTIME.name]}
             data[layout.SETUP.name] = base64.b64encode(json.dumps(setup).encode()).decode()
             self.cluster.delete(SECRETS, self.run)
-            self._create([objects.secret(self.run, data)])
+            self._create([supporting.secret(self.run, data)])
 
     def remove(self) -> None:
         """By name, as the garbage collector can be slow, and the anchor last."""
@@ -146,7 +149,7 @@ class Deployment:
         self.delete_workloads()
         for name in self.keepers():
             self.cluster.delete(JOBS, name)
-        self._delete(objects.network(self.plan, self.run))
+        self._delete(supporting.network(self.plan, self.run))
 
     def _anchor(self) -> Object:
         """As an owner."""

@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import math
 
-from ...runtime.pod import layout
-from . import labels, templates
-from .plan import ClusterPlan
-from .resources import CLAIMS, CONFIG_MAPS, JOBS, POLICIES, SECRETS, SERVICES, Object, Resource
-from .template_file import CONTAINER, merge
+from ....runtime.storage import layout
+from .. import labels
+from ..client.resources import (
+    CLAIMS,
+    CONFIG_MAPS,
+    JOBS,
+    POLICIES,
+    SECRETS,
+    SERVICES,
+    Object,
+    Resource,
+)
+from ..plan import ClusterPlan
+from . import pod_spec
+from .pod_template import CONTAINER, merge
 
 Planned = tuple[Resource, Object]
 
@@ -78,7 +88,7 @@ def keeper(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
         **{
             k: main[k] for k in ("name", "image", "imagePullPolicy", "securityContext") if k in main
         },
-        "command": templates.command("keeper", idle, _VISIT_SECONDS if own_claim else idle),
+        "command": pod_spec.command("keeper", idle, _VISIT_SECONDS if own_claim else idle),
         "resources": SMALL,
     }
     spec = {
@@ -119,5 +129,5 @@ def in_run(template: Object, run: str, part: str, depot: tuple[str, str] | None)
         "spec": {"volumes": volumes, "containers": [{"name": CONTAINER, "volumeMounts": mounts}]},
     }
     merged: Object = merge(template, additions)
-    merged["metadata"] = templates.without_empty(merged["metadata"])
+    merged["metadata"] = pod_spec.without_empty(merged["metadata"])
     return merged

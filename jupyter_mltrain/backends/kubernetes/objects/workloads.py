@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import math
 
-from ...errors import Error
-from ...runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW
-from ...runtime.pod import layout
-from ...spec.options import ARGO
-from . import labels, objects
-from .objects import Planned
-from .plan import ClusterPlan
-from .resources import JOBS, Object, Resource
-from .template_file import CONTAINER, merge
-from .templates import without_empty
+from ....config.options import ARGO
+from ....errors import Error
+from ....runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW
+from ....runtime.storage import layout
+from .. import labels
+from ..client.resources import JOBS, Object, Resource
+from ..plan import ClusterPlan
+from . import supporting
+from .pod_spec import without_empty
+from .pod_template import CONTAINER, merge
+from .supporting import Planned
 
 _OPERATOR = "training.kubeflow.org"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -85,7 +86,7 @@ class Kind:
         if plan.timeout and not plan.keep_warm:  # a kept pod is older than its run
             backstop = plan.timeout + plan.start_timeout + _STORING_SECONDS
             spec["activeDeadlineSeconds"] = math.ceil(backstop)
-        template = objects.in_run(plan.templates[role], run, labels.TRAINING, plan.shared_claim)
+        template = supporting.in_run(plan.templates[role], run, labels.TRAINING, plan.shared_claim)
         marks = without_empty({labels.ROLE: role, labels.TRIAL: plan.workload})
         pod: Object = merge(template, {"metadata": {"labels": marks}, "spec": spec})
         pod["spec"]["containers"][0]["name"] = self.container
@@ -94,7 +95,7 @@ class Kind:
     def _make(self, plan: ClusterPlan, run: str, name: str, spec: Object) -> Planned:
         marks = labels.of(run, labels.TRAINING)
         marks |= without_empty({labels.QUEUE: plan.queue, labels.TRIAL: plan.workload})
-        resource, body = objects.make(self.resource, name, marks, spec=spec)
+        resource, body = supporting.make(self.resource, name, marks, spec=spec)
         return resource, merge(body, self.suspension()) if plan.queue else body
 
 
@@ -118,7 +119,9 @@ class IndexedJob(Kind):
         return {"worker": workload["spec"]["completions"] if is_indexed else 1}
 
     def _leader_host(self, plan: ClusterPlan, run: str) -> str:
-        return f"{self._name(plan, run, plan.replicas[0]['role'])}-0.{objects.peers_service(run)}"
+        return (
+            f"{self._name(plan, run, plan.replicas[0]['role'])}-0.{supporting.peers_service(run)}"
+        )
 
     def _name(self, plan: ClusterPlan, run: str, role: str) -> str:
         is_whole_trial = len(plan.counts) == 1  # Katib gives a trial's Job the trial's name
@@ -127,7 +130,7 @@ class IndexedJob(Kind):
     def _spec(self, plan: ClusterPlan, run: str, role: str, count: int) -> Object:
         pod = self._pod(plan, run, role, layout.JOB_HAS_FAILED)
         # A failure policy needs `Never`. The Job then replaces a pod instead of restarting it.
-        pod["spec"] |= {"restartPolicy": "Never", "subdomain": objects.peers_service(run)}
+        pod["spec"] |= {"restartPolicy": "Never", "subdomain": supporting.peers_service(run)}
         final = {"containerName": CONTAINER, "operator": "In", "values": [layout.JOB_HAS_FAILED]}
         return {
             "completionMode": "Indexed",

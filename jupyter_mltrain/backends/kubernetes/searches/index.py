@@ -7,11 +7,11 @@ import threading
 import time
 
 from ....errors import Error
-from ....runtime.pod import depot
-from ....runtime.pod.layout import Paths
 from ....runtime.spaces import Point
-from ..shelf import Shelf
-from ..target import ClusterError
+from ....runtime.storage import object_store
+from ....runtime.storage.layout import Paths
+from ..client.kubeconfig import ClusterError
+from ..storage.remote_store import Shelf
 
 _PAUSE_SECONDS = 1.0
 
@@ -43,14 +43,14 @@ class Index:
                 self.is_whole_as_of = time.monotonic()
             time.sleep(_PAUSE_SECONDS)
 
-    def _look(self, source: depot.Depot) -> None:
+    def _look(self, source: object_store.Depot) -> None:
         began, found = time.monotonic(), []
         paths = source.sizes(self._folder).keys() - self._read
         for path in paths:
             with contextlib.suppress(
                 ValueError, TypeError, KeyError
             ):  # a trial's code can write here
-                entry = depot.read_json(source, path)
+                entry = object_store.read_json(source, path)
                 found.append((float(entry["time"]), str(entry["workload"]), dict(entry["params"])))
         self._read |= paths
         self._new += sorted(found, key=lambda entry: entry[:2])

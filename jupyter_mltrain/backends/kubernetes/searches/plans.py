@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 
+from ....config.options import KATIB, MOST_TRIALS, OPTUNA
+from ....config.search import Search
 from ....errors import Error
-from ....runtime import wire
+from ....runtime import event_stream
 from ....runtime.spaces import Point
-from ....spec.options import KATIB, MOST_TRIALS, OPTUNA
-from ....spec.search import Search
-from ... import Plan
-from .. import rights
-from ..client import Cluster, missing_right
+from ...base import Plan
+from ..client import rbac
+from ..client.connection import Cluster, missing_right
+from ..client.resources import EXPERIMENTS
 from ..katib import writing
-from ..kinds import KINDS
-from ..objects import Planned
+from ..objects.supporting import Planned
+from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..resources import EXPERIMENTS
 
 
 def search_of(plan: ClusterPlan) -> Search:
@@ -48,7 +48,7 @@ def described(plan: ClusterPlan, run: str) -> list[Planned]:
 
 def with_engine(
     cluster: Cluster | None, plan: ClusterPlan, run: str
-) -> tuple[ClusterPlan, list[wire.Event]]:
+) -> tuple[ClusterPlan, list[event_stream.Event]]:
     """With no cluster, as in a dry run, it is taken to have Katib."""
     search = search_of(plan)
     if search.is_forced and search.engine == OPTUNA:
@@ -60,7 +60,7 @@ def with_engine(
             raise
         message = f"It runs with Optuna. {error.message}"
         hint = "Trials start only while this machine is on. `--engine optuna` omits this note."
-        return plan, [wire.event("finding", code="fallback", message=message, hint=hint)]
+        return plan, [event_stream.event("finding", code="fallback", message=message, hint=hint)]
     return dataclasses.replace(plan, search=search.to_json() | {"engine": KATIB}), []
 
 
@@ -70,8 +70,8 @@ def _check_katib(cluster: Cluster | None, plan: ClusterPlan, run: str) -> None:
         raise Error("engine-unavailable", "The cluster has no Katib.", hint)
     resource, body = writing.experiment(plan, run)
     if cluster:
-        needs = rights.KATIB | {KINDS[plan.engine].resource: ("patch",)}
-        if missing := rights.Rights(cluster).missing(needs):
+        needs = rbac.KATIB | {KINDS[plan.engine].resource: ("patch",)}
+        if missing := rbac.Rights(cluster).missing(needs):
             raise missing_right(missing, cluster.namespace)
         admitted = cluster.create(resource, body, dry_run=True) or body
         if writing.log_scales(admitted) != writing.log_scales(body):  # dropped before 0.18

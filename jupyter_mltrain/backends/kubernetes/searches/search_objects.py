@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from ....spec.options import KATIB, OPTUNA
-from ....store.folder import Record
+from ....config.options import KATIB, OPTUNA
+from ....records.folder import Record
 from .. import labels
-from ..client import Cluster
-from ..deployment import Deployment
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import EXPERIMENTS
 from ..katib import writing
-from ..kinds import KINDS
+from ..objects.run_objects import Deployment
+from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..resources import EXPERIMENTS
-from ..target import ClusterError
 from .plans import search_of
 
 

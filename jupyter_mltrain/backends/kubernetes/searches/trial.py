@@ -7,22 +7,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ....errors import Error
-from ....runtime import failures, wire
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
-from ....store.snapshot import Finding
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Finding
+from ....runtime import event_stream, failures
 from .. import labels
-from ..client import Cluster
-from ..custody import launch_failure
-from ..deployment import Deployment
-from ..execution import WorkloadExecution
-from ..feeds import Feeds
+from ..client.connection import Cluster
+from ..client.watch import Source
+from ..jobs.execution import WorkloadExecution
+from ..jobs.lifecycle import launch_failure
 from ..katib.following import LASTING_SECONDS
-from ..picture import Report
-from ..shelf import Shelf
-from ..watch import Source
+from ..monitoring.shared_watches import Feeds
+from ..monitoring.workload_state import Report
+from ..objects.run_objects import Deployment
+from ..storage.remote_store import Shelf
 from . import plans
-from .deployment import KatibTrialDeployment, TrialDeployment
+from .search_objects import KatibTrialDeployment, TrialDeployment
 
 
 @dataclass
@@ -44,7 +44,7 @@ class TrialExecution(WorkloadExecution):
         if self._is_katibs:
             self._plan.fallback = None
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         super().observe(event)
         if event["type"] == "launched":
             self._launched_as = event["engine"]
@@ -55,7 +55,7 @@ class TrialExecution(WorkloadExecution):
                 self._deployment.delete_workloads()
         super().release()
 
-    def _advance(self, report: Report) -> Iterator[wire.Event]:
+    def _advance(self, report: Report) -> Iterator[event_stream.Event]:
         name, patience = self._plan.workload or "", self._plan.start_timeout
         is_jobless = not (report.workloads or self._settling) and self._shared.is_awaited(name)
         if self._timers.held("no job for good", is_jobless and self._is_owner, patience):
@@ -81,12 +81,12 @@ class TrialExecution(WorkloadExecution):
                 self._launched_as or (deployment.annotations() or {}).get(labels.ENGINE)
             )
 
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[wire.Event]:
-        yield wire.event("launched", engine=None)
+    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[event_stream.Event]:
+        yield event_stream.event("launched", engine=None)
         deployment.change_engine(self._picture.kind.name, engine)
         self._learn(deployment)
 
-    def _launch(self, deployment: Deployment) -> Iterator[wire.Event]:
+    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
         """If the recorder dies before the event, the next finds that the workload exists."""
         try:
             deployment.launch(self._picture.kind.name)
@@ -94,5 +94,5 @@ class TrialExecution(WorkloadExecution):
             is_withdrawn = error.code == "results-lost"  # the whole search is
             self._settle(None if is_withdrawn else {"failure": launch_failure(error)})
             return
-        yield wire.event("launched", engine=self._picture.kind.name)
+        yield event_stream.event("launched", engine=self._picture.kind.name)
         self._is_launched = True

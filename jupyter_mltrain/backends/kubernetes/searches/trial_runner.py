@@ -8,32 +8,33 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 
+from ....config.options import KATIB, OPTUNA
 from ....errors import Error
-from ....runtime import failures, wire
-from ....runtime.pod import layout
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....records.snapshot import Status
+from ....runtime import event_stream, failures
 from ....runtime.spaces import Point
-from ....spec.options import KATIB, OPTUNA
-from ....store.folder import Record, RunFolder
-from ....store.home import Home
-from ....store.snapshot import Status
-from ... import Execution, Host, Plan, Proposal
-from .. import labels, settlement
-from ..client import Cluster
-from ..custody import Custody, cut_off_verdict, launch_failure
-from ..feeds import Feeds
+from ....runtime.storage import layout
+from ...base import Execution, Host, Plan, Proposal
+from .. import labels
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import EVENTS, PODS
+from ..client.waiting import Timers, after, in_background
+from ..jobs import collect_results
+from ..jobs.lifecycle import Custody, cut_off_verdict, launch_failure
 from ..katib import writing
 from ..katib.following import Following
-from ..kinds import FALLBACK, KINDS
-from ..observation import out_of_touch
-from ..picture import KEEPER, Picture, is_keeper
+from ..monitoring.observation import out_of_touch
+from ..monitoring.shared_watches import Feeds
+from ..monitoring.workload_state import KEEPER, Picture, is_keeper
+from ..objects.workloads import FALLBACK, KINDS
 from ..plan import ClusterPlan
-from ..resources import EVENTS, PODS
-from ..shelf import Shelf
-from ..target import ClusterError
-from ..waiting import Timers, after, in_background
+from ..storage.remote_store import Shelf
 from . import plans
-from .deployment import SearchDeployment
 from .index import Index
+from .search_objects import SearchDeployment
 from .trial import Shared, TrialExecution
 
 _ANCHOR_SECONDS, _SPARING_SECONDS = 1.0, 5.0
@@ -62,7 +63,7 @@ class ClusterHost(Host):
         self._sparing: Future[None] | None = None
         self._is_closing = self._is_anchor_stale = self._has_trials = self._is_incomplete = False
 
-    def observe(self, event: wire.Event) -> None:
+    def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "trial":
             self._active.add(event["key"])
         elif event["type"] == "trial-state" and Status(event["status"]).is_final:
@@ -75,7 +76,7 @@ class ClusterHost(Host):
         elif event["type"] == "finding" and event["code"] == "not-fetched":
             self._is_incomplete = True
 
-    def advance(self) -> Iterator[wire.Event]:
+    def advance(self) -> Iterator[event_stream.Event]:
         if self._custody.was_cut_off:
             yield cut_off_verdict()
             return
@@ -115,10 +116,10 @@ class ClusterHost(Host):
                 self._deployment.announce_stop()
         self._is_closing = True
 
-    def release(self, verdict: wire.Event | None) -> None:
+    def release(self, verdict: event_stream.Event | None) -> None:
         if self._custody.is_owner and self._deployment and self._folder.path.exists():
             with contextlib.suppress(Error):
-                settlement.insist(self._deployment.delete_workloads)
+                collect_results.insist(self._deployment.delete_workloads)
         is_collected = not self._is_incomplete
         has_started = self._has_trials or not self._custody.is_owner
         self._custody.release(verdict, has_started=has_started, is_collected=is_collected)
@@ -143,7 +144,7 @@ class ClusterHost(Host):
         trial = katib.picture.trial(workload) if (katib := self._katib) else None
         return bool(trial and not trial.ending)
 
-    def _advance(self, deployment: SearchDeployment) -> Iterator[wire.Event]:
+    def _advance(self, deployment: SearchDeployment) -> Iterator[event_stream.Event]:
         if self._pods.error:
             raise self._pods.error
         if self._is_anchor_stale or self._timers.every("anchor", _ANCHOR_SECONDS):
@@ -164,9 +165,9 @@ class ClusterHost(Host):
             self._free_some_room()
         if reason != self._reason:
             self._reason = reason
-            yield wire.event("waiting", reason=reason)
+            yield event_stream.event("waiting", reason=reason)
 
-    def _launch(self, deployment: SearchDeployment) -> Iterator[wire.Event]:
+    def _launch(self, deployment: SearchDeployment) -> Iterator[event_stream.Event]:
         if self._is_closing or not self._custody.is_owner:
             return
         try:
@@ -174,19 +175,19 @@ class ClusterHost(Host):
                 deployment.launch(self._plan.engine)
                 self._notes = deployment.annotations()
         except (Error, OSError) as error:
-            yield wire.event("verdict", failure=launch_failure(error))
+            yield event_stream.event("verdict", failure=launch_failure(error))
         if self._timers.held("stuck", self.obstacles, self._plan.start_timeout):
             failure = failures.never_started([KEEPER], self._plan.start_timeout)
-            yield wire.event("verdict", failure=failure)
+            yield event_stream.event("verdict", failure=failure)
 
     def _see_who_proposes(
         self, deployment: SearchDeployment, notes: dict[str, str]
-    ) -> Iterator[wire.Event]:
+    ) -> Iterator[event_stream.Event]:
         engine, is_owner = notes.get(labels.SEARCH_ENGINE, OPTUNA), self._custody.is_owner
         if engine != self._engine and engine in (KATIB, OPTUNA):
             if is_owner:
                 deployment.delete_experiment()  # the last recorder may have died before it could
-            yield wire.event("engine", name=engine)
+            yield event_stream.event("engine", name=engine)
         self.proposes, self.is_ready = (
             engine == KATIB or not is_owner,
             engine != KATIB or self.is_closed,
@@ -207,9 +208,11 @@ class ClusterHost(Host):
         if ending:
             self._no_more_since = self._no_more_since or time.monotonic()
             if self._index.is_whole_as_of > self._no_more_since:
-                self.verdict = wire.event("verdict", failure=None, stopped=ending == Status.STOPPED)
+                self.verdict = event_stream.event(
+                    "verdict", failure=None, stopped=ending == Status.STOPPED
+                )
 
-    def _follow_katib(self, deployment: SearchDeployment) -> Iterator[wire.Event]:
+    def _follow_katib(self, deployment: SearchDeployment) -> Iterator[event_stream.Event]:
         name, is_owner = writing.name_for(deployment.run), self._custody.is_owner
         katib = self._katib = self._katib or Following(deployment.cluster, name)
         if (report := katib.report()) is None:
@@ -222,7 +225,7 @@ class ClusterHost(Host):
             if is_owner:
                 self._follow_index(Status.STOPPED)
         elif report.is_over and report.trial_count >= writing.trial_count(self._search):
-            self.verdict = wire.event("verdict", failure=None)
+            self.verdict = event_stream.event("verdict", failure=None)
         else:
             self.obstacles += katib.obstacles
             if is_owner:
@@ -238,18 +241,18 @@ class ClusterHost(Host):
 
     def _do_without_katib(
         self, deployment: SearchDeployment, katib: Following
-    ) -> Iterator[wire.Event]:
+    ) -> Iterator[event_stream.Event]:
         patience = self._plan.start_timeout if self._search.is_forced else None
         if not (cause := katib.why_stalled(is_idle=not self._active, patience=patience)):
             return
         if self._search.is_forced:
             hint = "Leave `--engine` out, and Optuna takes over. Or tell your administrator."
-            self.verdict = wire.event(
+            self.verdict = event_stream.event(
                 "verdict", failure=failures.failure(cause.code, cause.message, hint)
             )
             return
         hint = "Optuna goes on with it, and starts trials only while this machine is on."
-        yield wire.event("finding", code=cause.code, message=cause.message, hint=hint)
+        yield event_stream.event("finding", code=cause.code, message=cause.message, hint=hint)
         deployment.leave_katib()
         self._notes = deployment.annotations()
 

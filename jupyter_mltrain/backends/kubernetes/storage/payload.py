@@ -15,13 +15,14 @@ from typing import Any
 
 import cloudpickle
 
-from ...runtime.bundle import Bundle
-from ...runtime.pod import depot, layout
-from ...runtime.values.blobs import digest_of
-from ...store.folder import Record, RunFolder
-from ...store.home import Home
-from . import objects, storage
-from .plan import ClusterPlan
+from ....records.folder import Record, RunFolder
+from ....records.home import Home
+from ....runtime.bundle import Bundle
+from ....runtime.storage import layout, object_store
+from ....runtime.values.blobs import digest_of
+from ..objects import supporting
+from ..plan import ClusterPlan
+from . import stores
 
 _SECRET_BYTES = 1_000_000  # of the 1 MiB that a Secret holds
 _ENTRY_BYTES = 250  # what a zip file spends on a member, besides its content
@@ -36,7 +37,7 @@ if not os.path.exists(folder):
     with contextlib.suppress(OSError):
         os.rename(draft, folder)
 sys.path[0] = folder
-from jupyter_mltrain.runtime.pod import main
+from jupyter_mltrain.runtime.agent import main
 main()
 """.encode()
 
@@ -74,13 +75,13 @@ class Shipment:
         }
         return {name: base64.b64encode(content).decode() for name, content in files.items()}
 
-    def send(self, store: depot.Depot) -> None:
+    def send(self, store: object_store.Depot) -> None:
         """Only what the depot lacks."""
-        depot.write_json(store, layout.Paths(self._record.name).uses, list(self.large))
+        object_store.write_json(store, layout.Paths(self._record.name).uses, list(self.large))
         present = store.sizes(layout.Paths.BLOBS)
         for digest, path in self.large.items():
             if present.get(layout.Paths.BLOBS + digest) != path.stat().st_size:
-                depot.upload(store, layout.Paths.BLOBS + digest, path)
+                object_store.upload(store, layout.Paths.BLOBS + digest, path)
 
     def _fitting(self) -> list[str]:
         room = (
@@ -104,9 +105,9 @@ class Shipment:
         return layout.Setup(
             run=run,
             token=self._record.token,
-            keeper=None if plan.store else objects.keeper_host(run),
+            keeper=None if plan.store else supporting.keeper_host(run),
             keeper_key=secrets.token_hex(16),
-            s3=storage.s3_access(plan),
+            s3=stores.s3_access(plan),
             steps=self._steps or None,
             keep_warm=plan.keep_warm,
             **_of_code(plan, self._manifest),
@@ -127,7 +128,7 @@ def _of_code(plan: ClusterPlan, bundle: str) -> dict[str, Any]:
 @functools.cache
 def runtime() -> bytes:
     """With the notebook's own cloudpickle, whose private functions the pickles call."""
-    package, pickler = Path(__file__).parents[2], Path(cloudpickle.__file__).parent
+    package, pickler = Path(__file__).parents[3], Path(cloudpickle.__file__).parent
     ours = [package / "__init__.py", package / "errors.py", *package.glob("runtime/**/*.py")]
     files = [(p, package.parent) for p in ours] + [
         (p, pickler.parent) for p in pickler.glob("*.py")

@@ -10,16 +10,18 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from ...errors import Error
-from ...runtime.pod.depot import CHUNK_BYTES, Depot
-from ...runtime.pod.layout import Paths
-from ...runtime.pod.remote import RemoteDepot
-from . import labels, storage, templates
-from .client import Cluster
-from .deployment import Deployment, read_setup
-from .resources import PODS, Object
-from .target import ClusterError
-from .template_file import CONTAINER
+from ....errors import Error
+from ....runtime.storage.layout import Paths
+from ....runtime.storage.object_store import CHUNK_BYTES, Depot
+from ....runtime.storage.remote import RemoteDepot
+from .. import labels
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import PODS, Object
+from ..objects import pod_spec
+from ..objects.pod_template import CONTAINER
+from ..objects.run_objects import Deployment, read_setup
+from . import stores
 
 _SILENCE_SECONDS = 60
 _STDIN, _STDOUT = b"\0", b"\1"
@@ -37,9 +39,7 @@ class Shelf:
             yield self._open_s3()
             return
         pod, cluster = self._keeper(gives_up), self._deployment.cluster
-        session = functools.partial(
-            executing, cluster, pod, CONTAINER, templates.command("session")
-        )
+        session = functools.partial(executing, cluster, pod, CONTAINER, pod_spec.command("session"))
         with contextlib.closing(RemoteDepot(session)) as depot:
             yield depot
 
@@ -49,13 +49,13 @@ class Shelf:
         with contextlib.suppress(ClusterError):
             setup = read_setup(self._deployment.cluster, self._deployment.run)
             theirs = (setup or {}).get("s3") or {}
-        own = storage.s3_access(self._plan) or {}
+        own = stores.s3_access(self._plan) or {}
         if theirs and own.get("endpoint") != theirs.get("endpoint"):
             own = {}  # they are for another server
         failure: OSError = ConnectionError(f"there are no credentials for {self._plan.store} here")
         for access in (access for access in (theirs, own) if "key" in access):
             try:
-                bucket = storage.open_s3(access)
+                bucket = stores.open_s3(access)
                 bucket.sizes(Paths(self._deployment.run).marks)
                 return bucket
             except OSError as error:

@@ -7,13 +7,13 @@ import importlib
 import os
 from collections.abc import Mapping
 
-from ...errors import Error
-from ...runtime.pod import depot, s3
-from ...runtime.pod.layout import Paths
-from .client import Cluster
-from .plan import ClusterPlan
-from .resources import CLAIMS
-from .target import ClusterError
+from ....errors import Error
+from ....runtime.storage import object_store, s3
+from ....runtime.storage.layout import Paths
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import CLAIMS
+from ..plan import ClusterPlan
 
 
 def check(cluster: Cluster, plan: ClusterPlan) -> None:
@@ -26,7 +26,7 @@ def check(cluster: Cluster, plan: ClusterPlan) -> None:
         raise Error("bad-store", f"There are no credentials for {plan.store}.", hint)
     try:
         bucket, probe = open_s3(access, timeout=5), f"{Paths.RUNS}.writable"
-        depot.write_json(bucket, probe, {})
+        object_store.write_json(bucket, probe, {})
         bucket.remove([probe])
     except (OSError, ValueError) as error:
         raise Error("bad-store", f"{plan.store} cannot be written: {error}.", hint) from None
@@ -68,12 +68,12 @@ def open_s3(access: Mapping[str, str], timeout: float = 60) -> s3.S3Depot:
     return s3.S3Depot(**access, timeout=timeout)
 
 
-def erase(store: depot.Depot, run: str) -> None:
+def erase(store: object_store.Depot, run: str) -> None:
     """Remove a run's files, and the blobs that no other run uses."""
     paths = Paths(run)
-    unused = set(depot.read_json(store, paths.uses) or ())
+    unused = set(object_store.read_json(store, paths.uses) or ())
     store.remove([path for path in store.sizes(paths.run) if path != paths.uses])
     for path in store.sizes(Paths.USES) if unused else ():
         if path != paths.uses:
-            unused -= set(depot.read_json(store, path) or ())
+            unused -= set(object_store.read_json(store, path) or ())
     store.remove([*(Paths.BLOBS + digest for digest in unused), paths.uses])

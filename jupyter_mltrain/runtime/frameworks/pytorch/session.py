@@ -9,7 +9,7 @@ import torch
 import torch.distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from .job import Job
+from ...job import Job
 
 
 class Session:

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 from keras.src.losses import loss as keras_loss
 
-from .group import Group
+from .collectives import Group
 from .patching import replaces
 
 _SEED_STRIDE = 1_000_003

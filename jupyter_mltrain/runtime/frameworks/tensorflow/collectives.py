@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...errors import Error
-from .neighbours import Neighbours
+from ....errors import Error
+from .shared_memory import Neighbours
 
 _ROLL_CALL_KEY, _WAIT_KEY, _FIRST_SHAPE_KEY = 1, 2, 3
 _FIRST_FRESH_KEY = 1 << 20

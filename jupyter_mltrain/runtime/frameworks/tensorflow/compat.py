@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...errors import Error
+from ....errors import Error
 
 # Data-parallel `fit` wraps private Keras functions, so it runs only where the matrix has passed.
 TESTED_KERAS = ((3, 16), (3, 16))

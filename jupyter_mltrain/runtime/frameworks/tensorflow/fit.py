@@ -9,11 +9,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...errors import Error
-from .. import artifacts
-from ..job import Job
-from . import lockstep, steps, support
-from .group import Group
+from ....errors import Error
+from ... import artifacts
+from ...job import Job
+from . import compat, lockstep, steps
+from .collectives import Group
 from .patching import replaces
 from .reporting import Reporter
 from .resume import Checkpoints, Resume
@@ -28,7 +28,7 @@ def install(job: Job, keras: Any, group: Group | None, refusal: Error | None = N
     @replaces(keras.Model, "fit")
     def fit(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         if job.replica.role == "evaluator":
-            raise support.fit_on_evaluator()
+            raise compat.fit_on_evaluator()
         if not legacy:
             _check_keras_3_can_fit(job, model, refusal)
         call = inspect.signature(original).bind(model, *args, **kwargs)
@@ -60,11 +60,11 @@ def _check_keras_3_can_fit(job: Job, model: Any, refusal: Error | None) -> None:
     if refusal:
         raise refusal
     if job.launch.has_servers:
-        raise support.fit_with_servers()
+        raise compat.fit_with_servers()
     strategy = model.distribute_strategy
     multi_worker = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
     if multi_worker and strategy.num_replicas_in_sync > 1:
-        raise support.fit_under_real_strategy()
+        raise compat.fit_under_real_strategy()
 
 
 def _legacy_backup(keras: Any, path: Path, callbacks: list[Any]) -> list[Any]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import keras
 
-from ...errors import Error
+from ....errors import Error
 from . import state, steps
-from .group import Group, Point
+from .collectives import Group, Point
 from .patching import replaces
 
 # They write to one place. What BackupAndRestore brings back is passed on by `on_train_begin`.

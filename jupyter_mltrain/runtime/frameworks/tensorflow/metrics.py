@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras.src.backend.common import masking
 from keras.src.trainers.compile_utils import MetricsList
 
-from .group import Group
+from .collectives import Group
 from .patching import replaces
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..job import Job
+from ...job import Job
 
 _PROGRESS_SECONDS = 0.2
 

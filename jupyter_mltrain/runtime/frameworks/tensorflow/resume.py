@@ -13,11 +13,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..files import make_folder, write_atomically
-from ..job import Job
-from ..values.blobs import digest_of
+from ...files import make_folder, write_atomically
+from ...job import Job
+from ...values.blobs import digest_of
 from . import state
-from .group import Group
+from .collectives import Group
 
 # What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember between epochs.
 _CALLBACK_MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "wait")

@@ -10,7 +10,7 @@ from typing import Any
 
 import keras
 
-from .group import Group
+from .collectives import Group
 from .patching import replaces
 
 

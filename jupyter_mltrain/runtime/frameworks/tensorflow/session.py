@@ -12,13 +12,13 @@ from typing import Any, NoReturn
 import keras
 import tensorflow as tf
 
-from ..bundle import Bundle
-from ..channel import is_listening
-from ..job import Job
-from ..launch import TRAINING_ROLES, Mode, split_address
-from ..values import ambient
-from . import averaging, fit, lockstep, metrics, saving, steps, strategies, support
-from .group import Group, Point
+from ...bundle import Bundle
+from ...channel import is_listening
+from ...job import Job
+from ...launch import TRAINING_ROLES, Mode, split_address
+from ...values import global_state
+from . import averaging, compat, fit, lockstep, metrics, saving, steps, strategies
+from .collectives import Group, Point
 from .patching import replaces
 
 _MULTI_WORKER = (
@@ -56,7 +56,7 @@ class Session:
         refusal = None
         if trains and job.launch.mode is Mode.DATA_PARALLEL:
             backend = keras.backend.backend()
-            refusal = support.keras_refusal(keras.__version__, backend, dict(os.environ))
+            refusal = compat.keras_refusal(keras.__version__, backend, dict(os.environ))
             if not refusal:
                 self._group = self._join_group()
         elif trains and bundle.joins_early:
@@ -94,7 +94,7 @@ class Session:
         _let_the_chief_listen_first(self._job)
         group = Group(self._job.replica.rank or 0, names, launch.loopback_only)
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
-        ambient.lend_tensorflow_seed(zlib.crc32(launch.token.encode()) >> 1)
+        global_state.lend_tensorflow_seed(zlib.crc32(launch.token.encode()) >> 1)
         for part in (steps, averaging, metrics, lockstep, saving):
             part.install(group)
         for kind in (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy):

@@ -10,8 +10,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...errors import Error
-from .group import Group, Point, diverged
+from ....errors import Error
+from .collectives import Group, Point, diverged
 from .patching import replaces
 
 _NOT_IN_STEP = "mltrain: a worker is elsewhere"

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ...errors import Error
-from .group import Group
+from ....errors import Error
+from .collectives import Group
 
 
 class StandIn:

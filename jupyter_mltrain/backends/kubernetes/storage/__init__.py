@@ -1,0 +1,1 @@
+"""Gets a run's files to the cluster, and reaches them there."""

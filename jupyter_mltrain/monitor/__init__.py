@@ -1,0 +1,1 @@
+"""Finds, follows, queries and stops runs. Every front end shares it."""

@@ -1,0 +1,1 @@
+"""Runs the user's code in one process, and stores what it leaves."""

@@ -1,0 +1,1 @@
+"""Readies PyTorch in the processes of a job."""

@@ -1,0 +1,1 @@
+"""Starts and watches the processes of a replica, and coordinates the replicas."""

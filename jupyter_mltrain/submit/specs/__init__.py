@@ -1,0 +1,1 @@
+"""Turns the specs of a file into runs."""
