@@ -8,7 +8,7 @@ from kube import recorded
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.backends.kubernetes.katib import reading
-from jupyter_mltrain.backends.kubernetes.katib.experiment_state import KatibPicture
+from jupyter_mltrain.backends.kubernetes.katib.experiment_state import ExperimentState
 from jupyter_mltrain.backends.kubernetes.katib.following import LASTING_SECONDS
 from jupyter_mltrain.records.snapshot import Status
 
@@ -75,7 +75,7 @@ class Replay:
     """An obstacle is a suspicion that lasts, or that is still there when the trace ends."""
 
     def __init__(self, trace):
-        picture, since, names, self.obstacles = KatibPicture("tune"), {}, [], {}
+        picture, since, names, self.obstacles = ExperimentState("tune"), {}, [], {}
         for record in recorded(f"experiment-{trace}"):
             suspected = {finding.code: finding.message for finding in picture.report().suspicions}
             for code in suspected.keys() & since.keys():

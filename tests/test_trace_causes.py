@@ -9,7 +9,7 @@ from test_traces import replay as replay_job
 import jupyter_mltrain as mlt
 from jupyter_mltrain.backends.kubernetes.argo.foreign import ending, left_running
 from jupyter_mltrain.backends.kubernetes.jobs import foreign
-from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import Picture
+from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import WorkloadState
 from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
 from jupyter_mltrain.manifests import checks, kinds
 from jupyter_mltrain.manifests.collector import Collector
@@ -81,11 +81,11 @@ def of_the_spec(trace):
 def of_a_job(trace):
     reports = [report for _, report in replay_job(trace)]
     last, kind = reports[-1], KINDS[trace.partition("-")[0]]
-    yield from ((f.code, f.message, True) for report in reports for f in report.obstacles)
+    yield from ((f.code, f.message, True) for report in reports for f in report.blocking_findings)
     yield from ((problem.code, problem.what, False) for _, problem in last.losses)
     if last.ended == "Failed":
         yield last.failure()["code"], last.failure()["message"], True
-    picture = Picture(kind, spec_of(trace)["metadata"]["name"], list(last.replicas))
+    picture = WorkloadState(kind, spec_of(trace)["metadata"]["name"], list(last.replicas))
     for record in (record for record in recorded(trace) if "object" in record):
         picture.apply(record["type"], record["object"])
     if last.ended:

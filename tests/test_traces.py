@@ -4,7 +4,7 @@ import pytest
 from kube import recorded
 
 from jupyter_mltrain.backends.kubernetes.jobs.foreign import replicas_of
-from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import Picture
+from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import WorkloadState
 from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
 
 
@@ -15,7 +15,7 @@ def replay(trace):
         item = record.get("object")
         if item and item["kind"] == kind.resource.kind and not picture:
             names = [replica["name"] for replica in replicas_of(kind, item)]
-            picture = Picture(kind, item["metadata"]["name"], names)
+            picture = WorkloadState(kind, item["metadata"]["name"], names)
         if item and picture:
             picture.apply(record["type"], item)
             reports.append((record["t"], picture.report()))
@@ -35,7 +35,7 @@ def test_a_healthy_job_raises_nothing(trace):
     reports = [report for _, report in replay(trace)]
 
     assert reports[-1].ended == "Succeeded"
-    assert [report.obstacles for report in reports if report.obstacles] == []
+    assert [report.blocking_findings for report in reports if report.blocking_findings] == []
     assert next(iter(reports[-1].replicas.values())).status == "Succeeded"
 
 
@@ -73,7 +73,7 @@ def test_the_first_failure_is_blamed(trace, code, replica):
 )
 def test_what_holds_a_job_up_is_named(trace, code, words):
     reports = replay(trace)
-    said = {(f.code, f.message) for _, report in reports for f in report.obstacles}
+    said = {(f.code, f.message) for _, report in reports for f in report.blocking_findings}
 
     assert any(found == code and words in message for found, message in said), said
 

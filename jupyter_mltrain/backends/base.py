@@ -57,7 +57,7 @@ class Proposal:
     is_numbered: bool = True  # whether its key is its number
 
 
-class Host(abc.ABC):
+class TrialRunner(abc.ABC):
     """Where the trials of one search run."""
 
     outlives_recorder = False
@@ -66,8 +66,8 @@ class Host(abc.ABC):
         self.is_ready = False  # for trials
         self.is_closed = False  # no more will start
         self.proposes = False  # something else chooses the points, and starts the trials
-        self.verdict: Event | None = None  # that of whatever proposes, once it has named them all
-        self.obstacles: list[Finding] = []
+        self.outcome: Event | None = None  # that of whatever proposes, once it has named them all
+        self.blocking_findings: list[Finding] = []
 
     @abc.abstractmethod
     def advance(self) -> Iterator[Event]: ...
@@ -94,7 +94,7 @@ class Host(abc.ABC):
         """Called until `is_closed`."""
         self.is_closed = True
 
-    def release(self, verdict: Event | None) -> None:  # noqa: B027
+    def release(self, outcome: Event | None) -> None:  # noqa: B027
         """Give back whatever the search still holds."""
 
 
@@ -102,7 +102,7 @@ class NotStarted(Error):
     """A step was refused. Its code and words become the step's failure."""
 
 
-class Stage:
+class StepRunner:
     """Where the steps of one pipeline run. On this one, each is a run of its own engine."""
 
     def __init__(self, home: Home, *, outlives_recorder: bool) -> None:
@@ -110,8 +110,8 @@ class Stage:
         self.is_ready = True  # for steps to be followed
         self.is_closed = False  # no more will start
         self.starts_steps = True  # or else something else does, and we only follow them
-        self.verdict: Event | None = None  # that of a pipeline that something else made
-        self.obstacles: list[Finding] = []
+        self.outcome: Event | None = None  # that of a pipeline that something else made
+        self.blocking_findings: list[Finding] = []
 
     def observe(self, event: Event) -> None:
         """Called with every recorded event of the pipeline, old and new."""
@@ -127,32 +127,32 @@ class Stage:
         """Of a step. It is called on that step's thread, as is `host`."""
         return self._submitted(folder, record).execute(self._home, folder, record)
 
-    def host(self, folder: RunFolder, record: Record) -> Host:
-        return self._submitted(folder, record).host(self._home, folder, record)
+    def trial_runner(self, folder: RunFolder, record: Record) -> TrialRunner:
+        return self._submitted(folder, record).trial_runner(self._home, folder, record)
 
     def close(self) -> None:
         """Called until `is_closed`."""
         self.is_closed = True
 
-    def release(self, verdict: Event | None) -> None:
+    def release(self, outcome: Event | None) -> None:
         """Give back whatever the pipeline still holds."""
 
-    def _submitted(self, folder: RunFolder, record: Record) -> Engine:
+    def _submitted(self, folder: RunFolder, record: Record) -> Backend:
         engine = named(record.plan["engine"])
         while not folder.submitted_file.exists():
             try:
                 engine.submit(self._home, folder, record)
                 folder.mark_submitted()
-                self.obstacles = []
+                self.blocking_findings = []
             except Error as error:
                 if error.code not in OUT_OF_TOUCH or folder.stop_file.exists():
                     raise NotStarted(error.code, error.message, error.hint) from None
-                self.obstacles = [Finding(error.code, error.message, "It keeps trying.")]
+                self.blocking_findings = [Finding(error.code, error.message, "It keeps trying.")]
                 time.sleep(1)
         return engine
 
 
-class Engine(Protocol):
+class Backend(Protocol):
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Event]]:
         """What would be started, and the findings about it. Raises if it cannot be."""
 
@@ -167,33 +167,33 @@ class Engine(Protocol):
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution: ...
 
-    def host(self, home: Home, folder: RunFolder, record: Record) -> Host:
+    def trial_runner(self, home: Home, folder: RunFolder, record: Record) -> TrialRunner:
         """In place of `execute`, for a search."""
 
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
         """Remove what a run that has ended still has outside its folder."""
 
 
-def named(name: str) -> Engine:
+def named(name: str) -> Backend:
     if name in ("local", DIRECT):  # a direct pipeline has nothing of its own on the cluster
-        from .local.backend import LocalEngine
+        from .local.backend import LocalBackend
 
-        return LocalEngine()
-    from .kubernetes.backend import ClusterEngine
+        return LocalBackend()
+    from .kubernetes.backend import KubernetesBackend
 
-    return ClusterEngine()
+    return KubernetesBackend()
 
 
-def stage_for(home: Home, folder: RunFolder, record: Record) -> Stage:
+def step_runner_for(home: Home, folder: RunFolder, record: Record) -> StepRunner:
     if record.plan["engine"] != ARGO:
-        return Stage(home, outlives_recorder=record.plan["engine"] == DIRECT)
+        return StepRunner(home, outlives_recorder=record.plan["engine"] == DIRECT)
     from .kubernetes.argo import foreign, step_runner
 
-    kind = foreign.ForeignStage if record.plan.get("foreign") else step_runner.ArgoStage
+    kind = foreign.ForeignStepRunner if record.plan.get("foreign") else step_runner.ArgoStepRunner
     return kind(home, folder, record)
 
 
-def choose(options: Options, settings: Settings) -> Engine:
+def choose(options: Options, settings: Settings) -> Backend:
     is_given = options.engine != settings["engine"]  # a default may be meant for the cluster
     if options.on == "local" and is_given and options.engine not in ("local", OPTUNA, DIRECT):
         message = f"`--engine {options.engine}` needs a cluster, and this run is local."

@@ -28,7 +28,7 @@ PROVIDED = {*dir(builtins), "get_ipython", "exit", "quit"}
 
 
 @dataclass
-class Setting:
+class StepContext:
     """What the pipeline around a step means for its capture. A job has an empty one."""
 
     fed: set[str] = field(default_factory=set)  # names that earlier steps may give it
@@ -79,16 +79,16 @@ class Capture:
 
 
 def capture(
-    code: Code, framework: str | None, options: Options, earlier: Space, setting: Setting
+    code: Code, framework: str | None, options: Options, earlier: Space, step_context: StepContext
 ) -> Capture:
     """With no framework, it is whichever the code uses. `earlier` is a resumed search's space."""
     program, usage, values = code.program, scope.analyse(code.tree), code.values()
-    values = {name: value for name, value in values.items() if name not in setting.replaced}
-    usage.needs = dict.fromkeys(setting.also_reads, frozenset[str]()) | usage.needs
+    values = {name: value for name, value in values.items() if name not in step_context.replaced}
+    usage.needs = dict.fromkeys(step_context.also_reads, frozenset[str]()) | usage.needs
     usage.required = (
-        dict.fromkeys(setting.also_reads & {*values, *options.param}, 1) | usage.required
+        dict.fromkeys(step_context.also_reads & {*values, *options.param}, 1) | usage.required
     )
-    usage.reads |= setting.read_later
+    usage.reads |= step_context.read_later
     if "load_model" in distribution.words_in([code.tree]):  # it finds these by their names in Keras
         registered = set(map(id, keras_objects.registered()))
         for name in (name for name, value in values.items() if id(value) in registered):
@@ -106,16 +106,16 @@ def capture(
         found = _find_parameters(code, usage, packing, sent)
     else:
         found = _declared_parameters(code, options, varied)
-    program.reads = [name for name in program.reads if name not in setting.replaced]
-    found = {name: value for name, value in found.items() if name not in setting.replaced}
-    given = options.set | {n: v for n, v in setting.offered.items() if n in program.reads}
+    program.reads = [name for name in program.reads if name not in step_context.replaced]
+    found = {name: value for name, value in found.items() if name not in step_context.replaced}
+    given = options.set | {n: v for n, v in step_context.offered.items() if n in program.reads}
     program.overrides = parameters.read_overrides(given, found, program.reads)
     space = Space(earlier | parameters.read_space(options.param, found, program.reads))
     parameters.check_varied(space, program)
     program.overrides |= spaces.values_of(space.at(0))  # each trial has its own
     if code.declared is None:  # a notebook's magics can define any name
-        _check_names(code, usage, packing, values, setting.fed)
-    _check_out(options.out, program, {*usage.assigns, *sent, *setting.fed})
+        _check_names(code, usage, packing, values, step_context.fed)
+    _check_out(options.out, program, {*usage.assigns, *sent, *step_context.fed})
 
     sources = sorted(source for dump in dumps for source in dump.sources)
     references = {reference for dump in dumps for reference in dump.references}
@@ -127,7 +127,7 @@ def capture(
     imported = [name for tree in trees for name in local_modules.imports_in(tree, program.package)]
     modules = local_modules.find([*imported, *(m for m, _ in references)], code.import_path)
     module_trees = [module.tree for module in modules.values()]
-    words = words_of_values(sent, references) | setting.words
+    words = words_of_values(sent, references) | step_context.words
     reached = distribution.reached(trees, module_trees, words)
     trees += module_trees
     words |= distribution.words_in(reached)
@@ -155,7 +155,7 @@ def capture(
         framework,
         space,
         tuple({*imported, *submodules, *(module for module, _ in references)}),
-        bool(setting.words),
+        bool(step_context.words),
     )
 
 

@@ -312,7 +312,11 @@ def clean(older_than: str | None, everything: bool) -> None:
                     run.discard()
                 home.remove(run.folder)
                 deleted += 1
-    freed, servers, pods = home.remove_unused_blobs(), warm.stop_all(home), warm_pool.let_go(home)
+    freed, servers, pods = (
+        home.remove_unused_blobs(),
+        warm.stop_all(home),
+        warm_pool.release_idle_pods(home),
+    )
     click.echo(
         f"Runs deleted: {deleted}. Unused data removed: {freed / 1e6:,.1f} MB. "
         f"Warm servers stopped: {servers}." + f" Warm pods ended: {pods}." * bool(pods)

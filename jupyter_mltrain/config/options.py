@@ -123,7 +123,8 @@ class Options:
 
     minimize: str | None = _search(None, "METRIC", parsers.text,
         "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.")
-    maximize: str | None = _search(None, "METRIC", parsers.text, "The same, where higher is better.")
+    maximize: str | None = _search(None, "METRIC", parsers.text,
+        "The same, where higher is better.")
     param: dict[str, Any] = _search({}, "NAME=SPACE", parsers.spaces,
         "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}.")
     trials: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
@@ -133,7 +134,8 @@ class Options:
         "of a pipeline, where the default is 8.")
     algorithm: str | None = _search(None, "NAME", parsers.one_of(*ALGORITHMS),
         "`tpe` (the default), `random`, `grid`, `cmaes`, `sobol` or `bayesian`.")
-    early_stop: str | None = _search(None, "median|hyperband", parsers.one_of("median", "hyperband"),
+    early_stop: str | None = _search(None, "median|hyperband",
+        parsers.one_of("median", "hyperband"),
         "End trials that fall behind the others.")
     score: str | None = _search(None, "best|last", parsers.one_of("best", "last"),
         "Which of a trial's values counts. The default is its best.")
@@ -200,7 +202,8 @@ class Options:
     restart_policy: str | None = _cluster(None, "Never|OnFailure",
         parsers.one_of("Never", "OnFailure"),
         "For a TFJob or a PyTorchJob. The default is OnFailure with `--retries`, or else Never.")
-    mesh: bool = _cluster(False, "", parsers.flag, "Let a service mesh add its sidecar to the pods.")
+    mesh: bool = _cluster(False, "", parsers.flag,
+        "Let a service mesh add its sidecar to the pods.")
     pod_template: str | None = _cluster(None, "FILE", parsers.existing("a file", Path.is_file),
         "A PodTemplateSpec to merge over ours.")
 

@@ -52,13 +52,13 @@ class StepPlan:
         return cls(**stored | parts)
 
     @property
-    def gate_key(self) -> str:
+    def condition_key(self) -> str:
         return f"{self.key}-if"
 
     def works(self) -> Iterator[tuple[str, Work]]:
         """Each with the key of its bundle."""
         if self.gate:
-            yield self.gate_key, self.gate
+            yield self.condition_key, self.gate
         yield self.key, self.work
 
 

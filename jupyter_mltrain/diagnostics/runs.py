@@ -77,7 +77,7 @@ def _settled(run: LiveRun) -> Snapshot:
     patience = 1 if run.record.plan["engine"] == "local" else LASTING_SECONDS + 4
     with contextlib.suppress(WaitTimeout):
         for state in run.follow(patience):
-            if state.obstacles:
+            if state.blocking_findings:
                 break
     return run.snapshot()
 
@@ -99,7 +99,7 @@ def _graded(finding: Finding, state: Snapshot, telling: LiveRun) -> Diagnosis:
         Severity.NOTE if finding.code in _HARMLESS else Severity.WARNING,
     )
     evidence = ""
-    if finding in state.obstacles:
+    if finding in state.blocking_findings:
         severity = Severity.WARNING if finding.code in _PASSING else Severity.ERROR
         waiting = (r for r in told.replicas if r.reason and r.status is Status.PENDING)
         evidence = next((f"{r.name} is Pending: {r.reason}" for r in waiting), "")
@@ -123,7 +123,7 @@ def _graded(finding: Finding, state: Snapshot, telling: LiveRun) -> Diagnosis:
 
 
 def _of_its_silence(run: LiveRun, state: Snapshot) -> Iterator[Diagnosis]:
-    if state.status.is_final or state.obstacles:
+    if state.status.is_final or state.blocking_findings:
         return
     written = [*run.folder.path.rglob("logs/*.log"), run.folder.events_file]
     quiet = time.time() - max(path.stat().st_mtime for path in written)

@@ -52,7 +52,7 @@ def stopped_if_nobody_is_there(*runs: LiveRun) -> Iterator[None]:
     folders = [(run.parent or run).folder for run in going] if is_headless() else []
     with contextlib.ExitStack() as stack:
         for folder in folders:
-            stack.enter_context(locks.vigil(folder.vigil_lock))
+            stack.enter_context(locks.hold_while_waiting(folder.waiter_lock))
         try:
             yield
         except KeyboardInterrupt:
@@ -102,7 +102,7 @@ class _ProgressLines:
         self._state: object = None
 
     def add(self, snapshot: Snapshot) -> None:
-        line, state = _one_line(snapshot), (snapshot.status, snapshot.obstacles)
+        line, state = _one_line(snapshot), (snapshot.status, snapshot.blocking_findings)
         if line != self._line and (state != self._state or snapshot.elapsed > self._next):
             self._line, self._state = line, state
             self._next = max(snapshot.elapsed * 1.1, snapshot.elapsed + 1)
@@ -233,7 +233,7 @@ def _one_line(snapshot: Snapshot) -> str:
     """For a log file: it changes once an epoch or a trial at most."""
     curves = wording.main_curves(snapshot)
     parts = [f"{snapshot.name}: {snapshot.status}", snapshot.reason]
-    parts += [f"{finding.message} {finding.hint}" for finding in snapshot.obstacles]
+    parts += [f"{finding.message} {finding.hint}" for finding in snapshot.blocking_findings]
     if isinstance(snapshot, SearchSnapshot):
         parts += [
             wording.trials_done(snapshot),

@@ -21,7 +21,7 @@ from ..records import logs
 from ..records.folder import EventReader, RunFolder
 from ..records.home import Home
 from ..records.snapshot import Finding, Snapshot, Status
-from ..records.steps import GATE, PipelineSnapshot
+from ..records.steps import CONDITION, PipelineSnapshot
 from ..records.trials import SearchSnapshot
 from ..runtime import event_stream, spaces
 from ..runtime.files import FULL_DISK_SECONDS
@@ -174,7 +174,7 @@ class LiveRun:
             raise Error(
                 _DISK_FULL.code, _DISK_FULL.message, "It is stopped as soon as there is room."
             )
-        for finding in snapshot.obstacles:
+        for finding in snapshot.blocking_findings:
             if finding.code in OUT_OF_TOUCH:
                 hint = "It is stopped as soon as this machine reaches the cluster again."
                 raise Error(finding.code, finding.message, hint)
@@ -250,9 +250,9 @@ class LiveRun:
         for label, node in nodes:
             folder = with_outputs(self.folder.step(node.key), node.best)
             paths = sorted(folder.path.glob("logs/*.log"))
-            for path in (path for path in paths if node.kind != GATE or logs.size(path)):
+            for path in (path for path in paths if node.kind != CONDITION or logs.size(path)):
                 found[
-                    f"{label}{' if' * (node.kind == GATE)}{f' {path.stem}' * (len(paths) > 1)}"
+                    f"{label}{' if' * (node.kind == CONDITION)}{f' {path.stem}' * (len(paths) > 1)}"
                 ] = path
         return found
 

@@ -15,7 +15,7 @@ from ..runtime.execution.outputs import MANIFEST
 from ..runtime.values import global_state, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.loading import Loading
-from ..runtime.values.update_in_place import Graft
+from ..runtime.values.update_in_place import InPlaceUpdate
 
 Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by group and position
 
@@ -119,7 +119,7 @@ class Outputs(Mapping[str, Any]):
             context.keras_objects = []
             try:
                 loaded, objects = pack.load(group, blobs, context)
-                values |= _graft(loaded, objects, group["links"], originals, context)
+                values |= _update_in_place(loaded, objects, group["links"], originals, context)
             except Exception as error:
                 problems |= {name: self._problem(name, error) for name in group["names"]}
         return values, problems
@@ -132,7 +132,7 @@ class Outputs(Mapping[str, Any]):
         )
 
 
-def _graft(
+def _update_in_place(
     values: dict[str, Any],
     objects: dict[int, Any],
     links: list[list[int]],
@@ -146,7 +146,7 @@ def _graft(
     }
     if not known:
         return values
-    result = Graft(known).apply(values, context.keras_objects)
+    result = InPlaceUpdate(known).apply(values, context.keras_objects)
     # Other names for an object that could not be updated in place move to its copy.
     replaced = {
         id(known[id(copy)]): copy

@@ -61,7 +61,7 @@ def first_recipe(
     }
 
 
-def with_parcels(recipe: Recipe, fed: list[step_inputs.Parcel]) -> Recipe:
+def with_step_inputs(recipe: Recipe, fed: list[step_inputs.StepInput]) -> Recipe:
     values = {p["name"]: digest([p["gathers"], *map(_of_groups, p["parts"])]) for p in fed}
     return recipe | {"values": recipe["values"] | values}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..capture import distribution, sources
-from ..capture.bundling import PROVIDED, Setting
+from ..capture.bundling import PROVIDED, StepContext
 from ..capture.graph import connect
 from ..capture.interface import Interface, interface_of, seeds_in
 from ..config.options import read_options
@@ -33,7 +33,7 @@ class Part:
 
 
 @dataclass
-class Wired:
+class ConnectedStep:
     declaration: StepDeclaration
     options: dict[str, Any]  # its own, parsed
     work: Part
@@ -49,11 +49,11 @@ class Wired:
         return dataclasses.replace(own, reads=reads, required=required)
 
 
-class Wiring:
+class Dependencies:
     def __init__(self, declarations: list[StepDeclaration], until: list[str]) -> None:
         _check_count(declarations)
         seen: dict[int, dict[str, Any]] = {}
-        steps: dict[str, Wired] = {}
+        steps: dict[str, ConnectedStep] = {}
         for step in declarations:
             namespace = step.code.namespace
             if id(namespace) not in seen:
@@ -61,7 +61,7 @@ class Wiring:
             code = dataclasses.replace(
                 step.code, program=copy.deepcopy(step.code.program), seen=seen[id(namespace)]
             )
-            steps[step.name] = Wired(
+            steps[step.name] = ConnectedStep(
                 step, read_options(step.given), Part(code, step.interface(code))
             )
         self.seeds = {
@@ -124,24 +124,26 @@ class Wiring:
         )
         return sorted({n for own in theirs if own & changes for n in own} - self.reads[title])
 
-    def setting(self, title: str, part: Part, frameworks: dict[str, str]) -> Setting:
+    def step_context(self, title: str, part: Part, frameworks: dict[str, str]) -> StepContext:
         """`frameworks` are those of the earlier steps."""
-        own, setting = self.steps[title], Setting(image_for=self._framework)
+        own, step_context = self.steps[title], StepContext(image_for=self._framework)
         for name, earlier in self.sources(title, part).items():
             for step in earlier if name not in self.mates(title, part) else ():
                 theirs = self.steps[step].work.interface
                 if name in theirs.assigns and not (name in theirs.imports and name in self._known):
-                    setting.fed.add(name)
-                    setting.replaced |= {name} & theirs.surely
+                    step_context.fed.add(name)
+                    step_context.replaced |= {name} & theirs.surely
                     if part is own.work and frameworks[step] != NO_FRAMEWORK:
-                        setting.words.add(_WORD_FOR[frameworks[step]])
+                        step_context.words.add(_WORD_FOR[frameworks[step]])
         if part is own.work:
-            setting.also_reads = self._through_functions[title]
+            step_context.also_reads = self._through_functions[title]
             later = (s for s in self.steps if title in self.graph.ancestors[s])
-            setting.read_later = part.interface.assigns & {n for s in later for n in self.reads[s]}
-            setting.fed |= {own.item} if own.item else set()
-            setting.replaced |= {own.item} if own.item else set()
-        return setting
+            step_context.read_later = part.interface.assigns & {
+                n for s in later for n in self.reads[s]
+            }
+            step_context.fed |= {own.item} if own.item else set()
+            step_context.replaced |= {own.item} if own.item else set()
+        return step_context
 
     def _read_by(self, title: str, part: Part) -> set[str]:
         own = self.steps[title]
@@ -165,7 +167,7 @@ def _check_count(declarations: list[StepDeclaration]) -> None:
         )
 
 
-def _gate(step: Wired, defined: set[str]) -> Part | None:
+def _gate(step: ConnectedStep, defined: set[str]) -> Part | None:
     if not step.options.keys() & {"when", "for_each"}:
         return None
     _, items = step.options.get("for_each", (None, Text("()")))
@@ -191,7 +193,7 @@ def _are_bare_words(written: str, defined: set[str]) -> bool:
     return bool(parts) and all(isinstance(p, ast.Name) and p.id not in defined for p in parts)
 
 
-def _reads_through_functions(steps: dict[str, Wired]) -> dict[str, set[str]]:
+def _reads_through_functions(steps: dict[str, ConnectedStep]) -> dict[str, set[str]]:
     """A function that one step defines looks its globals up in the step that calls it."""
     defined: dict[str, set[str]] = {}
     for own in steps.values():

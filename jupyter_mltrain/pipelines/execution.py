@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from ..backends.base import Stage
+from ..backends.base import StepRunner
 from ..errors import describe
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
@@ -19,7 +19,7 @@ from ..records.trials import SearchSnapshot
 from ..runtime import event_stream
 from ..search.following import Followed
 from ..views import wording
-from .scheduler import Events, Progress
+from .scheduler import Events, Scheduler
 
 _MOST_FOLLOWED = 64  # where something else decides how many run
 _OF_A_SEARCH = ("space-covered", "goal-reached")  # its own view has them
@@ -32,60 +32,65 @@ class PipelineExecution:
         folder: RunFolder,
         record: Record,
         state: PipelineSnapshot,
-        stage: Stage,
+        step_runner: StepRunner,
         follow: Callable[[RunFolder], Followed],
     ) -> None:
-        self._folder, self._state, self._stage, self._follow = folder, state, stage, follow
+        self._folder, self._state, self._step_runner, self._follow = (
+            folder,
+            state,
+            step_runner,
+            follow,
+        )
         self._at_once = record.plan["at_once"]
-        self._progress = Progress(home, folder, record, state)
-        self.outlives_recorder = stage.outlives_recorder
+        self._progress = Scheduler(home, folder, record, state)
+        self.outlives_recorder = step_runner.outlives_recorder
         self._followed: dict[str, Followed] = {}
-        self._obstacles: dict[str, list[Finding]] = {}  # by node
-        self._verdict: event_stream.Event | None = None
+        self._blocking_findings: dict[str, list[Finding]] = {}  # by node
+        self._outcome: event_stream.Event | None = None
         self._has_changed = True
 
     def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
-            self._verdict = self._verdict or event
+            self._outcome = self._outcome or event
         self._has_changed |= event["type"] == "node" and "status" in event
-        self._stage.observe(event)
+        self._step_runner.observe(event)
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return iter(())
 
     def advance(self) -> Events:
         yield from self._tend()
-        if self._verdict or not self._stage.is_ready or self._folder.stop_file.exists():
+        if self._outcome or not self._step_runner.is_ready or self._folder.stop_file.exists():
             return
         if self._has_changed:
-            self._has_changed, self._progress.may_reuse = False, self._stage.starts_steps
+            self._has_changed, self._progress.may_reuse = False, self._step_runner.starts_steps
             yield from self._progress.settle()
             yield from self._start_what_is_due()
-            yield from self._progress.verdict()
+            yield from self._progress.outcome()
 
     def halt(self) -> Events:
-        while not self._verdict and self._folder.path.exists():
-            self._stage.close()
-            for node in self._going() if self._stage.is_closed else ():
+        while not self._outcome and self._folder.path.exists():
+            self._step_runner.close()
+            for node in self._going() if self._step_runner.is_closed else ():
                 with contextlib.suppress(FileNotFoundError):  # it has been deleted
                     if not (folder := self._folder.step(node.key)).stop_file.exists():
                         folder.ask_to_stop()
             yield from self._tend()
-            if self._stage.is_closed and not (self._stage.is_ready and self._going()):
+            if self._step_runner.is_closed and not (self._step_runner.is_ready and self._going()):
                 break
             time.sleep(0.02)
         while not (self.outlives_recorder or all(f.is_done for f in self._followed.values())):
             time.sleep(0.02)
 
     def release(self) -> None:
-        self._stage.release(self._verdict)
+        self._step_runner.release(self._outcome)
 
     def _going(self) -> list[Node]:
         return [n for n in self._state.nodes.values() if n.has_run and not n.status.is_final]
 
     def _tend(self) -> Events:
-        yield from self._stage.advance()
-        if self._stage.is_ready and self._has_changed:  # also those of an earlier recorder
+        yield from self._step_runner.advance()
+        if self._step_runner.is_ready and self._has_changed:  # also those of an earlier recorder
             for node in self._going():
                 self._start_following(node.key)
         for key, followed in list(self._followed.items()):
@@ -95,8 +100,11 @@ class PipelineExecution:
                 raise error  # the next recorder may do better
             else:
                 yield from self._give_up(self._state.nodes[key], error)
-        found = [*self._stage.obstacles, *(f for own in self._obstacles.values() for f in own)]
-        if (found := found[: wording.MOST_LISTED]) != self._state.obstacles:
+        found = [
+            *self._step_runner.blocking_findings,
+            *(f for own in self._blocking_findings.values() for f in own),
+        ]
+        if (found := found[: wording.MOST_LISTED]) != self._state.blocking_findings:
             yield event_stream.event("obstacles", findings=[asdict(finding) for finding in found])
 
     def _start_following(self, key: str) -> None:
@@ -104,7 +112,7 @@ class PipelineExecution:
             self._followed[key] = self._follow(self._folder.step(key))
 
     def _start_what_is_due(self) -> Events:
-        nodes, is_ours = self._state.nodes, self._stage.starts_steps
+        nodes, is_ours = self._state.nodes, self._step_runner.starts_steps
         going = collections.Counter(node.parent or node.key for node in self._going())
         for key, due in list(self._progress.due.items()):
             is_full = going.total() >= (self._at_once if is_ours else _MOST_FOLLOWED)
@@ -112,7 +120,7 @@ class PipelineExecution:
                 yield from nodes[key].changed(reason="Waiting for its turn")
             else:
                 going[due.step.key] += 1
-                yield from self._progress.begin(key, self._stage.plan_for(key))
+                yield from self._progress.begin(key, self._step_runner.plan_for(key))
                 self._start_following(key)
 
     def _relay(self, node: Node, followed: Followed) -> Events:
@@ -123,7 +131,9 @@ class PipelineExecution:
             now.started, now.finished = run.started, run.finished
             now.best = run.best.key if isinstance(run, SearchSnapshot) and run.best else None
             events = list(self._findings(node, run))
-            self._obstacles[node.key] = [self._about(node, finding) for finding in run.obstacles]
+            self._blocking_findings[node.key] = [
+                self._about(node, finding) for finding in run.blocking_findings
+            ]
         if now.status is Status.SUCCEEDED:
             try:
                 now.outputs = self._progress.outputs(now)
@@ -145,12 +155,12 @@ class PipelineExecution:
 
     def _forget(self, node: Node) -> None:
         self._followed.pop(node.key, None)
-        self._obstacles.pop(node.key, None)
+        self._blocking_findings.pop(node.key, None)
 
     def _findings(self, node: Node, run: Snapshot) -> Events:
         """Of a step's items, the first with each kind stands for all."""
         for finding in run.findings:
-            is_told = finding in run.obstacles or wording.is_fatal(run, finding)
+            is_told = finding in run.blocking_findings or wording.is_fatal(run, finding)
             is_told |= bool(node.parent) and any(
                 f.code == finding.code for f in self._state.findings
             )

@@ -8,7 +8,7 @@ from ..config.pipeline import StepPlan
 from ..records.snapshot import Status
 from ..records.steps import PipelineSnapshot
 from ..runtime import event_stream
-from .inputs import Feeder
+from .inputs import InputResolver
 
 
 def on_changes(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[event_stream.Event]:
@@ -21,10 +21,10 @@ def on_changes(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[event
 
 
 def on_files(
-    steps: list[StepPlan], state: PipelineSnapshot, feeder: Feeder
+    steps: list[StepPlan], state: PipelineSnapshot, input_resolver: InputResolver
 ) -> Iterator[event_stream.Event]:
     done = (node for node in state.steps if node.has_run and node.status is Status.SUCCEEDED)
-    manifests = {node.key: feeder.manifest(node) for node in done}
+    manifests = {node.key: input_resolver.manifest(node) for node in done}
     for own in steps:
         written = set(manifests.get(own.key, {}).get("written", ()))
         for step in _beside(own, steps) if written else ():

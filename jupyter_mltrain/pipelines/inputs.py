@@ -15,7 +15,7 @@ from ..runtime.bundle import Bundle
 from . import cache, folders
 
 
-class Feeder:
+class InputResolver:
     def __init__(self, home: Home, folder: RunFolder, state: PipelineSnapshot) -> None:
         self._home, self._folder, self._state = home, folder, state
         self._manifests: dict[str, step_inputs.Manifest] = {}
@@ -27,7 +27,7 @@ class Feeder:
         return self._manifests[node.key]
 
     def answer(self, step: StepPlan) -> dict[str, Any]:
-        return dict(self.manifest(self._state.nodes[step.gate_key])["answer"])
+        return dict(self.manifest(self._state.nodes[step.condition_key])["answer"])
 
     def bundle(self, step: StepPlan, key: str, number: int | None = None) -> Bundle:
         """`key` is the step's or its gate's. The feeds of steps that have yet to run are kept."""
@@ -48,14 +48,14 @@ class Feeder:
                 if (waiting := [s for s in sources if not nodes[s["step"]].status.is_final])
             },
             parcels=fed,
-            recipe=cache.with_parcels(bundle.recipe, fed) | {"place": place, "after": after},
+            recipe=cache.with_step_inputs(bundle.recipe, fed) | {"place": place, "after": after},
             seed_label=f"{bundle.seed_label}-{number}" if number else bundle.seed_label,
         )
 
     def share_blobs(self, bundle: Bundle, step: StepPlan) -> None:
         """Call it within `home.adding()`, and write the bundle before that ends."""
         nodes = self._state.nodes
-        keys = {step.gate_key if p["step"] == step.key else p["step"] for p in bundle.parcels}
+        keys = {step.condition_key if p["step"] == step.key else p["step"] for p in bundle.parcels}
         parts = (part for key in keys for part in self._parts(nodes[key]))
         sources = [folders.with_outputs(self._folder.step(n.key), n.best) for n in parts]
         folders.share_blobs(self._home, bundle, sources)
@@ -63,10 +63,16 @@ class Feeder:
     def described(self, bundle: Bundle, step: StepPlan) -> dict[str, str]:
         """Its parcels, for a view."""
         found = {}
-        for parcel in (parcel for parcel in bundle.parcels if not parcel.get("is_mate")):
-            text = f"list of {len(parcel['parts'])}" if parcel["gathers"] else parcel["summary"]
-            is_item, source = parcel["step"] == step.key, self._state.nodes[parcel["step"]]
-            found[parcel["name"]] = text if is_item else f"{text} (from {source.title})"
+        for step_input in (
+            step_input for step_input in bundle.parcels if not step_input.get("is_mate")
+        ):
+            text = (
+                f"list of {len(step_input['parts'])}"
+                if step_input["gathers"]
+                else step_input["summary"]
+            )
+            is_item, source = step_input["step"] == step.key, self._state.nodes[step_input["step"]]
+            found[step_input["name"]] = text if is_item else f"{text} (from {source.title})"
         return found
 
     def _parts(self, node: Node) -> list[Node]:

@@ -12,12 +12,12 @@ from ..config.pipeline import StepPlan, Work
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
 from ..records.snapshot import Status
-from ..records.steps import GATE, Node, PipelineSnapshot, kind_of
+from ..records.steps import CONDITION, Node, PipelineSnapshot, kind_of
 from ..runtime import event_stream
 from ..runtime.bundle import Bundle
 from ..views import browser, wording
 from . import cache, findings, folders
-from .inputs import Feeder
+from .inputs import InputResolver
 
 Events = Iterator[event_stream.Event]  # each is applied to the state before the next is asked for
 
@@ -33,13 +33,13 @@ class Due:
     bundle: Bundle | None  # None in a run that was started elsewhere
 
 
-class Progress:
+class Scheduler:
     def __init__(
         self, home: Home, folder: RunFolder, record: Record, state: PipelineSnapshot
     ) -> None:
         self._home, self._folder, self._record, self._state = home, folder, record, state
         self._steps, self._is_own = record.steps, home.started_here(record)
-        self.feeder = Feeder(home, folder, state)
+        self.input_resolver = InputResolver(home, folder, state)
         self.due: dict[str, Due] = {}
         self.may_reuse = True  # until Argo has been given the steps
 
@@ -54,12 +54,12 @@ class Progress:
         work = dataclasses.replace(due.work, plan=due.work.plan | plan)
         with self._home.adding():
             if due.bundle:
-                self.feeder.share_blobs(due.bundle, due.step)
+                self.input_resolver.share_blobs(due.bundle, due.step)
             folders.create(self._home, folder, self._record, work, due.bundle)
         yield from self._state.nodes[key].changed(has_run=True, origin=folder.name, reason="")
 
     def outputs(self, node: Node) -> dict[str, str]:
-        manifest = self.feeder.manifest(node)  # that of a scheduled job has only the names
+        manifest = self.input_resolver.manifest(node)  # that of a scheduled job has only the names
         return dict(manifest.get("summaries") or dict.fromkeys(manifest["names"], ""))
 
     def remember(self, node: Node) -> None:
@@ -67,7 +67,7 @@ class Progress:
             folder = self._folder.step(node.key)
             cache.Cache(self._home, Bundle.read(folder.bundle_file).recipe).remember(folder, node)
 
-    def verdict(self) -> Events:
+    def outcome(self) -> Events:
         """Nothing until every step has ended."""
         state = self._state
         if not all(node.status.is_final for node in state.steps):
@@ -80,7 +80,7 @@ class Progress:
             if node.failure
         ]
         yield from findings.on_changes(self._steps, state)
-        yield from findings.on_files(self._steps, state, self.feeder)
+        yield from findings.on_files(self._steps, state, self.input_resolver)
         for failure in failures:
             if "FileNotFoundError" in failure["message"]:
                 failure["hint"] += " If another step writes that file, add `--after STEP`."
@@ -99,13 +99,15 @@ class Progress:
         if not all(other.status.is_final for other in before):
             return
         if step.gate:
-            yield from self._pass_gate(step, step.gate, node)
+            yield from self._pass_condition(step, step.gate, node)
         else:
             yield from self._ensure(step, step.work, node)
 
-    def _pass_gate(self, step: StepPlan, work: Work, node: Node) -> Events:
-        yield from self._add(step.gate_key, "condition" if step.when else "list", GATE, node)
-        gate = self._state.nodes[step.gate_key]
+    def _pass_condition(self, step: StepPlan, work: Work, node: Node) -> Events:
+        yield from self._add(
+            step.condition_key, "condition" if step.when else "list", CONDITION, node
+        )
+        gate = self._state.nodes[step.condition_key]
         yield from self._ensure(step, work, gate)
         if not gate.status.is_final:
             yield from node.changed(reason=f"Working out its {gate.title}")
@@ -113,7 +115,7 @@ class Progress:
             reason = gate.reason and f"In its {gate.title}, {gate.reason}"
             ending = {name: getattr(gate, name) for name in ("status", "finished", "failure")}
             yield from node.changed(**ending, reason=reason)
-        elif not self.feeder.answer(step)["holds"]:
+        elif not self.input_resolver.answer(step)["holds"]:
             reason = f"Its condition is false: {step.when}"
             yield from node.changed(status=Status.SKIPPED, reason=reason, inputs=gate.inputs)
         elif step.item:
@@ -122,7 +124,7 @@ class Progress:
             yield from self._ensure(step, step.work, node)
 
     def _fan_out(self, step: StepPlan, node: Node) -> Events:
-        for number, item in enumerate(self.feeder.answer(step)["items"], 1):
+        for number, item in enumerate(self.input_resolver.answer(step)["items"], 1):
             key = f"{step.key}-{number}"
             yield from self._add(key, f"{step.item}={item['summary']}", kind_of(step), node)
             yield from self._ensure(step, step.work, self._state.nodes[key], number)
@@ -164,8 +166,10 @@ class Progress:
             self.due[node.key] = Due(step, work, None)
             yield from node.changed(inputs=inputs)
             return
-        bundle = self.feeder.bundle(step, node.key if node.kind == GATE else step.key, number)
-        inputs |= self.feeder.described(bundle, step)
+        bundle = self.input_resolver.bundle(
+            step, node.key if node.kind == CONDITION else step.key, number
+        )
+        inputs |= self.input_resolver.described(bundle, step)
         found = self._look_up(step, bundle)
         if isinstance(found, cache.Reusable):
             try:

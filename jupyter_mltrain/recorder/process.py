@@ -33,7 +33,11 @@ def record(home_path: str, name: str) -> None:
 
 
 def _execution(
-    home: Home, folder: RunFolder, stage: base.Stage | None, record: Record, recording: Recording
+    home: Home,
+    folder: RunFolder,
+    step_runner: base.StepRunner | None,
+    record: Record,
+    recording: Recording,
 ) -> base.Execution:
     """`stage` is where it runs, if it is a step."""
     state, wake = recording.snapshot, recording.wake.set
@@ -41,7 +45,7 @@ def _execution(
         from ..pipelines.execution import PipelineExecution
         from ..pipelines.foreign import WatchedPipeline
 
-        own = base.stage_for(home, folder, record)
+        own = base.step_runner_for(home, folder, record)
 
         def follow_step(step: RunFolder) -> Child:
             return Child(home, step, functools.partial(_execution, home, step, own), wake)
@@ -50,11 +54,19 @@ def _execution(
         return kind(home, folder, record, state, own, follow_step)
     engine = base.named(record.plan["engine"])
     if not isinstance(state, SearchSnapshot):
-        return stage.execute(folder, record) if stage else engine.execute(home, folder, record)
+        return (
+            step_runner.execute(folder, record)
+            if step_runner
+            else engine.execute(home, folder, record)
+        )
     from ..search.execution import SearchExecution
 
     def follow_trial(trial: RunFolder, execute: Callable[[Record], base.Execution]) -> Child:
         return Child(home, trial, lambda its_record, _: execute(its_record), wake)
 
-    host = stage.host(folder, record) if stage else engine.host(home, folder, record)
-    return SearchExecution(folder, record, state, host, follow_trial)
+    trial_runner = (
+        step_runner.trial_runner(folder, record)
+        if step_runner
+        else engine.trial_runner(home, folder, record)
+    )
+    return SearchExecution(folder, record, state, trial_runner, follow_trial)

@@ -82,7 +82,7 @@ class Recording:
             self._write(b"\n")  # close the line that the last recorder tore
         self._reader = EventReader(folder, self._record, from_start=True)
         self._cached_offset = 0
-        self._verdict: event_stream.Event | None = None
+        self._outcome: event_stream.Event | None = None
         self._execution: base.Execution | None = None
         self._streams: dict[str, _Stream] = {}
 
@@ -111,7 +111,7 @@ class Recording:
             self._follow(self._catch_up(execute))
         except base.NotStarted as error:
             if not self._folder.stop_file.exists():
-                self._verdict = event_stream.event("verdict", failure=error.as_json())
+                self._outcome = event_stream.event("verdict", failure=error.as_json())
         except Exception as error:
             if self._execution and self._execution.outlives_recorder:
                 raise
@@ -121,7 +121,7 @@ class Recording:
                 f"The run could not be followed: {describe(error)}",
                 f"Check the disk, and see {self._folder.recorder_log}.",
             )
-            self._verdict = self._verdict or event_stream.event("verdict", failure=failure)
+            self._outcome = self._outcome or event_stream.event("verdict", failure=failure)
         self._finish()
 
     def _catch_up(self, execute: Execute) -> base.Execution:
@@ -146,19 +146,21 @@ class Recording:
             return None
         from .scraping import Scraper
 
-        return Scraper(plan, replica, leads=replica == self.snapshot.chief.name)
+        return Scraper(plan, replica, is_chief_replica=replica == self.snapshot.chief.name)
 
     def _follow(self, execution: base.Execution) -> None:
-        began, vigil = time.monotonic(), self._folder.vigil_lock
-        if locks.is_abandoned(vigil):  # by a machine that went down, which is no wish to stop
-            vigil.unlink(missing_ok=True)
+        began, hold_while_waiting = time.monotonic(), self._folder.waiter_lock
+        if locks.is_abandoned(
+            hold_while_waiting
+        ):  # by a machine that went down, which is no wish to stop
+            hold_while_waiting.unlink(missing_ok=True)
         while True:
-            if locks.is_abandoned(vigil):
+            if locks.is_abandoned(hold_while_waiting):
                 self._folder.ask_to_stop()
             self.wake.clear()
             self._write(b"")
             busy = self._drain(execution)
-            if self._verdict or self._folder.stop_file.exists() or not self._folder.path.exists():
+            if self._outcome or self._folder.stop_file.exists() or not self._folder.path.exists():
                 return
             for event in execution.advance():
                 self._append([event])
@@ -195,13 +197,13 @@ class Recording:
                     pass
             finally:
                 execution.release()
-        verdict, status = self._verdict or {}, Status.of_verdict(self._verdict)
+        outcome, status = self._outcome or {}, Status.of_outcome(self._outcome)
         if status is Status.STOPPED and self._folder.is_pruned():
             status = Status.PRUNED
         self.is_current = True
-        ended = event_stream.event("ended", status=status, failure=verdict.get("failure"))
+        ended = event_stream.event("ended", status=status, failure=outcome.get("failure"))
         # A job on a cluster may have ended long before we heard of it.
-        self._append([ended | {"time": min(verdict.get("finished") or math.inf, ended["time"])}])
+        self._append([ended | {"time": min(outcome.get("finished") or math.inf, ended["time"])}])
         with contextlib.suppress(FileNotFoundError):  # it can be deleted from now on
             self._leave_shortcuts()
 
@@ -238,7 +240,7 @@ class Recording:
 
     def _observe(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
-            self._verdict = self._verdict or event
+            self._outcome = self._outcome or event
         if self._execution:
             self._execution.observe(event)
 

@@ -43,8 +43,12 @@ class _Curve:
 
 
 class Scraper:
-    def __init__(self, plan: dict[str, Any], replica: str, *, leads: bool) -> None:
-        self._replica, self._leads, self._is_katibs = replica, leads, bool(plan.get("foreign"))
+    def __init__(self, plan: dict[str, Any], replica: str, *, is_chief_replica: bool) -> None:
+        self._replica, self._is_chief_replica, self._is_katibs = (
+            replica,
+            is_chief_replica,
+            bool(plan.get("foreign")),
+        )
         self._collector = Collector(**plan["collector"]) if plan.get("collector") else None
         self._wanted = self._collector.metrics if self._collector else []
         self._objective = Objective(**plan["trial"]["objective"]) if "trial" in plan else None
@@ -187,7 +191,7 @@ class Scraper:
         return name in self._wanted or bool(_LIKE_A_METRIC.search(name))
 
     def _progress(self, done: int) -> Iterator[event_stream.Event]:
-        if self._leads and self._epoch:
+        if self._is_chief_replica and self._epoch:
             epoch, epochs = self._epoch
             fraction = min(max(epoch - 1 + done, 0) / max(epochs, 1), 1)
             unknown = dict.fromkeys(("step", "steps", "seconds_left"))
@@ -196,20 +200,20 @@ class Scraper:
             )
 
     def _conclude(
-        self, verdict: event_stream.Event, aim: Objective
+        self, outcome: event_stream.Event, aim: Objective
     ) -> Iterator[event_stream.Event]:
         if self._heard and aim.metric not in self._curves:
             yield from self._add({aim.metric: self._heard[-1]}, None, _HEARD)
         if (score := aim.score(self._heard)) is not None:
             yield event_stream.event("score", value=score)
-        curve, failure, words = self._curves.get(aim.metric), verdict["failure"], None
+        curve, failure, words = self._curves.get(aim.metric), outcome["failure"], None
         is_unheard = curve and curve.source != _HEARD and self._printed and not self._heard
         if is_unheard and self._collector and self._collector.wraps_command:
             words = explanation(self._printed, self._collector)
         if self._is_katibs:
             if words and failure and failure["code"] == "no-objective":
                 failure = failures.failure("no-objective", *words)
-        elif not (failure or verdict.get("stopped")):
+        elif not (failure or outcome.get("stopped")):
             if curve is None:
                 failure = objective.missing(
                     aim.metric, [*self._curves, *self._waiting], self._replica
@@ -224,7 +228,7 @@ class Scraper:
                 yield event_stream.event(
                     "finding", code="collector-misses", message=words[0], hint=hint
                 )
-        yield verdict | {"failure": failure}
+        yield outcome | {"failure": failure}
 
 
 def as_the_code_printed(line: str) -> str | None:

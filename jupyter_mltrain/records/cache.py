@@ -17,7 +17,7 @@ from ..runtime.files import write_atomically
 from .series import Series
 from .snapshot import Artifact, Failure, Finding, Progress, Replica, Snapshot, Status
 
-_FORM = f"2-{sys.byteorder}"  # raise the number when the fold changes
+_FORM = f"3-{sys.byteorder}"  # raise the number when the fold changes
 
 
 def save(path: Path, snapshot: Snapshot, offset: int) -> None:
@@ -65,7 +65,7 @@ def _revive(raw: Any) -> Snapshot:
         progress=raw.progress and Progress(**raw.progress),
         failure=raw.failure and Failure(**raw.failure),
         findings=[Finding(**finding) for finding in raw.findings],
-        obstacles=[Finding(**finding) for finding in raw.obstacles],
+        blocking_findings=[Finding(**finding) for finding in raw.blocking_findings],
         artifacts=[Artifact(**artifact) for artifact in raw.artifacts],
     )
     return snapshot

@@ -69,7 +69,7 @@ class RunFolder:
         self.summary_file = path / "summary.json"
         self.stop_file = path / "stop"
         self.recorder_lock = path / "recorder.lock"
-        self.vigil_lock = path / "vigil.lock"  # of an unattended notebook that waits for it
+        self.waiter_lock = path / "vigil.lock"  # of an unattended notebook that waits for it
         self.recorder_log = path / "recorder.log"
         # These three are for runs on a cluster.
         self.submit_lock, self.submitted_file = path / "submit.lock", path / "submitted"

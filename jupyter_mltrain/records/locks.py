@@ -42,7 +42,7 @@ def is_held(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def vigil(path: Path) -> Iterator[None]:
+def hold_while_waiting(path: Path) -> Iterator[None]:
     """The file is left abandoned if this process dies within the block."""
     with holding(path, shared=True):
         try:

@@ -32,10 +32,10 @@ class Status(enum.StrEnum):
         return self not in (Status.PENDING, Status.RUNNING)
 
     @classmethod
-    def of_verdict(cls, verdict: Event | None) -> Status:
-        if verdict is None or verdict.get("stopped"):
-            return cls.PRUNED if verdict and verdict.get("pruned") else cls.STOPPED
-        return cls.FAILED if verdict["failure"] else cls.SUCCEEDED
+    def of_outcome(cls, outcome: Event | None) -> Status:
+        if outcome is None or outcome.get("stopped"):
+            return cls.PRUNED if outcome and outcome.get("pruned") else cls.STOPPED
+        return cls.FAILED if outcome["failure"] else cls.SUCCEEDED
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -113,7 +113,7 @@ class Snapshot:
     progress: Progress | None = None
     failure: Failure | None = None
     findings: list[Finding] = field(default_factory=list)
-    obstacles: list[Finding] = field(default_factory=list)  # the findings that may yet pass
+    blocking_findings: list[Finding] = field(default_factory=list)  # the findings that may yet pass
     artifacts: list[Artifact] = field(default_factory=list)
     shown: list[Event] = field(default_factory=list)  # the chief's prints and displays
     score: float | None = None  # of a trial whose code has ended
@@ -146,7 +146,9 @@ class Snapshot:
             case "engine":
                 self.engine = event["name"]
             case "obstacles":
-                self._replace_obstacles([from_known_fields(Finding, f) for f in event["findings"]])
+                self._replace_blocking_findings(
+                    [from_known_fields(Finding, f) for f in event["findings"]]
+                )
             case "metrics":
                 for name, (step, value) in event["points"].items():
                     number, series = float(value), source.metrics.get(name) or Series()
@@ -194,9 +196,11 @@ class Snapshot:
         self.status, self.reason = Status.RUNNING, ""
         self.started = self.started or event["time"]
 
-    def _replace_obstacles(self, obstacles: list[Finding]) -> None:
-        self.findings = [f for f in self.findings if f not in self.obstacles] + obstacles
-        self.obstacles = obstacles
+    def _replace_blocking_findings(self, blocking_findings: list[Finding]) -> None:
+        self.findings = [
+            f for f in self.findings if f not in self.blocking_findings
+        ] + blocking_findings
+        self.blocking_findings = blocking_findings
 
     def _add_finding(self, finding: Finding) -> None:
         if finding not in self.findings:  # every worker may notice the same thing
@@ -222,15 +226,17 @@ class Snapshot:
     def _end(self, event: Event) -> None:
         self.status, self.finished, self.reason = Status(event["status"]), event["time"], ""
         is_past = self.status is Status.SUCCEEDED
-        self._replace_obstacles(
-            [f for f in self.obstacles if not (is_past or f.code in _OF_FOLLOWING)]
+        self._replace_blocking_findings(
+            [f for f in self.blocking_findings if not (is_past or f.code in _OF_FOLLOWING)]
         )
         for replica in self.replicas:
             if not replica.status.is_final:
                 replica.status, replica.reason = Status.STOPPED, ""
         if event.get("failure"):
             self.failure = failure = from_known_fields(Failure, event["failure"])
-            self._replace_obstacles([f for f in self.obstacles if f.message not in failure.message])
+            self._replace_blocking_findings(
+                [f for f in self.blocking_findings if f.message not in failure.message]
+            )
             self._add_finding(Finding(failure.code, failure.message, failure.hint))
             if culprit := self.replica(failure.replica):
                 culprit.status, culprit.reason = Status.FAILED, failure.message

@@ -10,7 +10,7 @@ from ..config.pipeline import StepPlan
 from ..runtime import event_stream
 from .snapshot import Failure, Snapshot, Status, from_known_fields
 
-PLAIN, JOB, SEARCH, EACH, GATE = "step", "job", "search", "each", "gate"
+PLAIN, JOB, SEARCH, EACH, CONDITION = "step", "job", "search", "each", "gate"
 
 
 @dataclass
@@ -77,7 +77,7 @@ class PipelineSnapshot(Snapshot):
         if not node.parent:
             return node.title
         title = self.nodes[node.parent].title
-        return title if node.kind == GATE else f"{title} ({node.title})"
+        return title if node.kind == CONDITION else f"{title} ({node.title})"
 
     def apply(self, event: event_stream.Event) -> None:
         match event["type"]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .masking import Masker, find_secrets
-from .step_inputs import Feeds, Parcel, digests_of, groups_in
+from .step_inputs import Feeds, StepInput, digests_of, groups_in
 from .values.blobs import Blobs
 
 FUNCTION_NAME = "__mltrain_function__"
@@ -88,7 +88,7 @@ class Bundle:
     folders: list[str] = field(default_factory=list)  # the empty ones
     # Those of a step. Its feeds become parcels once the steps before it have run.
     feeds: Feeds = field(default_factory=dict)
-    parcels: list[Parcel] = field(default_factory=list)
+    parcels: list[StepInput] = field(default_factory=list)
     recipe: dict[str, dict[str, str]] = field(default_factory=dict)  # see flow.cache
     seed_label: str = ""  # sets its random numbers apart. `{run}` stands for the run's name
 

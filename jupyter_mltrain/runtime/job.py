@@ -45,7 +45,7 @@ class Job:
             role=me.role,
             index=me.index,
             count=sum(peer.role == me.role for peer in launch.peers),
-            is_chief=launch.leads and local_rank == 0,
+            is_chief=launch.is_chief_replica and local_rank == 0,
             rank=launch.trainers.index(me.addresses[local_rank])
             if me.role in TRAINING_ROLES
             else None,

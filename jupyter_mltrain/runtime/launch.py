@@ -84,7 +84,7 @@ class Launch:
         return next(peer for peer in self.peers if peer.name == self.replica)
 
     @property
-    def leads(self) -> bool:
+    def is_chief_replica(self) -> bool:
         return self.replica == self.peers[0].name
 
     @property

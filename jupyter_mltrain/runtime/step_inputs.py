@@ -11,7 +11,7 @@ from typing import Any, Optional
 Manifest = dict[str, Any]  # see outputs.py
 Group = dict[str, Any]  # see values.pack
 # {"name", "step", "gathers", "summary", "parts"}, with a list of groups in each part.
-Parcel = dict[str, Any]
+StepInput = dict[str, Any]
 # By name, the steps that may have it, the latest first: {"step", "gathers", "is_mate"}. A
 # mate is not read, and comes only if it shares an object with something that is.
 Feeds = dict[str, list[dict[str, Any]]]
@@ -19,9 +19,9 @@ Feeds = dict[str, list[dict[str, Any]]]
 Results = Callable[[str], Optional[list[Manifest]]]
 
 
-def resolve(feeds: Feeds, results: Results) -> list[Parcel]:
+def resolve(feeds: Feeds, results: Results) -> list[StepInput]:
     """A name that no step has left keeps the notebook's value."""
-    parcels = []
+    step_inputs = []
     for name, sources in feeds.items():
         for source in sources:
             manifests = results(source["step"])
@@ -29,46 +29,46 @@ def resolve(feeds: Feeds, results: Results) -> list[Parcel]:
                 continue
             summary = "" if source["gathers"] else manifests[0]["summaries"].get(name, "")
             parts = [needed_for([name], manifest) for manifest in manifests]
-            parcels.append({"name": name, **source, "summary": summary, "parts": parts})
+            step_inputs.append({"name": name, **source, "summary": summary, "parts": parts})
             break
-    read = [(p["step"], group) for p in parcels if not p["is_mate"] for group in groups_in([p])]
+    read = [(p["step"], group) for p in step_inputs if not p["is_mate"] for group in groups_in([p])]
     return [
         p
-        for p in parcels
+        for p in step_inputs
         if any((p["step"], g) in read for g in groups_in([p])) or not p["is_mate"]
     ]
 
 
-def of_item(step: str, answer: Mapping[str, Any], number: int) -> Parcel:
+def of_item(step: str, answer: Mapping[str, Any], number: int) -> StepInput:
     """`answer` is that of the step's gate. Items count from 1."""
     item = answer["items"][number - 1]
     facts = {"name": answer["name"], "step": step, "gathers": False}
     return {**facts, "summary": item["summary"], "parts": [item["groups"]]}
 
 
-def groups_in(parcels: list[Parcel]) -> Iterator[Group]:
-    return (group for parcel in parcels for part in parcel["parts"] for group in part)
+def groups_in(step_inputs: list[StepInput]) -> Iterator[Group]:
+    return (group for step_input in step_inputs for part in step_input["parts"] for group in part)
 
 
 def digests_of(group: Group) -> list[str]:
     return [group["pickle"], *group["buffers"]]
 
 
-def unpack(parcels: list[Parcel], load: Callable[[Group], dict[str, Any]]) -> dict[str, Any]:
+def unpack(step_inputs: list[StepInput], load: Callable[[Group], dict[str, Any]]) -> dict[str, Any]:
     """A group is loaded once, so values that shared an object still do."""
     loaded: dict[tuple[Any, ...], dict[str, Any]] = {}
     values = {}
-    for parcel in parcels:
+    for step_input in step_inputs:
         parts = []
-        for position, groups in enumerate(parcel["parts"]):
+        for position, groups in enumerate(step_input["parts"]):
             found: dict[str, Any] = {}
             for group in groups:
-                key = (parcel["step"], position, *digests_of(group))
+                key = (step_input["step"], position, *digests_of(group))
                 if key not in loaded:
                     loaded[key] = load(group)
                 found.update(loaded[key])
-            parts.append(found.get(parcel["name"]))
-        values[parcel["name"]] = parts if parcel["gathers"] else parts[0]
+            parts.append(found.get(step_input["name"]))
+        values[step_input["name"]] = parts if step_input["gathers"] else parts[0]
     return values
 
 

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from ..backends.base import Execution, Host, Proposal
+from ..backends.base import Execution, Proposal, TrialRunner
 from ..errors import describe
 from ..records.folder import Record, RunFolder
 from ..records.snapshot import Failure, Finding, Snapshot, Status
@@ -31,34 +31,39 @@ Follow = Callable[[RunFolder, Callable[[Record], Execution]], Followed]
 
 class SearchExecution:
     def __init__(
-        self, folder: RunFolder, record: Record, state: SearchSnapshot, host: Host, follow: Follow
+        self,
+        folder: RunFolder,
+        record: Record,
+        state: SearchSnapshot,
+        trial_runner: TrialRunner,
+        follow: Follow,
     ) -> None:
         self._folder, self._record, self._state, self._search = folder, record, state, state.search
-        self._host, self._follow = host, follow
-        self.outlives_recorder = host.outlives_recorder
+        self._trial_runner, self._follow = trial_runner, follow
+        self.outlives_recorder = trial_runner.outlives_recorder
         self._followed: dict[str, Followed] = {}
-        self._obstacles: dict[str, list[Finding]] = {}  # by trial
+        self._blocking_findings: dict[str, list[Finding]] = {}  # by trial
         self._sampler: Sampler | None = None
         self._last_events: list[event_stream.Event] | None = None
-        self._verdict: event_stream.Event | None = None
+        self._outcome: event_stream.Event | None = None
         self._is_exhausted, self._weighed, self._weighed_at = False, 0, time.monotonic()
 
     def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "verdict":
-            self._verdict = self._verdict or event
-        self._host.observe(event)
+            self._outcome = self._outcome or event
+        self._trial_runner.observe(event)
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return iter(())
 
     def advance(self) -> Iterator[event_stream.Event]:
         yield from self._tend()
-        if self._verdict or not self._host.is_ready or self._folder.stop_file.exists():
+        if self._outcome or not self._trial_runner.is_ready or self._folder.stop_file.exists():
             return
         self._last_events = self._last_events or ending.early(self._state)
         if self._last_events:
             self._stop_the_rest()
-        elif not self._host.proposes:
+        elif not self._trial_runner.proposes:
             yield from self._add_trials()
         if not self._state.active and (last_events := self._last_events or self._ending()):
             yield from self._weigh(is_last=True)
@@ -67,10 +72,10 @@ class SearchExecution:
             yield from self._weigh(is_last=False)
 
     def halt(self) -> Iterator[event_stream.Event]:
-        while not self._verdict and self._folder.path.exists():
+        while not self._outcome and self._folder.path.exists():
             self._stop_the_rest()
             yield from self._tend()
-            if self._host.is_closed and not self._state.active:
+            if self._trial_runner.is_closed and not self._state.active:
                 yield from self._weigh(is_last=True)
                 break
             time.sleep(0.02)
@@ -80,11 +85,11 @@ class SearchExecution:
             time.sleep(0.02)
 
     def release(self) -> None:
-        self._host.release(self._verdict)
+        self._trial_runner.release(self._outcome)
 
     def _tend(self) -> Iterator[event_stream.Event]:
-        yield from self._host.advance()
-        for key, proposal in self._host.proposals() if self._host.is_ready else ():
+        yield from self._trial_runner.advance()
+        for key, proposal in self._trial_runner.proposals() if self._trial_runner.is_ready else ():
             if key not in self._state.trials:
                 yield from self._add(key, proposal)
         self._start_following()
@@ -95,18 +100,21 @@ class SearchExecution:
                 raise error  # the next recorder may do better
             else:
                 yield from self._give_up(self._state.trials[key], error)
-        of_a_trial = next(filter(None, self._obstacles.values()), [])
-        known = {finding.code for finding in self._host.obstacles}
-        found = [*self._host.obstacles, *(f for f in of_a_trial if f.code not in known)]
-        if found != self._state.obstacles:
+        of_a_trial = next(filter(None, self._blocking_findings.values()), [])
+        known = {finding.code for finding in self._trial_runner.blocking_findings}
+        found = [
+            *self._trial_runner.blocking_findings,
+            *(f for f in of_a_trial if f.code not in known),
+        ]
+        if found != self._state.blocking_findings:
             yield event_stream.event("obstacles", findings=[asdict(finding) for finding in found])
 
     def _start_following(self) -> None:
         most = self._search.parallel + _CATCHING_UP
-        for key in itertools.islice(self._state.active, most * self._host.is_ready):
+        for key in itertools.islice(self._state.active, most * self._trial_runner.is_ready):
             if key not in self._followed:
                 folder = self._folder.trial(key)
-                execute = functools.partial(self._host.execute, folder)
+                execute = functools.partial(self._trial_runner.execute, folder)
                 self._followed[key] = self._follow(folder, execute)
 
     def _relay(self, trial: Trial, followed: Followed) -> Iterator[event_stream.Event]:
@@ -117,17 +125,23 @@ class SearchExecution:
                 *self._findings(trial, run),
                 *rows.changes(trial, run, self._search.objective),
             ]
-            self._obstacles[trial.key] = [_about(trial, finding) for finding in run.obstacles]
+            self._blocking_findings[trial.key] = [
+                _about(trial, finding) for finding in run.blocking_findings
+            ]
         best_before = self._state.best
         yield from events
         if trial.status.is_final:
             self._forget(trial)
             if beaten := best_before if trial is self._state.best else trial:
-                self._host.spare(beaten.key)
-        elif self._sampler and self._sampler.should_prune(trial) and not self._leads(trial):
+                self._trial_runner.spare(beaten.key)
+        elif (
+            self._sampler
+            and self._sampler.should_prune(trial)
+            and not self._is_chief_replica(trial)
+        ):
             self._ask_to_stop(trial.key, Status.PRUNED)
 
-    def _leads(self, trial: Trial) -> bool:
+    def _is_chief_replica(self, trial: Trial) -> bool:
         """A pruner goes by the latest value, and `--score best` by the best."""
         best = self._state.best
         return best is None or self._state.cost(trial)[1] < self._state.cost(best)[1]
@@ -143,7 +157,7 @@ class SearchExecution:
 
     def _forget(self, trial: Trial) -> None:
         self._followed.pop(trial.key, None)
-        self._obstacles.pop(trial.key, None)
+        self._blocking_findings.pop(trial.key, None)
         if self._sampler:
             self._sampler.tell(trial)
 
@@ -151,7 +165,7 @@ class SearchExecution:
         """The first of each kind stands for all."""
         known = {finding.code for finding in self._state.findings}
         for finding in run.findings:
-            if finding.code not in known and finding not in run.obstacles:
+            if finding.code not in known and finding not in run.blocking_findings:
                 known.add(finding.code)
                 if wording.is_fatal(run, finding):
                     message = wording.trial_failure(replace(trial, failure=run.failure))
@@ -167,7 +181,7 @@ class SearchExecution:
             if (point := self._sampler.ask(key)) is None:
                 self._is_exhausted = True
                 return
-            yield from self._add(key, Proposal(point, self._host.plan_for(key, point)))
+            yield from self._add(key, Proposal(point, self._trial_runner.plan_for(key, point)))
             self._start_following()
         if search.early_stop:  # a recorder that takes over may have nothing to ask for
             self._sampler = self._sampler or Sampler(search, self._seed, state.trials.values())
@@ -184,17 +198,17 @@ class SearchExecution:
 
     def _ending(self) -> list[event_stream.Event] | None:
         """Asked when no trial runs."""
-        state, verdict = self._state, self._host.verdict
+        state, outcome = self._state, self._trial_runner.outcome
         has_budget = bool(self._record.options.get("trials"))
         if len(state.trials) >= self._search.trials and not self._search.is_foreign:
             return ending.after_last_trial(state, has_budget=has_budget)
-        if self._is_exhausted or (verdict and Status.of_verdict(verdict) is Status.SUCCEEDED):
+        if self._is_exhausted or (outcome and Status.of_outcome(outcome) is Status.SUCCEEDED):
             *notes, own = ending.after_last_trial(state, has_budget=has_budget)
-            return [*notes, own | {"finished": verdict and verdict.get("finished")}]
-        return [verdict] if verdict else None
+            return [*notes, own | {"finished": outcome and outcome.get("finished")}]
+        return [outcome] if outcome else None
 
     def _stop_the_rest(self) -> None:
-        self._host.close()
+        self._trial_runner.close()
         for key in self._state.active:
             self._ask_to_stop(key, Status.STOPPED)
 

@@ -20,7 +20,7 @@ from ..config.search import EXPERIMENT
 from ..errors import Error
 from ..pipelines import cache
 from ..pipelines.declarations import Declared, StepDeclaration
-from ..pipelines.dependencies import Part, Wired, Wiring
+from ..pipelines.dependencies import ConnectedStep, Dependencies, Part
 from ..records.folder import FORMAT, Record
 from ..records.home import Home
 from ..runtime import event_stream
@@ -45,7 +45,7 @@ _NOT_FOR_ITS_STEPS = {
         "timezone",
     ),
 }
-_NOT_FOR_A_GATE = {
+_NOT_FOR_A_CONDITION = {
     *SEARCH_OPTIONS,
     *("workers", "ps", "chief", "evaluator", "gpus", "resources", "queue", "out", "set", "engine"),
 }
@@ -63,13 +63,13 @@ class PipelineSubmission(Submittable):
         if given.get("engine") in (ARGO, DIRECT):
             del self._given["engine"]
         base.choose(self.options, self.settings)
-        self._wiring = wiring = Wiring(steps, self.options.until)
+        self._dependencies = dependencies = Dependencies(steps, self.options.until)
         title = PIPELINE if title is None else str(title)
         self._name = f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}"
-        self._keys = keys_for(list(wiring.steps), self._name)
+        self._keys = keys_for(list(dependencies.steps), self._name)
         self._frameworks: dict[str, str] = {}
         self._parts: dict[str, tuple[str, Part, Submission]] = {}  # by the key of a bundle
-        planned = [self._plan(*item) for item in wiring.steps.items()]
+        planned = [self._plan(*item) for item in dependencies.steps.items()]
         parts = [submission for _, _, submission in self._parts.values()]
         share_secrets([part.captured.program for part in parts])
         mask = parts[0].captured.program.masker(find_secrets("pip", self.options.pip))
@@ -99,7 +99,7 @@ class PipelineSubmission(Submittable):
     def documents(self) -> list[dict[str, Any]]:
         if self.draft.plan["engine"] == ARGO:
             return base.named(ARGO).describe(self.draft, {})
-        order = {s.title: list(self._wiring.graph.after[s.title]) for s in self.draft.steps}
+        order = {s.title: list(self._dependencies.graph.after[s.title]) for s in self.draft.steps}
         whole = {"kind": PIPELINE, "name": self._name, "engine": self.draft.plan["engine"]}
         own = [whole | {"steps": [{"name": n, "after": after} for n, after in order.items()]}]
         for key, (_, _, submission) in self._parts.items():
@@ -117,36 +117,42 @@ class PipelineSubmission(Submittable):
             facts = (program, submission.options, submission.captured.parameters)
             bundle.recipe = cache.first_recipe(bundle, *facts) | {
                 "place": {"folder": str(Path.cwd()), "step": bundle.seed_label},
-                "seeds": {name: cache.digest(call) for name, call in self._wiring.seeds.items()},
+                "seeds": {
+                    name: cache.digest(call) for name, call in self._dependencies.seeds.items()
+                },
             }
             bundles[key] = bundle
         global_state.branch("")  # the next pipeline draws other numbers, as a cell run again would
         return bundles
 
     def _connect(self, bundle: Bundle, title: str, part: Part, earlier: dict[str, Bundle]) -> None:
-        wiring, keys = self._wiring, self._keys
-        found, mates = wiring.sources(title, part), wiring.mates(title, part)
+        dependencies, keys = self._dependencies, self._keys
+        found, mates = dependencies.sources(title, part), dependencies.mates(title, part)
         bundle.feeds = {
             name: [
-                {"step": keys[s], "gathers": bool(wiring.steps[s].item), "is_mate": name in mates}
+                {
+                    "step": keys[s],
+                    "gathers": bool(dependencies.steps[s].item),
+                    "is_mate": name in mates,
+                }
                 for s in steps
             ]
             for name, steps in found.items()
         }
-        bundle.submodules = sorted({*bundle.submodules, *wiring.imports(title, part)})
+        bundle.submodules = sorted({*bundle.submodules, *dependencies.imports(title, part)})
         for other in {keys[step] for steps in found.values() for step in steps}:
             # What it is fed may be of their modules, or a function from their cells.
             bundle.local_modules = earlier[other].local_modules | bundle.local_modules
             bundle.labels = earlier[other].labels | bundle.labels
 
-    def _plan(self, title: str, step: Wired) -> StepPlan:
+    def _plan(self, title: str, step: ConnectedStep) -> StepPlan:
         key, given = self._keys[title], _merged(self._given, step.declaration.given)
         is_search = bool(step.options.keys() & set(SEARCH_OPTIONS) - {"parallel", "framework"})
         given = {name: value for name, value in given.items() if name not in STEP_OPTIONS}
         try:
             gate = None
             if step.gate:
-                light = {n: value for n, value in given.items() if n not in _NOT_FOR_A_GATE}
+                light = {n: value for n, value in given.items() if n not in _NOT_FOR_A_CONDITION}
                 alone = {"workers": 1, "ps": 0, "gpus": 0, "framework": "none"}
                 gate = self._work(title, f"{key}-if", step.gate, STEP, light | alone)
             work = self._work(title, key, step.work, EXPERIMENT if is_search else STEP, given)
@@ -161,9 +167,9 @@ class PipelineSubmission(Submittable):
         return StepPlan(
             key,
             title,
-            after=[self._keys[other] for other in self._wiring.graph.after[title]],
+            after=[self._keys[other] for other in self._dependencies.graph.after[title]],
             told_after=[self._keys[other] for other in step.options.get("after", ())],
-            reads=sorted(self._wiring.reads[title]),
+            reads=sorted(self._dependencies.reads[title]),
             assigns=sorted(step.work.interface.assigns),
             work=work,
             gate=gate,
@@ -175,14 +181,14 @@ class PipelineSubmission(Submittable):
         )
 
     def _work(self, title: str, key: str, part: Part, kind: str, given: dict[str, Any]) -> Work:
-        setting = self._wiring.setting(title, part, self._frameworks)
-        setting.offered, part.code.program.is_step = self.options.set, True
+        step_context = self._dependencies.step_context(title, part, self._frameworks)
+        step_context.offered, part.code.program.is_step = self.options.set, True
         part.code.program.assigns = sorted(part.interface.assigns)
         own = settings.resolve(given, Path.cwd())[0]
         is_alone = own.workers == 1 and not (own.ps or own.chief or own.evaluator)
         if own.on != "local" and kind == STEP and is_alone and own.engine in (None, ARGO, DIRECT):
             given = given | {"engine": "job"}  # an operator has nothing to add to one pod
-        submission = Submission(kind, part.code, f"{self._name}-{key}", given, setting)
+        submission = Submission(kind, part.code, f"{self._name}-{key}", given, step_context)
         self._parts[key], draft = (title, part, submission), submission.draft
         parameters = {n: v for n, v in draft.parameters.items() if not n.startswith("_mltrain")}
         return Work(draft.kind, draft.options, parameters, draft.plan)

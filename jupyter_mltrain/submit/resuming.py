@@ -35,7 +35,7 @@ class Resumed:
             raise Error("cannot-resume", message, f"{hint}`--trials {count + search.trials}`.")
         return dataclasses.replace(search, resumes=name)
 
-    def doubts(
+    def findings(
         self, program: Program, parameters: Mapping[str, Any]
     ) -> Iterator[event_stream.Event]:
         """Other values are not compared, as a new kernel seldom makes the same bytes."""

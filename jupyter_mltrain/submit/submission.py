@@ -14,7 +14,7 @@ from typing import Any
 from ..api.run import as_run
 from ..backends import base
 from ..capture import notebooks, sources
-from ..capture.bundling import Setting, capture
+from ..capture.bundling import StepContext, capture
 from ..capture.kernel import notebook_parameters, notebook_path
 from ..config import names, options, search, settings
 from ..config.cron import Cron
@@ -111,16 +111,19 @@ class Submission(Submittable):
         code: sources.Code,
         title: str | None,
         given: Mapping[str, Any],
-        setting: Setting | None = None,
+        step_context: StepContext | None = None,
     ) -> None:
-        super().__init__(given, warns=not setting)
+        super().__init__(given, warns=not step_context)
         _check_applies(kind, given)
-        self._engine, setting = base.choose(self.options, self.settings), setting or Setting()
+        self._backend, step_context = (
+            base.choose(self.options, self.settings),
+            step_context or StepContext(),
+        )
         self.resumed = resuming.find(self.options.resume) if self.options.resume else None
         earlier = self.resumed.state.search if self.resumed else None
         framework = FRAMEWORKS.get(kind, self.options.framework)
         self.captured = captured = capture(
-            code, framework, self.options, earlier.space if earlier else Space(), setting
+            code, framework, self.options, earlier.space if earlier else Space(), step_context
         )
         chosen = captured.distribution
         if title is None:
@@ -136,9 +139,9 @@ class Submission(Submittable):
             import_path=code.import_path,
             search=self._search(earlier) if kind == EXPERIMENT else None,
             packages=captured.packages,
-            image_for=setting.image_for,
+            image_for=step_context.image_for,
         )
-        plan, findings = self._engine.plan(spec, self.settings)
+        plan, findings = self._backend.plan(spec, self.settings)
         self.findings = [*chosen.findings, *findings]
         program = captured.program
         mask = program.masker(find_secrets("pip", self.options.pip))
@@ -160,7 +163,7 @@ class Submission(Submittable):
             description=self.options.description,
         )
         if self.resumed:
-            self.findings += self.resumed.doubts(program, self.draft.parameters)
+            self.findings += self.resumed.findings(program, self.draft.parameters)
         if self.cron:
             self.draft, found = with_engine(self.draft, self.cron, is_dry_run=self.options.dry_run)
             self.findings += found
@@ -179,14 +182,14 @@ class Submission(Submittable):
             "variables": sorted(name for name in names if name[:2] != "__"),
             "modules": list(self.captured.local_modules),
         }
-        return self._engine.describe(self.draft, contents)
+        return self._backend.describe(self.draft, contents)
 
     def originals(self) -> Originals:
         return [group.mutable_objects() for group in self.captured.groups]
 
     def store(self, home: Home) -> dict[str, Bundle]:
         if not self.cron:
-            self._engine.prepare(home, self.draft.plan, self.captured.program)
+            self._backend.prepare(home, self.draft.plan, self.captured.program)
         return {"": self.captured.store(home.blobs)}
 
 

@@ -211,8 +211,8 @@ def summary(record: Record, snapshot: Snapshot, *, is_own: bool) -> RunSummary:
         headline, fraction = [wording.trials_done(snapshot), *headline], snapshot.fraction
     if isinstance(snapshot, PipelineSnapshot):
         headline, fraction = [wording.steps_done(snapshot)], snapshot.fraction
-    obstacles = [] if snapshot.status.is_final else snapshot.obstacles
-    trouble = snapshot.failure or next(iter(obstacles), None)
+    blocking_findings = [] if snapshot.status.is_final else snapshot.blocking_findings
+    trouble = snapshot.failure or next(iter(blocking_findings), None)
     return RunSummary(
         snapshot.name,
         snapshot.job,

@@ -93,8 +93,8 @@ def doing(run: Snapshot) -> str:
     """For the row or the node of a run that is a part of another."""
     if run.status.is_final:
         return run.failure.message if run.failure else ""
-    if run.obstacles:
-        return run.obstacles[0].message
+    if run.blocking_findings:
+        return run.blocking_findings[0].message
     if isinstance(run, SearchSnapshot):
         return trials_done(run)
     return epoch(run.progress) if run.progress else run.reason

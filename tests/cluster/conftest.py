@@ -64,7 +64,7 @@ def seaweed(tmp_path_factory):
         "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
     }
     try:
-        bucket = s3.S3Depot("s3://training", **s3.access_in(variables), timeout=60)
+        bucket = s3.S3Store("s3://training", **s3.access_in(variables), timeout=60)
 
         def is_ready():
             with contextlib.suppress(OSError):
@@ -85,7 +85,7 @@ def bucket(namespace, seaweed, monkeypatch):
     url = f"s3://training/{namespace.name}"
     for name, value in {**seaweed, "MLTRAIN_STORE": url}.items():
         monkeypatch.setenv(name, value)
-    return s3.S3Depot(url, **s3.access_in(seaweed))
+    return s3.S3Store(url, **s3.access_in(seaweed))
 
 
 @pytest.fixture

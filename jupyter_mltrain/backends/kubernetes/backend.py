@@ -18,28 +18,28 @@ from ...runtime.bundle import Program
 from ...runtime.launch import FRAMEWORK_NAMES
 from ...runtime.masking import MASK
 from ...runtime.storage import layout
-from ..base import Execution, Host, Plan
+from ..base import Execution, Plan, TrialRunner
 from .applied import fallback
 from .argo import workflow_objects, writing
 from .client.connection import Cluster, reach
 from .client.kubeconfig import ClusterError, Target
 from .jobs import foreign, preflight, warm_pool
 from .jobs.collect_results import clear_away
-from .jobs.job import JobExecution, deployment_of
+from .jobs.job import JobExecution, objects_of
 from .jobs.lifecycle import taken_back_on_failure
-from .katib.foreign import ForeignHost
+from .katib.foreign import ForeignTrialRunner
 from .objects import pod_spec, run_objects, supporting
-from .objects.workloads import FALLBACK, KINDS, Kind
+from .objects.workloads import FALLBACK, KINDS, WorkloadKind
 from .plan import ClusterPlan
 from .searches import plans
-from .searches.trial_runner import ClusterHost
-from .storage.payload import Shipment
+from .searches.trial_runner import KubernetesTrialRunner
+from .storage.payload import Payload
 
 _START_SECONDS = 1800.0  # enough for a new node to pull a large image
 _RESULTS_BYTES = 10 << 30
 
 
-class ClusterEngine:
+class KubernetesBackend:
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
         candidates = _candidates(spec)
         try:
@@ -64,8 +64,8 @@ class ClusterEngine:
                 if record.is_pipeline
                 else write(plan, run)
             ),
-            *run_objects.surroundings(plan, run, {file.name: MASK for file in files}, 0),
-            supporting.anchor(
+            *run_objects.supporting_objects(plan, run, {file.name: MASK for file in files}, 0),
+            supporting.config_map(
                 run, "(the run's options and parameters)", run_objects.engine_notes(plan)
             ),
         ]
@@ -86,12 +86,12 @@ class ClusterEngine:
             return
         plan = ClusterPlan.of(record.plan)
         folder.mark_cleared()
-        shipment = Shipment(home, folder, record, plan)
-        target = deployment_of(reach(plan.place), home, folder, record)
+        payload = Payload(home, folder, record, plan)
+        target = objects_of(reach(plan.place), home, folder, record)
         if not plan.keep_warm and any(replica["gpus"] for replica in plan.replicas):
-            warm_pool.let_go(home, only=plan.place)
+            warm_pool.release_idle_pods(home, only=plan.place)
         with taken_back_on_failure(folder, target.remove):
-            target.create(shipment.secret_data(), shipment.large_bytes, is_listed=not folder.parent)
+            target.create(payload.secret_data(), payload.large_bytes, is_listed=not folder.parent)
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
         if record.plan["foreign"]:
@@ -100,17 +100,17 @@ class ClusterEngine:
             return fallback.AppliedExecution(home, folder, record)
         return JobExecution(home, folder, record)
 
-    def host(self, home: Home, folder: RunFolder, record: Record) -> Host:
+    def trial_runner(self, home: Home, folder: RunFolder, record: Record) -> TrialRunner:
         if record.plan["foreign"]:
-            return ForeignHost(folder, record)
+            return ForeignTrialRunner(folder, record)
         if record.plan.get("applied"):
-            return fallback.AppliedHost(home)
-        return ClusterHost(home, folder, record)
+            return fallback.AppliedTrialRunner(home)
+        return KubernetesTrialRunner(home, folder, record)
 
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
         plan = ClusterPlan.of(record.plan)
         if plan.keep_warm:
-            warm_pool.let_go(home, only=plan.place, of_run=record.name)
+            warm_pool.release_idle_pods(home, only=plan.place, of_run=record.name)
         if folder.cleared_file.exists():
             return
         cluster = reach(plan.place)
@@ -120,11 +120,11 @@ class ClusterEngine:
             fallback.discard(cluster, folder, record)
         elif record.is_pipeline:
             workflow_objects.discard(cluster, home, folder, record)
-        elif left := clear_away(deployment_of(cluster, home, folder, record), folder):
+        elif left := clear_away(objects_of(cluster, home, folder, record), folder):
             warnings.warn(left, stacklevel=1)
 
 
-def _candidates(spec: JobSpec) -> list[Kind]:
+def _candidates(spec: JobSpec) -> list[WorkloadKind]:
     if spec.options.keep_warm:
         _check_can_be_kept(spec.options)
         return [KINDS[FALLBACK]]
@@ -152,7 +152,9 @@ def _check_can_be_kept(options: Options) -> None:
         raise Error("bad-option", f"`--keep-warm` cannot go with {clash}.", "Leave one out.")
 
 
-def _fitted(spec: JobSpec, candidates: list[Kind]) -> tuple[ClusterPlan, list[event_stream.Event]]:
+def _fitted(
+    spec: JobSpec, candidates: list[WorkloadKind]
+) -> tuple[ClusterPlan, list[event_stream.Event]]:
     if spec.options.pod_template:  # its own faults come before the cluster's
         pod_spec.by_role(spec, None)
     cluster = reach(Target.here(spec.options.context, spec.options.namespace))
@@ -167,7 +169,7 @@ def _fitted(spec: JobSpec, candidates: list[Kind]) -> tuple[ClusterPlan, list[ev
     return plan, [*passed_over, *findings]
 
 
-def _draft(spec: JobSpec, kind: Kind, cluster: Cluster | None) -> ClusterPlan:
+def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> ClusterPlan:
     options = spec.options
     if options.retries and options.restart_policy == "Never":
         message = "With `--restart-policy Never`, a lost pod fails the job despite `--retries`."

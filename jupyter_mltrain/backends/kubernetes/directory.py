@@ -43,7 +43,7 @@ from .jobs.foreign import MALFORMED, is_well_named, plan_of_job, replicas_of
 from .katib import reading
 from .monitoring import workload_state
 from .objects.pod_spec import GPU
-from .objects.run_objects import Deployment, read_setup
+from .objects.run_objects import RunObjects, read_setup
 from .objects.workloads import FALLBACK, KIND_OF, KINDS
 from .plan import ClusterPlan
 
@@ -109,19 +109,19 @@ class Directory:
         workloads: dict[str | None, list[Object]] = {}
         for item in items:
             marks = item["metadata"].get("labels", {})
-            if item["kind"] in KIND_OF and marks.get(labels.PART) != labels.KEEPER:
+            if item["kind"] in KIND_OF and marks.get(labels.PART) != labels.FILE_SERVER:
                 workloads.setdefault(marks.get(labels.RUN), []).append(item)
             elif item["kind"] == EXPERIMENTS.kind:
                 workloads.setdefault(marks.get(labels.SEARCH), []).append(item)
             elif item["kind"] == WORKFLOWS.kind:
                 workloads.setdefault(marks.get(labels.RUN), []).append(item)
         found = []
-        for anchor in (item for item in items if item["kind"] == CONFIG_MAPS.kind):
-            own = workloads.get(anchor["metadata"]["name"], [])
-            if labels.UNLISTED not in anchor["metadata"].get("annotations", {}):
-                found.append(_ours(anchor, own))
+        for config_map in (item for item in items if item["kind"] == CONFIG_MAPS.kind):
+            own = workloads.get(config_map["metadata"]["name"], [])
+            if labels.UNLISTED not in config_map["metadata"].get("annotations", {}):
+                found.append(_ours(config_map, own))
             else:
-                found += (_firing(anchor, w) for w in own if w["kind"] == WORKFLOWS.kind)
+                found += (_firing(config_map, w) for w in own if w["kind"] == WORKFLOWS.kind)
         found += map(listed_of, filter(_trains, workloads.get(None, ())))
         named = (run for run in found if names.RUN_NAME.fullmatch(run.name))
         return sorted(named, key=lambda run: run.created, reverse=True)
@@ -155,7 +155,7 @@ class Directory:
         record.seal = home.seal(record.name, record.token, adopted=True)
         if is_ours and not listed.workflow:
             with contextlib.suppress(ClusterError):  # a reader may lack the right
-                Deployment(self.cluster, record, home.identity()).join()
+                RunObjects(self.cluster, record, home.identity()).join()
         with home.adding(), locks.holding(home.path / "adopting.lock"):
             if not home.folder(record.name).path.exists():
                 with home.add(record, lambda folder: [] if is_ours else _faults(listed)):
@@ -231,8 +231,8 @@ def _selectors(resource: Resource) -> dict[str, str]:
     return {"labelSelector": labels.RUN} if resource is CONFIG_MAPS else {}
 
 
-def _ours(anchor: Object, workloads: list[Object]) -> Listed:
-    metadata = anchor["metadata"]
+def _ours(config_map: Object, workloads: list[Object]) -> Listed:
+    metadata = config_map["metadata"]
     name, notes = metadata["name"], metadata.get("annotations", {})
     status, finished = _status([w for w in workloads if not labels.on(w, labels.TRIAL)])
     if status is Status.PENDING and any(labels.on(w, labels.TRIAL) for w in workloads):
@@ -242,12 +242,12 @@ def _ours(anchor: Object, workloads: list[Object]) -> Listed:
         status, finished = Status(word), int(when[:11])
     created = workload_state.moment(metadata["creationTimestamp"])
     engine = notes.get(labels.SEARCH_ENGINE) or notes.get(labels.ENGINE, "")
-    return Listed(name, name.rpartition("-")[0], engine, status, created, finished, anchor)
+    return Listed(name, name.rpartition("-")[0], engine, status, created, finished, config_map)
 
 
-def _firing(anchor: Object, workflow: Object) -> Listed:
-    job, own = anchor["metadata"]["name"].rpartition("-")[0], listed_of(workflow)
-    facts = {"job": job, "source": anchor, "workflow": workflow["metadata"]["name"]}
+def _firing(config_map: Object, workflow: Object) -> Listed:
+    job, own = config_map["metadata"]["name"].rpartition("-")[0], listed_of(workflow)
+    facts = {"job": job, "source": config_map, "workflow": workflow["metadata"]["name"]}
     due = workflow["metadata"]["name"].rpartition("-")[2]  # Argo names it by its time
     name = names.timed_run_name(job, int(due) if due.isdigit() else own.created)
     return dataclasses.replace(own, name=name, **facts)

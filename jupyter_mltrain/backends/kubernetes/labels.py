@@ -7,7 +7,7 @@ from typing import Any
 _PREFIX = "jupyter-mltrain"
 
 RUN, PART, ROLE = f"{_PREFIX}/run", f"{_PREFIX}/part", f"{_PREFIX}/role"
-TRAINING, KEEPER = "training", "keeper"
+TRAINING, FILE_SERVER = "training", "keeper"
 TRIAL = f"{_PREFIX}/trial"  # the name of its workload. Its run is the search
 # On an Experiment, whose labels Katib gives to a pod that the run's network policy must not cover.
 SEARCH = f"{_PREFIX}/search"

@@ -56,7 +56,7 @@ class ClusterPlan:
         return Target(**self.target)
 
     @property
-    def leader(self) -> str:
+    def chief(self) -> str:
         return str(self.replicas[0]["name"])
 
     @property

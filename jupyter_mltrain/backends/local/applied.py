@@ -20,7 +20,7 @@ from ...runtime.execution.commands import Commands
 from ...runtime.launch import NO_FRAMEWORK, Mode
 from ..base import Plan
 from . import gpus
-from .backend import LocalEngine
+from .backend import LocalBackend
 
 _MOST_RETRIES = 100
 
@@ -70,7 +70,7 @@ class LocalPlacement:
         spec = jobs.JobSpec(
             name, NO_FRAMEWORK, roles, Mode.PLAIN, options, str(self._folder), [], search
         )
-        return LocalEngine().plan(spec, settings)[0] | {"warm_idle": None}
+        return LocalBackend().plan(spec, settings)[0] | {"warm_idle": None}
 
     def _command(self, root: Node, role: kinds.Role) -> dict[str, Any]:
         container, pod = role.container, role.pod

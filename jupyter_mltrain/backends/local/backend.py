@@ -20,17 +20,17 @@ from ...records.home import Home
 from ...runtime import event_stream
 from ...runtime.bundle import Program
 from ...runtime.launch import NO_FRAMEWORK
-from ..base import Execution, Host, Plan
+from ..base import Execution, Plan, TrialRunner
 from . import gpus, warm
 from .execution import LocalExecution
-from .trial_runner import LocalHost
+from .trial_runner import LocalTrialRunner
 
 MOST_PROCESSES = 64
 
 _NOT_SHOWN = ("import_path", "preload")
 
 
-class LocalEngine:
+class LocalBackend:
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
         workdir = Path(spec.folder, spec.options.workdir or "")
         _check_fits(spec, workdir)
@@ -80,8 +80,8 @@ class LocalEngine:
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
         return LocalExecution(home, folder, record)
 
-    def host(self, home: Home, folder: RunFolder, record: Record) -> Host:
-        return LocalHost(home)
+    def trial_runner(self, home: Home, folder: RunFolder, record: Record) -> TrialRunner:
+        return LocalTrialRunner(home)
 
 
 def _replica(role: Role, index: int, processes: int, fair_threads: int) -> dict[str, Any]:

@@ -109,7 +109,7 @@ class LocalExecution:
             elif replica.forked and not replica.announced:  # the warm server never got to it
                 yield from self._start(replica, replica.lives, may_fork=False)
             else:
-                yield from self._replace(replica, leads=replica is replicas[0])
+                yield from self._replace(replica, is_chief_replica=replica is replicas[0])
                 return
 
     def halt(self) -> Iterator[event_stream.Event]:
@@ -205,15 +205,17 @@ class LocalExecution:
             holder.close()
         return address
 
-    def _replace(self, replica: _Replica, *, leads: bool) -> Iterator[event_stream.Event]:
+    def _replace(
+        self, replica: _Replica, *, is_chief_replica: bool
+    ) -> Iterator[event_stream.Event]:
         """The leader restarts the job after any loss but its own. We only refill the place."""
         failure = failures.lost(self._record.name, replica.name)
         retries = self._plan["retries"]
-        if replica.lives > retries or (leads and self._attempt >= retries):
+        if replica.lives > retries or (is_chief_replica and self._attempt >= retries):
             yield event_stream.event("verdict", failure=failure)
             return
         processes.end_all(replica.supervisors)
-        if leads:
+        if is_chief_replica:
             yield event_stream.event("retry", attempt=self._attempt + 1, failure=failure)
         launch = dataclasses.replace(Launch.read(replica.launch_file), attempt=self._attempt)
         write_json(replica.launch_file, launch.to_json())

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
 from ...runtime import event_stream
-from ..base import Execution, Host
+from ..base import Execution, TrialRunner
 from .execution import LocalExecution
 
 
-class LocalHost(Host):
+class LocalTrialRunner(TrialRunner):
     def __init__(self, home: Home) -> None:
         super().__init__()
         self._home, self.is_ready = home, True

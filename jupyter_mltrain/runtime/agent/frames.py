@@ -30,7 +30,7 @@ def new_life(lives_before: int) -> str:
     return f"{lives_before}.{secrets.token_hex(2)}"
 
 
-def life_in_kept_pod(token: str) -> str:
+def life_in_warm_pod(token: str) -> str:
     """Its log has other runs too, so a run's reader has to know which life is its own."""
     return f"0.{hashlib.sha256(token.encode()).hexdigest()[:12]}"
 

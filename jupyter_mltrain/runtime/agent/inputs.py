@@ -43,7 +43,7 @@ def fetch_blobs(storage: Storage, digests: Iterable[str], folder: str = layout.P
 
 def _download(storage: Storage, path: str, target: Path) -> bool:
     try:
-        object_store.download(storage.depot, path, target)
+        object_store.download(storage.object_store, path, target)
     except FileNotFoundError:
         return False
     digest = hashlib.sha256()

@@ -22,7 +22,7 @@ _LAUNCH_FILE = layout.LOCAL / "launch.json"
 def launch_for(
     setup: layout.Setup, replica: dict[str, Any], results: Path, env: Mapping[str, str]
 ) -> Launch:
-    leader = "localhost" if replica is setup.replicas[0] else os.environ[layout.LEADER]
+    chief = "localhost" if replica is setup.replicas[0] else os.environ[layout.CHIEF]
     count, given = replica["gpus"], env.get("CUDA_VISIBLE_DEVICES", "").split(",")
     first = layout.FIRST_TRAINING_PORT
     return Launch(
@@ -33,7 +33,7 @@ def launch_for(
             Peer(r["role"], r["index"], [f":{first + n}" for n in range(r["processes"])])
             for r in setup.replicas
         ],
-        coordinator=join_address(leader, layout.COORDINATOR_PORT),
+        coordinator=join_address(chief, layout.COORDINATOR_PORT),
         mode=Mode(setup.mode),
         bundle=str(BLOBS / setup.bundle),
         blobs=str(BLOBS),

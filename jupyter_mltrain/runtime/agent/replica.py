@@ -41,9 +41,9 @@ class Replica:
         self._setup = setup
         self._name = f"{os.environ[layout.ROLE]}-{os.environ[layout.INDEX]}"
         self._plan = next(replica for replica in setup.replicas if replica["name"] == self._name)
-        self._leads = self._plan is setup.replicas[0]
+        self._is_chief_replica = self._plan is setup.replicas[0]
         self._may_restart = bool(os.environ.get(layout.MAY_RESTART))
-        self._storage = Storage(setup, self._name, leads=self._leads)
+        self._storage = Storage(setup, self._name, is_chief_replica=self._is_chief_replica)
         self._paths = self._storage.paths
         self._folder = setup.folder
         self._secrets = inputs.user_secrets()
@@ -69,7 +69,7 @@ class Replica:
         except _Evicted:
             pass
         self._is_preparing = False
-        if self._outcome is None and not self.is_evicted and self._leads:
+        if self._outcome is None and not self.is_evicted and self._is_chief_replica:
             self._outcome = {"failure": failures.lost(self._setup.name, self._name)}
         with contextlib.closing(self._storage):
             return self._conclude(self._outcome) if self._outcome else self._leave()
@@ -123,7 +123,7 @@ class Replica:
     def _new_journal(self, lives_before: int) -> Journal:
         folder = self._storage.root / self._paths.journals(self._name)
         token, is_kept = self._setup.token, self._setup.keep_warm
-        life = frames.life_in_kept_pod(token) if is_kept else frames.new_life(lives_before)
+        life = frames.life_in_warm_pod(token) if is_kept else frames.new_life(lives_before)
         return Journal(folder, token, life)
 
     def _say(self, reason: str) -> None:
@@ -132,12 +132,14 @@ class Replica:
     def _take_over(self) -> bool:
         """Learn what earlier pods did. Return whether there is still work to do."""
         storage, paths = self._storage, self._paths
-        parts = storage.insist(lambda: storage.depot.sizes(paths.journals(self._name)))
+        parts = storage.insist(lambda: storage.object_store.sizes(paths.journals(self._name)))
         self._journal = self._new_journal(len({Path(part).parent for part in parts}))
-        self._outcome = storage.insist(lambda: object_store.read_json(storage.depot, paths.outcome))
-        if self._outcome or not self._leads:
+        self._outcome = storage.insist(
+            lambda: object_store.read_json(storage.object_store, paths.outcome)
+        )
+        if self._outcome or not self._is_chief_replica:
             return not self._outcome
-        before = storage.insist(lambda: object_store.read_json(storage.depot, paths.attempt))
+        before = storage.insist(lambda: object_store.read_json(storage.object_store, paths.attempt))
         self._attempt = before or self._attempt
         if self._attempt["running"]:
             lost = failures.lost(self._setup.name, self._name)
@@ -165,7 +167,7 @@ class Replica:
             raise Error("bad-option", message, hint) from None
 
     def _supervise(self, launch: Launch, env: dict[str, str]) -> None:
-        comes_back = self._leads and self._folder.is_relative_to(layout.LOCAL)
+        comes_back = self._is_chief_replica and self._folder.is_relative_to(layout.LOCAL)
         folder = self._folder if comes_back else None
         self._results = Results(self._journal, self._storage.results, folder)
         if comes_back and self._attempt["attempt"]:
@@ -200,9 +202,9 @@ class Replica:
 
     def _sync(self, direction: str) -> None:
         """Before a retry, all replicas get the leader's checkpoints."""
-        if direction == "out" and self._leads:
+        if direction == "out" and self._is_chief_replica:
             self._push()
-        elif direction == "in" and not self._leads:
+        elif direction == "in" and not self._is_chief_replica:
             self._storage.insist(lambda: self._storage.pull(*CARRIED_OVER))
 
     def _on_event(self, event: event_stream.Event) -> None:
@@ -225,7 +227,7 @@ class Replica:
 
     def _save(self, path: str, data: Any) -> None:
         self._storage.insist(
-            functools.partial(object_store.write_json, self._storage.depot, path, data)
+            functools.partial(object_store.write_json, self._storage.object_store, path, data)
         )
 
     def _push_regularly(self) -> None:
@@ -234,7 +236,9 @@ class Replica:
             try:
                 if self._storage.push() and not self._outcome:
                     # Another replica has ended the job, perhaps before this one could join it.
-                    self._outcome = object_store.read_json(self._storage.depot, self._paths.outcome)
+                    self._outcome = object_store.read_json(
+                        self._storage.object_store, self._paths.outcome
+                    )
                 has_worked = True
             except object_store.Refused as refusal:
                 error = self._storage.failure(refusal)
@@ -259,7 +263,7 @@ class Replica:
         outcome = {"finished": time.time(), **outcome}
         if outcome["failure"]:
             self._storage.patience = min(self._storage.patience, _PEERS_SECONDS)
-        elif self._leads:
+        elif self._is_chief_replica:
             self._storage.wait_for_peers(_PEERS_SECONDS)
         try:
             self._push()
@@ -277,7 +281,7 @@ class Replica:
                 Path("/dev/termination-log").write_text(f"{failure['message']} [{failure['code']}]")
         elif self._collector:
             self._collector.wait(self._setup.start_timeout, self._storage.is_leaving)
-        is_to_blame = failure and (self._leads or failure["replica"] == self._name)
+        is_to_blame = failure and (self._is_chief_replica or failure["replica"] == self._name)
         return int(os.environ[layout.FAILURE_STATUS]) if is_to_blame else 0
 
     def _leave(self) -> int:

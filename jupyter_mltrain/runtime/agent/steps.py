@@ -33,7 +33,7 @@ def feed(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bundle:
     for group in step_inputs.groups_in(new):
         for digest in step_inputs.digests_of(group):
             inputs.fetch_blobs(storage, [digest], earlier.folder_of[digest])
-    known = {parcel["name"]: parcel for parcel in (*bundle.parcels, *new)}
+    known = {step_input["name"]: step_input for step_input in (*bundle.parcels, *new)}
     label = bundle.seed_label + task.removeprefix(step)
     fed = dataclasses.replace(bundle, feeds={}, parcels=list(known.values()), seed_label=label)
     setup.bundle = Blobs(inputs.BLOBS).put(json.dumps(vars(fed)).encode())
@@ -50,9 +50,9 @@ def tell_argo(results: Path) -> None:
 def choose_best() -> int:
     """Run once the trials of a search are over. It fails if none has succeeded."""
     setup, task = layout.Setup.read(), os.environ[layout.TASK]
-    storage, paths, scored = Storage(setup, "", leads=False), setup.paths_of(task), []
+    storage, paths, scored = Storage(setup, "", is_chief_replica=False), setup.paths_of(task), []
     objective = Objective(**setup.objective or {})
-    for path in storage.insist(lambda: storage.depot.sizes(paths.index)):
+    for path in storage.insist(lambda: storage.object_store.sizes(paths.index)):
         key = Path(path).stem
         outcome = _read(storage, setup.paths_of(task, key).outcome)
         if outcome and not outcome["failure"] and outcome.get("score") is not None:
@@ -61,7 +61,9 @@ def choose_best() -> int:
     if not scored:
         print("No trial succeeded.", file=sys.stderr)
         return 1
-    storage.insist(lambda: object_store.write_json(storage.depot, paths.best, min(scored)[-1]))
+    storage.insist(
+        lambda: object_store.write_json(storage.object_store, paths.best, min(scored)[-1])
+    )
     return 0
 
 
@@ -94,4 +96,4 @@ class _Earlier:
 
 
 def _read(storage: Storage, path: str) -> Any:
-    return storage.insist(lambda: object_store.read_json(storage.depot, path))
+    return storage.insist(lambda: object_store.read_json(storage.object_store, path))

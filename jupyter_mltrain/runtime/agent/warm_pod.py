@@ -24,7 +24,7 @@ from ..storage import layout
 from . import handover, inputs, relay
 from .replica import EVICTED, Replica
 
-_OF_ONE_RUN = (layout.FOLDER, layout.OWN_DEPOT, inputs.BLOBS)
+_OF_ONE_RUN = (layout.FOLDER, layout.OWN_STORE, inputs.BLOBS)
 
 
 def main() -> int:
@@ -32,7 +32,7 @@ def main() -> int:
     forker: relay.Program | None = None
     while True:
         inputs.unpack(io.BytesIO(blobs))
-        replica = _KeptReplica(setup, forker)
+        replica = _WarmReplica(setup, forker)
         status, forker = replica.run(), replica.forker
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(EVICTED))
         if replica.is_evicted or forker is None or forker.process.poll() is not None:
@@ -42,10 +42,10 @@ def main() -> int:
         if not (given := handover.wait(setup.keep_warm or 0, after=setup.run)):
             return status
         setup, blobs = layout.Setup(**given["setup"]), base64.b64decode(given["blobs"])
-        os.environ[layout.LEADER] = given["leader"]
+        os.environ[layout.CHIEF] = given["leader"]
 
 
-class _KeptReplica(Replica):
+class _WarmReplica(Replica):
     def __init__(self, setup: layout.Setup, forker: relay.Program | None) -> None:
         super().__init__(setup)
         self.forker = forker

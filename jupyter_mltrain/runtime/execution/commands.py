@@ -60,12 +60,12 @@ def peer_variables(
         config = {"cluster": peers, "task": {"type": role, "index": index}, "environment": "cloud"}
         return {"TF_CONFIG": json.dumps(config)} if everyone[1:] else {}
     (host, port), rank = split_address(everyone[0]), everyone.index(peers[role][index])
-    leader = {"MASTER_ADDR": host, "MASTER_PORT": port}
-    variables = {f"PET_{name}": value for name, value in leader.items()}
+    chief = {"MASTER_ADDR": host, "MASTER_PORT": port}
+    variables = {f"PET_{name}": value for name, value in chief.items()}
     variables.update(PET_NNODES=len(everyone), PET_NODE_RANK=rank, PET_NPROC_PER_NODE=processes)
     if kind == "PyTorchJob":
         size = len(everyone) * (int(processes) if processes.isdecimal() else 1)
-        variables.update(leader, RANK=rank, WORLD_SIZE=size, PYTHONUNBUFFERED=1)
+        variables.update(chief, RANK=rank, WORLD_SIZE=size, PYTHONUNBUFFERED=1)
     return {name: str(value) for name, value in variables.items()}
 
 
@@ -85,7 +85,7 @@ class Commands:
         role, ended = own.roles[launch.me.role], Path(launch.scratch, "leader-has-ended")
         env = own._environment(job, role["env"])
         words = [_expanded(word, env) for word in role["words"]]
-        outputs = _Outputs(job, own, role["folder"]) if launch.leads else None
+        outputs = _Outputs(job, own, role["folder"]) if launch.is_chief_replica else None
         try:
             process = subprocess.Popen(
                 words,
@@ -100,7 +100,7 @@ class Commands:
             )
             hint = "A local run has this machine's programs, and not the image's."
             return failures.failure("cannot-start", message, hint, launch.replica, final=True)
-        is_needed = launch.leads or (self.waits_for_all and launch.me.role == "worker")
+        is_needed = launch.is_chief_replica or (self.waits_for_all and launch.me.role == "worker")
         patience, is_spare = 0 if launch.me.role == "ps" else _PEER_SECONDS, False
         while process.returncode is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -113,7 +113,7 @@ class Commands:
                     job.emit("serving")
         if process.returncode:
             return _failure(job, process.returncode)
-        if launch.leads:
+        if launch.is_chief_replica:
             ended.touch()
         return None
 

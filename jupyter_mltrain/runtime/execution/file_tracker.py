@@ -36,7 +36,7 @@ def stamp(path: str) -> Stamp:
     return [status.st_size, status.st_mtime_ns]
 
 
-class Touched:
+class FileTracker:
     """Hears what Python opens. A library in C is not heard, so files that are named count too."""
 
     def __init__(self, ours: Path, mask: Masker) -> None:

@@ -25,7 +25,7 @@ from ..values import global_state, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
 from . import code, commands, condition, loopback, modules, outputs
-from .file_tracker import Touched
+from .file_tracker import FileTracker
 
 # A finished process stays for its peers' last messages. It then leaves, so that a peer which
 # still waits for it gets an error instead of hanging.
@@ -97,7 +97,7 @@ class _Task:
             self._namespace["__file__"] = job.launch.moved_script(program.filename)
         self._inputs: list[dict[int, Any]] = []  # each group's objects, by position
         self._fed: dict[str, Any] = {}  # what earlier steps have left
-        self._touched: Touched | None = None
+        self._file_tracker: FileTracker | None = None
 
     def run(self) -> dict[str, Any]:
         """Return the numbers that the code of a trial has left, as its objective may be one."""
@@ -116,7 +116,7 @@ class _Task:
             changes = self._watch_inputs()
             returned = shown = None
             if program.is_step and job.replica.is_chief and not job.launch.moved_from:
-                self._touched = Touched(self._blobs.folder.parent, job.masker)
+                self._file_tracker = FileTracker(self._blobs.folder.parent, job.masker)
             try:
                 if program.kind == "function":
                     returned = code.call_function(program, self._namespace, self._fed)
@@ -190,7 +190,7 @@ class _Task:
         changes = outputs.Changes(self._namespace, [*dict.fromkeys([*names, *self._fed])])
         if self._job.replica.is_chief and program.kind != "function" and not program.out:
             groups = [group for group in bundle.groups if group["names"][0] not in self._fed]
-            whole = (parcel for parcel in bundle.parcels if not parcel["gathers"])
+            whole = (step_input for step_input in bundle.parcels if not step_input["gathers"])
             groups += [g for p in whole for g in p["parts"][0] if g["names"] == [p["name"]]]
             changes.watch(groups)
         return changes
@@ -230,7 +230,11 @@ class _Task:
     def _about_the_step(self, blobs: Blobs) -> dict[str, Any]:
         program, namespace = self._program, self._namespace
         given = [*namespace.values(), *program.overrides.values(), *self._fed.values()]
-        about = self._touched.account(program.source, given) if self._touched else {"files": {}}
+        about = (
+            self._file_tracker.account(program.source, given)
+            if self._file_tracker
+            else {"files": {}}
+        )
         if program.gate_of is not None:
             about["answer"] = condition.answer(program.gate_of, namespace, blobs, self._job.masker)
         return about

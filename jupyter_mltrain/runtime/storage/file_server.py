@@ -17,21 +17,21 @@ from typing import IO, Any
 
 from ..channel import listen
 from . import layout, remote
-from .object_store import FolderDepot
+from .object_store import FolderStore
 
 _LAST_USE = layout.LOCAL / "keeper-last-used"
 _SILENCE_SECONDS = 120
 
 
 def root() -> Path:
-    return layout.CLAIM if layout.CLAIM.is_dir() else layout.OWN_DEPOT
+    return layout.CLAIM if layout.CLAIM.is_dir() else layout.OWN_STORE
 
 
 def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     setup = layout.Setup.read()
     if setup.keeper:
-        listener = listen("", layout.KEEPER_PORT)
+        listener = listen("", layout.FILE_SERVER_PORT)
         threading.Thread(target=_accept, args=(listener, setup.keeper_key), daemon=True).start()
     paths = layout.Paths(setup.run)
     # A replica that starts late must still learn that the job is over.
@@ -51,7 +51,7 @@ def session() -> None:
 
 def connect(host: str, key: str) -> IO[bytes]:
     """The replicas' side."""
-    with socket.create_connection((host, layout.KEEPER_PORT), 3) as connection:
+    with socket.create_connection((host, layout.FILE_SERVER_PORT), 3) as connection:
         connection.settimeout(_SILENCE_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.sendall(key.encode())
@@ -75,7 +75,7 @@ def _admit(connection: socket.socket, key: str) -> None:
 
 def _serve(reader: IO[bytes], writer: IO[bytes]) -> None:
     noted: Any = (_InUse(reader), _InUse(writer))
-    remote.serve(FolderDepot(root()), *noted)
+    remote.serve(FolderStore(root()), *noted)
 
 
 class _InUse:

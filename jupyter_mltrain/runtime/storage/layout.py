@@ -14,15 +14,15 @@ SECRET = Path("/mltrain/run")
 RUNTIME, SETUP, SMALL_BLOBS = SECRET / "runtime.zip", SECRET / "setup.json", SECRET / "blobs.zip"
 USER_SECRETS = Path("/mltrain/secrets")
 LOCAL = Path("/mltrain/local")  # lasts as long as the pod
-FOLDER, OWN_DEPOT = LOCAL / "folder", LOCAL / "depot"
+FOLDER, OWN_STORE = LOCAL / "folder", LOCAL / "depot"
 CLAIM = Path("/mltrain/claim")
 FILES = "artifacts/files"  # among a run's results: what the chief wrote in its folder
 
-COORDINATOR_PORT, KEEPER_PORT, FIRST_TRAINING_PORT = 2220, 2221, 2222
+COORDINATOR_PORT, FILE_SERVER_PORT, FIRST_TRAINING_PORT = 2220, 2221, 2222
 
 # These depend on the engine, which may change after the Secret has been made.
 ROLE, INDEX, ADDRESS = "MLTRAIN_POD_ROLE", "MLTRAIN_POD_INDEX", "MLTRAIN_POD_ADDRESS"
-LEADER = "MLTRAIN_POD_LEADER"
+CHIEF = "MLTRAIN_POD_LEADER"
 MAY_RESTART = "MLTRAIN_POD_MAY_RESTART"
 FAILURE_STATUS = "MLTRAIN_POD_FAILURE_STATUS"
 # The trials of a search share its Secret. These are the workload's name, and the point's words.

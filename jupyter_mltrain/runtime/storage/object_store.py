@@ -18,7 +18,7 @@ class Refused(OSError):
     """The depot has answered, and another try would get the same answer."""
 
 
-class Depot(Protocol):
+class ObjectStore(Protocol):
     """Paths are relative and use `/`. Every failure is an `OSError`."""
 
     def sizes(self, prefix: str) -> dict[str, int]:
@@ -32,7 +32,7 @@ class Depot(Protocol):
     def remove(self, paths: list[str]) -> None: ...
 
 
-class FolderDepot:
+class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -102,30 +102,30 @@ def copy(source: IO[bytes], target: IO[bytes], size: int) -> None:
         size -= len(chunk)
 
 
-def upload(depot: Depot, path: str, source: Path) -> None:
+def upload(object_store: ObjectStore, path: str, source: Path) -> None:
     with source.open("rb") as file:
-        depot.put(path, file, size_of(file))
+        object_store.put(path, file, size_of(file))
 
 
-def download(depot: Depot, path: str, target: Path) -> None:
+def download(object_store: ObjectStore, path: str, target: Path) -> None:
     with replacing(target) as file:
-        depot.get(path, file)
+        object_store.get(path, file)
 
 
-def read_bytes(depot: Depot, path: str) -> bytes:
+def read_bytes(object_store: ObjectStore, path: str) -> bytes:
     content = io.BytesIO()
-    depot.get(path, content)
+    object_store.get(path, content)
     return content.getvalue()
 
 
-def read_json(depot: Depot, path: str) -> Any:
+def read_json(object_store: ObjectStore, path: str) -> Any:
     """None if it is not there."""
     try:
-        return json.loads(read_bytes(depot, path))
+        return json.loads(read_bytes(object_store, path))
     except FileNotFoundError:
         return None
 
 
-def write_json(depot: Depot, path: str, data: Any) -> None:
+def write_json(object_store: ObjectStore, path: str, data: Any) -> None:
     content = json.dumps(data).encode()
-    depot.put(path, io.BytesIO(content), len(content))
+    object_store.put(path, io.BytesIO(content), len(content))

@@ -11,10 +11,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
-from .object_store import FolderDepot, Refused, copy, size_of
+from .object_store import FolderStore, Refused, copy, size_of
 
 
-class RemoteDepot:
+class FileServerStore:
     """Connects at first use, and again after a failure."""
 
     def __init__(self, connect: Callable[[], IO[bytes]]) -> None:
@@ -77,11 +77,11 @@ def _answer(stream: IO[bytes]) -> Any:
     return answer["result"]
 
 
-def serve(depot: FolderDepot, reader: IO[bytes], writer: IO[bytes]) -> None:
+def serve(object_store: FolderStore, reader: IO[bytes], writer: IO[bytes]) -> None:
     """Answer requests until the other side hangs up."""
     for request in map(json.loads, iter(reader.readline, b"")):
         try:
-            _carry_out(depot, request, reader, writer)
+            _carry_out(object_store, request, reader, writer)
         except ConnectionError:
             return
         except OSError as error:
@@ -90,11 +90,11 @@ def serve(depot: FolderDepot, reader: IO[bytes], writer: IO[bytes]) -> None:
 
 
 def _carry_out(
-    depot: FolderDepot, request: dict[str, Any], reader: IO[bytes], writer: IO[bytes]
+    object_store: FolderStore, request: dict[str, Any], reader: IO[bytes], writer: IO[bytes]
 ) -> None:
     action, result = request["action"], None
     if action == "get":
-        with depot.open(request["path"]) as file:
+        with object_store.open(request["path"]) as file:
             size = size_of(file)
             _send(writer, result=size)
             copy(file, writer, size)
@@ -102,13 +102,13 @@ def _carry_out(
     if action == "put":
         body: Any = _Body(reader, request["size"])
         try:
-            depot.put(request["path"], body, request["size"])
+            object_store.put(request["path"], body, request["size"])
         finally:
             body.discard()  # after a full disk, the sender must still get to read the answer
     elif action == "remove":
-        depot.remove(request["paths"])
+        object_store.remove(request["paths"])
     else:
-        result = depot.sizes(request["prefix"])
+        result = object_store.sizes(request["prefix"])
     _send(writer, result=result)
 
 

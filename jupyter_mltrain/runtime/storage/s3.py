@@ -42,7 +42,7 @@ def access_in(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 @dataclass
-class S3Depot:
+class S3Store:
     url: str  # s3://bucket/prefix
     key: str = field(repr=False)
     secret: str = field(repr=False)

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 from ...errors import Error
 from . import file_server, layout, object_store
-from .object_store import Depot, FolderDepot
-from .remote import RemoteDepot
+from .object_store import FolderStore, ObjectStore
+from .remote import FileServerStore
 
 T = TypeVar("T")
 
@@ -22,17 +22,20 @@ CARRIED_OVER = ("checkpoints/", "scratch/")
 
 
 class Storage:
-    def __init__(self, setup: layout.Setup, replica: str, *, leads: bool) -> None:
+    def __init__(self, setup: layout.Setup, replica: str, *, is_chief_replica: bool) -> None:
         self.root, self.paths = file_server.root(), setup.paths
         self.results = self.root / self.paths.run
         self.is_mounted = self.root == layout.CLAIM
-        self.depot: Depot = FolderDepot(self.root)
+        self.object_store: ObjectStore = FolderStore(self.root)
         self.patience = setup.start_timeout
         self.is_leaving, self.is_closed = threading.Event(), threading.Event()
         self._setup, self._mark = setup, self.paths.has_come(replica)
-        self._lists_trial = leads and setup.trial
+        self._lists_trial = is_chief_replica and setup.trial
         own = [f"artifacts/{replica}/", f"journals/{replica}/"]
-        self._folders = [*own, *([f"{layout.FILES}/", "outputs/", *CARRIED_OVER] * leads)]
+        self._folders = [
+            *own,
+            *([f"{layout.FILES}/", "outputs/", *CARRIED_OVER] * is_chief_replica),
+        ]
         self._sent: dict[str, tuple[int, int]] = {}
         self._lock = threading.Lock()
         self.connect(os.environ)
@@ -43,9 +46,9 @@ class Storage:
         if setup.s3:
             from . import s3
 
-            self.depot = s3.S3Depot(**{**setup.s3, **s3.access_in(environment)})
+            self.object_store = s3.S3Store(**{**setup.s3, **s3.access_in(environment)})
         elif setup.keeper:
-            self.depot = RemoteDepot(
+            self.object_store = FileServerStore(
                 functools.partial(file_server.connect, setup.keeper, setup.keeper_key)
             )
 
@@ -82,21 +85,21 @@ class Storage:
         while awaited and time.monotonic() < deadline and not self.is_leaving.wait(pause):
             pause = min(pause * 1.5, 2)
             with contextlib.suppress(OSError):
-                awaited -= self.depot.sizes(self.paths.marks).keys()
+                awaited -= self.object_store.sizes(self.paths.marks).keys()
 
     def push(self) -> bool:
         """Send what has changed. Return whether the run has an outcome."""
         with self._lock:
             if self.is_closed.is_set():
                 return True
-            marks = self.depot.sizes(self.paths.marks)
+            marks = self.object_store.sizes(self.paths.marks)
             if self._mark not in marks:  # a keeper with no claim forgets when it is evicted
                 self._sent.clear()
                 if self._lists_trial:
                     entry = {"workload": os.environ[layout.TRIAL], "params": self._setup.point}
                     path = f"{self.paths.index}{self._setup.trial}.json"
-                    object_store.write_json(self.depot, path, {**entry, "time": time.time()})
-                object_store.write_json(self.depot, self._mark, {})
+                    object_store.write_json(self.object_store, path, {**entry, "time": time.time()})
+                object_store.write_json(self.object_store, self._mark, {})
             if not self.is_mounted:
                 self._push_changes()
             return self.paths.outcome in marks
@@ -105,8 +108,8 @@ class Storage:
         """After this, the files here can be removed without the depot's following them."""
         with self._lock:
             self.is_closed.set()
-            if isinstance(self.depot, RemoteDepot):
-                self.depot.close()
+            if isinstance(self.object_store, FileServerStore):
+                self.object_store.close()
 
     def _push_changes(self) -> None:
         present = {
@@ -115,14 +118,14 @@ class Storage:
             for name, status in object_store.files_in(self.results / folder).items()
         }
         if gone := list(self._sent.keys() - present.keys()):
-            self.depot.remove(gone)
+            self.object_store.remove(gone)
             for path in gone:
                 del self._sent[path]
         # Oldest first: a file that names the latest checkpoint must not arrive before it.
         for path in sorted(present, key=lambda path: present[path][1]):
             if self._sent.get(path) != present[path]:
                 with contextlib.suppress(FileNotFoundError):
-                    object_store.upload(self.depot, path, self.root / path)
+                    object_store.upload(self.object_store, path, self.root / path)
                     self._sent[path] = present[path]
 
     def pull(self, *folders: str) -> None:
@@ -130,11 +133,14 @@ class Storage:
             return
         with self._lock:
             for folder in folders:
-                wanted, local = self.depot.sizes(self.paths.run + folder), FolderDepot(self.root)
+                wanted, local = (
+                    self.object_store.sizes(self.paths.run + folder),
+                    FolderStore(self.root),
+                )
                 local.remove([p for p in local.sizes(self.paths.run + folder) if p not in wanted])
                 for path in wanted:
                     target = object_store.inside(self.root, path)
                     with contextlib.suppress(FileNotFoundError):
-                        object_store.download(self.depot, path, target)
+                        object_store.download(self.object_store, path, target)
                         if folder in self._folders:
                             self._sent[path] = (target.stat().st_size, target.stat().st_mtime_ns)

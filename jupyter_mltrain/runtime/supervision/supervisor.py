@@ -47,7 +47,7 @@ class _Supervisor:
         program = Bundle.read(Path(launch.bundle)).load_program(Blobs(Path(launch.blobs)))
         self._mask = program.masker([launch.token, *launch.hidden]).text
         self._loop = Loop()
-        self._leader: Channel | None = None
+        self._chief: Channel | None = None
         self._children: dict[int, Child] = {}
         self._busy: set[int] = set()  # local ranks that have not finished
         self._serving = self._over = False
@@ -56,7 +56,7 @@ class _Supervisor:
         self._alone_since = time.time()
         self._scorer: Scorer | None = None
         self._saw_first_attempt = launch.attempt == 0
-        if launch.objective and launch.leads:
+        if launch.objective and launch.is_chief_replica:
             self._scorer = Scorer(Objective(**launch.objective), self._emit)
 
     def run(self) -> None:
@@ -65,12 +65,14 @@ class _Supervisor:
         if not launch.host:  # nobody can make room in a pod
             files.wait_when_the_disk_is_full()
         self._emit("supervisor", pid=os.getpid())
-        coordinator = Coordinator(launch, self._loop, self._emit) if launch.leads else None
+        coordinator = (
+            Coordinator(launch, self._loop, self._emit) if launch.is_chief_replica else None
+        )
         gpus = GpuUsage(self._loop, launch.gpus, self._emit)
         try:
             while not self._over and self._launch_file.exists():
-                self._leader = self._leader or self._connect()
-                is_soon = launch.loopback_only and not self._leader  # elsewhere, a try asks DNS
+                self._chief = self._chief or self._connect()
+                is_soon = launch.loopback_only and not self._chief  # elsewhere, a try asks DNS
                 self._loop.run_once(_CONNECT_TICK_SECONDS if is_soon else _TICK_SECONDS)
                 self._check_children()
                 if coordinator:
@@ -107,7 +109,7 @@ class _Supervisor:
 
     def _on_order(self, channel: Channel, order: event_stream.Event | None) -> None:
         if order is None:  # the leader is lost; the engine may start another
-            self._leader, self._alone_since = None, time.time()
+            self._chief, self._alone_since = None, time.time()
             self._kill_children()
             self._over = self._over or self._launch.attempt >= self._launch.retries
         elif order["type"] == "start":
@@ -178,10 +180,10 @@ class _Supervisor:
         elif rank in self._busy:
             self._busy.remove(rank)
             self._serving = event["type"] == "serving"
-            if not self._busy and self._leader:
+            if not self._busy and self._chief:
                 if not self._serving:
                     self._report("Succeeded")
-                self._leader.send("done")
+                self._chief.send("done")
 
     def _scored(self, scorer: Scorer, event: event_stream.Event) -> event_stream.Event:
         """A trial that has no score has failed."""
@@ -201,13 +203,13 @@ class _Supervisor:
             event_stream.write_all(1, f"{failure['traceback']}\n".encode(errors="replace"))
         if not failure.get("needs_peer"):
             self._report("Failed", failure["message"])
-        if self._leader:
-            self._leader.send("failed", failure=failure)
+        if self._chief:
+            self._chief.send("failed", failure=failure)
 
     def _on_text(self, rank: int, stream: str, text: str) -> None:
         text = self._mask(text)
         event_stream.write_all(1, text.encode())
-        if self._launch.leads and rank == 0 and stream == "stdout":
+        if self._launch.is_chief_replica and rank == 0 and stream == "stdout":
             self._show(self._printed.add(text))
         if self._scorer and rank == 0:
             self._scorer.on_text(stream, text)

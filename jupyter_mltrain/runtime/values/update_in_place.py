@@ -28,7 +28,7 @@ class _Plain:
     pass
 
 
-class Graft:
+class InPlaceUpdate:
     def __init__(self, originals: dict[int, Any]) -> None:
         """`originals` maps the `id` of each copy to the object that it stands for."""
         self._originals = originals

@@ -17,12 +17,12 @@ from ....runtime import event_stream
 from ....runtime.bundle import Bundle
 from ....runtime.execution import commands
 from ....runtime.spaces import Point
-from ...base import Execution, Host
+from ...base import Execution, TrialRunner
 from .. import labels
 from ..client.connection import Cluster, reach
 from ..client.resources import JOBS, Object
 from ..jobs.foreign import ForeignExecution
-from ..jobs.lifecycle import cut_off_verdict, launch_failure, taken_back_on_failure
+from ..jobs.lifecycle import cut_off_outcome, launch_failure, taken_back_on_failure
 from ..monitoring.observation import IGNORED_SECONDS, no_operator
 from ..monitoring.workload_state import Report
 from ..objects.pod_template import merge
@@ -93,7 +93,7 @@ class _Objects:
             cluster.delete(resource, body["metadata"]["name"])
 
 
-class AppliedHost(Host):
+class AppliedTrialRunner(TrialRunner):
     outlives_recorder = True
 
     def __init__(self, home: Home) -> None:
@@ -144,7 +144,7 @@ class AppliedExecution(ForeignExecution):
             with locks.holding(self._folder.submit_lock):
                 is_whole = self._folder.submitted_file.exists()
             if not is_whole:
-                yield cut_off_verdict()
+                yield cut_off_outcome()
                 return
         if self._launched_as is None:
             try:
@@ -153,7 +153,7 @@ class AppliedExecution(ForeignExecution):
                 yield event_stream.event("verdict", failure=launch_failure(error))
                 return
             yield event_stream.event("launched", engine=engine)
-        kind = self._observation.picture.kind = KINDS[self._launched_as or FALLBACK]
+        kind = self._observation.workload_state.kind = KINDS[self._launched_as or FALLBACK]
         ours = f"{labels.TRIAL}={self._name}"
         is_plain = kind.name == FALLBACK and not self._is_own_kind
         yield event_stream.event("engine", name=kind.name)
@@ -191,7 +191,7 @@ class AppliedExecution(ForeignExecution):
         return super()._rule(dataclasses.replace(report, lingering={}))
 
     def _do_without_operator(self) -> Iterator[event_stream.Event]:
-        kind = self._observation.picture.kind
+        kind = self._observation.workload_state.kind
         yield event_stream.event("finding", **vars(no_operator(kind, "It runs as plain Jobs.")))
         self._ignored.add(kind.name)
         yield event_stream.event("launched", engine=None)

@@ -57,7 +57,7 @@ class Placement:
                 "engine-unavailable", f"`--engine {engine}` cannot run this {document.kind}.", hint
             )
         self.has_fallback &= engine != own
-        self.why_not_as_it_is = "" if engine in others else self._obstacle(self._resource)
+        self.why_not_as_it_is = "" if engine in others else self._blocked_reason(self._resource)
         self.is_as_it_is = engine not in others and not self.why_not_as_it_is
 
     @property
@@ -66,7 +66,10 @@ class Placement:
         kind = self._trial_kind
         is_search = self._document.kind == kinds.EXPERIMENT
         is_usable = (
-            is_search and kind and self._forced != FALLBACK and not self._obstacle(kind.resource)
+            is_search
+            and kind
+            and self._forced != FALLBACK
+            and not self._blocked_reason(kind.resource)
         )
         return kind.name if kind and is_usable else FALLBACK
 
@@ -119,7 +122,7 @@ class Placement:
             self.is_as_it_is, created = False, None
         return created
 
-    def _obstacle(self, resource: Resource) -> str:
+    def _blocked_reason(self, resource: Resource) -> str:
         if self.cluster is None:
             return ""
         if not self.cluster.serves(resource):
@@ -148,7 +151,7 @@ class Placement:
             body = self._with_suffix(copy.deepcopy(root.value), names.PLACEHOLDER_SUFFIX)
             tried.append((self._resource, body))
         if (kind := self._trial_kind) and not root["spec"]["nasConfig"]:
-            is_served = self._document.kind == kinds.EXPERIMENT and not self._obstacle(
+            is_served = self._document.kind == kinds.EXPERIMENT and not self._blocked_reason(
                 kind.resource
             )
             tried += self._stand_ins(kind.name, example) if is_served else []

@@ -11,7 +11,7 @@ from ....records.home import Home
 from ....records.snapshot import Finding, Status
 from ....records.steps import Node
 from ....runtime import event_stream
-from ...base import Execution, Plan, Stage
+from ...base import Execution, Plan, StepRunner
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import PODS, WORKFLOWS, Object
@@ -19,7 +19,7 @@ from ..client.waiting import Timers
 from ..jobs import foreign
 from ..monitoring.diagnosis import ARGO_LABEL
 from ..monitoring.observation import Observation, out_of_touch
-from ..monitoring.shared_watches import Feeds
+from ..monitoring.shared_watches import SharedWatches
 from ..plan import ClusterPlan
 from . import graph, status, writing
 
@@ -52,13 +52,13 @@ def left_running(workflow: Object) -> Iterator[Finding]:
             yield Finding("still-running", message, hint)
 
 
-class ForeignStage(Stage):
+class ForeignStepRunner(StepRunner):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, outlives_recorder=True)
         self._folder, self._plan, self._timers = folder, ClusterPlan.of(record.plan), Timers()
         self._name = (self._plan.foreign or {})["name"]
         self.is_ready = self.starts_steps = False
-        self._feeds: Feeds | None = None
+        self._shared_watches: SharedWatches | None = None
         self._workflow: Object | None = None
         self._pods: dict[str, Object] = {}
         self._nodes: dict[str, Node] = {}
@@ -74,7 +74,7 @@ class ForeignStage(Stage):
 
     def advance(self) -> Iterator[event_stream.Event]:
         try:
-            if not (self._feeds or self._connect()):
+            if not (self._shared_watches or self._connect()):
                 yield event_stream.event("verdict", failure=None, stopped=True)
                 return
             for error in filter(None, (watch.error for watch in self._watches)):
@@ -82,10 +82,10 @@ class ForeignStage(Stage):
             if all(watch.has_listed for watch in self._watches):
                 yield from self._read()
         except ClusterError as error:
-            self.obstacles, self._has_changed = [out_of_touch(error)], True
+            self.blocking_findings, self._has_changed = [out_of_touch(error)], True
             time.sleep(1)
-        if self.obstacles != self._said:
-            self._said = self.obstacles
+        if self.blocking_findings != self._said:
+            self._said = self.blocking_findings
             yield event_stream.event(
                 "obstacles", findings=list(map(dataclasses.asdict, self._said))
             )
@@ -94,7 +94,7 @@ class ForeignStage(Stage):
         return {"workload": self._nodes[key].origin}
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        assert self._feeds
+        assert self._shared_watches
         name: str = record.plan["workload"]
         observation = Observation(folder, record, writing.POD, self._name)
 
@@ -104,7 +104,7 @@ class ForeignStage(Stage):
                 == name
             )
 
-        observation.start(self._cluster, self._feeds.source(self._name, is_its_own), None)
+        observation.start(self._cluster, self._shared_watches.source(self._name, is_its_own), None)
         return _ForeignStep(
             observation, lambda: self._nodes.get(graph.key_of(name)) if self._workflow else None
         )
@@ -123,10 +123,12 @@ class ForeignStage(Stage):
         self._cluster = cluster = Cluster(self._plan.place)
         if foreign.is_still_there(cluster, self._plan):
             by_name = f"metadata.name={self._name}"
-            self._feeds = Feeds(cluster, f"{ARGO_LABEL}={self._name}", fieldSelector=by_name)
-            source = self._feeds.source(self._name, lambda item: True)
+            self._shared_watches = SharedWatches(
+                cluster, f"{ARGO_LABEL}={self._name}", fieldSelector=by_name
+            )
+            source = self._shared_watches.source(self._name, lambda item: True)
             self._watches = [source(PODS, self._note), source(WORKFLOWS, self._note)]
-        return bool(self._feeds)
+        return bool(self._shared_watches)
 
     def _note(self, change: str, item: Object) -> None:
         if item["kind"] == WORKFLOWS.kind:
@@ -140,19 +142,19 @@ class ForeignStage(Stage):
     def _read(self) -> Iterator[event_stream.Event]:
         workflow = self._workflow
         if workflow is None:
-            self.verdict, self.is_ready = (
+            self.outcome, self.is_ready = (
                 event_stream.event("verdict", failure=None, stopped=True),
                 True,
             )
             return
         if self._timers.held("ignored", not workflow.get("status"), _IGNORED_SECONDS):
             message = "Nothing has picked up the Workflow: Argo's controller is not running."
-            self.obstacles = [Finding("no-operator", message, "Tell your administrator.")]
+            self.blocking_findings = [Finding("no-operator", message, "Tell your administrator.")]
         if not (self._has_changed and self._timers.every("reading", _READ_SECONDS)):
             return
         self._has_changed = False
         before, nodes = self._nodes, graph.read(workflow, list(self._pods.values()))
-        self._nodes, self.obstacles = nodes, list(_obstacles(workflow, nodes))
+        self._nodes, self.blocking_findings = nodes, list(_blocking_findings(workflow, nodes))
         for key in self._recorded - nodes.keys():
             yield event_stream.event("node-gone", key=key)
         for node in (node for key, node in nodes.items() if node != before.get(key)):
@@ -160,12 +162,12 @@ class ForeignStage(Stage):
             yield event_stream.event(
                 "node", **{name: facts[name] for name in facts.keys() - {"has_run"}}
             )
-        self.verdict, self.is_ready = ending(workflow, nodes), True
-        for finding in left_running(workflow) if self.verdict else ():
+        self.outcome, self.is_ready = ending(workflow, nodes), True
+        for finding in left_running(workflow) if self.outcome else ():
             yield event_stream.event("finding", **vars(finding))
 
 
-def _obstacles(workflow: Object, nodes: dict[str, Node]) -> Iterator[Finding]:
+def _blocking_findings(workflow: Object, nodes: dict[str, Node]) -> Iterator[Finding]:
     if status.nodes_of(workflow) is None:
         message = (
             "Argo keeps this Workflow's nodes out of reach, so its steps are told by their pods."

@@ -43,8 +43,10 @@ def admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_for
     """The pipeline's plan on Argo."""
     first = ClusterPlan.of(draft.steps[0].work.plan)
     shared = {name: getattr(first, name) for name in ("target", "store", "has_policy")}
-    keeper = {"worker": first.templates[first.replicas[0]["role"]]}
-    own = ClusterPlan(ARGO, REPLICAS, templates=keeper, start_timeout=first.start_timeout, **shared)
+    file_server = {"worker": first.templates[first.replicas[0]["role"]]}
+    own = ClusterPlan(
+        ARGO, REPLICAS, templates=file_server, start_timeout=first.start_timeout, **shared
+    )
     own.account = account
     if cluster:
         needs = rbac.ARGO | (rbac.SCHEDULES if draft.plan.get("cron") else {})

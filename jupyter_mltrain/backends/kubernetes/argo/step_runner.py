@@ -13,37 +13,37 @@ from ....records.home import Home
 from ....records.snapshot import Finding
 from ....runtime import event_stream, failures
 from ....runtime.storage import layout
-from ...base import Execution, Host, Plan, Stage
+from ...base import Execution, Plan, StepRunner, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import EVENTS, PODS, WORKFLOWS, Object
 from ..client.waiting import Timers
 from ..jobs import collect_results
-from ..jobs.lifecycle import Custody, cut_off_verdict
+from ..jobs.lifecycle import Lifecycle, cut_off_outcome
 from ..monitoring.observation import out_of_touch
 from ..monitoring.outcomes import Outcome
-from ..monitoring.shared_watches import Feeds
-from ..monitoring.workload_state import Picture, is_keeper
+from ..monitoring.shared_watches import SharedWatches
+from ..monitoring.workload_state import WorkloadState, is_file_server
 from ..objects.workloads import FALLBACK, KINDS
 from ..plan import ClusterPlan
-from ..storage.payload import Shipment
-from ..storage.remote_store import Shelf
+from ..storage.payload import Payload
+from ..storage.remote_store import RemoteStore
 from . import status, writing
-from .steps import STOPPED, Shared, StepExecution, StepHost
-from .workflow_objects import ArgoDeployment
+from .steps import STOPPED, Shared, StepExecution, StepTrialRunner
+from .workflow_objects import WorkflowObjects
 
 _IGNORED_SECONDS = 10.0  # its controller reacts to a new Workflow within one
 
 
-class ArgoStage(Stage):
+class ArgoStepRunner(StepRunner):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, outlives_recorder=True)
         self._folder, self._record, self._plan = folder, record, ClusterPlan.of(record.plan)
         self.is_ready = self.starts_steps = False
-        self._custody, self._timers = Custody(home, folder, record, self._deploy), Timers()
-        self._deployment: ArgoDeployment | None = None
-        self._keeper = Picture(KINDS[FALLBACK], self._plan.owner or record.name, [])
+        self._lifecycle, self._timers = Lifecycle(home, folder, record, self._deploy), Timers()
+        self._run_objects: WorkflowObjects | None = None
+        self._file_server = WorkloadState(KINDS[FALLBACK], self._plan.owner or record.name, [])
         self._workflow: Object | None = None
         self._endings: dict[str, Object] = {}  # the nodes that are over, by their pods' label
         self._is_incomplete = self._has_started = False
@@ -51,7 +51,7 @@ class ArgoStage(Stage):
     def observe(self, event: event_stream.Event) -> None:
         if event["type"] == "engine" and event["name"] == DIRECT:
             self.is_ready = self.starts_steps = True
-            self.obstacles = []
+            self.blocking_findings = []
         elif event["type"] == "finding" and event["code"] == "not-fetched":
             self._is_incomplete = True
         elif event["type"] == "node" and event.get("started"):
@@ -60,19 +60,19 @@ class ArgoStage(Stage):
     def advance(self) -> Iterator[event_stream.Event]:
         if self.starts_steps:
             return
-        if self._custody.was_cut_off:
-            yield cut_off_verdict()
+        if self._lifecycle.was_cut_off:
+            yield cut_off_outcome()
             return
         try:
-            yield from self._advance(self._deployment or self._connect())
+            yield from self._advance(self._run_objects or self._connect())
         except ClusterError as error:
-            self.obstacles = [out_of_touch(error)]
+            self.blocking_findings = [out_of_touch(error)]
             time.sleep(0.5)
 
     def plan_for(self, key: str) -> Plan:
         if self.starts_steps:
             return {}
-        run, workflow = self._shared.deployment.run, self._shared.deployment.workflow
+        run, workflow = self._shared.run_objects.run, self._shared.run_objects.workflow
         return {"workload": f"{workflow}-{key}", "stored_as": layout.stored_as(run, workflow, key)}
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
@@ -80,25 +80,25 @@ class ArgoStage(Stage):
             return super().execute(folder, record)
         return StepExecution(self._home, folder, record, self._shared)
 
-    def host(self, folder: RunFolder, record: Record) -> Host:
+    def trial_runner(self, folder: RunFolder, record: Record) -> TrialRunner:
         if self.starts_steps:
-            return super().host(folder, record)
-        return StepHost(self._home, record, self._shared)
+            return super().trial_runner(folder, record)
+        return StepTrialRunner(self._home, record, self._shared)
 
     def close(self) -> None:
         with contextlib.suppress(ClusterError):  # `advance` says why
-            if not (self.is_closed or self.starts_steps or self._custody.was_cut_off):
+            if not (self.is_closed or self.starts_steps or self._lifecycle.was_cut_off):
                 self._deploy().terminate()
                 self._deploy().delete_children()
             self.is_closed = True
 
-    def release(self, verdict: event_stream.Event | None) -> None:
+    def release(self, outcome: event_stream.Event | None) -> None:
         if self.starts_steps:
-            self._custody.release(None, has_started=self._has_sent(), is_collected=True)
+            self._lifecycle.release(None, has_started=self._has_sent(), is_collected=True)
         elif not self._plan.owner:
-            has_started = self._has_started or not self._custody.is_owner or self._has_sent()
-            self._custody.release(
-                verdict, has_started=has_started, is_collected=not self._is_incomplete
+            has_started = self._has_started or not self._lifecycle.is_owner or self._has_sent()
+            self._lifecycle.release(
+                outcome, has_started=has_started, is_collected=not self._is_incomplete
             )
         elif self.is_closed and self._folder.path.exists():  # it may have made one more
             with contextlib.suppress(Error):
@@ -107,24 +107,29 @@ class ArgoStage(Stage):
     def _has_sent(self) -> bool:
         """Whether its submit has put data in the store."""
         is_there = self._folder.path.exists()
-        return is_there and bool(Shipment(self._home, self._folder, self._record, self._plan).large)
+        return is_there and bool(Payload(self._home, self._folder, self._record, self._plan).large)
 
-    def _deploy(self) -> ArgoDeployment:
+    def _deploy(self) -> WorkflowObjects:
         parts = (self._folder, self._record, self._home.identity())
-        return self._deployment or ArgoDeployment(Cluster(self._plan.place), *parts)
+        return self._run_objects or WorkflowObjects(Cluster(self._plan.place), *parts)
 
-    def _connect(self) -> ArgoDeployment:
-        deployment = self._deploy()
-        ours = labels.selector(deployment.run)
-        feeds = Feeds(deployment.cluster, ours, labelSelector=ours)
-        keeper = feeds.source(f"{deployment.run}-keeper", is_keeper)
-        own = feeds.source("", lambda item: item["metadata"]["name"] == deployment.workflow)
-        keeper(EVENTS, self._keeper.apply)
-        self._watches = [keeper(PODS, self._keeper.apply), own(WORKFLOWS, self._note)]
-        shelf, is_owner = Shelf(deployment, self._keeper.pods), self._custody.is_owner
-        self._shared = Shared(deployment, feeds, shelf, self._ending_of, is_owner)
-        self._deployment = deployment
-        return deployment
+    def _connect(self) -> WorkflowObjects:
+        run_objects = self._deploy()
+        ours = labels.selector(run_objects.run)
+        shared_watches = SharedWatches(run_objects.cluster, ours, labelSelector=ours)
+        file_server = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
+        own = shared_watches.source(
+            "", lambda item: item["metadata"]["name"] == run_objects.workflow
+        )
+        file_server(EVENTS, self._file_server.apply)
+        self._watches = [file_server(PODS, self._file_server.apply), own(WORKFLOWS, self._note)]
+        remote_store, is_owner = (
+            RemoteStore(run_objects, self._file_server.pods),
+            self._lifecycle.is_owner,
+        )
+        self._shared = Shared(run_objects, shared_watches, remote_store, self._ending_of, is_owner)
+        self._run_objects = run_objects
+        return run_objects
 
     def _note(self, change: str, workflow: Object) -> None:
         for node in (status.nodes_of(workflow) or {}).values():
@@ -146,36 +151,39 @@ class ArgoStage(Stage):
         cause = node or next(failed, workflow["status"])
         return {"failure": status.failure_of(cause, "It" if node else "The Workflow")}
 
-    def _advance(self, deployment: ArgoDeployment) -> Iterator[event_stream.Event]:
+    def _advance(self, run_objects: WorkflowObjects) -> Iterator[event_stream.Event]:
         for error in filter(None, (watch.error for watch in self._watches)):
             raise error
         if not all(watch.has_listed for watch in self._watches):
             return
-        self.obstacles, workflow = self._keeper.report().obstacles, self._workflow
+        self.blocking_findings, workflow = (
+            self._file_server.report().blocking_findings,
+            self._workflow,
+        )
         if self.is_ready or (workflow and workflow.get("status", {}).get("phase")):
             self.is_ready = True
         elif workflow is None:  # it is still being submitted from elsewhere, or it has gone
             if self._timers.every("looking", 0.5):
-                is_to_come = labels.UNLAUNCHED in (deployment.annotations() or {})
+                is_to_come = labels.UNLAUNCHED in (run_objects.annotations() or {})
                 self.is_ready = not (
-                    is_to_come or deployment.cluster.get(WORKFLOWS, deployment.workflow)
+                    is_to_come or run_objects.cluster.get(WORKFLOWS, run_objects.workflow)
                 )
         elif self._timers.held("ignored", True, _IGNORED_SECONDS):
-            yield from self._do_without_argo(deployment)
+            yield from self._do_without_argo(run_objects)
 
-    def _do_without_argo(self, deployment: ArgoDeployment) -> Iterator[event_stream.Event]:
+    def _do_without_argo(self, run_objects: WorkflowObjects) -> Iterator[event_stream.Event]:
         message = "Nothing has picked up the Workflow: Argo's controller is not running."
-        if self._custody.is_owner and not self._record.plan["is_forced"]:
+        if self._lifecycle.is_owner and not self._record.plan["is_forced"]:
             hint = (
                 "The steps start while this machine is on. `--engine direct` goes straight to that."
             )
-            collect_results.insist(deployment.delete_workloads)
+            collect_results.insist(run_objects.delete_workloads)
             yield event_stream.event("finding", code="no-operator", message=message, hint=hint)
             yield event_stream.event("engine", name=DIRECT)
             return
         hint = "Tell your administrator, or use `--engine direct`, which needs none."
-        self.obstacles.append(Finding("no-operator", message, hint))
-        if self._timers.held("for good", self._custody.is_owner, self._plan.start_timeout):
+        self.blocking_findings.append(Finding("no-operator", message, hint))
+        if self._timers.held("for good", self._lifecycle.is_owner, self._plan.start_timeout):
             yield event_stream.event(
                 "verdict", failure=failures.failure("no-operator", message, hint)
             )

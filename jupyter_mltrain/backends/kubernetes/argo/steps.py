@@ -13,22 +13,22 @@ from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....runtime import event_stream
 from ....runtime.storage import layout
-from ...base import Execution, Host, Proposal
+from ...base import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.resources import PODS, Object
 from ..client.watch import Source
 from ..jobs.execution import WorkloadExecution
-from ..monitoring.outcomes import Judge, Outcome
-from ..monitoring.shared_watches import Feeds
-from ..monitoring.workload_state import Picture, Report
-from ..objects.run_objects import Deployment
+from ..monitoring.outcomes import Outcome, OutcomeDecider
+from ..monitoring.shared_watches import SharedWatches
+from ..monitoring.workload_state import Report, WorkloadState
+from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
 from ..searches import plans
 from ..searches.index import Entry, Index
-from ..storage.remote_store import Shelf
+from ..storage.remote_store import RemoteStore
 from . import writing
-from .workflow_objects import ArgoDeployment
+from .workflow_objects import WorkflowObjects
 
 STOPPED: Outcome = {"failure": None}
 
@@ -40,25 +40,27 @@ _KEY = re.compile(r"[a-z0-9]{1,20}")
 class Shared:
     """What a Workflow's steps have from it."""
 
-    deployment: ArgoDeployment
-    feeds: Feeds
-    shelf: Shelf
+    run_objects: WorkflowObjects
+    shared_watches: SharedWatches
+    remote_store: RemoteStore
     ending_of: Callable[[str], Outcome | None]  # by the name in its pods' label
     is_owner: bool
 
 
-class _StepDeployment(Deployment):
-    def __init__(self, whole: ArgoDeployment, plan: ClusterPlan, picture: Picture) -> None:
+class _StepObjects(RunObjects):
+    def __init__(
+        self, whole: WorkflowObjects, plan: ClusterPlan, workload_state: WorkloadState
+    ) -> None:
         super().__init__(whole.cluster, whole.record, "")
-        self.plan, self._picture = plan, picture
+        self.plan, self._workload_state = plan, workload_state
 
     def delete_workloads(self) -> None:
         """Only what still runs: Argo must see a step that has ended, to learn how it did."""
-        report, plan = self._picture.report(), self.plan
-        if report.ended or report.replicas[plan.leader].status.is_final:
+        report, plan = self._workload_state.report(), self.plan
+        if report.ended or report.replicas[plan.chief].status.is_final:
             return
-        if writing.is_pod(plan) and self._picture.kind is writing.POD:
-            for pod in self._picture.pods():
+        if writing.is_pod(plan) and self._workload_state.kind is writing.POD:
+            for pod in self._workload_state.pods():
                 self.cluster.delete(PODS, pod["metadata"]["name"])
         else:  # it is made to fail, as Katib would make a deleted job again
             kind = KINDS[plan.engine]
@@ -73,13 +75,15 @@ class StepExecution(WorkloadExecution):
         self._shared, self._name, self._plan.fallback = shared, self._plan.workload or "", None
         is_katibs = "trial" in record.plan and not plans.is_ours(record.plan["trial"]["key"])
         if writing.is_pod(self._plan) and not is_katibs:
-            self._picture.kind = writing.POD
-            self._judge = Judge(self._plan, may_give_up=False)  # Argo would make the pod again
+            self._workload_state.kind = writing.POD
+            self._decider = OutcomeDecider(
+                self._plan, may_give_up=False
+            )  # Argo would make the pod again
         self._whole = self._name.rpartition("-")[0] if is_katibs else self._name
 
     def _advance(self, report: Report) -> Iterator[event_stream.Event]:
         is_there, ending = (
-            report.workloads or self._picture.pods(),
+            report.workloads or self._workload_state.pods(),
             self._shared.ending_of(self._whole),
         )
         patience = _LAST_WORD_SECONDS if is_there else 0
@@ -90,24 +94,28 @@ class StepExecution(WorkloadExecution):
         else:
             yield from self._observation.if_new("waiting", reason="Waiting for Argo to start it")
 
-    def _reach(self) -> tuple[Deployment, Source, Shelf]:
+    def _reach(self) -> tuple[RunObjects, Source, RemoteStore]:
         shared, name = self._shared, self._name
-        source = shared.feeds.source(
-            shared.deployment.workflow, lambda item: labels.on(item, labels.TRIAL) == name
+        source = shared.shared_watches.source(
+            shared.run_objects.workflow, lambda item: labels.on(item, labels.TRIAL) == name
         )
-        return _StepDeployment(shared.deployment, self._plan, self._picture), source, shared.shelf
+        return (
+            _StepObjects(shared.run_objects, self._plan, self._workload_state),
+            source,
+            shared.remote_store,
+        )
 
-    def _learn(self, deployment: Deployment) -> None:
+    def _learn(self, run_objects: RunObjects) -> None:
         self._is_launched = True
 
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[event_stream.Event]:
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[event_stream.Event]:
         raise AssertionError("a step of a Workflow has no fallback")
 
-    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
         raise AssertionError("Argo launches it")
 
 
-class StepHost(Host):
+class StepTrialRunner(TrialRunner):
     """Trials are known by their pods, and by the store's index once those have gone."""
 
     outlives_recorder = True
@@ -120,15 +128,15 @@ class StepHost(Host):
         self._seen: list[Entry] = []
         self._index: Index | None = None
         self._over_since = 0.0
-        self._pods = shared.feeds.source("", self._is_of_a_trial)(PODS, self._note)
+        self._pods = shared.shared_watches.source("", self._is_of_a_trial)(PODS, self._note)
 
     def advance(self) -> Iterator[event_stream.Event]:
         if ending := self._shared.ending_of(self._name):
             if not self._index:
                 self._over_since = time.monotonic()
-                self._index = Index(self._shared.shelf, self._plan.stored_as or "")
+                self._index = Index(self._shared.remote_store, self._plan.stored_as or "")
             if self._index.is_whole_as_of > self._over_since:
-                self.verdict = event_stream.event(
+                self.outcome = event_stream.event(
                     "verdict", failure=None, stopped=ending is STOPPED
                 )
         return iter(())
@@ -148,7 +156,7 @@ class StepHost(Host):
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         return StepExecution(self._home, folder, record, self._shared)
 
-    def release(self, verdict: event_stream.Event | None) -> None:
+    def release(self, outcome: event_stream.Event | None) -> None:
         self._pods.close()
         if self._index:
             self._index.is_closed = True

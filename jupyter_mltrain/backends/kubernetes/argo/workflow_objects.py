@@ -17,17 +17,17 @@ from ..client.resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Resource
 from ..client.waiting import after
 from ..jobs.collect_results import clear_away
 from ..jobs.lifecycle import launch_failure, taken_back_on_failure
-from ..objects.run_objects import Deployment
+from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..storage.payload import Shipment
-from ..storage.remote_store import Shelf
+from ..storage.payload import Payload
+from ..storage.remote_store import RemoteStore
 from . import writing
 
-_KEEPER_SECONDS = 45
+_FILE_SERVER_SECONDS = 45
 
 
-class ArgoDeployment(Deployment):
+class WorkflowObjects(RunObjects):
     def __init__(self, cluster: Cluster, folder: RunFolder, record: Record, reader: str) -> None:
         plan = ClusterPlan.of(record.plan)
         super().__init__(
@@ -70,36 +70,43 @@ def submit(home: Home, folder: RunFolder, record: Record) -> None:
     """It sends large data too before it returns, as nothing may depend on this machine then."""
     plan = ClusterPlan.of(record.plan)
     folder.mark_cleared()
-    shipment = Shipment(home, folder, record, plan)
-    target = ArgoDeployment(reach(plan.place), folder, record, home.identity())
+    payload = Payload(home, folder, record, plan)
+    target = WorkflowObjects(reach(plan.place), folder, record, home.identity())
     with taken_back_on_failure(folder, target.remove):
         is_listed = not record.plan.get("cron")
-        target.create(shipment.secret_data(), shipment.large_bytes, is_listed=is_listed)
-        if shipment.large:
-            _send(shipment, target)
+        target.create(payload.secret_data(), payload.large_bytes, is_listed=is_listed)
+        if payload.large:
+            _send(payload, target)
             target.launch(ARGO)
 
 
-def _send(shipment: Shipment, target: ArgoDeployment) -> None:
+def _send(payload: Payload, target: WorkflowObjects) -> None:
     try:
-        with Shelf(target, target.pods).open(after(target.plan.start_timeout)) as depot:
-            shipment.send(depot)
+        with RemoteStore(target, target.pods).open(
+            after(target.plan.start_timeout)
+        ) as object_store:
+            payload.send(object_store)
     except OSError as error:
         failure = launch_failure(error)
         raise Error(failure["code"], failure["message"], failure["hint"]) from None
 
 
 def discard(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> None:
-    target = ArgoDeployment(cluster, folder, record, home.identity())
+    target = WorkflowObjects(cluster, folder, record, home.identity())
     if target.workflow == target.run:
         if left := clear_away(target, folder):
             warnings.warn(left, stacklevel=1)
         return
     target.delete_workloads()  # the rest is its schedule's
     if target.annotations() is not None:
-        shelf = Shelf(target, target.pods)
-        with contextlib.suppress(OSError), shelf.open(after(_KEEPER_SECONDS)) as depot:
-            depot.remove(list(depot.sizes(Paths(f"{target.run}/{target.workflow}").run)))
+        remote_store = RemoteStore(target, target.pods)
+        with (
+            contextlib.suppress(OSError),
+            remote_store.open(after(_FILE_SERVER_SECONDS)) as object_store,
+        ):
+            object_store.remove(
+                list(object_store.sizes(Paths(f"{target.run}/{target.workflow}").run))
+            )
 
 
 def suspend(record: Record, is_paused: bool) -> None:

@@ -82,7 +82,7 @@ class _Writer:
         work = self._work(step)
         if not step.gate:
             return [_task(step.key, work, step.key, depends=after)]
-        gate = self._runner(step, step.gate_key, step.gate)
+        gate = self._runner(step, step.condition_key, step.gate)
         files = {"holds": (layout.HOLDS_FILE, "false"), "items": (layout.ITEMS_FILE, "[]")}
         self.templates[-1]["outputs"] = {
             "parameters": [
@@ -90,14 +90,17 @@ class _Writer:
                 for name, (path, default) in files.items()
             ]
         }
-        answer = f"{{{{tasks.{step.gate_key}.outputs.parameters.%s}}}}"
-        passed = {"depends": f"{step.gate_key}.Succeeded", "when": f"{answer % 'holds'} == true"}
+        answer = f"{{{{tasks.{step.condition_key}.outputs.parameters.%s}}}}"
+        passed = {
+            "depends": f"{step.condition_key}.Succeeded",
+            "when": f"{answer % 'holds'} == true",
+        }
         own = _task(step.key, work, step.key, **passed)
         if step.item:  # in a DAG of its own, which succeeds even if there are no items
             each = _task("item", work, f"{step.key}-{{{{item}}}}", withParam=_input("items"))
             own = {"name": step.key, **passed, "arguments": _arguments(items=answer % "items")}
             own["template"] = self._dag(f"{step.key}-each", ["items"], [each], step.at_once)
-        return [_task(step.gate_key, gate, step.gate_key, depends=after), own]
+        return [_task(step.condition_key, gate, step.condition_key, depends=after), own]
 
     def _work(self, step: StepPlan) -> str:
         plan = ClusterPlan.of(step.work.plan)

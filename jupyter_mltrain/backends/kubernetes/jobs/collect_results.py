@@ -18,60 +18,60 @@ from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers, after
 from ..monitoring.observation import Observation
 from ..monitoring.outcomes import Outcome, lost_results
-from ..objects.run_objects import Deployment
+from ..objects.run_objects import RunObjects
 from ..objects.workloads import StepPod
 from ..storage import stores
-from ..storage.remote_store import Shelf
+from ..storage.remote_store import RemoteStore
 
 _COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
 _PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away
-_KEEPER_SECONDS, _AFTER_FAILURE_SECONDS = 45, 300
+_FILE_SERVER_SECONDS, _AFTER_FAILURE_SECONDS = 45, 300
 _STATUS_SECONDS, _PODS_GONE_SECONDS = 10, 20
 
 
-class Settlement:
+class ResultCollector:
     def __init__(
         self,
         home: Home,
         folder: RunFolder,
-        deployment: Deployment,
+        run_objects: RunObjects,
         observation: Observation,
-        shelf: Shelf,
+        remote_store: RemoteStore,
         departed: set[str],
     ) -> None:
         """`departed` are the replicas whose last words we have. The recorder adds to it."""
-        self._home, self._folder, self._deployment = home, folder, deployment
-        self._observation, self._shelf, self._departed = observation, shelf, departed
+        self._home, self._folder, self._run_objects = home, folder, run_objects
+        self._observation, self._remote_store, self._departed = observation, remote_store, departed
         self._paths = observation.paths
-        self.obstacle: str | None = None  # why the results have not come yet
+        self.blocked_reason: str | None = None  # why the results have not come yet
         self.has_started = True
         self.is_incomplete = False  # something was left in the depot, so that must stay
 
     def settle(
-        self, heard: Outcome | None, ruling: Outcome | None, *, is_launched: bool, has_run: bool
+        self, heard: Outcome | None, decided: Outcome | None, *, is_launched: bool, has_run: bool
     ) -> Outcome | None:
         """`heard` is the runtime's own account. With no `ruling`, the run was stopped."""
-        has_succeeded, known = bool(heard and not heard["failure"]), ruling or heard
-        if insist(self._deployment.annotations) is None:
+        has_succeeded, known = bool(heard and not heard["failure"]), decided or heard
+        if insist(self._run_objects.annotations) is None:
             return _lost("it was removed from the cluster") if has_succeeded else known
         self.has_started = bool(heard) or (is_launched and self._has_started())
         self._let_the_pods_go(has_succeeded=has_succeeded, may_stay=bool(heard) and has_run)
         if not self.has_started:
-            return ruling
+            return decided
         # Unless it is known to have failed, the depot may hold a trained model.
         has_failed, timers = bool(heard and heard["failure"]), Timers()
 
         def gives_up() -> bool:
             is_stopped = self._folder.stop_file.exists() or not self._folder.path.exists()
-            patience = _KEEPER_SECONDS if is_stopped else _AFTER_FAILURE_SECONDS
+            patience = _FILE_SERVER_SECONDS if is_stopped else _AFTER_FAILURE_SECONDS
             return timers.held("no contact", is_stopped or has_failed, patience)
 
         while True:
             try:
-                with self._shelf.open(gives_up) as source:
-                    return self._collect(source, heard, ruling)
+                with self._remote_store.open(gives_up) as source:
+                    return self._collect(source, heard, decided)
             except (OSError, ClusterError) as error:
-                self.obstacle = getattr(error, "message", None) or f"{error}."
+                self.blocked_reason = getattr(error, "message", None) or f"{error}."
                 if gives_up():
                     self._give_up()
                     return None if has_succeeded else known
@@ -80,39 +80,44 @@ class Settlement:
                 return _failed(error) if has_succeeded else known
 
     def _let_the_pods_go(self, *, has_succeeded: bool, may_stay: bool) -> None:
-        deployment = self._deployment
-        is_wanted = deployment.plan.keep_warm and not self._folder.stop_file.exists()
+        run_objects = self._run_objects
+        is_wanted = run_objects.plan.keep_warm and not self._folder.stop_file.exists()
         stays = may_stay and is_wanted and self._are_all_running()
         if not (has_succeeded or stays):
-            insist(deployment.delete_workloads)
+            insist(run_objects.delete_workloads)
         self._wait_for_replicas()
         if stays:
             is_whole = self._departed >= self._observation.logs.keys()
-            insist(deployment.keep_workloads if is_whole else deployment.delete_workloads)
+            insist(run_objects.keep_workloads if is_whole else run_objects.delete_workloads)
 
     def _are_all_running(self) -> bool:
         """All have run, but a short job can end before the cluster says so."""
         is_late = after(_STATUS_SECONDS)
         while True:
-            found = {state.status for state in self._observation.picture.report().replicas.values()}
+            found = {
+                state.status
+                for state in self._observation.workload_state.report().replicas.values()
+            }
             if Status.PENDING not in found or is_late():
                 return found == {Status.RUNNING}
             time.sleep(0.03)
 
     def _give_up(self) -> None:
-        self.is_incomplete, run = True, self._deployment.run
-        message = f"Its files are still in the cluster or the store: {self.obstacle}"
+        self.is_incomplete, run = True, self._run_objects.run
+        message = f"Its files are still in the cluster or the store: {self.blocked_reason}"
         hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
         finding = event_stream.event("finding", code="not-fetched", message=message, hint=hint)
-        self._observation.logs[self._deployment.plan.leader].add_event(finding)
+        self._observation.logs[self._run_objects.plan.chief].add_event(finding)
 
     def _has_started(self) -> bool:
         """Or may have, while we were not looking."""
-        report = self._observation.picture.report()
-        has_spoken = any(log.spool.positions for log in self._observation.logs.values())
+        report = self._observation.workload_state.report()
+        has_spoken = any(log.log_buffer.positions for log in self._observation.logs.values())
         waits = all(s.status is Status.PENDING or s.problem for s in report.replicas.values())
-        picture = self._observation.picture
-        is_there = report.workloads or (isinstance(picture.kind, StepPod) and picture.pods())
+        workload_state = self._observation.workload_state
+        is_there = report.workloads or (
+            isinstance(workload_state.kind, StepPod) and workload_state.pods()
+        )
         return has_spoken or not (waits and is_there and not report.ended)
 
     def _wait_for_replicas(self) -> None:
@@ -123,25 +128,25 @@ class Settlement:
             time.sleep(0.03)
 
     def _collect(
-        self, source: object_store.Depot, heard: Outcome | None, ruling: Outcome | None
+        self, source: object_store.ObjectStore, heard: Outcome | None, decided: Outcome | None
     ) -> Outcome | None:
         for name, log in self._observation.logs.items():
             if name not in self._departed:
                 log.refill(source)
         outcome: Outcome | None = (
-            (ruling or heard) if heard else object_store.read_json(source, self._paths.outcome)
+            (decided or heard) if heard else object_store.read_json(source, self._paths.outcome)
         )
-        if outcome is None and ruling:
-            object_store.write_json(source, self._paths.outcome, ruling)  # for other readers
+        if outcome is None and decided:
+            object_store.write_json(source, self._paths.outcome, decided)  # for other readers
         marks = source.sizes(self._paths.marks)
         if outcome and not outcome["failure"] and self._paths.outcome not in marks:
             return _lost("the pod that held them was evicted")
         for prefix in _COLLECTED:
             for path, size in source.sizes(self._paths.run + prefix).items():
                 self._fetch(source, path, size)
-        return outcome or ruling
+        return outcome or decided
 
-    def _fetch(self, source: object_store.Depot, path: str, size: int) -> None:
+    def _fetch(self, source: object_store.ObjectStore, path: str, size: int) -> None:
         name = path.removeprefix(self._paths.run)
         if not name.startswith(_COLLECTED) or ".." in name.split("/"):
             return
@@ -157,19 +162,21 @@ class Settlement:
         target.chmod(0o600)
 
 
-def clear_away(deployment: Deployment, folder: RunFolder, *, wrote: bool = True) -> str | None:
+def clear_away(run_objects: RunObjects, folder: RunFolder, *, wrote: bool = True) -> str | None:
     """Leave nothing of the run in the namespace. Return a remark if the store keeps some."""
-    remark, store = None, deployment.plan.store
-    if store and wrote and deployment.annotations() is not None:
-        deployment.delete_workloads()
+    remark, store = None, run_objects.plan.store
+    if store and wrote and run_objects.annotations() is not None:
+        run_objects.delete_workloads()
         try:  # before the Secret goes, as a keeper needs it
-            with Shelf(deployment, deployment.pods).open(after(_KEEPER_SECONDS)) as files:
-                stores.erase(files, deployment.run)
+            with RemoteStore(run_objects, run_objects.pods).open(
+                after(_FILE_SERVER_SECONDS)
+            ) as files:
+                stores.erase(files, run_objects.run)
         except OSError as error:
-            remark = f"The files of {deployment.run} are still in {store}: {error}."
-    deployment.remove()
+            remark = f"The files of {run_objects.run} are still in {store}: {error}."
+    run_objects.remove()
     is_late = after(_PODS_GONE_SECONDS)
-    while deployment.pods() and not is_late():
+    while run_objects.pods() and not is_late():
         time.sleep(0.2)
     folder.mark_cleared()
     return remark
@@ -179,7 +186,7 @@ def _lost(why: str) -> Outcome:
     return {"failure": lost_results(why)}
 
 
-def verdict(outcome: Outcome | None) -> event_stream.Event:
+def outcome_event(outcome: Outcome | None) -> event_stream.Event:
     known = outcome or {"failure": None}
     details = {"failure": known["failure"], "finished": known.get("finished")}
     return event_stream.event("verdict", stopped=outcome is None, **details)

@@ -15,14 +15,14 @@ from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers, in_background
 from ..client.watch import Source
 from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
-from ..monitoring.outcomes import Judge, Outcome, is_vague, sharpened
-from ..monitoring.workload_state import KEEPER, Report
-from ..objects.run_objects import Deployment
+from ..monitoring.outcomes import Outcome, OutcomeDecider, is_vague, sharpened
+from ..monitoring.workload_state import FILE_SERVER, Report
+from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
-from ..storage.remote_store import Shelf
+from ..storage.remote_store import RemoteStore
 from . import collect_results
-from .collect_results import Settlement
+from .collect_results import ResultCollector
 
 _GOES_ON = "The job goes on while it has retries left."
 
@@ -37,29 +37,29 @@ class WorkloadExecution(abc.ABC):
         self._plan, self._is_owner = ClusterPlan.of(record.plan), is_owner
         kind, name = KINDS[self._plan.engine], self._plan.workload or record.name
         self._observation = Observation(folder, record, kind, name)
-        self._picture = self._observation.picture
-        self._deployment: Deployment | None = None
+        self._workload_state = self._observation.workload_state
+        self._run_objects: RunObjects | None = None
         self._is_launched = self._has_run = False
         self._heard: Outcome | None = None
         self._departed: set[str] = set()
-        self._verdict: event_stream.Event | None = None
+        self._outcome: event_stream.Event | None = None
         self._settling: Future[None] | None = None
-        self._timers, self._judge = Timers(), Judge(self._plan, may_give_up=is_owner)
+        self._timers, self._decider = Timers(), OutcomeDecider(self._plan, may_give_up=is_owner)
 
     @abc.abstractmethod
-    def _reach(self) -> tuple[Deployment, Source, Shelf]: ...
+    def _reach(self) -> tuple[RunObjects, Source, RemoteStore]: ...
 
     @abc.abstractmethod
-    def _learn(self, deployment: Deployment) -> None:
+    def _learn(self, run_objects: RunObjects) -> None:
         """Find out whether it has been launched, and as which kind."""
 
     @abc.abstractmethod
     def _change_engine(
-        self, deployment: Deployment, engine: str
+        self, run_objects: RunObjects, engine: str
     ) -> Iterator[event_stream.Event]: ...
 
     @abc.abstractmethod
-    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
         """Called until it has been."""
 
     def observe(self, event: event_stream.Event) -> None:
@@ -72,7 +72,7 @@ class WorkloadExecution(abc.ABC):
         elif event["type"] == "started":
             self._has_run = True
         elif event["type"] == "verdict":
-            self._verdict = self._verdict or event
+            self._outcome = self._outcome or event
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
@@ -86,7 +86,7 @@ class WorkloadExecution(abc.ABC):
 
     def halt(self) -> Iterator[event_stream.Event]:
         # Deleting a folder by hand is no reason to end a job, least of all another's.
-        while not self._verdict and self._folder.path.exists():
+        while not self._outcome and self._folder.path.exists():
             if self._settling and self._settling.done():
                 self._settling.result()
                 break
@@ -110,42 +110,53 @@ class WorkloadExecution(abc.ABC):
         return not trouble and self._observation.is_current
 
     def _lose_touch(self, error: ClusterError) -> Iterator[event_stream.Event]:
-        yield from self._observation.obstacles([out_of_touch(error)])
+        yield from self._observation.blocking_findings([out_of_touch(error)])
         time.sleep(0.5)
 
     def _connect(self) -> None:
-        if self._deployment:
+        if self._run_objects:
             return
-        deployment, source, shelf = self._reach()
-        self._learn(deployment)
-        self._observation.start(deployment.cluster, source, shelf)
-        parts = (self._home, self._folder, deployment, self._observation, shelf, self._departed)
-        self._settlement, self._deployment = Settlement(*parts), deployment
+        run_objects, source, remote_store = self._reach()
+        self._learn(run_objects)
+        self._observation.start(run_objects.cluster, source, remote_store)
+        parts = (
+            self._home,
+            self._folder,
+            run_objects,
+            self._observation,
+            remote_store,
+            self._departed,
+        )
+        self._result_collector, self._run_objects = ResultCollector(*parts), run_objects
 
     def _follow_as(self, engine: str | None) -> None:
-        kind = KINDS.get(engine or "", self._picture.kind)
-        if self._deployment and kind is not self._picture.kind:
+        kind = KINDS.get(engine or "", self._workload_state.kind)
+        if self._run_objects and kind is not self._workload_state.kind:
             self._observation.watch_workload(kind)
-        self._picture.kind = kind
+        self._workload_state.kind = kind
 
     def _advance(self, report: Report) -> Iterator[event_stream.Event]:
-        yield from self._observation.if_new("engine", name=self._picture.kind.name)
+        yield from self._observation.if_new("engine", name=self._workload_state.kind.name)
         if self._settling:
             yield from self._describe_settling(self._settling, report)
             return
-        if self._deployment and not self._is_launched:
-            yield from self._launch(self._deployment)
-        obstacles = report.obstacles
+        if self._run_objects and not self._is_launched:
+            yield from self._launch(self._run_objects)
+        blocking_findings = report.blocking_findings
         if self._timers.held("ignored", self._is_launched and report.is_ignored, IGNORED_SECONDS):
-            obstacles = yield from self._do_without_operator()
-        yield from self._describe(report, obstacles)
-        if self._is_launched and report.workloads < self._picture.kind.workload_count(self._plan):
+            blocking_findings = yield from self._do_without_operator()
+        yield from self._describe(report, blocking_findings)
+        if self._is_launched and report.workloads < self._workload_state.kind.workload_count(
+            self._plan
+        ):
             if self._timers.every("looking", 0.3) and self._is_withdrawn():
                 self._settle(None)
-        elif ruling := self._judge.ruling(report, self._heard):
-            self._settle(ruling)
+        elif decided := self._decider.decided(report, self._heard):
+            self._settle(decided)
 
-    def _describe(self, report: Report, obstacles: list[Finding]) -> Iterator[event_stream.Event]:
+    def _describe(
+        self, report: Report, blocking_findings: list[Finding]
+    ) -> Iterator[event_stream.Event]:
         say = self._observation.if_new
         for name, state in report.replicas.items():
             # Once its container runs, the replica speaks for itself.
@@ -154,7 +165,7 @@ class WorkloadExecution(abc.ABC):
             yield from say("pod", replica=name, node=state.node, **facts)
         if self._heard:
             return
-        yield from self._observation.obstacles(obstacles)
+        yield from self._observation.blocking_findings(blocking_findings)
         if self._is_launched and not self._has_run:
             started = sum(state.status is Status.RUNNING for state in report.replicas.values())
             yield from say("waiting", reason=f"Pods started: {started} of {len(report.replicas)}")
@@ -171,45 +182,53 @@ class WorkloadExecution(abc.ABC):
         if settling.done():
             settling.result()  # raises what went wrong there
         elif self._timers.held("settling", True, 1):
-            found = [finding for finding in report.obstacles if finding.message.startswith(KEEPER)]
-            if obstacle := self._settlement.obstacle:
-                message = f"The results have not come yet: {obstacle}"
+            found = [
+                finding
+                for finding in report.blocking_findings
+                if finding.message.startswith(FILE_SERVER)
+            ]
+            if blocked_reason := self._result_collector.blocked_reason:
+                message = f"The results have not come yet: {blocked_reason}"
                 found.append(Finding("not-fetched", message, "It keeps trying."))
             yield from self._observation.if_new("waiting", reason="Fetching the results")
-            yield from self._observation.obstacles(found)
+            yield from self._observation.blocking_findings(found)
 
     def _do_without_operator(self) -> Generator[event_stream.Event, None, list[Finding]]:
-        assert self._deployment
-        kind, fallback = self._picture.kind, self._plan.fallback
+        assert self._run_objects
+        kind, fallback = self._workload_state.kind, self._plan.fallback
         if not (self._is_owner and fallback) or fallback == kind.name:
             return [no_operator(kind)]
         hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
         yield event_stream.event("finding", **vars(no_operator(kind, hint)))
-        yield from self._change_engine(self._deployment, fallback)
+        yield from self._change_engine(self._run_objects, fallback)
         self._timers.held("ignored", False, 0)
         return []
 
     def _is_withdrawn(self) -> bool:
         """The watch may only be behind, or the owner may have changed the engine."""
-        assert self._deployment
-        self._learn(self._deployment)
-        return self._is_launched and not self._deployment.has_workload(self._picture.kind.name)
+        assert self._run_objects
+        self._learn(self._run_objects)
+        return self._is_launched and not self._run_objects.has_workload(
+            self._workload_state.kind.name
+        )
 
-    def _settle(self, ruling: Outcome | None) -> None:
+    def _settle(self, decided: Outcome | None) -> None:
         """With no ruling, it has been stopped."""
         if self._settling:
             return
-        report = self._picture.report()  # before our own deletions add to it
+        report = self._workload_state.report()  # before our own deletions add to it
 
         def settle() -> None:
-            outcome = self._settlement.settle(
-                self._heard, ruling, is_launched=self._is_launched, has_run=self._has_run
+            outcome = self._result_collector.settle(
+                self._heard, decided, is_launched=self._is_launched, has_run=self._has_run
             )
-            if outcome and not ruling and is_vague(outcome):
+            if outcome and not decided and is_vague(outcome):
                 outcome = None
-            elif outcome and outcome is not ruling:
+            elif outcome and outcome is not decided:
                 outcome = sharpened(outcome, report)
             # Through the leader's stream, so that it follows all that was fetched.
-            self._observation.logs[self._plan.leader].add_event(collect_results.verdict(outcome))
+            self._observation.logs[self._plan.chief].add_event(
+                collect_results.outcome_event(outcome)
+            )
 
         self._settling = in_background(settle)

@@ -22,7 +22,7 @@ from ..monitoring.diagnosis import DELETED
 from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
 from ..monitoring.scalars import ScalarFollower
 from ..monitoring.workload_state import Report
-from ..objects.workloads import FALLBACK, KIND_OF, KINDS, Kind
+from ..objects.workloads import FALLBACK, KIND_OF, KINDS, WorkloadKind
 from ..plan import ClusterPlan
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # anyone can write
@@ -56,7 +56,7 @@ def is_still_there(cluster: Cluster, plan: ClusterPlan) -> bool:
     return fetch(cluster, plan) is not None
 
 
-def replicas_of(kind: Kind, workload: Object) -> list[Object]:
+def replicas_of(kind: WorkloadKind, workload: Object) -> list[Object]:
     return [
         {"name": f"{role}-{index}", "role": role, "index": index}
         for role, count in kind.counts(workload).items()
@@ -84,7 +84,7 @@ def events_of(observation: Observation, report: Report) -> Iterator[event_stream
     for name, state in report.replicas.items():
         facts = {"status": state.status, "reason": state.reason, "restarts": state.restarts}
         yield from observation.if_new("pod", replica=name, node=state.node, **facts)
-    yield from observation.obstacles(report.obstacles)
+    yield from observation.blocking_findings(report.blocking_findings)
     yield from observation.losses([loss for loss in report.losses if loss[1].what != DELETED], None)
 
 
@@ -108,7 +108,7 @@ def aftermath(report: Report) -> Iterator[Finding]:
         yield Finding("cut-short", message, hint)
 
 
-def _verdict_of(report: Report) -> event_stream.Event:
+def _outcome_of(report: Report) -> event_stream.Event:
     failure = report.failure() if report.ended is Status.FAILED else None
     return event_stream.event(
         "verdict", failure=failure, finished=report.ended_at, stopped=not report.ended
@@ -142,7 +142,7 @@ class ForeignExecution:
             elif observation.is_current and not self._has_ruled:
                 yield from self._follow(observation.report())
         except ClusterError as error:
-            yield from observation.obstacles([out_of_touch(error)])
+            yield from observation.blocking_findings([out_of_touch(error)])
             time.sleep(1)
 
     def halt(self) -> Iterator[event_stream.Event]:
@@ -151,7 +151,7 @@ class ForeignExecution:
                 self._free(Cluster(self._plan.place))
                 break
             except ClusterError as error:
-                yield from self._observation.obstacles([out_of_touch(error)])
+                yield from self._observation.blocking_findings([out_of_touch(error)])
                 if not error.may_pass:  # it has not been stopped, and the next recorder follows it
                     self._folder.stop_file.unlink(missing_ok=True)
                     raise
@@ -169,13 +169,13 @@ class ForeignExecution:
     def _free(self, cluster: Cluster) -> None:
         """Stop suspends it, which frees its pods and leaves its owner the object."""
         if is_still_there(cluster, self._plan):
-            kind = self._observation.picture.kind
+            kind = self._observation.workload_state.kind
             cluster.patch(kind.resource, self._name, kind.suspension())
 
     def _start(self) -> Iterator[event_stream.Event]:
         cluster = Cluster(self._plan.place)
         if is_still_there(cluster, self._plan):
-            pods = f"{self._observation.picture.kind.pod_label}={self._name}"
+            pods = f"{self._observation.workload_state.kind.pod_label}={self._name}"
             self._watch(cluster, pods, fieldSelector=f"metadata.name={self._name}")
         else:
             yield event_stream.event("verdict", failure=None, stopped=True)
@@ -185,7 +185,7 @@ class ForeignExecution:
         observation.start(cluster, own_source(cluster, pods, **workloads), None)
         if folder := self._plan.event_folder:
             self._scalars = ScalarFollower(
-                cluster, observation.picture, observation.leader_log, folder
+                cluster, observation.workload_state, observation.chief_log, folder
             )
 
     def _follow(self, report: Report) -> Iterator[event_stream.Event]:
@@ -194,7 +194,9 @@ class ForeignExecution:
         if not is_a_job and all(s.status is Status.SUCCEEDED for s in report.replicas.values()):
             report.ended = report.ended or Status.SUCCEEDED  # its own status may never say so
         if self._timers.held("unattended", report.is_ignored and not is_a_job, IGNORED_SECONDS):
-            report = dataclasses.replace(report, obstacles=[no_operator(observation.picture.kind)])
+            report = dataclasses.replace(
+                report, blocking_findings=[no_operator(observation.workload_state.kind)]
+            )
         if report.workloads:
             yield from events_of(observation, report)
         if report.ended or not report.workloads:
@@ -207,4 +209,4 @@ class ForeignExecution:
         for finding in aftermath(report) if report.ended else ():
             yield event_stream.event("finding", **vars(finding))
         self._has_ruled = True
-        self._observation.leader_log.add_event(_verdict_of(report))  # after all that it printed
+        self._observation.chief_log.add_event(_outcome_of(report))  # after all that it printed

@@ -11,65 +11,71 @@ from ....runtime import event_stream
 from .. import labels
 from ..client.connection import Cluster
 from ..client.watch import Source, own_source
-from ..objects.run_objects import Deployment
-from ..searches.search_objects import SearchDeployment
-from ..storage.remote_store import Shelf
+from ..objects.run_objects import RunObjects
+from ..searches.search_objects import SearchObjects
+from ..storage.remote_store import RemoteStore
 from .execution import WorkloadExecution
-from .lifecycle import Custody, cut_off_verdict, launch_failure
-from .warm_pool import KeptDeployment
+from .lifecycle import Lifecycle, cut_off_outcome, launch_failure
+from .warm_pool import WarmPoolObjects
 
 
-def deployment_of(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> Deployment:
+def objects_of(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> RunObjects:
     if record.plan.get("keep_warm"):
-        return KeptDeployment(cluster, home, folder, record)
-    return (SearchDeployment if record.search else Deployment)(cluster, record, home.identity())
+        return WarmPoolObjects(cluster, home, folder, record)
+    return (SearchObjects if record.search else RunObjects)(cluster, record, home.identity())
 
 
 class JobExecution(WorkloadExecution):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, folder, record, is_owner=home.started_here(record))
-        self._custody = Custody(home, folder, record, self._deploy)
+        self._lifecycle = Lifecycle(home, folder, record, self._deploy)
 
     def advance(self) -> Iterator[event_stream.Event]:
-        return iter([cut_off_verdict()]) if self._custody.was_cut_off else super().advance()
+        return iter([cut_off_outcome()]) if self._lifecycle.was_cut_off else super().advance()
 
     def release(self) -> None:
-        settled = self._settlement if self._settling else None
-        self._custody.release(
-            self._verdict,
+        settled = self._result_collector if self._settling else None
+        self._lifecycle.release(
+            self._outcome,
             has_started=not settled or settled.has_started,
             is_collected=not (settled and settled.is_incomplete),
         )
         super().release()
 
-    def _deploy(self) -> Deployment:
+    def _deploy(self) -> RunObjects:
         parts = (self._home, self._folder, self._record)
-        return self._deployment or deployment_of(Cluster(self._plan.place), *parts)
+        return self._run_objects or objects_of(Cluster(self._plan.place), *parts)
 
-    def _reach(self) -> tuple[Deployment, Source, Shelf]:
-        deployment, ours = self._deploy(), labels.selector(self._record.name)
-        self._shelf = Shelf(deployment, self._picture.pods)
-        return deployment, own_source(deployment.cluster, ours, labelSelector=ours), self._shelf
+    def _reach(self) -> tuple[RunObjects, Source, RemoteStore]:
+        run_objects, ours = self._deploy(), labels.selector(self._record.name)
+        self._remote_store = RemoteStore(run_objects, self._workload_state.pods)
+        return (
+            run_objects,
+            own_source(run_objects.cluster, ours, labelSelector=ours),
+            self._remote_store,
+        )
 
-    def _learn(self, deployment: Deployment) -> None:
+    def _learn(self, run_objects: RunObjects) -> None:
         """The anchor says how far the owner has got."""
-        notes = deployment.annotations() or {}
+        notes = run_objects.annotations() or {}
         self._is_launched = labels.UNLAUNCHED not in notes
         self._follow_as(notes.get(labels.ENGINE))
 
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[event_stream.Event]:
-        deployment.change_engine(self._picture.kind.name, engine)
-        self._learn(deployment)
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[event_stream.Event]:
+        run_objects.change_engine(self._workload_state.kind.name, engine)
+        self._learn(run_objects)
         return iter(())
 
-    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
         try:
-            if self._is_owner and self._custody.has_sent(self._shelf, lambda: bool(self._settling)):
-                deployment.launch(self._picture.kind.name)
+            if self._is_owner and self._lifecycle.has_sent(
+                self._remote_store, lambda: bool(self._settling)
+            ):
+                run_objects.launch(self._workload_state.kind.name)
                 self._is_launched = True
                 return
         except (Error, OSError) as error:
             self._settle({"failure": launch_failure(error)})
-        yield from self._observation.if_new("waiting", reason=self._custody.reason)
+        yield from self._observation.if_new("waiting", reason=self._lifecycle.reason)
         if not self._is_owner and self._timers.every("looking", 2):
-            self._learn(deployment)
+            self._learn(run_objects)

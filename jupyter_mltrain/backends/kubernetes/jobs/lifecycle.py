@@ -16,16 +16,16 @@ from ....runtime import event_stream, failures
 from ..client.connection import promptly
 from ..client.kubeconfig import ClusterError
 from ..client.waiting import in_background
-from ..objects.run_objects import Deployment
+from ..objects.run_objects import RunObjects
 from ..plan import ClusterPlan
-from ..storage.payload import Shipment
-from ..storage.remote_store import Shelf
+from ..storage.payload import Payload
+from ..storage.remote_store import RemoteStore
 from . import collect_results
 
 
-class Custody:
+class Lifecycle:
     def __init__(
-        self, home: Home, folder: RunFolder, record: Record, deploy: Callable[[], Deployment]
+        self, home: Home, folder: RunFolder, record: Record, deploy: Callable[[], RunObjects]
     ) -> None:
         self._home, self._folder, self._record, self._deploy = home, folder, record, deploy
         self.is_owner = home.started_here(record)
@@ -34,19 +34,19 @@ class Custody:
         self._sending: Future[None] | None = None
         self._has_sent = False
 
-    def has_sent(self, shelf: Shelf, gives_up: Callable[[], bool]) -> bool:
+    def has_sent(self, remote_store: RemoteStore, gives_up: Callable[[], bool]) -> bool:
         """The first call starts it. Raises what went wrong, for `launch_failure`."""
         if self._sending is None:
             plan = ClusterPlan.of(self._record.plan)
-            shipment = Shipment(self._home, self._folder, self._record, plan)
-            self.reason = f"Sending {shipment.large_bytes / 1e6:,.0f} MB: keep this machine on"
-            self._sending = in_background(lambda: self._send(shipment, shelf, gives_up))
+            payload = Payload(self._home, self._folder, self._record, plan)
+            self.reason = f"Sending {payload.large_bytes / 1e6:,.0f} MB: keep this machine on"
+            self._sending = in_background(lambda: self._send(payload, remote_store, gives_up))
         if is_done := self._sending.done():
             self._sending.result()
         return is_done
 
     def release(
-        self, verdict: event_stream.Event | None, *, has_started: bool, is_collected: bool
+        self, outcome: event_stream.Event | None, *, has_started: bool, is_collected: bool
     ) -> None:
         folder = self._folder
         if not folder.path.exists():  # deleted by hand, which is no reason to end a job
@@ -58,29 +58,31 @@ class Custody:
         # What cannot be removed now holds no GPU, and Delete tries again.
         with contextlib.suppress(Error, OSError):
             if is_collected and not folder.cleared_file.exists():
-                self._clear_up(self._deploy(), verdict, has_started)
+                self._clear_up(self._deploy(), outcome, has_started)
 
-    def _send(self, shipment: Shipment, shelf: Shelf, gives_up: Callable[[], bool]) -> None:
+    def _send(
+        self, payload: Payload, remote_store: RemoteStore, gives_up: Callable[[], bool]
+    ) -> None:
         """A connection may break, but a full disk stays full."""
-        while shipment.large and not gives_up():
+        while payload.large and not gives_up():
             with (
                 contextlib.suppress(ConnectionError, TimeoutError, ClusterError),
-                shelf.open(gives_up) as depot,
+                remote_store.open(gives_up) as object_store,
             ):
                 self._has_sent = True
-                shipment.send(depot)
+                payload.send(object_store)
                 return
             time.sleep(1)
 
     def _clear_up(
-        self, deployment: Deployment, verdict: event_stream.Event | None, started: bool
+        self, run_objects: RunObjects, outcome: event_stream.Event | None, started: bool
     ) -> None:
-        status = Status.of_verdict(verdict)
+        status = Status.of_outcome(outcome)
         if not started or (status is Status.STOPPED and self._folder.stop_file.exists()):
-            collect_results.clear_away(deployment, self._folder, wrote=started or self._has_sent)
+            collect_results.clear_away(run_objects, self._folder, wrote=started or self._has_sent)
             return
-        deployment.leave(f"{status} {(verdict or {}).get('finished') or time.time():.0f}")
-        if deployment.annotations() is None:
+        run_objects.leave(f"{status} {(outcome or {}).get('finished') or time.time():.0f}")
+        if run_objects.annotations() is None:
             self._folder.mark_cleared()
 
 
@@ -97,7 +99,7 @@ def taken_back_on_failure(folder: RunFolder, remove: Callable[[], object]) -> It
         raise
 
 
-def cut_off_verdict() -> event_stream.Event:
+def cut_off_outcome() -> event_stream.Event:
     hint = "Nothing of it is left in the cluster. Start it again."
     failure = failures.failure("interrupted", "It was cut off as it was submitted.", hint)
     return event_stream.event("verdict", failure=failure)

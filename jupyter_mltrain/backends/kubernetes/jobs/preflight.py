@@ -13,7 +13,7 @@ from ..client.connection import Cluster, missing_right
 from ..client.kubeconfig import ClusterError
 from ..client.resources import JOBS
 from ..objects import supporting
-from ..objects.workloads import FALLBACK, KINDS, Kind, TFJob, TrainJob
+from ..objects.workloads import FALLBACK, KINDS, TFJob, TrainJob, WorkloadKind
 from ..plan import ClusterPlan
 from ..storage import stores
 
@@ -21,7 +21,7 @@ _KUEUE = "kueue.x-k8s.io"
 
 
 def admit(
-    cluster: Cluster, plan: ClusterPlan, run: str, candidates: list[Kind]
+    cluster: Cluster, plan: ClusterPlan, run: str, candidates: list[WorkloadKind]
 ) -> tuple[ClusterPlan, list[event_stream.Event]]:
     account = rbac.Rights(cluster)
     missing = account.missing(rbac.ALWAYS | ({} if plan.uses_s3 else rbac.EXEC))
@@ -51,7 +51,11 @@ def _has_default_class(cluster: Cluster, plan: ClusterPlan, run: str) -> bool:
 
 
 def _choose(
-    cluster: Cluster, account: rbac.Rights, plan: ClusterPlan, run: str, candidates: list[Kind]
+    cluster: Cluster,
+    account: rbac.Rights,
+    plan: ClusterPlan,
+    run: str,
+    candidates: list[WorkloadKind],
 ) -> tuple[ClusterPlan, list[event_stream.Event]]:
     passed_over: list[event_stream.Event] = []
     *preferred, last = candidates
@@ -76,7 +80,7 @@ def _choose(
 
 
 def _try(
-    cluster: Cluster, account: rbac.Rights, plan: ClusterPlan, run: str, kind: Kind
+    cluster: Cluster, account: rbac.Rights, plan: ClusterPlan, run: str, kind: WorkloadKind
 ) -> ClusterPlan:
     if missing := account.missing({kind.resource: rbac.WORKLOAD}):
         raise missing_right(missing, cluster.namespace)
@@ -88,7 +92,7 @@ def _try(
     return plan
 
 
-def _takes_runtime_patches(cluster: Cluster, kind: Kind, run: str) -> bool:
+def _takes_runtime_patches(cluster: Cluster, kind: WorkloadKind, run: str) -> bool:
     """Trainer 2.2 replaced a field without changing the API's version."""
     spec = {"runtimeRef": {"name": "torch-distributed"}, "podTemplateOverrides": []}
     try:
@@ -104,7 +108,7 @@ def _remarks(cluster: Cluster, plan: ClusterPlan) -> Iterator[event_stream.Event
             "finding",
             code="results-in-pod",
             message="There is no store and no claim to be had, so uncollected results wait in a "
-            f"small pod, for {supporting.KEEPER_IDLE_SECONDS // 86400} days at most.",
+            f"small pod, for {supporting.FILE_SERVER_IDLE_SECONDS // 86400} days at most.",
             hint="To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
         )
     if plan.engine == TFJob.name and plan.retries and list(plan.counts) != ["worker"]:

@@ -30,7 +30,7 @@ from ..client.resources import JOBS, PODS, SECRETS, Object
 from ..client.waiting import in_background
 from ..objects import pod_spec
 from ..objects.pod_template import CONTAINER
-from ..objects.run_objects import Deployment
+from ..objects.run_objects import RunObjects
 from ..objects.workloads import FALLBACK, KINDS
 from ..storage import payload
 from ..storage.remote_store import executing
@@ -39,7 +39,7 @@ _KIND = KINDS[FALLBACK]
 _NOTES = "warm/*.cluster"  # where this home folder may have some
 
 
-class KeptDeployment(Deployment):
+class WarmPoolObjects(RunObjects):
     def __init__(self, cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(cluster, record, home.identity())
         self._home, self._folder = home, folder
@@ -83,7 +83,7 @@ class KeptDeployment(Deployment):
             last_run = fitting and labels.on(fitting[0], labels.RUN)
             chosen = [job for job in fitting if labels.on(job, labels.RUN) == last_run]
             _delete(self.cluster, [job for job in idle if job not in chosen])
-            self._change(chosen, {labels.RUN: self.run, labels.IDLE: None}, self._anchor())
+            self._change(chosen, {labels.RUN: self.run, labels.IDLE: None}, self._config_map())
         return chosen
 
     def _change(self, jobs: list[Object], marks: Object, owner: Object | None) -> None:
@@ -109,7 +109,7 @@ class KeptDeployment(Deployment):
         run = {
             "setup": json.loads(base64.b64decode(secret["data"][layout.SETUP.name])),
             "blobs": secret["data"][layout.SMALL_BLOBS.name],
-            "leader": pods[self.plan.leader]["status"]["podIP"],
+            "leader": pods[self.plan.chief]["status"]["podIP"],
         }
         names = [pod["metadata"]["name"] for pod in pods.values()]
         with contextlib.ExitStack() as stack:
@@ -142,7 +142,7 @@ class KeptDeployment(Deployment):
         return stream
 
 
-def let_go(home: Home, *, only: Target | None = None, of_run: str | None = None) -> int:
+def release_idle_pods(home: Home, *, only: Target | None = None, of_run: str | None = None) -> int:
     """End the idle pods of this home folder, where they can be reached. Return how many."""
     count = 0
     for note in [_note_of(home, only)] if only else home.path.glob(_NOTES):

@@ -48,14 +48,14 @@ class KatibTrial:
         points |= {objective.metric: (1, score)} if math.isfinite(score) else {}
         is_stopped = self.ending in ("EarlyStopped", "Killed")
         is_fine = is_stopped or (self.ending == "Succeeded" and math.isfinite(score))
-        verdict = event_stream.event(
+        outcome = event_stream.event(
             "verdict",
             failure=None if is_fine else self._failure(objective.metric, found),
             finished=self.finished,
             stopped=is_stopped,
             pruned=self.ending == "EarlyStopped",
         )
-        return [event_stream.event("metrics", points=points), verdict]
+        return [event_stream.event("metrics", points=points), outcome]
 
     def _score(self, objective: Objective) -> float:
         found = self.metrics.get(objective.metric, {})
@@ -91,7 +91,7 @@ class KatibReport:
     suspicions: list[Finding] = field(default_factory=list)  # obstacles, if they last
 
 
-class KatibPicture:
+class ExperimentState:
     """Watches call `apply` from their own threads."""
 
     def __init__(self, name: str) -> None:

@@ -10,7 +10,7 @@ from ..client.connection import Cluster
 from ..client.resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS
 from ..client.waiting import Timers
 from ..client.watch import Watch
-from .experiment_state import EXPERIMENT_LABEL, KatibPicture, KatibReport
+from .experiment_state import EXPERIMENT_LABEL, ExperimentState, KatibReport
 
 LASTING_SECONDS = 4.0  # a controller reacts within a tenth of one, and a container within two
 
@@ -21,15 +21,17 @@ _TROUBLE_SECONDS, _SILENCE_SECONDS = 20.0, 300.0
 
 class Following:
     def __init__(self, cluster: Cluster, name: str) -> None:
-        self.picture, self._timers = KatibPicture(name), Timers()
+        self.experiment_state, self._timers = ExperimentState(name), Timers()
         by_name = {"fieldSelector": f"metadata.name={name}"}
         by_label = {"labelSelector": f"{EXPERIMENT_LABEL}={name}"}
         wanted = {EXPERIMENTS: by_name, TRIALS: by_label, SUGGESTIONS: by_name, PODS: by_label}
         wanted[EVENTS] = {"fieldSelector": "type=Warning,involvedObject.kind=ReplicaSet"}
-        self._watches = [Watch(cluster, r, self.picture.apply, **s) for r, s in wanted.items()]
+        self._watches = [
+            Watch(cluster, r, self.experiment_state.apply, **s) for r, s in wanted.items()
+        ]
         self._report: KatibReport | None = None
         self._suspected: set[str] = set()
-        self.obstacles: list[Finding] = []
+        self.blocking_findings: list[Finding] = []
 
     @property
     def reason(self) -> str:
@@ -42,14 +44,14 @@ class Following:
             raise error
         is_known = all(watch.has_listed or watch.error for watch in self._watches)
         if is_known and self._timers.every("report", _REPORT_SECONDS):
-            self._report = self.picture.report()
+            self._report = self.experiment_state.report()
             self._keep_what_lasts(self._report.suspicions)
         return self._report
 
     def new_points(self, space: Space) -> list[tuple[float, str, Point]]:
         """Of our own Experiment's trials: when each was made, its name and its point."""
         found = []
-        for trial in self.picture.take_new() if self._report else ():
+        for trial in self.experiment_state.take_new() if self._report else ():
             with contextlib.suppress(KeyError, ValueError):  # made by hand, with our label
                 point = space.read([trial.assignments[name] for name in space])
                 found.append((trial.created, trial.name, point))
@@ -57,7 +59,7 @@ class Following:
 
     def why_stalled(self, *, is_idle: bool, patience: float | None) -> Finding | None:
         """Once Katib cannot be expected to start another trial."""
-        held, trouble = self._timers.held, next(iter(self.obstacles), None)
+        held, trouble = self._timers.held, next(iter(self.blocking_findings), None)
         if is_idle and self._report and self._report.failure:
             return self._report.failure
         if held("over", is_idle and self._report and self._report.is_over, LASTING_SECONDS):
@@ -79,4 +81,4 @@ class Following:
         now, before = {finding.code for finding in suspicions}, self._suspected
         lasting = {c for c in now | before if self._timers.held(c, c in now, LASTING_SECONDS)}
         self._suspected = now
-        self.obstacles = [finding for finding in suspicions if finding.code in lasting]
+        self.blocking_findings = [finding for finding in suspicions if finding.code in lasting]

@@ -11,24 +11,24 @@ from ....records.folder import Record, RunFolder
 from ....runtime import event_stream
 from ....runtime.objective import Objective
 from ....runtime.storage.layout import trial_key
-from ...base import Execution, Host, Proposal
+from ...base import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers
 from ..jobs import foreign
 from ..monitoring.observation import Observation, out_of_touch
-from ..monitoring.shared_watches import Feeds
+from ..monitoring.shared_watches import SharedWatches
 from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
 from . import reading
-from .experiment_state import EXPERIMENT_LABEL, TRIAL_LABEL, KatibPicture
+from .experiment_state import EXPERIMENT_LABEL, TRIAL_LABEL, ExperimentState
 from .following import Following
 
 _LOG_SECONDS, _VALUES_SECONDS = 5, 10  # those of a trial that was stopped early come late
 
 
-class ForeignHost(Host):
+class ForeignTrialRunner(TrialRunner):
     outlives_recorder = True
 
     def __init__(self, folder: RunFolder, record: Record) -> None:
@@ -42,21 +42,21 @@ class ForeignHost(Host):
             katib = self._katib or self._connect()
             report = katib and katib.report()
         except ClusterError as error:
-            self.obstacles = [out_of_touch(error)]
+            self.blocking_findings = [out_of_touch(error)]
             time.sleep(1)
             return
         if katib is None:
             yield event_stream.event("verdict", failure=None, stopped=True)
         elif report:
-            self.is_ready, self.obstacles = True, katib.obstacles
+            self.is_ready, self.blocking_findings = True, katib.blocking_findings
             if report.is_over or not report.exists:
                 failure = report.failure and dataclasses.asdict(report.failure)
                 facts = {"finished": report.finished, "stopped": not report.exists}
-                self.verdict = event_stream.event("verdict", failure=failure, **facts)
+                self.outcome = event_stream.event("verdict", failure=failure, **facts)
 
     def proposals(self) -> list[tuple[str, Proposal]]:
         found = []
-        for trial in self._katib.picture.take_new() if self._katib else ():
+        for trial in self._katib.workload_state.take_new() if self._katib else ():
             plan = {"workload": trial.name, **foreign.plan_of_job(trial.job)}
             point = reading.point_of(trial.assignments)
             proposal = Proposal(point, plan, trial.created, is_numbered=False)
@@ -65,7 +65,9 @@ class ForeignHost(Host):
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         assert self._katib
-        return ForeignTrial(folder, record, self._cluster, self._feeds, self._katib.picture)
+        return ForeignTrial(
+            folder, record, self._cluster, self._shared_watches, self._katib.workload_state
+        )
 
     def close(self) -> None:
         """Katib has no way to stop a search but to delete it. Its trials are recorded here."""
@@ -79,7 +81,7 @@ class ForeignHost(Host):
         self._cluster = cluster = Cluster(self._plan.place)
         if self._plan.foreign and foreign.is_still_there(cluster, self._plan):
             name = self._plan.foreign["name"]
-            self._feeds = Feeds(cluster, f"{EXPERIMENT_LABEL}={name}")
+            self._shared_watches = SharedWatches(cluster, f"{EXPERIMENT_LABEL}={name}")
             self._katib = Following(cluster, name)
         return self._katib
 
@@ -90,7 +92,12 @@ class ForeignTrial:
     outlives_recorder = True
 
     def __init__(
-        self, folder: RunFolder, record: Record, cluster: Cluster, feeds: Feeds, katib: KatibPicture
+        self,
+        folder: RunFolder,
+        record: Record,
+        cluster: Cluster,
+        shared_watches: SharedWatches,
+        katib: ExperimentState,
     ) -> None:
         plan, self._katib, self._timers = ClusterPlan.of(record.plan), katib, Timers()
         self._name = name = plan.workload or ""
@@ -98,7 +105,7 @@ class ForeignTrial:
         self._has_ruled = False
         self._objective = Objective(**record.plan["trial"]["objective"])
         self._observation = Observation(folder, record, KINDS[plan.engine], name)
-        source = feeds.source(
+        source = shared_watches.source(
             name, lambda item: name in (labels.on(item, TRIAL_LABEL), item["metadata"]["name"])
         )
         self._observation.start(cluster, source, None)
@@ -127,11 +134,11 @@ class ForeignTrial:
             yield from self._as_it_ended(trial.ending == "Succeeded", trial.created)
             self._has_ruled = True
             for event in trial.last_events(self._objective):  # after all that it printed
-                observation.leader_log.add_event(event)
+                observation.chief_log.add_event(event)
 
     def halt(self) -> Iterator[event_stream.Event]:
         if self._is_ours and self._folder.stop_file.exists() and not self._has_ruled:
-            kind = self._observation.picture.kind
+            kind = self._observation.workload_state.kind
             with contextlib.suppress(ClusterError):  # deleting its Trial would hang the search
                 self._cluster.patch(kind.resource, self._name, kind.expiry())
         self._observation.close()

@@ -139,7 +139,7 @@ def _template(plan: ClusterPlan, run: str, names: list[str]) -> Object:
     del body["metadata"]["name"]
     return {
         "primaryContainerName": kind.container,
-        "primaryPodLabels": kind.leader_labels(plan),
+        "primaryPodLabels": kind.chief_labels(plan),
         "retain": True,  # or its pods would go before their logs have been read
         "trialParameters": [{"name": n, "reference": value} for n, value in references.items()],
         "trialSpec": body,

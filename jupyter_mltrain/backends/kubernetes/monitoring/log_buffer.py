@@ -16,7 +16,7 @@ from ....runtime import event_stream
 _READ_BYTES = 4 << 20
 
 
-class Spool:
+class LogBuffer:
     def __init__(self, path: Path) -> None:
         self.positions: dict[str, int] = {}
         self._writer, self._lock = os.fdopen(locks.open_private(path), "ab"), threading.Lock()

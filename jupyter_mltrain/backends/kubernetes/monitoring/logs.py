@@ -18,10 +18,10 @@ from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import PODS, Object
 from ..client.waiting import after
-from ..storage.remote_store import Shelf
+from ..storage.remote_store import RemoteStore
 from . import diagnosis
-from .log_buffer import Spool
-from .workload_state import Picture
+from .log_buffer import LogBuffer
+from .workload_state import WorkloadState
 
 _SILENCE_SECONDS = 60
 _REFILL_SECONDS = 20  # a journal reaches the depot within a few
@@ -33,41 +33,41 @@ class ReplicaLog:
     """Takes lines in any number of times, and keeps each byte once."""
 
     def __init__(self, path: Path, paths: Paths, replica: str, token: str, is_kept: bool) -> None:
-        self.spool, self.replica = Spool(path), replica
-        self._only_life = frames.life_in_kept_pod(token) if is_kept else None
+        self.log_buffer, self.replica = LogBuffer(path), replica
+        self._only_life = frames.life_in_warm_pod(token) if is_kept else None
         self._token, self._journals = token, paths.journals(replica)
         self._lock = threading.RLock()
 
     def add_event(self, event: event_stream.Event) -> None:
-        self.spool.append(_NOTES, 0, event_stream.encode(self._token, event))
+        self.log_buffer.append(_NOTES, 0, event_stream.encode(self._token, event))
 
     def add_event_once(self, source: str, position: int, event: event_stream.Event) -> None:
-        if position > self.spool.positions.get(source, 0):
-            self.spool.append(source, position, event_stream.encode(self._token, event))
+        if position > self.log_buffer.positions.get(source, 0):
+            self.log_buffer.append(source, position, event_stream.encode(self._token, event))
 
     def add_line(self, pod: str, position: int, line: bytes) -> None:
         """One that our runtime did not write. Its time is its position."""
-        if position > self.spool.positions.get(pod, 0):
-            self.spool.append(pod, position, line + b"\n")
+        if position > self.log_buffer.positions.get(pod, 0):
+            self.log_buffer.append(pod, position, line + b"\n")
 
     def is_of_another_run(self, frame: frames.Frame) -> bool:
         return self._only_life not in (None, frame.life)
 
     def follows_on(self, frame: frames.Frame) -> bool:
-        known = self.spool.positions.get(frame.life)
+        known = self.log_buffer.positions.get(frame.life)
         if known is None:  # an earlier life may have said more than we heard
             return frame.offset == 0 and not frames.lives_before(frame.life)
         return frame.offset <= known
 
     def add_frame(self, frame: frames.Frame) -> None:
         with self._lock:
-            known = self.spool.positions.get(frame.life, 0)
+            known = self.log_buffer.positions.get(frame.life, 0)
             if frame.data and frame.offset + len(frame.data) > known:
                 gap = self._gap(frame.offset - known) if frame.offset > known else b""
                 data = gap + frame.data[max(known - frame.offset, 0) :]
-                self.spool.append(frame.life, frame.offset + len(frame.data), data)
+                self.log_buffer.append(frame.life, frame.offset + len(frame.data), data)
 
-    def refill(self, source: object_store.Depot) -> None:
+    def refill(self, source: object_store.ObjectStore) -> None:
         """Add what the replica's journals hold beyond what we have."""
         parts = []
         for path, size in source.sizes(self._journals).items():
@@ -75,7 +75,7 @@ class ReplicaLog:
             if start := frames.decode(f"{life}:{offset}:1| ".encode()):
                 parts.append((frames.lives_before(life), life, start.offset, size, path))
         for _, life, start_offset, size, path in sorted(parts):
-            if start_offset + size > self.spool.positions.get(life, 0):
+            if start_offset + size > self.log_buffer.positions.get(life, 0):
                 self.add_frame(
                     frames.Frame(life, start_offset, object_store.read_bytes(source, path))
                 )
@@ -91,9 +91,9 @@ class Follower:
     def __init__(
         self,
         cluster: Cluster,
-        picture: Picture,
+        workload_state: WorkloadState,
         log: ReplicaLog,
-        shelf: Shelf | None,
+        remote_store: RemoteStore | None,
         *,
         of_collector: bool = False,
     ) -> None:
@@ -102,7 +102,12 @@ class Follower:
         Katib's File collector repeats the lines of its file, which are metrics and not the log.
         """
         self._of_collector = of_collector
-        self._cluster, self._picture, self._log, self._shelf = cluster, picture, log, shelf
+        self._cluster, self._workload_state, self._log, self._remote_store = (
+            cluster,
+            workload_state,
+            log,
+            remote_store,
+        )
         self._finished: set[str] = set()  # containers that have been read to their end
         self._failures: collections.Counter[str] = collections.Counter()
         self._since: dict[str, str] = {}
@@ -124,7 +129,7 @@ class Follower:
         seen = -1
         try:
             while not self._closed.wait(0.03):
-                if seen != (seen := self._picture.version) and (unread := self._unread()):
+                if seen != (seen := self._workload_state.version) and (unread := self._unread()):
                     self._read(*unread[0])
                     seen = -1
         except BaseException as error:  # a full disk, say
@@ -133,12 +138,12 @@ class Follower:
     def _container(self, pod: Object) -> str:
         if self._of_collector:
             return diagnosis.collector(pod) or ""
-        return self._picture.log_container(pod)
+        return self._workload_state.log_container(pod)
 
     def _unread(self) -> list[tuple[Object, str, bool, bool]]:
         """Each with its id, whether it is the pod's previous one, and whether it has ended."""
         found = []
-        for pod in self._picture.pods(self._log.replica):
+        for pod in self._workload_state.pods(self._log.replica):
             status = diagnosis.container_status(pod, self._container(pod))
             now, last = status["state"], status.get("lastState", {}).get("terminated", {})
             if "containerID" in last:
@@ -173,7 +178,7 @@ class Follower:
     def _take(self, pod: str, container: str, lines: list[bytes], clock: _Clock) -> None:
         for line in lines:
             stamp, _, text = line.partition(b" ")
-            frame = frames.decode(text) if self._shelf else None
+            frame = frames.decode(text) if self._remote_store else None
             if frame and self._log.is_of_another_run(frame):
                 self._doubtful.clear()
             elif frame:
@@ -184,9 +189,9 @@ class Follower:
                 self._log.add_frame(frame)
             elif position := clock.position(stamp):
                 self._keep_doubtful()
-                if not (self._shelf and _ARGO_CHATTER.match(text)):
+                if not (self._remote_store and _ARGO_CHATTER.match(text)):
                     self._doubtful.append((pod, position, text))
-                if not self._shelf:
+                if not self._remote_store:
                     self._keep_doubtful()
             else:  # the kubelet's own complaint
                 continue
@@ -202,15 +207,15 @@ class Follower:
                 self._log.add_line(pod, position, line)
 
     def _fill_up_to(self, frame: frames.Frame) -> None:
-        assert self._shelf
+        assert self._remote_store
         is_late: Callable[[], bool] | None = None
         while not (self._closed.is_set() or (is_late and is_late())):
             try:
                 # A keeper may take minutes to come, and a gap is for good.
-                with self._shelf.open(self._closed.is_set) as source:
+                with self._remote_store.open(self._closed.is_set) as source:
                     self._log.refill(source)
                 is_late = is_late or after(_REFILL_SECONDS)
-                if frame.offset <= self._log.spool.positions.get(frame.life, 0):
+                if frame.offset <= self._log.log_buffer.positions.get(frame.life, 0):
                     return
             except (OSError, ClusterError):
                 pass

@@ -19,11 +19,11 @@ from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import EVENTS, PODS
 from ..client.watch import Source, Watching
-from ..objects.workloads import Kind
-from ..storage.remote_store import Shelf
+from ..objects.workloads import WorkloadKind
+from ..storage.remote_store import RemoteStore
 from .diagnosis import Problem
 from .logs import Follower, ReplicaLog
-from .workload_state import Picture, Report
+from .workload_state import Report, WorkloadState
 
 IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of one
 
@@ -31,9 +31,11 @@ _REPORT_SECONDS = 0.1  # with many pods, changes come faster than they are worth
 
 
 class Observation:
-    def __init__(self, folder: RunFolder, record: Record, kind: Kind, workload: str) -> None:
+    def __init__(
+        self, folder: RunFolder, record: Record, kind: WorkloadKind, workload: str
+    ) -> None:
         names = [replica["name"] for replica in record.plan["replicas"]]
-        self.picture = Picture(kind, workload, names)
+        self.workload_state = WorkloadState(kind, workload, names)
         self._scratch, trial = make_folder(folder.scratch), record.plan.get("trial")
         whole = record.plan.get("stored_as") or (trial["search"] if trial else record.name)
         self.paths = paths = Paths(whole, trial["key"] if trial else None)
@@ -42,7 +44,7 @@ class Observation:
             name: ReplicaLog(folder.inside(f"engine/{name}.spool"), paths, name, *marks)
             for name in names
         }
-        self.leader_log = self.logs[names[0]]
+        self.chief_log = self.logs[names[0]]
         self._has_metrics_file = (record.plan.get("collector") or {}).get("kind") == FILE
         self.followers: dict[str, Follower] = {}
         self._watches: dict[str, Watching] = {}
@@ -50,22 +52,22 @@ class Observation:
         self._report: Report | None = None
         self._reported = (-1, 0.0)
 
-    def start(self, cluster: Cluster, source: Source, shelf: Shelf | None) -> None:
+    def start(self, cluster: Cluster, source: Source, remote_store: RemoteStore | None) -> None:
         self._source = source
-        self._watches["pods"] = source(PODS, self.picture.apply)
-        self._watches["events"] = source(EVENTS, self.picture.apply)
-        self.watch_workload(self.picture.kind)
+        self._watches["pods"] = source(PODS, self.workload_state.apply)
+        self._watches["events"] = source(EVENTS, self.workload_state.apply)
+        self.watch_workload(self.workload_state.kind)
         for name, log in self.logs.items():
-            self.followers[name] = Follower(cluster, self.picture, log, shelf)
+            self.followers[name] = Follower(cluster, self.workload_state, log, remote_store)
         if self._has_metrics_file:
-            parts = (cluster, self.picture, self.leader_log, None)
+            parts = (cluster, self.workload_state, self.chief_log, None)
             self.followers["collector"] = Follower(*parts, of_collector=True)
 
-    def watch_workload(self, kind: Kind) -> None:
+    def watch_workload(self, kind: WorkloadKind) -> None:
         if "workload" in self._watches:
             self._watches["workload"].close()
-        self.picture.kind = kind
-        self._watches["workload"] = self._source(kind.resource, self.picture.apply)
+        self.workload_state.kind = kind
+        self._watches["workload"] = self._source(kind.resource, self.workload_state.apply)
 
     def close(self) -> None:
         for watch in self._watches.values():
@@ -76,7 +78,7 @@ class Observation:
     def discard(self) -> None:
         """Once all has been read."""
         for log in self.logs.values():
-            log.spool.close()
+            log.log_buffer.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     @property
@@ -93,18 +95,18 @@ class Observation:
             if follower.error:
                 raise follower.error
         for name, log in reversed(self.logs.items()):  # the leader last, as it has the verdict
-            if chunk := log.spool.read():
+            if chunk := log.log_buffer.read():
                 yield name, chunk
 
     def report(self) -> Report:
         version, at = self._reported
-        is_due = version != self.picture.version and time.monotonic() > at + _REPORT_SECONDS
+        is_due = version != self.workload_state.version and time.monotonic() > at + _REPORT_SECONDS
         if self._report is None or is_due:
-            self._reported = (self.picture.version, time.monotonic())
-            self._report = self.picture.report()
+            self._reported = (self.workload_state.version, time.monotonic())
+            self._report = self.workload_state.report()
         return self._report
 
-    def obstacles(self, findings: list[Finding]) -> Iterator[event_stream.Event]:
+    def blocking_findings(self, findings: list[Finding]) -> Iterator[event_stream.Event]:
         """They replace the last ones, so each is shown only while it lasts."""
         events = self._watches.get("events")
         if events and events.error and events.error.code == "missing-right":
@@ -116,7 +118,7 @@ class Observation:
         """Take back only that remark, as the rest say why a run that is being stopped waited."""
         said = self._said.get(_key("obstacles", {}), {}).get("findings", ())
         if any(finding["code"] in OUT_OF_TOUCH for finding in said):
-            yield from self.obstacles([])
+            yield from self.blocking_findings([])
 
     def losses(
         self, losses: list[tuple[str, Problem]], hint: str | None
@@ -143,7 +145,7 @@ def out_of_touch(error: ClusterError) -> Finding:
     )
 
 
-def no_operator(kind: Kind, hint: str | None = None) -> Finding:
+def no_operator(kind: WorkloadKind, hint: str | None = None) -> Finding:
     message = f"Nothing has picked up the {kind.resource.kind}: its operator is not running."
     hint = hint or "Tell your administrator, or use `--engine job`, which needs none."
     return Finding("no-operator", message, hint)

@@ -11,7 +11,7 @@ from ....runtime import failures
 from ....runtime.failures import Failure
 from ..client.waiting import Timers
 from ..plan import ClusterPlan
-from .workload_state import KEEPER, Report, as_failure
+from .workload_state import FILE_SERVER, Report, as_failure
 
 Outcome = dict[str, Any]  # {"failure": ..., "finished": ...}, as the leader writes it
 
@@ -19,11 +19,11 @@ _LAST_WORD_SECONDS = 2.0  # the two accounts arrive by different roads
 _WAITS_ITS_TURN = ("queued", "suspended")
 
 
-class Judge:
+class OutcomeDecider:
     def __init__(self, plan: ClusterPlan, *, may_give_up: bool) -> None:
         self._plan, self._may_give_up, self._timers = plan, may_give_up, Timers()
 
-    def ruling(self, report: Report, heard: Outcome | None) -> Outcome | None:
+    def decided(self, report: Report, heard: Outcome | None) -> Outcome | None:
         """None while it goes on."""
         if heard:
             # The leader knows that a peer has gone a moment before Kubernetes says why.
@@ -32,7 +32,7 @@ class Judge:
             return sharpened(heard, report) if is_settled else None
         if failure := _hopeless(report) or self._never_starts(report):
             return sharpened({"failure": failure}, report)
-        has_ended = report.ended or report.replicas[self._plan.leader].status is Status.SUCCEEDED
+        has_ended = report.ended or report.replicas[self._plan.chief].status is Status.SUCCEEDED
         is_lost = report.losses and not self._plan.retries
         if self._timers.held("last word", has_ended or is_lost, _LAST_WORD_SECONDS):
             # Either gives way to an outcome in the depot.
@@ -43,7 +43,7 @@ class Judge:
 
     def _never_starts(self, report: Report) -> Failure | None:
         """Replicas that have started give up by themselves. This is for when none has."""
-        codes = [finding.code for finding in report.obstacles]
+        codes = [finding.code for finding in report.blocking_findings]
         is_stuck = (codes or report.is_ignored) and not set(codes) & set(_WAITS_ITS_TURN)
         is_stuck = is_stuck and all(s.status is Status.PENDING for s in report.replicas.values())
         if self._timers.held("stuck", is_stuck and self._may_give_up, self._plan.start_timeout):
@@ -69,8 +69,8 @@ def sharpened(outcome: Outcome, report: Report) -> Outcome:
         return outcome
     if is_vague(outcome) and (problem := dict(report.losses).get(failure["replica"])):
         failure = as_failure(failure["replica"], problem)
-    elif failure["code"] == "start-timeout" and report.obstacles:
-        cause = report.obstacles[0]
+    elif failure["code"] == "start-timeout" and report.blocking_findings:
+        cause = report.blocking_findings[0]
         hint = f"{cause.hint.partition(': ')[0].rstrip('.')}. `--start-timeout` sets the wait."
         failure = failure | {"message": f"{failure['message']} {cause.message}", "hint": hint}
     elif failure.get("module"):
@@ -90,7 +90,7 @@ def _how_to_install(failure: Failure) -> str | None:
 
 
 def _hopeless(report: Report) -> Failure | None:
-    for name, state in [*report.replicas.items(), (KEEPER, report.keeper)]:
+    for name, state in [*report.replicas.items(), (FILE_SERVER, report.file_server)]:
         if state and state.problem and state.problem.is_hopeless:
             return as_failure(name, state.problem)
     return None

@@ -14,15 +14,22 @@ from ..client.resources import Object
 from ..storage.remote_store import executing
 from . import diagnosis
 from .logs import ReplicaLog
-from .workload_state import Picture, moment
+from .workload_state import WorkloadState, moment
 
 READER = inspect.getsource(tfevents)
 _MOST_FRUITLESS = 3  # the image may have no Python, or the account no `exec`
 
 
 class ScalarFollower:
-    def __init__(self, cluster: Cluster, picture: Picture, log: ReplicaLog, folder: str) -> None:
-        self._cluster, self._picture, self._log, self._folder = cluster, picture, log, folder
+    def __init__(
+        self, cluster: Cluster, workload_state: WorkloadState, log: ReplicaLog, folder: str
+    ) -> None:
+        self._cluster, self._workload_state, self._log, self._folder = (
+            cluster,
+            workload_state,
+            log,
+            folder,
+        )
         self._closed, self._fruitless = threading.Event(), 0
         threading.Thread(target=self._run, name="scalars", daemon=True).start()
 
@@ -31,8 +38,8 @@ class ScalarFollower:
 
     def _run(self) -> None:
         while self._fruitless < _MOST_FRUITLESS and not self._closed.wait(0.1 + self._fruitless):
-            for pod in self._picture.pods(self._log.replica)[-1:]:
-                container = self._picture.container(pod)
+            for pod in self._workload_state.pods(self._log.replica)[-1:]:
+                container = self._workload_state.container(pod)
                 if "running" in diagnosis.container_status(pod, container)["state"]:
                     self._fruitless += 1
                     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):

@@ -14,11 +14,11 @@ from .workload_state import is_about
 Wanted = Callable[[Object], bool]
 
 
-class Feeds:
+class SharedWatches:
     def __init__(self, cluster: Cluster, pods: str, **workloads: str) -> None:
         """The selectors are those of `watch.own_source`."""
         self._cluster, self._pods, self._workloads = cluster, pods, workloads
-        self._feeds: dict[Resource, _Feed] = {}
+        self._shared_watches: dict[Resource, _SharedWatch] = {}
         self._lock = threading.Lock()
 
     def source(self, name: str, wanted: Wanted) -> Source:
@@ -27,15 +27,17 @@ class Feeds:
         def subscribe(resource: Resource, on_change: OnChange) -> _Subscription:
             test = (lambda event: is_about(event, name)) if resource is EVENTS else wanted
             with self._lock:
-                if resource not in self._feeds:
+                if resource not in self._shared_watches:
                     selectors = selectors_for(resource, self._pods, self._workloads)
-                    self._feeds[resource] = _Feed(self._cluster, resource, selectors)
-            return self._feeds[resource].subscribe(test, on_change)
+                    self._shared_watches[resource] = _SharedWatch(
+                        self._cluster, resource, selectors
+                    )
+            return self._shared_watches[resource].subscribe(test, on_change)
 
         return subscribe
 
 
-class _Feed:
+class _SharedWatch:
     def __init__(self, cluster: Cluster, resource: Resource, selectors: dict[str, str]) -> None:
         self._known: dict[str, Object] = {}
         self._subscribers: dict[_Subscription, tuple[Wanted, OnChange]] = {}
@@ -64,7 +66,7 @@ class _Feed:
 
 
 class _Subscription:
-    def __init__(self, feed: _Feed) -> None:
+    def __init__(self, feed: _SharedWatch) -> None:
         self._feed = feed
 
     @property

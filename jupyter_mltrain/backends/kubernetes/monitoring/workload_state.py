@@ -14,11 +14,11 @@ from ....records.snapshot import Finding, Status
 from ....runtime import failures
 from .. import labels
 from ..client.resources import EVENTS, PODS, Object
-from ..objects.workloads import Kind
+from ..objects.workloads import WorkloadKind
 from . import diagnosis
 from .diagnosis import Problem
 
-KEEPER = "The run's keeper pod"
+FILE_SERVER = "The run's keeper pod"
 
 _STARTING = "Starting its container, and pulling the image if the node lacks it"
 _ENDINGS = {"Failed": Status.FAILED, "Succeeded": Status.SUCCEEDED, "Complete": Status.SUCCEEDED}
@@ -36,9 +36,9 @@ class ReplicaState:
 @dataclass
 class Report:
     replicas: dict[str, ReplicaState]
-    keeper: ReplicaState | None
+    file_server: ReplicaState | None
     losses: list[tuple[str, Problem]]  # the first is to blame for the others
-    obstacles: list[Finding] = field(default_factory=list)
+    blocking_findings: list[Finding] = field(default_factory=list)
     ended: Status | None = None
     ended_at: float | None = None
     end_message: str = ""
@@ -84,10 +84,10 @@ def _ending(workload: Object) -> tuple[Status, Object] | None:
     return next(((status, true[word]) for word, status in _ENDINGS.items() if word in true), None)
 
 
-class Picture:
+class WorkloadState:
     """Watches call `apply` from their own threads."""
 
-    def __init__(self, kind: Kind, name: str, replicas: list[str]) -> None:
+    def __init__(self, kind: WorkloadKind, name: str, replicas: list[str]) -> None:
         self.kind, self._name, self._replicas = kind, name, replicas
         self.version = 0
         self._lock = threading.RLock()
@@ -107,7 +107,7 @@ class Picture:
             elif item["kind"] == PODS.kind:
                 table = self._pods
                 self._note_life(item, change)
-            elif item["kind"] == self.kind.resource.kind and not is_keeper(item):
+            elif item["kind"] == self.kind.resource.kind and not is_file_server(item):
                 table = self._workloads
             else:
                 return
@@ -142,26 +142,32 @@ class Picture:
                 w for w in self._workloads.values() if w["kind"] == self.kind.resource.kind
             ]
             suspended = next(filter(self.kind.is_suspended, workloads), None)
-            held_up = _suspension(suspended) if suspended else self._why_no_pod(keeper=False)
+            held_up = _suspension(suspended) if suspended else self._why_no_pod(file_server=False)
             states = {name: self._state(name, newest.get(name), held_up) for name in self._replicas}
-            keeper_problem = self._why_no_pod(keeper=True)
-            has_keeper = KEEPER in newest or keeper_problem
-            keeper = self._state(KEEPER, newest.get(KEEPER), keeper_problem) if has_keeper else None
-            report = Report(states, keeper, self._losses_by_blame(), workloads=len(workloads))
+            file_server_problem = self._why_no_pod(file_server=True)
+            has_file_server = FILE_SERVER in newest or file_server_problem
+            file_server = (
+                self._state(FILE_SERVER, newest.get(FILE_SERVER), file_server_problem)
+                if has_file_server
+                else None
+            )
+            report = Report(states, file_server, self._losses_by_blame(), workloads=len(workloads))
             running = (n for n, state in states.items() if state.status is Status.RUNNING)
             report.lingering = {name: diagnosis.gpus_of(newest[name]) for name in running}
             report.is_ignored = bool(workloads) and not (
                 self._lives
                 or any(w.get("status") or w["metadata"]["uid"] in self._warnings for w in workloads)
             )
-        report.obstacles = _obstacles({**states, **({KEEPER: keeper} if keeper else {})})
+        report.blocking_findings = _blocking_findings(
+            {**states, **({FILE_SERVER: file_server} if file_server else {})}
+        )
         if ended := joint_ending(workloads):
             report.ended, condition = ended
             report.ended_at, report.end_message = ended_at(condition), condition.get("message", "")
         return report
 
     def _replica_of(self, pod: Object) -> str | None:
-        return KEEPER if is_keeper(pod) else self.kind.replica_of(pod)
+        return FILE_SERVER if is_file_server(pod) else self.kind.replica_of(pod)
 
     def _note_life(self, pod: Object, change: str) -> None:
         name, container = self._replica_of(pod), self.container(pod)
@@ -181,9 +187,11 @@ class Picture:
         losses = [(name, problem) for (name, _), problem in self._losses.items()]
         return sorted(losses, key=lambda loss: loss[1].what == diagnosis.DELETED)
 
-    def _why_no_pod(self, *, keeper: bool) -> Problem | None:
+    def _why_no_pod(self, *, file_server: bool) -> Problem | None:
         events = (event for table in self._warnings.values() for event in table.values())
-        own = (e for e in events if ("-keeper" in _about(e).removeprefix(self._name)) == keeper)
+        own = (
+            e for e in events if ("-keeper" in _about(e).removeprefix(self._name)) == file_server
+        )
         return next(filter(None, map(diagnosis.why_not_created, reversed(list(own)))), None)
 
     def _state(self, name: str, pod: Object | None, held_up: Problem | None) -> ReplicaState:
@@ -228,8 +236,8 @@ def _about(event: Object) -> str:
     return str(event["involvedObject"]["name"])
 
 
-def is_keeper(item: Object) -> bool:
-    return labels.on(item, labels.PART) == labels.KEEPER
+def is_file_server(item: Object) -> bool:
+    return labels.on(item, labels.PART) == labels.FILE_SERVER
 
 
 def _is_live(pod: Object) -> bool:
@@ -245,18 +253,18 @@ def _suspension(workload: Object) -> Problem:
     return Problem("suspended", "is suspended", "It starts again when someone resumes it.")
 
 
-def _obstacles(states: dict[str, ReplicaState]) -> list[Finding]:
+def _blocking_findings(states: dict[str, ReplicaState]) -> list[Finding]:
     sufferers: dict[Problem, list[str]] = {}
     for name, state in states.items():
         if state.problem:
             sufferers.setdefault(state.problem, []).append(name)
-    replicas = [state for name, state in states.items() if name != KEEPER]
+    replicas = [state for name, state in states.items() if name != FILE_SERVER]
     started = sum(state.status is Status.RUNNING for state in replicas)
     findings = []
     for problem, (first, *others) in sufferers.items():
-        more = len([name for name in others if name != KEEPER])
+        more = len([name for name in others if name != FILE_SERVER])
         message = f"{first}{f' (and {more} more)' if more else ''} {problem.what}."
-        if 0 < started < len(replicas) and first != KEEPER:
+        if 0 < started < len(replicas) and first != FILE_SERVER:
             message += f" {started} of {len(replicas)} replicas have started."
         findings.append(Finding(problem.code, message, problem.hint))
     return findings

@@ -37,11 +37,13 @@ def engine_notes(plan: ClusterPlan) -> dict[str, str]:
     return {labels.ENGINE: plan.engine, **of_search}
 
 
-def surroundings(plan: ClusterPlan, run: str, secret: dict[str, str], sent: int) -> list[Planned]:
+def supporting_objects(
+    plan: ClusterPlan, run: str, secret: dict[str, str], sent: int
+) -> list[Planned]:
     """All but the anchor and the workload. `sent` is how many bytes go through the depot."""
     claim = [supporting.claim(run, plan.claim_bytes + sent)] if plan.claim_bytes else []
-    keeper = [] if plan.store else [supporting.keeper(plan, run)]
-    return [supporting.secret(run, secret), *supporting.network(plan, run), *claim, *keeper]
+    file_server = [] if plan.store else [supporting.file_server(plan, run)]
+    return [supporting.secret(run, secret), *supporting.network(plan, run), *claim, *file_server]
 
 
 def read_setup(cluster: Cluster, run: str) -> dict[str, Any] | None:
@@ -53,7 +55,7 @@ def _setup_in(secret: Object) -> dict[str, Any]:
     return dict(json.loads(base64.b64decode(secret["data"][layout.SETUP.name])))
 
 
-class Deployment:
+class RunObjects:
     def __init__(self, cluster: Cluster, record: Record, reader: str) -> None:
         """`reader` stands for this home folder."""
         self.cluster, self.run, self.plan = cluster, record.name, ClusterPlan.of(record.plan)
@@ -70,13 +72,13 @@ class Deployment:
         notes = {labels.IDENTITY: self._identity, **engine_notes(self.plan)}
         notes |= {self._reader: "", labels.UNLAUNCHED: ""}
         notes |= {} if is_listed else {labels.UNLISTED: ""}
-        anchor = self.cluster.create(
-            *supporting.anchor(self.run, shared_record(self.record), notes)
+        config_map = self.cluster.create(
+            *supporting.config_map(self.run, shared_record(self.record), notes)
         )
-        if self._if_ours(anchor) is None and self.annotations() is None:
+        if self._if_ours(config_map) is None and self.annotations() is None:
             message = f"Something else in the namespace is already called {self.run}."
             raise Error("refused", message, "Start it again: each run draws a new name.")
-        self._create(surroundings(self.plan, self.run, secret, to_send))
+        self._create(supporting_objects(self.plan, self.run, secret, to_send))
         if not to_send:
             self.launch(self.plan.engine)
 
@@ -100,11 +102,11 @@ class Deployment:
     def keep_workloads(self) -> None:
         """Called in place of deleting them, if the plan asks for that."""
 
-    def add_keeper(self) -> None:
-        self._create([supporting.keeper(self.plan, self.run, f"-{secrets.token_hex(2)}")])
+    def add_file_server(self) -> None:
+        self._create([supporting.file_server(self.plan, self.run, f"-{secrets.token_hex(2)}")])
 
-    def keepers(self) -> list[str]:
-        selector = f"{labels.selector(self.run)},{labels.PART}={labels.KEEPER}"
+    def file_servers(self) -> list[str]:
+        selector = f"{labels.selector(self.run)},{labels.PART}={labels.FILE_SERVER}"
         jobs = self.cluster.listing(JOBS, labelSelector=selector)["items"]
         return [job["metadata"]["name"] for job in jobs]
 
@@ -147,11 +149,11 @@ class Deployment:
 
     def _delete_all_that_runs(self) -> None:
         self.delete_workloads()
-        for name in self.keepers():
+        for name in self.file_servers():
             self.cluster.delete(JOBS, name)
         self._delete(supporting.network(self.plan, self.run))
 
-    def _anchor(self) -> Object:
+    def _config_map(self) -> Object:
         """As an owner."""
         if self._owner is None:
             self.annotations()
@@ -160,7 +162,7 @@ class Deployment:
         return self._owner
 
     def _create(self, planned: list[Planned]) -> None:
-        owner = self._anchor()
+        owner = self._config_map()
         for resource, body in planned:
             body["metadata"]["ownerReferences"] = [owner]
             self.cluster.create(resource, body)
@@ -173,10 +175,10 @@ class Deployment:
         patch = {"metadata": {"annotations": changes}}
         return self._if_ours(self.cluster.patch(CONFIG_MAPS, self.run, patch))
 
-    def _if_ours(self, anchor: Object | None) -> dict[str, str] | None:
-        notes: dict[str, str] = anchor["metadata"].get("annotations", {}) if anchor else {}
-        if not anchor or notes.get(labels.IDENTITY) != self._identity:
+    def _if_ours(self, config_map: Object | None) -> dict[str, str] | None:
+        notes: dict[str, str] = config_map["metadata"].get("annotations", {}) if config_map else {}
+        if not config_map or notes.get(labels.IDENTITY) != self._identity:
             return None
-        uid = anchor["metadata"]["uid"]
+        uid = config_map["metadata"]["uid"]
         self._owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": self.run, "uid": uid}
         return notes

@@ -22,15 +22,15 @@ from .pod_template import CONTAINER, merge
 
 Planned = tuple[Resource, Object]
 
-KEEPER_IDLE_SECONDS = 3 * 86400
+FILE_SERVER_IDLE_SECONDS = 3 * 86400
 _VISIT_SECONDS = 120  # a keeper whose files are on a claim can be brought back
-_KEEPER_HOST, _USERS_GROUP = "keeper", 100
+_FILE_SERVER_HOST, _USERS_GROUP = "keeper", 100
 SMALL = {
     "requests": {"cpu": "10m", "memory": "64Mi"},
     "limits": {"cpu": "1", "memory": "256Mi"},
 }
 # The keeper goes where the replicas may go, and as the same user.
-_KEEPER_INHERITS = (
+_FILE_SERVER_INHERITS = (
     *("nodeSelector", "tolerations", "priorityClassName"),
     *("imagePullSecrets", "securityContext", "serviceAccountName"),
 )
@@ -45,11 +45,11 @@ def peers_service(run: str) -> str:
     return f"{run}-peers"  # a TrainJob has a Service with the run's own name
 
 
-def keeper_host(run: str) -> str:
-    return f"{_KEEPER_HOST}.{peers_service(run)}"
+def file_server_host(run: str) -> str:
+    return f"{_FILE_SERVER_HOST}.{peers_service(run)}"
 
 
-def anchor(run: str, record: str, annotations: dict[str, str]) -> Planned:
+def config_map(run: str, record: str, annotations: dict[str, str]) -> Planned:
     """It lists the run for other machines, and owns everything else."""
     resource, body = make(CONFIG_MAPS, run, labels.of(run), data={"run.json": record})
     body["metadata"]["annotations"] = annotations
@@ -79,11 +79,11 @@ def claim(run: str, size: int) -> Planned:
     return make(CLAIMS, run, labels.of(run), spec=spec)
 
 
-def keeper(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
+def file_server(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
     like = plan.templates[plan.replicas[0]["role"]]
     main = next(c for c in like["spec"]["containers"] if c["name"] == CONTAINER)
     own_claim = (run, "") if plan.claim_bytes else None
-    idle = _VISIT_SECONDS if plan.store else KEEPER_IDLE_SECONDS
+    idle = _VISIT_SECONDS if plan.store else FILE_SERVER_IDLE_SECONDS
     container = {
         **{
             k: main[k] for k in ("name", "image", "imagePullPolicy", "securityContext") if k in main
@@ -92,10 +92,10 @@ def keeper(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
         "resources": SMALL,
     }
     spec = {
-        **{key: like["spec"][key] for key in _KEEPER_INHERITS if key in like["spec"]},
+        **{key: like["spec"][key] for key in _FILE_SERVER_INHERITS if key in like["spec"]},
         "containers": [container],
         "restartPolicy": "OnFailure",
-        "hostname": _KEEPER_HOST,
+        "hostname": _FILE_SERVER_HOST,
         "subdomain": peers_service(run),
     }
     if own_claim:  # a new volume is root's, and the image may not run as root
@@ -103,12 +103,12 @@ def keeper(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
     if where := like["spec"].get("affinity", {}).get("nodeAffinity"):
         spec["affinity"] = {"nodeAffinity": where}
     template = {"metadata": like["metadata"], "spec": spec}
-    template = in_run(template, run, labels.KEEPER, plan.shared_claim or own_claim)
+    template = in_run(template, run, labels.FILE_SERVER, plan.shared_claim or own_claim)
     job = {"backoffLimit": 10, "ttlSecondsAfterFinished": 0, "template": template}
-    return make(JOBS, f"{run}-keeper{suffix}", labels.of(run, labels.KEEPER), spec=job)
+    return make(JOBS, f"{run}-keeper{suffix}", labels.of(run, labels.FILE_SERVER), spec=job)
 
 
-def in_run(template: Object, run: str, part: str, depot: tuple[str, str] | None) -> Object:
+def in_run(template: Object, run: str, part: str, object_store: tuple[str, str] | None) -> Object:
     """Give a pod the run's labels, its Secret, room of its own and perhaps the depot's claim."""
     volumes: list[Object] = [
         {"name": "mltrain-run", "secret": {"secretName": run}},
@@ -118,12 +118,12 @@ def in_run(template: Object, run: str, part: str, depot: tuple[str, str] | None)
         {"name": "mltrain-run", "mountPath": str(layout.SECRET), "readOnly": True},
         {"name": "mltrain-local", "mountPath": str(layout.LOCAL)},
     ]
-    if depot:
-        source, theirs = {"claimName": depot[0]}, template["spec"].get("volumes", ())
+    if object_store:
+        source, theirs = {"claimName": object_store[0]}, template["spec"].get("volumes", ())
         name = next((v["name"] for v in theirs if v.get("persistentVolumeClaim") == source), None)
         volumes += [] if name else [{"name": "mltrain-claim", "persistentVolumeClaim": source}]
         mount = {"name": name or "mltrain-claim", "mountPath": str(layout.CLAIM)}
-        mounts.append(mount | ({"subPath": depot[1]} if depot[1] else {}))
+        mounts.append(mount | ({"subPath": object_store[1]} if object_store[1] else {}))
     additions = {
         "metadata": {"labels": labels.of(run, part)},
         "spec": {"volumes": volumes, "containers": [{"name": CONTAINER, "volumeMounts": mounts}]},

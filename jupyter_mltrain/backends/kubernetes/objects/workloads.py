@@ -28,7 +28,7 @@ _STORING_SECONDS = 600  # after the deadline, for results to be put away
 _MOST_RESTARTS_IN_PLACE = 4
 
 
-class Kind:
+class WorkloadKind:
     name: str
     resource: Resource
     frameworks: tuple[str, ...]
@@ -61,19 +61,19 @@ class Kind:
         """A change that makes it fail at once."""
         return {"spec": {"activeDeadlineSeconds": 1}}
 
-    def leader_labels(self, plan: ClusterPlan) -> dict[str, str]:
+    def chief_labels(self, plan: ClusterPlan) -> dict[str, str]:
         return {COMPLETION_INDEX: "0"}
 
     def may_restart(self, plan: ClusterPlan) -> bool:
         return bool(plan.retries) or plan.restart_policy == "OnFailure"
 
-    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
         raise NotImplementedError
 
     def _pod(self, plan: ClusterPlan, run: str, role: str, failure_status: int) -> Object:
         values = {
             layout.ROLE: role,
-            layout.LEADER: self._leader_host(plan, run),
+            layout.CHIEF: self._chief_host(plan, run),
             layout.MAY_RESTART: "1" if self.may_restart(plan) else "",
             layout.FAILURE_STATUS: str(failure_status),
             layout.TRIAL: plan.workload,
@@ -99,7 +99,7 @@ class Kind:
         return resource, merge(body, self.suspension()) if plan.queue else body
 
 
-class IndexedJob(Kind):
+class IndexedJob(WorkloadKind):
     """One Job for each role, as a Job has one template."""
 
     name, resource, pod_label = "job", JOBS, "job-name"
@@ -118,7 +118,7 @@ class IndexedJob(Kind):
         is_indexed = workload["spec"].get("completionMode") == "Indexed"
         return {"worker": workload["spec"]["completions"] if is_indexed else 1}
 
-    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
         return (
             f"{self._name(plan, run, plan.replicas[0]['role'])}-0.{supporting.peers_service(run)}"
         )
@@ -158,7 +158,7 @@ class StepPod(IndexedJob):
         return dict(merge(pod, {"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}))
 
 
-class _OperatorJob(Kind):
+class _OperatorJob(WorkloadKind):
     pod_label = f"{_OPERATOR}/job-name"
     _index_field = f"metadata.labels['{_OPERATOR}/replica-index']"
     _specs: str
@@ -196,12 +196,12 @@ class _OperatorJob(Kind):
     def expiry(self) -> Object:
         return {"spec": {"runPolicy": {"activeDeadlineSeconds": 1}}}
 
-    def leader_labels(self, plan: ClusterPlan) -> dict[str, str]:
+    def chief_labels(self, plan: ClusterPlan) -> dict[str, str]:
         role = plan.replicas[0]["role"]
         return {f"{_OPERATOR}/replica-type": role, f"{_OPERATOR}/replica-index": "0"}
 
-    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
-        return f"{plan.workload or run}-{plan.leader}"
+    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
+        return f"{plan.workload or run}-{plan.chief}"
 
 
 class TFJob(_OperatorJob):
@@ -222,7 +222,7 @@ class PyTorchJob(_OperatorJob):
     frameworks, container, _specs = (PYTORCH,), "pytorch", "pytorchReplicaSpecs"
 
 
-class TrainJob(Kind):
+class TrainJob(WorkloadKind):
     name, resource = "trainjob", Resource("trainer.kubeflow.org/v1alpha1", "trainjobs", "TrainJob")
     frameworks, container, pod_label = (PYTORCH,), "node", f"{_JOB_SET}/jobset-name"
 
@@ -262,7 +262,7 @@ class TrainJob(Kind):
     def may_restart(self, plan: ClusterPlan) -> bool:
         return True  # its pods are replaced whatever we ask
 
-    def _leader_host(self, plan: ClusterPlan, run: str) -> str:
+    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
         name = plan.workload or run
         return f"{name}-node-0-0.{name}"
 
@@ -287,7 +287,7 @@ class TrainJob(Kind):
 
 
 # In order of preference.
-KINDS: dict[str, Kind] = {
+KINDS: dict[str, WorkloadKind] = {
     kind.name: kind for kind in (TFJob(), PyTorchJob(), TrainJob(), IndexedJob())
 }
 FALLBACK = IndexedJob.name

@@ -11,7 +11,7 @@ from ....runtime.spaces import Point
 from ....runtime.storage import object_store
 from ....runtime.storage.layout import Paths
 from ..client.kubeconfig import ClusterError
-from ..storage.remote_store import Shelf
+from ..storage.remote_store import RemoteStore
 
 _PAUSE_SECONDS = 1.0
 
@@ -19,8 +19,8 @@ Entry = tuple[float, str, Point]  # when it started, its workload, its point
 
 
 class Index:
-    def __init__(self, shelf: Shelf, run: str) -> None:
-        self._shelf, self._folder = shelf, Paths(run).index
+    def __init__(self, remote_store: RemoteStore, run: str) -> None:
+        self._remote_store, self._folder = remote_store, Paths(run).index
         self._read: set[str] = set()
         self._new: list[Entry] = []
         self.is_whole_as_of = 0.0  # on the monotonic clock
@@ -33,7 +33,7 @@ class Index:
     def _run(self) -> None:
         while not self.is_closed:
             try:
-                with self._shelf.open(gives_up=lambda: False) as source:
+                with self._remote_store.open(gives_up=lambda: False) as source:
                     while not self.is_closed:
                         self._look(source)
                         time.sleep(_PAUSE_SECONDS)
@@ -43,7 +43,7 @@ class Index:
                 self.is_whole_as_of = time.monotonic()
             time.sleep(_PAUSE_SECONDS)
 
-    def _look(self, source: object_store.Depot) -> None:
+    def _look(self, source: object_store.ObjectStore) -> None:
         began, found = time.monotonic(), []
         paths = source.sizes(self._folder).keys() - self._read
         for path in paths:

@@ -9,13 +9,13 @@ from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import EXPERIMENTS
 from ..katib import writing
-from ..objects.run_objects import Deployment
+from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..plan import ClusterPlan
 from .plans import search_of
 
 
-class SearchDeployment(Deployment):
+class SearchObjects(RunObjects):
     @property
     def _uses_katib(self) -> bool:
         return search_of(self.plan).engine == KATIB
@@ -53,7 +53,7 @@ class SearchDeployment(Deployment):
                 self.cluster.delete(resource, item["metadata"]["name"])
 
 
-class TrialDeployment(Deployment):
+class TrialObjects(RunObjects):
     def __init__(self, cluster: Cluster, search: Record, plan: ClusterPlan) -> None:
         super().__init__(cluster, search, "")
         self.plan = plan
@@ -67,7 +67,7 @@ class TrialDeployment(Deployment):
         self._delete(KINDS[old].workloads(self.plan, self.run))
 
 
-class KatibTrialDeployment(TrialDeployment):
+class KatibTrialObjects(TrialObjects):
     def delete_workloads(self) -> None:
         """It is made to fail: Katib makes a deleted job again, and hangs on a deleted Trial."""
         kind = KINDS[self.plan.engine]

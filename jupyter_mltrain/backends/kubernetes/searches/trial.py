@@ -17,12 +17,12 @@ from ..client.watch import Source
 from ..jobs.execution import WorkloadExecution
 from ..jobs.lifecycle import launch_failure
 from ..katib.following import LASTING_SECONDS
-from ..monitoring.shared_watches import Feeds
+from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import Report
-from ..objects.run_objects import Deployment
-from ..storage.remote_store import Shelf
+from ..objects.run_objects import RunObjects
+from ..storage.remote_store import RemoteStore
 from . import plans
-from .search_objects import KatibTrialDeployment, TrialDeployment
+from .search_objects import KatibTrialObjects, TrialObjects
 
 
 @dataclass
@@ -31,8 +31,8 @@ class Shared:
 
     record: Record
     cluster: Cluster
-    feeds: Feeds
-    shelf: Shelf
+    shared_watches: SharedWatches
+    remote_store: RemoteStore
     is_awaited: Callable[[str], bool]  # by Katib, which makes a Trial's job a moment after it
 
 
@@ -50,49 +50,51 @@ class TrialExecution(WorkloadExecution):
             self._launched_as = event["engine"]
 
     def release(self) -> None:
-        if self._deployment and self._is_owner and self._verdict and not self._is_katibs:
+        if self._run_objects and self._is_owner and self._outcome and not self._is_katibs:
             with contextlib.suppress(Error):  # the search's own end tries again
-                self._deployment.delete_workloads()
+                self._run_objects.delete_workloads()
         super().release()
 
     def _advance(self, report: Report) -> Iterator[event_stream.Event]:
         name, patience = self._plan.workload or "", self._plan.start_timeout
         is_jobless = not (report.workloads or self._settling) and self._shared.is_awaited(name)
         if self._timers.held("no job for good", is_jobless and self._is_owner, patience):
-            self._settle({"failure": failures.never_started([self._plan.leader], patience)})
+            self._settle({"failure": failures.never_started([self._plan.chief], patience)})
         elif self._timers.held("no job", is_jobless, LASTING_SECONDS):
-            message = f"Katib has not made its {self._picture.kind.resource.kind}."
+            message = f"Katib has not made its {self._workload_state.kind.resource.kind}."
             hint = f"`kubectl describe trial {name}` says why. `--engine optuna` needs no Katib."
-            yield from self._observation.obstacles([Finding("katib-stuck", message, hint)])
+            yield from self._observation.blocking_findings([Finding("katib-stuck", message, hint)])
         elif not is_jobless:
             yield from super()._advance(report)
 
-    def _reach(self) -> tuple[Deployment, Source, Shelf]:
+    def _reach(self) -> tuple[RunObjects, Source, RemoteStore]:
         shared, name = self._shared, self._plan.workload or ""
-        kind = KatibTrialDeployment if self._is_katibs else TrialDeployment
-        source = shared.feeds.source(name, lambda item: labels.on(item, labels.TRIAL) == name)
-        return kind(shared.cluster, shared.record, self._plan), source, shared.shelf
+        kind = KatibTrialObjects if self._is_katibs else TrialObjects
+        source = shared.shared_watches.source(
+            name, lambda item: labels.on(item, labels.TRIAL) == name
+        )
+        return kind(shared.cluster, shared.record, self._plan), source, shared.remote_store
 
-    def _learn(self, deployment: Deployment) -> None:
+    def _learn(self, run_objects: RunObjects) -> None:
         """Others hear of a trial only once it has been launched."""
         self._is_launched = bool(self._launched_as) or self._is_katibs or not self._is_owner
         if not self._is_katibs:
             self._follow_as(
-                self._launched_as or (deployment.annotations() or {}).get(labels.ENGINE)
+                self._launched_as or (run_objects.annotations() or {}).get(labels.ENGINE)
             )
 
-    def _change_engine(self, deployment: Deployment, engine: str) -> Iterator[event_stream.Event]:
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[event_stream.Event]:
         yield event_stream.event("launched", engine=None)
-        deployment.change_engine(self._picture.kind.name, engine)
-        self._learn(deployment)
+        run_objects.change_engine(self._workload_state.kind.name, engine)
+        self._learn(run_objects)
 
-    def _launch(self, deployment: Deployment) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
         """If the recorder dies before the event, the next finds that the workload exists."""
         try:
-            deployment.launch(self._picture.kind.name)
+            run_objects.launch(self._workload_state.kind.name)
         except Error as error:
             is_withdrawn = error.code == "results-lost"  # the whole search is
             self._settle(None if is_withdrawn else {"failure": launch_failure(error)})
             return
-        yield event_stream.event("launched", engine=self._picture.kind.name)
+        yield event_stream.event("launched", engine=self._workload_state.kind.name)
         self._is_launched = True

@@ -42,7 +42,7 @@ main()
 """.encode()
 
 
-class Shipment:
+class Payload:
     def __init__(self, home: Home, folder: RunFolder, record: Record, plan: ClusterPlan) -> None:
         self._record, self._plan = record, plan
         # A Workflow has a bundle for each step and gate that it runs.
@@ -75,7 +75,7 @@ class Shipment:
         }
         return {name: base64.b64encode(content).decode() for name, content in files.items()}
 
-    def send(self, store: object_store.Depot) -> None:
+    def send(self, store: object_store.ObjectStore) -> None:
         """Only what the depot lacks."""
         object_store.write_json(store, layout.Paths(self._record.name).uses, list(self.large))
         present = store.sizes(layout.Paths.BLOBS)
@@ -105,7 +105,7 @@ class Shipment:
         return layout.Setup(
             run=run,
             token=self._record.token,
-            keeper=None if plan.store else supporting.keeper_host(run),
+            keeper=None if plan.store else supporting.file_server_host(run),
             keeper_key=secrets.token_hex(16),
             s3=stores.s3_access(plan),
             steps=self._steps or None,

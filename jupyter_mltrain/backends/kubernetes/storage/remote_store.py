@@ -12,42 +12,42 @@ from typing import IO, Any
 
 from ....errors import Error
 from ....runtime.storage.layout import Paths
-from ....runtime.storage.object_store import CHUNK_BYTES, Depot
-from ....runtime.storage.remote import RemoteDepot
+from ....runtime.storage.object_store import CHUNK_BYTES, ObjectStore
+from ....runtime.storage.remote import FileServerStore
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import PODS, Object
 from ..objects import pod_spec
 from ..objects.pod_template import CONTAINER
-from ..objects.run_objects import Deployment, read_setup
+from ..objects.run_objects import RunObjects, read_setup
 from . import stores
 
 _SILENCE_SECONDS = 60
 _STDIN, _STDOUT = b"\0", b"\1"
 
 
-class Shelf:
-    def __init__(self, deployment: Deployment, pods: Callable[[], list[Object]]) -> None:
-        self._deployment, self._plan, self._pods = deployment, deployment.plan, pods
+class RemoteStore:
+    def __init__(self, run_objects: RunObjects, pods: Callable[[], list[Object]]) -> None:
+        self._run_objects, self._plan, self._pods = run_objects, run_objects.plan, pods
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def open(self, gives_up: Callable[[], bool]) -> Iterator[Depot]:
+    def open(self, gives_up: Callable[[], bool]) -> Iterator[ObjectStore]:
         """Waits for a keeper, and starts one if need be. An `OSError` is worth another try."""
         if self._plan.uses_s3:
             yield self._open_s3()
             return
-        pod, cluster = self._keeper(gives_up), self._deployment.cluster
+        pod, cluster = self._file_server(gives_up), self._run_objects.cluster
         session = functools.partial(executing, cluster, pod, CONTAINER, pod_spec.command("session"))
-        with contextlib.closing(RemoteDepot(session)) as depot:
-            yield depot
+        with contextlib.closing(FileServerStore(session)) as object_store:
+            yield object_store
 
-    def _open_s3(self) -> Depot:
+    def _open_s3(self) -> ObjectStore:
         """With the keys that the pods have, or else this machine's: either may have expired."""
         theirs: dict[str, str] = {}
         with contextlib.suppress(ClusterError):
-            setup = read_setup(self._deployment.cluster, self._deployment.run)
+            setup = read_setup(self._run_objects.cluster, self._run_objects.run)
             theirs = (setup or {}).get("s3") or {}
         own = stores.s3_access(self._plan) or {}
         if theirs and own.get("endpoint") != theirs.get("endpoint"):
@@ -56,41 +56,41 @@ class Shelf:
         for access in (access for access in (theirs, own) if "key" in access):
             try:
                 bucket = stores.open_s3(access)
-                bucket.sizes(Paths(self._deployment.run).marks)
+                bucket.sizes(Paths(self._run_objects.run).marks)
                 return bucket
             except OSError as error:
                 failure = error
         raise failure
 
-    def _keeper(self, gives_up: Callable[[], bool]) -> str:
+    def _file_server(self, gives_up: Callable[[], bool]) -> str:
         looked = 0.0
-        while not (running := list(filter(_is_running_keeper, self._pods()))):
+        while not (running := list(filter(_is_running_file_server, self._pods()))):
             if gives_up():
                 raise TimeoutError("the run's keeper pod has not started")
             if time.monotonic() > looked + 5:
                 looked = time.monotonic()
-                self._ensure_keeper()
+                self._ensure_file_server()
             time.sleep(0.1)
         return str(running[0]["metadata"]["name"])
 
-    def _ensure_keeper(self) -> None:
+    def _ensure_file_server(self) -> None:
         with self._lock:
-            if self._deployment.keepers():
+            if self._run_objects.file_servers():
                 return
             if not (self._plan.store or self._plan.claim_bytes):
                 raise self._lost("the pod that held them has ended")
-            self._deployment.add_keeper()
+            self._run_objects.add_file_server()
 
     def _lost(self, why: str) -> Error:
-        message = f"The results of {self._deployment.run} cannot be fetched: {why}."
+        message = f"The results of {self._run_objects.run} cannot be fetched: {why}."
         return Error("results-lost", message, "Run it again. With `--store`, results are kept.")
 
 
-def _is_running_keeper(pod: Object) -> bool:
+def _is_running_file_server(pod: Object) -> bool:
     metadata, statuses = pod["metadata"], pod.get("status", {}).get("containerStatuses", ())
-    is_keeper = metadata["labels"].get(labels.PART) == labels.KEEPER
+    is_file_server = metadata["labels"].get(labels.PART) == labels.FILE_SERVER
     is_running = any(s["name"] == CONTAINER and "running" in s["state"] for s in statuses)
-    return is_keeper and is_running and "deletionTimestamp" not in metadata
+    return is_file_server and is_running and "deletionTimestamp" not in metadata
 
 
 def executing(cluster: Cluster, pod: str, container: str, command: list[str]) -> IO[bytes]:

@@ -64,11 +64,11 @@ def s3_access(plan: ClusterPlan) -> dict[str, str] | None:
     return access if access.keys() >= {"key", "secret"} else None
 
 
-def open_s3(access: Mapping[str, str], timeout: float = 60) -> s3.S3Depot:
-    return s3.S3Depot(**access, timeout=timeout)
+def open_s3(access: Mapping[str, str], timeout: float = 60) -> s3.S3Store:
+    return s3.S3Store(**access, timeout=timeout)
 
 
-def erase(store: object_store.Depot, run: str) -> None:
+def erase(store: object_store.ObjectStore, run: str) -> None:
     """Remove a run's files, and the blobs that no other run uses."""
     paths = Paths(run)
     unused = set(object_store.read_json(store, paths.uses) or ())
