@@ -12,10 +12,14 @@ from typing import TYPE_CHECKING, Any
 from .errors import Error, RunFailed
 
 if TYPE_CHECKING:
+    from .api.apply import apply
+    from .api.doctor import doctor
     from .api.experiment import Experiment, Trial
+    from .api.jobs import experiment, pytorchjob, tfjob
+    from .api.lookup import get, runs
     from .api.pipeline import Pipeline, Step
-    from .api.run import Run, get, runs
-    from .diagnostics.specs import doctor
+    from .api.run import Run
+    from .api.steps import pipeline, step
     from .records.snapshot import Status
     from .runtime.artifacts import (
         log_confusion_matrix,
@@ -28,10 +32,7 @@ if TYPE_CHECKING:
         log_tensorboard,
     )
     from .runtime.job import checkpoint_dir, log, replica
-    from .submit.pipeline import pipeline, step
     from .submit.schedules import Schedule, schedules
-    from .submit.specs.applying import apply
-    from .submit.submission import experiment, pytorchjob, tfjob
 
 __version__ = "0.1.0"
 
@@ -70,16 +71,17 @@ __all__ = [
 
 # Imported at first use: loading the extension stays quick, and a replica needs only the runtime.
 _MODULE_OF = {
-    **dict.fromkeys(("Run", "get", "runs"), "api.run"),
-    **dict.fromkeys(("experiment", "pytorchjob", "tfjob"), "submit.submission"),
+    **dict.fromkeys(("get", "runs"), "api.lookup"),
+    **dict.fromkeys(("experiment", "pytorchjob", "tfjob"), "api.jobs"),
     **dict.fromkeys(("Experiment", "Trial"), "api.experiment"),
-    **dict.fromkeys(("pipeline", "step"), "submit.pipeline"),
+    **dict.fromkeys(("pipeline", "step"), "api.steps"),
     **dict.fromkeys(("Pipeline", "Step"), "api.pipeline"),
     **dict.fromkeys(("Schedule", "schedules"), "submit.schedules"),
     **dict.fromkeys(("checkpoint_dir", "log", "replica"), "runtime.job"),
     **{name: "runtime.artifacts" for name in __all__ if name.startswith("log_")},
-    "apply": "submit.specs.applying",
-    "doctor": "diagnostics.specs",
+    "apply": "api.apply",
+    "doctor": "api.doctor",
+    "Run": "api.run",
     "Status": "records.snapshot",
 }
 

@@ -2,19 +2,18 @@
 
 import ast
 import importlib.util
+import pkgutil
+import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
-import pytest
 from support import ROOT
 
+import jupyter_mltrain
 from jupyter_mltrain.runtime.frameworks.tensorflow.compat import keras_requirement
 
 PACKAGE = ROOT / "jupyter_mltrain"
-LAYERS = [
-    *("errors", "runtime", "spec", "manifests", "capture", "store", "views", "engines", "search"),
-    *("flow", "recorder", "api", "server", "cli", "notebook"),
-]
 
 
 def imports_of(path):
@@ -27,11 +26,15 @@ def imports_of(path):
             yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", [path.parent.name for path in PACKAGE.glob("*/__init__.py")])
-def test_imports_point_one_way(layer):
-    imported = {name for path in (PACKAGE / layer).rglob("*.py") for name in imports_of(path)}
-    ours = {name.split(".")[1] for name in imported if name.startswith("jupyter_mltrain.")}
-    assert ours - {"__version__"} <= set(LAYERS[: LAYERS.index(layer) + 1])
+def test_imports_keep_the_contracts():
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_no_module_shadows_a_public_name():
+    modules = {module.name for module in pkgutil.iter_modules([str(PACKAGE)])}
+    assert modules & set(jupyter_mltrain.__all__) == set()
 
 
 def test_the_runtime_needs_only_python_3_9_and_what_the_users_code_uses():

@@ -1,1 +1,1 @@
-"""The Python API, on which the magics and the command line are built."""
+"""The public handles, and the functions that return them."""

@@ -122,5 +122,8 @@ class Experiment(Run):
                 state, kind, metrics, lambda key: self._live.trial(key).snapshot()
             )
 
+    def _handle_of_clone(self, live: LiveRun) -> Run:
+        return Experiment(live)
+
     def __repr__(self) -> str:
         return super().__repr__().replace("<Run", "<Experiment", 1)

@@ -212,5 +212,8 @@ class Pipeline(Run):
         with self._live.lock:
             return figure.of_pipeline(self._live.steps(), metrics)
 
+    def _handle_of_clone(self, live: LiveRun) -> Run:
+        return Pipeline(live)
+
     def __repr__(self) -> str:
         return super().__repr__().replace("<Run", "<Pipeline", 1)

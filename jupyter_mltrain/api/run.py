@@ -5,16 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..display import watching
 from ..errors import Error
-from ..monitor.live import LiveRun, delete, find, open_all
-from ..monitor.remote import Place
-from ..records.home import Home
+from ..monitor.live import LiveRun, delete
 from ..records.snapshot import Artifact, Finding, Replica, Status
 from ..submit.cloning import Clone
 from ..views import figure
@@ -105,7 +102,7 @@ class Run:
 
     def clone(self, /, **parameters: Any) -> Run:
         """Start the same code on the same data again, with these parameters changed."""
-        return as_run(Clone(self._live, parameters).start())
+        return self._handle_of_clone(Clone(self._live, parameters).start())
 
     def plot(self, *metrics: str) -> Any:
         """A plotly figure of the metrics named, or of all."""
@@ -118,6 +115,9 @@ class Run:
 
         return RunWidget(self._live)
 
+    def _handle_of_clone(self, live: LiveRun) -> Run:
+        return Run(live)
+
     def __repr__(self) -> str:
         with contextlib.suppress(Error):
             return f"<Run {self.name}: {self.status}>"
@@ -129,45 +129,8 @@ class Run:
     def __hash__(self) -> int:
         return hash(self.folder)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return get, (self.name,)
-
     def _repr_html_(self) -> str:
         return str(self._live.drawn()["text/html"])
 
     def _ipython_display_(self) -> None:
         watching.show(self._live)
-
-
-def as_run(live: LiveRun) -> Run:
-    from .experiment import Experiment, Trial
-    from .pipeline import Pipeline, step_of
-
-    if live.parent:
-        key = live.name.removeprefix(f"{live.parent.name}-")
-        return (
-            step_of(live.parent, key) if live.parent.record.is_pipeline else Trial(live.parent, key)
-        )
-    if live.record.is_pipeline:
-        return Pipeline(live)
-    return Experiment(live) if live.record.search else Run(live)
-
-
-def get(
-    name: str, *, trust: bool = False, on: str | None = None, namespace: str | None = None
-) -> Run:
-    """The run of that name, or the latest run of the job of that name.
-
-    One that this home folder does not have is looked for on the cluster.
-
-    Outputs are pickles. Those of a run that this home folder did not start need `trust=True`.
-    """
-    return as_run(find(str(name), trust=trust, place=Place(on, namespace)))
-
-
-def runs() -> list[Run]:
-    """All runs, newest first. A damaged one is left out, with a warning."""
-    readable, damaged = open_all(Home())
-    for error in damaged:
-        warnings.warn(str(error), stacklevel=2)
-    return [as_run(live) for live in readable]

@@ -11,6 +11,7 @@ import click
 
 from .. import __version__
 from ..api.run import Run
+from ..backends import registry
 from ..config import names, parsers, settings
 from ..config.cron import Cron
 from ..config.job import KINDS
@@ -297,9 +298,6 @@ def config(on: str | None, as_json: bool) -> None:
 @click.option("--all", "everything", is_flag=True, help="Also delete every run that has ended.")
 def clean(older_than: str | None, everything: bool) -> None:
     """Free memory and disk: end warm servers and pods, and remove data that no run uses."""
-    from ..backends.kubernetes.jobs import warm_pool
-    from ..backends.local import warm
-
     home, deleted = Home(), 0
     if older_than or everything:
         age = Option("older_than", "", "", parsers.duration).read(older_than) if older_than else 0
@@ -312,15 +310,10 @@ def clean(older_than: str | None, everything: bool) -> None:
                     run.discard()
                 home.remove(run.folder)
                 deleted += 1
-    freed, servers, pods = (
-        home.remove_unused_blobs(),
-        warm.stop_all(home),
-        warm_pool.release_idle_pods(home),
-    )
-    click.echo(
-        f"Runs deleted: {deleted}. Unused data removed: {freed / 1e6:,.1f} MB. "
-        f"Warm servers stopped: {servers}." + f" Warm pods ended: {pods}." * bool(pods)
-    )
+    freed = home.remove_unused_blobs()
+    sentences = [f"Runs deleted: {deleted}.", f"Unused data removed: {freed / 1e6:,.1f} MB."]
+    sentences += [backend.clean(home) for backend in registry.all_backends()]
+    click.echo(" ".join(filter(None, sentences)))
 
 
 @mltrain.command()

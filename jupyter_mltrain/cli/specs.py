@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..api.run import as_run
+from ..api.lookup import as_run
 from ..config.options import SPEC_OPTIONS
 from ..errors import Error
 from ..monitor.live import LiveRun
@@ -67,7 +67,7 @@ def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **pla
 
     The exit status is 1 if there is an error. With `--fix`, if one is left in what it prints.
     """
-    from ..diagnostics import specs as examining
+    from ..api import doctor as examining
 
     text = _cell_text(subject)
     report = examining.doctor(text or subject, log=log, label=_CELL, **place)

@@ -14,7 +14,11 @@ from . import parsers
 
 KATIB, OPTUNA = "katib", "optuna"
 ARGO, DIRECT = "argo", "direct"
-ENGINES = ("local", "tfjob", "pytorchjob", "trainjob", "job", KATIB, OPTUNA, ARGO, DIRECT)
+LOCAL = "local"
+# `--engine` names one of two things: what a job runs as, or what drives a search or a pipeline.
+WORKLOADS = (LOCAL, "tfjob", "pytorchjob", "trainjob", "job")
+ORCHESTRATORS = (KATIB, OPTUNA, ARGO, DIRECT)
+ENGINES = (*WORKLOADS, *ORCHESTRATORS)
 ALGORITHMS = ("tpe", "random", "grid", "cmaes", "sobol", "bayesian")
 MOST_TRIALS = 50_000
 
@@ -226,6 +230,16 @@ class Options:
     dry_run: bool = _start(False, "", parsers.flag, "Print the plan as YAML and start nothing.")
     as_: str | None = _start(None, "VARIABLE", parsers.identifier,
         "Put the `Run` in this variable of the notebook.")
+
+    @property
+    def workload(self) -> str | None:
+        """The kind of workload that `--engine` forces, if it names one."""
+        return self.engine if self.engine in WORKLOADS else None
+
+    @property
+    def orchestrator(self) -> str | None:
+        """What `--engine` forces to drive a search, a pipeline or a schedule, if it names that."""
+        return self.engine if self.engine in ORCHESTRATORS else None
 # fmt: on
 
 

@@ -79,8 +79,8 @@ def from_options(options: Options, space: Space, earlier: Search | None) -> Sear
         trials or _USUAL_TRIALS,
         **chosen,
         resumes=options.resume,
-        engine=KATIB if options.engine == KATIB else OPTUNA,
-        is_forced=options.engine in (KATIB, OPTUNA),
+        engine=KATIB if options.orchestrator == KATIB else OPTUNA,
+        is_forced=options.orchestrator in (KATIB, OPTUNA),
     )
     _check_algorithm(search)
     if earlier and space.keys() != earlier.space.keys():

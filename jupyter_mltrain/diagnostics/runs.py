@@ -8,11 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..backends.kubernetes.applied.namespace_checks import namespace_labels
-from ..backends.kubernetes.client import connection
-from ..backends.kubernetes.jobs import foreign
-from ..backends.kubernetes.katib.following import LASTING_SECONDS
-from ..backends.kubernetes.plan import ClusterPlan
+from ..backends import registry
+from ..backends.base import RemoteBackend
 from ..errors import Error, WaitTimeout
 from ..manifests import checks
 from ..manifests.arguments import shown
@@ -74,7 +71,8 @@ def as_printed(log: str) -> str:
 
 def _settled(run: LiveRun) -> Snapshot:
     """A recorder that has only just started needs a while to tell what lasts from what passes."""
-    patience = 1 if run.record.plan["engine"] == "local" else LASTING_SECONDS + 4
+    plans = [run.record.plan, *(step.work.plan for step in run.record.steps)]
+    patience = max(registry.of_plan(plan).settling_seconds for plan in plans)
     with contextlib.suppress(WaitTimeout):
         for state in run.follow(patience):
             if state.blocking_findings:
@@ -139,14 +137,10 @@ def _of_its_silence(run: LiveRun, state: Snapshot) -> Iterator[Diagnosis]:
 def _spec_of(run: LiveRun, log: str) -> SpecFile | None:
     """As the cluster has it, or as it was applied. A cell's run has none but our own."""
     plan, objects, context = run.record.plan, list[Any](), checks.Context(log=log)
-    if plan.get("foreign"):
+    backend = registry.of_plan(plan)
+    if plan.get("foreign") and isinstance(backend, RemoteBackend):
         with contextlib.suppress(Error):
-            own = ClusterPlan.of(plan)
-            cluster = connection.reach(own.place)
-            objects, context.namespace_labels = (
-                [foreign.fetch(cluster, own)],
-                namespace_labels(cluster),
-            )
+            objects = [backend.fetch_spec(plan, context)]
     if plan.get("applied") and run.trusted and not any(objects):
         objects = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs).objects
         context.has_katib = context.has_operator = bool(plan.get("foreign"))

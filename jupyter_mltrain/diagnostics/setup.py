@@ -2,38 +2,23 @@
 
 from __future__ import annotations
 
-import importlib.util
 import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..backends.kubernetes.applied import namespace_checks
-from ..backends.kubernetes.client import connection, rbac
-from ..backends.kubernetes.client.kubeconfig import ClusterError, Target
-from ..backends.kubernetes.client.resources import EXPERIMENTS, WORKFLOWS
-from ..backends.kubernetes.objects.workloads import FALLBACK, KINDS
-from ..backends.kubernetes.plan import ClusterPlan
-from ..backends.kubernetes.storage import stores
-from ..backends.local import gpus
+from ..backends import registry
+from ..backends.diagnoses import failed, passed
 from ..config import settings
-from ..config.options import Options
+from ..config.options import LOCAL
 from ..errors import Error
-from ..manifests.checks.experiments import INJECTION
-from ..manifests.checks.jobs import amount_of
-from ..manifests.document import Diagnosis, Document, Severity
+from ..manifests.document import Diagnosis, Severity
 from ..records.home import Home
 from ..runtime.files import make_folder
-from ..views import wording
 from .report import Report
 
 _LITTLE_ROOM = 1 << 30
 _REINSTALL = "Install jupyter-mltrain where Jupyter is installed, and restart Jupyter."
-_FALLBACKS = {
-    **{kind.resource: "plain Jobs" for kind in KINDS.values() if kind.name != FALLBACK},
-    EXPERIMENTS: "Optuna",
-    WORKFLOWS: "the direct engine, for pipelines of cells",
-}
 
 
 def examine(on: str | None, namespace: str | None, folder: Path) -> Report:
@@ -42,22 +27,14 @@ def examine(on: str | None, namespace: str | None, folder: Path) -> Report:
     except Error as error:
         if error.code != "bad-settings":
             raise
-        return Report("The set-up", [_fault(error)])
+        return Report("The set-up", [failed(error)])
     findings = [
         Diagnosis(Severity.WARNING, "bad-settings", w, "Or move it.") for w in found.warnings
     ]
-    findings += [*_of_home(), *_of_this_machine(), *_of_extension()]
-    if options.on == "cluster" or found.get("on").source == "default":
-        findings += _of_cluster(options)
+    findings += [*_of_home(), *registry.named(LOCAL).diagnose(options), *_of_extension()]
+    for backend in registry.remote_backends(options, found):
+        findings += backend.diagnose(options)
     return Report("The set-up", findings)
-
-
-def _fine(code: str, message: str) -> Diagnosis:
-    return Diagnosis(Severity.OK, code, message, "")
-
-
-def _fault(error: Error, severity: Severity = Severity.ERROR) -> Diagnosis:
-    return Diagnosis(severity, error.code, error.message, error.hint)
 
 
 def _of_home() -> Iterator[Diagnosis]:
@@ -66,27 +43,13 @@ def _of_home() -> Iterator[Diagnosis]:
         with home.adding(), tempfile.TemporaryFile(dir=make_folder(home.path)):
             free = shutil.disk_usage(home.path).free
     except Error as error:
-        yield _fault(error)
+        yield failed(error)
         return
     message = f"Runs are kept in {home.path}, with {free / 1e9:,.1f} GB free."
     if free < _LITTLE_ROOM:
         yield Diagnosis(Severity.WARNING, "cannot-store", message, "`mltrain clean` frees some.")
     else:
-        yield _fine("home", message)
-
-
-def _of_this_machine() -> Iterator[Diagnosis]:
-    found = [
-        name
-        for name in ("tensorflow", "keras", "torch", "tensorboard")
-        if importlib.util.find_spec(name)
-    ]
-    message = f"This machine has {wording.counted(len(gpus.present()), 'GPU')}, and "
-    if {"tensorflow", "torch"} & {*found}:
-        yield _fine("local", f"{message}{', '.join(found)}.")
-    else:
-        hint = "For local jobs, install the extra `tensorflow` or `pytorch`."
-        yield Diagnosis(Severity.NOTE, "missing-package", f"{message}no framework.", hint)
+        yield passed("home", message)
 
 
 def _of_extension() -> Iterator[Diagnosis]:
@@ -104,70 +67,4 @@ def _of_extension() -> Iterator[Diagnosis]:
         message = "JupyterLab has no panel of ours, so cells show a widget."
         yield Diagnosis(Severity.WARNING, "no-extension", message, _REINSTALL)
     elif is_served:
-        yield _fine("extension", "The server extension is on, and JupyterLab has the panel.")
-
-
-def _of_cluster(options: Options) -> Iterator[Diagnosis]:
-    is_needed = options.on == "cluster" or options.namespace
-    try:
-        target = Target.here(options.context, options.namespace)
-    except ClusterError as error:
-        yield _fault(error, Severity.ERROR if is_needed else Severity.NOTE)
-        return
-    try:
-        cluster = connection.reach(target)
-        yield _fine(
-            "cluster", f"{cluster.target.server} answers. The namespace is `{cluster.namespace}`."
-        )
-        yield from _of_rights_and_engines(cluster)
-        yield from _of_quotas(cluster)
-        yield _of_store(cluster, options.store)
-    except Error as error:
-        yield _fault(error, Severity.ERROR if is_needed else Severity.WARNING)
-
-
-def _of_rights_and_engines(cluster: connection.Cluster) -> Iterator[Diagnosis]:
-    account, labels = rbac.Rights(cluster), namespace_checks.namespace_labels(cluster)
-    if missing := account.missing(rbac.ALWAYS | rbac.EXEC):
-        yield _fault(connection.missing_right(missing, cluster.namespace))
-    else:
-        yield _fine("rights", "Your account may run jobs there.")
-    for resource, fallback in _FALLBACKS.items():
-        instead = f"In its place, runs use {fallback}."
-        if not cluster.serves(resource):
-            yield _fine("engine", f"There is no {resource.kind} API. {instead}")
-        elif missing := account.missing(rbac.to_run(resource)):
-            error = connection.missing_right(missing, cluster.namespace)
-            yield Diagnosis(Severity.WARNING, error.code, error.message, f"{instead} {error.hint}")
-        elif resource is EXPERIMENTS and labels is not None and labels.get(INJECTION) != "enabled":
-            message = f"Katib refuses this namespace, which lacks the label `{INJECTION}: enabled`."
-            yield Diagnosis(
-                Severity.WARNING,
-                "namespace-unlabelled",
-                message,
-                f"{instead} Ask an administrator.",
-            )
-        else:
-            yield _fine("engine", f"The {resource.kind} API is there, and open to you.")
-
-
-def _of_quotas(cluster: connection.Cluster) -> Iterator[Diagnosis]:
-    quotas = namespace_checks.quotas(cluster)
-    for quota in (Document(each).root for each in quotas):
-        used, limits = quota["status"]["used"], list(quota["status"]["hard"])
-        told = ", ".join(f"{hard.key} {used[hard.key].text} of {hard.text}" for hard in limits)
-        message = f"Of the quota `{quota['metadata']['name'].text}`, there are in use: {told}."
-        if any((amount_of(used[hard.key]) or 0) >= (amount_of(hard) or 0) for hard in limits):
-            yield Diagnosis(Severity.WARNING, "quota", message, "A job that needs more waits.")
-        else:
-            yield _fine("quota", message)
-    if not quotas:
-        yield _fine("quota", "There is no quota that your account can see.")
-
-
-def _of_store(cluster: connection.Cluster, store: str | None) -> Diagnosis:
-    if not store:
-        hint = "Argo needs one, and results are safest there. Set `store` in mltrain.toml."
-        return Diagnosis(Severity.NOTE, "no-store", "No store is set.", hint)
-    stores.check(cluster, ClusterPlan(FALLBACK, [], store=store))
-    return _fine("store", f"The store {store} can be used.")
+        yield passed("extension", "The server extension is on, and JupyterLab has the panel.")

@@ -1,54 +1,21 @@
-"""Says what is wrong with the set-up, with a spec or with a run, and what would mend it."""
+"""Says what is wrong with a spec, and mends what it can."""
 
 from __future__ import annotations
 
 import copy
-import os
-import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from ..api.run import Run
-from ..errors import Error
 from ..manifests import checks, kinds
 from ..manifests.conforming import conform_object
 from ..manifests.document import Diagnosis, Document, Severity, Unreadable, by_severity
 from ..manifests.fixing import could_apply, fixed
 from ..manifests.loading import SpecFile, as_told
-from ..monitor.live import find
-from ..monitor.remote import Place
 from ..submit.specs.applying import Applying
 from ..submit.specs.request import Source
-from . import runs, setup
 from .report import Report
 
-__all__ = ["Report", "doctor", "of_spec"]
-
-_LIKE_A_FILE = re.compile(r"[/\\]|\.(ya?ml|json|txt|md)$|^-$|\n|^\s*\{", re.IGNORECASE)
-_LARGEST_LOG, _MOST_ROUNDS = 1 << 20, 3
-
-
-def doctor(
-    subject: Source | Run | None = None,
-    *,
-    on: str | None = None,
-    namespace: str | None = None,
-    log: str | os.PathLike[str] | None = None,
-    label: str = "the spec",
-) -> Report:
-    """Examine the set-up; or a spec, as a path, text or a dict; or anyone's run, or its name.
-
-    `log` is a file with what a trial has printed, to try an Experiment's collector on. The
-    report has `findings`, `ok`, and `fixed`, which is the corrected spec.
-    """
-    if subject is None:
-        return setup.examine(on, namespace, Path.cwd())
-    name = subject.name if isinstance(subject, Run) else subject
-    if isinstance(name, str) and not (_LIKE_A_FILE.search(name) or os.path.isfile(name)):  # noqa: PTH113 (any text)
-        return runs.examine(find(name, place=Place(on, namespace)))
-    given = {"on": on, "namespace": namespace}
-    return of_spec(name, given, log=_text_of(log) if log else "", label=label)
+_MOST_ROUNDS = 3
 
 
 def of_spec(source: Source, given: dict[str, Any], **more: Any) -> Report:
@@ -63,7 +30,9 @@ def of_spec(source: Source, given: dict[str, Any], **more: Any) -> Report:
         )
     file = applying.file
     findings = [*applying.findings, *_once_readable(file, more.get("log", ""))]
-    if applying.applications and not any(each.cluster for each in applying.applications):
+    if applying.applications and not any(
+        each.placement.namespace for each in applying.applications
+    ):
         hint = "With a cluster in reach, its schemas, objects, quota and rights are checked too."
         findings.append(Diagnosis(Severity.NOTE, "offline", "No cluster has been asked.", hint))
     is_whole = all(spec.job for spec in file.specs) or any(f.edits for f in findings)
@@ -94,13 +63,3 @@ def _mended(file: SpecFile) -> str:
         if text == (text := fixed(again)):
             break
     return text
-
-
-def _text_of(log: str | os.PathLike[str]) -> str:
-    try:
-        with Path(log).open("rb") as file:
-            file.seek(max(Path(log).stat().st_size - _LARGEST_LOG, 0))
-            return runs.as_printed(file.read().decode(errors="replace"))
-    except OSError as error:
-        message = f"{log} cannot be read: {error.strerror}."
-        raise Error("no-such-file", message, "Give `--log` a file with a trial's log.") from None

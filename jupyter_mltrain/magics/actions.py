@@ -10,8 +10,9 @@ from typing import Any
 
 import click
 
+from ..api.lookup import as_run
 from ..api.pipeline import Pipeline
-from ..api.run import as_run
+from ..api.submitting import carry_out
 from ..capture import sources
 from ..capture.kernel import is_headless
 from ..cli import commands, parsing
@@ -100,7 +101,7 @@ def _carry_out(shell: Any, make: Callable[[], Submittable]) -> None:
     submission = make()
     options = submission.options
     if options.dry_run or submission.cron:
-        if schedule := submission.carry_out(shell.user_ns):
+        if schedule := carry_out(submission, shell.user_ns):
             print(schedule)
         return
     run = submission.start()

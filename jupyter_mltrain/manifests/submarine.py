@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+import time
 from typing import Any
 
 from . import kinds
@@ -14,6 +16,13 @@ NAME_LABEL = "submarine-experiment-name"
 PLACEHOLDER_NAME = "experiment-0000000000000-0001"
 _RESOURCES = ("cpu", "memory", kinds.GPU)
 _CODE = {"mountPath": "/code", "name": "code-dir"}
+_STARTED = int(time.time() * 1000)
+_numbers = itertools.count(1)
+
+
+def new_id() -> str:
+    """Return an id for a new experiment, in the form that Submarine's server gives them."""
+    return f"experiment-{_STARTED}-{next(_numbers):04}"
 
 
 def form_of(root: Node) -> str | None:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import recorder
-from ..backends import base
-from ..config.options import ARGO, DIRECT, OPTIONS
+from ..backends import registry
+from ..config.options import DIRECT, OPTIONS
 from ..config.pipeline import known_step
 from ..errors import OUT_OF_TOUCH, Error, RunFailed, WaitTimeout, did_you_mean
 from ..pipelines.folders import with_outputs
@@ -148,16 +148,9 @@ class LiveRun:
     def stop(self) -> None:
         if self.snapshot().status.is_final or not self._is_followed:
             return
-        plan = self.record.plan
-        is_argos = self.parent and self.parent.record.plan["engine"] == ARGO
-        is_search = plan.get("stored_as") and plan["search"]
-        is_waiting = self.snapshot().status is Status.PENDING  # Argo would make its pod again
-        if self.parent and is_argos and (plan.get("foreign") or is_search or is_waiting):
-            message = f"Argo cannot stop {self.name} alone."
-            raise Error("cannot-stop", message, f"Stop the whole pipeline, {self.parent.name}.")
-        if plan.get("foreign") and (self.parent or self.record.search) and not plan.get("applied"):
-            message = "Katib has no way to stop a search that something else made, or its trials."
-            raise Error("cannot-stop", message, "Deleting the search ends it, for everyone.")
+        parent = self.parent.record if self.parent else None
+        backend = registry.of_plan(self.record.plan)
+        backend.check_can_stop(self.record, parent, self.snapshot().status)
         self.folder.ask_to_stop()
         doubt_from = time.monotonic() + _DOUBT_SECONDS
         try:
@@ -193,8 +186,8 @@ class LiveRun:
             return
         for step in self.folder.step_folders() if self.snapshot().engine == DIRECT else ():
             record = step.read_record()
-            base.named(record.plan["engine"]).discard(self.home, step, record)
-        base.named(self.record.plan["engine"]).discard(self.home, self.folder, self.record)
+            registry.of_plan(record.plan).discard(self.home, step, record)
+        registry.of_plan(self.record.plan).discard(self.home, self.folder, self.record)
 
     def wait(self, timeout: Any = None) -> None:
         """Raises `RunFailed` unless the run succeeds."""

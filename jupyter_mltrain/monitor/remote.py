@@ -7,17 +7,14 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from ..backends import registry
+from ..backends.base import ListedRun, RunDirectory
 from ..config import settings
 from ..errors import Error
 from ..records.folder import RunFolder
 from ..records.home import Home
 
-if TYPE_CHECKING:
-    from ..backends.kubernetes.directory import Directory, Listed
-
-_UNASKED_SECONDS = 3.0
 _RETRY_SECONDS = 60.0
 
 
@@ -29,28 +26,14 @@ class Place:
     namespace: str | None = None
     folder: Path | None = None
 
-    def directory(self, *, watched: bool = False) -> Directory | None:
+    def directory(self, *, watched: bool = False) -> RunDirectory | None:
         """Raises only if a cluster was asked for."""
         given = {"on": self.on, "namespace": self.namespace}
         options, found = settings.resolve(given, self.folder or Path.cwd())
-        if options.on == "local" and found.get("on").source != "default":
-            return None
-        from ..backends.kubernetes import directory
-        from ..backends.kubernetes.client import connection, kubeconfig
-
-        is_asked = options.on == "cluster" or self.namespace
-        try:
-            here = kubeconfig.Target.here(options.context, options.namespace)
-            cluster = connection.reach(
-                here, connection.CONTACT_SECONDS if is_asked else _UNASKED_SECONDS
-            )
-            listing = directory.Directory(cluster)
-            (listing.keep_current if watched else listing.read_once)()
-        except Error:
-            if is_asked:
-                raise
-            return None
-        return listing
+        for backend in registry.remote_backends(options, found):
+            if directory := backend.directory(options, watched=watched):
+                return directory
+        return None
 
 
 def locate(home: Home, name: str, place: Place) -> RunFolder:
@@ -81,7 +64,7 @@ def locate_to_end(home: Home, name: str) -> RunFolder:
     raise Error("no-such-run", message, f"If you mean that one, name it in full: {theirs}.")
 
 
-def unknown_runs(home: Home, directory: Directory | None) -> list[Listed]:
+def unknown_runs(home: Home, directory: RunDirectory | None) -> list[ListedRun]:
     known = set(home.names())
     return [run for run in directory.runs() if run.name not in known] if directory else []
 
@@ -91,11 +74,11 @@ class Watched:
 
     def __init__(self, folder: Path) -> None:
         self._place = Place(folder=folder)
-        self._directory: Directory | None = None
+        self._directory: RunDirectory | None = None
         self._tried_at, self._lock = -_RETRY_SECONDS, threading.Lock()
 
     @property
-    def directory(self) -> Directory | None:
+    def directory(self) -> RunDirectory | None:
         with self._lock:
             if self._directory is None and time.monotonic() > self._tried_at + _RETRY_SECONDS:
                 self._tried_at = time.monotonic()

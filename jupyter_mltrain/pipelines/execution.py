@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from ..backends.base import StepRunner
+from ..backends.runners import StepRunner
 from ..errors import describe
 from ..records.folder import Record, RunFolder
 from ..records.home import Home

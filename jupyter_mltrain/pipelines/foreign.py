@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 
-from ..backends.base import StepRunner
+from ..backends.runners import StepRunner
 from ..config.pipeline import Work
 from ..records.folder import Record, RunFolder
 from ..records.home import Home

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from ..backends import base
+from ..backends import registry, runners
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
 from ..records.steps import PipelineSnapshot
@@ -35,38 +35,38 @@ def record(home_path: str, name: str) -> None:
 def _execution(
     home: Home,
     folder: RunFolder,
-    step_runner: base.StepRunner | None,
+    step_runner: runners.StepRunner | None,
     record: Record,
     recording: Recording,
-) -> base.Execution:
-    """`stage` is where it runs, if it is a step."""
+) -> runners.Execution:
+    """Return what carries out the run. `step_runner` is its pipeline's, if it is a step."""
+    backend = registry.of_plan(record.plan)
     state, wake = recording.snapshot, recording.wake.set
     if isinstance(state, PipelineSnapshot):
         from ..pipelines.execution import PipelineExecution
         from ..pipelines.foreign import WatchedPipeline
 
-        own = base.step_runner_for(home, folder, record)
+        own = backend.step_runner(home, folder, record)
 
         def follow_step(step: RunFolder) -> Child:
             return Child(home, step, functools.partial(_execution, home, step, own), wake)
 
         kind = WatchedPipeline if record.plan.get("foreign") else PipelineExecution
         return kind(home, folder, record, state, own, follow_step)
-    engine = base.named(record.plan["engine"])
     if not isinstance(state, SearchSnapshot):
         return (
             step_runner.execute(folder, record)
             if step_runner
-            else engine.execute(home, folder, record)
+            else backend.execute(home, folder, record)
         )
     from ..search.execution import SearchExecution
 
-    def follow_trial(trial: RunFolder, execute: Callable[[Record], base.Execution]) -> Child:
+    def follow_trial(trial: RunFolder, execute: Callable[[Record], runners.Execution]) -> Child:
         return Child(home, trial, lambda its_record, _: execute(its_record), wake)
 
     trial_runner = (
         step_runner.trial_runner(folder, record)
         if step_runner
-        else engine.trial_runner(home, folder, record)
+        else backend.trial_runner(home, folder, record)
     )
     return SearchExecution(folder, record, state, trial_runner, follow_trial)

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..backends import base
+from ..backends import runners
 from ..errors import describe
 from ..records import cache, locks
 from ..records.folder import EventReader, Record, RunFolder
@@ -34,7 +34,7 @@ _FIRST_POLL_SECONDS, _POLL_SECONDS, _POLL_SHARE_OF_AGE = 0.001, 0.025, 0.05
 _SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays)/[\w-][\w.-]*")
 _CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
 
-Execute = Callable[[Record, "Recording"], base.Execution]
+Execute = Callable[[Record, "Recording"], runners.Execution]
 
 
 class _Stream:
@@ -83,7 +83,7 @@ class Recording:
         self._reader = EventReader(folder, self._record, from_start=True)
         self._cached_offset = 0
         self._outcome: event_stream.Event | None = None
-        self._execution: base.Execution | None = None
+        self._execution: runners.Execution | None = None
         self._streams: dict[str, _Stream] = {}
 
     @property
@@ -109,7 +109,7 @@ class Recording:
     def _record_to_the_end(self, execute: Execute) -> None:
         try:
             self._follow(self._catch_up(execute))
-        except base.NotStarted as error:
+        except runners.NotStarted as error:
             if not self._folder.stop_file.exists():
                 self._outcome = event_stream.event("verdict", failure=error.as_json())
         except Exception as error:
@@ -124,7 +124,7 @@ class Recording:
             self._outcome = self._outcome or event_stream.event("verdict", failure=failure)
         self._finish()
 
-    def _catch_up(self, execute: Execute) -> base.Execution:
+    def _catch_up(self, execute: Execute) -> runners.Execution:
         record, folder = self._record, self._folder
         folder.cache_file.unlink(missing_ok=True)  # it may stand for events that have been lost
         self._execution = execute(record, self)
@@ -148,7 +148,7 @@ class Recording:
 
         return Scraper(plan, replica, is_chief_replica=replica == self.snapshot.chief.name)
 
-    def _follow(self, execution: base.Execution) -> None:
+    def _follow(self, execution: runners.Execution) -> None:
         began, hold_while_waiting = time.monotonic(), self._folder.waiter_lock
         if locks.is_abandoned(
             hold_while_waiting
@@ -173,7 +173,7 @@ class Recording:
                 pause = (time.monotonic() - began) * _POLL_SHARE_OF_AGE
                 self.wake.wait(min(max(pause, _FIRST_POLL_SECONDS), _POLL_SECONDS))
 
-    def _drain(self, execution: base.Execution) -> bool:
+    def _drain(self, execution: runners.Execution) -> bool:
         chunks = list(execution.read())
         for replica, chunk in chunks:
             events = map(self._unpack, self._streams[replica].feed(chunk))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import io
 import json
 import os
 import pickle
@@ -14,6 +15,7 @@ from typing import Any
 from .masking import Masker, find_secrets
 from .step_inputs import Feeds, StepInput, digests_of, groups_in
 from .values.blobs import Blobs
+from .values.unpickler import Unpickler
 
 FUNCTION_NAME = "__mltrain_function__"
 NOTEBOOK = "notebook"
@@ -102,7 +104,7 @@ class Bundle:
         return cls(program.store(blobs), blobs.put(b""), [], [], {}, {}, False, False, "")
 
     def load_program(self, blobs: Blobs) -> Program:
-        return Program(**pickle.loads(blobs.read(self.program)))
+        return Program(**Unpickler(io.BytesIO(blobs.read(self.program))).load())
 
     def digests(self) -> set[str]:
         digests = {self.program, self.ambient}

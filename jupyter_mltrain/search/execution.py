@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
-from ..backends.base import Execution, Proposal, TrialRunner
+from ..backends.runners import Execution, Proposal, TrialRunner
 from ..errors import describe
 from ..records.folder import Record, RunFolder
 from ..records.snapshot import Failure, Finding, Snapshot, Status

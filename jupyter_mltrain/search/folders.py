@@ -7,7 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 
-from ..backends.base import Proposal
+from ..backends.runners import Proposal
 from ..config.job import KINDS
 from ..records.folder import Record, RunFolder
 from ..records.snapshot import Status

@@ -8,9 +8,8 @@ from jupyter_server.utils import url_path_join
 
 from ..monitor.queries import QUERIES
 from . import clock, handlers, notebooks, push, submarine, tensorboard
+from .handlers import PREFIX
 from .service import Service
-
-PREFIX = "mltrain/api/v1"
 
 _RUN = r"runs/([^/]+)"
 _ROUTES = (

@@ -23,6 +23,8 @@ from ..submit import cloning, schedules
 from ..views import static
 from .service import Service
 
+PREFIX = "mltrain/api/v1"
+
 AUTH_RESOURCE = "mltrain"
 
 _STATUS_OF = {

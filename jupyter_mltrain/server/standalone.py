@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jupyter_server.serverapp import ServerApp
 
-from . import PREFIX
+from .handlers import PREFIX
 
 
 def serve(page: str, port: int, *, open_browser: bool) -> None:

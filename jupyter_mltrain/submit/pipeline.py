@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..backends import base
-from ..capture import sources
+from ..backends import registry
 from ..capture.kernel import notebook_parameters, notebook_path
 from ..capture.parameters import check_settable
 from ..config import names, options, settings
@@ -19,7 +17,7 @@ from ..config.pipeline import PIPELINE, REPLICAS, STEP, USUAL_AT_ONCE, StepPlan,
 from ..config.search import EXPERIMENT
 from ..errors import Error
 from ..pipelines import cache
-from ..pipelines.declarations import Declared, StepDeclaration
+from ..pipelines.declarations import StepDeclaration
 from ..pipelines.dependencies import ConnectedStep, Dependencies, Part
 from ..records.folder import FORMAT, Record
 from ..records.home import Home
@@ -29,7 +27,7 @@ from ..runtime.masking import find_secrets
 from ..runtime.values import global_state
 from ..views import wording
 from . import select_engine
-from .submission import Submission, Submittable, document, source_of
+from .submission import Submission, Submittable
 
 _NOT_FOR_ITS_STEPS = {
     *options.PIPELINE_OPTIONS,
@@ -62,7 +60,7 @@ class PipelineSubmission(Submittable):
         self._given = {n: v for n, v in given.items() if n not in _NOT_FOR_ITS_STEPS}
         if given.get("engine") in (ARGO, DIRECT):
             del self._given["engine"]
-        base.choose(self.options, self.settings)
+        registry.choose(self.options, self.settings)
         self._dependencies = dependencies = Dependencies(steps, self.options.until)
         title = PIPELINE if title is None else str(title)
         self._name = f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}"
@@ -98,7 +96,7 @@ class PipelineSubmission(Submittable):
 
     def documents(self) -> list[dict[str, Any]]:
         if self.draft.plan["engine"] == ARGO:
-            return base.named(ARGO).describe(self.draft, {})
+            return registry.of_plan(self.draft.plan).describe(self.draft, {})
         order = {s.title: list(self._dependencies.graph.after[s.title]) for s in self.draft.steps}
         whole = {"kind": PIPELINE, "name": self._name, "engine": self.draft.plan["engine"]}
         own = [whole | {"steps": [{"name": n, "after": after} for n, after in order.items()]}]
@@ -220,47 +218,3 @@ def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """An option that can be repeated has the values of both."""
     both = {name: [shared[name], own[name]] for name in shared.keys() & own.keys()}
     return shared | own | {name: value for name, value in both.items() if OPTIONS[name].repeats}
-
-
-def step(code: Callable[..., Any] | str, name: str | None = None, **given: Any) -> StepDeclaration:
-    """Declare a step of a pipeline. Nothing runs until it is given to `pipeline`.
-
-    `code` is a function or source text. A function's arguments are filled by name from earlier
-    steps, and it assigns the keys of the dict that it returns. `out=` names them where the
-    function's text does not, or names the one value that it returns.
-    """
-    source = source_of("step", code, sys._getframe(1))
-    if (params := given.pop("params", None)) is not None:
-        given["param"] = [params, given.get("param") or []]
-    if name is None and not source.title.isidentifier():
-        hint = 'Give it one, as in `mlt.step(code, "prepare")`.'
-        raise Error("bad-option", "A step that is not a named function needs a name.", hint)
-    given = {key: value for key, value in given.items() if value is not None}
-    return StepDeclaration(source.title if name is None else name, source, given)
-
-
-def pipeline(
-    steps: list[StepDeclaration | Callable[..., Any]] | str | None = None,
-    name: str | None = None,
-    **given: Any,
-) -> Any:
-    """Start a pipeline and return its `Pipeline` at once.
-
-        mlt.pipeline([prepare, mlt.step(train, workers=2), evaluate], "nightly", set={"epochs": 5})
-
-    The order comes from what the steps read and assign. With no list, the steps are those that
-    the notebook has declared with `%%step`. Options of a job are the defaults of every step.
-    """
-    caller, shell = sys._getframe(1), sources.current_shell()
-    if isinstance(steps, str | None):
-        name = name if steps is None else steps
-        steps = list(Declared.of(shell.user_ns if shell else {}).steps.values())
-    if not isinstance(steps, list | tuple):
-        hint = "Pass a list, as in `mlt.pipeline([prepare, mlt.step(train, workers=2)])`."
-        raise Error("no-code", f"`mlt.pipeline` cannot run a {type(steps).__name__}.", hint)
-    declared = [each if isinstance(each, StepDeclaration) else step(each) for each in steps]
-    return PipelineSubmission(declared, name, given).carry_out(caller.f_globals)
-
-
-document(step, options.Scope.STEP, options.Scope.SEARCH)
-document(pipeline, options.Scope.PIPELINE)

@@ -11,10 +11,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..backends import base
+from ..backends import registry
+from ..backends.base import RemoteBackend
 from ..config import names
 from ..config.cron import Cron
-from ..config.options import ARGO
 from ..errors import Error, describe, did_you_mean
 from ..monitor.live import LiveRun
 from ..records import locks
@@ -54,7 +54,8 @@ class Schedule:
         state = self._read()
         self.name, self._cron = self._record.job, Cron(state.line, state.zone)
         self.cron, self.timezone = state.line, state.zone
-        self.engine = ARGO if self._record.plan["engine"] == ARGO else "server"
+        self._backend = _backend_that_starts(self._record)
+        self.engine: str = self._record.plan["engine"] if self._backend else "server"
 
     @property
     def paused(self) -> bool:
@@ -80,7 +81,7 @@ class Schedule:
 
     def view(self) -> ScheduleView:
         state, now = self._read(), time.time()
-        overdue = self._times(state, now - _LATE_SECONDS) if self.engine != ARGO else []
+        overdue = [] if self._backend else self._times(state, now - _LATE_SECONDS)
         note = self._missing(overdue, "no Jupyter server was running") if overdue else state.note
         times = map(self._cron.clock, self._cron.after(now))
         coming = "" if state.is_paused else next(times, "a time that Argo knows")
@@ -89,7 +90,7 @@ class Schedule:
 
     def fire_if_due(self) -> str | None:
         """Return what there is to say. The time is marked as done before its run starts."""
-        if self.engine == ARGO or not self._times(self._read(), time.time()):
+        if self._backend or not self._times(self._read(), time.time()):
             return None
         with self._changing() as state:
             now, note = time.time(), state.note
@@ -105,9 +106,7 @@ class Schedule:
     def __repr__(self) -> str:
         view = self.view()
         state = "It is paused" if view.is_paused else f"Its next run is at {view.next}"
-        starter = (
-            "Argo" if self.engine == ARGO else "A Jupyter server on this machine, while one runs,"
-        )
+        starter = "Argo" if self._backend else "A Jupyter server on this machine, while one runs,"
         lines = [f"{self.name} is scheduled for {self._cron}. {state}. {starter} starts it."]
         return "\n".join(filter(None, [*lines, view.note, *self.findings]))
 
@@ -148,10 +147,8 @@ class Schedule:
 
     def _set_paused(self, is_paused: bool) -> None:
         with self._changing() as state:
-            if self.engine == ARGO:
-                from ..backends.kubernetes.argo import workflow_objects
-
-                workflow_objects.suspend(self._record, is_paused)
+            if self._backend:
+                self._backend.set_paused(self._record, is_paused)
             elif is_paused:
                 overdue = self._times(state, time.time() - _LATE_SECONDS)
                 self._miss(state, overdue, "no Jupyter server was running")
@@ -159,7 +156,7 @@ class Schedule:
                 state.is_paused, state.next = is_paused, next(self._cron.after(time.time()), 0)
 
     def _remove(self, *, forget: bool = False) -> None:
-        if self.engine == ARGO and not forget:
+        if self._backend and not forget:
             was_paused = self.paused
             with contextlib.suppress(Error):  # it may have gone. Or else the next call says why
                 self.pause()  # no run may start between their collection and the end
@@ -169,28 +166,21 @@ class Schedule:
                 with contextlib.suppress(Error):
                     self._set_paused(was_paused)
                 raise
-            base.named(ARGO).discard(self._home, self._folder, self._record)
+            self._backend.discard(self._home, self._folder, self._record)
         self._home.remove(self._folder)
 
     def _collect_runs(self) -> None:
         """On Argo they need the schedule's objects until their results are here."""
-        if self.engine != ARGO:
+        if not self._backend:
             return
-        from ..backends.kubernetes import directory, plan
-        from ..backends.kubernetes.client import connection
-
-        listing = directory.Directory(
-            connection.reach(plan.ClusterPlan.of(self._record.plan).place)
-        )
-        listing.read_once()
-        own = [run for run in listing.runs() if run.source["metadata"]["name"] == self._folder.name]
+        directory, own = self._backend.runs_of(self._record)
         for run in (run for run in own if not run.status.is_final):
             message = f"{run.name} is still going, and needs the schedule `{self.name}`."
             raise Error(
                 "cannot-delete", message, "Pause the schedule, and stop that run or wait for it."
             )
         for run in own:
-            for _ in LiveRun(self._home, listing.adopt(self._home, run)).follow():
+            for _ in LiveRun(self._home, directory.adopt(self._home, run)).follow():
                 pass
 
     def _read(self) -> _State:
@@ -228,16 +218,17 @@ def create(
     record = starting.named(home, dataclasses.replace(draft, schedule=draft.job))
     if record.is_pipeline and "" in bundles:
         bundles = {ONLY_STEP: bundles[""]}
+    backend = _backend_that_starts(record)
     folder = RunFolder(make_folder(home.schedules / record.name))
     try:
         for key, bundle in bundles.items():
             bundle.seed_label += "{run}"  # or every run would draw the same numbers
-            if record.plan["engine"] == ARGO:
+            if backend:
                 write_json(folder.sent_bundle(key), vars(bundle))
         starting.write_bundles(folder, bundles)
         write_json(folder.record_file, vars(record))
-        if record.plan["engine"] == ARGO and not record.plan["foreign"]:
-            base.named(ARGO).submit(home, folder, record)
+        if backend and not record.plan["foreign"]:
+            backend.submit(home, folder, record)
         state = _State(cron.line, cron.zone, next(cron.after(time.time()), 0))
         write_json(folder.path / "schedule.json", vars(state))
     except BaseException:
@@ -249,6 +240,14 @@ def create(
     made.findings = [f"{finding['message']} {finding['hint']}" for finding in findings]
     made.findings += [f"It replaces the one for {schedule._cron}." for schedule in earlier]
     return made
+
+
+def _backend_that_starts(record: Record) -> RemoteBackend | None:
+    """Return the back end that starts a schedule's runs, or None if a Jupyter server does."""
+    backend = registry.of_plan(record.plan)
+    if isinstance(backend, RemoteBackend) and backend.starts_runs_of(record):
+        return backend
+    return None
 
 
 def of_home(home: Home) -> list[Schedule]:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import secrets
 
+from ..backends import registry
+from ..backends.base import RemoteBackend
 from ..config.cron import Cron
-from ..config.options import ARGO, DIRECT, KATIB
+from ..config.options import ARGO, DIRECT, LOCAL
 from ..config.pipeline import PIPELINE, REPLICAS, StepPlan, Work
 from ..config.search import Search
 from ..errors import OUT_OF_TOUCH, Error
 from ..records.folder import FORMAT, Record
 from ..runtime import event_stream
+from ..runtime.spaces import Point
 
 ONLY_STEP = "job"
-
-_MOST_POINTS = 500
-_NEED_NO_RESULTS = ("grid", "random", "sobol")
 
 
 def with_engine(
@@ -27,11 +28,15 @@ def with_engine(
     own = {name: whole.plan[name] for name in ("replicas", "at_once")}
     steps = [dataclasses.replace(step, points=[]) for step in whole.steps]
     forced, findings = draft.options.get("engine"), []
-    is_local = all(step.work.plan["engine"] == "local" for step in steps)
-    if not (is_local or forced == DIRECT):
+    backends = (registry.of_plan(step.work.plan) for step in steps)
+    remote = next((each for each in backends if isinstance(each, RemoteBackend)), None)
+    if remote and forced != DIRECT:
+        sample = functools.partial(_sample, default_seed=0 if is_dry_run else secrets.randbits(28))
         try:
             own_plan = own | {"cron": cron and vars(cron), "is_forced": forced == ARGO}
-            return _on_argo(dataclasses.replace(whole, plan=own_plan), steps, is_dry_run), []
+            whole = dataclasses.replace(whole, plan=own_plan)
+            plan = remote.plan_pipeline(whole, steps, sample, is_dry_run=is_dry_run)
+            return dataclasses.replace(whole, plan=plan), []
         except Error as error:
             if forced == ARGO or error.code in OUT_OF_TOUCH:
                 raise
@@ -45,49 +50,16 @@ def with_engine(
             findings.append(
                 event_stream.event("finding", code="fallback", message=message, hint=hint)
             )
-    plan = own | {"engine": "local" if is_local else DIRECT, "steps": _stored(steps)}
+    plan = own | {"engine": DIRECT if remote else LOCAL, "steps": _stored(steps)}
     return dataclasses.replace(draft, plan=plan) if draft.is_pipeline else draft, findings
 
 
-def _on_argo(draft: Record, steps: list[StepPlan], is_dry_run: bool) -> Record:
-    from ..backends.kubernetes.argo import preflight
-
-    cluster = preflight.cluster_with_argo(steps, is_dry_run=is_dry_run)
-    seed = 0 if is_dry_run else secrets.randbits(28)
-    drawn = [dataclasses.replace(step, points=_points(step, seed)) for step in steps]
-    draft = dataclasses.replace(draft, plan=draft.plan | {"steps": _stored(drawn)})
-    account, is_forced = draft.options.get("service_account"), draft.plan["is_forced"]
-    return dataclasses.replace(
-        draft, plan=preflight.admit(cluster, draft, account, is_forced=is_forced)
-    )
-
-
-def _points(step: StepPlan, seed: int) -> list[dict[str, str]]:
-    """Without Katib, Argo can run a search whose points do not depend on its results."""
-    search = Search.of(step.work.plan["search"]) if step.work.plan.get("search") else None
-    if search is None or search.engine == KATIB:
-        return []
+def _sample(search: Search, count: int, *, default_seed: int) -> list[Point]:
     from ..search.sampling import Sampler
 
-    reasons = {
-        f"`--algorithm {search.algorithm}`": search.algorithm not in _NEED_NO_RESULTS
-        and not search.covers_space,
-        "`--early-stop`": search.early_stop,
-        "`--goal`": search.goal is not None,
-        "`--max-failed`": search.max_failed,
-        f"more than {_MOST_POINTS} trials": min(search.trials, search.space.size or search.trials)
-        > _MOST_POINTS,
-    }
-    for reason in filter(reasons.get, reasons):
-        message = f"The step `{step.title}` is a search with {reason}, and Katib cannot run it."
-        hint = "Use `--algorithm random` or `grid` alone, or `--engine direct`."
-        raise Error("engine-unavailable", message, hint)
-    if search.covers_space:
-        search = dataclasses.replace(search, algorithm="grid")
-    sampler = Sampler(search, seed if search.seed is None else search.seed, ())
-    return list(
-        filter(None, (sampler.ask(str(n)) for n in range(min(search.trials, _MOST_POINTS))))
-    )
+    sampler = Sampler(search, default_seed if search.seed is None else search.seed, ())
+    points = (sampler.ask(str(number)) for number in range(count))
+    return [point for point in points if point]
 
 
 def _as_pipeline(job: Record) -> Record:

@@ -7,7 +7,7 @@ import secrets
 import time
 
 from .. import recorder
-from ..backends import base
+from ..backends import registry
 from ..monitor.live import LiveRun
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
@@ -44,7 +44,7 @@ def start(
         # First, so that it can take back what has been created if this process dies.
         recorder.ensure_running(home, folder)
         try:
-            base.named(record.plan["engine"]).submit(home, folder, record)
+            registry.of_plan(record.plan).submit(home, folder, record)
         except BaseException:
             if folder.cleared_file.exists():
                 home.remove(folder)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import abc
-import inspect
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
-from ..api.run import as_run
-from ..backends import base
+from ..backends import registry
 from ..capture import notebooks, sources
 from ..capture.bundling import StepContext, capture
 from ..capture.kernel import notebook_parameters, notebook_path
@@ -86,16 +83,6 @@ class Submittable(abc.ABC):
         with home.adding():
             return schedules.create(home, self.draft, self.store(home), self.cron, self.findings)
 
-    def carry_out(self, namespace: dict[str, Any]) -> Any:
-        """As the functions do it: with no waiting."""
-        if self.options.dry_run:
-            print(self.as_yaml(), end="")
-            return None
-        made = self.schedule() if self.cron else as_run(self.start())
-        if self.options.as_:
-            namespace[self.options.as_] = made
-        return made
-
     def stored_options(self, mask: Masker) -> dict[str, Any]:
         stored = {k: v for k, v in vars(self.options).items() if k not in _NOT_STORED}
         stored["env"] = {name: mask.named(name, value) for name, value in stored["env"].items()}
@@ -116,7 +103,7 @@ class Submission(Submittable):
         super().__init__(given, warns=not step_context)
         _check_applies(kind, given)
         self._backend, step_context = (
-            base.choose(self.options, self.settings),
+            registry.choose(self.options, self.settings),
             step_context or StepContext(),
         )
         self.resumed = resuming.find(self.options.resume) if self.options.resume else None
@@ -216,78 +203,9 @@ def _check_applies(kind: str, given: Mapping[str, Any]) -> None:
         raise Error("bad-option", message, "Leave one of them out.")
 
 
-def tfjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
-    """Start a TensorFlow job and return its `Run` at once.
-
-    `code` is a function, source text, or the `Path` of a script or a notebook. What it needs from
-    around it travels with it. The outputs are the mapping that the function returns (any other
-    value is `outputs["result"]`), or the variables that the source text assigns or changes.
-
-    Keywords are the options below, as in `workers=2, env={"SEED": 1}, set={"lr": 0.01}`. One
-    that can be repeated takes a value, a list or a mapping. With `dry_run=True` the plan is
-    printed and None is returned.
-    """
-    return _submit("tfjob", code, name, given, sys._getframe(1))
-
-
-def pytorchjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
-    """Start a PyTorch job and return its `Run` at once. It is used as `tfjob` is.
-
-    There is one process for each GPU, or for each worker without any, and each has the variables
-    that `torch.distributed.init_process_group()` reads.
-    """
-    return _submit("pytorchjob", code, name, given, sys._getframe(1))
-
-
-def experiment(
-    code: Callable[..., Any] | str | Path,
-    name: str | None = None,
-    *,
-    params: Any = None,
-    **given: Any,
-) -> Any:
-    """Start a hyperparameter search and return its `Experiment` at once. Each trial is a job.
-
-        mlt.experiment(train, minimize="val_loss", params={"lr": "1e-4..1e-1:log"}, trials=20)
-
-    `params` maps each parameter to its space: text as after `--param`, a list or a `range`. A
-    function gets them as arguments, and may return the objective. The rest is as for `tfjob`.
-    """
-    if params is not None:
-        given["param"] = [params, given.get("param") or []]
-    return _submit(EXPERIMENT, code, name, given, sys._getframe(1))
-
-
-def _submit(
-    kind: str, code: Any, name: str | None, given: dict[str, Any], caller: FrameType
-) -> Any:
-    return Submission(kind, source_of(kind, code, caller), name, given).carry_out(caller.f_globals)
-
-
-def source_of(kind: str, code: Any, caller: FrameType) -> sources.Code:
-    if isinstance(code, str):
-        own = {} if caller.f_locals is caller.f_globals else caller.f_locals
-        return sources.from_cell(code, caller.f_globals, local_values=own)
-    if isinstance(code, Path):
-        return from_file(code, [])
-    if callable(code):
-        return sources.from_function(code)
-    hint = f"Pass the function itself, as in `mlt.{kind}(train)`, or source text."
-    raise Error("no-code", f"`mlt.{kind}` cannot run a {type(code).__name__}.", hint)
-
-
 def from_file(path: Path, arguments: list[str]) -> sources.Code:
     if path.suffix.lower() != ".ipynb":
         return sources.from_script(path, arguments)
     if arguments:
         raise Error("bad-option", "A notebook takes no arguments.", "Give it values with `--set`.")
     return notebooks.from_notebook(path)
-
-
-def document(starter: Callable[..., Any], *own: options.Scope) -> None:
-    starter.__doc__ = f"{inspect.getdoc(starter)}\n{options.reference(*own)}"
-
-
-document(tfjob)
-document(pytorchjob)
-document(experiment, options.Scope.SEARCH)

@@ -1,210 +1,150 @@
-"""Plans a job for a cluster, submits it and takes it away again."""
+"""The back end that runs replicas as pods in a Kubernetes cluster."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
-import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from ...config.job import JobSpec, Role
-from ...config.options import ARGO, DIRECT, KATIB, OPTUNA, Options
+from ...config.job import JobSpec
+from ...config.options import ARGO, Options
+from ...config.pipeline import StepPlan
 from ...config.settings import Settings
 from ...errors import Error
+from ...manifests.checks import Context
+from ...manifests.document import Diagnosis, Document
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
+from ...records.snapshot import Status
 from ...runtime import event_stream
-from ...runtime.bundle import Program
-from ...runtime.launch import FRAMEWORK_NAMES
 from ...runtime.masking import MASK
 from ...runtime.storage import layout
-from ..base import Execution, Plan, TrialRunner
-from .applied import fallback
-from .argo import workflow_objects, writing
-from .client.connection import Cluster, reach
+from ..base import RemoteBackend, SamplePoints
+from ..runners import Execution, Plan, StepRunner, TrialRunner
+from ..specs import Placement, SpecRequest
+from . import cluster_checks
+from .applied.namespace_checks import namespace_labels
+from .applied.placement import KubernetesPlacement
+from .argo import workflow_objects
+from .argo.preflight import plan_workflow
+from .client.connection import CONTACT_SECONDS, reach
 from .client.kubeconfig import ClusterError, Target
-from .jobs import foreign, preflight, warm_pool
-from .jobs.collect_results import clear_away
-from .jobs.job import JobExecution, objects_of
-from .jobs.lifecycle import taken_back_on_failure
-from .katib.foreign import ForeignTrialRunner
-from .objects import pod_spec, run_objects, supporting
-from .objects.workloads import FALLBACK, KINDS, WorkloadKind
+from .directory import Directory, Listed
+from .drivers import driver_of
+from .jobs import foreign, warm_pool
+from .katib.following import LASTING_SECONDS
+from .objects import run_objects, supporting
+from .objects.workloads import KINDS
 from .plan import ClusterPlan
-from .searches import plans
-from .searches.trial_runner import KubernetesTrialRunner
-from .storage.payload import Payload
+from .planner import plan_job
 
-_START_SECONDS = 1800.0  # enough for a new node to pull a large image
-_RESULTS_BYTES = 10 << 30
+_UNASKED_SECONDS = 3.0  # how long to wait for a cluster that the user has not asked for
 
 
-class KubernetesBackend:
+class KubernetesBackend(RemoteBackend):
+    name = "cluster"
+    engines = (*KINDS, ARGO)
+    settling_seconds = LASTING_SECONDS + 4
+
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
-        candidates = _candidates(spec)
-        try:
-            plan, findings = _fitted(spec, candidates)
-        except ClusterError as error:
-            if not (spec.options.dry_run and error.may_pass):
-                raise
-            plan, findings = _draft(spec, candidates[0], None), []
-            if plan.search:
-                plan, findings = plans.with_engine(None, plan, spec.name)
-        return dataclasses.asdict(plan), findings
+        return plan_job(spec)
 
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
         plan, run = ClusterPlan.of(record.plan), record.name
-        write = (
-            plans.described if plan.search else KINDS.get(plan.engine, KINDS[FALLBACK]).workloads
-        )
         files = (layout.RUNTIME, layout.SETUP, layout.SMALL_BLOBS)
+        notes = run_objects.engine_notes(plan)
         planned = [
-            *(
-                [writing.main_object(record, record.steps)]
-                if record.is_pipeline
-                else write(plan, run)
-            ),
+            *driver_of(record).workloads(),
             *run_objects.supporting_objects(plan, run, {file.name: MASK for file in files}, 0),
-            supporting.config_map(
-                run, "(the run's options and parameters)", run_objects.engine_notes(plan)
-            ),
+            supporting.config_map(run, "(the run's options and parameters)", notes),
         ]
         if namespace := plan.place.namespace:
             for _, body in planned:
                 body["metadata"]["namespace"] = namespace
         return [body for _, body in planned]
 
-    def prepare(self, home: Home, plan: Plan, program: Program) -> None:
-        pass
-
     def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
-        if record.plan.get("applied"):
-            fallback.submit(home, folder, record)
-            return
-        if record.is_pipeline:
-            workflow_objects.submit(home, folder, record)
-            return
-        plan = ClusterPlan.of(record.plan)
-        folder.mark_cleared()
-        payload = Payload(home, folder, record, plan)
-        target = objects_of(reach(plan.place), home, folder, record)
-        if not plan.keep_warm and any(replica["gpus"] for replica in plan.replicas):
-            warm_pool.release_idle_pods(home, only=plan.place)
-        with taken_back_on_failure(folder, target.remove):
-            target.create(payload.secret_data(), payload.large_bytes, is_listed=not folder.parent)
+        driver_of(record).submit(home, folder)
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
-        if record.plan["foreign"]:
-            return foreign.ForeignExecution(folder, record)
-        if record.plan.get("applied"):
-            return fallback.AppliedExecution(home, folder, record)
-        return JobExecution(home, folder, record)
+        return driver_of(record).execute(home, folder)
 
     def trial_runner(self, home: Home, folder: RunFolder, record: Record) -> TrialRunner:
-        if record.plan["foreign"]:
-            return ForeignTrialRunner(folder, record)
-        if record.plan.get("applied"):
-            return fallback.AppliedTrialRunner(home)
-        return KubernetesTrialRunner(home, folder, record)
+        return driver_of(record).trial_runner(home, folder)
+
+    def step_runner(self, home: Home, folder: RunFolder, record: Record) -> StepRunner:
+        return driver_of(record).step_runner(home, folder)
+
+    def check_can_stop(self, record: Record, parent: Record | None, status: Status) -> None:
+        plan = record.plan
+        if parent and parent.plan["engine"] == ARGO:
+            is_search = plan.get("stored_as") and plan["search"]
+            is_waiting = status is Status.PENDING  # Argo would make its pod again
+            if plan.get("foreign") or is_search or is_waiting:
+                message = f"Argo cannot stop {record.name} alone."
+                raise Error("cannot-stop", message, f"Stop the whole pipeline, {parent.name}.")
+        if plan.get("foreign") and (parent or record.search) and not plan.get("applied"):
+            message = "Katib has no way to stop a search that something else made, or its trials."
+            raise Error("cannot-stop", message, "Deleting the search ends it, for everyone.")
 
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
         plan = ClusterPlan.of(record.plan)
         if plan.keep_warm:
             warm_pool.release_idle_pods(home, only=plan.place, of_run=record.name)
-        if folder.cleared_file.exists():
-            return
-        cluster = reach(plan.place)
-        if plan.foreign:
-            foreign.delete(cluster, plan)
-        elif plan.applied:
-            fallback.discard(cluster, folder, record)
-        elif record.is_pipeline:
-            workflow_objects.discard(cluster, home, folder, record)
-        elif left := clear_away(objects_of(cluster, home, folder, record), folder):
-            warnings.warn(left, stacklevel=1)
+        if not folder.cleared_file.exists():
+            driver_of(record).discard(reach(plan.place), home, folder)
 
+    def place(self, document: Document, request: SpecRequest) -> Placement:
+        return KubernetesPlacement(document, request)
 
-def _candidates(spec: JobSpec) -> list[WorkloadKind]:
-    if spec.options.keep_warm:
-        _check_can_be_kept(spec.options)
-        return [KINDS[FALLBACK]]
-    suitable = [kind for kind in KINDS.values() if spec.framework in kind.frameworks]
-    of_no_kind = (None, KATIB, OPTUNA, ARGO, DIRECT)
-    forced = [kind for kind in suitable if spec.options.engine in (*of_no_kind, kind.name)]
-    if not forced:
-        raise Error(
-            "engine-unavailable",
-            f"`--engine {spec.options.engine}` cannot run a {FRAMEWORK_NAMES[spec.framework]} job "
-            "on a cluster.",
-            f"Leave it out, or use one of: {', '.join(kind.name for kind in suitable)}.",
-        )
-    return forced
+    def diagnose(self, options: Options) -> Iterator[Diagnosis]:
+        return cluster_checks.diagnose(options)
 
+    def clean(self, home: Home) -> str:
+        pods = warm_pool.release_idle_pods(home)
+        return f"Warm pods ended: {pods}." if pods else ""
 
-def _check_can_be_kept(options: Options) -> None:
-    clashes = {
-        "`--retries`, as a lost pod is not replaced": options.retries,
-        "`--restart-policy OnFailure`": options.restart_policy == "OnFailure",
-        f"`--engine {options.engine}`: it uses Indexed Jobs": options.engine
-        not in (None, FALLBACK),
-    }
-    for clash in filter(clashes.get, clashes):
-        raise Error("bad-option", f"`--keep-warm` cannot go with {clash}.", "Leave one out.")
+    def is_configured(self, options: Options) -> bool:
+        try:
+            Target.here(options.context, None)
+        except ClusterError:
+            return False
+        return True
 
+    def directory(self, options: Options, *, watched: bool) -> Directory | None:
+        is_asked = options.on == self.name or options.namespace
+        try:
+            target = Target.here(options.context, options.namespace)
+            directory = Directory(reach(target, CONTACT_SECONDS if is_asked else _UNASKED_SECONDS))
+            if watched:
+                directory.keep_current()
+            else:
+                directory.read_once()
+        except Error:
+            if is_asked:
+                raise
+            return None
+        return directory
 
-def _fitted(
-    spec: JobSpec, candidates: list[WorkloadKind]
-) -> tuple[ClusterPlan, list[event_stream.Event]]:
-    if spec.options.pod_template:  # its own faults come before the cluster's
-        pod_spec.by_role(spec, None)
-    cluster = reach(Target.here(spec.options.context, spec.options.namespace))
-    draft = _draft(spec, candidates[0], cluster)
-    if not spec.search:
-        return preflight.admit(cluster, draft, spec.name, candidates)
-    trial, findings = preflight.admit(
-        cluster, plans.example(draft, spec.name), spec.name, candidates
-    )
-    of_search = dataclasses.replace(trial, workload=None, point_words="")
-    plan, passed_over = plans.with_engine(cluster, of_search, spec.name)
-    return plan, [*passed_over, *findings]
+    def fetch_spec(self, plan: Plan, context: Context) -> Any:
+        own = ClusterPlan.of(plan)
+        cluster = reach(own.place)
+        spec = foreign.fetch(cluster, own)
+        context.namespace_labels = namespace_labels(cluster)
+        return spec
 
+    def plan_pipeline(
+        self, draft: Record, steps: list[StepPlan], sample: SamplePoints, *, is_dry_run: bool
+    ) -> Plan:
+        return plan_workflow(draft, steps, sample, is_dry_run=is_dry_run)
 
-def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> ClusterPlan:
-    options = spec.options
-    if options.retries and options.restart_policy == "Never":
-        message = "With `--restart-policy Never`, a lost pod fails the job despite `--retries`."
-        raise Error("bad-option", message, "Leave one of them out.")
-    return ClusterPlan(
-        engine=kind.name,
-        replicas=[_replica(spec, role, n) for role in spec.roles for n in range(role.count)],
-        target=dataclasses.asdict(
-            cluster.target if cluster else Target(namespace=options.namespace)
-        ),
-        framework=spec.framework,
-        mode=spec.mode.value,
-        templates=pod_spec.by_role(spec, cluster),
-        retries=options.retries,
-        restart_policy=options.restart_policy,
-        timeout=options.timeout,
-        start_timeout=options.start_timeout or _START_SECONDS,
-        queue=options.queue,
-        workdir=options.workdir,
-        moved_from=spec.folder,
-        store=options.store,
-        claim_bytes=None if options.store else options.results_size or _RESULTS_BYTES,
-        keep_warm=options.keep_warm,
-        search=spec.search.to_json() if spec.search else None,
-    )
+    def starts_runs_of(self, schedule: Record) -> bool:
+        return bool(schedule.plan["engine"] == ARGO)
 
+    def set_paused(self, schedule: Record, is_paused: bool) -> None:
+        workflow_objects.suspend(schedule, is_paused)
 
-def _replica(spec: JobSpec, role: Role, index: int) -> dict[str, Any]:
-    """Without a limit on threads, a framework starts one for each of the node's cores."""
-    processes, cores = spec.processes(role), role.cpu_limit or role.cpu
-    return {
-        "name": f"{role.name}-{index}",
-        "role": role.name,
-        "index": index,
-        "processes": processes,
-        "threads": cores and math.ceil(cores / processes),
-        "gpus": role.gpus,
-    }
+    def runs_of(self, schedule: Record) -> tuple[Directory, list[Listed]]:
+        directory = Directory(reach(ClusterPlan.of(schedule.plan).place))
+        directory.read_once()
+        runs = directory.runs()
+        return directory, [run for run in runs if run.source["metadata"]["name"] == schedule.name]

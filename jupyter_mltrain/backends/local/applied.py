@@ -8,24 +8,62 @@ from pathlib import Path
 from typing import Any
 
 from ...config import job as jobs
-from ...config.options import Options
+from ...config.options import LOCAL, OPTUNA, Options
 from ...config.search import Search
 from ...config.settings import Settings
 from ...errors import Error
-from ...manifests import kinds, searches
-from ...manifests.arguments import log_folder, mention_of
+from ...manifests import checks, kinds, searches
+from ...manifests.arguments import log_folder, mention_of, shown
 from ...manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ...manifests.document import Document, Node
+from ...records.folder import Record
+from ...runtime.bundle import Program
 from ...runtime.execution.commands import Commands
 from ...runtime.launch import NO_FRAMEWORK, Mode
-from ..base import Plan
+from ..runners import Plan
+from ..specs import Placement, SpecPlan, SpecRequest
 from . import gpus
-from .backend import LocalBackend
+from .planner import plan_job
 
 _MOST_RETRIES = 100
+_SHOWN = ("engine", "replicas", "retries", "timeout", "search")
 
 
-class LocalPlacement:
+class LocalPlacement(Placement):
+    where = "As processes on this machine"
+
+    def __init__(self, document: Document, request: SpecRequest) -> None:
+        if request.engine not in (None, LOCAL, OPTUNA):
+            message = f"`--engine {request.options.engine}` needs a cluster, and this run is local."
+            raise Error("engine-unavailable", message, "Add `--on cluster`.")
+        self._document = document
+        self._request = request
+
+    def check(self, context: checks.Context) -> None:
+        context.has_katib = context.has_operator = self._request.is_examined
+        checks.check(self._document, context)
+
+    def plan(self, name: str, search: Search | None, left_out: list[str]) -> SpecPlan:
+        job = _LocalJob(self._document, self._request.companions, self._request.folder)
+        plan = job.plan(name, search, self._request.settings)
+        return SpecPlan(plan, [*job.left_out, *left_out], vars(job.commands))
+
+    def describe(self, record: Record, program: Program) -> list[Any]:
+        commands = {name: _as_shown(role) for name, role in program.commands["roles"].items()}
+        plan = {key: record.plan[key] for key in _SHOWN if key in record.plan}
+        return [{"kind": record.kind, "name": record.name, **plan, "commands": commands}]
+
+
+def _as_shown(role: dict[str, Any]) -> Any:
+    env = [{"name": name, "value": value} for name, value in role["env"]]
+    return shown(
+        Document({"command": role["words"], "env": env, "workingDir": role["folder"]}).root
+    )
+
+
+class _LocalJob:
+    """The commands of a spec's job, and what running them as processes leaves out."""
+
     def __init__(self, document: Document, companions: list[Document], folder: Path) -> None:
         root, self._companions, self._folder = document.root, companions, folder
         self._is_search = document.kind == kinds.EXPERIMENT
@@ -70,7 +108,7 @@ class LocalPlacement:
         spec = jobs.JobSpec(
             name, NO_FRAMEWORK, roles, Mode.PLAIN, options, str(self._folder), [], search
         )
-        return LocalBackend().plan(spec, settings)[0] | {"warm_idle": None}
+        return plan_job(spec, settings)[0] | {"warm_idle": None}
 
     def _command(self, root: Node, role: kinds.Role) -> dict[str, Any]:
         container, pod = role.container, role.pod

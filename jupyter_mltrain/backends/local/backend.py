@@ -1,66 +1,39 @@
-"""Plans a job for this machine."""
+"""The back end that runs replicas as processes on this machine."""
 
 from __future__ import annotations
 
-import dataclasses
-import math
-import os
-import sys
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
-import psutil
-
-from ...config.job import JobSpec, Role
-from ...config.options import OPTIONS, OPTUNA, Scope
+from ...config.job import JobSpec
+from ...config.options import DIRECT, LOCAL, Options
 from ...config.settings import Settings
-from ...errors import Error
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
 from ...runtime import event_stream
 from ...runtime.bundle import Program
-from ...runtime.launch import NO_FRAMEWORK
-from ..base import Execution, Plan, TrialRunner
-from . import gpus, warm
+from ..base import Backend
+from ..direct import DirectStepRunner
+from ..runners import Execution, Plan, StepRunner, TrialRunner
+from ..specs import Placement, SpecRequest
+from . import warm
 from .execution import LocalExecution
+from .planner import plan_job
 from .trial_runner import LocalTrialRunner
 
-MOST_PROCESSES = 64
+if TYPE_CHECKING:  # the run of a cell has no use for these
+    from ...manifests.document import Diagnosis, Document
 
 _NOT_SHOWN = ("import_path", "preload")
 
 
-class LocalBackend:
+class LocalBackend(Backend):
+    name = LOCAL
+    engines = (LOCAL, DIRECT)  # a direct pipeline has nothing of its own on a cluster
+    settling_seconds = 1
+
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
-        workdir = Path(spec.folder, spec.options.workdir or "")
-        _check_fits(spec, workdir)
-        cores = _usable_cores()
-        total = spec.at_once * sum(role.count * spec.processes(role) for role in spec.roles)
-        replicas = [
-            _replica(role, index, spec.processes(role), cores // total)
-            for role in spec.roles
-            for index in range(role.count)
-        ]
-        # A process that has started CUDA cannot fork, and macOS's libraries never can.
-        forks = settings["warm"] and sys.platform == "linux" and not any(r.gpus for r in spec.roles)
-        plan = {
-            "engine": "local",
-            "framework": spec.framework,
-            "mode": spec.mode.value,
-            "replicas": replicas,
-            "retries": spec.options.retries,
-            "timeout": spec.options.timeout,
-            "workdir": str(workdir),
-            "python": sys.executable,
-            "import_path": spec.import_path,
-            "warm_idle": settings["warm_idle"] if forks else None,
-        }
-        if spec.search:
-            search = dataclasses.replace(spec.search, engine=OPTUNA)
-            plan["search"] = search.to_json()
-        if spec.search or spec.framework == NO_FRAMEWORK:
-            plan["preload"] = warm.safe_to_preload(spec.packages)
-        return plan, _findings(spec, settings, cores)
+        return plan_job(spec, settings)
 
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
         plan = {key: value for key, value in record.plan.items() if key not in _NOT_SHOWN}
@@ -71,95 +44,24 @@ class LocalBackend:
         if plan["warm_idle"]:
             warm.Server(home, plan, program).connect().close()
 
-    def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
-        pass
-
-    def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
-        pass
-
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
         return LocalExecution(home, folder, record)
 
     def trial_runner(self, home: Home, folder: RunFolder, record: Record) -> TrialRunner:
         return LocalTrialRunner(home)
 
+    def step_runner(self, home: Home, folder: RunFolder, record: Record) -> StepRunner:
+        return DirectStepRunner(home, outlives_recorder=record.plan["engine"] == DIRECT)
 
-def _replica(role: Role, index: int, processes: int, fair_threads: int) -> dict[str, Any]:
-    threads = math.ceil(role.cpu / processes) if role.cpu else max(fair_threads, 1)
-    return {
-        "name": f"{role.name}-{index}",
-        "role": role.name,
-        "index": index,
-        "processes": processes,
-        "threads": min(threads, _usable_cores()),
-        "gpus": role.gpus,
-        "memory": role.memory_limit or role.memory,
-    }
+    def place(self, document: Document, request: SpecRequest) -> Placement:
+        from .applied import LocalPlacement
 
+        return LocalPlacement(document, request)
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    def clean(self, home: Home) -> str:
+        return f"Warm servers stopped: {warm.stop_all(home)}."
 
+    def diagnose(self, options: Options) -> Iterator[Diagnosis]:
+        from . import machine_checks
 
-def _check_fits(spec: JobSpec, workdir: Path) -> None:
-    if not workdir.is_dir():
-        message = f"`--workdir` is {workdir}, which is not a folder."
-        raise Error("bad-option", message, "Create it, or leave the option out.")
-    replicas = spec.at_once * sum(role.count for role in spec.roles)
-    if replicas > MOST_PROCESSES:
-        raise Error(
-            "too-large",
-            f"The job has {replicas} replicas, and one machine runs at most {MOST_PROCESSES}.",
-            f"Lower `--workers` or `{'--parallel' if spec.search else '--ps'}`.",
-        )
-    installed = psutil.virtual_memory().total
-    for role in spec.roles:
-        if (role.memory or 0) > installed:
-            raise Error(
-                "too-large",
-                f"`--memory` gives a {role.name} {(role.memory or 0) / 2**30:,.1f} GiB, and this "
-                f"machine has {installed / 2**30:,.1f} GiB.",
-                "Ask for less, or leave the option out.",
-            )
-    needed = sum(role.count * role.gpus for role in spec.roles)
-    if needed and needed > len(present := gpus.present()):
-        shares = " and ".join(f"{r.count} {r.name} x {r.gpus}" for r in spec.roles if r.gpus)
-        raise Error(
-            "too-few-gpus",
-            f"The job needs {needed} GPU{'s' * (needed > 1)} ({shares}), and this machine "
-            f"has {len(present)}.",
-            f"Lower `--gpus` or `--workers` to use {len(present)} in all."
-            if present
-            else "Leave `--gpus` out to train on the CPU, or check `nvidia-smi` and "
-            "CUDA_VISIBLE_DEVICES.",
-        )
-
-
-def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[event_stream.Event]:
-    findings = []
-    ignored = [
-        f"`{option.flag}`"
-        for option in OPTIONS.values()
-        if option.scope is Scope.CLUSTER
-        and getattr(spec.options, option.name) != settings[option.name]
-    ]
-    if ignored:
-        findings.append(
-            event_stream.event(
-                "finding",
-                code="ignored-locally",
-                message=f"A local run has no use for {', '.join(ignored)}.",
-                hint="It has this machine's packages, files and environment.",
-            )
-        )
-    asked = spec.at_once * sum(role.count * (role.cpu or 0) for role in spec.roles)
-    if asked > cores:
-        findings.append(
-            event_stream.event(
-                "finding",
-                code="cores-shared",
-                message=f"The replicas ask for {asked:g} cores, and share this machine's {cores}.",
-                hint="Lower `--cpu`, or leave it out.",
-            )
-        )
-    return findings
+        return machine_checks.diagnose()

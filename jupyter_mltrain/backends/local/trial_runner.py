@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
 from ...runtime import event_stream
-from ..base import Execution, TrialRunner
+from ..runners import Execution, TrialRunner
 from .execution import LocalExecution
 
 

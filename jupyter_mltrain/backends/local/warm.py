@@ -19,7 +19,7 @@ from ...runtime.bundle import Program
 from ...runtime.files import make_folder
 from ...runtime.launch import NO_FRAMEWORK, START_ENVIRONMENT, TENSORFLOW
 from .. import background
-from ..base import Plan
+from ..runners import Plan
 
 WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 

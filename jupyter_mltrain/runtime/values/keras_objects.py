@@ -10,12 +10,9 @@ import collections
 import importlib
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from . import loading
-
-if TYPE_CHECKING:
-    from .pickler import Dump
 
 _REGISTRY = "keras.src.saving.object_registration"
 _CONTAINERS = (collections.OrderedDict, dict, list, set)
@@ -36,7 +33,11 @@ _KEYED_BY_VARIABLE = (
 )
 
 
-def reduce(dump: Dump, value: Any) -> Any:
+class _Pickler(Protocol):
+    def postpone(self, fill: Any, target: Any, state: Any) -> None: ...
+
+
+def reduce(dump: _Pickler, value: Any) -> Any:
     kind, callbacks = type(value), sys.modules["keras"].callbacks
     if any(base.__name__ == "KerasSaveable" for base in kind.__mro__):
         state = dict(vars(value))

@@ -19,6 +19,7 @@ import cloudpickle
 
 from . import functions, generated, keras_objects, loading
 from .functions import Reduced
+from .unpickler import Unpickler
 
 _OUT_OF_BAND_FROM_BYTES = 256 << 10
 _IMMUTABLE = (str, bytes, tuple, frozenset, range, type, enum.Enum, CodeType, ModuleType)
@@ -208,7 +209,7 @@ def load(
 ) -> tuple[dict[str, Any], dict[int, Any]]:
     """The named values of a stream, and every object in it by position."""
     stream, values = io.BytesIO(data), {}
-    unpickler = pickle.Unpickler(stream, buffers=buffers)
+    unpickler = Unpickler(stream, buffers=buffers)
     restore = loading.current.set(context)
     try:
         while stream.tell() < len(data):

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...api.run import as_run
-from ...backends.kubernetes.applied.placement import create_companions
 from ...errors import Error
 from ...manifests.arguments import shown
 from ...manifests.document import Diagnosis, Severity
@@ -60,11 +58,10 @@ class Applying:
         for application in self.applications:
             application.draft()  # whatever cannot run is refused before any is created
         updated: list[str] = []
+        by_namespace = {each.placement.namespace: each.placement for each in self.applications}
         for dry_run in (True, False):
-            for cluster in {
-                a.cluster.namespace: a.cluster for a in self.applications if a.cluster
-            }.values():
-                updated += create_companions(cluster, self.file.companions, dry_run=dry_run)
+            for placement in by_namespace.values():
+                updated += placement.create_companions(dry_run=dry_run)
         return [application.start(updated) for application in self.applications]
 
     def _place_companions(self) -> None:
@@ -99,22 +96,3 @@ def again(
     [run] = applying.start()
     assert isinstance(run, LiveRun)
     return run
-
-
-def apply(spec: Source, name: str | None = None, *, force: bool = False, **given: Any) -> Any:
-    """Run a TFJob, PyTorchJob, TrainJob, Job, Experiment, Workflow or Submarine spec.
-
-    `spec` is a file's path, its text or a dict. It is checked first, and refused if it cannot
-    work, unless `force` is true. The result is its `Run`, at once: a `Schedule` for a
-    CronWorkflow, and a list if the file holds several.
-
-    The keywords are `on`, `namespace`, `context`, `engine`, `env`, `image`, `description`,
-    `dry_run`, and `set`, as in `set={"epochs": 5, "spec.maxTrialCount": 3}`.
-    """
-    applying = Applying(spec, given, title=name)
-    applying.refuse_errors(force=force)
-    if applying.options.dry_run:
-        applying.print_plan()
-        return None
-    made = [as_run(each) if isinstance(each, LiveRun) else each for each in applying.start()]
-    return made if made[1:] else made[0]

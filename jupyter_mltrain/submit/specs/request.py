@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...backends.kubernetes.client.kubeconfig import ClusterError, Target
+from ...backends import registry
+from ...backends.base import Backend
 from ...config import parsers, settings
-from ...config.options import OPTIONS, SPEC_OPTIONS, Option
+from ...config.options import LOCAL, OPTIONS, SPEC_OPTIONS, Option
 from ...errors import Error
 from ...manifests.loading import Changes, SpecFile
 from ...runtime.masking import find_secrets
@@ -60,19 +61,19 @@ class Request:
             _SET.read(given.get("set", {})), env, given.get("image") and self.options.image
         )
         self.file = _read(source, changes, self.folder, label)
-        self.is_local = self._is_local()
+        self.backend = self._choose_backend()
+        self.is_local = self.backend.name == LOCAL
         for name in (
             n for n, value in env.items() if any(find_secrets(n, value)) and not self.is_local
         ):
             message = f"`--env {name}` looks like a credential, and would be written into the spec."
             raise Error("bad-option", message, "Keep it in a Secret, and use `secretKeyRef`.")
 
-    def _is_local(self) -> bool:
+    def _choose_backend(self) -> Backend:
         """A spec is written for a cluster, and goes to one that is set up unless told otherwise."""
         if self.settings.get("on").source != "default":
-            return self.options.on == "local"
-        try:
-            Target.here(self.options.context, None)
-        except ClusterError:
-            return not self.options.dry_run
-        return False
+            return registry.named(self.options.on)
+        for backend in registry.remote_backends(self.options, self.settings):
+            if backend.is_configured(self.options) or self.options.dry_run:
+                return backend
+        return registry.named(LOCAL)

@@ -17,7 +17,7 @@ from ....runtime import event_stream
 from ....runtime.bundle import Bundle
 from ....runtime.execution import commands
 from ....runtime.spaces import Point
-from ...base import Execution, TrialRunner
+from ...runners import Execution, TrialRunner
 from .. import labels
 from ..client.connection import Cluster, reach
 from ..client.resources import JOBS, Object

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import copy
-import itertools
+import dataclasses
 import time
+from typing import Any
 
 from ....config import names
-from ....config.options import ARGO, KATIB, OPTUNA
+from ....config.options import ARGO, KATIB, OPTUNA, Options
+from ....config.pipeline import REPLICAS
+from ....config.search import Search
 from ....errors import Error
 from ....manifests import checks, kinds, searches, submarine
+from ....manifests.arguments import log_folder, shown
 from ....manifests.checks.jobs import longest_name
 from ....manifests.document import Document
-from .. import labels
+from ....records.folder import Record
+from ....records.snapshot import Finding
+from ....runtime.bundle import Program
+from ....runtime.launch import NO_FRAMEWORK
+from ...specs import Placement, SpecPlan, SpecRequest
+from .. import directory, labels
 from ..client import rbac
-from ..client.connection import Cluster, missing_right
-from ..client.kubeconfig import ClusterError
+from ..client.connection import Cluster, missing_right, reach
+from ..client.kubeconfig import ClusterError, Target
 from ..client.resources import (
     CRON_WORKFLOWS,
     EVENTS,
@@ -31,19 +40,25 @@ from ..monitoring.observation import IGNORED_SECONDS
 from ..objects.pod_template import merge
 from ..objects.supporting import Planned
 from ..objects.workloads import FALLBACK, KIND_OF
-from . import fallback, namespace_checks
+from ..plan import ClusterPlan
+from . import fallback, namespace_checks, plain_jobs
 
 _RESOURCES = {
     **{resource.kind: resource for resource in (EXPERIMENTS, WORKFLOWS, CRON_WORKFLOWS)},
     **{name: kind.resource for name, kind in KIND_OF.items()},
 }
-_STARTED, _submarine_numbers = int(time.time() * 1000), itertools.count(1)
 
 
-class Placement:
-    def __init__(self, cluster: Cluster | None, document: Document, engine: str | None) -> None:
+class KubernetesPlacement(Placement):
+    where = "Here"
+
+    def __init__(self, document: Document, request: SpecRequest) -> None:
         """With no cluster, as in a dry run, it is taken to have every operator."""
-        self.cluster, self._document, self._forced = cluster, document, engine
+        self.cluster = _reach(document, request.options)
+        self.namespace = self.cluster.namespace if self.cluster else None
+        self._document = document
+        self._request = request
+        self._forced = engine = request.engine
         self._resource = _RESOURCES[document.kind]
         self._trial_kind = KIND_OF.get(kinds.job_of(document.root)["kind"].text)
         own = {kinds.EXPERIMENT: KATIB}.get(
@@ -73,8 +88,8 @@ class Placement:
         )
         return kind.name if kind and is_usable else FALLBACK
 
-    def check(self, context: checks.Context, *, as_it_is: bool) -> None:
-        """Add the findings to the document. With `as_it_is`, its operator's traps always count."""
+    def check(self, context: checks.Context) -> None:
+        as_it_is = self._request.is_examined  # its operator's traps then always count
         context.is_on_a_cluster = True
         context.has_katib = as_it_is or self.is_as_it_is
         context.has_operator = context.has_katib or self.engine != FALLBACK
@@ -96,18 +111,65 @@ class Placement:
             if self._document.is_sound:
                 self._admit(self.cluster)
 
-    def described(self, run: str) -> list[Planned]:
+    def plan(self, name: str, search: Search | None, left_out: list[str]) -> SpecPlan:
+        root = self._document.root
+        roles = kinds.roles_of(root)
+        replicas = [
+            {"name": f"{role.name}-{index}", "role": role.name, "index": index}
+            for role, index in kinds.replicas_of(roles)
+        ]
+        plan = ClusterPlan(self.engine, replicas or REPLICAS, framework=NO_FRAMEWORK)
+        plan.search = search.to_json() if search else None
+        plan.target = dataclasses.asdict(self.cluster.target) if self.cluster else {}
+        if roles and self._document.kind != kinds.EXPERIMENT and (told := log_folder(roles[0])):
+            plan.event_folder = told.value
+        job = kinds.job_of(root)
+        if not self.is_as_it_is and plan.engine != job["kind"].text.lower():
+            left_out = [*left_out, *plain_jobs.left_out(job)]
+        planned = SpecPlan(dataclasses.asdict(plan), left_out)
+        if self.why_not_as_it_is:
+            how = (
+                "Optuna starts its trials, while this machine is on"
+                if search
+                else "It runs as plain Jobs"
+            )
+            message = f"{how}. {self.why_not_as_it_is}"
+            planned.findings.append(Finding("fallback", message, "`--engine` chooses outright."))
+        return planned
+
+    def describe(self, record: Record, program: Program) -> list[Any]:
         if self.is_as_it_is:
-            return [(self._resource, copy.deepcopy(self._document.data))]
-        return self._stand_ins(self.engine, run)
+            bodies = [copy.deepcopy(self._document.data)]
+        else:
+            bodies = [body for _, body in self._stand_ins(self.engine, record.name)]
+        return [shown(Document(body).root) for body in bodies]
+
+    def create_companions(self, *, dry_run: bool) -> list[str]:
+        if self.cluster is None:
+            return []
+        return _create_companions(self.cluster, self._request.companions, dry_run=dry_run)
+
+    def record_of(self, draft: Record, created: Object) -> Record:
+        """A run gets the name under which every machine lists it."""
+        if self._document.kind == kinds.CRON_WORKFLOW:
+            identity = {key: created["metadata"][key] for key in ("name", "uid")}
+            plan = draft.plan | {"engine": ARGO, "foreign": identity}
+            return dataclasses.replace(draft, plan=plan)
+        listed = directory.foreign_record(directory.listed_of(created))
+        ours = ("target", "applied", "event_folder", "submarine")
+        plan = listed.plan | {key: draft.plan[key] for key in ours if key in draft.plan}
+        theirs = {key: getattr(listed, key) for key in ("name", "job", "kind", "format", "token")}
+        return dataclasses.replace(draft, plan=plan, created=time.time(), **theirs)
 
     def create(self) -> Object | None:
         """The object as the cluster has it. None if nothing picks it up, and it is withdrawn."""
+        if not self.is_as_it_is:
+            return None
         assert self.cluster
         body, metadata = copy.deepcopy(self._document.data), self._document.root["metadata"]
         name = body["metadata"]["name"] = metadata["name"].text
         if name == submarine.PLACEHOLDER_NAME:
-            body["metadata"]["name"] = new_submarine_id()
+            body["metadata"]["name"] = submarine.new_id()
         elif not name or self.cluster.get(self._resource, name):
             body = self._with_suffix(body, names.new_run_name("")[1:])
         name = body["metadata"]["name"]
@@ -204,11 +266,26 @@ class Placement:
         return False
 
 
-def new_submarine_id() -> str:
-    return f"experiment-{_STARTED}-{next(_submarine_numbers):04}"
+def _reach(document: Document, options: Options) -> Cluster | None:
+    """Reach the namespace that the spec goes to. Return None in a dry run if nothing answers."""
+    own = document.root["metadata"]["namespace"]
+    if options.namespace and isinstance(document.root["metadata"].value, dict):
+        if own and own.text != options.namespace:
+            own.note(
+                "left-out",
+                f"It goes to `{options.namespace}`, and not to `{own.text}`.",
+                "`--namespace`, or its setting, wins over the spec.",
+            )
+        own.set(options.namespace).apply(document.data)
+    try:
+        return reach(Target.here(options.context, options.namespace or own.text or None))
+    except ClusterError as error:
+        if options.dry_run and error.may_pass:
+            return None
+        raise
 
 
-def create_companions(cluster: Cluster, companions: list[Document], *, dry_run: bool) -> list[str]:
+def _create_companions(cluster: Cluster, companions: list[Document], *, dry_run: bool) -> list[str]:
     """One that is there takes the file's values, as with `kubectl apply`. Those are returned."""
     changed = []
     for document in companions:

@@ -11,7 +11,7 @@ from ....records.home import Home
 from ....records.snapshot import Finding, Status
 from ....records.steps import Node
 from ....runtime import event_stream
-from ...base import Execution, Plan, StepRunner
+from ...runners import Execution, Plan, StepRunner
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import PODS, WORKFLOWS, Object

@@ -5,11 +5,14 @@ from __future__ import annotations
 import dataclasses
 import re
 
-from ....config.options import ARGO
+from ....config.options import ARGO, KATIB
 from ....config.pipeline import REPLICAS, StepPlan
+from ....config.search import Search
 from ....errors import Error
 from ....records.folder import Record
-from ...base import Plan
+from ....runtime.spaces import Point
+from ...base import SamplePoints
+from ...runners import Plan
 from ..client import rbac
 from ..client.connection import Cluster, missing_right, reach
 from ..client.kubeconfig import ClusterError
@@ -20,9 +23,46 @@ from . import writing
 
 _RESULTS = Resource(WORKFLOWS.api_version, "workflowtaskresults", "WorkflowTaskResult")
 _INSTEAD = "`--engine direct` needs none of that."
+_MOST_POINTS = 500
+_NEED_NO_RESULTS = ("grid", "random", "sobol")
 
 
-def cluster_with_argo(steps: list[StepPlan], *, is_dry_run: bool) -> Cluster | None:
+def plan_workflow(
+    draft: Record, steps: list[StepPlan], sample: SamplePoints, *, is_dry_run: bool
+) -> Plan:
+    """Return the plan of a pipeline on Argo, or raise the reason why it cannot run there."""
+    cluster = _cluster_with_argo(steps, is_dry_run=is_dry_run)
+    drawn = [dataclasses.replace(step, points=_points(step, sample)) for step in steps]
+    plan = draft.plan | {"steps": list(map(dataclasses.asdict, drawn))}
+    draft = dataclasses.replace(draft, plan=plan)
+    account = draft.options.get("service_account")
+    return _admit(cluster, draft, account, is_forced=draft.plan["is_forced"])
+
+
+def _points(step: StepPlan, sample: SamplePoints) -> list[Point]:
+    """Without Katib, Argo can run a search whose points do not depend on its results."""
+    search = Search.of(step.work.plan["search"]) if step.work.plan.get("search") else None
+    if search is None or search.engine == KATIB:
+        return []
+    reasons = {
+        f"`--algorithm {search.algorithm}`": search.algorithm not in _NEED_NO_RESULTS
+        and not search.covers_space,
+        "`--early-stop`": search.early_stop,
+        "`--goal`": search.goal is not None,
+        "`--max-failed`": search.max_failed,
+        f"more than {_MOST_POINTS} trials": min(search.trials, search.space.size or search.trials)
+        > _MOST_POINTS,
+    }
+    for reason in filter(reasons.get, reasons):
+        message = f"The step `{step.title}` is a search with {reason}, and Katib cannot run it."
+        hint = "Use `--algorithm random` or `grid` alone, or `--engine direct`."
+        raise Error("engine-unavailable", message, hint)
+    if search.covers_space:
+        search = dataclasses.replace(search, algorithm="grid")
+    return sample(search, min(search.trials, _MOST_POINTS))
+
+
+def _cluster_with_argo(steps: list[StepPlan], *, is_dry_run: bool) -> Cluster | None:
     """None in a dry run with no cluster in reach, which is taken to have Argo."""
     plans = [step.work.plan for step in steps]
     if any(plan["engine"] == "local" or plan["target"] != plans[0]["target"] for plan in plans):
@@ -39,7 +79,7 @@ def cluster_with_argo(steps: list[StepPlan], *, is_dry_run: bool) -> Cluster | N
     return cluster
 
 
-def admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_forced: bool) -> Plan:
+def _admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_forced: bool) -> Plan:
     """The pipeline's plan on Argo."""
     first = ClusterPlan.of(draft.steps[0].work.plan)
     shared = {name: getattr(first, name) for name in ("target", "store", "has_policy")}

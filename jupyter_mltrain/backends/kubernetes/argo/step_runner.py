@@ -13,7 +13,8 @@ from ....records.home import Home
 from ....records.snapshot import Finding
 from ....runtime import event_stream, failures
 from ....runtime.storage import layout
-from ...base import Execution, Plan, StepRunner, TrialRunner
+from ...direct import DirectStepRunner
+from ...runners import Execution, Plan, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
@@ -36,7 +37,7 @@ from .workflow_objects import WorkflowObjects
 _IGNORED_SECONDS = 10.0  # its controller reacts to a new Workflow within one
 
 
-class ArgoStepRunner(StepRunner):
+class ArgoStepRunner(DirectStepRunner):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, outlives_recorder=True)
         self._folder, self._record, self._plan = folder, record, ClusterPlan.of(record.plan)

@@ -13,7 +13,7 @@ from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....runtime import event_stream
 from ....runtime.storage import layout
-from ...base import Execution, Proposal, TrialRunner
+from ...runners import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.resources import PODS, Object
 from ..client.watch import Source

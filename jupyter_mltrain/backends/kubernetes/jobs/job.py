@@ -12,7 +12,6 @@ from .. import labels
 from ..client.connection import Cluster
 from ..client.watch import Source, own_source
 from ..objects.run_objects import RunObjects
-from ..searches.search_objects import SearchObjects
 from ..storage.remote_store import RemoteStore
 from .execution import WorkloadExecution
 from .lifecycle import Lifecycle, cut_off_outcome, launch_failure
@@ -22,7 +21,7 @@ from .warm_pool import WarmPoolObjects
 def objects_of(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> RunObjects:
     if record.plan.get("keep_warm"):
         return WarmPoolObjects(cluster, home, folder, record)
-    return (SearchObjects if record.search else RunObjects)(cluster, record, home.identity())
+    return RunObjects(cluster, record, home.identity())
 
 
 class JobExecution(WorkloadExecution):

@@ -11,7 +11,7 @@ from ....records.folder import Record, RunFolder
 from ....runtime import event_stream
 from ....runtime.objective import Objective
 from ....runtime.storage.layout import trial_key
-from ...base import Execution, Proposal, TrialRunner
+from ...runners import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
@@ -56,7 +56,7 @@ class ForeignTrialRunner(TrialRunner):
 
     def proposals(self) -> list[tuple[str, Proposal]]:
         found = []
-        for trial in self._katib.workload_state.take_new() if self._katib else ():
+        for trial in self._katib.experiment_state.take_new() if self._katib else ():
             plan = {"workload": trial.name, **foreign.plan_of_job(trial.job)}
             point = reading.point_of(trial.assignments)
             proposal = Proposal(point, plan, trial.created, is_numbered=False)
@@ -66,7 +66,7 @@ class ForeignTrialRunner(TrialRunner):
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         assert self._katib
         return ForeignTrial(
-            folder, record, self._cluster, self._shared_watches, self._katib.workload_state
+            folder, record, self._cluster, self._shared_watches, self._katib.experiment_state
         )
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from ....config.search import Search
 from ....errors import Error
 from ....runtime import event_stream
 from ....runtime.spaces import Point
-from ...base import Plan
+from ...runners import Plan
 from ..client import rbac
 from ..client.connection import Cluster, missing_right
 from ..client.resources import EXPERIMENTS

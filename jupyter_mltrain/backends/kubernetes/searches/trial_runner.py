@@ -16,7 +16,7 @@ from ....records.snapshot import Status
 from ....runtime import event_stream, failures
 from ....runtime.spaces import Point
 from ....runtime.storage import layout
-from ...base import Execution, Plan, Proposal, TrialRunner
+from ...runners import Execution, Plan, Proposal, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError

@@ -1,0 +1,29 @@
+"""`apply`, which runs a spec that the user brings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..monitor.live import LiveRun
+from ..submit.specs.applying import Applying
+from ..submit.specs.request import Source
+from .lookup import as_run
+
+
+def apply(spec: Source, name: str | None = None, *, force: bool = False, **given: Any) -> Any:
+    """Run a TFJob, PyTorchJob, TrainJob, Job, Experiment, Workflow or Submarine spec.
+
+    `spec` is a file's path, its text or a dict. It is checked first, and refused if it cannot
+    work, unless `force` is true. The result is its `Run`, at once: a `Schedule` for a
+    CronWorkflow, and a list if the file holds several.
+
+    The keywords are `on`, `namespace`, `context`, `engine`, `env`, `image`, `description`,
+    `dry_run`, and `set`, as in `set={"epochs": 5, "spec.maxTrialCount": 3}`.
+    """
+    applying = Applying(spec, given, title=name)
+    applying.refuse_errors(force=force)
+    if applying.options.dry_run:
+        applying.print_plan()
+        return None
+    made = [as_run(each) if isinstance(each, LiveRun) else each for each in applying.start()]
+    return made if made[1:] else made[0]

@@ -1,0 +1,51 @@
+"""`doctor`, which examines the set-up, a spec or a run."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..diagnostics import runs, setup
+from ..diagnostics.report import Report
+from ..diagnostics.specs import of_spec
+from ..errors import Error
+from ..monitor.live import find
+from ..monitor.remote import Place
+from ..submit.specs.request import Source
+from .run import Run
+
+_LIKE_A_FILE = re.compile(r"[/\\]|\.(ya?ml|json|txt|md)$|^-$|\n|^\s*\{", re.IGNORECASE)
+_LARGEST_LOG = 1 << 20
+
+
+def doctor(
+    subject: Source | Run | None = None,
+    *,
+    on: str | None = None,
+    namespace: str | None = None,
+    log: str | os.PathLike[str] | None = None,
+    label: str = "the spec",
+) -> Report:
+    """Examine the set-up; or a spec, as a path, text or a dict; or anyone's run, or its name.
+
+    `log` is a file with what a trial has printed, to try an Experiment's collector on. The
+    report has `findings`, `ok`, and `fixed`, which is the corrected spec.
+    """
+    if subject is None:
+        return setup.examine(on, namespace, Path.cwd())
+    name = subject.name if isinstance(subject, Run) else subject
+    if isinstance(name, str) and not (_LIKE_A_FILE.search(name) or os.path.isfile(name)):  # noqa: PTH113 (any text)
+        return runs.examine(find(name, place=Place(on, namespace)))
+    given = {"on": on, "namespace": namespace}
+    return of_spec(name, given, log=_text_of(log) if log else "", label=label)
+
+
+def _text_of(log: str | os.PathLike[str]) -> str:
+    try:
+        with Path(log).open("rb") as file:
+            file.seek(max(Path(log).stat().st_size - _LARGEST_LOG, 0))
+            return runs.as_printed(file.read().decode(errors="replace"))
+    except OSError as error:
+        message = f"{log} cannot be read: {error.strerror}."
+        raise Error("no-such-file", message, "Give `--log` a file with a trial's log.") from None

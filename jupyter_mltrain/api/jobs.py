@@ -1,0 +1,68 @@
+"""The functions that start a job or a search."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from ..config import options
+from ..config.search import EXPERIMENT
+from ..submit.submission import Submission
+from .submitting import carry_out, document, source_of
+
+
+def tfjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
+    """Start a TensorFlow job and return its `Run` at once.
+
+    `code` is a function, source text, or the `Path` of a script or a notebook. What it needs from
+    around it travels with it. The outputs are the mapping that the function returns (any other
+    value is `outputs["result"]`), or the variables that the source text assigns or changes.
+
+    Keywords are the options below, as in `workers=2, env={"SEED": 1}, set={"lr": 0.01}`. One
+    that can be repeated takes a value, a list or a mapping. With `dry_run=True` the plan is
+    printed and None is returned.
+    """
+    return _submit("tfjob", code, name, given, sys._getframe(1))
+
+
+def pytorchjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
+    """Start a PyTorch job and return its `Run` at once. It is used as `tfjob` is.
+
+    There is one process for each GPU, or for each worker without any, and each has the variables
+    that `torch.distributed.init_process_group()` reads.
+    """
+    return _submit("pytorchjob", code, name, given, sys._getframe(1))
+
+
+def experiment(
+    code: Callable[..., Any] | str | Path,
+    name: str | None = None,
+    *,
+    params: Any = None,
+    **given: Any,
+) -> Any:
+    """Start a hyperparameter search and return its `Experiment` at once. Each trial is a job.
+
+        mlt.experiment(train, minimize="val_loss", params={"lr": "1e-4..1e-1:log"}, trials=20)
+
+    `params` maps each parameter to its space: text as after `--param`, a list or a `range`. A
+    function gets them as arguments, and may return the objective. The rest is as for `tfjob`.
+    """
+    if params is not None:
+        given["param"] = [params, given.get("param") or []]
+    return _submit(EXPERIMENT, code, name, given, sys._getframe(1))
+
+
+def _submit(
+    kind: str, code: Any, name: str | None, given: dict[str, Any], caller: FrameType
+) -> Any:
+    submission = Submission(kind, source_of(kind, code, caller), name, given)
+    return carry_out(submission, caller.f_globals)
+
+
+document(tfjob)
+document(pytorchjob)
+document(experiment, options.Scope.SEARCH)

@@ -1,0 +1,58 @@
+"""The functions that declare steps and start a pipeline."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..capture import sources
+from ..config import options
+from ..errors import Error
+from ..pipelines.declarations import Declared, StepDeclaration
+from ..submit.pipeline import PipelineSubmission
+from .submitting import carry_out, document, source_of
+
+
+def step(code: Callable[..., Any] | str, name: str | None = None, **given: Any) -> StepDeclaration:
+    """Declare a step of a pipeline. Nothing runs until it is given to `pipeline`.
+
+    `code` is a function or source text. A function's arguments are filled by name from earlier
+    steps, and it assigns the keys of the dict that it returns. `out=` names them where the
+    function's text does not, or names the one value that it returns.
+    """
+    source = source_of("step", code, sys._getframe(1))
+    if (params := given.pop("params", None)) is not None:
+        given["param"] = [params, given.get("param") or []]
+    if name is None and not source.title.isidentifier():
+        hint = 'Give it one, as in `mlt.step(code, "prepare")`.'
+        raise Error("bad-option", "A step that is not a named function needs a name.", hint)
+    given = {key: value for key, value in given.items() if value is not None}
+    return StepDeclaration(source.title if name is None else name, source, given)
+
+
+def pipeline(
+    steps: list[StepDeclaration | Callable[..., Any]] | str | None = None,
+    name: str | None = None,
+    **given: Any,
+) -> Any:
+    """Start a pipeline and return its `Pipeline` at once.
+
+        mlt.pipeline([prepare, mlt.step(train, workers=2), evaluate], "nightly", set={"epochs": 5})
+
+    The order comes from what the steps read and assign. With no list, the steps are those that
+    the notebook has declared with `%%step`. Options of a job are the defaults of every step.
+    """
+    caller, shell = sys._getframe(1), sources.current_shell()
+    if isinstance(steps, str | None):
+        name = name if steps is None else steps
+        steps = list(Declared.of(shell.user_ns if shell else {}).steps.values())
+    if not isinstance(steps, list | tuple):
+        hint = "Pass a list, as in `mlt.pipeline([prepare, mlt.step(train, workers=2)])`."
+        raise Error("no-code", f"`mlt.pipeline` cannot run a {type(steps).__name__}.", hint)
+    declared = [each if isinstance(each, StepDeclaration) else step(each) for each in steps]
+    return carry_out(PipelineSubmission(declared, name, given), caller.f_globals)
+
+
+document(step, options.Scope.STEP, options.Scope.SEARCH)
+document(pipeline, options.Scope.PIPELINE)

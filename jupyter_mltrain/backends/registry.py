@@ -1,0 +1,55 @@
+"""The table of back ends. Each is imported at first use, so a local run loads no other."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Iterator
+
+from ..config.options import DIRECT, LOCAL, OPTUNA, Options
+from ..config.settings import Settings
+from ..errors import Error
+from .base import Backend, RemoteBackend
+from .runners import Plan
+
+# By the value of `--on`: the module and the class. The local one is first, as it is asked first.
+_BACKENDS = {
+    LOCAL: (".local.backend", "LocalBackend"),
+    "cluster": (".kubernetes.backend", "KubernetesBackend"),
+}
+
+
+@functools.cache
+def named(name: str) -> Backend:
+    module, class_name = _BACKENDS[name]
+    backend: Backend = getattr(importlib.import_module(module, __package__), class_name)()
+    return backend
+
+
+def all_backends() -> Iterator[Backend]:
+    return map(named, _BACKENDS)
+
+
+def choose(options: Options, settings: Settings) -> Backend:
+    """Return the back end that a new run goes to."""
+    is_given = options.engine != settings["engine"]  # a default may be meant for the cluster
+    if options.on == LOCAL and is_given and options.engine not in (LOCAL, OPTUNA, DIRECT):
+        message = f"`--engine {options.engine}` needs a cluster, and this run is local."
+        raise Error("engine-unavailable", message, "Add `--on cluster`, or leave `--engine` out.")
+    return named(options.on)
+
+
+def of_plan(plan: Plan) -> Backend:
+    """Return the back end that carries out a plan."""
+    for backend in all_backends():
+        if plan["engine"] in backend.engines:
+            return backend
+    message = f"This version does not know the engine `{plan['engine']}`."
+    raise Error("newer-format", message, "Upgrade jupyter-mltrain to open the run.")
+
+
+def remote_backends(options: Options, settings: Settings) -> list[RemoteBackend]:
+    """Return the remote back end that `--on` names, or all of them if it is not set."""
+    is_set = settings.get("on").source != "default"
+    backends = [named(options.on)] if is_set else all_backends()
+    return [backend for backend in backends if isinstance(backend, RemoteBackend)]

@@ -1,0 +1,35 @@
+"""The unpickler that every stored value goes through. It knows where our names have moved."""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+_PACKAGE = "jupyter_mltrain."
+
+# Pickles name classes and functions by path. A key is a path in what an earlier release stored,
+# either of a module or of one name in it. Its value is the module to look in.
+_MOVED = {
+    "api.applying.apply": "api.apply",
+    "api.composing": "api.steps",
+    "api.declaring": "pipelines.declarations",
+    "api.outputs": "monitor.outputs",
+    "api.run.get": "api.lookup",
+    "api.run.runs": "api.lookup",
+    "api.schedules": "submit.schedules",
+    "api.submit": "api.jobs",
+    "spec.cron": "config.cron",
+    "spec.values": "config.parsers",
+    "store.folder": "records.folder",
+    "store.home": "records.home",
+    "store.series": "records.series",
+    "store.snapshot": "records.snapshot",
+}
+
+
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(_PACKAGE):
+            path = module.removeprefix(_PACKAGE)
+            module = _PACKAGE + _MOVED.get(f"{path}.{name}", _MOVED.get(path, path))
+        return super().find_class(module, name)
