@@ -19,7 +19,7 @@ from typing import Any
 import nbformat
 import papermill
 from IPython import get_ipython
-from papermill.engines import Backend, papermill_engines
+from papermill.engines import Engine, papermill_engines
 
 from .. import artifacts, failures
 from ..bundle import Program
@@ -47,7 +47,7 @@ class NotebookRun:
     def run(self, show: Callable[[Any], None]) -> None:
         run = self
 
-        class InThisProcess(Backend):
+        class InThisProcess(Engine):
             @classmethod
             def execute_managed_notebook(cls, nb_man: Any, *_: Any, **__: Any) -> None:
                 run._run_cells(nb_man, show)

@@ -151,7 +151,7 @@ class WorkloadExecution(abc.ABC):
         ):
             if self._timers.every("looking", 0.3) and self._is_withdrawn():
                 self._settle(None)
-        elif decided := self._decider.decided(report, self._heard):
+        elif decided := self._decider.decide(report, self._heard):
             self._settle(decided)
 
     def _describe(

@@ -23,7 +23,7 @@ class OutcomeDecider:
     def __init__(self, plan: ClusterPlan, *, may_give_up: bool) -> None:
         self._plan, self._may_give_up, self._timers = plan, may_give_up, Timers()
 
-    def decided(self, report: Report, heard: Outcome | None) -> Outcome | None:
+    def decide(self, report: Report, heard: Outcome | None) -> Outcome | None:
         """None while it goes on."""
         if heard:
             # The leader knows that a peer has gone a moment before Kubernetes says why.
