@@ -91,7 +91,7 @@ class Replay:
         self.obstacles |= {finding.code: finding.message for finding in self.report.suspicions}
         ended = [trial for trial in map(picture.trial, names) if trial and trial.ending]
         self.ends = [trial.last_events(self.search.objective) for trial in ended]
-        self.statuses = [Status.of_verdict(verdict) for _, verdict in self.ends]
+        self.statuses = [Status.of_outcome(verdict) for _, verdict in self.ends]
         self.failures = [verdict["failure"] for _, verdict in self.ends if verdict["failure"]]
 
 
