@@ -103,7 +103,7 @@ def scraped(trace, ends):
         "tensorflow" if any(r["container"] == "tensorflow" for r in own) else own[0]["container"]
     )
     text = "".join(f"{r['line'].partition(' ')[2]}\n" for r in own if r["container"] == source)
-    scraper = Scraper(plan, "worker-0", leads=True)
+    scraper = Scraper(plan, "worker-0", is_chief_replica=True)
     return [event for item in (text.encode(), *ends) for event in scraper.feed(item)]
 
 
