@@ -1,6 +1,5 @@
 """Specs as people have them read the same as clean ones, or are refused with their line."""
 
-import contextlib
 import json
 from pathlib import Path
 
@@ -285,17 +284,35 @@ SOUND = [
 ]
 
 
-def survives(spec):
-    mlt.doctor(spec).fixed  # noqa: B018
-    for target in ("local", "cluster"):
-        with contextlib.suppress(mlt.Error):
-            mlt.apply(spec, dry_run=True, on=target)
+def test_an_error_that_a_fix_uncovers_is_told():
+    Path("job.yaml").write_text(TFJOB.replace("metadata:\n  name:", "metadat name:", 1))
+    assert "`metadata` must be a mapping" in mltrain("doctor", "--fix", "job.yaml", status=1).stderr
+
+
+def refusal_of(spec, target):
+    try:
+        mlt.apply(spec, dry_run=True, on=target)
+    except mlt.Error as error:
+        return error
+    return None
+
+
+def check_that_doctor_and_apply_agree(spec):
+    """What has an error is refused, everything is explained, and a full fix leaves no error."""
+    report = mlt.doctor(spec)
+    refusals = [refusal_of(spec, target) for target in ("local", "cluster")]
+
+    assert (refusals[1] is None) == report.ok, (report, refusals)
+    for told in [*report.findings, *filter(None, refusals)]:
+        assert all((told.code, told.message, told.hint)), told
+    if report.is_mended:
+        assert mlt.doctor(report.fixed.encode()).ok
 
 
 @settings(quick, max_examples=400)
 @given(st.sampled_from([(s, path) for s in SOUND for path in paths_in(s)]), values)
 def test_any_value_in_any_field_gives_findings_and_no_crash(place, value):
-    survives(changed(*place, value))
+    check_that_doctor_and_apply_agree(changed(*place, value))
 
 
 @quick
@@ -303,4 +320,4 @@ def test_any_value_in_any_field_gives_findings_and_no_crash(place, value):
     st.integers(0, len(TFJOB)), st.integers(0, 40), st.text(" \n\t:-[]{}\"'&*|#“”`x", max_size=4)
 )
 def test_any_slip_of_the_hand_gives_findings_and_no_crash(start, length, typed):
-    survives(f"{TFJOB[:start]}{typed}{TFJOB[start + length :]}".encode())
+    check_that_doctor_and_apply_agree(f"{TFJOB[:start]}{typed}{TFJOB[start + length :]}".encode())

@@ -81,6 +81,8 @@ def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **pla
         raise Error("no-spec", "There is no spec to correct.", "Name a file, or a spec's run.")
     if report.fixed is not None and not as_json:
         click.echo(report.fixed, nl=False)
+    for error in report.uncovered_errors:
+        click.echo(f"The corrected spec still has an error. {error.placed}", err=True)
     return int(not report.is_mended)
 
 

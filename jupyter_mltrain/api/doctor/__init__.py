@@ -67,7 +67,12 @@ def of_spec(source: Source, given: dict[str, Any], **more: Any) -> Report:
         hint = "With a cluster in reach, its schemas, objects, quota and rights are checked too."
         findings.append(Diagnosis(Severity.NOTE, "offline", "No cluster has been asked.", hint))
     is_whole = all(spec.job for spec in file.specs) or any(f.edits for f in findings)
-    return Report(file.name, by_severity(findings), lambda: _mended(file) if is_whole else None)
+    return Report(
+        file.name,
+        by_severity(findings),
+        mend=lambda: _mended(file) if is_whole else None,
+        examine=lambda text: [f for spec in _checked(text, file).specs for f in spec.findings],
+    )
 
 
 def _once_readable(file: SpecFile, log: str) -> Iterator[Diagnosis]:
@@ -88,12 +93,19 @@ def _mended(file: SpecFile) -> str:
     """One fix can bring another to light."""
     text = fixed(file)
     for _ in range(_MOST_ROUNDS):
-        again = SpecFile(text, file.name, file.folder)
-        for document in (spec.job for spec in again.runnable if spec.job):
-            checks.check(document, checks.Context(folder=file.folder, companions=again.companions))
-        if text == (text := fixed(again)):
+        before = text
+        text = fixed(_checked(text, file))
+        if text == before:
             break
     return text
+
+
+def _checked(text: str, original: SpecFile) -> SpecFile:
+    """Read and check a corrected text, without asking a cluster."""
+    file = SpecFile(text, original.name, original.folder)
+    for document in (spec.job for spec in file.runnable if spec.job):
+        checks.check(document, checks.Context(folder=file.folder, companions=file.companions))
+    return file
 
 
 def _text_of(log: str | os.PathLike[str]) -> str:

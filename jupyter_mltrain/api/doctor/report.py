@@ -17,8 +17,12 @@ class Report:
         subject: str,
         findings: list[Diagnosis],
         mend: Callable[[], str | None] = lambda: None,
+        examine: Callable[[str], list[Diagnosis]] = lambda text: [],
     ) -> None:
-        self.subject, self.findings, self._mend = subject, findings, mend
+        self.subject = subject
+        self.findings = findings
+        self._mend = mend
+        self._examine = examine
 
     @property
     def ok(self) -> bool:
@@ -30,11 +34,19 @@ class Report:
         """The spec with all that has a sure fix mended. None if there is no spec to mend."""
         return self._mend()
 
+    @functools.cached_property
+    def uncovered_errors(self) -> list[Diagnosis]:
+        """The errors of `fixed` that the spec as it was written did not show."""
+        known = {finding.message for finding in self.findings}
+        findings = self._examine(self.fixed) if self.fixed else []
+        return [f for f in findings if f.severity is Severity.ERROR and f.message not in known]
+
     @property
     def is_mended(self) -> bool:
         """Whether `fixed` has no error left."""
         errors = (finding for finding in self.findings if finding.severity is Severity.ERROR)
-        return self.fixed is not None and all(finding.edits for finding in errors)
+        all_have_a_fix = all(finding.edits for finding in errors)
+        return self.fixed is not None and all_have_a_fix and not self.uncovered_errors
 
     @property
     def summary(self) -> str:
