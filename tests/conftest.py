@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from lab import CHROMIUM, NO_CHROMIUM, Jupyter, Lab, chromium, picture
-from support import Notebook, mltrain
+from support import Notebook, mltrain, write
 
 import jupyter_mltrain as mlt
 
@@ -40,6 +40,17 @@ def own_home(tmp_path, monkeypatch):
     yield path
     mltrain("clean")
     shutil.rmtree(path, ignore_errors=True)
+
+
+@pytest.fixture
+def without_frameworks(tmp_path, monkeypatch):
+    """To the processes that the test starts, no framework is installed."""
+    hide = """
+        from importlib.machinery import PathFinder
+        find, hidden = PathFinder.find_spec, ("tensorflow", "keras", "torch")
+        PathFinder.find_spec = lambda name, *rest: None if name in hidden else find(name, *rest)
+    """
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "hidden/sitecustomize.py", hide).parent))
 
 
 @pytest.fixture(scope="session")

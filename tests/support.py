@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -123,12 +124,29 @@ def write(path, text):
     return path
 
 
+def write_wheel(name, version, code="", requires=(), module=None):
+    """A package of one module, in the current folder."""
+    path, about = Path(f"{name}-{version}-py3-none-any.whl"), f"{name}-{version}.dist-info"
+    fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    files = {
+        f"{module or name}/__init__.py": code,
+        f"{about}/METADATA": "\n".join([*fields, *(f"Requires-Dist: {r}" for r in requires)]),
+        f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true",
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for file, text in files.items():
+            archive.writestr(file, text)
+        archive.writestr(f"{about}/RECORD", "".join(f"{file},,\n" for file in files))
+    return path
+
+
 def until(condition):
     """Wait for a true value, and return it."""
-    deadline = time.monotonic() + PATIENCE
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "The condition never held."
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < PATIENCE, "The condition never held."
+        time.sleep(min(0.02 + waited / 10, 0.25))  # looking takes a core from what we wait for
     return value
 
 

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 from support import ROOT
 
-from jupyter_mltrain.runtime.tensorflow.support import keras_requirement
+from jupyter_mltrain.runtime.tensorflow.support import requirements
 
 PACKAGE = ROOT / "jupyter_mltrain"
 LAYERS = [
@@ -46,6 +46,6 @@ def test_the_runtime_needs_only_python_3_9_and_what_the_users_code_uses():
     }
 
 
-def test_the_extra_installs_the_tested_keras():
+def test_the_extra_installs_what_the_hints_ask_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert keras_requirement() in project["optional-dependencies"]["tensorflow"]
+    assert requirements() == project["optional-dependencies"]["tensorflow"]

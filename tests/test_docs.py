@@ -11,6 +11,7 @@ from jupyter_mltrain.spec.options import OPTIONS, Scope
 from jupyter_mltrain.spec.settings import SETTINGS, Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples/README.md"]
+PAGES.append(ROOT / "CHANGELOG.md")
 
 
 def escaped(cell):

@@ -1,5 +1,6 @@
 """The doctor on specs: upstream's, the four cases, and each trap on its own."""
 
+import importlib.metadata
 import json
 import os
 import re
@@ -256,7 +257,17 @@ def test_an_error_refuses_the_spec_unless_it_is_forced():
 def test_the_set_up_is_checked_with_no_cluster():
     findings = json.loads(mltrain("doctor", "--json").stdout)["findings"]
     graded = {finding["code"]: finding["severity"] for finding in findings}
-    assert graded == {"home": "ok", "local": "ok", "extension": "ok", "no-cluster": "note"}
+    assert graded == {
+        "home": "ok",
+        "local": "ok",
+        "framework": "ok",
+        "extension": "ok",
+        "no-cluster": "note",
+    }
+    assert f"Keras {importlib.metadata.version('keras')} took one step" in str(findings)
+
+
+def test_what_the_set_up_lacks_is_named(without_frameworks):
     assert "[no-cluster]" in mltrain("doctor", "--on", "cluster", status=1).stdout
 
     write(

@@ -139,7 +139,7 @@ class PipelineSubmission(Submittable):
 
     def _plan(self, title: str, step: Wired) -> StepPlan:
         key, given = self._keys[title], _merged(self._given, step.declaration.given)
-        is_search = bool(step.options.keys() & set(SEARCH_OPTIONS) - {"parallel", "framework"})
+        is_search = bool(step.options.keys() & set(SEARCH_OPTIONS) - {"parallel"})
         given = {name: value for name, value in given.items() if name not in STEP_OPTIONS}
         try:
             gate = None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import Error, describe, did_you_mean
-from ..runtime import parcels
+from ..runtime import broken_packages, failures, parcels
 from ..runtime.bundle import Bundle
 from ..runtime.outputs import MANIFEST
 from ..runtime.values import ambient, pack
@@ -125,6 +125,10 @@ class Outputs(Mapping[str, Any]):
         return values, problems
 
     def _problem(self, name: str, error: Exception) -> Error:
+        if broken := broken_packages.find(error):
+            message = f"`{name}` could not be loaded. {broken.explain('This machine')}"
+            hint = f"{failures.how_to_repair(broken.modules)} The run keeps `{name}`."
+            return Error("broken-package", message, hint)
         return Error(
             "output-skipped",
             f"`{name}` could not be loaded: {describe(error)}",

@@ -14,10 +14,10 @@ from typing import Any
 from .. import engines
 from ..capture import notebooks, sources
 from ..capture.bundling import Setting, capture
+from ..capture.distribution import FrameworkRequest
 from ..errors import Error
 from ..runtime import wire
 from ..runtime.bundle import NOTEBOOK, Bundle
-from ..runtime.launch import NO_FRAMEWORK
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space
 from ..spec import names, options, search, settings
@@ -118,7 +118,11 @@ class Submission(Submittable):
         self._engine, setting = engines.choose(self.options, self.settings), setting or Setting()
         self.resumed = resuming.find(self.options.resume) if self.options.resume else None
         earlier = self.resumed.state.search if self.resumed else None
-        framework = FRAMEWORKS.get(kind, self.options.framework)
+        framework = FrameworkRequest(
+            given=self.options.framework if given.get("framework") else None,
+            implied=FRAMEWORKS.get(kind),
+            configured=self.settings["framework"],
+        )
         self.captured = captured = capture(
             code, framework, self.options, earlier.space if earlier else Space(), setting
         )
@@ -147,7 +151,7 @@ class Submission(Submittable):
             name=spec.name,
             job=job,
             title=title,
-            kind=KINDS[captured.framework] if kind in (STEP, KINDS[NO_FRAMEWORK]) else kind,
+            kind=kind if kind == EXPERIMENT else KINDS[captured.framework],
             created=0,
             token="",
             seal="",
@@ -195,9 +199,7 @@ def _check_applies(kind: str, given: Mapping[str, Any]) -> None:
         found = [options.OPTIONS[name].flag for name in names if given.get(name) is not None]
         return found + [f"--engine {name}" for name in engines if given.get("engine") == name]
 
-    of_a_search = [
-        n for n in options.SEARCH_OPTIONS if kind != STEP or n not in ("parallel", "framework")
-    ]
+    of_a_search = [name for name in options.SEARCH_OPTIONS if kind != STEP or name != "parallel"]
     for flag in flags(of_a_search, options.KATIB, options.OPTUNA) if kind != EXPERIMENT else ():
         hint = f"Write `%%experiment` or `mlt.experiment` in place of `{kind}`."
         raise Error("bad-option", f"`{flag}` is for a search, and this is one job.", hint)

@@ -20,7 +20,7 @@ from ..runtime.values.blobs import Blobs
 from ..runtime.values.pickler import Dump
 from ..spec.options import Options
 from . import distribution, included, local_modules, notebooks, parameters, scope
-from .distribution import Distribution
+from .distribution import Distribution, FrameworkRequest
 from .local_modules import LocalModule
 from .sources import Code
 
@@ -79,9 +79,9 @@ class Capture:
 
 
 def capture(
-    code: Code, framework: str | None, options: Options, earlier: Space, setting: Setting
+    code: Code, request: FrameworkRequest, options: Options, earlier: Space, setting: Setting
 ) -> Capture:
-    """With no framework, it is whichever the code uses. `earlier` is a resumed search's space."""
+    """`earlier` is the space of the search that this one resumes."""
     program, usage, values = code.program, scope.analyse(code.tree), code.values()
     values = {name: value for name, value in values.items() if name not in setting.replaced}
     usage.needs = dict.fromkeys(setting.also_reads, frozenset[str]()) | usage.needs
@@ -128,12 +128,13 @@ def capture(
     modules = local_modules.find([*imported, *(m for m, _ in references)], code.import_path)
     module_trees = [module.tree for module in modules.values()]
     words = words_of_values(sent, references) | setting.words
+    imports = words | {name.partition(".")[0] for name in imported}
     reached = distribution.reached(trees, module_trees, words)
     trees += module_trees
     words |= distribution.words_in(reached)
     submodules = local_modules.submodules_used((m for m, name in references if not name), words)
     modules |= local_modules.find(submodules, code.import_path)
-    framework = framework or distribution.framework_of(words)
+    framework = request.resolve(distribution.framework_of(imports, words), options)
     chosen = distribution.decide(framework, options, reached, words)
 
     program.out, program.env = options.out, chosen.env | options.env

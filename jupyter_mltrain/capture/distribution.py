@@ -11,12 +11,20 @@ import importlib.metadata
 import importlib.util
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..errors import Error
 from ..runtime import wire
-from ..runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW, TRAINING_ROLES, Mode
+from ..runtime.launch import (
+    FRAMEWORK_MODULES,
+    NO_FRAMEWORK,
+    PYTORCH,
+    TENSORFLOW,
+    TRAINING_ROLES,
+    Mode,
+)
 from ..runtime.tensorflow import support
 from ..spec import job
 from ..spec.options import Options
@@ -38,6 +46,31 @@ class Distribution:
     why_plain: str
     env: dict[str, str] = field(default_factory=dict)
     findings: list[wire.Event] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class FrameworkRequest:
+    """What the user has said about the framework, apart from the code itself."""
+
+    given: str | None  # with `--framework`
+    implied: str | None  # by the name of the magic or the function
+    configured: str | None  # in the settings
+
+    def resolve(self, used: str, options: Options) -> str:
+        """Choose the job's framework. `used` is the one that the code is seen to use."""
+        if self.given:
+            return self.given
+        if used != NO_FRAMEWORK:
+            return self.implied or used
+        if self.configured:
+            return self.configured
+        # A library may use the framework out of our sight, but only where it is installed.
+        has_own_image = options.on != "local" and (options.image or options.pod_template)
+        if self.implied and (
+            has_own_image or importlib.util.find_spec(FRAMEWORK_MODULES[self.implied])
+        ):
+            return self.implied
+        return NO_FRAMEWORK
 
 
 def words_in(trees: Iterable[ast.AST]) -> set[str]:
@@ -67,10 +100,14 @@ def reached(code: list[ast.AST], modules: list[ast.Module], known: set[str]) -> 
     return trees
 
 
-def framework_of(words: set[str]) -> str:
-    if any(word.startswith(("keras", "tensorflow", "tf_keras", "scikeras")) for word in words):
-        return TENSORFLOW
-    return PYTORCH if words & {"torch", "lightning", "pytorch_lightning"} else NO_FRAMEWORK
+def framework_of(*evidence: set[str]) -> str:
+    """Tell the framework from the first set of words that names one."""
+    for words in evidence:
+        if any(word.startswith(("keras", "tensorflow", "tf_keras", "scikeras")) for word in words):
+            return TENSORFLOW
+        if words & {"torch", "lightning", "pytorch_lightning"}:
+            return PYTORCH
+    return NO_FRAMEWORK
 
 
 def decide(framework: str, options: Options, trees: list[ast.AST], words: set[str]) -> Distribution:
@@ -82,9 +119,9 @@ def decide(framework: str, options: Options, trees: list[ast.AST], words: set[st
     env = {LEGACY_KERAS_VARIABLE: "1"} if _turns_on_legacy_keras(trees) else {}
     chosen = (environment | env).get(LEGACY_KERAS_VARIABLE, "").lower() in ("1", "true")
     legacy = "tf_keras" in words or chosen
-    _require(options, "tensorflow", 'pip install tensorflow "{keras}"')
+    _require(options, "tensorflow", support.requirements())
     if legacy:
-        _require(options, "tf_keras", "pip install tf-keras")
+        _require(options, "tf_keras", ["tf-keras"])
 
     fits = "fit" in words and bool(words & {"keras", "compile"})  # not scikit-learn's
     coordinated = bool(words & _COORDINATED)
@@ -141,17 +178,17 @@ def _for_pytorch(options: Options) -> Distribution:
         if getattr(options, name):
             message = f"A PyTorch job has only workers, so `--{name}` does not apply."
             raise Error("bad-option", message, "Leave it out. The process of rank 0 is the chief.")
-    _require(options, "torch", "pip install torch")
+    _require(options, "torch", ["torch"])
     return Distribution(Mode.PLAIN, job.roles(options), False, False, "")
 
 
-def _require(options: Options, module: str, command: str) -> None:
+def _require(options: Options, module: str, requirements: list[str]) -> None:
     """On a cluster, it is the image that has to have it."""
     if options.on == "local" and importlib.util.find_spec(module) is None:
         raise Error(
             "missing-package",
             f"This job needs `{module}`, which is not installed.",
-            f"Run `{command.format(keras=support.keras_requirement())}`.",
+            f"Run `pip install {shlex.join(requirements)}`.",
         )
 
 

@@ -16,9 +16,7 @@ from typing import Any
 
 from ..errors import Error
 from ..runtime.bundle import FUNCTION_NAME, Program
-from ..runtime.launch import PYTORCH, TENSORFLOW
 from ..runtime.values.functions import Source
-from .local_modules import imports_in
 
 _LARGEST_SCRIPT = 10 << 20
 _SHELL_NAMES = ("get_ipython", "exit", "quit", "open")
@@ -119,12 +117,6 @@ def from_function(function: Callable[..., Any]) -> Code:
         {FUNCTION_NAME: function},
         {a.name: a.default for a in arguments if a.default is not inspect.Parameter.empty},
     )
-
-
-def framework_of(code: Code) -> str:
-    imported = {name.partition(".")[0] for name in imports_in(code.tree, None)}
-    is_pytorch = imported & {"torch", "lightning"} and not imported & {"tensorflow", "keras"}
-    return PYTORCH if is_pytorch else TENSORFLOW
 
 
 def parse(source: str, label: str, *, may_be_empty: bool = False) -> ast.Module:

@@ -53,28 +53,19 @@ def mltrain() -> None:
     """
 
 
-_OF_RUN = [n for n in OPTIONS if n not in ("as_", "framework", *STEP_OPTIONS, *PIPELINE_OPTIONS)]
+_OF_RUN = [n for n in OPTIONS if n not in ("as_", *STEP_OPTIONS, *PIPELINE_OPTIONS)]
 
 
 @mltrain.command("run", params=parsing.parameters(_OF_RUN))
 @click.option("--name", help="The job's name. The default is the file's.")
-@click.option("--framework", type=click.Choice(list(KINDS)), help="The default is by its imports.")
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("arguments", nargs=-1)
-def run_script(
-    file: Path, arguments: tuple[str, ...], name: str | None, framework: str | None, **options: Any
-) -> None:
+def run_script(file: Path, arguments: tuple[str, ...], name: str | None, **options: Any) -> None:
     """Run a script or a notebook as a job, or with `--param` as a search. ARGUMENTS follow `--`."""
     from ..api.submit import Submission, from_file
-    from ..capture import sources
 
     code, given = from_file(file, list(arguments)), parsing.given(options)
-    # A notebook's framework is whichever it turns out to use.
-    kind = KINDS[
-        framework or (sources.framework_of(code) if code.declared is None else NO_FRAMEWORK)
-    ]
-    if given.keys() & SEARCH_OPTIONS or framework == NO_FRAMEWORK:
-        kind, given["framework"] = EXPERIMENT, framework
+    kind = EXPERIMENT if given.keys() & SEARCH_OPTIONS else KINDS[NO_FRAMEWORK]
     submission = Submission(kind, code, name, given)
     if submission.options.dry_run:
         click.echo(submission.as_yaml(), nl=False)

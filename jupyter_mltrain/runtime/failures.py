@@ -9,7 +9,9 @@ import traceback
 from typing import Any
 
 from ..errors import Error, describe
+from . import broken_packages
 from .launch import Launch
+from .tensorflow import support
 
 Failure = dict[str, Any]
 
@@ -71,6 +73,10 @@ def from_exception(error: BaseException, launch: Launch, labels: dict[str, str])
             "final": True,
         }
         return failure("missing-package", message, hint, replica, **details)
+    if broken := broken_packages.find(error):
+        hint = how_to_repair(broken.modules, in_pod=bool(launch.moved_from))
+        message = broken.explain(replica)
+        return failure("broken-package", message, hint, replica, traceback=trace, final=True)
     if isinstance(error, Error):  # our own refusals would only be repeated by a retry
         message = f"{replica}: {error.message}"
         trace = trace.partition("\njupyter_mltrain.errors.")[0]
@@ -89,6 +95,23 @@ def from_exception(error: BaseException, launch: Launch, labels: dict[str, str])
         traceback=trace,
         needs_peer=bool(_PEER_ERRORS.match(describe(error))),
     )
+
+
+def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:
+    """Say what to do when the installed packages with these modules do not work together."""
+    is_tensorflow = any(module in support.MODULES for module in modules)
+    known = [f'"{each}"' for each in support.requirements()] if is_tensorflow else []
+    if in_pod:
+        example = f", such as `--pip {' --pip '.join(known)}`" if known else ""
+        return (
+            "The fault is in the image's packages, not in your code. Use another `--image`, or "
+            f"name versions that work together with `--pip`{example}."
+        )
+    if known:
+        step = f"`pip install {' '.join(known)}` installs versions that work together."
+    else:
+        step = "Install a version of it that suits the others. `pip check` lists known conflicts."
+    return f"The fault is in the installed packages, not in your code. {step}"
 
 
 def _missing_module(error: BaseException) -> str | None:

@@ -10,7 +10,15 @@ from typing import Any
 
 from .bundle import Bundle
 from .job import Job
-from .launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW, Mode, split_address
+from .launch import (
+    FRAMEWORK_MODULES,
+    FRAMEWORK_NAMES,
+    NO_FRAMEWORK,
+    PYTORCH,
+    TENSORFLOW,
+    Mode,
+    split_address,
+)
 
 _PARTS = {
     TENSORFLOW: ("tensorflow.session", "values.tensors"),
@@ -57,11 +65,10 @@ def _as_torchrun(job: Job) -> dict[str, str]:
 
 def start_session(job: Job, bundle: Bundle) -> Any:
     """Ready the framework. Where an image lacks it, code that does not import it still runs."""
-    is_pytorch = job.launch.framework == PYTORCH
-    package = "torch" if is_pytorch else "tensorflow"
-    if job.launch.framework == NO_FRAMEWORK or importlib.util.find_spec(package) is None:
-        return _NoFramework()
-    if is_pytorch:
+    framework = job.launch.framework
+    if framework == NO_FRAMEWORK or importlib.util.find_spec(FRAMEWORK_MODULES[framework]) is None:
+        return _NoFramework(job)
+    if framework == PYTORCH:
         from . import pytorch
 
         return pytorch.Session(job)
@@ -73,8 +80,19 @@ def start_session(job: Job, bundle: Bundle) -> Any:
 
 
 class _NoFramework:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
     def restoring(self) -> Any:
         return contextlib.nullcontext()
 
     def finish(self) -> None:
-        pass
+        imported = [name for name, module in FRAMEWORK_MODULES.items() if module in sys.modules]
+        if imported and self._job.replica.world_size > 1:
+            self._job.finding(
+                "separate-copies",
+                f"The code imported {FRAMEWORK_NAMES[imported[0]]}, but the job was not set up for "
+                "it. If the workers trained a model, each trained its own copy, and only the "
+                "chief's comes back.",
+                f"Add `--framework {imported[0]}`.",
+            )

@@ -10,7 +10,8 @@ from typing import Any
 
 TRAINING_ROLES = ("chief", "master", "worker")
 TENSORFLOW, PYTORCH = "tensorflow", "pytorch"
-NO_FRAMEWORK = "none"  # for a search whose code uses neither
+NO_FRAMEWORK = "none"  # for code that uses neither
+FRAMEWORK_MODULES = {TENSORFLOW: "tensorflow", PYTORCH: "torch"}
 FRAMEWORK_NAMES = {TENSORFLOW: "TensorFlow", PYTORCH: "PyTorch", NO_FRAMEWORK: "Python"}
 # Marks the programs that a job starts, so that they end with it.
 RUN_VARIABLE = "MLTRAIN_RUN_FOLDER"

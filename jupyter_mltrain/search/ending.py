@@ -13,7 +13,7 @@ from ..views import wording
 OF_EVERY_TRIAL = (
     *("no-objective", "missing-package", "cannot-restore", "cannot-store", "bad-option"),
     *("start-timeout", "image-pull", "no-python", "refused", "quota", "too-few-gpus"),
-    *("recorder-failed", "results-lost", "pip-failed"),
+    *("recorder-failed", "results-lost", "pip-failed", "broken-package"),
 )
 _ENOUGH_TO_COMPARE = 3
 

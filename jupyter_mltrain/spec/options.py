@@ -118,6 +118,10 @@ class Options:
         "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.")
     strategy: str = _option("auto", "auto|none", values.one_of("auto", "none"),
         "`auto` distributes Keras's `fit`. `none` only sets TF_CONFIG.")
+    framework: str | None = _option(None, "tensorflow|pytorch|none",
+        values.one_of("tensorflow", "pytorch", "none"),
+        "What the replicas are set up for. `none` is plain Python. The default is the one in the "
+        "magic's name, or else the one that the code uses.")
     out: list[str] = _option([], "A,B", values.identifiers,
         "Bring back only these variables.", is_setting=False)
 
@@ -145,9 +149,6 @@ class Options:
         "Makes the choice of points repeatable.")
     resume: str | None = _search(None, "RUN", values.run_name,
         "Go on from the trials of a search that has ended, until there are `--trials` in all.")
-    framework: str | None = _search(None, "tensorflow|pytorch|none",
-        values.one_of("tensorflow", "pytorch", "none"),
-        "What the trials, or a step, are jobs of. The default is what the code uses.")
 
     after: list[str] = _step([], "STEP", values.each(values.step_name),
         "Wait for this step too, although no variable comes from it.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -24,6 +23,7 @@ from ...spec import settings
 from ...spec.options import Options
 from ...store.home import Home
 from ...views import wording
+from . import frameworks
 from .report import Report
 
 _LITTLE_ROOM = 1 << 30
@@ -75,17 +75,8 @@ def _of_home() -> Iterator[Diagnosis]:
 
 
 def _of_this_machine() -> Iterator[Diagnosis]:
-    found = [
-        name
-        for name in ("tensorflow", "keras", "torch", "tensorboard")
-        if importlib.util.find_spec(name)
-    ]
-    message = f"This machine has {wording.counted(len(gpus.present()), 'GPU')}, and "
-    if {"tensorflow", "torch"} & {*found}:
-        yield _fine("local", f"{message}{', '.join(found)}.")
-    else:
-        hint = "For local jobs, install the extra `tensorflow` or `pytorch`."
-        yield Diagnosis(Severity.NOTE, "missing-package", f"{message}no framework.", hint)
+    yield _fine("local", f"This machine has {wording.counted(len(gpus.present()), 'GPU')}.")
+    yield from frameworks.examine()
 
 
 def _of_extension() -> Iterator[Diagnosis]:

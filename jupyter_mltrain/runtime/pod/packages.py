@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import re
 import site
 import subprocess
 import sys
@@ -14,10 +13,12 @@ from pathlib import Path
 from ...errors import Error
 from ..bundle import NOTEBOOK, Program
 from ..masking import Masker
-from . import layout
+from . import constraints, layout
 from .journal import Journal
 
 _OVERLAY = layout.LOCAL / "packages"
+_SITE_PACKAGES = _OVERLAY / f"lib/python{sysconfig.get_python_version()}/site-packages"
+_CONSTRAINTS = _OVERLAY / "constraints.txt"
 
 
 def provide(
@@ -35,9 +36,12 @@ def provide(
         return complaint and mask.text(complaint)
 
     if program.pip and (complaint := install(program.pip)):
-        hint = "Check the name and version, and that pods can reach a package index."
+        hint = (
+            "Check the name and version, and that pods can reach a package index. The image's "
+            "NumPy and frameworks are replaced only if `--pip` names them too."
+        )
         raise Error("pip-failed", f"`--pip` failed: {complaint}.", hint)
-    chosen = _names_of(program.pip)
+    chosen = set(map(constraints.name_of, program.pip))
     needed = ["papermill", "IPython"] * (program.kind == NOTEBOOK)
     absent = [n for n in needed if n.lower() not in chosen and not importlib.util.find_spec(n)]
     if absent and (complaint := install(absent)):
@@ -46,7 +50,8 @@ def provide(
         )
         raise Error("pip-failed", message, "Use an `--image` that has papermill and IPython.")
     versions = {name: v for name, v in program.same_versions.items() if name not in chosen}
-    if (wanted := _differing(versions)) and (complaint := install(wanted)):
+    wanted = _differing(versions)
+    if wanted and (complaint := install(wanted) or _remove_unless_importable(wanted, env, mask)):
         journal.emit(
             "finding",
             code="version-differs",
@@ -72,8 +77,29 @@ def _differing(versions: Mapping[str, str]) -> list[str]:
     return found
 
 
-def _names_of(requirements: list[str]) -> set[str]:
-    return {re.split(r"[^\w.-]", text)[0].lower().replace("_", "-") for text in requirements}
+def _remove_unless_importable(
+    requirements: list[str], env: Mapping[str, str], mask: Masker
+) -> str | None:
+    """Go back to the image's versions if ours do not work with its framework, and say why."""
+    names = list(map(constraints.name_of, requirements))
+    modules = ", ".join(name.replace("-", "_") for name in names)
+    check = _run_python(["-c", f"import {modules}"], env)
+    if check.returncode == 0:
+        return None
+    _run_python(["-m", "pip", "uninstall", "--yes", *names], env)
+    last_line = check.stderr.strip().rpartition("\n")[2]
+    return mask.text(f"it cannot be imported beside the image's packages ({last_line})")
+
+
+def _run_python(arguments: list[str], env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [python(), *arguments],
+        env=env,
+        cwd=_OVERLAY,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+    )
 
 
 def _pip_install(
@@ -84,9 +110,11 @@ def _pip_install(
         _make_overlay()
     except (ImportError, OSError, subprocess.CalledProcessError):
         return "the image's Python has no `pip`, or no `venv`"
+    _CONSTRAINTS.write_text("\n".join(constraints.protect(_SITE_PACKAGES, requirements)))
     quietly = ["--no-input", "--no-cache-dir", "--disable-pip-version-check", "--progress-bar=off"]
+    options = ["--no-user", f"--constraint={_CONSTRAINTS}", *quietly]
     process = subprocess.Popen(
-        [python(), "-m", "pip", "install", "--no-user", *quietly, "--", *requirements],
+        [python(), "-m", "pip", "install", *options, "--", *requirements],
         env=env,
         cwd=folder,
         stdin=subprocess.DEVNULL,
@@ -97,7 +125,7 @@ def _pip_install(
     complaint = "see the log"
     for line in process.stdout or ():
         show(line)
-        if line.lower().startswith("error:"):
+        if line.lower().startswith("error:") and "ResolutionImpossible" not in line:  # only a link
             complaint = line[len("error:") :].strip()
     return complaint if process.wait() else None
 
@@ -114,5 +142,4 @@ def _make_overlay() -> None:
     venv.create(_OVERLAY, symlinks=True, with_pip=importlib.util.find_spec("pip") is None)
     folders = [site.getusersitepackages(), *site.getsitepackages()]
     additions = "; ".join(f"site.addsitedir({folder!r})" for folder in folders)
-    own = _OVERLAY / f"lib/python{sysconfig.get_python_version()}/site-packages"
-    (own / "image.pth").write_text(f"import site; {additions}\n")
+    (_SITE_PACKAGES / "image.pth").write_text(f"import site; {additions}\n")

@@ -1,0 +1,74 @@
+"""Whether each installed framework can be imported, and can take one step of training."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ...manifests.document import Diagnosis, Severity
+from ...runtime import self_test
+from ...runtime.launch import FRAMEWORK_MODULES, FRAMEWORK_NAMES, START_ENVIRONMENT
+
+_TIMEOUT_SECONDS = 180
+
+
+def examine() -> list[Diagnosis]:
+    installed = [
+        framework
+        for framework, module in FRAMEWORK_MODULES.items()
+        if importlib.util.find_spec(module)
+    ]
+    if not installed:
+        message = "No framework is installed, so only plain Python can run on this machine."
+        hint = "To train here, install the extra `tensorflow` or `pytorch`."
+        return [Diagnosis(Severity.NOTE, "missing-package", message, hint)]
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(_try_in_child_process, installed))
+
+
+def _try_in_child_process(framework: str) -> Diagnosis:
+    """A broken framework can crash or hang, and a working one cannot be unloaded."""
+    name = FRAMEWORK_NAMES[framework]
+    # A running job may need all of a GPU's memory.
+    environment = {**START_ENVIRONMENT, **os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    with tempfile.TemporaryDirectory() as folder:
+        report_file = Path(folder, "report.json")
+        command = [sys.executable, "-P", "-m", self_test.__name__, framework, str(report_file)]
+        try:
+            child = subprocess.run(
+                command,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            message = f"{name} did not take one step of training within {_TIMEOUT_SECONDS} s."
+            return _broken(framework, message)
+        if not report_file.exists():
+            message = f"{name} ends the process that uses it: {_how_it_ended(child.returncode)}."
+            return _broken(framework, message, child.stderr.strip().rpartition("\n")[2])
+        report = json.loads(report_file.read_bytes())
+    if report["works"]:
+        return Diagnosis(Severity.OK, "framework", report["message"], "")
+    return Diagnosis(Severity.ERROR, "broken-package", report["message"], report["hint"])
+
+
+def _broken(framework: str, message: str, evidence: str = "") -> Diagnosis:
+    module = FRAMEWORK_MODULES[framework]
+    hint = f'`python -X faulthandler -c "import {module}"` shows where. Install another build.'
+    return Diagnosis(Severity.ERROR, "broken-package", message, hint, evidence)
+
+
+def _how_it_ended(status: int) -> str:
+    if status < 0:
+        return f"it was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"it exited with status {status}"
