@@ -66,7 +66,7 @@ def test_plain_code_runs_with_no_framework_installed(own_home, without_framework
         kernel.run("%%tfjob --workers 2\nx += 1")
         kernel.run("%%pytorchjob\nx *= 2")
         assert kernel.value("x") == 42
-        assert "'numpy<2.6'" in kernel.fail("%%tfjob\nimport keras")
+        assert "'numpy>=1.26,<2.6'" in kernel.fail("%%tfjob\nimport keras")
 
 
 def test_a_framework_that_the_job_was_not_set_up_for_is_pointed_out(install):
@@ -91,7 +91,7 @@ def test_a_framework_that_fails_to_import_is_named_by_the_run_and_the_doctor(ins
         for words in ("has tensorflow_cpu 2.99", NUMPY, PYTHON, "_tf_api_names"):
             assert words in text
     assert finding.hint == diagnosis["hint"]
-    assert '"numpy<2.6"' in finding.hint
+    assert '"numpy>=1.26,<2.6"' in finding.hint
     assert "Mend the code" not in said
 
 

@@ -1,6 +1,8 @@
 """What users install, in clean environments outside the checkout. It needs a package index."""
 
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,12 +14,17 @@ from pathlib import Path
 import pytest
 from lab import Jupyter
 from playwright.sync_api import expect
-from support import ROOT, accuracy_of_example
+from support import ROOT, accuracy_of_example, papermill, write_notebook
 
 pytestmark = pytest.mark.timeout(1800)
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-NEWEST_PYTHON = PROJECT["classifiers"][-1].rpartition(" ")[2]
+*OLDER_PYTHONS, NEWEST_PYTHON = re.findall(r"Python :: (3\.\d+)", str(PROJECT["classifiers"]))
+README = (ROOT / "README.md").read_text()
+# What follows `pip install` there.
+README_INSTALL = shlex.split(
+    re.findall(r"^pip install (.*)", README, re.MULTILINE)[0], comments=True
+)
 TOOLS = Path(sys.executable).parent
 FRONT = ["jupyterlab>=4.2", "ipykernel>=6.29"]
 
@@ -28,10 +35,26 @@ def uv(*arguments, **variables):
     assert done.returncode == 0, done.stderr.decode()
 
 
-def newest_python():
+def find_python(version):
     """From pyenv, or from `PATH`."""
     versions = Path(os.environ.get("PYENV_ROOT", "~/.pyenv"), "versions").expanduser()
-    return next(versions.glob(f"{NEWEST_PYTHON}.*/bin/python"), NEWEST_PYTHON)
+    return next(versions.glob(f"{version}.*/bin/python"), version)
+
+
+def readme_requirements(project):
+    """The README's line, with `project` in place of the clone."""
+    own, *others = README_INSTALL
+    return [f"jupyter-mltrain{own.removeprefix('.')} @ {project}", *others]
+
+
+def check_the_readmes_first_example(python):
+    cells = re.findall(r"```python\n(.*?)```", README, re.DOTALL)[:2]
+    check = """
+        import jupyter_mltrain as mlt
+        assert [replica.status for replica in mlt.get("digits").replicas] == ["Succeeded"] * 2
+        assert history.history["val_accuracy"][-1] > 0.8
+    """
+    papermill(write_notebook("readme.ipynb", *cells, check), python=python)
 
 
 @pytest.fixture(scope="module")
@@ -51,13 +74,23 @@ def built(clone, tmp_path_factory):
 
 
 @pytest.fixture
-def check_installed(tmp_path, own_home, window, monkeypatch):
-    def check(python, *install, **variables):
+def install(tmp_path, own_home, monkeypatch):
+    """Makes a new environment, and returns the folder of its programs."""
+
+    def make(python, *arguments, **variables):
         tools = tmp_path / "env/bin"
         uv("venv", "--python", python, tools.parent)
-        uv("pip", "install", "--python", tools / "python", *install, **variables)
+        uv("pip", "install", "--python", tools / "python", *arguments, **variables)
         monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # uv has compiled nothing
         monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+        return tools
+
+    return make
+
+
+@pytest.fixture
+def check_installed(tmp_path, window):
+    def check(tools):
         assert accuracy_of_example("digits.ipynb", python=tools / "python") > 93
         assert accuracy_of_example("search.ipynb", "-p", "trials", 2, python=tools / "python") > 80
         doctor = subprocess.run([tools / "mltrain", "doctor"], capture_output=True, text=True)
@@ -81,15 +114,23 @@ def test_the_wheel_and_the_sdist_hold_what_they_should(built):
     assert not any("node_modules" in name for name in (*names, *sources))
 
 
-def test_the_wheel_works_with_the_lowest_versions(built, check_installed):
+def test_the_wheel_works_with_the_lowest_versions(built, install, check_installed):
     wanted = [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["tensorflow"], *FRONT]
-    check_installed(sys.executable, "--resolution", "lowest-direct", built[0], *wanted)
+    check_installed(install(sys.executable, "--resolution", "lowest-direct", built[0], *wanted))
 
 
-def test_a_git_url_works_on_the_newest_python_with_no_node(clone, check_installed):
+@pytest.mark.parametrize("version", OLDER_PYTHONS)
+def test_the_readme_works_with_the_newest_versions(built, install, version):
+    tools = install(find_python(version), *readme_requirements(built[0].as_uri()))
+    check_the_readmes_first_example(tools / "python")
+
+
+def test_a_git_url_works_on_the_newest_python_with_no_node(clone, install, check_installed):
     Path("bin").mkdir()
     for program in Path(shutil.which("git")).parent.iterdir():
         if not program.name.startswith(("node", "npm", "npx")):
             Path("bin", program.name).symlink_to(program)
-    project = f"jupyter-mltrain[tensorflow] @ git+{clone.as_uri()}"
-    check_installed(newest_python(), project, "jupyterlab", PATH=str(Path("bin").resolve()))
+    wanted = readme_requirements(f"git+{clone.as_uri()}")
+    tools = install(find_python(NEWEST_PYTHON), *wanted, PATH=str(Path("bin").resolve()))
+    check_the_readmes_first_example(tools / "python")
+    check_installed(tools)
