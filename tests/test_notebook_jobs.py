@@ -1,7 +1,6 @@
 """A whole notebook as the job or the trial: from a shell, from Python and from the panel."""
 
 import json
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -98,10 +97,22 @@ def test_the_panel_runs_the_open_notebook_from_a_form_and_opens_the_result(jupyt
     picture(lab, "run-notebook-artifact")
     button(lab.main, "Open a copy").click()
     expect(lab.page.locator(".jp-Notebook:visible")).to_contain_text("rate 0.9 a b")
-    [copy] = Path(jupyter.root, "mltrain-notebooks").glob("*.ipynb")
-    assert not any(
-        c["metadata"].get("trusted")
-        for c in json.loads(copy.read_text())["cells"]
-        if c.get("outputs")
-    )
     assert jupyter.call("GET", "notebook?path=../own/log")[0] == 404
+
+
+def test_a_notebook_cannot_make_jupyter_trust_its_outputs(jupyter, lab):
+    """Jupyter signs a notebook that is saved with all cells marked so, and runs its scripts."""
+    script = "<b>shown</b><script>document.title = 'taken'</script>"
+    path = write_notebook("claims.ipynb", f"display({{'text/html': {script!r}}}, raw=True)")
+    source = nbformat.read(path, 4)
+    source.cells[0].metadata["trusted"] = True
+    path.write_text(json.dumps(source))
+    run = mlt.tfjob(path).wait()
+
+    lab.open().command("mltrain:open", name=run.name)
+    lab.main.get_by_role("tab", name="Artifacts").click()
+    button(lab.main, "Open a copy").click()
+    expect(lab.page.locator(".jp-OutputArea-output b")).to_have_text("shown")
+    cells = "[...jupyterapp.shell.currentWidget.content.model.cells]"
+    assert lab.page.evaluate(f"{cells}.map(cell => cell.trusted)") == [False]
+    assert lab.page.title() != "taken"
