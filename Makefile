@@ -10,7 +10,7 @@ WITH_CLUSTER := $(if $(TEST_KUBECONFIG),,PYTHONPATH=tests/cluster $(BIN)/python 
 # Node comes from .venv too.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo lab screenshot test test-quick test-cluster test-package lint bench soak lock compiled
+.PHONY: demo lab screenshot test test-quick test-cluster test-package testbed lint bench soak lock compiled
 
 demo: $(READY)
 	$(BIN)/papermill --log-output --no-progress-bar examples/digits.ipynb .venv/demo.ipynb
@@ -34,7 +34,12 @@ test-package: $(READY)
 	$(BIN)/pytest tests/package
 
 test-cluster: compiled
-	$(WITH_CLUSTER) $(BIN)/pytest tests/cluster
+	$(WITH_CLUSTER) sh -c '$(BIN)/pytest tests/cluster -m "not alone" -n 3 --dist loadgroup; \
+		status=$$?; $(BIN)/pytest tests/cluster -m alone && exit $$status'
+
+# The test cluster's programs and images. `test-cluster` installs them too if they are missing.
+testbed: .venv/.pinned
+	PYTHONPATH=tests/cluster $(BIN)/python -m testbed install
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -1,6 +1,7 @@
 """An administrator's hand on the cluster, and the namespace of a user who has only our Role."""
 
 import contextlib
+import functools
 import gzip
 import json
 import os
@@ -9,18 +10,28 @@ import signal
 import subprocess
 from pathlib import Path
 
+import kube_api
 import pytest
 import yaml
 from support import ROOT, processes_with, until
 
 SHARED = ROOT.parent / "shared"
-OURS = "pods,jobs,services,secrets,configmaps,persistentvolumeclaims,networkpolicies"
+OURS = ["pods", "jobs", "services", "secrets", "configmaps"]
+OURS += ["persistentvolumeclaims", "networkpolicies"]
 WORKLOADS = {
     "job": "jobs.batch",
     "tfjob": "tfjobs.kubeflow.org",
     "pytorchjob": "pytorchjobs.kubeflow.org",
     "trainjob": "trainjobs.trainer.kubeflow.org",
 }
+
+# Tests run side by side, each in its own namespace. These marks are for those that cannot.
+alone = pytest.mark.alone  # it changes the whole cluster
+takes_turns = pytest.mark.xdist_group("gpus-and-s3")  # there are four GPUs, and one port for S3
+
+
+def require_the_whole_cluster():
+    assert "PYTEST_XDIST_WORKER" not in os.environ, "Mark this test with `kube.alone`."
 
 
 def given(name):
@@ -47,6 +58,7 @@ def recorded(trace):
 @contextlib.contextmanager
 def schemas(*plurals, group="kubeflow.org", folder=""):
     """Kubeflow's or Argo's real ones, with nothing behind them."""
+    require_the_whole_cluster()
     files = [shared(f"kubeflow/crds/{folder}{group}_{plural}.yaml") for plural in plurals]
     sources = [word for file in files for word in ("-f", file)]
     kubectl("create", *sources)
@@ -64,18 +76,39 @@ def kubectl(*arguments, stdin=None):
     return done.stdout
 
 
+def api():
+    return kube_api.connect(given("KUBECONFIG"))
+
+
+def _custom_resources():
+    return api().names("customresourcedefinitions")
+
+
 def served():
     """The engines whose APIs the cluster has."""
-    names = kubectl("get", "crds", "-o", "jsonpath={.items[*].metadata.name}").split()
+    names = _custom_resources()
     return ["job", *(engine for engine, name in WORKLOADS.items() if name in names)]
 
 
 def has_katib():
-    return "experiments.kubeflow.org" in kubectl("get", "crds", "-o", "name")
+    return "experiments.kubeflow.org" in _custom_resources()
 
 
 def has_argo():
-    return "workflows.argoproj.io" in kubectl("get", "crds", "-o", "name")
+    return "workflows.argoproj.io" in _custom_resources()
+
+
+def _custom_plurals():
+    """Those of the cluster's custom resources that a run makes, owners first."""
+    present = {name.partition(".")[0] for name in _custom_resources()}
+    made = ["cronworkflows", "workflows", "experiments", "tfjobs", "pytorchjobs", "trainjobs"]
+    return [plural for plural in made if plural in present]
+
+
+@functools.cache
+def _server():
+    admin = json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
+    return admin["clusters"][0]["cluster"]
 
 
 def make(kind, name, api="v1", **fields):
@@ -86,8 +119,8 @@ class Namespace:
     def __init__(self, folder):
         self.name, self.kubeconfig = f"mltrain-test-{secrets.token_hex(3)}", folder / "kubeconfig"
         self.role = yaml.safe_load((ROOT / "docs/role.yaml").read_text())
-        self._claims = []
-        self._cluster_wide = [f"namespace/{self.name}"]
+        self._not_ours = ["configmaps/kube-root-ca.crt"]
+        self._cluster_wide = [("namespaces", self.name)]
         binding = {
             "roleRef": {"kind": "Role", "name": "mltrain"},
             "subjects": [{"kind": "ServiceAccount", "name": "user", "namespace": self.name}],
@@ -98,19 +131,19 @@ class Namespace:
             "pod-security.kubernetes.io/enforce": "baseline",
             "katib.kubeflow.org/metrics-collector-injection": "enabled",
         }
-        self.apply(
-            namespace,
-            make("ServiceAccount", "user"),
-            self.role,
-            make("RoleBinding", "user", self.role["apiVersion"], **binding),
-        )
-        admin = json.loads(kubectl("config", "view", "--minify", "--flatten", "-o", "json"))
-        self.cluster = admin["clusters"][0]["cluster"]
+        api().create("namespaces", None, namespace)
+        api().create("serviceaccounts", self.name, make("ServiceAccount", "user"))
+        api().create("roles", self.name, self.role)
+        binding = make("RoleBinding", "user", self.role["apiVersion"], **binding)
+        api().create("rolebindings", self.name, binding)
+        # Until its controller has made this account, the namespace refuses pods.
+        until(lambda: "default" in api().names("serviceaccounts", self.name))
+        self.cluster = _server()
         self.token = self.new_token()
         self.write_kubeconfig()
 
-    def new_token(self, *options):
-        return self.kubectl("create", "token", "user", *options).strip()
+    def new_token(self):
+        return api().create("serviceaccounts/user/token", self.name, {})["status"]["token"]
 
     def write_kubeconfig(self, **cluster):
         context = {"cluster": "test", "user": "user", "namespace": self.name}
@@ -130,8 +163,8 @@ class Namespace:
     def apply(self, *objects):
         self.kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(objects))
 
-    def get(self, kinds, *options):
-        return json.loads(self.kubectl("get", kinds, *options, "-o", "json"))["items"]
+    def get(self, plural, selector=""):
+        return api().get(plural, self.name, selector)
 
     def withhold(self, resource, verb):
         for rule in self.role["rules"]:
@@ -140,7 +173,7 @@ class Namespace:
         self.apply(self.role | {"rules": [rule for rule in self.role["rules"] if rule["verbs"]]})
 
     def pods(self, part="training"):
-        return self.get("pods", "-l", f"jupyter-mltrain/part={part}")
+        return self.get("pods", f"jupyter-mltrain/part={part}")
 
     def pod_of(self, replica):
         """Its live pod, under any engine."""
@@ -155,23 +188,23 @@ class Namespace:
         return None
 
     def evict(self, pod):
-        request = json.dumps(make("Eviction", pod, "policy/v1"))
-        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
-        kubectl("create", "--raw", path, "-f", "-", stdin=request)
+        api().create(f"pods/{pod}/eviction", self.name, make("Eviction", pod, "policy/v1"))
 
     def open_gate(self, *replicas, name="/tmp/go"):
         for replica in replicas:
             self.kubectl("exec", until(lambda r=replica: self.pod_of(r)), "--", "touch", name)
 
     def leftovers(self):
-        kinds = ",".join([OURS, *(WORKLOADS[engine] for engine in served()[1:])])
-        kinds += ",workflows,cronworkflows" * has_argo()
-        names = self.kubectl("get", kinds + ",experiments" * has_katib(), "-o", "name").split()
-        return [name for name in names if not name.endswith(("/kube-root-ca.crt", *self._claims))]
+        names = [
+            f"{plural}/{name}"
+            for plural in (*OURS, *_custom_plurals())
+            for name in api().names(plural, self.name)
+        ]
+        return [name for name in names if name not in self._not_ours]
 
     def add_claim(self, name):
         """Shared between pods. Return its folder on this machine."""
-        self._claims.append(f"claim/{name}")
+        self._not_ours.append(f"persistentvolumeclaims/{name}")
         folder = self._add_volume(name, "", "ReadWriteMany")
         wanted = {"resources": {"requests": {"storage": "1Gi"}}, "storageClassName": ""}
         spec = {"accessModes": ["ReadWriteMany"], "volumeName": folder.name, **wanted}
@@ -180,11 +213,12 @@ class Namespace:
         return folder
 
     def add_default_storage_class(self):
+        require_the_whole_cluster()
         storage = make(
             "StorageClass", self.name, "storage.k8s.io/v1", provisioner="test.local/none"
         )
         storage["metadata"]["annotations"] = {"storageclass.kubernetes.io/is-default-class": "true"}
-        self._cluster_wide.append(f"storageclass/{self.name}")
+        self._cluster_wide.append(("storageclasses", self.name))
         self.apply(storage)
         return self._add_volume("default", self.name, "ReadWriteOnce")
 
@@ -193,16 +227,17 @@ class Namespace:
         folder.mkdir()
         spec = {"capacity": {"storage": "20Gi"}, "hostPath": {"path": str(folder)}}
         spec |= {"accessModes": [mode], "storageClassName": storage_class}
-        self._cluster_wide.append(f"pv/{folder.name}")
+        self._cluster_wide.append(("persistentvolumes", folder.name))
         self.apply(make("PersistentVolume", folder.name, spec=spec))
         return folder
 
     def remove(self):
         # The next test needs the GPUs before the namespace's controller gets round to it.
-        kinds = ",".join(WORKLOADS[engine] for engine in served())
-        kinds = "cronworkflows,workflows," * has_argo() + "experiments," * has_katib() + kinds
-        self.kubectl("delete", f"{kinds},pods", "--all", "--grace-period=1", "--wait=false")
-        kubectl("delete", "--wait=false", *self._cluster_wide)
+        at_once = "?gracePeriodSeconds=1&propagationPolicy=Background"
+        for plural in (*_custom_plurals(), "jobs", "pods"):
+            api().request("DELETE", kube_api.path_of(plural, self.name) + at_once)
+        for plural, name in self._cluster_wide:
+            api().request("DELETE", f"{kube_api.path_of(plural)}/{name}")
 
 
 def close_the_laptop(run):

@@ -11,6 +11,8 @@ from support import codes, mltrain, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = kube.alone
+
 
 @pytest.fixture(autouse=True, params=["", "argo-v4/"], ids=["v3", "v4"])
 def without_a_controller(request, namespace, monkeypatch):

@@ -172,6 +172,7 @@ def test_the_timeout_fires(engine):
 
 
 @pytest.mark.parametrize("retries", [0, 1])
+@kube.takes_turns
 def test_the_timeout_frees_the_gpus_with_nobody_watching(unattended, retries):
     namespace = unattended.namespace
     run = unattended.start(
@@ -196,6 +197,7 @@ def test_too_few_gpus_are_explained(unattended):
     assert unattended.namespace.leftovers() == []
 
 
+@kube.takes_turns
 def test_a_quota_is_explained_and_the_job_goes_on_once_it_fits(unattended):
     namespace = unattended.namespace
     namespace.apply(
@@ -217,7 +219,7 @@ def test_a_queued_job_waits_until_it_is_admitted(unattended):
     assert "queue `team-a`" in kube.finding(run, "queued").message
     assert namespace.pods() == []
     # What Kueue does.
-    [job] = namespace.get(kind, "-l", "kueue.x-k8s.io/queue-name=team-a")
+    [job] = namespace.get(kind.partition(".")[0], "kueue.x-k8s.io/queue-name=team-a")
     path = "/spec/suspend" if "suspend" in job["spec"] else "/spec/runPolicy/suspend"
     patch = f'[{{"op": "replace", "path": "{path}", "value": false}}]'
     namespace.kubectl("patch", kind, job["metadata"]["name"], "--type=json", "-p", patch)

@@ -125,7 +125,7 @@ def test_a_submit_whose_answers_are_lost_makes_one_job(namespace, proxy):
     run = mlt.tfjob(f"print('once')\n{gate('/tmp/go')}", engine="job")
     until(run.logs)
 
-    assert len(namespace.get("jobs", "-l", "jupyter-mltrain/part=training")) == 1
+    assert len(namespace.get("jobs", "jupyter-mltrain/part=training")) == 1
     assert len(namespace.pods()) == 1
     run.stop()
 

@@ -10,6 +10,8 @@ from support import codes, mltrain, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = kube.alone
+
 KATIBS = ("Experiment", "Trial", "Suggestion")
 
 

@@ -85,6 +85,7 @@ def test_they_end_by_themselves_and_the_result_waits(namespace):
     until(lambda: namespace.leftovers() == [])
 
 
+@kube.takes_turns
 def test_a_run_that_does_not_fit_them_or_finds_them_gone_gets_new_ones(namespace):
     first = pod_of(warm("", gpus=4))
     other = warm("import os; seen = os.environ['MODE']", gpus=4, env={"MODE": "b"})

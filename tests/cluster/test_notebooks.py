@@ -7,12 +7,14 @@ from support import accuracy_of_example, mltrain, outputs_of, write_notebook
 import jupyter_mltrain as mlt
 
 
+@kube.takes_turns
 def test_the_example_with_gpus(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))
     assert accuracy_of_example("cluster.ipynb") > 88
     assert [replica.status for replica in mlt.get("on-gpus").replicas] == ["Succeeded"] * 2
 
 
+@kube.takes_turns
 def test_each_trial_of_a_notebook_brings_its_executed_copy_back(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_NOTEBOOK"))
     cells = [

@@ -69,6 +69,7 @@ def check_it_equals_one_process(kernel):
 
 
 @pytest.mark.parametrize("engine", ["job", "pytorchjob", "trainjob"])
+@kube.takes_turns
 def test_ddp_has_one_process_for_each_gpu(engine, namespace, start_kernel):
     if engine not in kube.served():
         pytest.skip(f"The cluster has no operator for {engine}.")

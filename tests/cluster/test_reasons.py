@@ -37,7 +37,7 @@ def test_a_replica_that_waits_says_why(namespace, options, code, words):
     until(lambda: kube.finding(run, code).message.startswith("worker-0 (and 1 more)"))
 
     assert words in kube.finding(run, code).message
-    assert words.split()[-1].strip("`") in run.replicas[1].reason or code == "unschedulable"
+    assert words.split()[-1].strip("`") in run.replicas[1].reason
     run.stop()
     assert code in codes(run)
     assert namespace.leftovers() == []
@@ -52,6 +52,7 @@ def test_a_job_goes_on_once_what_it_lacked_is_there(namespace):
     assert "missing-secret" not in codes(run)
 
 
+@kube.takes_turns
 def test_replicas_that_have_started_do_not_hold_their_gpus_for_ever(namespace):
     run = mlt.tfjob("pass", workers=2, gpus=3, start_timeout=4)
     until(lambda: "1 of 2 replicas have started" in kube.finding(run, "too-few-gpus").message)
@@ -130,6 +131,7 @@ def test_an_optional_right_costs_only_its_detail(namespace):
     run.wait()
 
 
+@kube.takes_turns
 def test_a_tile_shows_what_the_driver_says_of_its_gpus(namespace):
     rows = [f"{n}, GPU-{n}, Stand-in 9000, {80 + 10 * n}, 10240, 40960" for n in range(2)]
     write("bin/nvidia-smi", "#!/bin/sh\n" + "".join(f"echo {row}\n" for row in rows)).chmod(0o755)

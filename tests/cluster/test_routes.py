@@ -4,17 +4,16 @@ import base64
 import json
 import os
 import sys
-import zipfile
 from pathlib import Path
 
 import kube
 import pytest
-from support import codes, failure_of, gate, mltrain, until, write
+from support import codes, gate, mltrain, until, write
 
 import jupyter_mltrain as mlt
 
-ROUTES = ["keeper pod", "own claim", "shared claim", "s3"]
-STORES = ROUTES[2:]
+STORES = ["shared claim", pytest.param("s3", marks=kube.takes_turns)]
+ROUTES = ["keeper pod", pytest.param("own claim", marks=kube.alone), *STORES]
 
 
 def has_ended(namespace, count=2):
@@ -34,6 +33,7 @@ def test_200_mb_travel_each_way(route, namespace):
 
 
 @pytest.mark.parametrize("route", ROUTES, indirect=True)
+@kube.takes_turns
 def test_results_wait_with_no_gpu_held_and_outlive_the_pods(route, namespace, request):
     code = """
 import jupyter_mltrain as mlt
@@ -62,7 +62,7 @@ answer = 42
     assert sizes == dict.fromkeys(["worker-0", "worker-1", "large.bin"], 3_000_000)
     assert (run.folder / "checkpoints/last").read_text() == "weights"
     assert codes(run) == ["results-in-pod"] * (where == "keeper pod")
-    kept = [f"secret/{run.name}", f"configmap/{run.name}"] if where in STORES else []
+    kept = [f"secrets/{run.name}", f"configmaps/{run.name}"] * (where in ("shared claim", "s3"))
     until(lambda: namespace.leftovers() == kept)
 
 
@@ -93,6 +93,7 @@ def test_a_store_keeps_data_once_and_until_its_last_run_is_deleted(route, namesp
     assert namespace.leftovers() == []
 
 
+@kube.takes_turns
 def test_a_store_that_cannot_be_used_is_refused(namespace, bucket, monkeypatch):
     def refusal(**options):
         with pytest.raises(mlt.Error) as caught:
@@ -108,6 +109,7 @@ def test_a_store_that_cannot_be_used_is_refused(namespace, bucket, monkeypatch):
     assert (namespace.leftovers(), mlt.runs()) == ([], [])
 
 
+@kube.takes_turns
 def test_a_bucket_that_refuses_the_pods_fails_the_run_before_it_trains(namespace, bucket):
     run = mlt.tfjob("print('epoch 1')", env={"AWS_SECRET_ACCESS_KEY": "not-the-right-one"})
 
@@ -126,6 +128,7 @@ def test_a_run_that_no_keeper_can_serve_is_still_removed(route, namespace):
 
 
 @pytest.mark.parametrize("route", ["own claim"], indirect=True)
+@kube.alone
 def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
     run = mlt.tfjob("print('trained')\nanswer = 42", engine="job")
     kube.close_the_laptop(run)
@@ -230,35 +233,7 @@ def test_a_script_can_spawn_processes_and_has_its_settings_files(namespace):
     assert mlt.get("train").artifacts == []
 
 
-def test_what_a_pod_lacks_is_named_with_the_option_that_brings_it(namespace):
-    import sklearn
-
-    assert "--include" in failure_of(mlt.tfjob("open('train.csv')")).hint
-    for code in ("import sklearn.svm", "sklearn.set_config()"):
-        with pytest.raises(mlt.RunFailed) as caught:
-            mlt.tfjob(code).wait()
-        assert caught.value.code == "missing-package"
-        assert f"--pip scikit-learn=={sklearn.__version__}" in caught.value.hint
-
-
-def test_pip_adds_a_package_to_an_image_that_is_read_only(namespace):
-    wheel = "greeting-1.0-py3-none-any.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("greeting.py", "WORD = 'hello'")
-        about = "greeting-1.0.dist-info"
-        archive.writestr(f"{about}/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0")
-        archive.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        archive.writestr(f"{about}/RECORD", "")
-    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "."}
-    code = "from greeting import WORD"
-    run = mlt.tfjob(code, include=wheel, pip="greeting==1.0", env=offline).wait()
-
-    assert run.outputs["WORD"] == "hello"
-    error = failure_of(mlt.tfjob(code, include=wheel, pip="greeting==2.0", env=offline, workers=2))
-    assert error.code == "pip-failed"
-    assert "greeting==2.0" in error.message
-
-
+@kube.takes_turns
 def test_credentials_reach_the_code_and_nothing_else(namespace, bucket):
     values = ["from-the-option", "from-the-cluster", "from-the-notebook", bucket.secret]
     namespace.apply(kube.make("Secret", "keys", stringData={"DATABASE": values[1]}))

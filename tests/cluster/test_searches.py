@@ -31,17 +31,18 @@ def waiting_trial(run, number):
 
 
 def let_go(namespace, trial):
-    marks = ("-l", "jupyter-mltrain/trial", "--field-selector=status.phase=Running")
     key = trial.name.rpartition("-")[2]
     [pod] = [
         pod["metadata"]["name"]
-        for pod in namespace.get("pods", *marks)
-        if pod["metadata"]["labels"]["jupyter-mltrain/trial"].endswith(f"-{key}")
+        for pod in namespace.get("pods", "jupyter-mltrain/trial")
+        if pod["status"]["phase"] == "Running"
+        and pod["metadata"]["labels"]["jupyter-mltrain/trial"].endswith(f"-{key}")
     ]
     namespace.kubectl("exec", pod, "--", "touch", "/tmp/go")
 
 
 @pytest.mark.timeout(600)
+@kube.takes_turns
 def test_the_search_that_sat_on_its_first_trial_runs_to_its_end(engine, kernel, namespace):
     """That of kubeflow/katib issue 1416, as a cell."""
     kernel.run(f"{DIGITS}\nbatch_size = 32")
@@ -155,6 +156,7 @@ def test_another_machine_follows_a_search_and_can_stop_it(engine, namespace, tmp
 
 
 @pytest.mark.parametrize("route", ["shared claim", "s3"], indirect=True)
+@kube.takes_turns
 def test_large_data_is_sent_once_for_all_trials(engine, namespace, route):
     data = random.randbytes(2_000_000)
     run = search(lambda x: {"loss": len(data) + x}, "1..2", parallel=2).wait()

@@ -65,6 +65,7 @@ class ClusterSoak(soak.Soak):
 
 
 @pytest.mark.timeout(0)  # each wait has its own bound
+@kube.alone
 def test_runs_end_whole_whatever_is_killed_evicted_or_cut(namespace, proxy):
     with contextlib.ExitStack() as stack:
         workloads = [

@@ -133,7 +133,7 @@ def test_a_search_is_scored_by_its_own_collector(namespace, kind):
     assert sorted(trial.value for trial in run.trials) == [8.5, 9, 9.5]
     assert run.history["error"][-1] == 8.5
     run.delete()
-    until(lambda: namespace.leftovers() == ["configmap/code"])
+    until(lambda: namespace.leftovers() == ["configmaps/code"])
 
 
 def test_a_jobs_event_files_are_read_while_it_runs(namespace):
@@ -166,9 +166,10 @@ def test_stop_ends_a_search_or_one_trial_of_it(namespace):
     until(lambda: len(run.trials) == 3)
     run.stop()
     assert (run.status, {trial.status for trial in run.trials}) == ("Stopped", {"Stopped"})
-    until(lambda: namespace.leftovers() == ["configmap/code"])
+    until(lambda: namespace.leftovers() == ["configmaps/code"])
 
 
+@kube.alone
 def test_what_the_namespace_will_not_have_is_said_before_anything_is_created(namespace):
     def findings(**container):
         return specs.found(tfjob(Worker=role(["true"], 2, **container)))
@@ -210,6 +211,7 @@ def test_the_doctor_says_why_anyones_job_waits(namespace):
     assert "at worker-0 is Pending" in said
 
 
+@kube.alone
 @pytest.mark.usefixtures("no_operator")
 class TestWithSchemasAlone:
     def test_a_forced_tfjob_keeps_what_we_do_not_model_and_another_falls_back(self, namespace):

@@ -142,6 +142,7 @@ EVERY_OPTION = [
     ("framework", "roles", "kind"),
     [("tensorflow", ["--chief", "--ps", 2, "--evaluator"], "TFJob"), ("pytorch", [], "PyTorchJob")],
 )
+@kube.alone
 def test_the_real_schema_takes_every_option(namespace, without_operator, framework, roles, kind):
     arguments = [write("train.py", "pass"), "--framework", framework, *roles, *EVERY_OPTION]
     job = next(yaml.safe_load_all(mltrain("run", *arguments, "--dry-run").stdout))
@@ -156,6 +157,7 @@ def test_the_real_schema_takes_every_option(namespace, without_operator, framewo
         namespace.kubectl("replace", "--validate=strict", "-f-", stdin=json.dumps(job))
 
 
+@kube.alone
 def test_an_api_with_no_operator_behind_it_is_noticed(namespace, without_operator):
     forced = mlt.tfjob("pass", engine="tfjob")
     run = mlt.tfjob("answer = 42", workers=2)
@@ -169,6 +171,7 @@ def test_an_api_with_no_operator_behind_it_is_noticed(namespace, without_operato
     until(lambda: not namespace.leftovers())
 
 
+@kube.alone
 def test_an_api_that_the_account_may_not_use_is_passed_over(namespace, without_operator):
     namespace.withhold("tfjobs", "create")
     assert "create tfjobs" in refusal(namespace, engine="tfjob").message

@@ -18,6 +18,7 @@ def tensorflow_image(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))
 
 
+@kube.takes_turns
 def test_the_demo_cell_trains_on_two_pods_as_it_does_here(tensorflow_image, kernel, namespace):
     kernel.run(DIGITS + "first = build().get_weights()")
     kernel.run(FIT + "here, losses = model, history.history['val_loss']\ndel model, history")

@@ -113,6 +113,9 @@ def _start_control_plane():
         root_ca_file=_CERTIFICATE,
         service_account_private_key_file=_KEY,
         pvclaimbinder_sync_period="1s",
+        # At the default 20 a second, one test's 200 pods would hold up all the others.
+        kube_api_qps=500,
+        kube_api_burst=500,
         **alone,
     )
 

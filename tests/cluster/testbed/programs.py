@@ -1,7 +1,6 @@
 """What the cluster and its images are made of: Debian's and conda-forge's builds."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -23,12 +22,15 @@ _DEBIAN = {
     "openssl": "openssl",
 }
 _KUBERNETES = [f"kubernetes-{part}=1.34" for part in ("server", "node", "client")]
+# Every Python package of an image is pinned, so that a new release cannot break the tests.
 _CONDA = {
     TOOLS: [*_KUBERNETES, "etcd", "coredns", "seaweedfs"],
-    ENVIRONMENTS["plain"]: ["python=3.9", "pip"],
-    ENVIRONMENTS["tensorflow"]: ["python=3.12"],
-    ENVIRONMENTS["torch"]: [f"python=3.{sys.version_info.minor}", "pytorch-cpu", "numpy"],
+    **{
+        prefix: (Path(__file__).with_name("pins") / f"{name}.txt").read_text().split()
+        for name, prefix in ENVIRONMENTS.items()
+    },
 }
+_WHEELS = {ENVIRONMENTS["tensorflow"]: ["tensorflow-cpu", "keras", "tensorboard"]}
 
 
 def install():
@@ -36,23 +38,18 @@ def install():
         _run("apt-get", "update", "-qq")
         _run("apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing)
     for prefix, packages in _CONDA.items():
-        stamp, wanted = prefix / ".installed", " ".join(packages + _wheels(prefix))
-        if stamp.exists() and stamp.read_text() == wanted:
-            continue
-        shutil.rmtree(prefix, ignore_errors=True)
-        _run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages)
-        if wheels := _wheels(prefix):
-            uv, python = Path(sys.executable).with_name("uv"), prefix / "bin/python"
-            _run(uv, "pip", "install", "-q", "--no-config", "--compile", "-p", python, *wheels)
-        stamp.write_text(wanted)
-
-
-def _wheels(prefix):
-    if prefix != ENVIRONMENTS["tensorflow"]:
-        return []
-    return re.findall(
-        r"^(?:tensorflow-cpu|keras|tensorboard)==\S+", _PINS.read_text(), re.MULTILINE
-    )
+        stamp = prefix / ".installed"
+        if not (stamp.exists() and stamp.read_text().split() == packages):
+            shutil.rmtree(prefix, ignore_errors=True)
+            _run("micromamba", "create", "-q", "-y", "-p", prefix, "-c", "conda-forge", *packages)
+            stamp.write_text(" ".join(packages))
+    for prefix, wheels in _WHEELS.items():
+        stamp, wanted = prefix / ".wheels", " ".join(wheels) + _PINS.read_text()
+        if not (stamp.exists() and stamp.read_text() == wanted):
+            options = ["-q", "--no-config", "--compile", "--constraint", _PINS]
+            uv = Path(sys.executable).with_name("uv")
+            _run(uv, "pip", "install", *options, "--python", prefix / "bin/python", *wheels)
+            stamp.write_text(wanted)
 
 
 def _run(*command):
