@@ -11,7 +11,7 @@ from pathlib import Path
 from support import ROOT
 
 import jupyter_mltrain
-from jupyter_mltrain.runtime.frameworks.tensorflow.compat import keras_requirement
+from jupyter_mltrain.runtime.frameworks.tensorflow.compat import requirements
 
 PACKAGE = ROOT / "jupyter_mltrain"
 
@@ -49,6 +49,6 @@ def test_the_runtime_needs_only_python_3_9_and_what_the_users_code_uses():
     }
 
 
-def test_the_extra_installs_the_tested_keras():
+def test_the_extra_installs_what_the_hints_ask_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert keras_requirement() in project["optional-dependencies"]["tensorflow"]
+    assert requirements() == project["optional-dependencies"]["tensorflow"]
