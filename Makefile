@@ -21,14 +21,15 @@ lab: $(READY)
 screenshot: $(READY)
 	PYTHONPATH=tests $(BIN)/python docs/screenshot.py
 
+# A file's tests share their servers. The slow files come first, so that both workers end together.
+PYTEST_ON_TWO_CORES := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
 test: compiled
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/cluster --ignore tests/package
+	$(PYTEST_ON_TWO_CORES) tests/browser tests/integration tests/unit
 
 # What trains nothing and opens no browser.
-QUICK := notebook spec_files dry_run trace_causes traces argo katib properties scope stored_runs \
-	architecture wire_types
 test-quick: compiled
-	$(BIN)/pytest -n 2 --dist loadfile $(QUICK:%=tests/test_%.py)
+	$(PYTEST_ON_TWO_CORES) tests/integration/test_notebook.py tests/unit
 
 test-package: $(READY)
 	$(BIN)/pytest tests/package
@@ -45,6 +46,7 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	cd labextension && npm run --silent lint
 
 # Each of these can also be run alone, as in `make bench BENCHMARKS=training`.
@@ -53,12 +55,12 @@ bench: compiled .venv/peers .venv/kubeflow-peers
 	for name in $(filter-out cluster,$(BENCHMARKS)); do \
 		PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit; done
 	$(if $(filter cluster,$(BENCHMARKS)), \
-		$(WITH_CLUSTER) env PYTHONPATH=tests:tests/cluster $(BIN)/python benchmarks/cluster.py)
+		$(WITH_CLUSTER) env PYTHONPATH=tests $(BIN)/python benchmarks/cluster.py)
 
 SOAK_SEED ?= 0
 soak: export SOAK_SEED := $(SOAK_SEED)
 soak: compiled
-	SOAK_FAULTS=140 $(BIN)/pytest -s tests/test_soak.py
+	SOAK_FAULTS=140 $(BIN)/pytest -s tests/integration/test_soak.py
 	SOAK_FAULTS=60 $(WITH_CLUSTER) $(BIN)/pytest -s tests/cluster/test_soak_on_a_cluster.py
 
 # As installing a wheel does. Under PYTHONDONTWRITEBYTECODE, every process would compile it anew.

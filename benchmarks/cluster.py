@@ -10,10 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import kube
 from kubernetes import client, config
 from measuring import Kernel, empty_home, kernel, report
 from pipelines import CHAIN
+from support import kube
 
 import jupyter_mltrain as mlt
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from jupyter_client.manager import start_new_kernel
-from support import mltrain
+from support.commands import mltrain
 
 SETUP = "%load_ext jupyter_mltrain\nimport time, jupyter_mltrain as mlt"
 

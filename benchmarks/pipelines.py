@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from lab import Jupyter, Lab, chromium
 from measuring import SETUP, Kernel, alternate, empty_home, kernel, peer, report, timed
+from support.lab import Jupyter, Lab, chromium
 
 import jupyter_mltrain as mlt
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from lab import Jupyter
 from measuring import compare, empty_home, report
-from support import processes_with, until
+from support.lab import Jupyter
+from support.processes import processes_with
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 

@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from lab import Jupyter, Lab, chromium
 from measuring import (
     SETUP,
     Kernel,
@@ -24,7 +23,9 @@ from measuring import (
 )
 from peers.searches import RATES, keras_trial
 from playwright.sync_api import expect
-from support import processes_with, until
+from support.lab import Jupyter, Lab, chromium
+from support.processes import processes_with
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 

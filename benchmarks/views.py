@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 import measuring
-from lab import Jupyter, Lab, chromium, plotted
-from support import until
+from support.lab import Jupyter, Lab, chromium, plotted
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 

@@ -8,9 +8,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from lab import Jupyter, Lab, chromium
 from playwright.sync_api import expect
-from support import ROOT, mltrain
+from support.commands import mltrain
+from support.files import ROOT
+from support.lab import Jupyter, Lab, chromium
 
 
 def main(folder: Path) -> None:

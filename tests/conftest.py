@@ -2,8 +2,10 @@ import os
 import shutil
 
 import pytest
-from lab import CHROMIUM, NO_CHROMIUM, Jupyter, Lab, chromium, picture
-from support import Notebook, mltrain, write
+from support.commands import mltrain
+from support.files import write
+from support.kernels import Notebook
+from support.lab import CHROMIUM, NO_CHROMIUM, Jupyter, Lab, chromium, picture
 
 import jupyter_mltrain as mlt
 
@@ -17,6 +19,7 @@ def home(tmp_path_factory):
             patch.delenv(name)
         for name in ("CUDA_VISIBLE_DEVICES", "KUBERNETES_SERVICE_HOST"):
             patch.delenv(name, raising=False)
+        patch.setenv("PYTHONWARNINGS", "error:Malformed event")  # in the recorders too
         patch.setenv("KUBECONFIG", str(root / "no-kubeconfig"))
         patch.setenv("MLTRAIN_HOME", str(root / "home"))
         patch.setenv("XDG_CONFIG_HOME", str(root / "config"))

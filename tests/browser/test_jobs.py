@@ -6,9 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from lab import Jupyter, button, picture, plotted
 from playwright.sync_api import expect
-from support import DIGITS, ROOT, gate, mltrain, until, write
+from support.commands import mltrain
+from support.files import ROOT, write
+from support.lab import Jupyter, button, picture, plotted
+from support.runs import DIGITS
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

@@ -6,9 +6,11 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import Jupyter, button, picture
 from playwright.sync_api import expect
-from support import example_cells, gate, mltrain, until, write
+from support.commands import mltrain
+from support.files import example_cells, write
+from support.lab import Jupyter, button, picture
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.records.steps import Node, PipelineSnapshot

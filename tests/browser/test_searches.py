@@ -4,9 +4,11 @@ import csv
 from pathlib import Path
 
 import pytest
-from lab import Jupyter, button, picture, plotted
 from playwright.sync_api import expect
-from support import mltrain, until, write
+from support.commands import mltrain
+from support.files import write
+from support.lab import Jupyter, button, picture, plotted
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 

@@ -4,10 +4,13 @@ import json
 import secrets
 import subprocess
 
-import kube
 import pytest
-from proxy import Proxy
-from support import Notebook, processes_with, until, write
+from support import kube
+from support.files import write
+from support.kernels import Notebook
+from support.processes import processes_with
+from support.proxy import Proxy
+from support.waiting import until
 
 from jupyter_mltrain.runtime.storage import s3
 
@@ -101,3 +104,8 @@ def route(request, namespace, monkeypatch):
     if request.param == "own claim":
         namespace.add_default_storage_class()
     return list
+
+
+@pytest.fixture
+def tensorflow_image(namespace, monkeypatch):
+    monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))

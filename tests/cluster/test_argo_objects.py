@@ -2,12 +2,15 @@
 
 import json
 
-import kube
 import pytest
 import yaml
-from lab import Jupyter, Lab, button, chromium, picture
 from playwright.sync_api import expect
-from support import codes, mltrain, until
+from support import kube
+from support.commands import mltrain
+from support.foreign import restore_workflow
+from support.lab import Jupyter, Lab, button, chromium, picture
+from support.runs import codes
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 
@@ -25,18 +28,6 @@ def without_a_controller(request, namespace, monkeypatch):
 
 
 only_once = pytest.mark.parametrize("without_a_controller", ["argo-v4/"], indirect=True)
-
-
-def restore(namespace, trace, until_phase=None):
-    """The Workflow as it was when the trace ended, or when it first had that phase."""
-    states = [
-        r["object"] for r in kube.recorded(trace) if r.get("object", {}).get("kind") == "Workflow"
-    ]
-    chosen = next(
-        (s for s in states if s.get("status", {}).get("phase", "") == until_phase), states[-1]
-    )
-    namespace.apply(chosen | {"metadata": {"name": chosen["metadata"]["name"]}})
-    return chosen["metadata"]["name"]
 
 
 def test_every_kind_of_step_makes_a_valid_schedule_with_no_text_of_the_users(namespace):
@@ -105,7 +96,7 @@ def test_what_argo_lacks_is_said_before_anything_is_created(namespace, monkeypat
 
 @only_once
 def test_anothers_workflow_opens_from_the_panel(namespace, tmp_path):
-    name = restore(namespace, "workflow-step-fails-v4")
+    name = restore_workflow(namespace, "workflow-step-fails-v4")
     with Jupyter(tmp_path / "jupyter") as jupyter, chromium() as browser:
         lab = Lab(browser, jupyter).open()
         lab.show_panel()
@@ -124,7 +115,7 @@ def test_anothers_workflow_opens_from_the_panel(namespace, tmp_path):
 
 @only_once
 def test_stop_asks_argo_to_shut_anothers_workflow_down(namespace):
-    run = mlt.get(restore(namespace, "workflow-five-empty-steps-v4", "Running"))
+    run = mlt.get(restore_workflow(namespace, "workflow-five-empty-steps-v4", "Running"))
     until(lambda: len(run.steps) == 5)
     run.stop()
 

@@ -4,9 +4,11 @@ import os
 import signal
 from pathlib import Path
 
-import kube
 import pytest
-from support import codes, failure_of, gate, is_alive, until
+from support import kube
+from support.processes import close_the_laptop, is_alive
+from support.runs import codes, failure_of
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -142,7 +144,7 @@ def test_retries_survive_a_loss_with_nobody_watching(engine, index):
     engine.open_gate("worker-0", "worker-1")
     until(has_logged(run, "halfway"))
     if engine.namespace:
-        kube.close_the_laptop(run)
+        close_the_laptop(run)
     engine.lose(run, index)
     if engine.namespace:
         until(
@@ -178,7 +180,7 @@ def test_the_timeout_frees_the_gpus_with_nobody_watching(unattended, retries):
     run = unattended.start(
         f"print('waiting')\n{unattended.gate}", timeout=3, gpus=1, retries=retries
     )
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(namespace.pods)
     until(lambda: all(p["status"]["phase"] in ("Succeeded", "Failed") for p in namespace.pods()))
 

@@ -2,10 +2,15 @@
 
 import json
 
-import kube
 import pytest
 import yaml
-from support import ROOT, Notebook, gate, mltrain, until
+from support import kube
+from support.commands import mltrain
+from support.files import ROOT
+from support.foreign import their_job
+from support.kernels import Notebook
+from support.processes import close_the_laptop
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -14,19 +19,11 @@ def listed(*options):
     return {run["name"]: run for run in json.loads(mltrain("list", "--json", *options).stdout)}
 
 
-def their_job(name, code):
-    container = {"name": "train", "image": kube.given("IMAGE_PLAIN")}
-    pod = {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1}
-    pod["containers"] = [{**container, "command": ["python3", "-uc", code]}]
-    spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "backoffLimit": 0}
-    return kube.make("Job", name, "batch/v1", spec={**spec, "template": {"spec": pod}})
-
-
 def test_another_machine_lists_a_run_and_attaches_to_it(namespace, tmp_path, monkeypatch):
     rate = 0.5  # noqa: F841
     run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}answer = 84 * rate", "overnight")
     until(run.logs)
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
 
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("MLTRAIN_HOME", str(tmp_path / "other-home"))
@@ -67,7 +64,7 @@ def test_a_job_made_by_hand_is_listed_followed_and_stopped(namespace, proxy):
     namespace.apply(their_job("by-hand", code))
     [name] = listed()
     run = mlt.get("by-hand")
-    for interruption in (proxy.cut, lambda: kube.close_the_laptop(run), list):
+    for interruption in (proxy.cut, lambda: close_the_laptop(run), list):
         seen = len(run.logs("worker-1"))
         until(lambda seen=seen: len(run.logs("worker-1")) > seen + 300)
         interruption()

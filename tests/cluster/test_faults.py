@@ -5,9 +5,13 @@ import subprocess
 import sys
 import threading
 
-import kube
 import pytest
-from support import codes, gate, mltrain, until, write
+from support import kube
+from support.commands import mltrain
+from support.files import write
+from support.processes import close_the_laptop
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -39,7 +43,7 @@ def test_the_view_survives_cuts_outages_and_a_killed_recorder(namespace, proxy):
         goes_on(run)
         proxy.cut()
     goes_on(run)
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     goes_on(run)
     proxy.is_down = True
     proxy.cut()
@@ -93,7 +97,7 @@ def test_a_new_token_in_the_kubeconfig_is_picked_up(namespace, proxy):
 def test_what_kubernetes_has_rotated_away_comes_from_the_journal(namespace):
     code = "for n in range(40_000): print(n, 'é' * 150)\nopen('/tmp/done', 'w').close()\n"
     run = mlt.tfjob(f"{code}{gate('/tmp/go')}print('end')")
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     pod = until(lambda: namespace.pod_of("worker-0"))
     namespace.kubectl("exec", pod, "--", "sh", "-c", "until [ -e /tmp/done ]; do sleep .1; done")
     until(lambda: "| 0 é" not in namespace.kubectl("logs", pod))
@@ -163,7 +167,7 @@ def test_stop_says_so_when_it_cannot_reach_the_cluster_and_then_follows_through(
     until(run.logs)
     proxy.is_down = True
     proxy.cut()
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     assert "as soon as" in mltrain("stop", run.name, status=2).stderr
     assert "--forget" in mltrain("delete", run.name, status=2).stderr
     proxy.is_down = False
@@ -174,7 +178,7 @@ def test_stop_says_so_when_it_cannot_reach_the_cluster_and_then_follows_through(
 
 def test_stop_does_not_throw_away_what_has_finished_meanwhile(namespace):
     run = mlt.tfjob("answer = 42")
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(lambda: [pod["status"]["phase"] for pod in namespace.pods()] == ["Succeeded"])
     run.stop()
 

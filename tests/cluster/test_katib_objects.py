@@ -2,17 +2,18 @@
 
 import json
 
-import kube
 import pytest
-from lab import Jupyter, Lab, chromium
 from playwright.sync_api import expect
-from support import codes, mltrain, until
+from support import kube
+from support.commands import mltrain
+from support.foreign import restore_experiment
+from support.lab import Jupyter, Lab, chromium
+from support.runs import codes
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 
 pytestmark = kube.alone
-
-KATIBS = ("Experiment", "Trial", "Suggestion")
 
 
 @pytest.fixture(autouse=True)
@@ -21,23 +22,6 @@ def without_controllers(namespace):
         pytest.skip("The cluster has a controller.")
     with kube.schemas("experiments", "trials", "suggestions", "tfjobs"):
         yield
-
-
-def restore(namespace, trace):
-    """Katib's objects as they were when the trace ended."""
-    last = {}
-    for record in kube.recorded(f"experiment-{trace}"):
-        if (item := record.get("object")) and item["kind"] in KATIBS:
-            last[item["kind"], item["metadata"]["name"]] = item, record["type"]
-    for (kind, name), (item, change) in last.items():
-        if change != "DELETED":
-            namespace.apply(
-                item | {"metadata": {"name": name, "labels": item["metadata"].get("labels", {})}}
-            )
-            status = json.dumps({"status": item["status"]})
-            namespace.kubectl(
-                "patch", kind, name, "--subresource=status", "--type=merge", "-p", status
-            )
 
 
 def test_where_nothing_picks_the_objects_up_optuna_and_plain_jobs_take_over(namespace):
@@ -69,7 +53,7 @@ def test_an_account_that_may_not_use_katib_is_told_so(namespace):
 
 
 def test_anothers_search_is_ranked_by_us_and_opens_from_the_panel(namespace, tmp_path):
-    restore(namespace, "nan")
+    restore_experiment(namespace, "nan")
     with Jupyter(tmp_path / "jupyter") as jupyter, chromium() as browser:
         lab = Lab(browser, jupyter).open()
         lab.show_panel()
@@ -85,7 +69,7 @@ def test_anothers_search_is_ranked_by_us_and_opens_from_the_panel(namespace, tmp
 
 
 def test_anothers_search_in_which_every_trial_failed_has_failed(namespace):
-    restore(namespace, "all-trials-fail")
+    restore_experiment(namespace, "all-trials-fail")
 
     assert [run["status"] for run in json.loads(mltrain("list", "--json").stdout)] == ["Failed"]
     with pytest.raises(mlt.RunFailed, match="No trial succeeded"):
@@ -93,7 +77,7 @@ def test_anothers_search_in_which_every_trial_failed_has_failed(namespace):
 
 
 def test_anothers_search_that_hangs_says_why_and_is_left_alone(namespace):
-    restore(namespace, "trial-deleted")
+    restore_experiment(namespace, "trial-deleted")
     run = mlt.get("tune")
 
     assert "has been deleted" in kube.finding(run, "katib-stuck").message

@@ -2,9 +2,12 @@
 
 import random
 
-import kube
 import pytest
-from support import codes, gate, mltrain, until
+from support import kube
+from support.commands import mltrain
+from support.processes import close_the_laptop
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -76,7 +79,7 @@ def test_large_data_reaches_kept_pods(namespace):
 
 def test_they_end_by_themselves_and_the_result_waits(namespace):
     run = warm("answer = 42", keep_warm="1s")
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(lambda: [pod["status"]["phase"] for pod in namespace.pods()] == ["Succeeded"])
     assert run.wait().outputs["answer"] == 42
 

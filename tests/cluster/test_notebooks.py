@@ -1,8 +1,9 @@
 """Notebooks on a cluster: under papermill, and as the job."""
 
-import kube
 import pytest
-from support import accuracy_of_example, mltrain, outputs_of, write_notebook
+from support import kube
+from support.commands import accuracy_of_example, mltrain
+from support.files import outputs_of, write_notebook
 
 import jupyter_mltrain as mlt
 

@@ -4,9 +4,9 @@ import importlib.metadata
 import shutil
 from pathlib import Path
 
-import kube
 import pytest
-from support import codes, failure_of, write_wheel
+from support.files import write_wheel
+from support.runs import codes, failure_of
 
 import jupyter_mltrain as mlt
 
@@ -21,11 +21,6 @@ def job_with_wheels(code, **options):
     """The wheels in the test's folder are all that its pip can find."""
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "."}
     return mlt.tfjob(code, include=list(Path().glob("*.whl")), env=offline, **options)
-
-
-@pytest.fixture
-def tensorflow_image(namespace, monkeypatch):
-    monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))
 
 
 def test_what_a_pod_lacks_is_named_with_the_option_that_brings_it(namespace):

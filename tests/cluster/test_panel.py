@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-import kube
-from lab import Jupyter, Lab, chromium
 from playwright.sync_api import expect
-from support import gate, until
-from test_elsewhere import their_job
+from support import kube
+from support.foreign import their_job
+from support.lab import Jupyter, Lab, chromium
+from support.waiting import gate, until
 
 CELL = f"""
 %%tfjob digits --on cluster --workers 2 --gpus 1 --secret late

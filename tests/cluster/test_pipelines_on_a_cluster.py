@@ -4,9 +4,13 @@ import json
 import os
 from pathlib import Path
 
-import kube
 import pytest
-from support import codes, example_cells, gate, mltrain, until
+from support import kube
+from support.commands import mltrain
+from support.files import example_cells
+from support.processes import close_the_laptop
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -39,7 +43,7 @@ def engine_of(run):
 
 @pytest.mark.timeout(900)
 def test_the_example(engine, kernel, monkeypatch):
-    monkeypatch.setattr("support.PATIENCE", 800)
+    monkeypatch.setattr("support.kernels.PATIENCE", 800)
     *declarations, first, _ = example_cells("pipeline.ipynb")
     for cell in declarations:
         kernel.run(cell)
@@ -110,7 +114,7 @@ def test_a_killed_recorder_starts_no_step_twice(namespace):
     run = mlt.pipeline(steps, engine="direct")
     until(lambda: run.steps["a"].status == "Running")
     assert [each["name"] for each in json.loads(mltrain("list", "--json").stdout)] == [run.name]
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     namespace.open_gate("worker-0")
 
     assert (run.wait().outputs["y"], run.logs()) == (1, "[a] once\n")
@@ -124,7 +128,7 @@ def test_argo_needs_no_notebook_and_another_machine_can_attach(argo, namespace, 
         mlt.step("print('best', x); y = x", "use", workers=2),
     ]
     run = mlt.pipeline(steps)
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(lambda: namespace.get("workflows")[0].get("status", {}).get("phase") == "Succeeded")
     namespace.kubectl("delete", "pods", "-l", "workflows.argoproj.io/completed=true")
 

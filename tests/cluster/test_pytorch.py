@@ -3,9 +3,11 @@
 import json
 import site
 
-import kube
 import pytest
-from support import ROOT, Notebook, accuracy_of_example, write
+from support import kube
+from support.commands import accuracy_of_example
+from support.files import ROOT, write
+from support.kernels import Notebook
 
 import jupyter_mltrain as mlt
 

@@ -2,9 +2,12 @@
 
 import json
 
-import kube
 import pytest
-from support import codes, failure_of, gate, until, write
+from support import kube
+from support.files import write
+from support.processes import close_the_laptop
+from support.runs import codes, failure_of
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -56,7 +59,7 @@ def test_a_job_goes_on_once_what_it_lacked_is_there(namespace):
 def test_replicas_that_have_started_do_not_hold_their_gpus_for_ever(namespace):
     run = mlt.tfjob("pass", workers=2, gpus=3, start_timeout=4)
     until(lambda: "1 of 2 replicas have started" in kube.finding(run, "too-few-gpus").message)
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(
         lambda: all(pod["status"]["phase"] in ("Failed", "Succeeded") for pod in namespace.pods())
     )

@@ -6,9 +6,13 @@ import os
 import sys
 from pathlib import Path
 
-import kube
 import pytest
-from support import codes, gate, mltrain, until, write
+from support import kube
+from support.commands import mltrain
+from support.files import write
+from support.processes import close_the_laptop
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -45,7 +49,7 @@ mlt.log_file("large.bin", name=mlt.replica().name)
 answer = 42
 """
     run = mlt.tfjob(code, workers=2, gpus=1, engine="job")
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(has_ended(namespace))
     namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=training")
     where = request.node.callspec.params["route"]
@@ -131,7 +135,7 @@ def test_a_run_that_no_keeper_can_serve_is_still_removed(route, namespace):
 @kube.alone
 def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
     run = mlt.tfjob("print('trained')\nanswer = 42", engine="job")
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(has_ended(namespace, 1))
     namespace.kubectl("delete", "jobs", "-l", "jupyter-mltrain/part=keeper", "--cascade=foreground")
     namespace.kubectl("delete", "pods", "--all")
@@ -145,7 +149,7 @@ def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
 
 def test_results_that_were_lost_with_their_keeper_are_said_to_be(namespace):
     run = mlt.tfjob("answer = 42")
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     until(has_ended(namespace, 1))
     namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=keeper")
 

@@ -3,9 +3,12 @@
 import json
 import random
 
-import kube
 import pytest
-from support import DIGITS, codes, gate, mltrain, until
+from support import kube
+from support.commands import mltrain
+from support.processes import close_the_laptop
+from support.runs import DIGITS, codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -122,7 +125,7 @@ def test_a_trial_that_cannot_start_says_why_and_stop_leaves_nothing(engine, name
 def test_no_trial_is_lost_or_run_twice_when_the_laptop_is_closed(engine, namespace):
     run = search(HELD, "1..3")
     first = waiting_trial(run, 1)
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     let_go(namespace, first)
     until(lambda: any(pod["status"]["phase"] == "Succeeded" for pod in namespace.pods()))
     for number in (2, 3):

@@ -3,9 +3,8 @@
 import contextlib
 import time
 
-import kube
 import pytest
-import soak
+from support import kube, soak
 from testbed import node
 
 

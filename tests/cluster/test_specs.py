@@ -3,13 +3,15 @@
 import contextlib
 import json
 
-import kube
 import pytest
-import specs
 import yaml
-from specs import PRINTS_LIKE_KERAS, changed, collector, experiment, python, tfjob
-from support import codes, gate, mltrain, until
-from test_katib_objects import restore
+from support import kube, specs
+from support.commands import mltrain
+from support.foreign import restore_experiment
+from support.runs import codes
+from support.specs import PRINTS_LIKE_KERAS, changed, collector, experiment, python, tfjob
+from support.upstream import shared
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -146,7 +148,7 @@ def test_a_jobs_event_files_are_read_while_it_runs(namespace):
 def test_case_002_is_diagnosed_and_its_fix_runs_to_the_end(namespace):
     folder = namespace.add_claim("tfpvc")
     (folder / "train.py").write_text(f"import time; time.sleep(3)\n{PRINTS_LIKE_KERAS}")
-    path, place = kube.shared("samples/002-experiment-stuck.yaml"), ["--namespace", namespace.name]
+    path, place = shared("samples/002-experiment-stuck.yaml"), ["--namespace", namespace.name]
     done = mltrain("doctor", path, "--fix", *place)
     assert "[collector-path]" in done.stderr
     assert "has no ConfigMap `configmap`" in done.stderr
@@ -246,15 +248,15 @@ class TestWithSchemasAlone:
 
     def test_anothers_case_002_is_diagnosed_and_fixed(self, namespace):
         with kube.schemas("experiments", "trials", "suggestions", "tfjobs"):
-            restore(namespace, "002-no-collector-injected")
+            restore_experiment(namespace, "002-no-collector-injected")
             done = mltrain("doctor", "tune", "--fix")
             assert "at spec.trialTemplate.primaryPodLabels" in done.stderr
             assert "no-primary-pod" in codes(mlt.get("tune"))
             assert "primaryPodLabels" not in yaml.safe_load(done.stdout)["spec"]["trialTemplate"]
 
     def test_a_workflow_is_a_run_and_a_cron_workflow_a_schedule(self, namespace):
-        flow = kube.shared("kubeflow/manifests/workflow/dag-diamond.yaml")
-        cron = kube.shared("kubeflow/manifests/workflow/cron-workflow-multiple-schedules.yaml")
+        flow = shared("kubeflow/manifests/workflow/dag-diamond.yaml")
+        cron = shared("kubeflow/manifests/workflow/cron-workflow-multiple-schedules.yaml")
         with pytest.raises(mlt.Error, match="no Workflow API"):
             mlt.apply(flow)
         with kube.schemas("workflows", "cronworkflows", group="argoproj.io", folder="argo-v4/"):

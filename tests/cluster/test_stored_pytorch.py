@@ -5,9 +5,9 @@ import os
 import site
 import subprocess
 
-import kube
 from stored.homes import unpack
-from support import ROOT, write
+from support import kube
+from support.files import ROOT, write
 
 SCRIPT = """
 import json, torch

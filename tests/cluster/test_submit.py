@@ -3,10 +3,13 @@
 import json
 import socket
 
-import kube
 import pytest
 import yaml
-from support import codes, gate, mltrain, until, write
+from support import kube
+from support.commands import mltrain
+from support.files import write
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

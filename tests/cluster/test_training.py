@@ -1,8 +1,10 @@
 """Real training in pods whose image lacks this project, IPython and the notebook's Python."""
 
-import kube
 import pytest
-from support import DIGITS, codes, until
+from support import kube
+from support.processes import close_the_laptop
+from support.runs import DIGITS, codes
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 
@@ -11,11 +13,6 @@ model = build()
 model.set_weights(first)
 history = model.fit(x, y, batch_size=32, epochs=3, validation_split=0.2, shuffle=False)
 """
-
-
-@pytest.fixture
-def tensorflow_image(namespace, monkeypatch):
-    monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))
 
 
 @kube.takes_turns
@@ -62,7 +59,7 @@ class Stall(keras.callbacks.Callback):
     kernel.run(f"run = mlt.tfjob({code!r}, 'resumed', workers=2, retries=1)")
     run = mlt.get("resumed")
     until(lambda: "epoch 2" in run.logs("worker-0"))
-    kube.close_the_laptop(run)
+    close_the_laptop(run)
     namespace.evict(namespace.pod_of("worker-0"))
     until(lambda: [pod["status"]["phase"] for pod in namespace.pods()].count("Succeeded") == 2)
     kernel.run("%mltrain attach resumed")

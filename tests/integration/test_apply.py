@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from kube import close_the_laptop, shared
-from lab import button, picture
-from playwright.sync_api import expect
-from specs import (
+from support.commands import mltrain
+from support.files import write
+from support.processes import close_the_laptop, processes_with
+from support.runs import codes
+from support.specs import (
     PRINTS_LIKE_KERAS,
     TFJOB,
     changed,
@@ -24,7 +25,8 @@ from specs import (
     submarine_job,
     tfjob,
 )
-from support import codes, gate, mltrain, processes_with, until, write
+from support.upstream import shared
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -268,25 +270,3 @@ def test_serve_starts_the_server_alone():
         finally:
             server.terminate()
     assert mlt.get(answer["result"]["identifier"]).wait().status == "Succeeded"
-
-
-def test_the_panel_examines_the_set_up_a_run_and_a_file(jupyter, lab):
-    write(
-        jupyter.root / "stuck.yaml", yaml.safe_dump(experiment(role(["a", SIZE]), maxTrialCount=9))
-    )
-    run = mlt.apply(tfjob("ailing", Worker=role(python("exit('<b>bad batch</b>')"))))
-    lab.open().page.locator(".jp-DirListing-item", has_text="stuck.yaml").click(button="right")
-    lab.page.get_by_text("Check as a Training Spec").click()
-    error = lab.main.locator('[data-severity="error"]')
-    expect(error).to_contain_text("9 trials")
-    expect(error).to_contain_text("stuck.yaml, line ")
-    expect(lab.main.get_by_label("Corrected spec")).to_contain_text("maxTrialCount: 3")
-    picture(lab, "doctor-spec")
-
-    lab.show_panel()
-    button(lab.panel, "Doctor").click()
-    expect(lab.main.get_by_role("status")).to_have_text("The set-up: nothing is wrong.")
-    picture(lab, "doctor-set-up")
-    lab.act(run.name, "Diagnose")
-    expect(error).to_contain_text("last line: <b>bad batch</b>")
-    assert jupyter.call("GET", "doctor?path=../own/log")[0] == 404

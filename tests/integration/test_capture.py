@@ -1,7 +1,7 @@
 """What travels to the replicas, what comes back, and what is refused."""
 
 import pytest
-from support import write
+from support.files import write
 
 
 def test_functions_classes_and_data_travel_as_the_kernel_holds_them(notebook):

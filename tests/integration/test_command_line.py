@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import gate, mltrain, until, write
+from support.commands import mltrain
+from support.files import write
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

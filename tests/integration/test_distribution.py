@@ -5,7 +5,9 @@ import os
 from pathlib import Path
 
 import pytest
-from support import DIGITS, codes, failure_of, gate, until, write
+from support.files import write
+from support.runs import DIGITS, codes, failure_of
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

@@ -5,7 +5,7 @@ import os
 import re
 
 import pytest
-from support import ROOT
+from support.files import ROOT
 
 from jupyter_mltrain.config.options import OPTIONS, Scope
 from jupyter_mltrain.config.settings import SETTINGS, Settings

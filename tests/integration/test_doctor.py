@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from kube import SHARED, shared
-from specs import TFJOB, changed, collector, experiment, found, planned, python, role, tfjob
-from support import mltrain, write
+from support.commands import mltrain
+from support.files import write
+from support.specs import TFJOB, changed, collector, experiment, found, planned, python, role, tfjob
+from support.upstream import SHARED, shared
 
 import jupyter_mltrain as mlt
 

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 import scrapbook
-from support import ROOT, accuracy_of_example, outputs_of, papermill
+from support.commands import accuracy_of_example, papermill
+from support.files import ROOT, outputs_of
 
 import jupyter_mltrain as mlt
 

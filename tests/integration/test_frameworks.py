@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import Notebook, codes, failure_of, mltrain, write, write_wheel
+from support.commands import mltrain
+from support.files import write, write_wheel
+from support.kernels import Notebook
+from support.runs import codes, failure_of
 
 import jupyter_mltrain as mlt
 

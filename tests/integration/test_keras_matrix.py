@@ -7,14 +7,15 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, codes
+from support.files import ROOT
+from support.runs import codes
 
 import jupyter_mltrain as mlt
 
 pytestmark = pytest.mark.timeout(900)
 
 # Read as text: collecting the tests should not import TensorFlow.
-SOURCE = (ROOT / "tests/keras_cases.py").read_text()
+SOURCE = (ROOT / "tests/support/keras_cases.py").read_text()
 NAMES = [block.partition("(")[0] for block in SOURCE.split("@case\ndef ")[1:]]
 UNEVEN = [name for name in NAMES if "last_batch" in name or "loss" in name or "own" in name]
 TOLERANCE = {"mixed_float16": 1e-4}
@@ -35,7 +36,7 @@ def results_on(tmp_path_factory):
     def results(workers):
         folder = tmp_path_factory.mktemp("matrix")
         names = UNEVEN if workers == 3 else NAMES
-        code = EVERY_CASE.format(tests=str(ROOT / "tests"), names=names, folder=str(folder))
+        code = EVERY_CASE.format(tests=str(ROOT / "tests/support"), names=names, folder=str(folder))
         if workers == 1:  # plain Python, with nothing of the runtime in it
             subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
         else:
@@ -80,7 +81,7 @@ kilobytes = [int(board.split("Rss:")[1].split()[0]) for board in boards]
 
 @pytest.mark.parametrize(("unable", "boards"), [(None, 2), (1, 0)])
 def test_large_gradients_go_through_memory_if_every_worker_can(results_on, unable, boards):
-    code = WIDE_CASE.format(tests=str(ROOT / "tests"), unable=unable)
+    code = WIDE_CASE.format(tests=str(ROOT / "tests/support"), unable=unable)
     outputs = mlt.tfjob(code, workers=2, out=["weights", "kilobytes"]).wait().outputs
 
     assert [size > 500 for size in outputs["kilobytes"]] == [True] * boards

@@ -1,7 +1,7 @@
 """Keras models and TensorFlow values on their way to the workers and back."""
 
 import pytest
-from support import DIGITS
+from support.runs import DIGITS
 
 
 @pytest.fixture

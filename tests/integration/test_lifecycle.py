@@ -7,7 +7,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import DIGITS, Notebook, codes, gate, is_alive, mltrain, processes_with, until
+from support.commands import mltrain
+from support.kernels import Notebook
+from support.processes import is_alive, processes_with
+from support.runs import DIGITS, codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import write
+from support.files import write
 
 # The namespace has its own second address, so nothing outside the test is ever contacted.
 OWN_NETWORK = """

@@ -9,7 +9,9 @@ from xml.etree import ElementTree
 
 import nbformat
 import pytest
-from support import DIGITS, PATIENCE, Cell, gate
+from support.kernels import Cell
+from support.runs import DIGITS
+from support.waiting import PATIENCE, gate
 
 from jupyter_mltrain.config.options import OPTIONS, Scope
 

@@ -6,7 +6,11 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import codes, gate, is_alive, mltrain, processes_with, until, write
+from support.commands import mltrain
+from support.files import write
+from support.processes import is_alive, processes_with
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

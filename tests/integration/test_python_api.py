@@ -7,7 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import DIGITS, codes, mltrain, write
+from support.commands import mltrain
+from support.files import write
+from support.runs import DIGITS, codes
 
 import jupyter_mltrain as mlt
 

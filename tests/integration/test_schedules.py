@@ -4,8 +4,11 @@ import json
 import time
 
 import pytest
-from lab import Jupyter
-from support import codes, gate, mltrain, until, write
+from support.commands import mltrain
+from support.files import write
+from support.lab import Jupyter
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.config.cron import Cron

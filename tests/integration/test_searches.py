@@ -8,7 +8,12 @@ import signal
 from pathlib import Path
 
 import pytest
-from support import DIGITS, Notebook, codes, is_alive, mltrain, processes_with, until, write
+from support.commands import mltrain
+from support.files import write
+from support.kernels import Notebook
+from support.processes import is_alive, processes_with
+from support.runs import DIGITS, codes
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from lab import Jupyter
-from support import DIGITS, gate, is_alive, until
+from support.processes import is_alive
+from support.runs import DIGITS
+from support.waiting import gate, until
 from tornado import httpclient, websocket
 
 import jupyter_mltrain as mlt
@@ -23,12 +24,6 @@ for i in range(30_000):
     print("Line", i)
 mlt.log_html("<p>" + str(len(api_key)), name="../page")
 """
-
-
-@pytest.fixture(scope="module")
-def jupyter(tmp_path_factory, home):
-    with Jupyter(tmp_path_factory.mktemp("jupyter")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

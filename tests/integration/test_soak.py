@@ -6,8 +6,11 @@ from pathlib import Path
 
 import psutil
 import pytest
-import soak
-from support import DIGITS, codes, gate, mltrain, processes_with, until
+from support import soak
+from support.commands import mltrain
+from support.processes import processes_with
+from support.runs import DIGITS, codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

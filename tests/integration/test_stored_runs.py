@@ -12,10 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from lab import Jupyter
 from stored.homes import unpack
 from stored.steps import declare
-from support import ROOT, codes, failure_of, mltrain, until
+from support.commands import mltrain
+from support.files import ROOT
+from support.lab import Jupyter
+from support.runs import codes, failure_of
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.records.folder import FORMAT

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 import scrapbook
-from support import gate, outputs_of, papermill, until, write_notebook
+from support.commands import papermill
+from support.files import outputs_of, write_notebook
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 

@@ -5,7 +5,9 @@ import site
 import time
 
 import pytest
-from support import processes_with, until, write
+from support.files import write
+from support.processes import processes_with
+from support.waiting import until
 
 import jupyter_mltrain as mlt
 

@@ -12,9 +12,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from lab import Jupyter
 from playwright.sync_api import expect
-from support import ROOT, accuracy_of_example, papermill, write_notebook
+from support.commands import accuracy_of_example, papermill
+from support.files import ROOT, write_notebook
+from support.lab import Jupyter
 
 pytestmark = pytest.mark.timeout(1800)
 

@@ -9,7 +9,9 @@ import sys
 import tarfile
 from pathlib import Path
 
-from support import ROOT, Notebook, mltrain, write
+from support.commands import mltrain
+from support.files import ROOT, write
+from support.kernels import Notebook
 
 WORKDIR = Path("/tmp/stored")
 HOME = WORKDIR / "home"

@@ -2,20 +2,20 @@
 
 import contextlib
 import functools
-import gzip
 import json
 import os
 import secrets
-import signal
 import subprocess
 from pathlib import Path
 
-import kube_api
 import pytest
 import yaml
-from support import ROOT, processes_with, until
 
-SHARED = ROOT.parent / "shared"
+from support import kube_api
+from support.files import ROOT
+from support.upstream import shared
+from support.waiting import until
+
 OURS = ["pods", "jobs", "services", "secrets", "configmaps"]
 OURS += ["persistentvolumeclaims", "networkpolicies"]
 WORKLOADS = {
@@ -41,18 +41,6 @@ def given(name):
             f"TEST_{name} is not set."
         )
     return value
-
-
-def shared(path):
-    if not (SHARED / path).exists():
-        pytest.skip(f"{path} is not at hand.")
-    return SHARED / path
-
-
-def recorded(trace):
-    """What a real controller did, as records in order of time."""
-    packed = shared(f"kubeflow/recorded/{trace}.jsonl.gz").read_bytes()
-    return list(map(json.loads, gzip.decompress(packed).splitlines()))
 
 
 @contextlib.contextmanager
@@ -238,13 +226,6 @@ class Namespace:
             api().request("DELETE", kube_api.path_of(plural, self.name) + at_once)
         for plural, name in self._cluster_wide:
             api().request("DELETE", f"{kube_api.path_of(plural)}/{name}")
-
-
-def close_the_laptop(run):
-    """End the run's recorder. Until something reads the run, nothing here follows it."""
-    for process in until(lambda: processes_with("recorder.process", run.name)):
-        process.send_signal(signal.SIGKILL)
-    until(lambda: not processes_with("recorder.process", run.name))
 
 
 def finding(run, code):

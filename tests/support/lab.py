@@ -13,7 +13,9 @@ import urllib.request
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
-from support import until, write_notebook
+
+from support.files import write_notebook
+from support.waiting import until
 
 BASE = "/user/a/"  # as under JupyterHub
 PATIENCE_MS = 120_000

@@ -16,10 +16,12 @@ from pathlib import Path
 
 import psutil
 import websocket
-from lab import Jupyter
-from support import PATIENCE, Notebook, is_alive, processes_with, until
 
 import jupyter_mltrain as mlt
+from support.kernels import Notebook
+from support.lab import Jupyter
+from support.processes import is_alive, processes_with
+from support.waiting import PATIENCE, until
 
 MOST_IN_A_ROUND = 5
 # Each process marks its lines, so that a line that is lost or doubled shows.

@@ -8,7 +8,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from support import ROOT
+from support.files import ROOT
 
 import jupyter_mltrain
 from jupyter_mltrain.runtime.frameworks.tensorflow.compat import requirements

@@ -6,24 +6,12 @@ import json
 
 import pytest
 import yaml
-from kube import recorded, shared
+from support.replays import replay_workflow
+from support.upstream import shared
 
 from jupyter_mltrain.backends.kubernetes.argo import foreign, graph
 
 both_versions = pytest.mark.parametrize("version", ["", "-v4"])
-
-
-def replay(trace):
-    """The Workflow and its nodes after each change."""
-    workflow, pods = None, {}
-    for record in recorded(trace):
-        item = record.get("object", {})
-        if item.get("kind") == "Workflow":
-            workflow = item
-        elif item.get("kind") == "Pod":
-            pods[item["metadata"]["uid"]] = item
-        if workflow and item:
-            yield workflow, graph.read(workflow, list(pods.values()))
 
 
 def shape(nodes):
@@ -45,7 +33,7 @@ def shape(nodes):
     ],
 )
 def test_a_run_ends_as_it_really_did(version, trace, not_succeeded, words):
-    *_, (workflow, nodes) = replay(f"workflow-{trace}{version}")
+    *_, (workflow, nodes) = replay_workflow(f"workflow-{trace}{version}")
     verdict = foreign.ending(workflow, nodes)
 
     assert {n.title: n.status for n in nodes.values() if n.status != "Succeeded"} == not_succeeded
@@ -55,7 +43,7 @@ def test_a_run_ends_as_it_really_did(version, trace, not_succeeded, words):
 
 @both_versions
 def test_the_graph_is_whole_from_the_first_moment_and_pods_say_what_runs(version):
-    states = list(replay(f"workflow-five-empty-steps{version}"))
+    states = list(replay_workflow(f"workflow-five-empty-steps{version}"))
     chain = {f"s{n}": [f"s{n - 1}"] * (n > 0) for n in range(5)}
 
     assert all(shape(nodes) == chain for _, nodes in states)
@@ -66,7 +54,7 @@ def test_the_graph_is_whole_from_the_first_moment_and_pods_say_what_runs(version
 
 @both_versions
 def test_items_are_nodes_and_attempts_are_not_also_when_they_are_packed(version):
-    *_, (workflow, nodes) = replay(f"workflow-fan-out-retry-skip{version}")
+    *_, (workflow, nodes) = replay_workflow(f"workflow-fan-out-retry-skip{version}")
     assert shape(nodes)["evaluate"] == ["flaky", "fold(0:1)", "fold(1:2)"]
 
     packed = base64.b64encode(gzip.compress(json.dumps(workflow["status"].pop("nodes")).encode()))
@@ -76,7 +64,7 @@ def test_items_are_nodes_and_attempts_are_not_also_when_they_are_packed(version)
 
 @both_versions
 def test_the_firing_of_a_cron_workflow_is_read(version):
-    *_, (workflow, nodes) = replay(f"cronworkflow-fires{version}")
+    *_, (workflow, nodes) = replay_workflow(f"cronworkflow-fires{version}")
 
     assert [node.status for node in nodes.values()] == ["Succeeded"]
     assert foreign.ending(workflow, nodes)["failure"] is None

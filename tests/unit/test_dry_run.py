@@ -5,8 +5,9 @@ import json
 
 import pytest
 import yaml
-from kube import shared
-from support import mltrain, write
+from support.commands import mltrain
+from support.files import write
+from support.upstream import shared
 
 import jupyter_mltrain as mlt
 

@@ -6,7 +6,7 @@ import os
 import types
 import typing
 
-from support import ROOT
+from support.files import ROOT
 
 from jupyter_mltrain.views import model
 

@@ -4,13 +4,9 @@ import json
 
 import pytest
 import yaml
-from kube import recorded
+from support.replays import ExperimentReplay
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.backends.kubernetes.katib import reading
-from jupyter_mltrain.backends.kubernetes.katib.experiment_state import ExperimentState
-from jupyter_mltrain.backends.kubernetes.katib.following import LASTING_SECONDS
-from jupyter_mltrain.records.snapshot import Status
 
 FLOATS = {"x": "0.0..1.0", "y": "0.0..1.0"}
 
@@ -71,30 +67,6 @@ def test_what_katib_would_mean_otherwise_goes_to_optuna_or_is_refused(plan, para
     assert "--engine optuna" in caught.value.hint
 
 
-class Replay:
-    """An obstacle is a suspicion that lasts, or that is still there when the trace ends."""
-
-    def __init__(self, trace):
-        picture, since, names, self.obstacles = ExperimentState("tune"), {}, [], {}
-        for record in recorded(f"experiment-{trace}"):
-            suspected = {finding.code: finding.message for finding in picture.report().suspicions}
-            for code in suspected.keys() & since.keys():
-                if record["t"] > since[code] + LASTING_SECONDS:
-                    self.obstacles[code] = suspected[code]
-            if item := record.get("object"):
-                picture.apply(record["type"], item)
-                names += [trial.name for trial in picture.take_new()]
-                if item["kind"] == "Experiment":
-                    self.search = reading.search_of(item)
-            self.report = picture.report()
-            since = {f.code: since.get(f.code, record["t"]) for f in self.report.suspicions}
-        self.obstacles |= {finding.code: finding.message for finding in self.report.suspicions}
-        ended = [trial for trial in map(picture.trial, names) if trial and trial.ending]
-        self.ends = [trial.last_events(self.search.objective) for trial in ended]
-        self.statuses = [Status.of_outcome(verdict) for _, verdict in self.ends]
-        self.failures = [verdict["failure"] for _, verdict in self.ends if verdict["failure"]]
-
-
 @pytest.mark.parametrize(
     "trace",
     [
@@ -107,7 +79,7 @@ class Replay:
     ],
 )
 def test_a_healthy_search_raises_nothing(trace):
-    replay = Replay(trace)
+    replay = ExperimentReplay(trace)
 
     assert (replay.report.is_over, replay.obstacles, replay.report.failure) == (True, {}, None)
     assert set(replay.statuses) == {"Succeeded"}
@@ -124,7 +96,7 @@ def test_a_healthy_search_raises_nothing(trace):
     ],
 )
 def test_a_search_that_hangs_says_why(trace, code, words):
-    replay = Replay(trace)
+    replay = ExperimentReplay(trace)
 
     assert not replay.report.is_over
     assert words in replay.obstacles[code]
@@ -141,24 +113,24 @@ def test_a_search_that_hangs_says_why(trace, code, words):
     ],
 )
 def test_every_trial_failed_whatever_katib_says(trace, code, words):
-    replay = Replay(trace)
+    replay = ExperimentReplay(trace)
 
     assert (replay.report.is_over, set(replay.statuses)) == (True, {"Failed"})
     assert (replay.failures[0]["code"], words in replay.failures[0]["message"]) == (code, True)
 
 
 def test_the_trial_that_katib_ranked_first_for_nan_has_failed():
-    replay = Replay("nan")
+    replay = ExperimentReplay("nan")
 
     assert [failure["code"] for failure in replay.failures] == ["not-finite"]
     assert replay.statuses.count("Succeeded") == 2
 
 
 def test_an_early_stopped_trial_is_pruned_and_a_deleted_pod_fails_only_its_own():
-    assert set(Replay("median-stop").statuses) == {"Succeeded", "Pruned"}
-    assert Replay("trial-pod-deleted").statuses[:2] == ["Failed", "Succeeded"]
+    assert set(ExperimentReplay("median-stop").statuses) == {"Succeeded", "Pruned"}
+    assert ExperimentReplay("trial-pod-deleted").statuses[:2] == ["Failed", "Succeeded"]
 
 
 def test_the_reason_for_a_failed_algorithm_is_taken_from_its_suggestion():
-    report = Replay("bad-setting").report
+    report = ExperimentReplay("bad-setting").report
     assert (report.is_over, "Max Trial Count: 9" in report.failure.message) == (True, True)

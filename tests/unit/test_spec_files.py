@@ -7,9 +7,9 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kube import shared
-from specs import TFJOB, changed, experiment, found, planned, role, submarine_job
-from support import mltrain
+from support.commands import mltrain
+from support.specs import TFJOB, changed, experiment, found, planned, role, submarine_job
+from support.upstream import shared
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.manifests import parsing, schema

@@ -1,10 +1,8 @@
 """Every recorded trace gets its true cause, from the parts that the doctor draws on."""
 
 import pytest
-from kube import SHARED, recorded
-from test_argo import replay as replay_workflow
-from test_katib import Replay
-from test_traces import replay as replay_job
+from support.replays import ExperimentReplay, replay_job, replay_workflow
+from support.upstream import SHARED, recorded
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.backends.kubernetes.argo.foreign import ending, left_running
@@ -108,7 +106,7 @@ def scraped(trace, ends):
 
 
 def of_a_search(trace):
-    replay = Replay(trace.removeprefix("experiment-"))
+    replay = ExperimentReplay(trace.removeprefix("experiment-"))
     failures = replay.failures
     if "002" in trace and failures:
         failures = [scraped(trace, replay.ends[0])[-1]["failure"]]
@@ -138,7 +136,7 @@ def test_a_trace_gets_its_true_cause_and_a_healthy_one_no_error(trace):
 
 
 def test_curves_are_read_from_the_log_of_katibs_sidecar():
-    events = scraped("experiment-002-mended", Replay("002-mended").ends[0])
+    events = scraped("experiment-002-mended", ExperimentReplay("002-mended").ends[0])
     points = [e["points"]["val_loss"] for e in events if "val_loss" in e.get("points", ())]
     assert points == [(1, 0.6), (2, 0.3), (3, 0.2), (4, 0.15), (5, 0.12)]
     assert [event["value"] for event in events if event["type"] == "score"] == [0.12]

@@ -1,27 +1,7 @@
 """What the real operators did, replayed through the code that reads a workload's state."""
 
 import pytest
-from kube import recorded
-
-from jupyter_mltrain.backends.kubernetes.jobs.foreign import replicas_of
-from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import WorkloadState
-from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
-
-
-def replay(trace):
-    """The report after each change, with its time, up to the one in which the job ends."""
-    kind, picture, reports = KINDS[trace.partition("-")[0]], None, []
-    for record in recorded(trace):
-        item = record.get("object")
-        if item and item["kind"] == kind.resource.kind and not picture:
-            names = [replica["name"] for replica in replicas_of(kind, item)]
-            picture = WorkloadState(kind, item["metadata"]["name"], names)
-        if item and picture:
-            picture.apply(record["type"], item)
-            reports.append((record["t"], picture.report()))
-            if reports[-1][1].ended:
-                break
-    return reports
+from support.replays import replay_job
 
 
 @pytest.mark.parametrize(
@@ -32,7 +12,7 @@ def replay(trace):
     ],
 )
 def test_a_healthy_job_raises_nothing(trace):
-    reports = [report for _, report in replay(trace)]
+    reports = [report for _, report in replay_job(trace)]
 
     assert reports[-1].ended == "Succeeded"
     assert [report.blocking_findings for report in reports if report.blocking_findings] == []
@@ -53,7 +33,7 @@ def test_a_healthy_job_raises_nothing(trace):
     ],
 )
 def test_the_first_failure_is_blamed(trace, code, replica):
-    _, report = replay(trace)[-1]
+    _, report = replay_job(trace)[-1]
 
     assert report.ended == "Failed"
     assert (report.failure()["code"], report.failure()["replica"]) == (code, replica)
@@ -72,7 +52,7 @@ def test_the_first_failure_is_blamed(trace, code, replica):
     ],
 )
 def test_what_holds_a_job_up_is_named(trace, code, words):
-    reports = replay(trace)
+    reports = replay_job(trace)
     said = {(f.code, f.message) for _, report in reports for f in report.blocking_findings}
 
     assert any(found == code and words in message for found, message in said), said
@@ -80,21 +60,21 @@ def test_what_holds_a_job_up_is_named(trace, code, words):
 
 @pytest.mark.parametrize("trace", ["tfjob-quota", "tfjob-quota-no-pod", "tfjob-long-name"])
 def test_a_job_with_no_status_is_not_taken_for_one_with_no_operator(trace):
-    reports = replay(trace)
+    reports = replay_job(trace)
     assert [
         time for time, report in reports if report.is_ignored and time > reports[0][0] + 1
     ] == []
 
 
 def test_a_replaced_worker_counts_as_a_restart():
-    _, report = replay("tfjob-pod-deleted-dynamic-worker")[-1]
+    _, report = replay_job("tfjob-pod-deleted-dynamic-worker")[-1]
 
     assert report.ended == "Succeeded"
     assert [state.restarts for state in report.replicas.values()] == [1, 0]
 
 
 def test_pods_that_are_made_again_after_running_out_of_memory_are_counted():
-    _, report = replay("tfjob-out-of-memory-exit-code")[-1]
+    _, report = replay_job("tfjob-out-of-memory-exit-code")[-1]
 
     assert {problem.code for _, problem in report.losses} == {"out-of-memory"}
     assert max(state.restarts for state in report.replicas.values()) > 2
