@@ -45,6 +45,14 @@ def own_home(tmp_path, monkeypatch):
     shutil.rmtree(path, ignore_errors=True)
 
 
+@pytest.fixture(scope="module")
+def plain_python(home):
+    """Code that uses no framework does not wait for TensorFlow, even under `%%tfjob`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLTRAIN_FRAMEWORK", "none")
+        yield
+
+
 @pytest.fixture
 def without_frameworks(tmp_path, monkeypatch):
     """To the processes that the test starts, no framework is installed."""
@@ -59,6 +67,7 @@ def without_frameworks(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def shared_kernel(home):
     with Notebook() as kernel:
+        kernel.run("import os; os.environ.pop('MLTRAIN_FRAMEWORK', None)")  # see `plain_python`
         yield kernel
 
 

@@ -1,5 +1,6 @@
 """The doctor in JupyterLab."""
 
+import pytest
 import yaml
 from playwright.sync_api import expect
 from support.files import write
@@ -12,6 +13,8 @@ from support.specs import (
 )
 
 import jupyter_mltrain as mlt
+
+pytestmark = pytest.mark.usefixtures("plain_python")
 
 
 def test_the_panel_examines_the_set_up_a_run_and_a_file(jupyter, lab):

@@ -15,6 +15,8 @@ from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 MIME_TYPE = "application/vnd.mltrain.run+json"
 LOAD = "%load_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
 TEXT = '<img src="http://elsewhere.invalid/x" onerror="document.title=1">'

@@ -3,11 +3,14 @@
 import json
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
 from support.files import write_notebook
 from support.lab import button, picture
 
 import jupyter_mltrain as mlt
+
+pytestmark = pytest.mark.usefixtures("plain_python")
 
 
 def test_the_panel_runs_the_open_notebook_from_a_form_and_opens_the_result(jupyter, lab):

@@ -16,6 +16,8 @@ import jupyter_mltrain as mlt
 from jupyter_mltrain.records.steps import Node, PipelineSnapshot
 from jupyter_mltrain.views import layout
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 LOAD = "%load_ext jupyter_mltrain"
 
 

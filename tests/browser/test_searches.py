@@ -12,6 +12,8 @@ from support.waiting import until
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 TEXT = '<img src="http://elsewhere.invalid/x" onerror="document.title=1">'
 LOAD = "%load_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
 # Each trial logs two points, and a third when the test makes its file.

@@ -20,27 +20,33 @@ SECURITY = "pod-security.kubernetes.io/enforce"
 FROM_CONFIG_MAP = {"containers": [{"envFrom": [{"configMapRef": {"name": "absent"}}]}]}
 
 
+WAYS_TO_WAIT = [  # the options, the finding's code and words, and the words on a replica's tile
+    ({"volume": "absent:/data"}, "missing-claim", "claim `absent`", "absent"),
+    ({"secret": "absent"}, "missing-secret", "Secret `absent`", "absent"),
+    ({"pod_template": FROM_CONFIG_MAP}, "missing-config-map", "config map `absent`", "absent"),
+    ({"service_account": "absent"}, "missing-account", "account `absent`", "absent"),
+    (
+        {"image": "127.0.0.1:1/absent:1"},
+        "image-pull",
+        "127.0.0.1:1/absent:1",
+        "127.0.0.1:1/absent:1",
+    ),
+    ({"cpu": 1000}, "unschedulable", "Insufficient cpu", "Fits on no node"),
+    ({"node_selector": {"disk": "none"}}, "unschedulable", "selector", "Fits on no node"),
+]
+
+
 @pytest.mark.parametrize(
-    ("options", "code", "words"),
-    [
-        ({"volume": "absent:/data"}, "missing-claim", "claim `absent`"),
-        ({"secret": "absent"}, "missing-secret", "Secret `absent`"),
-        ({"pod_template": FROM_CONFIG_MAP}, "missing-config-map", "config map `absent`"),
-        ({"service_account": "absent"}, "missing-account", "account `absent`"),
-        ({"image": "127.0.0.1:1/absent:1"}, "image-pull", "127.0.0.1:1/absent:1"),
-        ({"cpu": 1000}, "unschedulable", "Insufficient cpu"),
-        ({"node_selector": {"disk": "none"}}, "unschedulable", "selector"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
+    ("options", "code", "words", "reason"), WAYS_TO_WAIT, ids=[way[2] for way in WAYS_TO_WAIT]
 )
-def test_a_replica_that_waits_says_why(namespace, options, code, words):
+def test_a_replica_that_waits_says_why(namespace, options, code, words, reason):
     if "pod_template" in options:
         options = {"pod_template": template(**options["pod_template"])}
     run = mlt.tfjob("pass", workers=2, engine="job", **options)
     until(lambda: kube.finding(run, code).message.startswith("worker-0 (and 1 more)"))
 
     assert words in kube.finding(run, code).message
-    assert words.split()[-1].strip("`") in run.replicas[1].reason
+    assert reason in run.replicas[1].reason
     run.stop()
     assert code in codes(run)
     assert namespace.leftovers() == []

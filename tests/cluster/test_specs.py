@@ -189,10 +189,11 @@ def test_what_the_namespace_will_not_have_is_said_before_anything_is_created(nam
     assert (namespace.leftovers(), mlt.runs()) == ([], [])
 
 
-def test_the_set_up_is_checked(namespace, monkeypatch):
+def test_the_set_up_is_checked(namespace, without_frameworks, monkeypatch):
     namespace.apply(kube.make("ResourceQuota", "team", spec={"hard": {"pods": "0"}}))
     until(lambda: namespace.get("resourcequotas")[0].get("status"))
-    graded = {finding.code: finding.severity for finding in mlt.doctor().findings}
+    findings = json.loads(mltrain("doctor", "--json").stdout)["findings"]
+    graded = {finding["code"]: finding["severity"] for finding in findings}
     assert (
         graded.items()
         >= {"cluster": "ok", "rights": "ok", "engine": "ok", "quota": "warning"}.items()

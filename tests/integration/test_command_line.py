@@ -16,6 +16,8 @@ from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 SCRIPT = """
 import sys
 import helper

@@ -256,8 +256,8 @@ def test_an_error_refuses_the_spec_unless_it_is_forced():
 
 
 def test_the_set_up_is_checked_with_no_cluster():
-    findings = json.loads(mltrain("doctor", "--json").stdout)["findings"]
-    graded = {finding["code"]: finding["severity"] for finding in findings}
+    findings = mlt.doctor().findings
+    graded = {finding.code: finding.severity for finding in findings}
     assert graded == {
         "home": "ok",
         "local": "ok",

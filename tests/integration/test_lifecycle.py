@@ -15,6 +15,8 @@ from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 # Two fits, so that a restart has one to skip and one to resume. It dies at most once.
 TRAIN_AND_DIE = """
 import os, signal, jupyter_mltrain as mlt

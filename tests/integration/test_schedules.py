@@ -13,6 +13,8 @@ from support.waiting import gate, until
 import jupyter_mltrain as mlt
 from jupyter_mltrain.config.cron import Cron
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 YEARLY = "0 0 1 1 *"
 
 

@@ -16,6 +16,8 @@ from tornado import httpclient, websocket
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 CHATTY = """
 import jupyter_mltrain as mlt
 lr, api_key = 0.5, "not-for-the-page"

@@ -14,6 +14,8 @@ from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 FIT = f"""{DIGITS}
 class Count(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs=None):

@@ -13,6 +13,8 @@ from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
+pytestmark = pytest.mark.usefixtures("plain_python")
+
 LOAD = "%load_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
 AWKWARD = """a "b" 'c' {d} $e"""
 RUNNERS = {

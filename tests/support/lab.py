@@ -141,7 +141,10 @@ class Lab:
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
         if notebook:
             kernel = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
-            self.page.wait_for_function(f"{kernel}?.status === 'idle'")
+            self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
+            # A kernel that was slow to start has no known status until it is asked something.
+            is_idle = f"{kernel}.status === 'idle' || void {kernel}.requestKernelInfo()"
+            self.page.wait_for_function(is_idle, polling=250)
 
     def command(self, name, /, **arguments):
         self.page.evaluate("([c, a]) => void jupyterapp.commands.execute(c, a)", [name, arguments])
