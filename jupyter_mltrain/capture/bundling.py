@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import ast
 import builtins
-import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..config import job
 from ..config.options import Options
 from ..errors import Error, did_you_mean
-from ..runtime import spaces
+from ..runtime import frameworks, spaces
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
-from ..runtime.launch import NO_FRAMEWORK, Mode
+from ..runtime.frameworks import Framework
+from ..runtime.frameworks.planning import Distribution
+from ..runtime.launch import Mode
 from ..runtime.masking import find_secrets
 from ..runtime.spaces import Space
-from ..runtime.values import bytecode, global_state, keras_objects, pack
+from ..runtime.values import bytecode, global_state, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.pickler import Dump
+from ..runtime.values.support import ValueSupport
 from . import distribution, included, local_modules, notebooks, parameters, scope
-from .distribution import Distribution, FrameworkRequest
+from .distribution import FrameworkRequest
 from .local_modules import LocalModule
 from .sources import Code
 
@@ -37,7 +40,7 @@ class StepContext:
     read_later: set[str] = field(default_factory=set)
     offered: dict[str, Any] = field(default_factory=dict)  # the pipeline's `--set`
     words: set[str] = field(default_factory=set)  # the frameworks of what it is fed
-    image_for: str = NO_FRAMEWORK
+    image_for: Framework = frameworks.NONE
 
 
 @dataclass
@@ -45,22 +48,23 @@ class Capture:
     program: Program
     parameters: dict[str, Any]
     distribution: Distribution
+    roles: list[job.Role]
     groups: list[Dump]
     local_modules: dict[str, LocalModule]
     submodules: list[str]
     labels: dict[str, str]
     files: dict[str, Path]
-    framework: str
+    framework: Framework
     space: Space
     packages: tuple[str, ...]
     is_fed_tensors: bool
 
     def store(self, blobs: Blobs) -> Bundle:
         chosen = self.distribution
-        holds_tensors = self.is_fed_tensors or any(group.starts_tensorflow for group in self.groups)
+        holds_tensors = self.is_fed_tensors or any(group.starts_framework for group in self.groups)
         return Bundle(
             program=self.program.store(blobs),
-            ambient=blobs.put(global_state.capture()),
+            ambient=blobs.put(global_state.capture(frameworks.value_support())),
             groups=[pack.store(group, blobs) for group in self.groups],
             submodules=self.submodules,
             local_modules={
@@ -68,10 +72,8 @@ class Capture:
                 for name, module in self.local_modules.items()
             },
             labels=self.labels,
-            joins_early=chosen.mode is Mode.PLAIN
-            and chosen.multi_worker_strategy
-            and holds_tensors,
-            legacy_keras=chosen.legacy_keras,
+            joins_early=chosen.mode is Mode.PLAIN and chosen.code_joins_peers and holds_tensors,
+            legacy_keras=chosen.uses_legacy_api,
             why_plain=chosen.why_plain,
             files={n: included.store(p, blobs) for n, p in self.files.items() if not p.is_dir()},
             folders=[name for name, path in self.files.items() if path.is_dir()],
@@ -93,11 +95,10 @@ def capture(
         dict.fromkeys(step_context.also_reads & {*values, *options.param}, 1) | usage.required
     )
     usage.reads |= step_context.read_later
-    if "load_model" in distribution.words_in([code.tree]):  # it finds these by their names in Keras
-        registered = set(map(id, keras_objects.registered()))
-        for name in (name for name, value in values.items() if id(value) in registered):
-            usage.needs.setdefault(name, frozenset())
-    packing = pack.Packing(usage.needs, code.namespace, values)
+    supports = frameworks.value_support()
+    for name in _looked_up(code, values, supports):
+        usage.needs.setdefault(name, frozenset())
+    packing = pack.Packing(usage.needs, code.namespace, values, supports)
     dumps = list(packing.dumps.values())
     for function in (function for dump in dumps for function in dump.functions):
         usage.assigns.update(bytecode.global_writes(function.__code__))
@@ -138,13 +139,14 @@ def capture(
     words |= distribution.words_in(reached)
     submodules = local_modules.submodules_used((m for m, name in references if not name), words)
     modules |= local_modules.find(submodules, code.import_path)
-    framework = request.resolve(distribution.framework_of(imports, words), options)
+    framework = request.resolve(frameworks.detect(imports, words), options)
     chosen = distribution.decide(framework, options, reached, words)
+    roles = job.roles(options, needs_chief=chosen.needs_chief)
 
     program.out, program.env = options.out, chosen.env | options.env
     is_remote = options.on != "local"
     if is_remote:
-        program.pip, program.same_versions = options.pip, _versions_that_matter(words)
+        program.pip, program.same_versions = options.pip, distribution.versions_to_match(words)
     named = [*sent.items(), *code.defaults.items(), *_named_text(trees)]
     program.secrets = sorted({s for name, value in named for s in find_secrets(name, value)})
     labels = {source.filename: code.label_of(filename) for filename, source in sources}
@@ -152,6 +154,7 @@ def capture(
         program,
         {n: value for n, value in (found | program.overrides).items() if n not in space},
         chosen,
+        roles,
         packing.groups(),
         modules,
         submodules,
@@ -164,16 +167,13 @@ def capture(
     )
 
 
-def _versions_that_matter(words: set[str]) -> dict[str, str]:
-    """Models travel as Keras's own state, which only the same version can take up."""
-    import importlib.metadata
-
-    versions = {}
-    for package in ("keras", "tf-keras"):
-        if package.replace("-", "_") in words:
-            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-                versions[package] = importlib.metadata.version(package)
-    return versions
+def _looked_up(code: Code, values: dict[str, Any], supports: list[ValueSupport]) -> list[str]:
+    """Name the values that a framework finds for the code in a registry of its own."""
+    if not supports:
+        return []
+    words = distribution.words_in([code.tree])
+    needed = {id(value) for support in supports for value in support.looked_up_by(words)}
+    return [name for name, value in values.items() if id(value) in needed]
 
 
 def _find_parameters(

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from ..runtime import frameworks
 from ..runtime.bundle import FUNCTION_NAME
 from ..runtime.values import bytecode, pack
 from . import distribution, scope
@@ -43,7 +44,7 @@ class Interface:
 
 def interface_of(code: Code) -> Interface:
     usage, values = scope.analyse(code.tree), code.values()
-    packing = pack.Packing(usage.needs, code.namespace, values)
+    packing = pack.Packing(usage.needs, code.namespace, values, frameworks.value_support())
     dumps = packing.dumps.values()
     functions = [function for dump in dumps for function in dump.functions]
     usage.assigns.update(name for f in functions for name in bytecode.global_writes(f.__code__))

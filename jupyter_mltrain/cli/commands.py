@@ -14,7 +14,6 @@ from ..api.run import Run
 from ..backends import registry
 from ..config import names, parsers, settings
 from ..config.cron import Cron
-from ..config.job import KINDS
 from ..config.options import (
     OPTIONS,
     PIPELINE_OPTIONS,
@@ -30,7 +29,7 @@ from ..monitor import live, remote
 from ..monitor.live import LiveRun, find, open_all
 from ..records.home import Home
 from ..records.logs import LogReader
-from ..runtime.launch import NO_FRAMEWORK
+from ..runtime import frameworks
 from ..runtime.masking import Masker
 from ..submit.cloning import Clone
 from ..views import data, table, text
@@ -67,7 +66,7 @@ def run_script(file: Path, arguments: tuple[str, ...], name: str | None, **optio
     from ..submit.submission import Submission, from_file
 
     code, given = from_file(file, list(arguments)), parsing.given(options)
-    kind = EXPERIMENT if given.keys() & SEARCH_OPTIONS else KINDS[NO_FRAMEWORK]
+    kind = EXPERIMENT if given.keys() & SEARCH_OPTIONS else frameworks.NONE.kind
     submission = Submission(kind, code, name, given)
     if submission.options.dry_run:
         click.echo(submission.as_yaml(), nl=False)

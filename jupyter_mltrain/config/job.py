@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Error
-from ..runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW, TRAINING_ROLES, Mode
+from ..runtime import frameworks
+from ..runtime.frameworks import Framework
+from ..runtime.launch import TRAINING_ROLES, Mode
 from .options import Options
 from .search import Search
-
-FRAMEWORKS = {"tfjob": TENSORFLOW, "pytorchjob": PYTORCH}  # by the kind of run
-KINDS = {TENSORFLOW: "tfjob", PYTORCH: "pytorchjob", NO_FRAMEWORK: "job"}
 
 _AMOUNTS = ("cpu", "memory", "cpu_limit", "memory_limit")
 
@@ -30,7 +29,7 @@ class Role:
 @dataclass(frozen=True)
 class JobSpec:
     name: str  # with a placeholder for its suffix
-    framework: str
+    framework: Framework
     roles: list[Role]  # the first replica of the first role leads
     mode: Mode
     options: Options
@@ -38,7 +37,7 @@ class JobSpec:
     import_path: list[str]
     search: Search | None = None  # if the job is each of its trials
     packages: tuple[str, ...] = ()  # the modules that the code is known to import
-    image_for: str = NO_FRAMEWORK  # in a step with no framework: that of the others
+    image_for: Framework = frameworks.NONE  # in a step with no framework: that of the others
 
     @property
     def at_once(self) -> int:
@@ -46,7 +45,7 @@ class JobSpec:
 
     def processes(self, role: Role) -> int:
         """In each replica of the role."""
-        has_one_for_each_gpu = self.mode is Mode.DATA_PARALLEL or self.framework == PYTORCH
+        has_one_for_each_gpu = self.mode is Mode.DATA_PARALLEL or self.framework.has_process_per_gpu
         return max(role.gpus, 1) if has_one_for_each_gpu and role.name in TRAINING_ROLES else 1
 
 

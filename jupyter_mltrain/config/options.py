@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error, did_you_mean
+from ..runtime import frameworks
 from . import parsers
 
 KATIB, OPTUNA = "katib", "optuna"
@@ -122,8 +123,8 @@ class Options:
         "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.")
     strategy: str = _option("auto", "auto|none", parsers.one_of("auto", "none"),
         "`auto` distributes Keras's `fit`. `none` only sets TF_CONFIG.")
-    framework: str | None = _option(None, "tensorflow|pytorch|none",
-        parsers.one_of("tensorflow", "pytorch", "none"),
+    framework: str | None = _option(None, "|".join(frameworks.CHOICES),
+        parsers.one_of(*frameworks.CHOICES),
         "What the replicas are set up for. `none` is plain Python. The default is the one in the "
         "magic's name, or else the one that the code uses.")
     out: list[str] = _option([], "A,B", parsers.identifiers,

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import Error, describe, did_you_mean
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..runtime import broken_packages, failures, step_inputs
+from ..runtime import broken_packages, failures, frameworks, step_inputs
 from ..runtime.bundle import Bundle
 from ..runtime.execution.outputs import MANIFEST
 from ..runtime.values import global_state, pack
@@ -88,7 +88,9 @@ class Outputs(Mapping[str, Any]):
         for name in self._manifest["deleted"]:
             namespace.pop(name, None)
         namespace.update(self._known)
-        global_state.restore(self._blobs().read(self._manifest["ambient"]))
+        global_state.restore(
+            self._blobs().read(self._manifest["ambient"]), frameworks.value_support()
+        )
         return [problem for name, problem in problems.items() if name in self]
 
     def load_into(
@@ -116,7 +118,7 @@ class Outputs(Mapping[str, Any]):
             # Other names came along for the outputs' functions, in case the namespace lacks them.
             if not any(name in self or name not in context.namespace for name in group["names"]):
                 continue
-            context.keras_objects = []
+            context.repairs = []
             try:
                 loaded, objects = pack.load(group, blobs, context)
                 values |= _update_in_place(loaded, objects, group["links"], originals, context)
@@ -150,7 +152,7 @@ def _update_in_place(
     }
     if not known:
         return values
-    result = InPlaceUpdate(known).apply(values, context.keras_objects)
+    result = InPlaceUpdate(known, frameworks.value_support()).apply(values, context.repairs)
     # Other names for an object that could not be updated in place move to its copy.
     replaced = {
         id(known[id(copy)]): copy

@@ -8,7 +8,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from ..capture import distribution, sources
+from ..capture import sources
 from ..capture.bundling import PROVIDED, StepContext
 from ..capture.graph import connect
 from ..capture.interface import Interface, interface_of, seeds_in
@@ -16,11 +16,11 @@ from ..config.options import read_options
 from ..config.parsers import Text
 from ..config.pipeline import MOST_STEPS, known_step
 from ..errors import Error
+from ..runtime import frameworks
 from ..runtime.execution import condition
-from ..runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW
+from ..runtime.frameworks import Framework
 from .declarations import Declared, StepDeclaration, cells_run
 
-_WORD_FOR = {TENSORFLOW: "keras", PYTORCH: "torch"}
 _GIVEN_ITEMS = "_mltrain_given"
 
 
@@ -97,7 +97,7 @@ class Dependencies:
             for name in {*own.work.interface.assigns, *read}:
                 self._users.setdefault(name, []).append(title)
         words = {word for own in self.steps.values() for word in own.work.interface.words}
-        self._framework = distribution.framework_of(words)
+        self._framework = frameworks.detect(words)
 
     def sources(self, title: str, part: Part) -> dict[str, list[str]]:
         """For each name that it is given, the earlier steps that may have it, the latest first."""
@@ -124,8 +124,10 @@ class Dependencies:
         )
         return sorted({n for own in theirs if own & changes for n in own} - self.reads[title])
 
-    def step_context(self, title: str, part: Part, frameworks: dict[str, str]) -> StepContext:
-        """`frameworks` are those of the earlier steps."""
+    def step_context(
+        self, title: str, part: Part, framework_of: dict[str, Framework]
+    ) -> StepContext:
+        """Say what the pipeline means for a capture. `framework_of` covers the earlier steps."""
         own, step_context = self.steps[title], StepContext(image_for=self._framework)
         for name, earlier in self.sources(title, part).items():
             for step in earlier if name not in self.mates(title, part) else ():
@@ -133,8 +135,9 @@ class Dependencies:
                 if name in theirs.assigns and not (name in theirs.imports and name in self._known):
                     step_context.fed.add(name)
                     step_context.replaced |= {name} & theirs.surely
-                    if part is own.work and frameworks[step] != NO_FRAMEWORK:
-                        step_context.words.add(_WORD_FOR[frameworks[step]])
+                    if part is own.work and not framework_of[step].is_plain_python:
+                        # Its values may be of any library of its stack, and the top implies all.
+                        step_context.words.add(frameworks.stack(framework_of[step])[-1].module)
         if part is own.work:
             step_context.also_reads = self._through_functions[title]
             later = (s for s in self.steps if title in self.graph.ancestors[s])

@@ -9,8 +9,7 @@ import traceback
 from typing import Any
 
 from ..errors import Error, describe
-from . import broken_packages
-from .frameworks.tensorflow import compat
+from . import broken_packages, frameworks
 from .launch import Launch
 
 Failure = dict[str, Any]
@@ -99,8 +98,7 @@ def from_exception(error: BaseException, launch: Launch, labels: dict[str, str])
 
 def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:
     """Say what to do when the installed packages with these modules do not work together."""
-    is_tensorflow = any(module in compat.MODULES for module in modules)
-    known = [f'"{each}"' for each in compat.requirements()] if is_tensorflow else []
+    known = [f'"{each}"' for each in frameworks.requirements(frameworks.of_modules(modules))]
     if in_pod:
         example = f", such as `--pip {' --pip '.join(known)}`" if known else ""
         return (

@@ -9,20 +9,14 @@ from pathlib import Path
 from typing import Any
 
 TRAINING_ROLES = ("chief", "master", "worker")
-TENSORFLOW, PYTORCH = "tensorflow", "pytorch"
-NO_FRAMEWORK = "none"  # for code that uses neither
-FRAMEWORK_MODULES = {TENSORFLOW: "tensorflow", PYTORCH: "torch"}
-FRAMEWORK_NAMES = {TENSORFLOW: "TensorFlow", PYTORCH: "PyTorch", NO_FRAMEWORK: "Python"}
 # Marks the programs that a job starts, so that they end with it.
 RUN_VARIABLE = "MLTRAIN_RUN_FOLDER"
-# With one hash seed, a vocabulary made from a `set` is the same on every worker.
-START_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "1", "PYTHONHASHSEED": "0"}
 
 
 class Mode(str, enum.Enum):
     """How the processes of a job work together."""
 
-    DATA_PARALLEL = "data-parallel"  # we split Keras's batches and average the gradients
+    DATA_PARALLEL = "data-parallel"  # we split the batches and average the gradients
     PLAIN = "plain"  # every process is told its peers and runs the code
     COORDINATOR = "coordinator"  # the chief runs the code; workers and ps serve it
 
@@ -45,6 +39,7 @@ class Launch:
     replica: str
     peers: list[Peer]  # the first one leads
     coordinator: str  # host:port
+    framework: str
     mode: Mode
     bundle: str
     blobs: str
@@ -59,7 +54,6 @@ class Launch:
     threads: int | None = None
     memory_limit: int | None = None
     loopback_only: bool = False
-    framework: str = TENSORFLOW
     timeout: float | None = None  # sets the deadline when the replicas first start
     start_timeout: float | None = None  # how long to wait for the other replicas
     hidden: list[str] = field(default_factory=list)  # more text to mask
@@ -115,22 +109,6 @@ class Launch:
     def moved_script(self, path: str) -> str:
         is_outside = self.moved_from and not Path(path).is_relative_to(self.moved_from)
         return str(Path(self.moved_to, Path(path).name)) if is_outside else self.moved(path)
-
-    def tf_config(self, local_rank: int) -> dict[str, Any]:
-        cluster: dict[str, list[str]] = {}
-        task = {}
-        for peer in self.peers:
-            # TensorFlow would wait for a listed evaluator, which starts no server.
-            if peer.role == "evaluator" and peer is not self.me:
-                continue
-            for position, address in enumerate(peer.addresses):
-                # There is one chief, so the other processes of its replica count as workers.
-                role = "worker" if peer.role == "chief" and position else peer.role
-                members = cluster.setdefault(role, [])
-                if peer is self.me and position == local_rank:
-                    task = {"type": role, "index": len(members)}
-                members.append(address)
-        return {"cluster": cluster, "task": task, "environment": "cloud"}
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -8,11 +8,10 @@ import time
 from collections.abc import Iterator
 
 from ..backends.runners import Proposal
-from ..config.job import KINDS
 from ..records.folder import Record, RunFolder
 from ..records.snapshot import Status
 from ..records.trials import SearchSnapshot, Trial
-from ..runtime import event_stream, spaces
+from ..runtime import event_stream, frameworks, spaces
 from ..runtime.files import link_or_copy, write_json
 from . import rows
 from .ending import OF_EVERY_TRIAL
@@ -33,7 +32,7 @@ def create(folder: RunFolder, record: Record, key: str, proposal: Proposal) -> N
     own = dataclasses.replace(
         record,
         name=trial.name,
-        kind=KINDS[plan["framework"]],
+        kind=frameworks.of_plan(plan).kind,
         created=proposal.time or time.time(),
         parameters=record.parameters | spaces.values_of(proposal.point),
         plan={**plan, **proposal.plan, "search": None, "trial": facts},

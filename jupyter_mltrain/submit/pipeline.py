@@ -21,7 +21,7 @@ from ..pipelines.declarations import StepDeclaration
 from ..pipelines.dependencies import ConnectedStep, Dependencies, Part
 from ..records.folder import FORMAT, Record
 from ..records.home import Home
-from ..runtime import event_stream
+from ..runtime import event_stream, frameworks
 from ..runtime.bundle import Bundle, share_secrets
 from ..runtime.masking import find_secrets
 from ..runtime.values import global_state
@@ -65,7 +65,7 @@ class PipelineSubmission(Submittable):
         title = PIPELINE if title is None else str(title)
         self._name = f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}"
         self._keys = keys_for(list(dependencies.steps), self._name)
-        self._frameworks: dict[str, str] = {}
+        self._frameworks: dict[str, frameworks.Framework] = {}
         self._parts: dict[str, tuple[str, Part, Submission]] = {}  # by the key of a bundle
         planned = [self._plan(*item) for item in dependencies.steps.items()]
         parts = [submission for _, _, submission in self._parts.values()]
@@ -120,7 +120,8 @@ class PipelineSubmission(Submittable):
                 },
             }
             bundles[key] = bundle
-        global_state.branch("")  # the next pipeline draws other numbers, as a cell run again would
+        # The next pipeline draws other numbers, as a cell run again would.
+        global_state.branch("", frameworks.value_support())
         return bundles
 
     def _connect(self, bundle: Bundle, title: str, part: Part, earlier: dict[str, Bundle]) -> None:
@@ -151,7 +152,7 @@ class PipelineSubmission(Submittable):
             gate = None
             if step.gate:
                 light = {n: value for n, value in given.items() if n not in _NOT_FOR_A_CONDITION}
-                alone = {"workers": 1, "ps": 0, "gpus": 0, "framework": "none"}
+                alone = {"workers": 1, "ps": 0, "gpus": 0, "framework": frameworks.NONE.name}
                 gate = self._work(title, f"{key}-if", step.gate, STEP, light | alone)
             work = self._work(title, key, step.work, EXPERIMENT if is_search else STEP, given)
         except Error as error:
@@ -161,7 +162,7 @@ class PipelineSubmission(Submittable):
                 )
             error.message = f"In the step `{title}`: {error.message}"
             raise
-        self._frameworks[title] = work.plan["framework"]
+        self._frameworks[title] = frameworks.of_plan(work.plan)
         return StepPlan(
             key,
             title,

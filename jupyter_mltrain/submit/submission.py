@@ -16,7 +16,7 @@ from ..capture.distribution import FrameworkRequest
 from ..capture.kernel import notebook_parameters, notebook_path
 from ..config import names, options, search, settings
 from ..config.cron import Cron
-from ..config.job import FRAMEWORKS, KINDS, JobSpec
+from ..config.job import JobSpec
 from ..config.pipeline import STEP
 from ..config.search import EXPERIMENT
 from ..errors import Error
@@ -24,7 +24,7 @@ from ..monitor.live import LiveRun
 from ..monitor.outputs import Originals
 from ..records.folder import JOB_FORMAT, SEARCH_FORMAT, Record
 from ..records.home import Home
-from ..runtime import event_stream
+from ..runtime import event_stream, frameworks
 from ..runtime.bundle import NOTEBOOK, Bundle
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space
@@ -110,7 +110,7 @@ class Submission(Submittable):
         earlier = self.resumed.state.search if self.resumed else None
         framework = FrameworkRequest(
             given=self.options.framework if given.get("framework") else None,
-            implied=FRAMEWORKS.get(kind),
+            implied=frameworks.of_kind(kind),
             configured=self.settings["framework"],
         )
         self.captured = captured = capture(
@@ -123,7 +123,7 @@ class Submission(Submittable):
         spec = JobSpec(
             name=f"{job}-{names.PLACEHOLDER_SUFFIX}",
             framework=captured.framework,
-            roles=chosen.roles,
+            roles=captured.roles,
             mode=chosen.mode,
             options=self.options,
             folder=str(Path.cwd()),
@@ -141,7 +141,7 @@ class Submission(Submittable):
             name=spec.name,
             job=job,
             title=title,
-            kind=kind if kind == EXPERIMENT else KINDS[captured.framework],
+            kind=kind if kind == EXPERIMENT else captured.framework.kind,
             created=0,
             token="",
             seal="",

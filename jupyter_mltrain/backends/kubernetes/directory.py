@@ -27,8 +27,7 @@ from ...records import locks
 from ...records.folder import FORMAT, JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
 from ...records.home import Home
 from ...records.snapshot import Replica, Snapshot, Status, from_known_fields
-from ...runtime import event_stream
-from ...runtime.launch import NO_FRAMEWORK
+from ...runtime import event_stream, frameworks
 from ...runtime.masking import Masker
 from . import labels
 from .argo import graph
@@ -305,7 +304,7 @@ def foreign_record(listed: Listed) -> Record:
         kind, form = EXPERIMENT, SEARCH_FORMAT
         job = plan_of_job(source["spec"].get("trialTemplate", {}).get("trialSpec", {}))
         search = reading.search_of(source).to_json()
-        plan = ClusterPlan(**job, foreign=identity, framework=NO_FRAMEWORK, search=search)
+        plan = ClusterPlan(**job, foreign=identity, framework=frameworks.NONE.name, search=search)
         plan.collector = vars(Collector.of(Document(source).root["spec"]))
     else:
         plan = ClusterPlan(

@@ -10,7 +10,6 @@ from ...config.job import JobSpec, Role
 from ...config.options import Options
 from ...errors import Error
 from ...runtime import event_stream
-from ...runtime.launch import FRAMEWORK_NAMES
 from ..runners import Plan
 from .client.connection import Cluster, reach
 from .client.kubeconfig import ClusterError, Target
@@ -41,12 +40,12 @@ def _candidates(spec: JobSpec) -> list[WorkloadKind]:
     if spec.options.keep_warm:
         _check_can_be_kept(spec.options)
         return [KINDS[FALLBACK]]
-    suitable = [kind for kind in KINDS.values() if spec.framework in kind.frameworks]
+    suitable = [kind for kind in KINDS.values() if kind.name in spec.framework.workloads]
     forced = [kind for kind in suitable if spec.options.workload in (None, kind.name)]
     if not forced:
         raise Error(
             "engine-unavailable",
-            f"`--engine {spec.options.engine}` cannot run a {FRAMEWORK_NAMES[spec.framework]} job "
+            f"`--engine {spec.options.engine}` cannot run a {spec.framework.title} job "
             "on a cluster.",
             f"Leave it out, or use one of: {', '.join(kind.name for kind in suitable)}.",
         )
@@ -92,7 +91,7 @@ def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> Cluste
         target=dataclasses.asdict(
             cluster.target if cluster else Target(namespace=options.namespace)
         ),
-        framework=spec.framework,
+        framework=spec.framework.name,
         mode=spec.mode.value,
         templates=pod_spec.by_role(spec, cluster),
         retries=options.retries,

@@ -17,9 +17,10 @@ from ...manifests.arguments import log_folder, mention_of, shown
 from ...manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ...manifests.document import Document, Node
 from ...records.folder import Record
+from ...runtime import frameworks
 from ...runtime.bundle import Program
 from ...runtime.execution.commands import Commands
-from ...runtime.launch import NO_FRAMEWORK, Mode
+from ...runtime.launch import Mode
 from ..runners import Plan
 from ..specs import Placement, SpecPlan, SpecRequest
 from . import gpus
@@ -106,7 +107,7 @@ class _LocalJob:
             for r in self._roles
         ]
         spec = jobs.JobSpec(
-            name, NO_FRAMEWORK, roles, Mode.PLAIN, options, str(self._folder), [], search
+            name, frameworks.NONE, roles, Mode.PLAIN, options, str(self._folder), [], search
         )
         return plan_job(spec, settings)[0] | {"warm_idle": None}
 

@@ -20,10 +20,10 @@ from typing import Any
 from ...records import locks
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...runtime import event_stream, failures
+from ...runtime import event_stream, failures, frameworks
 from ...runtime.bundle import Bundle
 from ...runtime.files import make_folder, write_json
-from ...runtime.launch import FRAMEWORK_NAMES, TENSORFLOW, Launch, Mode, Peer
+from ...runtime.launch import Launch, Mode, Peer
 from .. import background
 from . import gpus, processes, warm
 
@@ -50,7 +50,7 @@ class LocalExecution:
 
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         self._home, self._folder, self._record, self._plan = home, folder, record, record.plan
-        self._framework = self._plan.get("framework", TENSORFLOW)
+        self._framework = frameworks.of_plan(self._plan)
         self._trial: dict[str, Any] = self._plan.get("trial", {})
         scratch = make_folder(folder.scratch)
         names = [replica["name"] for replica in self._plan["replicas"]]
@@ -177,7 +177,7 @@ class LocalExecution:
             retries=plan["retries"],
             deadline=plan["timeout"] and time.time() + plan["timeout"],
             loopback_only=True,
-            framework=self._framework,
+            framework=self._framework.name,
             point=self._trial.get("point", {}),
             # The recorder reads that of a spec's trial from its log.
             objective=None if plan.get("applied") else self._trial.get("objective"),
@@ -227,9 +227,7 @@ class LocalExecution:
         plan = self._plan
         forks = bool(may_fork and plan["warm_idle"] and plan["python"] == sys.executable)
         if lives == 1:
-            yield event_stream.event(
-                "waiting", reason=f"Starting {FRAMEWORK_NAMES[self._framework]}"
-            )
+            yield event_stream.event("waiting", reason=f"Starting {self._framework.title}")
         yield event_stream.event(
             "launched", replica=replica.name, lives=lives, forked=forks, boot=self._boot
         )

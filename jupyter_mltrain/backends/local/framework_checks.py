@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import signal
@@ -13,34 +12,32 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ...manifests.document import Diagnosis, Severity
-from ...runtime import self_test
-from ...runtime.launch import FRAMEWORK_MODULES, FRAMEWORK_NAMES, START_ENVIRONMENT
+from ...runtime import frameworks, self_test
+from ...runtime.frameworks import Framework
 
 _TIMEOUT_SECONDS = 180
 
 
 def examine() -> list[Diagnosis]:
-    installed = [
-        framework
-        for framework, module in FRAMEWORK_MODULES.items()
-        if importlib.util.find_spec(module)
-    ]
+    choices = [each for each in frameworks.CHOICES.values() if not each.is_plain_python]
+    installed = [each for each in choices if frameworks.is_installed(each)]
     if not installed:
         message = "No framework is installed, so only plain Python can run on this machine."
-        hint = "To train here, install the extra `tensorflow` or `pytorch`."
+        extras = " or ".join(f"`{each.name}`" for each in choices)
+        hint = f"To train here, install the extra {extras}."
         return [Diagnosis(Severity.NOTE, "missing-package", message, hint)]
     with ThreadPoolExecutor() as pool:
         return list(pool.map(_try_in_child_process, installed))
 
 
-def _try_in_child_process(framework: str) -> Diagnosis:
+def _try_in_child_process(framework: Framework) -> Diagnosis:
     """A broken framework can crash or hang, and a working one cannot be unloaded."""
-    name = FRAMEWORK_NAMES[framework]
+    name = framework.title
     # A running job may need all of a GPU's memory.
-    environment = {**START_ENVIRONMENT, **os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    environment = {**frameworks.START_ENVIRONMENT, **os.environ, "CUDA_VISIBLE_DEVICES": ""}
     with tempfile.TemporaryDirectory() as folder:
         report_file = Path(folder, "report.json")
-        command = [sys.executable, "-P", "-m", self_test.__name__, framework, str(report_file)]
+        command = [sys.executable, "-P", "-m", self_test.__name__, framework.name, str(report_file)]
         try:
             child = subprocess.run(
                 command,
@@ -62,8 +59,8 @@ def _try_in_child_process(framework: str) -> Diagnosis:
     return Diagnosis(Severity.ERROR, "broken-package", report["message"], report["hint"])
 
 
-def _broken(framework: str, message: str, evidence: str = "") -> Diagnosis:
-    module = FRAMEWORK_MODULES[framework]
+def _broken(framework: Framework, message: str, evidence: str = "") -> Diagnosis:
+    module = framework.module
     hint = f'`python -X faulthandler -c "import {module}"` shows where. Install another build.'
     return Diagnosis(Severity.ERROR, "broken-package", message, hint, evidence)
 

@@ -16,7 +16,6 @@ from ...config.options import OPTIONS, OPTUNA, Scope
 from ...config.settings import Settings
 from ...errors import Error
 from ...runtime import event_stream
-from ...runtime.launch import NO_FRAMEWORK
 from ..runners import Plan
 from . import gpus, warm
 
@@ -37,7 +36,7 @@ def plan_job(spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream
     forks = settings["warm"] and sys.platform == "linux" and not any(r.gpus for r in spec.roles)
     plan = {
         "engine": "local",
-        "framework": spec.framework,
+        "framework": spec.framework.name,
         "mode": spec.mode.value,
         "replicas": replicas,
         "retries": spec.options.retries,
@@ -50,7 +49,7 @@ def plan_job(spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream
     if spec.search:
         search = dataclasses.replace(spec.search, engine=OPTUNA)
         plan["search"] = search.to_json()
-    if spec.search or spec.framework == NO_FRAMEWORK:
+    if spec.search or spec.framework.is_plain_python:
         plan["preload"] = warm.safe_to_preload(spec.packages)
     return plan, _findings(spec, settings, cores)
 

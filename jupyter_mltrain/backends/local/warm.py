@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ...records import locks
 from ...records.home import Home
+from ...runtime import frameworks
 from ...runtime.bundle import Program
 from ...runtime.files import make_folder
-from ...runtime.launch import NO_FRAMEWORK, START_ENVIRONMENT, TENSORFLOW
 from .. import background
 from ..runners import Plan
 
@@ -25,9 +25,13 @@ WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 
 _MOST_SERVERS = 3  # each holds a framework in memory
 
+_FRAMEWORK_PREFIXES = "|".join(
+    prefix for each in frameworks.LIBRARIES for prefix in each.variables.read_at_import
+)
 # `--env` variables that act when a library loads, and so need a server of their own.
 _READ_AT_IMPORT = re.compile(
-    r"(TF|KERAS|TORCH|PYTORCH|CUDA|XLA|OMP|MKL|KMP|OPENBLAS|NPY|NUMPY|GRPC|LD|LC|MALLOC|ONEDNN|PROTOCOL|MPL)_?"
+    rf"{_FRAMEWORK_PREFIXES}"
+    r"|(CUDA|XLA|OMP|MKL|KMP|OPENBLAS|NPY|NUMPY|GRPC|LD|LC|MALLOC|ONEDNN|PROTOCOL|MPL)_?"
     r"|PYTHON|LANG|TZ$|HOME$|TMPDIR$"
 )
 # These differ from one kernel or shell to the next, or are set by importing libraries, and say
@@ -49,15 +53,15 @@ def safe_to_preload(modules: Iterable[str]) -> list[str]:
 def start_environment(env: dict[str, str]) -> dict[str, str]:
     """What a replica's process starts with. The rest of `env` is applied by the runtime."""
     early = {name: value for name, value in env.items() if _READ_AT_IMPORT.match(name)}
-    return {**START_ENVIRONMENT, **os.environ, **early}
+    return {**frameworks.START_ENVIRONMENT, **os.environ, **early}
 
 
 class Server:
     def __init__(self, home: Home, plan: Plan, program: Program) -> None:
-        self._folder, framework = make_folder(home.path / "warm"), plan.get("framework", TENSORFLOW)
-        self._content = (
-            WITH_SHELL if framework == NO_FRAMEWORK and program.interactive else framework
-        )
+        framework = frameworks.of_plan(plan)
+        needs_only_shell = framework.is_plain_python and program.interactive
+        self._folder = make_folder(home.path / "warm")
+        self._content = WITH_SHELL if needs_only_shell else framework.name
         self._environment, self._idle_seconds = start_environment(program.env), plan["warm_idle"]
         self._preload = plan.get("preload", [])
         self._path = self._folder / f"{self._key()}.sock"

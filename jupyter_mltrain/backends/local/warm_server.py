@@ -21,7 +21,7 @@ import threadpoolctl
 
 from ...runtime import frameworks
 from ...runtime.execution import worker
-from ...runtime.launch import NO_FRAMEWORK, Launch
+from ...runtime.launch import Launch
 from ...runtime.masking import Masker
 from ...runtime.objective import Objective, Scorer
 from ...runtime.supervision.supervisor import supervise
@@ -78,8 +78,10 @@ def _load(content: str) -> None:
     "".encode("idna")  # the first connection would import it
     if content == WITH_SHELL:
         worker.start_shell_early()
-    elif content != NO_FRAMEWORK:
-        frameworks.preload(content)
+        return
+    framework = frameworks.named(content)
+    if not framework.is_plain_python:
+        frameworks.preload(framework)
         worker.import_shell()
 
 

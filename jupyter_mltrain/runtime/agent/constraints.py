@@ -7,13 +7,12 @@ import re
 import sys
 from pathlib import Path
 
+from .. import frameworks
+
 # The builds in a row install the same module, so one would hide another.
 _PROTECTED = (
     ("numpy",),
-    ("keras",),
-    ("tf-keras",),
-    ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tensorflow-rocm", "tf-nightly"),
-    ("torch",),
+    *(builds for each in frameworks.LIBRARIES for builds in each.packages.builds),
     ("jax",),
     ("jaxlib",),
 )

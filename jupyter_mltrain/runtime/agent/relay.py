@@ -116,7 +116,7 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
     if not launch.gpus:  # a process that has started CUDA cannot fork
         # While the other pods start. Whatever goes wrong, the code will meet it again.
         with contextlib.suppress(Exception):
-            frameworks.preload(launch.framework)
+            frameworks.preload(frameworks.named(launch.framework))
 
     def sync(direction: str) -> None:
         event_stream.write_all(

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from .. import event_stream, failures
+from .. import event_stream, failures, frameworks
 from ..bundle import Bundle, Program
-from ..launch import START_ENVIRONMENT, Launch
+from ..launch import Launch
 from ..masking import Masker
 from ..storage import layout, object_store
 from ..storage.sync import CARRIED_OVER, Storage
@@ -80,7 +80,7 @@ class Replica:
         inputs.fetch_blobs(self._storage, [bundle.program])
         program = bundle.load_program(Blobs(inputs.BLOBS))
         self._mask = program.masker(self._hidden)
-        env = {**START_ENVIRONMENT, **self._secrets, **os.environ, **program.env}
+        env = {**frameworks.START_ENVIRONMENT, **self._secrets, **os.environ, **program.env}
         self._storage.connect(env)
         if not self._setup.keeper:  # a keeper may still be starting, but a store is there or not
             self._storage.insist(self._storage.push, _STORE_SECONDS)

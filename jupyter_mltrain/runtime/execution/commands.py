@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import failures
+from .. import failures, frameworks
 from ..files import make_folder
 from ..job import Job
 from ..launch import RUN_VARIABLE, split_address
@@ -139,7 +139,7 @@ class Commands:
         env = {"PYTHONUNBUFFERED": "1", **os.environ, RUN_VARIABLE: launch.results}
         env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", "")])
         env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
-        for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+        for name in frameworks.THREAD_VARIABLES:
             env.setdefault(name, str(launch.threads))
         env.update(
             peer_variables(self.kind, peers, launch.me.role, launch.me.index, self.processes)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...errors import Error
+from .. import frameworks
 from ..masking import Masker
 from ..values import pack
 from ..values.blobs import Blobs
@@ -22,7 +23,9 @@ def answer(name: str, namespace: dict[str, Any], blobs: Blobs, mask: Masker) -> 
     """`name` is what the step calls its item. Each is packed alone, so its digest is its own."""
     items, seen = [], collections.Counter[str]()
     for item in _listed(namespace.get(ITEMS, ())):
-        packing = pack.Packing({name: frozenset()}, namespace, {**namespace, name: item})
+        packing = pack.Packing(
+            {name: frozenset()}, namespace, {**namespace, name: item}, frameworks.value_support()
+        )
         if name in packing.problems:
             message = f"An item of `--for-each` cannot be sent: {packing.problems[name]}."
             raise Error("cannot-travel", message, "List names or paths, and open them in the step.")

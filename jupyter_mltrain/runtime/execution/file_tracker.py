@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any, Optional
 
+from .. import frameworks
 from ..masking import Masker
 from ..values import bytecode
 
@@ -41,7 +42,9 @@ class FileTracker:
 
     def __init__(self, ours: Path, mask: Masker) -> None:
         self._mask = mask
-        caches = [f"{Path.home()}/{name}" for name in (".cache", ".config", ".ipython", ".keras")]
+        names = [".cache", ".config", ".ipython"]
+        names += [name for each in frameworks.LIBRARIES for name in each.cache_folders]
+        caches = [f"{Path.home()}/{name}" for name in names]
         installed = [sys.prefix + "/lib", sys.base_prefix + "/lib", site.getusersitepackages()]
         folders = [ours, *caches, *installed, *_OF_THE_SYSTEM]
         self._ignored = tuple(f"{folder}/" for folder in folders)

@@ -8,6 +8,7 @@ import io
 import json
 from typing import Any
 
+from .. import frameworks
 from ..files import make_folder, write_json
 from ..job import Job
 from ..values import bytecode, global_state, pack
@@ -54,7 +55,7 @@ class Changes:
         return name in self._fingerprints and self._fingerprints[name] != self._fingerprint(name)
 
     def _fingerprint(self, name: str, buffer_digests: list[str] | None = None) -> str | None:
-        dump = Dump(self._namespace, for_comparison=True)
+        dump = Dump(self._namespace, frameworks.value_support(), for_comparison=True)
         try:
             dump.add(name, self._namespace[name])
         except Exception:  # it could be pickled on its way here, so it has changed
@@ -86,7 +87,9 @@ def store(
     # The `f` of a finished `with open(...) as f` is nobody's loss.
     values = {name: value for name, value in values.items() if not _is_closed_file(value)}
     available = {**namespace, **values}
-    packing = pack.Packing(dict.fromkeys(values, frozenset()), namespace, available)
+    packing = pack.Packing(
+        dict.fromkeys(values, frozenset()), namespace, available, frameworks.value_support()
+    )
     groups = []
     for dump in packing.groups():
         held = dump.mutable_objects().items()
@@ -104,7 +107,7 @@ def store(
         "names": [name for name in values if name not in lost],
         "deleted": deleted,
         "groups": groups,
-        "ambient": blobs.put(global_state.capture()),
+        "ambient": blobs.put(global_state.capture(frameworks.value_support())),
     }
     if of_step is not None:
         summaries = {name: summary(name, values[name], job.masker) for name in manifest["names"]}

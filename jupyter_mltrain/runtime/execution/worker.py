@@ -55,9 +55,9 @@ def run(launch: Launch, local_rank: int) -> None:
 def _prepare_process(job: Job, program: Program) -> None:
     launch = job.launch
     os.environ[RUN_VARIABLE] = launch.results
-    os.environ.update(frameworks.environment(job))
+    os.environ.update(frameworks.named(launch.framework).environment(job))
     if launch.threads:
-        for name in ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS"):
+        for name in frameworks.THREAD_VARIABLES:
             os.environ.setdefault(name, str(launch.threads))
     os.environ.update(program.env)
     os.chdir(launch.workdir)
@@ -103,7 +103,7 @@ class _Task:
         """Return the numbers that the code of a trial has left, as its objective may be one."""
         job, program = self._job, self._program
         modules.install(self._bundle.local_modules, self._blobs, job.launch.moved)
-        # Before the shell, or TensorFlow takes us for a prompt and chats on standard output.
+        # Before the shell, or a framework takes us for a prompt and chats on standard output.
         session = frameworks.start_session(job, self._bundle)
         with contextlib.ExitStack() as stack:
             show = (
@@ -153,7 +153,7 @@ class _Task:
 
     def _restore_inputs(self) -> None:
         state = self._blobs.read(self._bundle.ambient)
-        global_state.restore(state)
+        global_state.restore(state, frameworks.value_support())
         global_state.restore_loggers(state, with_files=self._job.replica.is_chief)
         for name in self._bundle.submodules:
             with contextlib.suppress(ImportError):
@@ -166,9 +166,11 @@ class _Task:
         self._fed = step_inputs.unpack(self._bundle.parcels, lambda group: self._load(group)[0])
         given = {**program.overrides, **self._fed}
         self._namespace.update({n: v for n, v in given.items() if n not in program.arguments})
-        global_state.restore(state)  # rebuilding may have drawn numbers
+        # Rebuilding may have drawn numbers.
+        global_state.restore(state, frameworks.value_support())
         if self._bundle.seed_label:
-            global_state.branch(self._bundle.seed_label.format(run=self._job.launch.run))
+            label = self._bundle.seed_label.format(run=self._job.launch.run)
+            global_state.branch(label, frameworks.value_support())
 
     def _load(self, group: dict[str, Any]) -> tuple[dict[str, Any], dict[int, Any]]:
         context = Loading(self._namespace, in_job=True, cache_suffix=self._job.cache_suffix)

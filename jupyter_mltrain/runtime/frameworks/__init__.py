@@ -1,98 +1,108 @@
-"""What differs between TensorFlow and PyTorch: a process's variables, and its session."""
+"""The registry of frameworks. The rest of the package finds each of them through here."""
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
-import json
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from ..bundle import Bundle
-from ..job import Job
-from ..launch import (
-    FRAMEWORK_MODULES,
-    FRAMEWORK_NAMES,
-    NO_FRAMEWORK,
-    PYTORCH,
-    TENSORFLOW,
-    Mode,
-    split_address,
+from . import keras, none, pytorch, tensorflow
+from .base import Framework as Framework
+from .base import Session
+
+if TYPE_CHECKING:
+    from ..bundle import Bundle
+    from ..job import Job
+    from ..values.support import ValueSupport
+
+# Code that names several frameworks is taken to use the first.
+LIBRARIES: tuple[Framework, ...] = (
+    tensorflow.TensorFlow(),
+    keras.Keras(),
+    pytorch.PyTorch(),
+)
+NONE: Framework = none.NoFramework(LIBRARIES)
+# What a job can be set up for, by name.
+CHOICES = {each.name: each for each in (*LIBRARIES, NONE) if not each.runs_on}
+
+START_ENVIRONMENT = {
+    "PYTHONHASHSEED": "0",  # so that a vocabulary made from a `set` is the same on every worker
+    **{name: value for each in LIBRARIES for name, value in each.variables.at_start.items()},
+}
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    *(name for each in LIBRARIES for name in each.variables.threads),
 )
 
-_PARTS = {
-    TENSORFLOW: (".tensorflow.session", "..values.tensors"),
-    PYTORCH: (".pytorch.session", "..values.torch_values"),
-    NO_FRAMEWORK: (),
-}
+
+def named(name: str) -> Framework:
+    return CHOICES[name]
 
 
-def preload(framework: str) -> None:
-    """Import it and our parts for it, without running an operation, so that forks start at once."""
-    for name in _PARTS[framework]:
-        importlib.import_module(name, __package__)
+def of_plan(plan: Mapping[str, Any]) -> Framework:
+    """Return the framework of a stored plan. The oldest plans name none, and are TensorFlow's."""
+    return named(plan.get("framework", tensorflow.TensorFlow.name))
 
 
-def environment(job: Job) -> dict[str, str]:
-    launch, rank = job.launch, job.local_rank
-    if launch.framework == PYTORCH:
-        return _as_torchrun(job)
-    one_each = len(launch.me.addresses) > 1
-    return {
-        "TF_CONFIG": json.dumps(launch.tf_config(rank)),
-        "CUDA_VISIBLE_DEVICES": launch.gpus[rank] if one_each else ",".join(launch.gpus),
-    }
+def of_kind(kind: str) -> Framework | None:
+    """Return the framework that a kind of run, such as `tfjob`, asks for, if it asks for one."""
+    asked_for = (each for each in CHOICES.values() if each.kind == kind and each is not NONE)
+    return next(asked_for, None)
 
 
-def _as_torchrun(job: Job) -> dict[str, str]:
-    launch = job.launch
-    host, port = split_address(launch.trainers[0])
-    variables = {
-        "MASTER_ADDR": host,
-        "MASTER_PORT": port,
-        "RANK": job.replica.rank,
-        "WORLD_SIZE": job.replica.world_size,
-        "LOCAL_RANK": job.local_rank,
-        "LOCAL_WORLD_SIZE": len(launch.me.addresses),
-        "GROUP_RANK": launch.peers.index(launch.me),
-        "GROUP_WORLD_SIZE": len(launch.peers),
-        "CUDA_VISIBLE_DEVICES": ",".join(launch.gpus),
-    }
-    if launch.loopback_only and sys.platform == "linux":
-        variables |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    return {name: str(value) for name, value in variables.items()}
+def detect(*evidence: set[str]) -> Framework:
+    """Choose a job's framework from the first set of words that names one."""
+    for words in evidence:
+        for library in LIBRARIES:
+            if library.is_named_in(words):
+                return named(library.runs_on or library.name)
+    return NONE
 
 
-def start_session(job: Job, bundle: Bundle) -> Any:
-    """Ready the framework. Where an image lacks it, code that does not import it still runs."""
-    framework = job.launch.framework
-    if framework == NO_FRAMEWORK or importlib.util.find_spec(FRAMEWORK_MODULES[framework]) is None:
-        return _NoFramework(job)
-    if framework == PYTORCH:
-        from .pytorch.session import Session
-
-        return Session(job)
-    from .tensorflow import session
-
-    if job.launch.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
-        session.serve(job)
-    return session.Session(job, bundle)
+def stack(framework: Framework) -> list[Framework]:
+    """List a job's framework, followed by those that run on top of it."""
+    return [framework, *(each for each in LIBRARIES if each.runs_on == framework.name)]
 
 
-class _NoFramework:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+def is_installed(framework: Framework) -> bool:
+    return not framework.is_plain_python and importlib.util.find_spec(framework.module) is not None
 
-    def restoring(self) -> Any:
-        return contextlib.nullcontext()
 
-    def finish(self) -> None:
-        imported = [name for name, module in FRAMEWORK_MODULES.items() if module in sys.modules]
-        if imported and self._job.replica.world_size > 1:
-            self._job.finding(
-                "separate-copies",
-                f"The code imported {FRAMEWORK_NAMES[imported[0]]}, but the job was not set up for "
-                "it. If the workers trained a model, each trained its own copy, and only the "
-                "chief's comes back.",
-                f"Add `--framework {imported[0]}`.",
-            )
+def requirements(framework: Framework) -> list[str]:
+    """List the versions that are known to work together in its jobs, if any are."""
+    packages = [each.packages for each in stack(framework)]
+    own = [requirement for each in packages for requirement in each.requirements]
+    return own + [bound for each in packages for bound in each.dependency_bounds]
+
+
+def of_modules(modules: list[str]) -> Framework:
+    """Return the first framework whose stack has one of these top-level modules."""
+    for library in LIBRARIES:
+        if set(modules) & set(library.packages.modules):
+            return named(library.runs_on or library.name)
+    return NONE
+
+
+def preload(framework: Framework) -> None:
+    """Import its stack from the top, so that each library loads what it needs in its own order."""
+    for each in reversed(stack(framework)):
+        each.preload()
+
+
+def start_session(job: Job, bundle: Bundle) -> Session:
+    """Ready the job's stack. Where an image lacks it, code that does not import it still runs."""
+    framework = named(job.launch.framework)
+    if not is_installed(framework):
+        framework = NONE
+    preload(framework)
+    session = Session()
+    for each in stack(framework):
+        session = each.start_session(job, bundle, session)
+    return session
+
+
+def value_support() -> list[ValueSupport]:
+    """Return the support for each framework that is loaded, as only those can have values."""
+    loaded = (each for each in LIBRARIES if sys.modules.keys() & each.packages.modules)
+    return [each.value_support() for each in loaded]

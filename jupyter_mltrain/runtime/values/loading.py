@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import contextvars
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+# A function, and the object that it mends once all are loaded. It also gets the variables' keys.
+Repair = tuple[Callable[[Any, dict[str, str]], None], Any]
 
 
 @dataclass
@@ -13,7 +17,7 @@ class Loading:
     in_job: bool = False
     cache_suffix: str = ""  # two processes cannot fill one `dataset.cache(file)`
     updates_classes: bool = False  # whether classes that this process has take the sender's data
-    keras_objects: list[Any] = field(default_factory=list)
+    repairs: list[Repair] = field(default_factory=list)
     variable_keys: dict[str, str] = field(default_factory=dict)  # the sender's -> ours
 
 

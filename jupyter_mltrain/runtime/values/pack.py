@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...errors import describe
 from . import bytecode, loading, pickler
 from .blobs import Blobs
 from .pickler import CannotTravel, Dump
+from .support import ValueSupport
 
 _CULPRIT_SEARCH_LIMIT = 100_000
 
@@ -31,11 +32,13 @@ class Packing:
         roots: Mapping[str, frozenset[str]],
         namespace: dict[str, Any],
         values: Mapping[str, Any],
+        supports: Sequence[ValueSupport],
     ) -> None:
         self.dumps: dict[str, Dump] = {}  # by name, dependencies first
         self.problems: dict[str, str] = {}  # name -> why it cannot travel
         self.read_by: dict[str, FunctionType] = {}  # name -> a function that needs it
         self._namespace, self._values = namespace, values
+        self._supports = supports
         self._attempted: dict[str, Dump] = {}
         for root, not_needed in roots.items():
             self._visit(root, set(not_needed))
@@ -45,7 +48,7 @@ class Packing:
         for names in self._names_that_share():
             dump = self.dumps[names[0]]
             if len(names) > 1:
-                dump = Dump(self._namespace)
+                dump = Dump(self._namespace, self._supports)
                 for name in names:
                     self.dumps[name].release()
                 for name in names:
@@ -58,7 +61,7 @@ class Packing:
         if name not in self._values or name in self.problems:
             return
         if name not in self._attempted:
-            dump = self._attempted[name] = Dump(self._namespace)
+            dump = self._attempted[name] = Dump(self._namespace, self._supports)
             try:
                 dump.add(name, self._values[name])
             except Exception as error:

@@ -11,14 +11,15 @@ import io
 import pickle
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from . import functions, generated, keras_objects, loading
+from . import functions, generated, loading
 from .functions import Reduced
+from .support import Registration, ValueSupport
 from .unpickler import Unpickler
 
 _OUT_OF_BAND_FROM_BYTES = 256 << 10
@@ -33,23 +34,16 @@ class CannotTravel(Exception):
     """Raised by a reducer that knows why. Its text completes "it is ..."."""
 
 
-def tensorflow_support() -> Any:
-    """The reducers for TensorFlow's values, once TensorFlow is loaded and there can be some."""
-    if "tensorflow" not in sys.modules:
-        return None
-    return importlib.import_module(f"{__package__}.tensors")
-
-
-def pytorch_support() -> Any:
-    return (
-        importlib.import_module(f"{__package__}.torch_values") if "torch" in sys.modules else None
-    )
-
-
 class Dump(cloudpickle.Pickler):
     """Pickles values in memory, without copying arrays, and notes what they depend on."""
 
-    def __init__(self, namespace: dict[str, Any], *, for_comparison: bool = False) -> None:
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        supports: Sequence[ValueSupport],
+        *,
+        for_comparison: bool = False,
+    ) -> None:
         self.stream = io.BytesIO()
         self.buffers: list[memoryview] = []
         super().__init__(
@@ -60,12 +54,14 @@ class Dump(cloudpickle.Pickler):
         self.functions: list[FunctionType] = []
         self.sources: set[tuple[str, functions.Source]] = set()  # with the file each came from
         self.references: set[tuple[str, str]] = set()  # module and name of what goes by import
-        self.starts_tensorflow = False
+        self.starts_framework = False
         self.last_seen: Any = None
         self._namespace = namespace
         self._postponed: collections.deque[Any] = collections.deque()
-        self._tensorflow, self._pytorch = tensorflow_support(), pytorch_support()
-        self._registered = keras_objects.registered()
+        self._supports = supports
+        self._registered: dict[Any, Registration] = {}
+        for support in supports:
+            self._registered.update(support.registered())
 
     def add(self, name: str, value: Any) -> None:
         self.names.append(name)
@@ -113,10 +109,9 @@ class Dump(cloudpickle.Pickler):
         if kind is FunctionType or issubclass(kind, type):
             return self._reduce_definition(value)
         reduced = _reduce_array(value)
-        if reduced is NotImplemented and self._pytorch:
-            reduced = self._pytorch.reduce(value)
-        if reduced is NotImplemented and self._tensorflow:
-            return self._tensorflow.reduce(self, value)
+        for support in self._supports:
+            if reduced is NotImplemented:
+                reduced = support.reduce(self, value)
         return reduced
 
     def _reduce_function(self, function: FunctionType) -> Reduced:
@@ -129,7 +124,8 @@ class Dump(cloudpickle.Pickler):
 
     def _keep_registered(self, definition: Any) -> None:
         if definition in self._registered:
-            self.postpone(keras_objects.register, definition, self._registered[definition])
+            register, name = self._registered[definition]
+            self.postpone(register, definition, name)
 
     def _reduce_module(self, module: ModuleType) -> Any:
         dir(module)  # a lazy module, such as `tf.keras`, learns its real name when first used
@@ -161,7 +157,7 @@ def is_mutable(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, (*_IMMUTABLE, FunctionType, BuiltinFunctionType)):
         return False
-    return not kind.__module__.endswith(".dtypes")  # NumPy's and TensorFlow's
+    return not kind.__module__.endswith(".dtypes")  # NumPy's and the frameworks'
 
 
 def _set_aside(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
@@ -220,6 +216,6 @@ def load(
                 context.namespace.setdefault(name, value)
     finally:
         loading.current.reset(restore)
-    if context.keras_objects:
-        tensorflow_support().repair(context.keras_objects, context.variable_keys)
+    for repair, target in context.repairs:
+        repair(target, context.variable_keys)
     return values, unpickler.memo.copy()

@@ -13,15 +13,15 @@ import copyreg
 import struct
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from .pickler import pytorch_support, tensorflow_support
+from .loading import Repair
+from .support import ValueSupport
 
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
-_TENSORFLOW_PROXIES = "tensorflow.python.trackable.data_structures"
 
 
 class _Plain:
@@ -29,28 +29,29 @@ class _Plain:
 
 
 class InPlaceUpdate:
-    def __init__(self, originals: dict[int, Any]) -> None:
+    def __init__(self, originals: dict[int, Any], supports: Sequence[ValueSupport]) -> None:
         """`originals` maps the `id` of each copy to the object that it stands for."""
         self._originals = originals
         self._adopted: dict[int, tuple[Any, Any]] = {}
         self._unfilled: list[tuple[Any, Any]] = []
-        self._writes: list[Callable[[], Any]] = []
-        self._tensorflow, self._pytorch = tensorflow_support(), pytorch_support()
-        self._variable_keys: dict[str, str] = {}
+        self.writes: list[Callable[[], Any]] = []
+        self._supports = supports
+        self.variable_keys: dict[str, str] = {}
 
-    def apply(self, values: dict[str, Any], keras_objects: list[Any]) -> dict[str, Any]:
+    def apply(self, values: dict[str, Any], repairs: list[Repair]) -> dict[str, Any]:
         """Update the originals that `values` lead to, and return `values` in terms of them."""
-        result = {name: self._adopt(value) for name, value in values.items()}
-        keras_objects = [self._adopt(value) for value in keras_objects]
+        result = {name: self.adopt(value) for name, value in values.items()}
+        repairs = [(repair, self.adopt(target)) for repair, target in repairs]
         while self._unfilled:
             self._fill(*self._unfilled.pop())
-        for write in self._writes:
+        for write in self.writes:
             write()
-        if keras_objects:
-            self._tensorflow.repair(keras_objects, self._variable_keys)
+        for repair, target in repairs:
+            repair(target, self.variable_keys)
         return result
 
-    def _adopt(self, copy: Any) -> Any:
+    def adopt(self, copy: Any) -> Any:
+        """Return the object to use for `copy`: its original where that can be updated."""
         if type(copy) in _ATOMS:
             return copy
         if id(copy) not in self._adopted:
@@ -63,23 +64,15 @@ class InPlaceUpdate:
         if original is copy or issubclass(kind, (type, ModuleType)):
             return copy
         if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-            return tuple.__new__(kind, map(self._adopt, copy))
+            return tuple.__new__(kind, map(self.adopt, copy))
         if kind is MethodType:
-            return MethodType(copy.__func__, self._adopt(copy.__self__))
+            return MethodType(copy.__func__, self.adopt(copy.__self__))
         if kind is weakref.ref and copy() is not None:
-            return weakref.ref(self._adopt(copy()))
-        if self._tensorflow and self._tensorflow.is_constant(copy):
-            return copy if original is None else original
-        if self._tensorflow and self._tensorflow.is_variable(copy):
-            return copy if original is None else self._assign_variable(original, copy)
-        if self._pytorch and self._pytorch.is_tensor(copy):
-            if not self._pytorch.can_assign(original, copy):
-                return copy
-            self._writes.append(self._pytorch.assignment(original, copy))
-            return original
-        if kind.__module__ == _TENSORFLOW_PROXIES and hasattr(copy, "__wrapped__"):
-            copy.__wrapped__ = self._adopt(copy.__wrapped__)
-            return copy
+            return weakref.ref(self.adopt(copy()))
+        for support in self._supports:
+            chosen = support.update_in_place(self, original, copy)
+            if chosen is not NotImplemented:
+                return chosen
         target = original if type(original) is kind else copy
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
             return copy if target is copy else self._assign_array(target, copy)
@@ -87,11 +80,6 @@ class InPlaceUpdate:
             return self._restore_state(target, copy)
         self._unfilled.append((target, copy))
         return target
-
-    def _assign_variable(self, original: Any, copy: Any) -> Any:
-        self._writes.append(lambda: original.assign(copy))
-        self._variable_keys[copy._unique_id] = original._unique_id
-        return original
 
     def _assign_array(self, original: Any, copy: Any) -> Any:
         numpy = sys.modules["numpy"]
@@ -102,7 +90,7 @@ class InPlaceUpdate:
             return original
         if not original.flags.writeable:
             return copy
-        self._writes.append(lambda: numpy.copyto(original, copy))
+        self.writes.append(lambda: numpy.copyto(original, copy))
         return original
 
     def _restore_state(self, target: Any, copy: Any) -> Any:
@@ -110,24 +98,24 @@ class InPlaceUpdate:
         if target is copy or not type(copy).__module__.startswith("numpy.random"):
             return copy
         source, destination = (getattr(rng, "bit_generator", rng) for rng in (copy, target))
-        self._writes.append(lambda: destination.__setstate__(source.__getstate__()))
+        self.writes.append(lambda: destination.__setstate__(source.__getstate__()))
         return target
 
     def _fill(self, target: Any, copy: Any) -> None:
         kind = type(copy)
         if kind is CellType:
             with contextlib.suppress(ValueError):  # empty
-                target.cell_contents = self._adopt(copy.cell_contents)
+                target.cell_contents = self.adopt(copy.cell_contents)
             return
         if kind is FunctionType:
             for cell in copy.__closure__ or ():
-                self._adopt(cell)
+                self.adopt(cell)
         base = next((base for base in _CONTAINERS if issubclass(kind, base)), None)
         if base:
             self._refill(base, target, copy)
         for slot in _slots(kind):
             with contextlib.suppress(AttributeError):  # not set
-                object.__setattr__(target, slot, self._adopt(object.__getattribute__(copy, slot)))
+                object.__setattr__(target, slot, self.adopt(object.__getattribute__(copy, slot)))
         if hasattr(copy, "__dict__"):
             # What `__getstate__` left behind, a connection say, stays with the original.
             keeps = getattr(kind, "__getstate__", None) is not getattr(object, "__getstate__", None)
@@ -139,7 +127,7 @@ class InPlaceUpdate:
         before = (
             [x for pair in base.items(copy) for x in pair] if is_mapping else [*base.__iter__(copy)]
         )
-        after = [self._adopt(item) for item in before]
+        after = [self.adopt(item) for item in before]
         if target is copy and all(new is old for new, old in zip(after, before)):
             return
         if not keep_others:

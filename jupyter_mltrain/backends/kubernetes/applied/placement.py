@@ -18,8 +18,8 @@ from ....manifests.checks.jobs import longest_name
 from ....manifests.document import Document
 from ....records.folder import Record
 from ....records.snapshot import Finding
+from ....runtime import frameworks
 from ....runtime.bundle import Program
-from ....runtime.launch import NO_FRAMEWORK
 from ...specs import Placement, SpecPlan, SpecRequest
 from .. import directory, labels
 from ..client import rbac
@@ -118,7 +118,7 @@ class KubernetesPlacement(Placement):
             {"name": f"{role.name}-{index}", "role": role.name, "index": index}
             for role, index in kinds.replicas_of(roles)
         ]
-        plan = ClusterPlan(self.engine, replicas or REPLICAS, framework=NO_FRAMEWORK)
+        plan = ClusterPlan(self.engine, replicas or REPLICAS, framework=frameworks.NONE.name)
         plan.search = search.to_json() if search else None
         plan.target = dataclasses.asdict(self.cluster.target) if self.cluster else {}
         if roles and self._document.kind != kinds.EXPERIMENT and (told := log_folder(roles[0])):

@@ -7,7 +7,6 @@ from typing import Any
 from ....config.job import JobSpec, Role
 from ....config.options import Options
 from ....errors import Error
-from ....runtime.launch import NO_FRAMEWORK
 from ....runtime.masking import find_secrets
 from ....runtime.storage import layout
 from .. import labels
@@ -31,8 +30,8 @@ def by_role(spec: JobSpec, cluster: Cluster | None) -> dict[str, Object]:
     )
     inherited = None if named else images.of_own_pod(cluster)
     with_gpus = any(role.gpus for role in spec.roles)
-    framework = spec.image_for if spec.framework == NO_FRAMEWORK else spec.framework
-    image = options.image if named or inherited else images.matching(framework, with_gpus)
+    framework = spec.image_for if spec.framework.is_plain_python else spec.framework
+    image = options.image if named or inherited else framework.default_image(with_gpus)
     return {
         role.name: merge(merge({"spec": inherited or {}}, _template(role, options, image)), given)
         for role in spec.roles

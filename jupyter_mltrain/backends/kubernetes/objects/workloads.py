@@ -9,7 +9,6 @@ import math
 
 from ....config.options import ARGO
 from ....errors import Error
-from ....runtime.launch import NO_FRAMEWORK, PYTORCH, TENSORFLOW
 from ....runtime.storage import layout
 from .. import labels
 from ..client.resources import JOBS, Object, Resource
@@ -31,7 +30,6 @@ _MOST_RESTARTS_IN_PLACE = 4
 class WorkloadKind:
     name: str
     resource: Resource
-    frameworks: tuple[str, ...]
     container = CONTAINER
     pod_label: str  # holds the workload's name
     _index_field = f"metadata.annotations['{COMPLETION_INDEX}']"
@@ -103,7 +101,6 @@ class IndexedJob(WorkloadKind):
     """One Job for each role, as a Job has one template."""
 
     name, resource, pod_label = "job", JOBS, "job-name"
-    frameworks = (TENSORFLOW, PYTORCH, NO_FRAMEWORK)
 
     def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
         return [
@@ -206,7 +203,8 @@ class _OperatorJob(WorkloadKind):
 
 class TFJob(_OperatorJob):
     name, resource = "tfjob", Resource("kubeflow.org/v1", "tfjobs", "TFJob")
-    frameworks, container, _specs = (TENSORFLOW, NO_FRAMEWORK), "tensorflow", "tfReplicaSpecs"
+    container = "tensorflow"
+    _specs = "tfReplicaSpecs"
 
     def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
         [(resource, body)] = super().workloads(plan, run)
@@ -219,12 +217,14 @@ class PyTorchJob(_OperatorJob):
     """Workers only. With a Master, each would first have to pull the operator's own image."""
 
     name, resource = "pytorchjob", Resource("kubeflow.org/v1", "pytorchjobs", "PyTorchJob")
-    frameworks, container, _specs = (PYTORCH,), "pytorch", "pytorchReplicaSpecs"
+    container = "pytorch"
+    _specs = "pytorchReplicaSpecs"
 
 
 class TrainJob(WorkloadKind):
     name, resource = "trainjob", Resource("trainer.kubeflow.org/v1alpha1", "trainjobs", "TrainJob")
-    frameworks, container, pod_label = (PYTORCH,), "node", f"{_JOB_SET}/jobset-name"
+    container = "node"
+    pod_label = f"{_JOB_SET}/jobset-name"
 
     _OF_TRAINER = ("image", "command", "env")
     _OF_POD = (

@@ -1,1 +1,74 @@
-"""Readies PyTorch in the processes of a job."""
+"""PyTorch: processes start as under torchrun, and the code joins the group itself."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
+from ....errors import Error
+from ..base import Framework, Packages, Session, Variables
+
+if TYPE_CHECKING:
+    from ...bundle import Bundle
+    from ...job import Job
+    from ...values.support import ValueSupport
+    from ..planning import Distribution, JobRequest
+
+_USUAL_CUDA = "12.6"  # for a notebook whose own PyTorch has none
+
+
+class PyTorch(Framework):
+    name = "pytorch"
+    title = "PyTorch"
+    packages = Packages(modules=("torch",), builds=(("torch",),))
+    variables = Variables(read_at_import=("TORCH", "PYTORCH"))
+    kind = "pytorchjob"
+    workloads = ("pytorchjob", "trainjob", "job")
+    has_process_per_gpu = True
+
+    def is_named_in(self, words: set[str]) -> bool:
+        return bool(words & {"torch", "lightning", "pytorch_lightning"})
+
+    def plan(self, request: JobRequest, distribution: Distribution) -> None:
+        for role in ("ps", "chief", "evaluator"):
+            if role in request.extra_roles:
+                raise Error(
+                    "bad-option",
+                    f"A PyTorch job has only workers, so `--{role}` does not apply.",
+                    "Leave it out. The process of rank 0 is the chief.",
+                )
+        request.require("torch", ["torch"])
+
+    def default_image(self, with_gpus: bool) -> str:
+        from ..planning import installed_release
+
+        torch = sys.modules.get("torch")
+        cuda = getattr(getattr(torch, "version", None), "cuda", None) or _USUAL_CUDA
+        return f"pytorch/pytorch:{installed_release('torch')}-cuda{cuda}-cudnn9-runtime"
+
+    def environment(self, job: Job) -> dict[str, str]:
+        from . import environment
+
+        return environment.variables(job)
+
+    def preload(self) -> None:
+        for part in (".session", ".values"):
+            importlib.import_module(part, __name__)
+
+    def start_session(self, job: Job, bundle: Bundle, below: Session) -> Session:
+        from .session import PyTorchSession
+
+        return PyTorchSession(job)
+
+    def value_support(self) -> ValueSupport:
+        from .values import PyTorchValues
+
+        return PyTorchValues()
+
+    def train_one_step(self) -> None:
+        import torch
+
+        model = torch.nn.Linear(1, 1)
+        model(torch.ones(2, 1)).sum().backward()
+        torch.optim.SGD(model.parameters(), lr=0.1).step()

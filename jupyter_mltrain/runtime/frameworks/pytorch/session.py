@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import torch
@@ -10,9 +9,10 @@ import torch.distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ...job import Job
+from ..base import Session
 
 
-class Session:
+class PyTorchSession(Session):
     def __init__(self, job: Job) -> None:
         self._job = job
         if job.launch.threads:  # a fork has read its variables already
@@ -27,12 +27,6 @@ class Session:
             )
         if job.replica.world_size > 1:
             register_optimizer_step_pre_hook(self._notice_training_alone)
-
-    def restoring(self) -> Any:
-        return contextlib.nullcontext()
-
-    def finish(self) -> None:
-        pass
 
     def _notice_training_alone(self, *_: Any) -> None:
         if not (torch.distributed.is_available() and torch.distributed.is_initialized()):

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import os
 import time
 import zlib
 from typing import Any, NoReturn
 
-import keras
 import tensorflow as tf
 
 from ...bundle import Bundle
 from ...channel import is_listening
 from ...job import Job
 from ...launch import TRAINING_ROLES, Mode, split_address
-from ...values import global_state
-from . import averaging, compat, fit, lockstep, metrics, saving, steps, strategies
+from ..base import Session
+from ..patching import replaces
+from . import seeds, strategies
 from .collectives import Group, Point
-from .patching import replaces
 
 _MULTI_WORKER = (
     tf.distribute.MultiWorkerMirroredStrategy,
@@ -28,7 +26,13 @@ _MULTI_WORKER = (
 _CHIEF_SECONDS, _POLL_SECONDS = 10.0, 0.005
 
 
-def serve(job: Job) -> NoReturn:
+def start(job: Job, bundle: Bundle) -> TensorFlowSession:
+    if job.launch.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
+        _serve(job)
+    return TensorFlowSession(job, bundle)
+
+
+def _serve(job: Job) -> NoReturn:
     """Be a worker or a parameter server for the chief's coordinator, until the job ends."""
     resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
     server = tf.distribute.Server(
@@ -46,27 +50,19 @@ def _let_the_chief_listen_first(job: Job) -> None:
         time.sleep(_POLL_SECONDS)
 
 
-class Session:
+class TensorFlowSession(Session):
     def __init__(self, job: Job, bundle: Bundle) -> None:
+        self.weight_types: tuple[type, ...] = (tf.Variable,)  # a library on top adds its own
         self._job = job
         self._why_plain = bundle.why_plain and f"`fit` is not distributed, as {bundle.why_plain}. "
         self._group: Group | None = None
         self._strategy: Any = None
         trains = job.replica.role in TRAINING_ROLES
-        refusal = None
-        if trains and job.launch.mode is Mode.DATA_PARALLEL:
-            backend = keras.backend.backend()
-            refusal = compat.keras_refusal(keras.__version__, backend, dict(os.environ))
-            if not refusal:
-                self._group = self._join_group()
-        elif trains and bundle.joins_early:
+        if trains and bundle.joins_early:
             # A process can join only before its first operation, and restoring a tensor is one.
             _let_the_chief_listen_first(job)
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
             strategies.hand_out(tf.distribute.MultiWorkerMirroredStrategy, self._strategy)
-        fit.install(job, keras, self._group, refusal)
-        if bundle.legacy_keras:
-            fit.install(job, importlib.import_module("tf_keras"), None)
         self._notice_serving()
         self._separate_file_caches()
         self._excuse_late_configuration()
@@ -81,24 +77,24 @@ class Session:
             )
 
     def restoring(self) -> Any:
-        """The context in which values from the notebook are rebuilt."""
+        """Return the context in which values from the notebook are rebuilt."""
         return self._strategy.scope() if self._strategy else contextlib.nullcontext()
 
     def finish(self) -> None:
         if self._group:
             self._group.meet(Point.END)
 
-    def _join_group(self) -> Group:
+    def join_group(self) -> Group:
+        """Join the other processes of a data-parallel job, before the first operation."""
         launch = self._job.launch
         names = [peer.name for peer in launch.training_peers for _ in peer.addresses]
         _let_the_chief_listen_first(self._job)
         group = Group(self._job.replica.rank or 0, names, launch.loopback_only)
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
-        global_state.lend_tensorflow_seed(zlib.crc32(launch.token.encode()) >> 1)
-        for part in (steps, averaging, metrics, lockstep, saving):
-            part.install(group)
+        seeds.lend(zlib.crc32(launch.token.encode()) >> 1)
         for kind in (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy):
             strategies.hand_out(kind, strategies.StandIn(group))
+        self._group = group
         return group
 
     def _separate_file_caches(self) -> None:
@@ -134,7 +130,7 @@ class Session:
     def _notice_training_alone(self) -> None:
         @replaces(tf.GradientTape, "gradient")
         def gradient(original: Any, tape: Any, target: Any, sources: Any, *a: Any, **k: Any) -> Any:
-            if not self._communicates() and any(map(averaging.is_weight, tf.nest.flatten(sources))):
+            if not self._communicates() and self._has_weights(sources):
                 self._job.finding(
                     "separate-copies",
                     "The workers compute gradients without exchanging them, so each trains its "
@@ -143,6 +139,9 @@ class Session:
                     "of a `MultiWorkerMirroredStrategy`.",
                 )
             return original(tape, target, sources, *a, **k)
+
+    def _has_weights(self, sources: Any) -> bool:
+        return any(isinstance(source, self.weight_types) for source in tf.nest.flatten(sources))
 
     def _communicates(self) -> bool:
         if self._group:

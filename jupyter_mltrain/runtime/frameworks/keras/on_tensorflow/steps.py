@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ....errors import Error
-from .collectives import Group, Point, diverged
-from .patching import replaces
+from .....errors import Error
+from ...patching import replaces
+from ...tensorflow.collectives import Group, Point, diverged
 
 _NOT_IN_STEP = "mltrain: a worker is elsewhere"
 _OTHER_BATCH = "mltrain: the batches differ"

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from . import loading
-from .pickler import CannotTravel
+from ...values import loading
+from ...values.pickler import CannotTravel
 
 _HAS_NUMPY = importlib.util.find_spec("numpy") is not None
 

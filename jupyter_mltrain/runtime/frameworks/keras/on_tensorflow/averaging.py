@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 from keras.src.losses import loss as keras_loss
 
-from .collectives import Group
-from .patching import replaces
+from ...patching import replaces
+from ...tensorflow.collectives import Group
 
 _SEED_STRIDE = 1_000_003
 
@@ -66,14 +66,14 @@ def install(group: Group) -> None:
         return seed
 
 
-def is_weight(source: Any) -> bool:
+def _is_weight(source: Any) -> bool:
     return isinstance(source, (keras.Variable, tf.Variable))
 
 
 def _mean_gradients(group: Group, result: Any, sources: Any) -> Any:
     gradients, dense = tf.nest.flatten(result), []
     for slot, source in enumerate(tf.nest.flatten(sources)):
-        if gradients[slot] is None or not is_weight(source):
+        if gradients[slot] is None or not _is_weight(source):
             continue  # a gradient with respect to the inputs belongs to this worker's rows
         if isinstance(gradients[slot], tf.IndexedSlices):
             gradients[slot] = group.mean_sparse(gradients[slot])

@@ -12,8 +12,8 @@ import tensorflow as tf
 from keras.src.backend.common import masking
 from keras.src.trainers.compile_utils import MetricsList
 
-from .collectives import Group
-from .patching import replaces
+from ...patching import replaces
+from ...tensorflow.collectives import Group
 
 
 def install(group: Group) -> None:

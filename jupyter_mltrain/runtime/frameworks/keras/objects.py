@@ -9,10 +9,10 @@ from __future__ import annotations
 import collections
 import importlib
 import sys
-from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
-from . import loading
+from ...values import loading
+from ...values.support import Pickling
 
 _REGISTRY = "keras.src.saving.object_registration"
 _CONTAINERS = (collections.OrderedDict, dict, list, set)
@@ -33,11 +33,7 @@ _KEYED_BY_VARIABLE = (
 )
 
 
-class _Pickler(Protocol):
-    def postpone(self, fill: Any, target: Any, state: Any) -> None: ...
-
-
-def reduce(dump: _Pickler, value: Any) -> Any:
+def reduce(dump: Pickling, value: Any) -> Any:
     kind, callbacks = type(value), sys.modules["keras"].callbacks
     if any(base.__name__ == "KerasSaveable" for base in kind.__mro__):
         state = dict(vars(value))
@@ -78,7 +74,7 @@ def _fill(target: Any, state: dict[str, Any]) -> None:
     vars(target).update(state)
     if "_distribution_strategy" in state:  # an optimizer's: its variables are made in this one
         vars(target)["_distribution_strategy"] = sys.modules["tensorflow"].distribute.get_strategy()
-    loading.current.get().keras_objects.append(target)
+    loading.current.get().repairs.append((_repair, target))
 
 
 def _fill_container(container: Any, state: tuple[dict[str, Any], Any]) -> None:
@@ -91,25 +87,24 @@ def _fill_container(container: Any, state: tuple[dict[str, Any], Any]) -> None:
     vars(container).update(attributes)
 
 
-def repair(objects: Iterable[Any], variable_keys: dict[str, str]) -> None:
+def _repair(target: Any, variable_keys: dict[str, str]) -> None:
     """Rebuild the tables that Keras keys by identities, which differ in each process."""
     from keras.src.ops.function import make_node_key
 
-    for target in objects:
-        state = vars(target)
-        if "_tracker" in state:
-            tracker = state["_tracker"]
-            stores = tracker.config.items()
-            tracker.stored_ids = {name: set(map(id, store)) for name, (_, store) in stores}
-        if "_nodes_by_depth" in state:
-            state["_nodes"] = {
-                make_node_key(node.operation, node.operation._inbound_nodes.index(node))
-                for nodes in state["_nodes_by_depth"].values()
-                for node in nodes
-            }
-        for name in _KEYED_BY_VARIABLE:
-            table = state.get(name)
-            if isinstance(table, dict):
-                state[name] = {variable_keys.get(key, key): item for key, item in table.items()}
-            elif table:
-                state[name] = {variable_keys.get(key, key) for key in table}
+    state = vars(target)
+    if "_tracker" in state:
+        tracker = state["_tracker"]
+        stores = tracker.config.items()
+        tracker.stored_ids = {name: set(map(id, store)) for name, (_, store) in stores}
+    if "_nodes_by_depth" in state:
+        state["_nodes"] = {
+            make_node_key(node.operation, node.operation._inbound_nodes.index(node))
+            for nodes in state["_nodes_by_depth"].values()
+            for node in nodes
+        }
+    for name in _KEYED_BY_VARIABLE:
+        table = state.get(name)
+        if isinstance(table, dict):
+            state[name] = {variable_keys.get(key, key): item for key, item in table.items()}
+        elif table:
+            state[name] = {variable_keys.get(key, key) for key in table}

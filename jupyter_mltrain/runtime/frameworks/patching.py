@@ -1,4 +1,4 @@
-"""Wrapping functions of TensorFlow and Keras."""
+"""Replaces a framework's functions with wrappers."""
 
 from __future__ import annotations
 

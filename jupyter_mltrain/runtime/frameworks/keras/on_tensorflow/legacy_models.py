@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable
 from typing import Any
 
+from ...tensorflow.tensors import local_value
 
-def reduce(model: Any, read: Callable[[Any], Any]) -> Any:
+
+def reduce(model: Any) -> Any:
     if not issubclass(type(model), sys.modules["tf_keras"].Model):
         return NotImplemented
     classes = {type(part) for part in (model, *model.submodules)}
@@ -22,7 +23,10 @@ def reduce(model: Any, read: Callable[[Any], Any]) -> Any:
     if not isinstance(optimizer_variables, list):  # the oldest optimizers have a method
         optimizer_variables = optimizer_variables()
     configs = (model.get_config(), model.get_build_config(), model.get_compile_config())
-    values = ([read(v) for v in model.weights], [read(v) for v in optimizer_variables])
+    values = (
+        [local_value(v) for v in model.weights],
+        [local_value(v) for v in optimizer_variables],
+    )
     arguments = (type(model), custom, *configs, *values)
     return _model, arguments, [model.history], None, None, _set_history
 

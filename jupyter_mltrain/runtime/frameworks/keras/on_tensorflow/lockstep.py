@@ -9,10 +9,11 @@ from typing import Any
 
 import keras
 
-from ....errors import Error
-from . import state, steps
-from .collectives import Group, Point
-from .patching import replaces
+from .....errors import Error
+from ...patching import replaces
+from ...tensorflow.collectives import Group, Point
+from .. import state
+from . import steps
 
 # They write to one place. What BackupAndRestore brings back is passed on by `on_train_begin`.
 _CHIEF_ONLY = (

@@ -9,13 +9,6 @@ from ....errors import Error
 # Data-parallel `fit` wraps private Keras functions, so it runs only where the matrix has passed.
 TESTED_KERAS = ((3, 16), (3, 16))
 ANY_KERAS_VARIABLE = "MLTRAIN_ANY_KERAS"
-MODULES = ("tensorflow", "keras", "tf_keras")
-
-
-def requirements() -> list[str]:
-    """List the packages of the extra `tensorflow`, with the bounds within which they work."""
-    # TensorFlow 2.22 cannot be imported beside NumPy 2.6, although it does not say so to pip.
-    return ["tensorflow>=2.18", keras_requirement(), "numpy>=1.26,<2.6"]
 
 
 def keras_requirement() -> str:

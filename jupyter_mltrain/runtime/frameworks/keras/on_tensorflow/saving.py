@@ -10,8 +10,8 @@ from typing import Any
 
 import keras
 
-from .collectives import Group
-from .patching import replaces
+from ...patching import replaces
+from ...tensorflow.collectives import Group
 
 
 def install(group: Group) -> None:

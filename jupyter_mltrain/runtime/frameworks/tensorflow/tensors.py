@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from . import datasets, keras_objects, legacy_keras, loading
-from .functions import Reduced
-from .pickler import CannotTravel
-
-if TYPE_CHECKING:
-    from .pickler import Dump
-
-repair = keras_objects.repair
+from ...values import loading
+from ...values.functions import Reduced
+from ...values.pickler import CannotTravel
+from ...values.support import Pickling
+from . import datasets
 
 _TF_FUNCTION = type(tf.function(len))
 
 
-def reduce(dump: Dump, value: Any) -> Any:
+def reduce(dump: Pickling, value: Any) -> Any:
     kind = type(value)
     if issubclass(kind, tf.distribute.Strategy):
         return _strategy, (kind,)
@@ -29,12 +25,8 @@ def reduce(dump: Dump, value: Any) -> Any:
     if dump.for_comparison and is_constant(value):
         return int, (id(value),)
     reduced = _reduce_data(value)
-    if reduced is NotImplemented and "keras" in sys.modules:
-        reduced = keras_objects.reduce(dump, value)
-    if reduced is NotImplemented and "tf_keras" in sys.modules:
-        reduced = legacy_keras.reduce(value, local_value)
     if reduced is not NotImplemented:
-        dump.starts_tensorflow = True
+        dump.starts_framework = True
     return reduced
 
 

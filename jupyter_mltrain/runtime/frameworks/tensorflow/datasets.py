@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import global_state, loading
-from .functions import Reduced
-from .pickler import CannotTravel
+from ...values import loading
+from ...values.functions import Reduced
+from ...values.pickler import CannotTravel
+from .seeds import global_seed
 
 _PYTHON_OPS = {"EagerPyFunc", "PyFunc", "PyFuncStateless"}
 # Where the two seeds stand among the inputs of the datasets that draw random numbers.
@@ -45,7 +46,7 @@ def reduce(dataset: Any) -> Reduced:
 
 def _dataset(data: Any, element_spec: Any) -> Any:
     graph = tf.compat.v1.GraphDef.FromString(data.tobytes())
-    seed = global_state.tensorflow_seed()
+    seed = global_seed()
     if seed is not None:  # the workers share it, and so agree on every order
         for number, (_, seeds) in enumerate(list(_unseeded(graph)), 1):
             for proto, value in zip(seeds, (seed, number)):

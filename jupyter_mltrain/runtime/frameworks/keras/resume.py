@@ -17,7 +17,7 @@ from ...files import make_folder, write_atomically
 from ...job import Job
 from ...values.blobs import digest_of
 from . import state
-from .collectives import Group
+from .workers import Workers
 
 # What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember between epochs.
 _CALLBACK_MEMORY = ("best", "best_epoch", "best_weights", "cooldown_counter", "wait")
@@ -68,9 +68,11 @@ def _sample(data: Any) -> Any:
 class Resume(keras.callbacks.Callback):
     """Runs last, so that an epoch is saved only after it has been reported and agreed on."""
 
-    def __init__(self, job: Job, group: Group | None, path: Path, others: list[Any]) -> None:
+    def __init__(self, job: Job, workers: Workers, path: Path, others: list[Any]) -> None:
         super().__init__()
-        self._job, self._group, self._path = job, group, path
+        self._job = job
+        self._workers = workers
+        self._path = path
         self._others = [other for other in others if hasattr(other, "best")]
         self._epochs: list[tuple[int, dict[str, Any]]] = []
         self._restored = 0
@@ -79,9 +81,8 @@ class Resume(keras.callbacks.Callback):
                 other.append = True
 
     def on_train_begin(self, logs: Any = None) -> None:
-        data = self._path.read_bytes() if self._writes and self._path.exists() else b""
-        if self._group:
-            data = self._group.broadcast(data)
+        data = self._path.read_bytes() if self._workers.is_chief and self._path.exists() else b""
+        data = self._workers.broadcast(data)
         if data:
             self._restore(pickle.loads(data))
 
@@ -99,12 +100,8 @@ class Resume(keras.callbacks.Callback):
                 history.history.setdefault(name, []).insert(0, value)
         self.model._initial_epoch = None
 
-    @property
-    def _writes(self) -> bool:
-        return self._group is None or self._group.is_chief
-
     def _save(self, next_epoch: int) -> None:
-        if not self._writes:
+        if not self._workers.is_chief:
             return
         checkpoint = {
             "next_epoch": next_epoch,

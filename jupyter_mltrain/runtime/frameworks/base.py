@@ -1,0 +1,125 @@
+"""The interface between a framework and everything else.
+
+A framework's folder describes it in a subclass of `Framework`. Every process imports these
+descriptions, so they import nothing heavy: each method imports the part that does its work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..bundle import Bundle
+    from ..job import Job
+    from ..values.support import ValueSupport
+    from .planning import Distribution, JobRequest
+
+
+class Packages:
+    """What a framework consists of, for Python's imports and for pip."""
+
+    def __init__(
+        self,
+        modules: tuple[str, ...] = (),
+        builds: tuple[tuple[str, ...], ...] = (),
+        requirements: tuple[str, ...] = (),
+        dependency_bounds: tuple[str, ...] = (),
+        same_version: tuple[str, ...] = (),
+    ) -> None:
+        self.modules = modules  # its top-level modules, the main one first
+        self.builds = builds  # each row names the packages that install one module
+        self.requirements = requirements  # its own versions that are known to work
+        self.dependency_bounds = dependency_bounds  # bounds that it does not tell pip about
+        self.same_version = same_version  # a pod needs the notebook's version of these
+
+
+class Variables:
+    """The environment variables that a framework reads. They are set whatever the job uses."""
+
+    def __init__(
+        self,
+        at_start: Mapping[str, str] | None = None,
+        threads: tuple[str, ...] = (),
+        read_at_import: tuple[str, ...] = (),
+    ) -> None:
+        self.at_start = at_start or {}  # the defaults that a process starts with
+        self.threads = threads  # the names that limit its threads
+        self.read_at_import = read_at_import  # prefixes of the names that act as it loads
+
+
+class Session:
+    """A framework that is ready in one process of a job."""
+
+    @contextmanager
+    def restoring(self) -> Iterator[None]:
+        """Enter the context in which values from the notebook are rebuilt."""
+        yield
+
+    def finish(self) -> None:
+        """Act on the end of the user's code."""
+
+
+class Framework:
+    """A library that trains models.
+
+    A job is set up for one framework. Another may run on top of that one: it then shares the
+    job's plan and session, and has no kind of run, image or environment of its own.
+    """
+
+    name: str  # as in `--framework` and in stored plans
+    title: str  # as in messages
+    runs_on: str | None = None  # the name of the framework below it
+    packages = Packages()
+    variables = Variables()
+    cache_folders: tuple[str, ...] = ()  # under the user's home; they are no input of a step
+
+    kind: str  # the kind of run
+    workloads: tuple[str, ...]  # what a job can run as on a cluster
+    has_process_per_gpu = False  # even when the job is not data-parallel
+
+    @property
+    def module(self) -> str:
+        """The name by which code imports it."""
+        return self.packages.modules[0]
+
+    @property
+    def is_plain_python(self) -> bool:
+        return not self.packages.modules
+
+    # Where the job is submitted. These must not import the framework itself.
+
+    def is_named_in(self, words: set[str]) -> bool:
+        """Tell whether code with these names, attributes and imports uses it."""
+        return False
+
+    def plan(self, request: JobRequest, distribution: Distribution) -> None:
+        """Fill in how the job is distributed, or raise an `Error` that says why it cannot be."""
+
+    def default_image(self, with_gpus: bool) -> str:
+        """Name the container image that matches the installed version."""
+        raise NotImplementedError
+
+    # In a process of the job.
+
+    def environment(self, job: Job) -> dict[str, str]:
+        """Return the variables that tell the process its peers and its GPUs."""
+        raise NotImplementedError
+
+    def preload(self) -> None:
+        """Import it and our parts for it. No operation may run, as the process may yet fork."""
+
+    def start_session(self, job: Job, bundle: Bundle, below: Session) -> Session:
+        """Ready it for the user's code. `below` is the session of the framework it runs on."""
+        return below
+
+    # In any process that has imported it.
+
+    def value_support(self) -> ValueSupport:
+        """Return what moves its values and its global state between processes."""
+        raise NotImplementedError
+
+    def train_one_step(self) -> None:
+        """Take one small step of training, to show that the installation works."""
+        raise NotImplementedError

@@ -1,0 +1,43 @@
+"""Moves PyTorch's values and its global state between processes."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import torch
+
+from ...values.support import Pickling, Updating, ValueSupport
+from . import tensors
+
+
+class PyTorchValues(ValueSupport):
+    def reduce(self, dump: Pickling, value: Any) -> Any:
+        return tensors.reduce(value)
+
+    def update_in_place(self, update: Updating, original: Any, copy: Any) -> Any:
+        if not tensors.is_tensor(copy):
+            return NotImplemented
+        if not tensors.can_assign(original, copy):
+            return copy
+        update.writes.append(tensors.assignment(original, copy))
+        return original
+
+    def capture_state(self) -> dict[str, Any]:
+        return {"torch": (torch.get_rng_state().tolist(), str(torch.get_default_dtype()))}
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        if "torch" not in state:  # a fork would otherwise repeat the warm server's numbers
+            _seed_from(str(state["random"]))
+            return
+        generator, dtype = state["torch"]
+        torch.set_rng_state(torch.tensor(generator, dtype=torch.uint8, device="cpu"))
+        torch.set_default_dtype(getattr(torch, dtype.removeprefix("torch.")))
+
+    def branch_random_state(self, label: str) -> None:
+        drawn = torch.rand(1, device="cpu").item()
+        _seed_from(f"{drawn} {label}")
+
+
+def _seed_from(text: str) -> None:
+    torch.manual_seed(random.Random(text).getrandbits(63))

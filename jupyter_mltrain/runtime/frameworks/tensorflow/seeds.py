@@ -1,0 +1,36 @@
+"""TensorFlow's global seed, and the seeds of operations that follow from it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import tensorflow as tf
+
+_CONTEXT = "tensorflow.python.eager.context"
+
+_lent: set[int] = set()
+
+
+def global_seed() -> int | None:
+    seed: int | None = sys.modules[_CONTEXT].global_seed()
+    return seed
+
+
+def lend(seed: int) -> None:
+    """Set a seed that workers share where the user has set none. It does not go back."""
+    _lent.add(seed)
+    tf.random.set_seed(seed)
+
+
+def capture() -> tuple[Any, Any] | None:
+    """Return the state that follows from the user's seed, if the user has set one."""
+    seed = global_seed()
+    if seed is None or seed in _lent:
+        return None
+    return seed, sys.modules[_CONTEXT].context()._rng.getstate()
+
+
+def restore(seed: int, operation_seeds: Any) -> None:
+    tf.random.set_seed(seed)
+    sys.modules[_CONTEXT].context()._rng.setstate(operation_seeds)

@@ -1,0 +1,60 @@
+"""What a framework provides so that its values and its global state can change process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+# The function that registers a class or a function on arrival, and the name to register it by.
+Registration = tuple[Callable[[Any, str], None], str]
+
+
+class Pickling(Protocol):
+    """The pickler, as a reducer sees it."""
+
+    for_comparison: bool  # the stream only shows whether values have changed, and is never loaded
+    starts_framework: bool  # a reducer sets it if loading the stream runs an operation
+
+    def postpone(self, fill: Any, target: Any, state: Any) -> None: ...
+
+
+class Updating(Protocol):
+    """An update in place, as a framework sees it."""
+
+    writes: list[Callable[[], Any]]  # they run once everything has been compared
+    variable_keys: dict[str, str]  # the key of a copied variable -> that of its original
+
+    def adopt(self, copy: Any) -> Any: ...
+
+
+class ValueSupport:
+    """A framework overrides the methods that it needs."""
+
+    def reduce(self, dump: Pickling, value: Any) -> Any:
+        """Return what `__reduce__` would, or `NotImplemented` for a value that is not its own."""
+        return NotImplemented
+
+    def registered(self) -> dict[Any, Registration]:
+        """Return the classes and functions that the user has registered with the framework."""
+        return {}
+
+    def looked_up_by(self, words: set[str]) -> list[Any]:
+        """List what code with these words may need without naming it."""
+        return []
+
+    def update_in_place(self, update: Updating, original: Any, copy: Any) -> Any:
+        """Return the object to use for `copy`, or `NotImplemented` if it is not its own.
+
+        `original` is the object that the copy was made from, or None.
+        """
+        return NotImplemented
+
+    def capture_state(self) -> dict[str, Any]:
+        """Return its global state as plain data. The keys are stored, so they cannot change."""
+        return {}
+
+    def restore_state(self, state: dict[str, Any]) -> None:
+        """Take on its part of the global state, which the sender may not have had."""
+
+    def branch_random_state(self, label: str) -> None:
+        """Go on with random numbers that follow from the present state and the label."""
