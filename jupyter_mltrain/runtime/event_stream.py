@@ -3,45 +3,20 @@
 from __future__ import annotations
 
 import functools
-import json
-import math
 import os
-import time
 from collections.abc import Iterator
-from typing import Any
 
+from .events import Event, Mask, json_line, parse_line
 from .files import when_there_is_room
 
-Event = dict[str, Any]
 
-
-def event(kind: str, /, **fields: Any) -> Event:
-    return {"type": kind, "time": time.time(), **fields}
-
-
-def number(value: float) -> float | str:
-    """JSON has no NaN or infinity, so those go as text, which `float` reads back."""
-    return value if math.isfinite(value) else str(value)
-
-
-def json_line(message: Event) -> bytes:
-    return json.dumps(message, separators=(",", ":"), allow_nan=False).encode() + b"\n"
-
-
-def parse_line(line: bytes) -> Event | None:
-    """The event on a line, or None if a dying writer tore it."""
-    try:
-        message = json.loads(line)
-    except ValueError:
-        return None
-    return message if isinstance(message, dict) and "type" in message else None
-
-
-def encode(token: str, message: Event) -> bytes:
-    return _marker(token) + json_line(message)
+def encode(token: str, event: Event, mask: Mask | None = None) -> bytes:
+    """Return an event as it is written into a stream, with `mask` applied to its free text."""
+    return _marker(token) + json_line(event, mask)
 
 
 def write_all(descriptor: int, data: bytes) -> None:
+    """Write all the data, waiting for room if the disk is full."""
     view = memoryview(data)
     while view:
         view = view[when_there_is_room(functools.partial(os.write, descriptor, view)) :]
@@ -59,6 +34,7 @@ class Splitter:
         self._held = b""
 
     def feed(self, chunk: bytes) -> Iterator[bytes | Event]:
+        """Yield the text and the events that are complete once this chunk is added."""
         data, position = self._held + chunk, 0
         while True:
             start = data.find(self._marker, position)
@@ -70,9 +46,9 @@ class Splitter:
             if end < 0:
                 self._held = data[start:]
                 return
-            message = parse_line(data[start:end].rpartition(self._marker)[2])
-            if message:
-                yield message
+            event = parse_line(data[start:end].rpartition(self._marker)[2], is_fresh=True)
+            if event:
+                yield event
             position = end + 1
 
     def _partial_marker(self, data: bytes, position: int) -> int:

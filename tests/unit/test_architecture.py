@@ -11,7 +11,7 @@ from pathlib import Path
 from support.files import ROOT
 
 import jupyter_mltrain
-from jupyter_mltrain.runtime.frameworks.tensorflow.compat import requirements
+from jupyter_mltrain.runtime import frameworks
 
 PACKAGE = ROOT / "jupyter_mltrain"
 
@@ -51,4 +51,5 @@ def test_the_runtime_needs_only_python_3_9_and_what_the_users_code_uses():
 
 def test_the_extra_installs_what_the_hints_ask_for():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert requirements() == project["optional-dependencies"]["tensorflow"]
+    asked_for = frameworks.requirements(frameworks.named("tensorflow"))
+    assert asked_for == project["optional-dependencies"]["tensorflow"]

@@ -1,0 +1,152 @@
+"""Events and plans survive JSON, a malformed one is noticed, and stored ones are read whole."""
+
+import json
+import math
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from jupyter_mltrain.records.plans import Plan
+from jupyter_mltrain.runtime import event_stream, events, serialization
+from jupyter_mltrain.runtime.events import Failure, Finding, Outcome, Progress, Status
+
+STORED = next(p / "stored" for p in Path(__file__).parents if (p / "stored").is_dir())
+FINDING = Finding("a-code", "A message.", "A hint.")
+FAILURE = Failure("a-code", "It failed.", "A hint.", "ps-0", is_final=True, python=(3, 9))
+EXAMPLES = [
+    events.Waiting("Starting"),
+    events.EngineChosen("job"),
+    events.FindingAdded(FINDING),
+    events.BlockingFindingsChanged([FINDING]),
+    events.OutcomeDecided(Outcome(stopped=True, pruned=True)),
+    events.RunEnded(Status.FAILED, FAILURE),
+    events.ProcessLaunched("worker-0", starts=1, forked=True, boot="host"),
+    events.WorkloadLaunched(None),
+    events.PodChanged("worker-0", "node-1", Status.PENDING, "Pulling", restarts=0),
+    events.ReplicaPreparing("Starting"),
+    events.SupervisorStarted(7),
+    events.AttemptStarted(0, None),
+    events.ReplicaChanged(Status.RUNNING, "", 0, [7], ["0"], "node-1"),
+    events.GpuUsageMeasured([{"percent": None, "model": "T4"}]),
+    events.Retrying(1, FAILURE),
+    events.OutcomeStored(Outcome(FAILURE, finished=5.0, score=0.0)),
+    events.ReplicaLeft(),
+    events.MetricsLogged({"loss": (1, 0.5), "norm": (1, -math.inf)}, by_fit=True),
+    events.MetricsRetracted("loss", 2),
+    events.Scored(0.5),
+    events.ProgressMade(Progress(1, 2, None, None, 0.5, None)),
+    events.ArtifactSaved("file", "a", "artifacts/a"),
+    events.FileSent("artifacts/a", "YQ=="),
+    events.Printed("é\n"),
+    events.Displayed("displays/1"),
+    events.OutputCleared(),
+    events.TrialAdded("1", 1, {"lr": "0.1"}),
+    events.TrialChanged("1", Status.PRUNED, None, "", 1.0, 2.0, {"a": math.inf}, None, False),
+    events.TrialCurveChanged("1", "loss", 0, [1], [0.5]),
+    events.ImportanceEstimated({"lr": 1.0}),
+    events.NodeChanged("a", status=Status.FAILED, best=None, failure=FAILURE),
+    events.NodeRemoved("a"),
+    events.CodeFinished(None, {"loss": 0.5}),
+    events.Serving(),
+    events.SyncRequested("out"),
+    events.SupervisorExited(0),
+    events.ScalarsRead("a/b.tfevents", 1, {"loss": "0.5"}, 40),
+    events.MetricsLineRead("loss=0.5"),
+    events.Hello("token", "worker-0", 0, None),
+    events.ReplicaDone(),
+    events.ReplicaFailed(FAILURE),
+    events.StartAttempt(0, {"worker-0": "host"}),
+    events.AbortAttempt(1),
+    events.EndJob(succeeded=True),
+]
+
+
+@pytest.fixture(scope="module")
+def stored_files(tmp_path_factory):
+    """Return a function that finds the files of a name in every stored home."""
+    unpacked = tmp_path_factory.mktemp("stored")
+    for path in STORED.glob("*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(unpacked / path.name, filter="data")
+    return lambda name: [*STORED.rglob(name), *unpacked.rglob(name)]
+
+
+def holds(new, old):
+    """Tell whether every value of `old` is in `new`, which may have more keys."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+def test_every_event_has_an_example():
+    assert {type(event) for event in EXAMPLES} == set(events.Event.__subclasses__())
+
+
+@pytest.mark.parametrize("event", EXAMPLES, ids=lambda event: type(event).__name__)
+def test_an_event_survives_json(event):
+    event.source = "worker-1"
+    again = events.parse_line(events.json_line(event), is_fresh=True)
+
+    assert (again, again.time, again.source) == (event, event.time, "worker-1")
+
+
+def test_a_node_changes_only_in_the_fields_that_are_set():
+    event = events.parse_line(b'{"type": "node", "key": "a", "failure": null}')
+
+    assert event.changes() == {"key": "a", "failure": None}
+
+
+def test_only_free_text_is_masked():
+    event = events.ArtifactSaved("file", "file", "artifacts/file")
+    line = events.json_line(event, mask=lambda text: text.replace("file", "***"))
+
+    assert events.parse_line(line) == events.ArtifactSaved("file", "***", "artifacts/file")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [events.Scored("high"), events.RunEnded("Over"), events.MetricsLogged({"loss": (0.5,)})],
+)
+def test_a_fresh_event_that_is_malformed_fails_and_a_stored_one_is_skipped(event):
+    with pytest.raises(events.MalformedEventWarning, match=type(event).__name__):
+        list(event_stream.Splitter("token").feed(event_stream.encode("token", event)))
+
+    assert events.parse_line(events.json_line(event)) is None
+
+
+@pytest.mark.parametrize("line", [b'{"type": "pri', b"\xff", b"[]", b'{"type": "from-later"}'])
+def test_a_torn_line_and_an_unknown_type_are_skipped(line):
+    assert events.parse_line(line) is None
+
+
+def test_an_unknown_field_is_skipped():
+    assert events.parse_line(b'{"type": "print", "text": "a", "new": 1}') == events.Printed("a")
+
+
+def test_a_failure_of_the_first_release_gets_its_flags():
+    stored = {"code": "replica-lost", "message": "worker-1 disappeared.", "hint": ""}
+
+    assert serialization.from_json(Failure, stored).is_unexplained
+
+
+def test_stored_logs_are_read_whole(stored_files):
+    lines = [line for log in stored_files("events.jsonl") for line in log.read_bytes().splitlines()]
+
+    assert lines
+    for line in lines:
+        stored = json.loads(line)
+        if stored.get("failure"):  # a flag that is false is not written
+            stored["failure"] = {k: v for k, v in stored["failure"].items() if v is not False}
+        stored = {k: v for k, v in stored.items() if (k, v) != ("stopped", False)}
+        assert holds(json.loads(events.json_line(events.parse_line(line))), stored)
+
+
+def test_stored_plans_are_read_whole(stored_files):
+    plans = [json.loads(path.read_bytes())["plan"] for path in stored_files("run.json")]
+
+    assert plans
+    for stored in plans:
+        assert holds(serialization.to_json(serialization.from_json(Plan, stored)), stored)
