@@ -1,4 +1,4 @@
-"""The times of a schedule. Only what Argo's cron reads in the same way is accepted."""
+"""Parses cron lines and computes their times. It accepts only what Argo reads the same way."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from ..errors import Error
 
-_WORDS = {
+_MACROS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
@@ -21,19 +21,23 @@ _WORDS = {
     "@yearly": "0 0 1 1 *",
 }
 _FIELD = re.compile(r"([\d*,/-]|[a-z]{3})+", re.IGNORECASE)
+_WEEKDAY = 4  # the index of that field
 
 
 @dataclass(frozen=True)
 class Cron:
+    """A cron line, and the time zone in which it is read."""
+
     line: str
     zone: str
 
     @classmethod
     def read(cls, written: str, zone: str | None) -> Cron:
+        """Check a line that a user wrote. The zone defaults to this machine's."""
         import cronsim
         import tzlocal
 
-        fields = _WORDS.get(written.strip().lower(), written).split()
+        fields = _MACROS.get(written.strip().lower(), written).split()
         try:
             if len(fields) != 5:
                 raise cronsim.CronSimError(f"it has {len(fields)} fields, not 5")
@@ -46,24 +50,28 @@ class Cron:
             message = f"`--schedule {written!r:.80}` is not a cron line: {str(error).lower()}."
             hint = 'Give minute, hour, day, month and weekday in quotes: "30 2 * * mon-fri".'
             raise Error("bad-schedule", message, hint) from None
-        if "7" in fields[4]:  # Argo knows Sunday only as 0
-            fields[4] = ",".join(map(str, sorted({int(str(day)) % 7 for day in parsed.weekdays})))
+        if "7" in fields[_WEEKDAY]:  # Argo knows Sunday only as 0
+            weekdays = {int(str(day)) % 7 for day in parsed.weekdays}
+            fields[_WEEKDAY] = ",".join(str(day) for day in sorted(weekdays))
         return cls(" ".join(fields), zone or tzlocal.get_localzone_name() or "UTC")
 
     def __str__(self) -> str:
         return f"{self.line} ({self.zone})"
 
     def after(self, moment: float) -> Iterator[float]:
+        """Return the scheduled times after `moment`, in order, as Unix timestamps."""
         import cronsim
 
         start = datetime.datetime.fromtimestamp(moment, zoneinfo.ZoneInfo(self.zone))
-        each = []
+        schedules = []
         for line in self.line.split("; "):  # an applied CronWorkflow may have several, in any form
             with contextlib.suppress(cronsim.CronSimError):
-                each.append(cronsim.CronSim(_WORDS.get(line, line), start))
-        times = heapq.merge(*((time.timestamp() for time in series) for series in each))
-        return (time for time in times if time > moment)  # within an hour that comes twice
+                schedules.append(cronsim.CronSim(_MACROS.get(line, line), start))
+        timestamps = [map(datetime.datetime.timestamp, schedule) for schedule in schedules]
+        # In the hour that repeats when clocks go back, cronsim can give a time that has passed.
+        return (time for time in heapq.merge(*timestamps) if time > moment)
 
     def clock(self, moment: float) -> str:
-        there = datetime.datetime.fromtimestamp(moment, zoneinfo.ZoneInfo(self.zone))
-        return f"{there:%Y-%m-%d %H:%M %Z}"
+        """Format `moment` in the schedule's time zone."""
+        local_time = datetime.datetime.fromtimestamp(moment, zoneinfo.ZoneInfo(self.zone))
+        return f"{local_time:%Y-%m-%d %H:%M %Z}"

@@ -1,10 +1,12 @@
-"""Parsers for option values. Each takes text or a Python value, and raises `ValueError` with
-what it expected, worded to follow "it takes"."""
+"""Parsers for the values of options.
+
+Each takes text or a Python value. It raises `ValueError` with what it expected, in words that
+complete the sentence "It takes ...".
+"""
 
 from __future__ import annotations
 
 import ast
-import codecs
 import contextlib
 import datetime
 import keyword
@@ -19,25 +21,29 @@ from typing import Any
 ROLES = ("chief", "worker", "ps", "evaluator")
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
-_MEMORY_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _LEAST_MEMORY = 16 << 20
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _MOST_CORES = 1024
-_ALIASES = {"gpu": "gpus", "nvidia.com/gpu": "gpus"}
+_RESOURCE_ALIASES = {"gpu": "gpus", "nvidia.com/gpu": "gpus"}
+_TRUE_WORDS = ("1", "true", "yes", "on")
+_FALSE_WORDS = ("0", "false", "no", "off")
 
 
 class Text(str):
-    """A `--set` value as it was typed, to be read as the type of its parameter."""
+    """A value as it was typed, whose type is decided later by the parameter that it sets."""
 
 
 def whole_number(least: int, most: int) -> Callable[[Any], int]:
+    """Return a parser of the whole numbers from `least` to `most`."""
+    expected = f"a whole number from {least} to {most}"
+
     def parse(value: Any) -> int:
         try:
             number = int(value) if isinstance(value, str) else operator.index(value)
         except (TypeError, ValueError):
-            number = least - 1
+            raise ValueError(expected) from None
         if isinstance(value, bool) or not least <= number <= most:
-            raise ValueError(f"a whole number from {least} to {most}")
+            raise ValueError(expected)
         return number
 
     return parse
@@ -47,6 +53,7 @@ gpu_count = whole_number(0, 64)
 
 
 def number(value: Any) -> float:
+    """Parse a finite number."""
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(float(value)):
             return float(value)
@@ -54,28 +61,34 @@ def number(value: Any) -> float:
 
 
 def flag(value: Any) -> bool:
+    """Parse a boolean, or a word for one such as `yes` or `off`."""
     word = str(value).strip().lower()
-    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+    if word not in _TRUE_WORDS + _FALSE_WORDS:
         raise ValueError("true or false")
-    return word in ("1", "true", "yes", "on")
+    return word in _TRUE_WORDS
 
 
 def text(value: Any) -> str:
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    """Accept a path, or text that is not blank and has no NUL character."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise ValueError("some text")
     return value
 
 
 def run_name(value: Any) -> str:
+    """Accept a run's name, or a run."""
     return text(getattr(value, "name", value))
 
 
 def step_name(value: Any) -> str:
+    """Accept a step's name, or a step."""
     return text(getattr(value, "name", value)).strip()
 
 
 def condition(value: Any) -> str:
+    """Accept a boolean or the source of a Python expression, and return it as source."""
     written = str(value) if isinstance(value, bool) else text(value).strip()
     if not _is_expression(written):
         raise ValueError('a Python expression in quotes, such as "accuracy > 0.9"')
@@ -83,7 +96,7 @@ def condition(value: Any) -> str:
 
 
 def loop(value: Any) -> tuple[str, Any]:
-    """The item's name, with a list or with the expression that gives one, as `Text`."""
+    """Parse `ITEM=LIST` into the item's name, and either the list or its expression as `Text`."""
     form = "ITEM=LIST, such as fold=range(5), lr=[0.1,0.01] or city=cities"
     pairs = _pairs(value, form)
     if len(pairs) != 1:
@@ -107,6 +120,7 @@ def _is_expression(written: str) -> bool:
 
 
 def time_zone(value: Any) -> str:
+    """Accept the IANA name of a time zone."""
     import zoneinfo
 
     try:
@@ -116,10 +130,13 @@ def time_zone(value: Any) -> str:
 
 
 def path(value: Any) -> str:
+    """Accept a path, and expand a leading `~`."""
     return os.path.expanduser(text(value))  # noqa: PTH111 (pathlib raises on an unknown user)
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
+    """Return a parser that accepts only the given words."""
+
     def parse(value: Any) -> str:
         if value not in choices:
             raise ValueError(" or ".join(f"`{choice}`" for choice in choices))
@@ -129,46 +146,62 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
 
 def identifier(value: Any) -> str:
+    """Accept a name that a Python variable can have."""
     if not isinstance(value, str) or not value.isidentifier() or keyword.iskeyword(value):
         raise ValueError("the name of a variable")
     return value
 
 
 def cores(value: Any) -> float:
+    """Parse a number of cores, in which `m` stands for thousandths."""
     match = re.fullmatch(rf"{_NUMBER}(m?)", str(value).strip())
-    count = float(match[1]) / (1000 if match[2] else 1) if match else 0
+    count = _quantity(match[1], match[2]) if match else 0
     if not 0.001 <= count <= _MOST_CORES:
         raise ValueError(f"a number of cores up to {_MOST_CORES}, such as 2, 0.5 or 500m")
     return count
 
 
 def memory(value: Any) -> int:
-    """Bytes. As in Kubernetes, `M` is 1000 squared, `Mi` 1024 squared, and `m` no megabyte."""
-    match = re.fullmatch(rf"{_NUMBER} ?([kKMGT]?)(i?)B?", str(value).strip())
-    size = 0.0
-    if match:
-        size = float(match[1]) * (1024 if match[3] else 1000) ** _MEMORY_UNITS[match[2].lower()]
+    """Parse an amount of memory into bytes.
+
+    It takes Kubernetes's units, also with a space before them or a `B` after them. It refuses `m`,
+    which Kubernetes reads as thousandths of a byte.
+    """
+    match = re.fullmatch(rf"{_NUMBER} ?([kKMGT]i?|)B?", str(value).strip())
+    size = _quantity(match[1], match[2].capitalize()) if match else 0
     if not _LEAST_MEMORY <= size < math.inf:
         raise ValueError("an amount of 16Mi or more with its unit, such as 512Mi, 2048M or 4Gi")
     return int(size)
 
 
+def _quantity(amount: str, unit: str) -> float:
+    """Return the value of a Kubernetes quantity. Only one with a unit pays for the slow import."""
+    if not unit:
+        return float(amount)
+    from kubernetes.utils import parse_quantity
+
+    return float(parse_quantity(amount + unit))
+
+
 def duration(value: Any) -> float:
-    """Seconds."""
+    """Parse a `timedelta`, a number of seconds or text such as `1h30m` into seconds."""
     if isinstance(value, datetime.timedelta):
         value = value.total_seconds()
-    written = re.sub(rf"^{_NUMBER}$", r"\1s", str(value).strip().lower())
+    written = str(value).strip().lower()
+    if re.fullmatch(_NUMBER, written):
+        written += "s"
     seconds = 0.0
     if re.fullmatch(rf"({_NUMBER}[smhd] ?)+", written):
-        seconds = sum(
-            float(n) * _SECONDS[unit] for n, unit in re.findall(rf"{_NUMBER}(\w)", written)
-        )
+        parts = re.findall(rf"{_NUMBER}(\w)", written)
+        seconds = sum(float(count) * _SECONDS_PER_UNIT[unit] for count, unit in parts)
     if not 0 < seconds < math.inf:
         raise ValueError("a length of time, such as 90s, 15m or 1h30m")
     return seconds
 
 
 def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
+    """Return a parser of the paths that pass `test`. Its error calls such a path `kind`."""
+
     def parse(value: Any) -> str:
         with contextlib.suppress(OSError):
             if test(Path(path(value))):
@@ -181,13 +214,16 @@ def existing(kind: str, test: Callable[[Path], bool]) -> Callable[[Any], str]:
 
 
 def file_text(path: Path) -> str:
-    """A file that a user wrote, in UTF-8 or in the UTF-16 that Windows's shell saves."""
-    data = path.read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig")
+    """Read a UTF-8 file, with or without a BOM. Raise `ValueError` for any other encoding."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8 text") from None
 
 
 def matching(pattern: str, expected: str) -> Callable[[Any], str]:
+    """Return a parser of the text that matches `pattern`. Its error says `expected`."""
+
     def parse(value: Any) -> str:
         if not isinstance(value, str) or not re.fullmatch(pattern, value.strip()):
             raise ValueError(expected)
@@ -197,7 +233,7 @@ def matching(pattern: str, expected: str) -> Callable[[Any], str]:
 
 
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
-_FOLDER = r"(/(?!\.\.(?:/|:|$))[^/:\0]*)"  # a step of a path, but not up
+_FOLDER = r"(/(?!\.\.(?:/|:|$))[^/:\0]*)"  # one part of a path, other than `..`
 _LABEL = r"[\w./-]+"
 
 namespace = matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name, such as team-a")
@@ -217,19 +253,23 @@ toleration = matching(
 
 
 def labels(value: Any) -> dict[str, str]:
+    """Parse `LABEL=VALUE` pairs."""
     return {name: str(item) for name, item in _pairs(value, "LABEL=VALUE").items()}
 
 
 def each(parse: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
+    """Return a parser that applies `parse` to every value of a repeated option."""
     return lambda value: [parse(item) for item in _items(value)]
 
 
 def identifiers(value: Any) -> list[str]:
+    """Parse names of variables, which commas may separate, and drop repeats."""
     names = (name.strip() for item in _items(value) for name in text(item).split(","))
     return [identifier(name) for name in dict.fromkeys(names)]
 
 
 def environment(value: Any) -> dict[str, str]:
+    """Parse `NAME=VALUE` pairs into environment variables."""
     variables = {name: str(item) for name, item in _pairs(value, "NAME=VALUE").items()}
     for name, item in variables.items():
         if not re.fullmatch(r"[A-Za-z_][\w.-]*", name) or "\0" in item:
@@ -240,16 +280,17 @@ def environment(value: Any) -> dict[str, str]:
 
 
 def assignments(value: Any) -> dict[str, Any]:
+    """Parse `NAME=VALUE` pairs whose names are Python variables."""
     return {identifier(name): item for name, item in _pairs(value, "NAME=VALUE").items()}
 
 
 def paths(value: Any) -> dict[str, Any]:
-    """As `assignments`, for a spec, whose names may be paths."""
+    """Parse `NAME=VALUE` pairs for a spec, where a name may be the path of a field."""
     return _pairs(value, "NAME=VALUE")
 
 
 def spaces(value: Any) -> dict[str, Any]:
-    """As they were given. `spec.spaces` reads them, once the parameters' types are known."""
+    """Parse `NAME=SPACE` pairs. `config.spaces` reads each space once its type is known."""
     pairs = [pair for item in _items(value) for pair in _pairs(item, "NAME=SPACE").items()]
     if len(dict(pairs)) < len(pairs):
         raise ValueError("each name once. List its values together, as in optimizer=adam,sgd")
@@ -257,30 +298,47 @@ def spaces(value: Any) -> dict[str, Any]:
 
 
 def resources(value: Any) -> dict[str, dict[str, Any]]:
+    """Parse entries such as `ps:cpu=4,memory=2G` into the amounts of each role."""
     form = "ROLE:cpu=Q,memory=Q,gpus=N,cpu-limit=Q,memory-limit=Q, where ROLE is one of "
     form += ", ".join(ROLES)
-    parsers: dict[str, Callable[[Any], Any]] = {"cpu": cores, "memory": memory, "gpus": gpu_count}
-    parsers |= {"cpu_limit": cores, "memory_limit": memory}
     by_role: dict[str, dict[str, Any]] = {}
     for item in _items(value):
         for role, amounts in _pairs(item, form, separator=":").items():
-            given = _pairs(amounts.split(",") if isinstance(amounts, str) else amounts, form)
-            given = {_ALIASES.get(name, name.replace("-", "_")): v for name, v in given.items()}
-            if role.lower() not in ROLES or not given.keys() <= parsers.keys():
+            if role.lower() not in ROLES:
                 raise ValueError(form)
-            parsed = {name: parsers[name](amount) for name, amount in given.items()}
-            by_role.setdefault(role.lower(), {}).update(parsed)
+            by_role.setdefault(role.lower(), {}).update(_amounts(amounts, form))
     return by_role
 
 
+def _amounts(value: Any, form: str) -> dict[str, Any]:
+    """Parse the amounts of one role, such as `cpu=4,memory=2G`."""
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "cpu": cores,
+        "cpu_limit": cores,
+        "memory": memory,
+        "memory_limit": memory,
+        "gpus": gpu_count,
+    }
+    if isinstance(value, str):
+        value = value.split(",")
+    given = {
+        _RESOURCE_ALIASES.get(name, name.replace("-", "_")): amount
+        for name, amount in _pairs(value, form).items()
+    }
+    if any(name not in parsers for name in given):
+        raise ValueError(form)
+    return {name: parsers[name](amount) for name, amount in given.items()}
+
+
 def _items(value: Any) -> list[Any]:
-    """An option that can repeat takes one value, a list or a mapping."""
+    """Flatten the values of a repeated option into a list. Text and mappings stay whole."""
     if isinstance(value, (str, bytes, Mapping)) or not isinstance(value, Iterable):
         return [value]
     return [item for part in value for item in _items(part)]
 
 
 def _pairs(value: Any, form: str, separator: str = "=") -> dict[str, Any]:
+    """Merge mappings and `NAME=VALUE` texts. Raise `ValueError(form)` for anything else."""
     pairs: dict[str, Any] = {}
     for item in _items(value):
         if isinstance(item, Mapping):

@@ -1,4 +1,4 @@
-"""A search as an engine receives it, and as a run's plan stores it."""
+"""Describes a search, as an orchestrator receives it and as a run's plan stores it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from .options import KATIB, MOST_TRIALS, OPTUNA, Options
 
 EXPERIMENT = "experiment"  # the kind of run
 
-_USUAL_TRIALS = 20
+_DEFAULT_TRIALS = 20
 _INHERITED = ("parallel", "max_failed", "goal", "algorithm", "early_stop", "seed")
 
 
 @dataclass(frozen=True)
 class Search:
+    """What a search varies and optimizes, with its budget and its orchestrator."""
+
     space: Space
     objective: Objective
     trials: int  # in all, with those of the search that it resumes
@@ -30,7 +32,7 @@ class Search:
     seed: int | None = None
     resumes: str | None = None
     engine: str = OPTUNA
-    is_forced: bool = False  # no other engine may take over
+    is_forced: bool = False  # no other orchestrator may take over
     is_foreign: bool = False  # something else made it, and we only watch
 
     @classmethod
@@ -48,35 +50,47 @@ class Search:
         return vars(self) | {"space": self.space.to_json(), "objective": vars(self.objective)}
 
     def check_stored(self) -> None:
-        """Of one that was read from a cluster, where anyone can write."""
+        """Check a search that was read from a cluster, where anyone may have written it."""
         values_of(self.space.at(0))
-        is_counted = all(type(n) is int and n > 0 for n in (self.trials, self.parallel))
-        if not (is_counted and isinstance(self.objective.metric, str)):
+        has_counts = all(type(count) is int and count > 0 for count in (self.trials, self.parallel))
+        if not (has_counts and isinstance(self.objective.metric, str)):
             raise ValueError("its search is malformed")
 
     @property
     def covers_space(self) -> bool:
+        """Return whether there are enough trials to try every point."""
         size = self.space.size
         return size is not None and self.trials >= size and not self.is_foreign
 
     def reaches_goal(self, value: float) -> bool:
+        """Return whether `value` is at least as good as the goal."""
         cost = self.objective.cost
         return self.goal is not None and cost(value) <= cost(self.goal)
 
 
 def from_options(options: Options, space: Space, earlier: Search | None) -> Search:
-    """What is not given is as in the `earlier` search, which this one resumes."""
+    """Build a search from the options. A resumed search takes the rest from `earlier`."""
     if not space:
         hint = "Add one, as in `--param lr=1e-4..1e-1:log` or `--param optimizer=adam,sgd`."
         raise Error("bad-space", "A search needs a parameter to vary.", hint)
-    chosen = {name: getattr(earlier, name) for name in _INHERITED} if earlier else {}
-    chosen |= {n: getattr(options, n) for n in _INHERITED if getattr(options, n) is not None}
-    is_grid = chosen.get("algorithm") == "grid"
-    trials = options.trials or (is_grid and space.size) or (earlier and earlier.trials)
+    chosen = {}
+    for name in _INHERITED:
+        if getattr(options, name) is not None:
+            chosen[name] = getattr(options, name)
+        elif earlier:
+            chosen[name] = getattr(earlier, name)
+    if options.trials:
+        trials = options.trials
+    elif chosen.get("algorithm") == "grid" and space.size:
+        trials = space.size
+    elif earlier:
+        trials = earlier.trials
+    else:
+        trials = _DEFAULT_TRIALS
     search = Search(
         space,
         _objective(options, earlier.objective if earlier else None),
-        trials or _USUAL_TRIALS,
+        trials,
         **chosen,
         resumes=options.resume,
         engine=KATIB if options.orchestrator == KATIB else OPTUNA,
@@ -90,18 +104,22 @@ def from_options(options: Options, space: Space, earlier: Search | None) -> Sear
 
 
 def _objective(options: Options, earlier: Objective | None) -> Objective:
+    """Return the objective that the options give. A resumed search must keep `earlier`."""
     if options.minimize and options.maximize:
         message = "A search has one objective, but both `--minimize` and `--maximize` are given."
         raise Error("bad-option", message, "Leave one of them out.")
     metric = options.minimize or options.maximize
-    if not (metric or earlier):
+    if metric:
+        objective = Objective(metric.strip(), bool(options.maximize))
+    elif earlier:
+        objective = earlier
+    else:
         hint = "Add `--minimize val_loss`, `--maximize accuracy` or the like."
         raise Error("bad-option", "A search needs an objective.", hint)
-    objective = Objective(metric.strip(), bool(options.maximize)) if metric else earlier
-    assert objective
-    objective = dataclasses.replace(
-        objective, counts=options.score or (earlier or objective).counts
-    )
+    if options.score:
+        objective = dataclasses.replace(objective, counts=options.score)
+    elif earlier:
+        objective = dataclasses.replace(objective, counts=earlier.counts)
     if earlier and objective != earlier:
         message = f"{options.resume} was to {earlier} by `--score {earlier.counts}`."
         raise Error("cannot-resume", message, "Keep that objective, or leave `--resume` out.")
@@ -109,7 +127,8 @@ def _objective(options: Options, earlier: Objective | None) -> Objective:
 
 
 def _check_algorithm(search: Search) -> None:
-    ranges = {name: d for name, d in search.space.items() if isinstance(d, Range)}
+    """Refuse an algorithm that cannot search this space."""
+    ranges = {name: each for name, each in search.space.items() if isinstance(each, Range)}
     if search.algorithm == "cmaes" and not ranges:
         message = "`--algorithm cmaes` moves through ranges, and the search has only lists."
         raise Error("bad-option", message, "Use `tpe`, `random` or `grid`.")

@@ -1,4 +1,8 @@
-"""Defaults for options. Strongest first: `MLTRAIN_*`, profile, project's file, user's file."""
+"""Reads the settings, which are the defaults for options.
+
+Each source overrides those after it: `MLTRAIN_*` variables, the profile, the project's file, and
+the user's file.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +24,8 @@ FILE_NAME = "mltrain.toml"
 TARGETS = ("local", "cluster")
 
 _LARGEST_FILE = 1 << 20
-_FILES = ("include", "pod_template")  # relative to the settings file that names them
-_OWN_DEFAULTS = {"warm": True, "warm_idle": 600.0, "headless": None}
+_PATH_SETTINGS = ("include", "pod_template")  # relative to the settings file that names them
+_NON_OPTION_DEFAULTS = {"warm": True, "warm_idle": 600.0, "headless": None}
 SETTINGS = {
     option.name: option
     for option in (
@@ -38,12 +42,16 @@ SETTINGS = {
 
 
 class Setting(NamedTuple):
+    """A setting's value, and where it came from."""
+
     value: Any
     source: str
 
 
 @dataclass
 class Settings:
+    """The settings and profiles that were found, with warnings about ignored files."""
+
     found: dict[str, Setting] = field(default_factory=dict)
     profiles: dict[str, dict[str, Setting]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -52,36 +60,58 @@ class Settings:
         return self.get(name).value
 
     def get(self, name: str) -> Setting:
-        default = _OWN_DEFAULTS[name] if name in _OWN_DEFAULTS else getattr(Options(), name)
-        return self.found.get(name, Setting(default, "default"))
+        """Return a setting as it was found, or else its default."""
+        if name in self.found:
+            return self.found[name]
+        if name in _NON_OPTION_DEFAULTS:
+            return Setting(_NON_OPTION_DEFAULTS[name], "default")
+        return Setting(getattr(Options(), name), "default")
 
 
 def resolve(given: Mapping[str, Any], folder: Path) -> tuple[Options, Settings]:
-    """The options of a run that is started from `folder`. `on` is a target, never a profile."""
+    """Merge the given options over the settings of `folder`, and return both.
+
+    In the result, `on` is always a target, and never a profile.
+    """
     options = read_options(given)
     settings = load(folder, options.pop("on", None))
     merged = {name: found.value for name, found in settings.found.items() if name in OPTIONS}
     for name, value in options.items():
-        merged[name] = {**merged.get(name, {}), **value} if isinstance(value, dict) else value
+        if isinstance(value, dict):
+            merged[name] = {**merged.get(name, {}), **value}
+        else:
+            merged[name] = value
     return Options(**merged), settings
 
 
 def load(folder: Path, on: str | None = None) -> Settings:
+    """Read the settings that apply in `folder`. `on` is the target or profile of `--on`."""
     settings = Settings()
+    project_file = _find_project_file(folder, settings)
     user_file = platformdirs.user_config_path("mltrain") / FILE_NAME
-    nearby = (parent / FILE_NAME for parent in (folder, *folder.parents))
-    project_file = next((path for path in nearby if _is_usable(path, settings)), None)
-    for path in (user_file if _is_usable(user_file, settings) else None, project_file):
-        if path:
-            _read_file(path, settings)
+    if _is_usable(user_file, settings):
+        _read_file(user_file, settings)
+    if project_file:
+        _read_file(project_file, settings)
     variables = _read_environment()
-    chosen = Setting(on, "--on") if on else variables.pop("on", settings.get("on"))
-    variables.pop("on", None)
-    settings.found |= _profile(chosen, settings.profiles) | variables
+    chosen = variables.pop("on", settings.get("on"))
+    if on:
+        chosen = Setting(on, "--on")
+    settings.found |= _profile(chosen, settings.profiles)
+    settings.found |= variables
     return settings
 
 
+def _find_project_file(folder: Path, settings: Settings) -> Path | None:
+    """Return the nearest usable settings file in `folder` or above it."""
+    for parent in (folder, *folder.parents):
+        if _is_usable(parent / FILE_NAME, settings):
+            return parent / FILE_NAME
+    return None
+
+
 def _profile(chosen: Setting, profiles: dict[str, dict[str, Setting]]) -> dict[str, Setting]:
+    """Return the settings that the chosen target or profile stands for."""
     name = chosen.value
     if name not in (*TARGETS, *profiles):
         raise Error(
@@ -95,7 +125,10 @@ def _profile(chosen: Setting, profiles: dict[str, dict[str, Setting]]) -> dict[s
 
 
 def _is_usable(path: Path, settings: Settings) -> bool:
-    """Settings choose code to run, so a file that others control is passed over."""
+    """Return whether `path` is a file that no other user controls, and warn if one does.
+
+    Settings choose what code runs, so such a file cannot be trusted.
+    """
     try:
         status = path.stat()
     except OSError:
@@ -104,34 +137,34 @@ def _is_usable(path: Path, settings: Settings) -> bool:
         return False
     if status.st_uid not in (0, os.getuid()):
         settings.warnings.append(f"{path} is ignored: another user owns it.")
-    elif status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and _is_shared(status)):
+        return False
+    if status.st_mode & stat.S_IWOTH or (
+        status.st_mode & stat.S_IWGRP and _is_group_shared(status)
+    ):
         settings.warnings.append(f"{path} is ignored: others can write it. Run `chmod go-w` on it.")
-    else:
-        return True
-    return False
+        return False
+    return True
 
 
-def _is_shared(status: os.stat_result) -> bool:
-    """Many systems give each user a group of their own, and make files writable by it."""
+def _is_group_shared(status: os.stat_result) -> bool:
+    """Return whether the file's group may have members besides the file's owner.
+
+    Many systems give each user a group of their own, and make files writable by it.
+    """
     import grp
     import pwd
 
     try:
-        group, user = grp.getgrgid(status.st_gid), pwd.getpwuid(status.st_uid)
+        group = grp.getgrgid(status.st_gid)
+        user = pwd.getpwuid(status.st_uid)
     except KeyError:
         return True
     return group.gr_name != user.pw_name or bool(set(group.gr_mem) - {user.pw_name})
 
 
 def _read_file(path: Path, settings: Settings) -> None:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise ValueError("it is larger than 1 MiB")
-        text = parsers.file_text(path)
-        table = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except (OSError, ValueError, RecursionError) as error:
-        hint = "Mend it: it must be TOML, saved as UTF-8."
-        raise Error("bad-settings", f"{path} cannot be read: {error}.", hint) from None
+    """Add a file's settings and profiles to `settings`, over those that are there."""
+    table = _read_toml(path)
     profiles = table.pop("profiles", {})
     if not isinstance(profiles, dict) or not all(isinstance(p, dict) for p in profiles.values()):
         hint = "Write each as `[profiles.NAME]`."
@@ -140,13 +173,25 @@ def _read_file(path: Path, settings: Settings) -> None:
     for name, profile in profiles.items():
         found = _read_table(profile, f"profile {name} of {path}", path.parent)
         if "on" in found:
-            Option("on", "", "", parsers.one_of(*TARGETS)).read(
-                found["on"].value, f"`on` in {name}"
-            )
+            # A profile names a target, and never another profile.
+            target = Option("on", "", "", parsers.one_of(*TARGETS))
+            target.read(found["on"].value, f"`on` in {name}")
         settings.profiles.setdefault(name, {}).update(found)
 
 
+def _read_toml(path: Path) -> dict[str, Any]:
+    """Parse a settings file, or raise `bad-settings`."""
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is larger than 1 MiB")
+        return tomllib.loads(parsers.file_text(path))
+    except (OSError, ValueError, RecursionError) as error:
+        hint = "Write it as TOML, and save it as UTF-8."
+        raise Error("bad-settings", f"{path} cannot be read: {error}.", hint) from None
+
+
 def _read_table(table: dict[str, Any], source: str, folder: Path) -> dict[str, Setting]:
+    """Parse a TOML table of settings. Relative paths in it start at `folder`."""
     found = {}
     for key, value in table.items():
         option = SETTINGS.get(key.replace("-", "_"))
@@ -157,19 +202,23 @@ def _read_table(table: dict[str, Any], source: str, folder: Path) -> dict[str, S
                 f"{did_you_mean(key, [*SETTINGS, 'profiles'])}The settings are: "
                 f"{', '.join(SETTINGS)}.",
             )
-        if option.name in _FILES:
+        if option.name in _PATH_SETTINGS:
             value = _from_folder(folder, value)
         found[option.name] = Setting(option.read(value, f"`{key}` in {source}"), source)
     return found
 
 
 def _from_folder(folder: Path, paths: Any) -> Any:
+    """Join relative paths to `folder`, and leave other values for the option's parser."""
     if isinstance(paths, list):
         return [_from_folder(folder, path) for path in paths]
-    return str(folder / paths) if isinstance(paths, str) and paths[:1] not in ("", "~") else paths
+    if isinstance(paths, str) and paths and not paths.startswith("~"):
+        return str(folder / paths)
+    return paths
 
 
 def _read_environment() -> dict[str, Setting]:
+    """Return the settings that `MLTRAIN_*` variables give."""
     found = {}
     for option in SETTINGS.values():
         variable = f"MLTRAIN_{option.name.upper()}"

@@ -1,8 +1,7 @@
-"""Reads `--param NAME=SPACE`."""
+"""Parses the SPACE of `--param NAME=SPACE` into a dimension of a search."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import re
@@ -17,9 +16,13 @@ from .parsers import Text
 
 MOST_CHOICES = 1000
 
-_LONGEST_CHOICE, _LARGEST_WHOLE = 1000, 2**53
+_LONGEST_CHOICE = 1000
+_LARGEST_WHOLE = 2**53
 _NUMBER = r"[-+]?(?:\d[\d_]*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-_RANGE = re.compile(rf"({_NUMBER})\s*\.\.(?!\.)\s*({_NUMBER})(?:\s*:\s*((?i:log)|{_NUMBER}))?")
+_RANGE = re.compile(
+    rf"(?P<low>{_NUMBER})\s*\.\.(?!\.)\s*(?P<high>{_NUMBER})"
+    rf"(?:\s*:\s*(?:(?P<log>(?i:log))|(?P<step>{_NUMBER})))?"
+)
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 _FORMS = "A space is 16..20, 0.0..0.5, either with `:log` or `:STEP`, or a list such as adam,sgd."
 
@@ -27,73 +30,110 @@ Reader = Callable[[Any], Any]  # gives a choice its type, or refuses it
 
 
 def dimension(name: str, given: Any, read: Reader, *, is_fraction: bool = False) -> Dimension:
-    """`given` is text, a `range` or a collection. For a fraction, 0..1 is more than two points."""
+    """Return the dimension that text, a `range` or a collection describes.
+
+    With `is_fraction`, whole bounds such as 0..1 give a range of floats.
+    """
     try:
         if isinstance(given, str):
             return _from_text(name, given.strip(), read, is_fraction)
-        if type(given) is tuple and [type(end) in (int, float) for end in given] == [True, True]:
-            hint = 'Write "{0}..{1}" for the range, or [{0}, {1}] for the two.'.format(*given)
-            raise _Malformed("is a pair, which could be a range or two values", hint)
-        if isinstance(given, range) and given:
-            ends = sorted((given[0], given[-1]))
-            return _range(*ends, log=False, step=abs(given.step) if given.step != 1 else None)
-        if isinstance(given, (set, frozenset)):
-            given = sorted(given, key=repr)
-        if isinstance(given, (Mapping, bytes)) or not isinstance(given, Iterable):
-            raise _Malformed(
-                f"is of type `{type(given).__name__}`", f"{_FORMS} `--set` gives one value."
-            )
-        return _choices(name, given.tolist() if hasattr(given, "tolist") else given, read)
-    except _Malformed as problem:
-        raise Error(
-            "bad-space", f"The space of `{name}` {problem.args[0]}.", problem.args[1]
-        ) from None
+        return _from_object(name, given, read)
+    except _Malformed as error:
+        raise Error("bad-space", f"The space of `{name}` {error.problem}.", error.hint) from None
 
 
 class _Malformed(Exception):
-    """What is wrong with it, and what to do."""
+    """A space that cannot be read. `problem` completes the sentence "The space of x ..."."""
+
+    def __init__(self, problem: str, hint: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.hint = hint
+
+
+def _from_object(name: str, given: Any, read: Reader) -> Dimension:
+    """Return the dimension of a `range` or a collection."""
+    if type(given) is tuple and len(given) == 2 and all(type(end) in (int, float) for end in given):
+        low, high = given
+        hint = f'Write "{low}..{high}" for the range, or [{low}, {high}] for the two.'
+        raise _Malformed("is a pair, which could be a range or two values", hint)
+    if isinstance(given, range) and given:
+        low, high = sorted((given[0], given[-1]))
+        return _range(low, high, log=False, step=None if given.step == 1 else abs(given.step))
+    if isinstance(given, (Mapping, bytes)) or not isinstance(given, Iterable):
+        hint = f"{_FORMS} `--set` gives one value."
+        raise _Malformed(f"is of type `{type(given).__name__}`", hint)
+    if isinstance(given, (set, frozenset)):
+        given = sorted(given, key=repr)
+    elif hasattr(given, "tolist"):
+        given = given.tolist()
+    return _choices(name, given, read)
 
 
 def _from_text(name: str, text: str, read: Reader, is_fraction: bool) -> Dimension:
+    """Return the dimension of text such as `1..8:2` or `adam,sgd`."""
     if match := _RANGE.fullmatch(text):
-        is_log = (match[3] or "").lower() == "log"
-        numbers = [_number(part) for part in match.groups()[: 2 if is_log else 3] if part]
-        if is_fraction or not all(isinstance(number, int) for number in numbers):
-            numbers = list(map(float, numbers))
-        return _range(*numbers[:2], log=is_log, step=numbers[2] if numbers[2:] else None)
-    pieces = _split(text)
-    if len(pieces) == 1 and text[:1] + text[-1:] in ("[]", "()"):
-        pieces = _split(text[1:-1].strip())
-    if pieces[1:] and not pieces[-1]:
-        del pieces[-1]
-    for piece in pieces:
-        is_range = ".." in piece and "/" not in piece and piece[0] not in "'\""
-        if is_range or (pieces[1:] and not piece):
-            raise _Malformed("is neither a range nor a list", _FORMS)
-    choices = _choices(name, [Text(piece) for piece in _with_booleans(pieces) if piece], read)
+        return _range_from_text(match, is_fraction)
+    pieces = _capitalize_booleans(_list_items(text))
+    choices = _choices(name, [Text(piece) for piece in pieces if piece], read)
     if choices.size == 1 and isinstance(spaces.value_of(choices.at(0)), str):
         raise _Malformed("is neither a range nor a list", f"{_FORMS} `--set` gives one value.")
     return choices
 
 
-def _with_booleans(pieces: list[str]) -> list[str]:
-    """Where nothing tells its type, the text "false" would count as true."""
+def _range_from_text(match: re.Match[str], is_fraction: bool) -> Dimension:
+    """Return the range that `_RANGE` has matched. If one of its numbers is a float, all are."""
+    numbers = {part: _number(match[part]) for part in ("low", "high", "step") if match[part]}
+    if is_fraction or any(isinstance(number, float) for number in numbers.values()):
+        numbers = {part: float(number) for part, number in numbers.items()}
+    return _range(numbers["low"], numbers["high"], log=bool(match["log"]), step=numbers.get("step"))
+
+
+def _list_items(text: str) -> list[str]:
+    """Return the items of a list, which may be in brackets and may end in a comma."""
+    pieces = _split(text)
+    if len(pieces) == 1 and (text[:1], text[-1:]) in (("[", "]"), ("(", ")")):
+        pieces = _split(text[1:-1].strip())
+    if len(pieces) > 1 and not pieces[-1]:
+        del pieces[-1]
+    for piece in pieces:
+        looks_like_range = ".." in piece and "/" not in piece and not piece.startswith(("'", '"'))
+        is_missing = len(pieces) > 1 and not piece
+        if looks_like_range or is_missing:
+            raise _Malformed("is neither a range nor a list", _FORMS)
+    return pieces
+
+
+def _capitalize_booleans(pieces: list[str]) -> list[str]:
+    """Spell `true,false` as Python does. Untyped, the text "false" would count as true."""
     is_pair = sorted(piece.lower() for piece in pieces) == ["false", "true"]
     return [piece.title() for piece in pieces] if is_pair else pieces
 
 
 def _number(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if abs(whole := int(text)) <= _LARGEST_WHOLE:
-            return whole
+    """Parse a bound or a step, as an `int` if it is written as one."""
+    try:
+        whole = int(text)
+    except ValueError:
+        return _float(text)
+    if abs(whole) > _LARGEST_WHOLE:
         raise _Malformed("has a bound that is too large", "Keep whole numbers below 2**53.")
-    with contextlib.suppress(ValueError):
-        if math.isfinite(2 * (number := float(text))):
-            return number
-    raise _Malformed(f"has `{text:.40}` where a number should be", _FORMS)
+    return whole
+
+
+def _float(text: str) -> float:
+    """Parse a float that is small enough for the width of any range to be finite."""
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(2 * number):
+        raise _Malformed(f"has `{text:.40}` where a number should be", _FORMS)
+    return number
 
 
 def _range(low: float, high: float, *, log: bool, step: float | None) -> Dimension:
+    """Check the bounds and the step, and return their range. Equal bounds give one choice."""
     if low > high:
         raise _Malformed("has its bounds reversed", f"Write {Range(high, low, log, step)}.")
     if log and low <= 0:
@@ -108,10 +148,14 @@ def _range(low: float, high: float, *, log: bool, step: float | None) -> Dimensi
 
 
 def _split(text: str) -> list[str]:
-    """At the commas that are not inside brackets or quotes."""
-    pieces, depth = [""], 0
+    """Split text at the commas that are outside brackets and quotes."""
+    pieces = [""]
+    depth = 0
     for token in _TOKEN.findall(text):
-        depth += (token in "([{") - (token in ")]}")
+        if token in ("(", "[", "{"):
+            depth += 1
+        elif token in (")", "]", "}"):
+            depth -= 1
         if token == "," and not depth:
             pieces.append("")
         else:
@@ -120,6 +164,7 @@ def _split(text: str) -> list[str]:
 
 
 def _choices(name: str, given: Iterable[Any], read: Reader) -> Choices:
+    """Return the distinct values as choices, if each can be shown and sent as a literal."""
     items = list(itertools.islice(given, MOST_CHOICES + 1))
     if not items:
         raise _Malformed("is empty", _FORMS)
