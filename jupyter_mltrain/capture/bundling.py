@@ -15,7 +15,7 @@ from ..runtime import frameworks, spaces
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
 from ..runtime.frameworks import Framework
 from ..runtime.frameworks.planning import Distribution
-from ..runtime.launch import Mode
+from ..runtime.job_config import Mode
 from ..runtime.masking import find_secrets
 from ..runtime.spaces import Space
 from ..runtime.values import bytecode, global_state, pack

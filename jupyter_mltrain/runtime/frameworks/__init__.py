@@ -92,7 +92,7 @@ def preload(framework: Framework) -> None:
 
 def start_session(job: Job, bundle: Bundle) -> Session:
     """Ready the job's stack. Where an image lacks it, code that does not import it still runs."""
-    framework = named(job.launch.framework)
+    framework = named(job.launch.config.framework)
     if not is_installed(framework):
         framework = NONE
     preload(framework)

@@ -13,8 +13,8 @@ import shlex
 from dataclasses import dataclass, field
 
 from ...errors import Error
-from ..event_stream import Event
-from ..launch import Mode
+from ..events import Finding
+from ..job_config import Mode
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Distribution:
     code_joins_peers: bool = False  # which fails once the framework has run an operation
     uses_legacy_api: bool = False
     env: dict[str, str] = field(default_factory=dict)
-    findings: list[Event] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
 
 def installed_release(*packages: str) -> str:

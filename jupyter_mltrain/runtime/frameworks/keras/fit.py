@@ -45,9 +45,9 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
             arguments["verbose"] = 0
         callbacks = workers.callbacks_to_run(callbacks)
         callbacks.append(reporter(job, prints=automatic))
-        if job.launch.retries and legacy:
+        if job.launch.config.retries and legacy:
             callbacks += _legacy_backup(keras, checkpoints.shared_path(), callbacks)
-        elif job.launch.retries:
+        elif job.launch.config.retries:
             callbacks.append(Resume(job, workers, checkpoints.path(model, arguments), callbacks))
         arguments["callbacks"] = callbacks
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import events
 from ...job import Job
 
 _PROGRESS_SECONDS = 0.2
@@ -57,8 +58,7 @@ class Reporter:
         done = 1.0 if batch is None else min(batch / steps, 1.0) if steps else 0.0
         pace = self._epoch_seconds or (done and (self._reported - self._epoch_began) / done)
         if self._job.replica.is_chief:
-            self._job.emit(
-                "progress",
+            progress = events.Progress(
                 epoch=self._epoch + 1,
                 epochs=epochs,
                 step=steps if batch is None else batch,
@@ -66,6 +66,7 @@ class Reporter:
                 fraction=(self._epoch + done) / epochs,
                 seconds_left=pace * (epochs - self._epoch - done) if pace else None,
             )
+            self._job.emit(events.ProgressMade(progress))
 
 
 def _scalars(logs: dict[str, Any]) -> dict[str, float]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 
 from ....errors import Error
-from ... import event_stream
-from ...launch import Mode
+from ...events import Finding
+from ...job_config import Mode
 from ..planning import Distribution, JobRequest
 
 _MULTI_WORKER = {"MultiWorkerMirroredStrategy", "CollectiveAllReduceStrategy"}
@@ -34,8 +34,7 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
         distribution.mode = Mode.COORDINATOR
     if has_servers and not (coordinates or serves):
         distribution.findings.append(
-            event_stream.event(
-                "finding",
+            Finding(
                 code="ps-unused",
                 message="Nothing in the code uses the parameter servers: they only run it too.",
                 hint="Remove `--ps`, or train with a `ParameterServerStrategy`.",

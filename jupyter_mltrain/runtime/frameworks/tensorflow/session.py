@@ -10,10 +10,12 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from ... import events
 from ...bundle import Bundle
 from ...channel import is_listening
 from ...job import Job
-from ...launch import TRAINING_ROLES, Mode, split_address
+from ...job_config import Mode
+from ...launch import TRAINING_ROLES, split_address
 from ..base import Session
 from ..patching import replaces
 from . import seeds, strategies
@@ -27,7 +29,7 @@ _CHIEF_SECONDS, _POLL_SECONDS = 10.0, 0.005
 
 
 def start(job: Job, bundle: Bundle) -> TensorFlowSession:
-    if job.launch.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
+    if job.launch.config.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
         _serve(job)
     return TensorFlowSession(job, bundle)
 
@@ -38,7 +40,7 @@ def _serve(job: Job) -> NoReturn:
     server = tf.distribute.Server(
         resolver.cluster_spec(), job_name=resolver.task_type, task_index=resolver.task_id
     )
-    job.emit("serving")
+    job.emit(events.Serving())
     server.join()
     raise RuntimeError("TensorFlow's server stopped by itself.")
 
@@ -124,7 +126,7 @@ class TensorFlowSession(Session):
     def _notice_serving(self) -> None:
         @replaces(tf.distribute.Server, "join")
         def join(original: Any, server: Any) -> None:
-            self._job.emit("serving")  # it never returns, so the job must not wait for it
+            self._job.emit(events.Serving())  # it never returns, so the job must not wait for it
             original(server)
 
     def _notice_training_alone(self) -> None:

@@ -7,7 +7,7 @@ import importlib.metadata
 import importlib.util
 import re
 
-from ....launch import Mode
+from ....job_config import Mode
 from ...planning import Distribution, JobRequest
 from ...tensorflow.planning import starts_a_server
 from .. import compat

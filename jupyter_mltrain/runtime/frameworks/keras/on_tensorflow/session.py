@@ -14,7 +14,8 @@ import tensorflow as tf
 from .....errors import Error
 from ....bundle import Bundle
 from ....job import Job
-from ....launch import TRAINING_ROLES, Mode
+from ....job_config import Mode
+from ....launch import TRAINING_ROLES
 from ...base import Session
 from ...tensorflow.collectives import Group
 from ...tensorflow.session import TensorFlowSession
@@ -32,7 +33,7 @@ def install(job: Job, bundle: Bundle, session: Session) -> None:
 
 
 def _join_workers(job: Job, session: TensorFlowSession) -> Workers:
-    if job.launch.mode is not Mode.DATA_PARALLEL or job.replica.role not in TRAINING_ROLES:
+    if job.launch.config.mode is not Mode.DATA_PARALLEL or job.replica.role not in TRAINING_ROLES:
         return _Unsplit(job)
     refusal = compat.keras_refusal(keras.__version__, keras.backend.backend(), dict(os.environ))
     if refusal:  # it is raised by `fit`, which the code may never call
