@@ -19,10 +19,11 @@ from ..manifests.loading import SpecFile
 from ..monitor.live import LiveRun
 from ..recorder.scraping import as_the_code_printed
 from ..records import logs
-from ..records.snapshot import Finding, Snapshot, Status
+from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot
 from ..runtime.bundle import Bundle
+from ..runtime.events import Finding, Status
 from ..runtime.masking import MASK
 from ..views import wording
 from .report import Report
@@ -138,12 +139,12 @@ def _spec_of(run: LiveRun, log: str) -> SpecFile | None:
     """As the cluster has it, or as it was applied. A cell's run has none but our own."""
     plan, objects, context = run.record.plan, list[Any](), checks.Context(log=log)
     backend = registry.of_plan(plan)
-    if plan.get("foreign") and isinstance(backend, RemoteBackend):
+    if plan.foreign and isinstance(backend, RemoteBackend):
         with contextlib.suppress(Error):
             objects = [backend.fetch_spec(plan, context)]
-    if plan.get("applied") and run.trusted and not any(objects):
+    if plan.applied and run.trusted and not any(objects):
         objects = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs).objects
-        context.has_katib = context.has_operator = bool(plan.get("foreign"))
+        context.has_katib = context.has_operator = bool(plan.foreign)
     if not any(objects):
         return None
     file = SpecFile(as_yaml([shown(Document(each).root) for each in objects]), run.name, Path.cwd())

@@ -13,10 +13,11 @@ from ..capture.kernel import is_headless, kernel_shell
 from ..errors import Error
 from ..monitor.live import LiveRun
 from ..records import locks
-from ..records.snapshot import Snapshot, Status
+from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot
-from ..runtime import event_stream
+from ..runtime import events
+from ..runtime.events import Event, Status
 from ..runtime.storage.layout import FILES
 from ..views import data, wording
 
@@ -75,7 +76,7 @@ class _Replay:
     def __init__(self, run: LiveRun) -> None:
         self._run, self._count, self._steps = run, 0, set[str]()
 
-    def take_new(self, state: Snapshot) -> Iterator[tuple[LiveRun, event_stream.Event]]:
+    def take_new(self, state: Snapshot) -> Iterator[tuple[LiveRun, Event]]:
         new, self._count = state.shown[self._count :], len(state.shown)
         yield from ((self._run, event) for event in new)
         if not isinstance(state, PipelineSnapshot):
@@ -85,13 +86,17 @@ class _Replay:
         for node in (node for node in ended if node.key not in self._steps):
             self._steps.add(node.key)
             step = self._run.step(node.key)
-            shown = [event for event in step.snapshot().shown if event["type"] != "clear"]
+            shown = [
+                event
+                for event in step.snapshot().shown
+                if not isinstance(event, events.OutputCleared)
+            ]
             if shown:
                 heading = f"── {state.label_of(node)}{' (cached)' * node.is_cached}\n"
-                yield step, event_stream.event("print", text=heading)
+                yield step, events.Printed(heading)
                 yield from ((step, event) for event in shown)
-                if not shown[-1].get("text", "\n").endswith("\n"):
-                    yield step, event_stream.event("print", text="\n")
+                if isinstance(shown[-1], events.Printed) and not shown[-1].text.endswith("\n"):
+                    yield step, events.Printed("\n")
 
 
 class _ProgressLines:
@@ -157,15 +162,17 @@ class _CellView:
             }
         return forms
 
-    def replay(self, source: LiveRun, event: event_stream.Event) -> None:
-        if event["type"] == "print":
-            sys.stdout.write(event["text"])
+    def replay(self, source: LiveRun, event: Event) -> None:
+        if isinstance(event, events.Printed):
+            sys.stdout.write(event.text)
             return
         sys.stdout.flush()
-        if event["type"] == "clear":
+        if isinstance(event, events.OutputCleared):
             self._publisher.clear_output(wait=True)
             self._handle.display(self._drawn, raw=True)
-        elif self._run.trusted:  # a display can hold scripts
+        elif (
+            isinstance(event, events.Displayed) and self._run.trusted
+        ):  # a display can hold scripts
             self._publisher.publish(**source.display_of(event))
 
     def close(self) -> None:
@@ -210,11 +217,11 @@ class _TerminalView:
             self._last_line = line
             self._console.print(line, soft_wrap=True)
 
-    def replay(self, source: LiveRun, event: event_stream.Event) -> None:
-        if event["type"] == "print":
-            self._is_mid_line = not event["text"].endswith("\n")
-            print(event["text"], end="", flush=not self._live.is_started)
-        elif event["type"] == "display":
+    def replay(self, source: LiveRun, event: Event) -> None:
+        if isinstance(event, events.Printed):
+            self._is_mid_line = not event.text.endswith("\n")
+            print(event.text, end="", flush=not self._live.is_started)
+        elif isinstance(event, events.Displayed):
             print(source.display_of(event)["data"].get("text/plain", ""))
 
     def close(self) -> None:

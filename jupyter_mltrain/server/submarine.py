@@ -14,7 +14,8 @@ from ..errors import Error
 from ..monitor import live
 from ..monitor.live import LiveRun, open_all
 from ..records import logs
-from ..records.snapshot import Status
+from ..records.plans import SubmarineRequest
+from ..runtime.events import Status
 from .handlers import Api
 
 _STATUSES = {Status.PENDING: "Created", Status.STOPPED: "Deleted"}
@@ -38,8 +39,12 @@ class _Enveloped(Api):
 
     def runs(self, identity: str | None = None) -> list[LiveRun]:
         """Of this form. One is found by Submarine's kind of id, or by our name for it."""
-        own = [r for r in open_all(self.service.home)[0] if _about(r).get("form") == self.form]
-        found = [run for run in own if identity in (None, run.name, _about(run)["id"])]
+        own = [
+            run
+            for run in open_all(self.service.home)[0]
+            if run.record.plan.submarine and run.record.plan.submarine.form == self.form
+        ]
+        found = [run for run in own if identity in (None, run.name, _about(run).id)]
         if identity is not None and not found:
             raise Error("no-such-run", f"There is no `{identity}`.", "GET on the list has the ids.")
         return found
@@ -100,7 +105,7 @@ class _Logs(_Enveloped):
     @authorized
     async def get(self, identity: str | None = None) -> None:
         def read() -> list[dict[str, Any]]:
-            runs = {_about(run)["id"]: run for run in self.runs(identity)}
+            runs = {_about(run).id: run for run in self.runs(identity)}
             described = _with_status(list(map(_described, runs.values())), self.arguments)
             return [_logs(runs[each.get("experimentId") or each["jobId"]]) for each in described]
 
@@ -116,13 +121,14 @@ class ExperimentLogs(_Logs):
     form = Experiments.form
 
 
-def _about(run: LiveRun) -> dict[str, Any]:
-    return dict(run.record.plan.get("submarine", {}))
+def _about(run: LiveRun) -> SubmarineRequest:
+    assert run.record.plan.submarine
+    return run.record.plan.submarine
 
 
 def _identified(run: LiveRun) -> dict[str, Any]:
     about = _about(run)
-    return {"jobId" if about["form"] == Jobs.form else "experimentId": about["id"]}
+    return {"jobId" if about.form == Jobs.form else "experimentId": about.id}
 
 
 def _described(run: LiveRun) -> dict[str, Any]:
@@ -132,7 +138,7 @@ def _described(run: LiveRun) -> dict[str, Any]:
         **_identified(run),
         "name": run.record.title,
         "identifier": run.name,
-        "uid": (run.record.plan.get("foreign") or {}).get("uid"),
+        "uid": run.record.plan.foreign.uid if run.record.plan.foreign else None,
         "status": _STATUSES.get(state.status, state.status.value),
         **{
             f"{name}Time": moment
@@ -143,7 +149,7 @@ def _described(run: LiveRun) -> dict[str, Any]:
                 times | {"running": state.started, "finished": state.finished}
             ).items()
         },
-        "spec": _about(run)["spec"],
+        "spec": _about(run).spec,
         "findings": [vars(finding) for finding in state.findings],
     }
 
@@ -154,7 +160,7 @@ def _with_status(found: list[dict[str, Any]], arguments: dict[str, str]) -> list
 
 
 def _logs(run: LiveRun) -> dict[str, Any]:
-    job = (run.record.plan.get("foreign") or {}).get("name") or run.name
+    job = run.record.plan.foreign.name if run.record.plan.foreign else run.name
     content = [
         {"podName": f"{job}-{replica}", "podLog": logs.page(path, _LOG_LINES)[0]}
         for replica, path in run.log_files(None).items()

@@ -22,6 +22,7 @@ from .model import (
     ArtifactView,
     Curve,
     DimensionView,
+    Failure,
     LogPage,
     NodeDetails,
     NodeView,
@@ -70,6 +71,7 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
         ],
         curves=curves(snapshot, points),
         findings=list(snapshot.findings),
+        failure=Failure.of(snapshot.failure) if snapshot.failure else None,
         artifacts=[ArtifactView(a.name, a.kind, a.replica, a.time) for a in snapshot.artifacts],
         log_tail=LogPage(telling, [line[:_SAVED_TEXT] for line in tail], start, None),
         search=_search_view(snapshot, points) if isinstance(snapshot, SearchSnapshot) else None,
@@ -81,7 +83,7 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
 
 
 _AS_IN_SNAPSHOT = (
-    *("name", "job", "kind", "engine", "status", "reason", "progress", "failure"),
+    *("name", "job", "kind", "engine", "status", "reason", "progress"),
     *("created", "started", "finished", "elapsed"),
 )
 

@@ -10,7 +10,8 @@ from typing import Any
 from ..records.snapshot import Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
-from ..runtime import event_stream, spaces
+from ..runtime import serialization, spaces
+from .model import Failure
 
 
 def summary(snapshot: Snapshot) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def summary(snapshot: Snapshot) -> dict[str, Any]:
         **{name: _moment(getattr(snapshot, name)) for name in ("created", "started", "finished")},
         "parameters": snapshot.parameters,
         "metrics": {name: series.values[-1] for name, series in snapshot.chief.metrics.items()},
-        "failure": snapshot.failure and asdict(snapshot.failure),
+        "failure": asdict(Failure.of(snapshot.failure)) if snapshot.failure else None,
         **({"search": _search(snapshot)} if isinstance(snapshot, SearchSnapshot) else {}),
         **({"steps": _steps(snapshot)} if isinstance(snapshot, PipelineSnapshot) else {}),
     }
@@ -101,7 +102,7 @@ def _finite(value: Any) -> Any:
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [_finite(item) for item in value]
-    return event_stream.number(value) if isinstance(value, float) else value
+    return serialization.json_number(value) if isinstance(value, float) else value
 
 
 def _moment(seconds: float | None) -> str | None:

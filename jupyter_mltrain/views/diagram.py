@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from html import escape
 
-from ..records.snapshot import Status
 from ..records.steps import PipelineSnapshot
+from ..runtime.events import Status
 from . import layout, wording
 from .artifacts import data_url
 

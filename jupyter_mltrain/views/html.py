@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from html import escape
 
-from ..records.snapshot import Replica, Snapshot, Status
+from ..records.snapshot import Replica, Snapshot
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot
+from ..runtime.events import Status
 from . import chart, diagram, table, wording
 
 _COLOURS = {

@@ -5,7 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..records.snapshot import Failure, Finding, Progress, Status
+from ..runtime import events
+from ..runtime.events import Finding, Progress, Status
+
+
+@dataclass
+class Failure:
+    """The documented fields of a failure. The others are for the runtime alone."""
+
+    code: str
+    message: str
+    hint: str
+    replica: str
+    traceback: str
+
+    @staticmethod
+    def of(failure: events.Failure) -> Failure:
+        return Failure(
+            failure.code, failure.message, failure.hint, failure.replica, failure.traceback
+        )
 
 
 @dataclass

@@ -8,9 +8,10 @@ import time
 from typing import Any
 
 from ..records.series import Series
-from ..records.snapshot import Finding, Progress, Replica, Snapshot, Status
+from ..records.snapshot import Replica, Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
+from ..runtime.events import Finding, Progress, Status
 from ..runtime.spaces import value_of
 
 LOG_LINES, MOST_LISTED = 8, 20
