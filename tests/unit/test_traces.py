@@ -36,7 +36,7 @@ def test_the_first_failure_is_blamed(trace, code, replica):
     _, report = replay_job(trace)[-1]
 
     assert report.ended == "Failed"
-    assert (report.failure()["code"], report.failure()["replica"]) == (code, replica)
+    assert (report.failure().code, report.failure().replica) == (code, replica)
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ...config.cron import Cron
 from ...config.job import JobSpec
 from ...config.options import ARGO, Options
-from ...config.pipeline import StepPlan
 from ...config.settings import Settings
 from ...errors import Error
 from ...manifests.checks import Context
 from ...manifests.document import Diagnosis, Document
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...records.snapshot import Status
-from ...runtime import event_stream
+from ...records.plans import (
+    KubernetesPlan,
+    Plan,
+)
+from ...runtime.events import Finding, Status
 from ...runtime.masking import MASK
 from ...runtime.storage import layout
 from ..base import RemoteBackend, SamplePoints
-from ..runners import Execution, Plan, StepRunner, TrialRunner
+from ..runners import Execution, StepRunner, TrialRunner
 from ..specs import Placement, SpecRequest
 from . import cluster_checks
 from .applied.namespace_checks import namespace_labels
@@ -27,14 +30,13 @@ from .applied.placement import KubernetesPlacement
 from .argo import workflow_objects
 from .argo.preflight import plan_workflow
 from .client.connection import CONTACT_SECONDS, reach
-from .client.kubeconfig import ClusterError, Target
+from .client.kubeconfig import ClusterError, current_target
 from .directory import Directory, Listed
 from .drivers import driver_of
 from .jobs import foreign, warm_pool
 from .katib.following import LASTING_SECONDS
 from .objects import run_objects, supporting
 from .objects.workloads import KINDS
-from .plan import ClusterPlan
 from .planner import plan_job
 
 _UNASKED_SECONDS = 3.0  # how long to wait for a cluster that the user has not asked for
@@ -45,11 +47,11 @@ class KubernetesBackend(RemoteBackend):
     engines = (*KINDS, ARGO)
     settling_seconds = LASTING_SECONDS + 4
 
-    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
+    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Finding]]:
         return plan_job(spec)
 
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
-        plan, run = ClusterPlan.of(record.plan), record.name
+        plan, run = KubernetesPlan.of(record.plan), record.name
         files = (layout.RUNTIME, layout.SETUP, layout.SMALL_BLOBS)
         notes = run_objects.engine_notes(plan)
         planned = [
@@ -57,7 +59,7 @@ class KubernetesBackend(RemoteBackend):
             *run_objects.supporting_objects(plan, run, {file.name: MASK for file in files}, 0),
             supporting.config_map(run, "(the run's options and parameters)", notes),
         ]
-        if namespace := plan.place.namespace:
+        if namespace := plan.target.namespace:
             for _, body in planned:
                 body["metadata"]["namespace"] = namespace
         return [body for _, body in planned]
@@ -76,22 +78,22 @@ class KubernetesBackend(RemoteBackend):
 
     def check_can_stop(self, record: Record, parent: Record | None, status: Status) -> None:
         plan = record.plan
-        if parent and parent.plan["engine"] == ARGO:
-            is_search = plan.get("stored_as") and plan["search"]
+        if parent and parent.plan.engine == ARGO:
+            is_search = isinstance(plan, KubernetesPlan) and plan.stored_as and plan.search
             is_waiting = status is Status.PENDING  # Argo would make its pod again
-            if plan.get("foreign") or is_search or is_waiting:
+            if plan.foreign or is_search or is_waiting:
                 message = f"Argo cannot stop {record.name} alone."
                 raise Error("cannot-stop", message, f"Stop the whole pipeline, {parent.name}.")
-        if plan.get("foreign") and (parent or record.search) and not plan.get("applied"):
+        if plan.foreign and (parent or record.search) and not plan.applied:
             message = "Katib has no way to stop a search that something else made, or its trials."
             raise Error("cannot-stop", message, "Deleting the search ends it, for everyone.")
 
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
-        plan = ClusterPlan.of(record.plan)
-        if plan.keep_warm:
-            warm_pool.release_idle_pods(home, only=plan.place, of_run=record.name)
+        plan = KubernetesPlan.of(record.plan)
+        if plan.config.keep_warm:
+            warm_pool.release_idle_pods(home, only=plan.target, of_run=record.name)
         if not folder.cleared_file.exists():
-            driver_of(record).discard(reach(plan.place), home, folder)
+            driver_of(record).discard(reach(plan.target), home, folder)
 
     def place(self, document: Document, request: SpecRequest) -> Placement:
         return KubernetesPlacement(document, request)
@@ -105,7 +107,7 @@ class KubernetesBackend(RemoteBackend):
 
     def is_configured(self, options: Options) -> bool:
         try:
-            Target.here(options.context, None)
+            current_target(options.context, None)
         except ClusterError:
             return False
         return True
@@ -113,7 +115,7 @@ class KubernetesBackend(RemoteBackend):
     def directory(self, options: Options, *, watched: bool) -> Directory | None:
         is_asked = options.on == self.name or options.namespace
         try:
-            target = Target.here(options.context, options.namespace)
+            target = current_target(options.context, options.namespace)
             directory = Directory(reach(target, CONTACT_SECONDS if is_asked else _UNASKED_SECONDS))
             if watched:
                 directory.keep_current()
@@ -126,25 +128,31 @@ class KubernetesBackend(RemoteBackend):
         return directory
 
     def fetch_spec(self, plan: Plan, context: Context) -> Any:
-        own = ClusterPlan.of(plan)
-        cluster = reach(own.place)
+        own = KubernetesPlan.of(plan)
+        cluster = reach(own.target)
         spec = foreign.fetch(cluster, own)
         context.namespace_labels = namespace_labels(cluster)
         return spec
 
     def plan_pipeline(
-        self, draft: Record, steps: list[StepPlan], sample: SamplePoints, *, is_dry_run: bool
+        self,
+        draft: Record,
+        sample: SamplePoints,
+        *,
+        cron: Cron | None,
+        is_forced: bool,
+        is_dry_run: bool,
     ) -> Plan:
-        return plan_workflow(draft, steps, sample, is_dry_run=is_dry_run)
+        return plan_workflow(draft, sample, cron=cron, is_forced=is_forced, is_dry_run=is_dry_run)
 
     def starts_runs_of(self, schedule: Record) -> bool:
-        return bool(schedule.plan["engine"] == ARGO)
+        return schedule.plan.engine == ARGO
 
     def set_paused(self, schedule: Record, is_paused: bool) -> None:
         workflow_objects.suspend(schedule, is_paused)
 
     def runs_of(self, schedule: Record) -> tuple[Directory, list[Listed]]:
-        directory = Directory(reach(ClusterPlan.of(schedule.plan).place))
+        directory = Directory(reach(KubernetesPlan.of(schedule.plan).target))
         directory.read_once()
         runs = directory.runs()
         return directory, [run for run in runs if run.source["metadata"]["name"] == schedule.name]

@@ -9,13 +9,15 @@ from ...errors import Error
 from ...manifests.checks.experiments import INJECTION
 from ...manifests.checks.jobs import amount_of
 from ...manifests.document import Diagnosis, Document, Severity
+from ...records.plans import (
+    KubernetesPlan,
+)
 from ..diagnoses import failed, passed
 from .applied import namespace_checks
 from .client import connection, rbac
-from .client.kubeconfig import ClusterError, Target
+from .client.kubeconfig import ClusterError, current_target
 from .client.resources import EXPERIMENTS, WORKFLOWS
 from .objects.workloads import FALLBACK, KINDS
-from .plan import ClusterPlan
 from .storage import stores
 
 _FALLBACKS = {
@@ -28,7 +30,7 @@ _FALLBACKS = {
 def diagnose(options: Options) -> Iterator[Diagnosis]:
     is_needed = options.on == "cluster" or options.namespace
     try:
-        target = Target.here(options.context, options.namespace)
+        target = current_target(options.context, options.namespace)
     except ClusterError as error:
         yield failed(error, Severity.ERROR if is_needed else Severity.NOTE)
         return
@@ -87,5 +89,5 @@ def _of_store(cluster: connection.Cluster, store: str | None) -> Diagnosis:
     if not store:
         hint = "Argo needs one, and results are safest there. Set `store` in mltrain.toml."
         return Diagnosis(Severity.NOTE, "no-store", "No store is set.", hint)
-    stores.check(cluster, ClusterPlan(FALLBACK, [], store=store))
+    stores.check(cluster, KubernetesPlan(engine=FALLBACK, replicas=[], store=store))
     return passed("store", f"The store {store} can be used.")

@@ -16,18 +16,27 @@ from typing import Any
 
 from ...config import names
 from ...config.options import ARGO, KATIB
-from ...config.pipeline import PIPELINE, REPLICAS, StepPlan
-from ...config.search import EXPERIMENT, Search
+from ...config.pipeline import PIPELINE
+from ...config.search import EXPERIMENT
 from ...errors import Error
 from ...manifests import checks, submarine
 from ...manifests.arguments import masker_of
 from ...manifests.collector import Collector
 from ...manifests.document import Document, Severity
 from ...records import locks
-from ...records.folder import FORMAT, JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
+from ...records.folder import FORMAT, Record, RunFolder
 from ...records.home import Home
-from ...records.snapshot import Replica, Snapshot, Status, from_known_fields
-from ...runtime import event_stream, frameworks
+from ...records.plans import (
+    PLACEHOLDER_REPLICA,
+    ArgoPlan,
+    ForeignObject,
+    KubernetesPlan,
+    StepPlan,
+)
+from ...records.snapshot import Replica, Snapshot
+from ...runtime import events, frameworks, serialization
+from ...runtime.events import Event, Finding, Status
+from ...runtime.job_config import JobConfig, ReplicaPlan
 from ...runtime.masking import Masker
 from . import labels
 from .argo import graph
@@ -44,7 +53,6 @@ from .monitoring import workload_state
 from .objects.pod_spec import GPU
 from .objects.run_objects import RunObjects, read_setup
 from .objects.workloads import FALLBACK, KIND_OF, KINDS
-from .plan import ClusterPlan
 
 _RESOURCES = [CONFIG_MAPS, EXPERIMENTS, WORKFLOWS, *(kind.resource for kind in KINDS.values())]
 _TITLES = (labels.JOB, submarine.NAME_LABEL, "workflows.argoproj.io/cron-workflow")
@@ -74,8 +82,8 @@ class Listed:
             else:
                 record = json.loads(self.source["data"]["run.json"])
                 kind, parameters = str(record["kind"]), dict(record["parameters"])
-                replicas = record["plan"]["replicas"]
-            known = [Replica(r["name"], r["role"], r["index"]) for r in replicas] or known
+                replicas = serialization.from_json(list[ReplicaPlan], record["plan"]["replicas"])
+            known = [Replica(r.name, r.role, r.index) for r in replicas] or known
         facts = (self.name, self.job, kind, self.engine, self.created, parameters, known)
         return Snapshot(*facts, status=self.status, finished=self.finished)
 
@@ -135,7 +143,7 @@ class Directory:
         is_ours = listed.source["kind"] == CONFIG_MAPS.kind
         try:
             record = self._our_record(listed) if is_ours else foreign_record(listed)
-            replicas = ClusterPlan.of(record.plan).replicas
+            replicas = KubernetesPlan.of(record.plan).replicas
             if not replicas or not all(map(is_well_named, replicas)):
                 raise ValueError("its replicas cannot be named")
             if record.search:
@@ -145,12 +153,9 @@ class Directory:
         except MALFORMED as error:
             message = f"{listed.name} cannot be read from the cluster ({error})."
             raise Error("damaged-run", message, "`kubectl` can still show and delete it.") from None
-        for work in (
-            w for step in record.plan.get("steps", ()) for w in (step["work"], step["gate"])
-        ):
-            if work:
-                work["plan"]["target"] = dataclasses.asdict(self.cluster.target)
-        record.plan["target"] = dataclasses.asdict(self.cluster.target)
+        record.plan = record.plan.transformed(
+            lambda plan: dataclasses.replace(KubernetesPlan.of(plan), target=self.cluster.target)
+        )
         record.seal = home.seal(record.name, record.token, adopted=True)
         if is_ours and not listed.workflow:
             with contextlib.suppress(ClusterError):  # a reader may lack the right
@@ -166,14 +171,14 @@ class Directory:
         if stored["format"] > FORMAT:
             message = f"{listed.name} was started by a newer version."
             raise Error("newer-format", message, "Upgrade jupyter-mltrain to open it.")
-        record: Record = from_known_fields(
-            Record, {**stored, "name": listed.name, "job": listed.job}
-        )
-        plan = ClusterPlan.of(record.plan)
+        record = serialization.from_json(Record, {**stored, "name": listed.name, "job": listed.job})
+        plan = KubernetesPlan.of(record.plan)
         _check_plan(plan, [ARGO] if record.is_pipeline else KINDS)
         owner = listed.source["metadata"]["name"]
         if record.is_pipeline:
-            record.plan |= {"owner": listed.workflow and owner, "workflow": listed.workflow}
+            record.plan = dataclasses.replace(
+                ArgoPlan.of(plan), owner=listed.workflow and owner, workflow=listed.workflow
+            )
         record.options, record.parameters = dict(record.options), dict(record.parameters)
         record.created, record.notebook = listed.created, None
         record.token = (read_setup(self.cluster, owner) or {})["token"]
@@ -194,7 +199,7 @@ class Directory:
                 del self._objects[item["metadata"]["uid"]]
 
 
-def _faults(listed: Listed) -> list[event_stream.Event]:
+def _faults(listed: Listed) -> list[Event]:
     """Those of its spec, unless it has shown that they are none."""
     document = Document(copy.deepcopy(listed.source))
     with contextlib.suppress(*MALFORMED):
@@ -202,15 +207,13 @@ def _faults(listed: Listed) -> list[event_stream.Event]:
             checks.check(document, checks.Context())
     mask = masker_of(document.root).text
     return [
-        event_stream.event(
-            "finding", code=found.code, message=mask(found.message), hint=mask(found.hint)
-        )
+        events.FindingAdded(Finding(found.code, mask(found.message), mask(found.hint)))
         for found in document.findings
         if found.severity is Severity.ERROR
     ]
 
 
-def _check_plan(plan: ClusterPlan, engines: Collection[str]) -> None:
+def _check_plan(plan: KubernetesPlan, engines: Collection[str]) -> None:
     if plan.engine not in engines or (plan.fallback or FALLBACK) not in KINDS or plan.foreign:
         raise ValueError("its plan is not a cluster's")
 
@@ -218,12 +221,12 @@ def _check_plan(plan: ClusterPlan, engines: Collection[str]) -> None:
 def _check_step(step: StepPlan) -> None:
     """Its key goes into the names of folders."""
     for _, work in step.works():
-        _check_plan(plan := ClusterPlan.of(work.plan), KINDS)
+        _check_plan(plan := KubernetesPlan.of(work.plan), KINDS)
         is_plain = re.fullmatch(r"[a-z0-9]{1,20}", step.key) and work.kind != PIPELINE
         if not (is_plain and plan.replicas and all(map(is_well_named, plan.replicas))):
             raise ValueError("its steps cannot be named")
         if plan.search:
-            Search.of(plan.search).check_stored()
+            plan.search.check_stored()
 
 
 def _selectors(resource: Resource) -> dict[str, str]:
@@ -295,20 +298,29 @@ def _status(workloads: list[Object]) -> tuple[Status, float | None]:
 
 def foreign_record(listed: Listed) -> Record:
     source, metadata = listed.source, listed.source["metadata"]
-    identity = {"name": metadata["name"], "uid": metadata["uid"]}
-    given, kind, form = dict[str, Any](), listed.engine, JOB_FORMAT
+    identity = ForeignObject(metadata["name"], metadata["uid"])
+    given, kind = dict[str, Any](), listed.engine
     if listed.engine == ARGO:
-        plan, kind, form = ClusterPlan(ARGO, REPLICAS, foreign=identity), PIPELINE, FORMAT
+        plan, kind = (
+            KubernetesPlan(engine=ARGO, replicas=[PLACEHOLDER_REPLICA], foreign=identity),
+            PIPELINE,
+        )
         given = parameters_of(source["spec"], "arguments")
     elif listed.engine == KATIB:
-        kind, form = EXPERIMENT, SEARCH_FORMAT
+        kind = EXPERIMENT
         job = plan_of_job(source["spec"].get("trialTemplate", {}).get("trialSpec", {}))
-        search = reading.search_of(source).to_json()
-        plan = ClusterPlan(**job, foreign=identity, framework=frameworks.NONE.name, search=search)
-        plan.collector = vars(Collector.of(Document(source).root["spec"]))
+        plan = KubernetesPlan(
+            **job,
+            foreign=identity,
+            config=JobConfig(framework=frameworks.NONE.name),
+            search=reading.search_of(source),
+            collector=Collector.of(Document(source).root["spec"]),
+        )
     else:
-        plan = ClusterPlan(
-            listed.engine, replicas_of(KINDS[listed.engine], source), foreign=identity
+        plan = KubernetesPlan(
+            engine=listed.engine,
+            replicas=replicas_of(KINDS[listed.engine], source),
+            foreign=identity,
         )
     return Record(
         name=listed.name,
@@ -320,6 +332,5 @@ def foreign_record(listed: Listed) -> Record:
         seal="",
         options={},
         parameters={name: Masker.of(given).named(name, v)[:500] for name, v in given.items()},
-        plan=dataclasses.asdict(plan),
-        format=form,
+        plan=plan,
     )

@@ -7,6 +7,9 @@ import warnings
 
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
+from ...records.plans import (
+    KubernetesPlan,
+)
 from ..runners import Execution, StepRunner, TrialRunner
 from .applied import fallback
 from .argo import workflow_objects, writing
@@ -21,7 +24,6 @@ from .katib.foreign import ForeignTrialRunner
 from .objects.run_objects import RunObjects
 from .objects.supporting import Planned
 from .objects.workloads import KINDS
-from .plan import ClusterPlan
 from .searches import plans
 from .searches.search_objects import SearchObjects
 from .searches.trial_runner import KubernetesTrialRunner
@@ -33,7 +35,7 @@ class Driver(abc.ABC):
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        self._plan = ClusterPlan.of(record.plan)
+        self._plan = KubernetesPlan.of(record.plan)
 
     def workloads(self) -> list[Planned]:
         """Return the objects that do the work, for a dry run of the user's code."""
@@ -67,9 +69,9 @@ class JobDriver(Driver):
         plan = self._plan
         folder.mark_cleared()
         payload = Payload(home, folder, self._record, plan)
-        objects = self._objects(reach(plan.place), home, folder)
-        if not plan.keep_warm and any(replica["gpus"] for replica in plan.replicas):
-            warm_pool.release_idle_pods(home, only=plan.place)
+        objects = self._objects(reach(plan.target), home, folder)
+        if not plan.config.keep_warm and plan.gpus:
+            warm_pool.release_idle_pods(home, only=plan.target)
         with taken_back_on_failure(folder, objects.remove):
             objects.create(payload.secret_data(), payload.large_bytes, is_listed=not folder.parent)
 
@@ -149,9 +151,9 @@ class ForeignDriver(Driver):
 
 
 def driver_of(record: Record) -> Driver:
-    if record.plan.get("foreign"):
+    if record.plan.foreign:
         return ForeignDriver(record)
-    if record.plan.get("applied"):
+    if record.plan.applied:
         return AppliedDriver(record)
     if record.is_pipeline:
         return WorkflowDriver(record)

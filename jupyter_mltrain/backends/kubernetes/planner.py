@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
 
 from ...config.job import JobSpec, Role
 from ...config.options import Options
 from ...errors import Error
-from ...runtime import event_stream
-from ..runners import Plan
+from ...records.plans import (
+    KubernetesPlan,
+    Plan,
+    Target,
+    job_config,
+)
+from ...runtime.events import Finding
+from ...runtime.job_config import ReplicaPlan
 from .client.connection import Cluster, reach
-from .client.kubeconfig import ClusterError, Target
+from .client.kubeconfig import ClusterError, current_target
 from .jobs import preflight
 from .objects import pod_spec
 from .objects.workloads import FALLBACK, KINDS, WorkloadKind
-from .plan import ClusterPlan
 from .searches import plans
 
 _START_SECONDS = 1800.0  # enough for a new node to pull a large image
 _RESULTS_BYTES = 10 << 30
 
 
-def plan_job(spec: JobSpec) -> tuple[Plan, list[event_stream.Event]]:
+def plan_job(spec: JobSpec) -> tuple[Plan, list[Finding]]:
     candidates = _candidates(spec)
     try:
         plan, findings = _fitted(spec, candidates)
@@ -33,7 +37,7 @@ def plan_job(spec: JobSpec) -> tuple[Plan, list[event_stream.Event]]:
         plan, findings = _draft(spec, candidates[0], None), []
         if plan.search:
             plan, findings = plans.with_engine(None, plan, spec.name)
-    return dataclasses.asdict(plan), findings
+    return plan, findings
 
 
 def _candidates(spec: JobSpec) -> list[WorkloadKind]:
@@ -63,12 +67,10 @@ def _check_can_be_kept(options: Options) -> None:
         raise Error("bad-option", f"`--keep-warm` cannot go with {clash}.", "Leave one out.")
 
 
-def _fitted(
-    spec: JobSpec, candidates: list[WorkloadKind]
-) -> tuple[ClusterPlan, list[event_stream.Event]]:
+def _fitted(spec: JobSpec, candidates: list[WorkloadKind]) -> tuple[KubernetesPlan, list[Finding]]:
     if spec.options.pod_template:  # its own faults come before the cluster's
         pod_spec.by_role(spec, None)
-    cluster = reach(Target.here(spec.options.context, spec.options.namespace))
+    cluster = reach(current_target(spec.options.context, spec.options.namespace))
     draft = _draft(spec, candidates[0], cluster)
     if not spec.search:
         return preflight.admit(cluster, draft, spec.name, candidates)
@@ -80,42 +82,30 @@ def _fitted(
     return plan, [*passed_over, *findings]
 
 
-def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> ClusterPlan:
+def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> KubernetesPlan:
     options = spec.options
     if options.retries and options.restart_policy == "Never":
         message = "With `--restart-policy Never`, a lost pod fails the job despite `--retries`."
         raise Error("bad-option", message, "Leave one of them out.")
-    return ClusterPlan(
+    config = job_config(options, spec.framework.name, spec.mode, is_local=False)
+    return KubernetesPlan(
         engine=kind.name,
         replicas=[_replica(spec, role, n) for role in spec.roles for n in range(role.count)],
-        target=dataclasses.asdict(
-            cluster.target if cluster else Target(namespace=options.namespace)
-        ),
-        framework=spec.framework.name,
-        mode=spec.mode.value,
+        target=cluster.target if cluster else Target(namespace=options.namespace),
+        config=dataclasses.replace(config, start_timeout=config.start_timeout or _START_SECONDS),
         templates=pod_spec.by_role(spec, cluster),
-        retries=options.retries,
         restart_policy=options.restart_policy,
-        timeout=options.timeout,
-        start_timeout=options.start_timeout or _START_SECONDS,
         queue=options.queue,
         workdir=options.workdir,
         moved_from=spec.folder,
         store=options.store,
         claim_bytes=None if options.store else options.results_size or _RESULTS_BYTES,
-        keep_warm=options.keep_warm,
-        search=spec.search.to_json() if spec.search else None,
+        search=spec.search,
     )
 
 
-def _replica(spec: JobSpec, role: Role, index: int) -> dict[str, Any]:
+def _replica(spec: JobSpec, role: Role, index: int) -> ReplicaPlan:
     """Without a limit on threads, a framework starts one for each of the node's cores."""
     processes, cores = spec.processes(role), role.cpu_limit or role.cpu
-    return {
-        "name": f"{role.name}-{index}",
-        "role": role.name,
-        "index": index,
-        "processes": processes,
-        "threads": cores and math.ceil(cores / processes),
-        "gpus": role.gpus,
-    }
+    threads = math.ceil(cores / processes) if cores else None
+    return ReplicaPlan(f"{role.name}-{index}", role.name, index, processes, threads, role.gpus)

@@ -10,14 +10,14 @@ from typing import Any
 from ....errors import Error
 from ....records.folder import RunFolder
 from ....records.home import Home
-from ....records.snapshot import Status
-from ....runtime import event_stream, failures
+from ....runtime import events, serialization
+from ....runtime.events import Failure, Finding, Outcome, Status
 from ....runtime.files import make_folder
 from ....runtime.storage import object_store
 from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers, after
 from ..monitoring.observation import Observation
-from ..monitoring.outcomes import Outcome, lost_results
+from ..monitoring.outcomes import lost_results
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import StepPod
 from ..storage import stores
@@ -51,7 +51,7 @@ class ResultCollector:
         self, heard: Outcome | None, decided: Outcome | None, *, is_launched: bool, has_run: bool
     ) -> Outcome | None:
         """`heard` is the runtime's own account. With no `ruling`, the run was stopped."""
-        has_succeeded, known = bool(heard and not heard["failure"]), decided or heard
+        has_succeeded, known = bool(heard and not heard.failure), decided or heard
         if insist(self._run_objects.annotations) is None:
             return _lost("it was removed from the cluster") if has_succeeded else known
         self.has_started = bool(heard) or (is_launched and self._has_started())
@@ -59,7 +59,7 @@ class ResultCollector:
         if not self.has_started:
             return decided
         # Unless it is known to have failed, the depot may hold a trained model.
-        has_failed, timers = bool(heard and heard["failure"]), Timers()
+        has_failed, timers = bool(heard and heard.failure), Timers()
 
         def gives_up() -> bool:
             is_stopped = self._folder.stop_file.exists() or not self._folder.path.exists()
@@ -81,7 +81,7 @@ class ResultCollector:
 
     def _let_the_pods_go(self, *, has_succeeded: bool, may_stay: bool) -> None:
         run_objects = self._run_objects
-        is_wanted = run_objects.plan.keep_warm and not self._folder.stop_file.exists()
+        is_wanted = run_objects.plan.config.keep_warm and not self._folder.stop_file.exists()
         stays = may_stay and is_wanted and self._are_all_running()
         if not (has_succeeded or stays):
             insist(run_objects.delete_workloads)
@@ -106,8 +106,8 @@ class ResultCollector:
         self.is_incomplete, run = True, self._run_objects.run
         message = f"Its files are still in the cluster or the store: {self.blocked_reason}"
         hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
-        finding = event_stream.event("finding", code="not-fetched", message=message, hint=hint)
-        self._observation.logs[self._run_objects.plan.chief].add_event(finding)
+        finding = events.FindingAdded(Finding("not-fetched", message, hint))
+        self._observation.logs[self._run_objects.plan.chief.name].add_event(finding)
 
     def _has_started(self) -> bool:
         """Or may have, while we were not looking."""
@@ -133,13 +133,15 @@ class ResultCollector:
         for name, log in self._observation.logs.items():
             if name not in self._departed:
                 log.refill(source)
-        outcome: Outcome | None = (
-            (decided or heard) if heard else object_store.read_json(source, self._paths.outcome)
-        )
-        if outcome is None and decided:
-            object_store.write_json(source, self._paths.outcome, decided)  # for other readers
+        if heard:
+            outcome: Outcome | None = decided or heard
+        else:
+            stored = object_store.read_json(source, self._paths.outcome)
+            outcome = None if stored is None else serialization.from_json(Outcome, stored)
+        if outcome is None and decided:  # for other readers
+            object_store.write_json(source, self._paths.outcome, serialization.to_json(decided))
         marks = source.sizes(self._paths.marks)
-        if outcome and not outcome["failure"] and self._paths.outcome not in marks:
+        if outcome and not outcome.failure and self._paths.outcome not in marks:
             return _lost("the pod that held them was evicted")
         for prefix in _COLLECTED:
             for path, size in source.sizes(self._paths.run + prefix).items():
@@ -183,17 +185,17 @@ def clear_away(run_objects: RunObjects, folder: RunFolder, *, wrote: bool = True
 
 
 def _lost(why: str) -> Outcome:
-    return {"failure": lost_results(why)}
+    return Outcome(lost_results(why))
 
 
-def outcome_event(outcome: Outcome | None) -> event_stream.Event:
-    known = outcome or {"failure": None}
-    details = {"failure": known["failure"], "finished": known.get("finished")}
-    return event_stream.event("verdict", stopped=outcome is None, **details)
+def outcome_event(outcome: Outcome | None) -> events.OutcomeDecided:
+    if outcome is None:
+        return events.OutcomeDecided(Outcome(stopped=True))
+    return events.OutcomeDecided(Outcome(outcome.failure, outcome.finished))
 
 
 def _failed(error: Error) -> Outcome:
-    return {"failure": failures.failure(error.code, error.message, error.hint)}
+    return Outcome(Failure.from_error(error))
 
 
 def insist(request: Callable[[], Any]) -> Any:

@@ -9,17 +9,19 @@ from concurrent.futures import Future
 
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Finding, Status
-from ....runtime import event_stream
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Finding, Outcome, Status
 from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers, in_background
 from ..client.watch import Source
 from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
-from ..monitoring.outcomes import Outcome, OutcomeDecider, is_vague, sharpened
-from ..monitoring.workload_state import FILE_SERVER, Report
+from ..monitoring.outcomes import OutcomeDecider, is_vague, sharpened
+from ..monitoring.workload_state import Report
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 from ..storage.remote_store import RemoteStore
 from . import collect_results
 from .collect_results import ResultCollector
@@ -34,7 +36,7 @@ class WorkloadExecution(abc.ABC):
 
     def __init__(self, home: Home, folder: RunFolder, record: Record, *, is_owner: bool) -> None:
         self._home, self._folder, self._record = home, folder, record
-        self._plan, self._is_owner = ClusterPlan.of(record.plan), is_owner
+        self._plan, self._is_owner = KubernetesPlan.of(record.plan), is_owner
         kind, name = KINDS[self._plan.engine], self._plan.workload or record.name
         self._observation = Observation(folder, record, kind, name)
         self._workload_state = self._observation.workload_state
@@ -42,7 +44,7 @@ class WorkloadExecution(abc.ABC):
         self._is_launched = self._has_run = False
         self._heard: Outcome | None = None
         self._departed: set[str] = set()
-        self._outcome: event_stream.Event | None = None
+        self._outcome: Outcome | None = None
         self._settling: Future[None] | None = None
         self._timers, self._decider = Timers(), OutcomeDecider(self._plan, may_give_up=is_owner)
 
@@ -54,37 +56,36 @@ class WorkloadExecution(abc.ABC):
         """Find out whether it has been launched, and as which kind."""
 
     @abc.abstractmethod
-    def _change_engine(
-        self, run_objects: RunObjects, engine: str
-    ) -> Iterator[event_stream.Event]: ...
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]: ...
 
     @abc.abstractmethod
-    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
         """Called until it has been."""
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] == "outcome":
-            self._heard = self._heard or event
-        elif event["type"] == "left":
-            self._departed.add(event["from"])
-        elif event["type"] == "preparing":
-            self._departed.discard(event["from"])
-        elif event["type"] == "started":
-            self._has_run = True
-        elif event["type"] == "verdict":
-            self._outcome = self._outcome or event
+    def observe(self, event: Event) -> None:
+        match event:
+            case events.OutcomeStored():
+                self._heard = self._heard or event.outcome
+            case events.ReplicaLeft():
+                self._departed.add(event.source)
+            case events.ReplicaPreparing():
+                self._departed.discard(event.source)
+            case events.AttemptStarted():
+                self._has_run = True
+            case events.OutcomeDecided():
+                self._outcome = self._outcome or event.outcome
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         if (yield from self._is_in_touch()):
             try:
                 yield from self._advance(self._observation.report())
             except ClusterError as error:
                 yield from self._lose_touch(error)
 
-    def halt(self) -> Iterator[event_stream.Event]:
+    def halt(self) -> Iterator[Event]:
         # Deleting a folder by hand is no reason to end a job, least of all another's.
         while not self._outcome and self._folder.path.exists():
             if self._settling and self._settling.done():
@@ -99,7 +100,7 @@ class WorkloadExecution(abc.ABC):
     def release(self) -> None:
         self._observation.discard()
 
-    def _is_in_touch(self) -> Generator[event_stream.Event, None, bool]:
+    def _is_in_touch(self) -> Generator[Event, None, bool]:
         try:
             self._connect()
             trouble = self._observation.error
@@ -109,7 +110,7 @@ class WorkloadExecution(abc.ABC):
             yield from self._lose_touch(trouble)
         return not trouble and self._observation.is_current
 
-    def _lose_touch(self, error: ClusterError) -> Iterator[event_stream.Event]:
+    def _lose_touch(self, error: ClusterError) -> Iterator[Event]:
         yield from self._observation.blocking_findings([out_of_touch(error)])
         time.sleep(0.5)
 
@@ -135,8 +136,8 @@ class WorkloadExecution(abc.ABC):
             self._observation.watch_workload(kind)
         self._workload_state.kind = kind
 
-    def _advance(self, report: Report) -> Iterator[event_stream.Event]:
-        yield from self._observation.if_new("engine", name=self._workload_state.kind.name)
+    def _advance(self, report: Report) -> Iterator[Event]:
+        yield from self._observation.if_new(events.EngineChosen(self._workload_state.kind.name))
         if self._settling:
             yield from self._describe_settling(self._settling, report)
             return
@@ -154,52 +155,45 @@ class WorkloadExecution(abc.ABC):
         elif decided := self._decider.decide(report, self._heard):
             self._settle(decided)
 
-    def _describe(
-        self, report: Report, blocking_findings: list[Finding]
-    ) -> Iterator[event_stream.Event]:
+    def _describe(self, report: Report, blocking_findings: list[Finding]) -> Iterator[Event]:
         say = self._observation.if_new
         for name, state in report.replicas.items():
             # Once its container runs, the replica speaks for itself.
-            waits = {"status": state.status, "reason": state.reason}
-            facts = waits if state.status is Status.PENDING and not self._heard else {}
-            yield from say("pod", replica=name, node=state.node, **facts)
+            if state.status is Status.PENDING and not self._heard:
+                yield from say(events.PodChanged(name, state.node, state.status, state.reason))
+            else:
+                yield from say(events.PodChanged(name, state.node))
         if self._heard:
             return
         yield from self._observation.blocking_findings(blocking_findings)
         if self._is_launched and not self._has_run:
             started = sum(state.status is Status.RUNNING for state in report.replicas.values())
-            yield from say("waiting", reason=f"Pods started: {started} of {len(report.replicas)}")
-        if self._plan.retries:
+            yield from say(events.Waiting(f"Pods started: {started} of {len(report.replicas)}"))
+        if self._plan.config.retries:
             # The replicas report their own exits, but cannot know of these.
             causes = [
                 loss for loss in report.losses if loss[1].code in ("evicted", "out-of-memory")
             ]
             yield from self._observation.losses(causes, _GOES_ON)
 
-    def _describe_settling(
-        self, settling: Future[None], report: Report
-    ) -> Iterator[event_stream.Event]:
+    def _describe_settling(self, settling: Future[None], report: Report) -> Iterator[Event]:
         if settling.done():
             settling.result()  # raises what went wrong there
         elif self._timers.held("settling", True, 1):
-            found = [
-                finding
-                for finding in report.blocking_findings
-                if finding.message.startswith(FILE_SERVER)
-            ]
+            found = list(report.file_server_findings)
             if blocked_reason := self._result_collector.blocked_reason:
                 message = f"The results have not come yet: {blocked_reason}"
                 found.append(Finding("not-fetched", message, "It keeps trying."))
-            yield from self._observation.if_new("waiting", reason="Fetching the results")
+            yield from self._observation.if_new(events.Waiting("Fetching the results"))
             yield from self._observation.blocking_findings(found)
 
-    def _do_without_operator(self) -> Generator[event_stream.Event, None, list[Finding]]:
+    def _do_without_operator(self) -> Generator[Event, None, list[Finding]]:
         assert self._run_objects
         kind, fallback = self._workload_state.kind, self._plan.fallback
         if not (self._is_owner and fallback) or fallback == kind.name:
             return [no_operator(kind)]
         hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
-        yield event_stream.event("finding", **vars(no_operator(kind, hint)))
+        yield events.FindingAdded(no_operator(kind, hint))
         yield from self._change_engine(self._run_objects, fallback)
         self._timers.held("ignored", False, 0)
         return []
@@ -227,7 +221,7 @@ class WorkloadExecution(abc.ABC):
             elif outcome and outcome is not decided:
                 outcome = sharpened(outcome, report)
             # Through the leader's stream, so that it follows all that was fetched.
-            self._observation.logs[self._plan.chief].add_event(
+            self._observation.logs[self._plan.chief.name].add_event(
                 collect_results.outcome_event(outcome)
             )
 

@@ -10,20 +10,23 @@ from collections.abc import Iterator
 
 from ....config.options import ARGO
 from ....records.folder import Record, RunFolder
-from ....records.snapshot import Finding, Status
-from ....runtime import event_stream
+from ....records.plans import (
+    PLACEHOLDER_REPLICA,
+    KubernetesPlan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Finding, Outcome, Status
+from ....runtime.job_config import ReplicaPlan
 from ....views import wording
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Object, Resource
 from ..client.waiting import Timers, after
 from ..client.watch import own_source
-from ..monitoring.diagnosis import DELETED
 from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
 from ..monitoring.scalars import ScalarFollower
 from ..monitoring.workload_state import Report
 from ..objects.workloads import FALLBACK, KIND_OF, KINDS, WorkloadKind
-from ..plan import ClusterPlan
 
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # anyone can write
 MOST_REPLICAS = 2002
@@ -32,43 +35,43 @@ _ROLE = re.compile(r"[a-z0-9][a-z0-9-]{0,40}")
 _LOG_SECONDS = 5  # for the last lines, from pods that may run on
 
 
-def delete(cluster: Cluster, plan: ClusterPlan) -> None:
+def delete(cluster: Cluster, plan: KubernetesPlan) -> None:
     if plan.foreign and is_still_there(cluster, plan):
         # The runs of a schedule stay.
         keeps_parts = plan.applied == CRON_WORKFLOWS.kind
-        cluster.delete(_resource(plan), plan.foreign["name"], keeps_parts=keeps_parts)
+        cluster.delete(_resource(plan), plan.foreign.name, keeps_parts=keeps_parts)
 
 
-def _resource(plan: ClusterPlan) -> Resource:
+def _resource(plan: KubernetesPlan) -> Resource:
     if plan.engine == ARGO:
         return CRON_WORKFLOWS if plan.applied == CRON_WORKFLOWS.kind else WORKFLOWS
     return EXPERIMENTS if plan.search else KINDS[plan.engine].resource
 
 
-def fetch(cluster: Cluster, plan: ClusterPlan) -> Object | None:
+def fetch(cluster: Cluster, plan: KubernetesPlan) -> Object | None:
     """None if it has gone. Another job may have taken its name."""
     assert plan.foreign
-    found = cluster.get(_resource(plan), plan.foreign["name"])
-    return found if found and found["metadata"]["uid"] == plan.foreign["uid"] else None
+    found = cluster.get(_resource(plan), plan.foreign.name)
+    return found if found and found["metadata"]["uid"] == plan.foreign.uid else None
 
 
-def is_still_there(cluster: Cluster, plan: ClusterPlan) -> bool:
+def is_still_there(cluster: Cluster, plan: KubernetesPlan) -> bool:
     return fetch(cluster, plan) is not None
 
 
-def replicas_of(kind: WorkloadKind, workload: Object) -> list[Object]:
+def replicas_of(kind: WorkloadKind, workload: Object) -> list[ReplicaPlan]:
     return [
-        {"name": f"{role}-{index}", "role": role, "index": index}
+        ReplicaPlan(f"{role}-{index}", role, index)
         for role, count in kind.counts(workload).items()
         for index in range(min(count, MOST_REPLICAS))
     ]
 
 
-def is_well_named(replica: Object) -> bool:
+def is_well_named(replica: ReplicaPlan) -> bool:
     """Its name goes into the names of files, and of the objects that Stop deletes."""
-    role, index = replica["role"], replica["index"]
+    role, index = replica.role, replica.index
     is_plain = _ROLE.fullmatch(role) and type(index) is int and 0 <= index <= MOST_REPLICAS
-    return bool(is_plain and replica["name"] == f"{role}-{index}")
+    return bool(is_plain and replica.name == f"{role}-{index}")
 
 
 def plan_of_job(job: Object) -> Object:
@@ -77,15 +80,16 @@ def plan_of_job(job: Object) -> Object:
         kind = KIND_OF[job["kind"]]
         if (replicas := replicas_of(kind, job)) and all(map(is_well_named, replicas)):
             return {"engine": kind.name, "replicas": replicas}
-    return {"engine": FALLBACK, "replicas": [{"name": "worker-0", "role": "worker", "index": 0}]}
+    return {"engine": FALLBACK, "replicas": [PLACEHOLDER_REPLICA]}
 
 
-def events_of(observation: Observation, report: Report) -> Iterator[event_stream.Event]:
+def events_of(observation: Observation, report: Report) -> Iterator[Event]:
     for name, state in report.replicas.items():
-        facts = {"status": state.status, "reason": state.reason, "restarts": state.restarts}
-        yield from observation.if_new("pod", replica=name, node=state.node, **facts)
+        yield from observation.if_new(
+            events.PodChanged(name, state.node, state.status, state.reason, state.restarts)
+        )
     yield from observation.blocking_findings(report.blocking_findings)
-    yield from observation.losses([loss for loss in report.losses if loss[1].what != DELETED], None)
+    yield from observation.losses([loss for loss in report.losses if not loss[1].is_deleted], None)
 
 
 def aftermath(report: Report) -> Iterator[Finding]:
@@ -98,7 +102,7 @@ def aftermath(report: Report) -> Iterator[Finding]:
             "Deleting the run frees that. Next time, set `runPolicy.cleanPodPolicy` to `Running`."
         )
         yield Finding("still-running", message, hint)
-    deleted = [name for name, problem in report.losses if problem.what == DELETED]
+    deleted = [name for name, problem in report.losses if problem.is_deleted]
     cut = [
         n for n in deleted if n.startswith("worker") and report.replicas[n].status != "Succeeded"
     ]
@@ -108,31 +112,29 @@ def aftermath(report: Report) -> Iterator[Finding]:
         yield Finding("cut-short", message, hint)
 
 
-def _outcome_of(report: Report) -> event_stream.Event:
+def _outcome_of(report: Report) -> Event:
     failure = report.failure() if report.ended is Status.FAILED else None
-    return event_stream.event(
-        "verdict", failure=failure, finished=report.ended_at, stopped=not report.ended
-    )
+    return events.OutcomeDecided(Outcome(failure, report.ended_at, stopped=not report.ended))
 
 
 class ForeignExecution:
     outlives_recorder = True
 
     def __init__(self, folder: RunFolder, record: Record) -> None:
-        self._folder, self._plan = folder, ClusterPlan.of(record.plan)
-        self._name = (self._plan.foreign or {}).get("name") or record.name
+        self._folder, self._plan = folder, KubernetesPlan.of(record.plan)
+        self._name = self._plan.foreign.name if self._plan.foreign else record.name
         self._observation = Observation(folder, record, KINDS[self._plan.engine], self._name)
         self._scalars: ScalarFollower | None = None
         self._timers, self._is_late = Timers(), after(float("inf"))
         self._is_ending = self._has_ruled = False
 
-    def observe(self, event: event_stream.Event) -> None:
+    def observe(self, event: Event) -> None:
         pass
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         observation = self._observation
         try:
             if not observation.followers:
@@ -145,10 +147,10 @@ class ForeignExecution:
             yield from observation.blocking_findings([out_of_touch(error)])
             time.sleep(1)
 
-    def halt(self) -> Iterator[event_stream.Event]:
+    def halt(self) -> Iterator[Event]:
         while self._must_free():
             try:
-                self._free(Cluster(self._plan.place))
+                self._free(Cluster(self._plan.target))
                 break
             except ClusterError as error:
                 yield from self._observation.blocking_findings([out_of_touch(error)])
@@ -172,13 +174,13 @@ class ForeignExecution:
             kind = self._observation.workload_state.kind
             cluster.patch(kind.resource, self._name, kind.suspension())
 
-    def _start(self) -> Iterator[event_stream.Event]:
-        cluster = Cluster(self._plan.place)
+    def _start(self) -> Iterator[Event]:
+        cluster = Cluster(self._plan.target)
         if is_still_there(cluster, self._plan):
             pods = f"{self._observation.workload_state.kind.pod_label}={self._name}"
             self._watch(cluster, pods, fieldSelector=f"metadata.name={self._name}")
         else:
-            yield event_stream.event("verdict", failure=None, stopped=True)
+            yield events.OutcomeDecided(Outcome(stopped=True))
 
     def _watch(self, cluster: Cluster, pods: str, **workloads: str) -> None:
         observation = self._observation
@@ -188,7 +190,7 @@ class ForeignExecution:
                 cluster, observation.workload_state, observation.chief_log, folder
             )
 
-    def _follow(self, report: Report) -> Iterator[event_stream.Event]:
+    def _follow(self, report: Report) -> Iterator[Event]:
         observation = self._observation
         is_a_job = self._plan.engine == FALLBACK  # which may ask for more pods than we count
         if not is_a_job and all(s.status is Status.SUCCEEDED for s in report.replicas.values()):
@@ -205,8 +207,8 @@ class ForeignExecution:
             if self._is_late() or all(f.is_done for f in observation.followers.values()):
                 yield from self._rule(report)
 
-    def _rule(self, report: Report) -> Iterator[event_stream.Event]:
+    def _rule(self, report: Report) -> Iterator[Event]:
         for finding in aftermath(report) if report.ended else ():
-            yield event_stream.event("finding", **vars(finding))
+            yield events.FindingAdded(finding)
         self._has_ruled = True
         self._observation.chief_log.add_event(_outcome_of(report))  # after all that it printed

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....runtime import event_stream
+from ....runtime import events
+from ....runtime.events import Event, Outcome
 from .. import labels
 from ..client.connection import Cluster
 from ..client.watch import Source, own_source
@@ -19,7 +20,7 @@ from .warm_pool import WarmPoolObjects
 
 
 def objects_of(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> RunObjects:
-    if record.plan.get("keep_warm"):
+    if record.plan.config.keep_warm:
         return WarmPoolObjects(cluster, home, folder, record)
     return RunObjects(cluster, record, home.identity())
 
@@ -29,7 +30,7 @@ class JobExecution(WorkloadExecution):
         super().__init__(home, folder, record, is_owner=home.started_here(record))
         self._lifecycle = Lifecycle(home, folder, record, self._deploy)
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         return iter([cut_off_outcome()]) if self._lifecycle.was_cut_off else super().advance()
 
     def release(self) -> None:
@@ -43,7 +44,7 @@ class JobExecution(WorkloadExecution):
 
     def _deploy(self) -> RunObjects:
         parts = (self._home, self._folder, self._record)
-        return self._run_objects or objects_of(Cluster(self._plan.place), *parts)
+        return self._run_objects or objects_of(Cluster(self._plan.target), *parts)
 
     def _reach(self) -> tuple[RunObjects, Source, RemoteStore]:
         run_objects, ours = self._deploy(), labels.selector(self._record.name)
@@ -60,12 +61,12 @@ class JobExecution(WorkloadExecution):
         self._is_launched = labels.UNLAUNCHED not in notes
         self._follow_as(notes.get(labels.ENGINE))
 
-    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[event_stream.Event]:
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:
         run_objects.change_engine(self._workload_state.kind.name, engine)
         self._learn(run_objects)
         return iter(())
 
-    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
         try:
             if self._is_owner and self._lifecycle.has_sent(
                 self._remote_store, lambda: bool(self._settling)
@@ -74,7 +75,7 @@ class JobExecution(WorkloadExecution):
                 self._is_launched = True
                 return
         except (Error, OSError) as error:
-            self._settle({"failure": launch_failure(error)})
-        yield from self._observation.if_new("waiting", reason=self._lifecycle.reason)
+            self._settle(Outcome(launch_failure(error)))
+        yield from self._observation.if_new(events.Waiting(self._lifecycle.reason))
         if not self._is_owner and self._timers.every("looking", 2):
             self._learn(run_objects)

@@ -11,13 +11,15 @@ from ....errors import Error
 from ....records import locks
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Status
-from ....runtime import event_stream, failures
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Failure, Outcome, Status
 from ..client.connection import promptly
 from ..client.kubeconfig import ClusterError
 from ..client.waiting import in_background
 from ..objects.run_objects import RunObjects
-from ..plan import ClusterPlan
 from ..storage.payload import Payload
 from ..storage.remote_store import RemoteStore
 from . import collect_results
@@ -37,7 +39,7 @@ class Lifecycle:
     def has_sent(self, remote_store: RemoteStore, gives_up: Callable[[], bool]) -> bool:
         """The first call starts it. Raises what went wrong, for `launch_failure`."""
         if self._sending is None:
-            plan = ClusterPlan.of(self._record.plan)
+            plan = KubernetesPlan.of(self._record.plan)
             payload = Payload(self._home, self._folder, self._record, plan)
             self.reason = f"Sending {payload.large_bytes / 1e6:,.0f} MB: keep this machine on"
             self._sending = in_background(lambda: self._send(payload, remote_store, gives_up))
@@ -45,9 +47,7 @@ class Lifecycle:
             self._sending.result()
         return is_done
 
-    def release(
-        self, outcome: event_stream.Event | None, *, has_started: bool, is_collected: bool
-    ) -> None:
+    def release(self, outcome: Outcome | None, *, has_started: bool, is_collected: bool) -> None:
         folder = self._folder
         if not folder.path.exists():  # deleted by hand, which is no reason to end a job
             return
@@ -74,14 +74,12 @@ class Lifecycle:
                 return
             time.sleep(1)
 
-    def _clear_up(
-        self, run_objects: RunObjects, outcome: event_stream.Event | None, started: bool
-    ) -> None:
-        status = Status.of_outcome(outcome)
+    def _clear_up(self, run_objects: RunObjects, outcome: Outcome | None, started: bool) -> None:
+        status = outcome.status if outcome else Status.STOPPED
         if not started or (status is Status.STOPPED and self._folder.stop_file.exists()):
             collect_results.clear_away(run_objects, self._folder, wrote=started or self._has_sent)
             return
-        run_objects.leave(f"{status} {(outcome or {}).get('finished') or time.time():.0f}")
+        run_objects.leave(f"{status} {(outcome and outcome.finished) or time.time():.0f}")
         if run_objects.annotations() is None:
             self._folder.mark_cleared()
 
@@ -99,19 +97,19 @@ def taken_back_on_failure(folder: RunFolder, remove: Callable[[], object]) -> It
         raise
 
 
-def cut_off_outcome() -> event_stream.Event:
+def cut_off_outcome() -> Event:
     hint = "Nothing of it is left in the cluster. Start it again."
-    failure = failures.failure("interrupted", "It was cut off as it was submitted.", hint)
-    return event_stream.event("verdict", failure=failure)
+    failure = Failure("interrupted", "It was cut off as it was submitted.", hint)
+    return events.OutcomeDecided(Outcome(failure))
 
 
-def launch_failure(error: Error | OSError) -> failures.Failure:
+def launch_failure(error: Error | OSError) -> Failure:
     if isinstance(error, ClusterError) and error.may_pass:
         raise error  # it will be tried again
     if isinstance(error, Error):
-        return failures.failure(error.code, error.message, error.hint)
+        return Failure.from_error(error)
     hint = "Check the space in the store, or raise `--results-size`."
-    return failures.failure("cannot-store", f"Its data could not be sent: {error}.", hint)
+    return Failure("cannot-store", f"Its data could not be sent: {error}.", hint)
 
 
 def _was_cut_off(folder: RunFolder) -> bool:

@@ -6,7 +6,10 @@ import dataclasses
 from collections.abc import Iterator
 
 from ....errors import Error
-from ....runtime import event_stream
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime.events import Finding
 from ....views import wording
 from ..client import rbac
 from ..client.connection import Cluster, missing_right
@@ -14,32 +17,31 @@ from ..client.kubeconfig import ClusterError
 from ..client.resources import JOBS
 from ..objects import supporting
 from ..objects.workloads import FALLBACK, KINDS, TFJob, TrainJob, WorkloadKind
-from ..plan import ClusterPlan
 from ..storage import stores
 
 _KUEUE = "kueue.x-k8s.io"
 
 
 def admit(
-    cluster: Cluster, plan: ClusterPlan, run: str, candidates: list[WorkloadKind]
-) -> tuple[ClusterPlan, list[event_stream.Event]]:
+    cluster: Cluster, plan: KubernetesPlan, run: str, candidates: list[WorkloadKind]
+) -> tuple[KubernetesPlan, list[Finding]]:
     account = rbac.Rights(cluster)
     missing = account.missing(rbac.ALWAYS | ({} if plan.uses_s3 else rbac.EXEC))
-    if missing := missing or account.missing(rbac.KEEP_WARM if plan.keep_warm else {}):
+    if missing := missing or account.missing(rbac.KEEP_WARM if plan.config.keep_warm else {}):
         raise missing_right(missing, cluster.namespace)
-    plan.has_policy = not account.missing(rbac.POLICY)
+    plan = dataclasses.replace(plan, has_policy=not account.missing(rbac.POLICY))
     # The server checks a Job's pods in full, which a custom resource's schema does not.
     for _, body in KINDS[FALLBACK].workloads(plan, run):
         cluster.create(JOBS, body, dry_run=True)
     if plan.store:
         stores.check(cluster, plan)
     elif account.missing(rbac.OWN_CLAIM) or not _has_default_class(cluster, plan, run):
-        plan.claim_bytes = None
+        plan = dataclasses.replace(plan, claim_bytes=None)
     chosen, passed_over = _choose(cluster, account, plan, run, candidates)
     return chosen, [*passed_over, *_remarks(cluster, chosen)]
 
 
-def _has_default_class(cluster: Cluster, plan: ClusterPlan, run: str) -> bool:
+def _has_default_class(cluster: Cluster, plan: KubernetesPlan, run: str) -> bool:
     """Storage classes are not ours to list, but admission names the default in a trial claim."""
     try:
         claim = cluster.create(*supporting.claim(run, plan.claim_bytes or 0), dry_run=True)
@@ -53,11 +55,11 @@ def _has_default_class(cluster: Cluster, plan: ClusterPlan, run: str) -> bool:
 def _choose(
     cluster: Cluster,
     account: rbac.Rights,
-    plan: ClusterPlan,
+    plan: KubernetesPlan,
     run: str,
     candidates: list[WorkloadKind],
-) -> tuple[ClusterPlan, list[event_stream.Event]]:
-    passed_over: list[event_stream.Event] = []
+) -> tuple[KubernetesPlan, list[Finding]]:
+    passed_over: list[Finding] = []
     *preferred, last = candidates
     for kind in (kind for kind in preferred if cluster.serves(kind.resource)):
         try:
@@ -68,9 +70,7 @@ def _choose(
                 raise
             message = f"It does not run as a {kind.resource.kind}. {error.message}"
             hint = "Another engine runs it in the same way. `--engine` chooses one outright."
-            passed_over.append(
-                event_stream.event("finding", code="fallback", message=message, hint=hint)
-            )
+            passed_over.append(Finding(code="fallback", message=message, hint=hint))
     if last.name == FALLBACK:
         return dataclasses.replace(plan, engine=FALLBACK), passed_over
     if not cluster.serves(last.resource):
@@ -80,13 +80,13 @@ def _choose(
 
 
 def _try(
-    cluster: Cluster, account: rbac.Rights, plan: ClusterPlan, run: str, kind: WorkloadKind
-) -> ClusterPlan:
+    cluster: Cluster, account: rbac.Rights, plan: KubernetesPlan, run: str, kind: WorkloadKind
+) -> KubernetesPlan:
     if missing := account.missing({kind.resource: rbac.WORKLOAD}):
         raise missing_right(missing, cluster.namespace)
     plan = dataclasses.replace(plan, engine=kind.name)
     if isinstance(kind, TrainJob):
-        plan.patches_runtime = _takes_runtime_patches(cluster, kind, run)
+        plan = dataclasses.replace(plan, patches_runtime=_takes_runtime_patches(cluster, kind, run))
     for resource, body in kind.workloads(plan, run):
         cluster.create(resource, body, dry_run=True)
     return plan
@@ -102,33 +102,29 @@ def _takes_runtime_patches(cluster: Cluster, kind: WorkloadKind, run: str) -> bo
     return False
 
 
-def _remarks(cluster: Cluster, plan: ClusterPlan) -> Iterator[event_stream.Event]:
+def _remarks(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]:
     if not (plan.store or plan.claim_bytes):
-        yield event_stream.event(
-            "finding",
+        yield Finding(
             code="results-in-pod",
             message="There is no store and no claim to be had, so uncollected results wait in a "
             f"small pod, for {supporting.FILE_SERVER_IDLE_SECONDS // 86400} days at most.",
             hint="To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
         )
-    if plan.engine == TFJob.name and plan.retries and list(plan.counts) != ["worker"]:
-        yield event_stream.event(
-            "finding",
+    if plan.engine == TFJob.name and plan.config.retries and list(plan.counts) != ["worker"]:
+        yield Finding(
             code="retries-limited",
             message="A TFJob outlives an evicted worker, but not an evicted pod of another role.",
             hint="With `--engine job`, `--retries` covers every role.",
         )
-    if plan.keep_warm and (gpus := sum(replica["gpus"] for replica in plan.replicas)):
-        yield event_stream.event(
-            "finding",
+    if plan.config.keep_warm and (gpus := plan.gpus):
+        yield Finding(
             code="kept-warm",
             message=f"Its pods hold {wording.counted(gpus, 'GPU')} for "
-            f"{wording.duration(plan.keep_warm)} after it ends.",
+            f"{wording.duration(plan.config.keep_warm)} after it ends.",
             hint="`mltrain clean` ends them sooner.",
         )
     if plan.queue and all(g["name"] != _KUEUE for g in cluster.request("GET", "/apis")["groups"]):
-        yield event_stream.event(
-            "finding",
+        yield Finding(
             code="no-kueue",
             message="The cluster has no Kueue, so the job waits until someone resumes it.",
             hint="Leave `--queue` out.",

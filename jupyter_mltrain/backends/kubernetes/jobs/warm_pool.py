@@ -18,6 +18,10 @@ from ....errors import Error
 from ....records import locks
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
+from ....records.plans import (
+    Target,
+)
+from ....runtime import serialization
 from ....runtime.agent import handover
 from ....runtime.bundle import Bundle
 from ....runtime.files import make_folder, write_json
@@ -25,7 +29,6 @@ from ....runtime.storage import layout
 from ....runtime.values.blobs import digest_of
 from .. import labels
 from ..client.connection import Cluster, reach
-from ..client.kubeconfig import Target
 from ..client.resources import JOBS, PODS, SECRETS, Object
 from ..client.waiting import in_background
 from ..objects import pod_spec
@@ -96,7 +99,13 @@ class WarmPoolObjects(RunObjects):
         """Stands for all that a pod cannot change once it runs."""
         plan, bundle = self.plan, Bundle.read(self._folder.bundle_file)
         program = bundle.load_program(self._home.blobs)
-        pods = (plan.templates, plan.replicas, plan.framework, plan.queue, plan.shared_claim)
+        pods = (
+            plan.templates,
+            serialization.to_json(plan.replicas),
+            plan.config.framework,
+            plan.queue,
+            plan.shared_claim,
+        )
         packages = (program.pip, program.pip and bundle.files, program.same_versions)
         facts = [pods, packages, program.kind, program.env, digest_of(payload.runtime())]
         return self._home.sign(json.dumps(facts, sort_keys=True))[:32]
@@ -104,12 +113,12 @@ class WarmPoolObjects(RunObjects):
     def _hand_over(self, jobs: list[Object]) -> bool:
         """False if a pod has left, or is about to."""
         pods, secret = self._pods_of(jobs), self.cluster.get(SECRETS, self.run)
-        if not secret or pods.keys() != {replica["name"] for replica in self.plan.replicas}:
+        if not secret or pods.keys() != {replica.name for replica in self.plan.replicas}:
             return False
         run = {
             "setup": json.loads(base64.b64decode(secret["data"][layout.SETUP.name])),
             "blobs": secret["data"][layout.SMALL_BLOBS.name],
-            "leader": pods[self.plan.chief]["status"]["podIP"],
+            "leader": pods[self.plan.chief.name]["status"]["podIP"],
         }
         names = [pod["metadata"]["name"] for pod in pods.values()]
         with contextlib.ExitStack() as stack:

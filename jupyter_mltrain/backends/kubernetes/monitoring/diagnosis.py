@@ -19,7 +19,6 @@ _ABSENT_NAMES = {
     "serviceaccount": ("missing-account", "service account"),
 }
 NO_SERVICE = "no-service"
-DELETED = "was evicted or deleted"
 _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
 COLLECTORS = ("metrics-logger-and-collector", "metrics-collector")  # Katib's
 ARGO_LABEL = "workflows.argoproj.io/workflow"
@@ -32,6 +31,7 @@ class Problem:
     what: str  # follows the name of a replica
     hint: str
     is_hopeless: bool = False  # waiting cannot help
+    is_deleted: bool = False
 
 
 def container_status(pod: Object, container: str) -> Object:
@@ -86,7 +86,7 @@ def why_lost(pod: Object, container: str) -> Problem | None:
     if ended and ended.get("reason") == "OOMKilled":
         return _out_of_memory(pod, container)
     if "deletionTimestamp" in pod["metadata"]:  # its exit status then says only that it was killed
-        return Problem("evicted", DELETED, _RETRY)
+        return Problem("evicted", "was evicted or deleted", _RETRY, is_deleted=True)
     if ended:
         return _exited(pod, container, ended)
     if status.get("phase") == "Failed":

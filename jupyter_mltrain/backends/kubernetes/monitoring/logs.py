@@ -10,8 +10,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ....errors import Error
-from ....runtime import event_stream
+from ....runtime import event_stream, events
 from ....runtime.agent import frames
+from ....runtime.events import Event, Finding
 from ....runtime.storage import object_store
 from ....runtime.storage.layout import Paths
 from ..client.connection import Cluster
@@ -38,10 +39,10 @@ class ReplicaLog:
         self._token, self._journals = token, paths.journals(replica)
         self._lock = threading.RLock()
 
-    def add_event(self, event: event_stream.Event) -> None:
+    def add_event(self, event: Event) -> None:
         self.log_buffer.append(_NOTES, 0, event_stream.encode(self._token, event))
 
-    def add_event_once(self, source: str, position: int, event: event_stream.Event) -> None:
+    def add_event_once(self, source: str, position: int, event: Event) -> None:
         if position > self.log_buffer.positions.get(source, 0):
             self.log_buffer.append(source, position, event_stream.encode(self._token, event))
 
@@ -83,7 +84,7 @@ class ReplicaLog:
     def _gap(self, size: int) -> bytes:
         message = f"A part of {self.replica}'s output is missing, with any metrics in it."
         hint = "Kubernetes had dropped it, and its copy could not be reached."
-        finding = event_stream.event("finding", code="log-gap", message=message, hint=hint)
+        finding = events.FindingAdded(Finding("log-gap", message, hint))
         return b"\n[%d bytes are missing here]\n" % size + event_stream.encode(self._token, finding)
 
 
@@ -201,7 +202,7 @@ class Follower:
         while self._doubtful:
             pod, position, line = self._doubtful.pop()
             if self._of_collector:
-                event = event_stream.event("collected", line=line.decode(errors="replace"))
+                event = events.MetricsLineRead(line.decode(errors="replace"))
                 self._log.add_event_once(f"collector-{pod}", position, event)
             else:
                 self._log.add_line(pod, position, line)

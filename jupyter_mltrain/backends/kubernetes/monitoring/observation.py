@@ -5,14 +5,15 @@ from __future__ import annotations
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Any
 
 from ....errors import OUT_OF_TOUCH
 from ....manifests.collector import FILE
 from ....records.folder import Record, RunFolder
-from ....records.snapshot import Finding
-from ....runtime import event_stream
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Finding
 from ....runtime.files import make_folder
 from ....runtime.storage.layout import Paths
 from ..client.connection import Cluster
@@ -34,21 +35,22 @@ class Observation:
     def __init__(
         self, folder: RunFolder, record: Record, kind: WorkloadKind, workload: str
     ) -> None:
-        names = [replica["name"] for replica in record.plan["replicas"]]
+        plan = KubernetesPlan.of(record.plan)
+        names = [replica.name for replica in plan.replicas]
         self.workload_state = WorkloadState(kind, workload, names)
-        self._scratch, trial = make_folder(folder.scratch), record.plan.get("trial")
-        whole = record.plan.get("stored_as") or (trial["search"] if trial else record.name)
-        self.paths = paths = Paths(whole, trial["key"] if trial else None)
-        marks = (record.token, bool(record.plan.get("keep_warm")))
+        self._scratch, trial = make_folder(folder.scratch), plan.trial
+        whole = plan.stored_as or (trial.search_name if trial else record.name)
+        self.paths = paths = Paths(whole, trial.key if trial else None)
+        marks = (record.token, bool(plan.config.keep_warm))
         self.logs = {
             name: ReplicaLog(folder.inside(f"engine/{name}.spool"), paths, name, *marks)
             for name in names
         }
         self.chief_log = self.logs[names[0]]
-        self._has_metrics_file = (record.plan.get("collector") or {}).get("kind") == FILE
+        self._has_metrics_file = plan.collector is not None and plan.collector.kind == FILE
         self.followers: dict[str, Follower] = {}
         self._watches: dict[str, Watching] = {}
-        self._said: dict[str, dict[str, Any]] = {}
+        self._said: dict[tuple[type[Event], str], Event] = {}
         self._report: Report | None = None
         self._reported = (-1, 0.0)
 
@@ -106,37 +108,42 @@ class Observation:
             self._report = self.workload_state.report()
         return self._report
 
-    def blocking_findings(self, findings: list[Finding]) -> Iterator[event_stream.Event]:
+    def blocking_findings(self, findings: list[Finding]) -> Iterator[Event]:
         """They replace the last ones, so each is shown only while it lasts."""
-        events = self._watches.get("events")
-        if events and events.error and events.error.code == "missing-right":
+        watch = self._watches.get("events")
+        if watch and watch.error and watch.error.code == "missing-right":
             hint = "Without that, a quota or a volume that holds the job up cannot be named."
-            findings = [*findings, Finding("missing-right", events.error.message, hint)]
-        yield from self.if_new("obstacles", findings=[asdict(finding) for finding in findings])
+            findings = [*findings, Finding("missing-right", watch.error.message, hint)]
+        yield from self.if_new(events.BlockingFindingsChanged(list(findings)))
 
-    def back_in_touch(self) -> Iterator[event_stream.Event]:
+    def back_in_touch(self) -> Iterator[Event]:
         """Take back only that remark, as the rest say why a run that is being stopped waited."""
-        said = self._said.get(_key("obstacles", {}), {}).get("findings", ())
-        if any(finding["code"] in OUT_OF_TOUCH for finding in said):
+        said = self._said.get((events.BlockingFindingsChanged, ""))
+        if isinstance(said, events.BlockingFindingsChanged) and any(
+            f.code in OUT_OF_TOUCH for f in said.findings
+        ):
             yield from self.blocking_findings([])
 
-    def losses(
-        self, losses: list[tuple[str, Problem]], hint: str | None
-    ) -> Iterator[event_stream.Event]:
+    def losses(self, losses: list[tuple[str, Problem]], hint: str | None) -> Iterator[Event]:
         """Those that the job has outlived."""
         for name, problem in losses:
-            words = {"message": f"{name} {problem.what}.", "hint": hint or problem.hint}
-            yield from self.if_new("finding", code=problem.code, **words)
+            finding = Finding(problem.code, f"{name} {problem.what}.", hint or problem.hint)
+            yield from self.if_new(events.FindingAdded(finding))
 
-    def if_new(self, kind: str, **fields: Any) -> Iterator[event_stream.Event]:
-        key = _key(kind, fields)
-        if self._said.get(key) != fields:
-            self._said[key] = fields
-            yield event_stream.event(kind, **fields)
+    def if_new(self, event: Event) -> Iterator[Event]:
+        key = (type(event), _subject(event))
+        if self._said.get(key) != event:
+            self._said[key] = event
+            yield event
 
 
-def _key(kind: str, fields: dict[str, Any]) -> str:
-    return f"{kind} {fields.get('replica')} {fields.get('message')}"
+def _subject(event: Event) -> str:
+    match event:
+        case events.PodChanged():
+            return event.replica
+        case events.FindingAdded():
+            return event.finding.message
+    return ""
 
 
 def out_of_touch(error: ClusterError) -> Finding:

@@ -8,7 +8,7 @@ import inspect
 import json
 import threading
 
-from ....runtime import event_stream, tfevents
+from ....runtime import events, serialization, tfevents
 from ..client.connection import Cluster
 from ..client.resources import Object
 from ..storage.remote_store import executing
@@ -54,7 +54,7 @@ class ScalarFollower:
                     return
                 self._fruitless = 0
                 if line.startswith(tfevents.MARK):
-                    scalars = json.loads(line.removeprefix(tfevents.MARK))
-                    source = hashlib.sha256(scalars["file"].encode()).hexdigest()[:16]
-                    event = {**scalars, **event_stream.event("scalars")}
-                    self._log.add_event_once(source, int(scalars["offset"]), event)
+                    data = json.loads(line.removeprefix(tfevents.MARK))
+                    scalars = serialization.from_json(events.ScalarsRead, data)
+                    source = hashlib.sha256(scalars.file.encode()).hexdigest()[:16]
+                    self._log.add_event_once(source, scalars.offset, scalars)

@@ -10,8 +10,8 @@ import datetime
 import threading
 from dataclasses import dataclass, field
 
-from ....records.snapshot import Finding, Status
 from ....runtime import failures
+from ....runtime.events import Failure, Finding, Status
 from .. import labels
 from ..client.resources import EVENTS, PODS, Object
 from ..objects.workloads import WorkloadKind
@@ -39,6 +39,7 @@ class Report:
     file_server: ReplicaState | None
     losses: list[tuple[str, Problem]]  # the first is to blame for the others
     blocking_findings: list[Finding] = field(default_factory=list)
+    file_server_findings: list[Finding] = field(default_factory=list)
     ended: Status | None = None
     ended_at: float | None = None
     end_message: str = ""
@@ -46,17 +47,17 @@ class Report:
     is_ignored: bool = False  # nothing has reacted to the workload
     workloads: int = 0
 
-    def failure(self) -> failures.Failure:
+    def failure(self) -> Failure:
         for name, problem in self.losses[:1]:
             return as_failure(name, problem)
         if "deadline" in self.end_message:
             return failures.timed_out()
         message = f"The cluster ended the job. {self.end_message}".strip()
-        return failures.failure("replica-lost", message, "The logs show what it printed.")
+        return Failure("replica-lost", message, "The logs show what it printed.")
 
 
-def as_failure(name: str, problem: Problem) -> failures.Failure:
-    return failures.failure(problem.code, f"{name} {problem.what}.", problem.hint, name)
+def as_failure(name: str, problem: Problem) -> Failure:
+    return Failure(problem.code, f"{name} {problem.what}.", problem.hint, name)
 
 
 def moment(text: str) -> float:
@@ -161,6 +162,8 @@ class WorkloadState:
         report.blocking_findings = _blocking_findings(
             {**states, **({FILE_SERVER: file_server} if file_server else {})}
         )
+        if file_server and file_server.problem not in [s.problem for s in states.values()]:
+            report.file_server_findings = _blocking_findings({FILE_SERVER: file_server})
         if ended := joint_ending(workloads):
             report.ended, condition = ended
             report.ended_at, report.end_message = ended_at(condition), condition.get("message", "")
@@ -185,7 +188,7 @@ class WorkloadState:
     def _losses_by_blame(self) -> list[tuple[str, Problem]]:
         """Controllers delete the peers of a pod that has failed, and we may hear of them first."""
         losses = [(name, problem) for (name, _), problem in self._losses.items()]
-        return sorted(losses, key=lambda loss: loss[1].what == diagnosis.DELETED)
+        return sorted(losses, key=lambda loss: loss[1].is_deleted)
 
     def _why_no_pod(self, *, file_server: bool) -> Problem | None:
         events = (event for table in self._warnings.values() for event in table.values())
