@@ -8,8 +8,8 @@ from typing import Any
 from ..errors import Error
 from ..monitor.live import LiveRun
 from ..records import trials
-from ..records.snapshot import Status
 from ..runtime import spaces
+from ..runtime.events import Status
 from ..views import figure, table
 from .run import Run
 

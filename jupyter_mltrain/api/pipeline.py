@@ -11,7 +11,8 @@ from ..errors import Error, RunFailed, did_you_mean
 from ..monitor.live import LiveRun, seconds_of
 from ..monitor.outputs import MissingOutput
 from ..records import steps
-from ..records.snapshot import Artifact, Finding, Replica, Status
+from ..records.snapshot import Artifact, Replica
+from ..runtime.events import Finding, Status
 from ..views import figure, wording
 from .experiment import Experiment
 from .run import Run
@@ -23,7 +24,7 @@ class StepOutputs(Mapping[str, Any]):
     def __init__(self, pipeline: LiveRun, nodes: list[steps.Node], name: str) -> None:
         self._pipeline, self._name = pipeline, name
         succeeded = [node for node in nodes if node.status is Status.SUCCEEDED and node.origin]
-        is_ours = not pipeline.record.plan.get("foreign")
+        is_ours = not pipeline.record.plan.foreign
         self._owners = {name: node for node in succeeded if is_ours for name in node.outputs}
         self._outputs = functools.cache(lambda key: pipeline.step(key).outputs())
 

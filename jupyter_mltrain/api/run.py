@@ -12,7 +12,8 @@ from typing import Any
 from ..display import watching
 from ..errors import Error
 from ..monitor.live import LiveRun, delete
-from ..records.snapshot import Artifact, Finding, Replica, Status
+from ..records.snapshot import Artifact, Replica
+from ..runtime.events import Finding, Status
 from ..submit.cloning import Clone
 from ..views import figure
 

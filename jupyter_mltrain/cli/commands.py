@@ -214,7 +214,7 @@ def delete(runs: tuple[str, ...], forget: bool) -> None:
 def clone(run: str, name: str | None, **options: Any) -> None:
     """Start a run again, with the same code and data, now or on a schedule."""
     original, given = find(run), parsing.given(options)
-    read = parsers.paths if original.record.plan.get("applied") else parsers.assignments
+    read = parsers.paths if original.record.plan.applied else parsers.assignments
     changes = Option("set", "", "", read).read(given.pop("set", {}))
     given = read_options(given)
     again = Clone(original, changes, name, given.get("description"))

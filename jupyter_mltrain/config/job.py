@@ -8,7 +8,8 @@ from typing import Any
 from ..errors import Error
 from ..runtime import frameworks
 from ..runtime.frameworks import Framework
-from ..runtime.launch import TRAINING_ROLES, Mode
+from ..runtime.job_config import Mode
+from ..runtime.launch import TRAINING_ROLES
 from .options import Options
 from .search import Search
 

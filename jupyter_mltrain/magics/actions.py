@@ -166,7 +166,7 @@ def _attend(shell: Any, run: LiveRun, detach: bool) -> None:
 
 
 def _bring_outputs(shell: Any, run: LiveRun, originals: Originals) -> None:
-    if run.record.is_pipeline and run.record.plan.get("foreign"):
+    if run.record.is_pipeline and run.record.plan.foreign:
         return
     if run.record.is_pipeline:
         declared = Declared.of(shell.user_ns)

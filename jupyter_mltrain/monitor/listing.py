@@ -9,7 +9,7 @@ import threading
 from ..errors import Error
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..records.snapshot import Status
+from ..runtime.events import Status
 from ..views.model import RunSummary
 from .live import LiveRun
 

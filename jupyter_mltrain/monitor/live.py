@@ -20,10 +20,11 @@ from ..pipelines.folders import with_outputs
 from ..records import logs
 from ..records.folder import EventReader, RunFolder
 from ..records.home import Home
-from ..records.snapshot import Finding, Snapshot, Status
+from ..records.snapshot import Snapshot
 from ..records.steps import CONDITION, PipelineSnapshot
 from ..records.trials import SearchSnapshot
-from ..runtime import event_stream, spaces
+from ..runtime import events, spaces
+from ..runtime.events import Finding, Status
 from ..runtime.files import FULL_DISK_SECONDS
 from ..views import browser, html, text
 from ..views.model import RunSummary, RunView
@@ -180,7 +181,7 @@ class LiveRun:
         if self.parent:
             message = f"{self.name} is a part of {self.parent.name}, and goes with it."
             raise Error("cannot-delete", message, f"Stop it, or delete {self.parent.name}.")
-        if not (self.record.plan.get("foreign") and self.record.search):
+        if not (self.record.plan.foreign and self.record.search):
             self.stop()
         if not self._is_followed:
             return
@@ -280,8 +281,8 @@ class LiveRun:
                 "text/plain": text.render(snapshot, view.log_tail.lines),
             }
 
-    def display_of(self, event: event_stream.Event) -> dict[str, Any]:
-        message: dict[str, Any] = json.loads(self.folder.inside(event["path"]).read_bytes())
+    def display_of(self, event: events.Displayed) -> dict[str, Any]:
+        message: dict[str, Any] = json.loads(self.folder.inside(event.path).read_bytes())
         return message
 
     def _keep_recorder_alive(self) -> None:
@@ -325,7 +326,7 @@ def delete(home: Home, folder: RunFolder, *, only_here: bool = False) -> None:
     """Stop a run and remove it, damaged or not, with the data that no other run uses."""
     try:
         run = LiveRun(home, folder)
-        if not only_here or run.parent or run.record.plan["engine"] == "local":
+        if not only_here or run.parent or run.record.plan.engine == "local":
             run.discard()
     except Error as error:
         if error.code in OUT_OF_TOUCH:

@@ -10,19 +10,17 @@ from typing import Any
 from ..config import names
 from ..config.cron import Cron
 from ..config.options import SEARCH_OPTIONS
-from ..config.pipeline import Work
-from ..config.search import Search
 from ..errors import Error
 from ..monitor.live import LiveRun
 from ..monitor.outputs import untrusted
 from ..pipelines import cache
 from ..records.folder import Record
-from ..runtime import event_stream, spaces
+from ..records.plans import PipelinePlan, Plan, Work
+from ..runtime import spaces
 from ..runtime.bundle import Bundle, Program, share_secrets
+from ..runtime.events import Finding
 from . import schedules, select_engine
 from .starting import read_bundles, start
-
-_OF_A_PART = ("search", "trial", "workload", "point_words", "stored_as")
 
 
 @dataclass
@@ -43,19 +41,19 @@ class Clone:
         self.original.snapshot()  # it may have been deleted
 
     def start(self) -> LiveRun:
-        if self.original.record.plan.get("applied"):
+        if self.original.record.plan.applied:
             from .specs.applying import again
 
             return again(self.original, self.parameters, self.title, self.description)
         with self.original.home.adding():
             draft, bundles = self._draft()
-            findings: list[event_stream.Event] = []
-            if draft.is_pipeline and draft.plan["engine"] != "local":
+            findings: list[Finding] = []
+            if draft.is_pipeline and draft.plan.engine != "local":
                 draft, findings = select_engine.with_engine(draft, None)
             return start(self.original.home, draft, bundles, findings)
 
     def schedule(self, cron: Cron) -> schedules.Schedule:
-        if self.original.record.plan.get("applied"):
+        if self.original.record.plan.applied:
             message = f"{self.original.name} is a spec's run, which we do not schedule."
             raise Error("bad-schedule", message, "Apply a CronWorkflow.")
         with self.original.home.adding():
@@ -67,23 +65,28 @@ class Clone:
         from ..capture.parameters import check_settable
 
         original, record = self.original, self.original.record
-        bundles, steps = read_bundles(original.folder, record), record.steps
+        bundles = read_bundles(original.folder, record)
         programs = {
             key: bundle.load_program(original.home.blobs) for key, bundle in bundles.items()
         }
         for name in self.parameters:
             check_settable(name, record.parameters, {n for p in programs.values() for n in p.reads})
         if original.parent:
-            programs[""].overrides |= spaces.values_of(
-                record.plan.get("trial", {}).get("point", {})
-            )
+            if record.plan.trial:
+                programs[""].overrides |= spaces.values_of(record.plan.trial.point)
             record = _on_its_own(record, original.parent.record)
         whole = dataclasses.replace(record, parameters=dict(record.parameters))
-        works: dict[str, Work | Record] = {k: w for step in steps for k, w in step.works()}
-        for key, work in (works or {"": whole}).items():
+
+        def change(key: str, work: Work) -> Work:
             shown = self._change(bundles[key], programs[key], work.parameters, work.plan)
-            work.parameters |= shown
             whole.parameters |= shown
+            return dataclasses.replace(work, parameters=work.parameters | shown)
+
+        if isinstance(record.plan, PipelinePlan):
+            steps = [step.with_works(change) for step in record.steps]
+            whole.plan = dataclasses.replace(record.plan, steps=steps)
+        else:
+            change("", Work(record.kind, record.options, record.parameters, record.plan))
         share_secrets(programs.values())
         for key, bundle in bundles.items():
             bundle.program = programs[key].store(original.home.blobs)
@@ -91,7 +94,6 @@ class Clone:
             whole,
             title=self.title or record.title,
             job=names.job_name(self.title) if self.title else record.job,
-            plan=record.plan | ({"steps": list(map(dataclasses.asdict, steps))} if steps else {}),
             cloned_from=original.name,
             description=record.description
             if self.description is None
@@ -100,15 +102,15 @@ class Clone:
         ), bundles
 
     def _change(
-        self, bundle: Bundle, program: Program, current: dict[str, Any], plan: dict[str, Any]
+        self, bundle: Bundle, program: Program, current: dict[str, Any], plan: Plan
     ) -> dict[str, Any]:
         """Return the changes as they may be shown."""
         from ..capture.parameters import check_varied, read_overrides
 
         own = {name: value for name, value in self.parameters.items() if name in program.reads}
         changes = read_overrides(own, current, program.reads)
-        if plan.get("search"):
-            varied = Search.of(plan["search"]).space
+        if plan.search:
+            varied = plan.search.space
             check_varied(varied, dataclasses.replace(program, overrides=changes))
         program.overrides |= changes
         if bundle.recipe:
@@ -118,9 +120,9 @@ class Clone:
 
 def _on_its_own(part: Record, whole: Record) -> Record:
     """A trial becomes a job, and a step a job or a search."""
-    is_trial = "trial" in part.plan
-    plan = {k: v for k, v in (whole if is_trial else part).plan.items() if k not in _OF_A_PART}
+    is_trial = part.plan.trial is not None
+    plan = dataclasses.replace(
+        (whole if is_trial else part).plan.standalone(), search=part.plan.search
+    )
     options = {n: v for n, v in part.options.items() if not (is_trial and n in SEARCH_OPTIONS)}
-    if part.search:
-        plan["search"] = part.plan["search"]
     return dataclasses.replace(part, plan=plan, options=options)

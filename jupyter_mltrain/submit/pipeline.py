@@ -12,17 +12,19 @@ from ..backends import registry
 from ..capture.kernel import notebook_parameters, notebook_path
 from ..capture.parameters import check_settable
 from ..config import names, options, settings
-from ..config.options import ARGO, DIRECT, OPTIONS, SEARCH_OPTIONS, STEP_OPTIONS
-from ..config.pipeline import PIPELINE, REPLICAS, STEP, USUAL_AT_ONCE, StepPlan, Work, keys_for
+from ..config.options import ARGO, DIRECT, LOCAL, OPTIONS, SEARCH_OPTIONS, STEP_OPTIONS
+from ..config.pipeline import PIPELINE, STEP, USUAL_AT_ONCE, keys_for
 from ..config.search import EXPERIMENT
 from ..errors import Error
 from ..pipelines import cache
 from ..pipelines.declarations import StepDeclaration
 from ..pipelines.dependencies import ConnectedStep, Dependencies, Part
-from ..records.folder import FORMAT, Record
+from ..records.folder import Record
 from ..records.home import Home
-from ..runtime import event_stream, frameworks
+from ..records.plans import PipelinePlan, StepPlan, Work
+from ..runtime import frameworks
 from ..runtime.bundle import Bundle, share_secrets
+from ..runtime.events import Finding
 from ..runtime.masking import find_secrets
 from ..runtime.values import global_state
 from ..views import wording
@@ -71,22 +73,22 @@ class PipelineSubmission(Submittable):
         parts = [submission for _, _, submission in self._parts.values()]
         share_secrets([part.captured.program for part in parts])
         mask = parts[0].captured.program.masker(find_secrets("pip", self.options.pip))
-        for step in planned:
-            step.when = step.when and mask.text(step.when)
+        planned = [dataclasses.replace(s, when=s.when and mask.text(s.when)) for s in planned]
         parameters = {n: v for part in parts for n, v in part.draft.parameters.items()}
         parameters = {n: parameters[n] for n in sorted(parameters) if not n.startswith("_mltrain")}
         settable = {name for part in parts for name in part.captured.program.reads}
         for name in self.options.set:
             check_settable(name, parameters, settable)
-        plan = {"replicas": REPLICAS, "at_once": self.options.parallel or USUAL_AT_ONCE}
+        plan = PipelinePlan(
+            engine=LOCAL, steps=planned, at_once=self.options.parallel or USUAL_AT_ONCE
+        )
         draft = Record(
             *(self._name, names.job_name(title), title, PIPELINE, 0, "", ""),
             options=self.stored_options(mask),
             parameters=parameters,
-            plan=plan | {"steps": list(map(dataclasses.asdict, planned))},
+            plan=plan,
             notebook=notebook_path(),
             notebook_parameters=notebook_parameters(),
-            format=FORMAT,
             description=self.options.description,
         )
         self.draft, found = select_engine.with_engine(
@@ -95,10 +97,10 @@ class PipelineSubmission(Submittable):
         self.findings = [*found, *self._findings_of_steps()]
 
     def documents(self) -> list[dict[str, Any]]:
-        if self.draft.plan["engine"] == ARGO:
+        if self.draft.plan.engine == ARGO:
             return registry.of_plan(self.draft.plan).describe(self.draft, {})
         order = {s.title: list(self._dependencies.graph.after[s.title]) for s in self.draft.steps}
-        whole = {"kind": PIPELINE, "name": self._name, "engine": self.draft.plan["engine"]}
+        whole = {"kind": PIPELINE, "name": self._name, "engine": self.draft.plan.engine}
         own = [whole | {"steps": [{"name": n, "after": after} for n, after in order.items()]}]
         for key, (_, _, submission) in self._parts.items():
             submission.draft.name = f"{self._name}-{key}"
@@ -162,7 +164,7 @@ class PipelineSubmission(Submittable):
                 )
             error.message = f"In the step `{title}`: {error.message}"
             raise
-        self._frameworks[title] = frameworks.of_plan(work.plan)
+        self._frameworks[title] = frameworks.named(work.plan.config.framework)
         return StepPlan(
             key,
             title,
@@ -171,7 +173,7 @@ class PipelineSubmission(Submittable):
             reads=sorted(self._dependencies.reads[title]),
             assigns=sorted(step.work.interface.assigns),
             work=work,
-            gate=gate,
+            condition=gate,
             when=step.options.get("when"),
             item=step.item,
             consults=sorted(step.work.interface.consults),
@@ -192,18 +194,20 @@ class PipelineSubmission(Submittable):
         parameters = {n: v for n, v in draft.parameters.items() if not n.startswith("_mltrain")}
         return Work(draft.kind, draft.options, parameters, draft.plan)
 
-    def _findings_of_steps(self) -> list[event_stream.Event]:
+    def _findings_of_steps(self) -> list[Finding]:
         """Each is said once, with the steps that it is about."""
         fanned_out = {step.title for step in self.draft.steps if step.points}
-        found: dict[str, tuple[event_stream.Event, dict[str, None]]] = {}
+        found: dict[str, tuple[Finding, dict[str, None]]] = {}
         for title, _, submission in self._parts.values():
             for event in submission.findings:
-                if not (event["code"] == "fallback" and title in fanned_out):
-                    found.setdefault(event["message"], (event, {}))[1][f"`{title}`"] = None
+                if not (event.code == "fallback" and title in fanned_out):
+                    found.setdefault(event.message, (event, {}))[1][f"`{title}`"] = None
         return [
             event
             if len(titles) == len(self._keys)
-            else event | {"message": f"In {wording.listed(list(titles), 3)}: {message}"}
+            else dataclasses.replace(
+                event, message=f"In {wording.listed(list(titles), 3)}: {message}"
+            )
             for message, (event, titles) in found.items()
         ]
 

@@ -12,8 +12,8 @@ from ..errors import Error
 from ..monitor import live
 from ..records.folder import RunFolder
 from ..records.trials import SearchSnapshot
-from ..runtime import event_stream
 from ..runtime.bundle import Bundle, Program
+from ..runtime.events import Event, Finding
 from ..search import folders
 from ..views import wording
 
@@ -35,9 +35,7 @@ class Resumed:
             raise Error("cannot-resume", message, f"{hint}`--trials {count + search.trials}`.")
         return dataclasses.replace(search, resumes=name)
 
-    def findings(
-        self, program: Program, parameters: Mapping[str, Any]
-    ) -> Iterator[event_stream.Event]:
+    def findings(self, program: Program, parameters: Mapping[str, Any]) -> Iterator[Finding]:
         """Other values are not compared, as a new kernel seldom makes the same bytes."""
         run, earlier = self.live, self.live.record.parameters
         before = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs)
@@ -45,15 +43,14 @@ class Resumed:
         shared = (name for name in earlier if name in parameters)
         changed += [f"`{name}`" for name in shared if repr(parameters[name]) != repr(earlier[name])]
         if changed and self.state.best:
-            yield event_stream.event(
-                "finding",
+            yield Finding(
                 code="code-changed",
                 message=f"Since {run.name}, {wording.listed(changed, 5)} changed, so its scores "
                 "may not compare with the new ones.",
                 hint="If the best is one of its trials, check it. Without `--resume`, all are new.",
             )
 
-    def events(self) -> Iterator[event_stream.Event]:
+    def events(self) -> Iterator[Event]:
         return folders.inherited_events(self.state)
 
     def copy_trials(self, folder: RunFolder) -> None:

@@ -20,9 +20,9 @@ from ..monitor.live import LiveRun
 from ..records import locks
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
-from ..records.snapshot import from_known_fields
-from ..runtime import event_stream
+from ..runtime import serialization
 from ..runtime.bundle import Bundle
+from ..runtime.events import Finding
 from ..runtime.files import make_folder, write_json
 from ..views import wording
 from ..views.model import ScheduleView
@@ -55,7 +55,7 @@ class Schedule:
         self.name, self._cron = self._record.job, Cron(state.line, state.zone)
         self.cron, self.timezone = state.line, state.zone
         self._backend = _backend_that_starts(self._record)
-        self.engine: str = self._record.plan["engine"] if self._backend else "server"
+        self.engine: str = self._record.plan.engine if self._backend else "server"
 
     @property
     def paused(self) -> bool:
@@ -121,7 +121,7 @@ class Schedule:
                 self._miss(state, [moment], f"{state.latest} was still going")
                 return
         hint = "A schedule does not make up for them. Clone starts one now."
-        told = event_stream.event("finding", code="schedule-missed", message=state.note, hint=hint)
+        told = Finding(code="schedule-missed", message=state.note, hint=hint)
         try:
             with self._home.adding():
                 bundles = starting.read_bundles(self._folder, self._record)
@@ -185,7 +185,7 @@ class Schedule:
 
     def _read(self) -> _State:
         try:
-            state: _State = from_known_fields(_State, json.loads(self._file.read_bytes()))
+            state: _State = serialization.from_json(_State, json.loads(self._file.read_bytes()))
         except (OSError, ValueError, TypeError):
             message = f"The schedule `{self._record.job}` has been deleted, or cannot be read."
             raise Error("no-such-schedule", message, "Schedule it again.") from None
@@ -204,7 +204,7 @@ def create(
     draft: Record,
     bundles: dict[str, Bundle],
     cron: Cron,
-    findings: list[event_stream.Event],
+    findings: list[Finding],
 ) -> Schedule:
     """Call it within `home.adding()`. It takes the place of the job's earlier schedule."""
     earlier = [schedule for schedule in of_home(home) if schedule.name == draft.job]
@@ -226,8 +226,8 @@ def create(
             if backend:
                 write_json(folder.sent_bundle(key), vars(bundle))
         starting.write_bundles(folder, bundles)
-        write_json(folder.record_file, vars(record))
-        if backend and not record.plan["foreign"]:
+        folder.write_record(record)
+        if backend and not record.plan.foreign:
             backend.submit(home, folder, record)
         state = _State(cron.line, cron.zone, next(cron.after(time.time()), 0))
         write_json(folder.path / "schedule.json", vars(state))
@@ -237,7 +237,7 @@ def create(
     for schedule in earlier:
         schedule._remove()
     made = Schedule(home, folder)
-    made.findings = [f"{finding['message']} {finding['hint']}" for finding in findings]
+    made.findings = [f"{finding.message} {finding.hint}" for finding in findings]
     made.findings += [f"It replaces the one for {schedule._cron}." for schedule in earlier]
     return made
 

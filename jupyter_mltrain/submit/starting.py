@@ -11,8 +11,8 @@ from ..backends import registry
 from ..monitor.live import LiveRun
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
-from ..runtime import event_stream
 from ..runtime.bundle import Bundle
+from ..runtime.events import Event, Finding, FindingAdded, RunEnded
 from ..runtime.files import write_json
 from .resuming import Resumed
 
@@ -21,13 +21,16 @@ def start(
     home: Home,
     draft: Record,
     bundles: dict[str, Bundle],
-    findings: list[event_stream.Event],
+    findings: list[Finding],
     resumed: Resumed | None = None,
 ) -> LiveRun:
     """Call it within `home.adding()`. A job's bundle has the key "", and a step's its own."""
-    record, events = named(home, draft), [*(resumed.events() if resumed else ()), *findings]
+    record, events = (
+        named(home, draft),
+        [*(resumed.events() if resumed else ()), *map(FindingAdded, findings)],
+    )
 
-    def fill(folder: RunFolder) -> list[event_stream.Event]:
+    def fill(folder: RunFolder) -> list[Event]:
         write_bundles(folder, bundles)
         if resumed:
             resumed.copy_trials(folder)
@@ -38,7 +41,7 @@ def start(
         return events
 
     with home.add(record, fill) as folder:
-        if events and events[-1]["type"] == "ended":
+        if events and isinstance(events[-1], RunEnded):
             folder.mark_cleared()
             return LiveRun(home, folder)
         # First, so that it can take back what has been created if this process dies.

@@ -22,10 +22,11 @@ from ..config.search import EXPERIMENT
 from ..errors import Error
 from ..monitor.live import LiveRun
 from ..monitor.outputs import Originals
-from ..records.folder import JOB_FORMAT, SEARCH_FORMAT, Record
+from ..records.folder import Record
 from ..records.home import Home
-from ..runtime import event_stream, frameworks
+from ..runtime import frameworks
 from ..runtime.bundle import NOTEBOOK, Bundle
+from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space
 from . import resuming, schedules
@@ -42,7 +43,7 @@ class Submittable(abc.ABC):
     """Checked and planned when it is made. Nothing exists until `start`."""
 
     draft: Record
-    findings: list[event_stream.Event]
+    findings: list[Finding]
     resumed: resuming.Resumed | None = None
 
     def __init__(self, given: Mapping[str, Any], *, warns: bool = True) -> None:
@@ -150,7 +151,6 @@ class Submission(Submittable):
             plan=plan,
             notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
             notebook_parameters=notebook_parameters(),
-            format=SEARCH_FORMAT if spec.search else JOB_FORMAT,
             description=self.options.description,
         )
         if self.resumed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from collections.abc import Sequence
@@ -21,10 +22,11 @@ from ...manifests.document import Diagnosis, Severity
 from ...manifests.loading import Spec
 from ...manifests.overrides import parameters_of
 from ...monitor.live import LiveRun
-from ...records.folder import JOB_FORMAT, SEARCH_FORMAT, Record, RunFolder
+from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...runtime import event_stream
+from ...records.plans import SubmarineRequest
 from ...runtime.bundle import Bundle, Program
+from ...runtime.events import Event, Finding, FindingAdded
 from ...runtime.masking import MASK
 from .. import schedules, starting
 from .request import Request
@@ -77,7 +79,7 @@ class Application:
             bundle = Bundle.of_commands(program, home.blobs)
             if self._spec.submarine:
                 known = created["metadata"]["name"] if created else None
-                record.plan["submarine"] = self._for_submarine(known)
+                record.plan = dataclasses.replace(record.plan, submarine=self._for_submarine(known))
             if created is None:
                 return starting.start(home, record, {"": bundle}, events)
             record = self.placement.record_of(record, created)
@@ -85,9 +87,7 @@ class Application:
                 return self._as_schedule(home, record, events)
             return _follow(home, record, bundle, events + self._renaming(created))
 
-    def draft(
-        self, updated: Sequence[str] = ()
-    ) -> tuple[Record, Program, list[event_stream.Event]]:
+    def draft(self, updated: Sequence[str] = ()) -> tuple[Record, Program, list[Finding]]:
         request, root, placement = self._request, self._document.root, self.placement
         objects = [root.value, *(each.data for each in request.file.companions)]
         program = Program("command", objects=json.loads(json.dumps(objects)))
@@ -109,8 +109,8 @@ class Application:
             hint = "On a cluster with its operator, the spec runs as it is."
             message = f"{placement.where}, it runs without {'; '.join(left_out)}."
             notes.append(("left-out", message, hint))
-        plan |= {"applied": self._document.kind}
-        plan |= {"collector": vars(Collector.of(root["spec"]))} if self._is_search else {}
+        collector = Collector.of(root["spec"]) if self._is_search else None
+        plan = dataclasses.replace(plan, applied=self._document.kind, collector=collector)
         options = {name: request.given.get(name) for name in ("engine", "context")}
         options |= {
             "on": request.backend.name,
@@ -130,16 +130,15 @@ class Application:
             notebook=notebook_path(),
             notebook_parameters=notebook_parameters(),
             cloned_from=request.cloned_from,
-            format=SEARCH_FORMAT if self._is_search else JOB_FORMAT,
             description=request.options.description,
         )
         return (
             record,
             program,
-            [event_stream.event("finding", code=c, message=m, hint=h) for c, m, h in notes],
+            [Finding(code=c, message=m, hint=h) for c, m, h in notes],
         )
 
-    def _renaming(self, created: dict[str, Any]) -> list[event_stream.Event]:
+    def _renaming(self, created: dict[str, Any]) -> list[Finding]:
         wanted, name = self._document.root["metadata"]["name"].text, created["metadata"]["name"]
         if wanted in ("", name, submarine.PLACEHOLDER_NAME):
             return []
@@ -147,17 +146,14 @@ class Application:
             f"The namespace has a {created['kind']} `{wanted}` already, so this one is `{name}`."
         )
         return [
-            event_stream.event(
-                "finding",
+            Finding(
                 code="renamed",
                 message=message,
                 hint="Deleting the other run frees its name.",
             )
         ]
 
-    def _as_schedule(
-        self, home: Home, draft: Record, events: list[event_stream.Event]
-    ) -> schedules.Schedule:
+    def _as_schedule(self, home: Home, draft: Record, events: list[Finding]) -> schedules.Schedule:
         spec = self._document.root["spec"]
         cron = Cron(
             "; ".join(line.text for line in schedules_of(spec)), spec["timezone"].text or "UTC"
@@ -167,32 +163,27 @@ class Application:
             made.pause()
         return made
 
-    def _for_submarine(self, object_name: str | None) -> dict[str, Any]:
+    def _for_submarine(self, object_name: str | None) -> SubmarineRequest:
+        assert self._spec.submarine
         is_experiment = self._spec.submarine == submarine.EXPERIMENT_SPEC
         own = (is_experiment and object_name) or submarine.new_id()
         identity = own if is_experiment else own.replace("experiment", "job").replace("-", "_")
-        return {
-            "id": identity,
-            "form": self._spec.submarine,
-            "spec": shown(self._spec.written.root),
-        }
+        return SubmarineRequest(identity, self._spec.submarine, shown(self._spec.written.root))
 
 
 def _is_for_the_run(finding: Diagnosis) -> bool:
     return finding.severity is not Severity.NOTE or finding.code in ("repaired", "left-out")
 
 
-def _follow(
-    home: Home, record: Record, bundle: Bundle, events: list[event_stream.Event]
-) -> LiveRun:
+def _follow(home: Home, record: Record, bundle: Bundle, events: list[Finding]) -> LiveRun:
     """The object exists already. Without this folder it would be listed as anyone's is."""
     if home.folder(record.name).path.exists():
         record.name = home.unused_name(record.job)
     record.seal = home.seal(record.name, record.token)
 
-    def fill(folder: RunFolder) -> list[event_stream.Event]:
+    def fill(folder: RunFolder) -> list[Event]:
         starting.write_bundles(folder, {"": bundle})
-        return events
+        return [FindingAdded(finding) for finding in events]
 
     with home.add(record, fill) as folder:
         folder.mark_submitted()

@@ -12,6 +12,7 @@ from ...manifests.arguments import shown
 from ...manifests.document import Diagnosis, Severity
 from ...manifests.fixing import as_yaml
 from ...monitor.live import LiveRun
+from ...records.plans import KubernetesPlan, LocalPlan
 from ...runtime.bundle import Bundle
 from .. import schedules
 from .application import Application
@@ -87,8 +88,10 @@ def again(
     objects = Bundle.read(original.folder.bundle_file).load_program(original.home.blobs).objects
     note = record.description if description is None else description or None
     given = record.options | {"set": dict(parameters), "description": note}
-    given["context"] = record.plan.get("target", {}).get("context")
-    folder = Path(record.plan.get("workdir") or Path.cwd())
+    plan = record.plan
+    assert isinstance(plan, LocalPlan | KubernetesPlan)
+    given["context"] = plan.target.context if isinstance(plan, KubernetesPlan) else None
+    folder = Path(plan.workdir or Path.cwd())
     applying = Applying(
         objects, given, title=title, folder=folder, label=original.name, cloned_from=original.name
     )
