@@ -1,1 +1,1 @@
-"""Specs that users bring: reading, repairing, checking and changing them. It asks no cluster."""
+"""Reads, repairs, checks and changes the specs that users bring. It never calls a cluster."""

@@ -1,4 +1,4 @@
-"""What Katib's metrics collector reads, so that we can tell what it will miss."""
+"""Models what Katib's metrics collector reads, in order to tell what it will miss."""
 
 from __future__ import annotations
 
@@ -11,14 +11,18 @@ from typing import Any
 
 from .document import Node
 
-STDOUT, FILE, EVENTS = "StdOut", "File", "TensorFlowEvent"
+STDOUT = "StdOut"
+FILE = "File"
+EVENTS = "TensorFlowEvent"
 DEFAULT_FILTER = r"([\w|-]+)\s*=\s*([+-]?\d*(\.\d+)?([Ee][+-]?\d+)?)"
 BOTH_FORMS_FILTER = r"([\w/.-]+)\s*[:=]\s*([+-]?\d+(?:\.\d+)?(?:[Ee][+-]?\d+)?)"
-_USUAL_PATHS = {FILE: "/var/log/katib/metrics.log", EVENTS: "/var/log/katib/tfevent"}
+_DEFAULT_PATHS = {FILE: "/var/log/katib/metrics.log", EVENTS: "/var/log/katib/tfevent"}
 
 
 @dataclass(frozen=True)
 class Collector:
+    """The metrics collector of a Katib Experiment."""
+
     kind: str
     metrics: list[str]  # the objective is the first
     path: str = ""
@@ -27,33 +31,35 @@ class Collector:
 
     @classmethod
     def of(cls, spec: Node) -> Collector:
-        """From an Experiment's `spec`."""
-        source, objective = spec["metricsCollectorSpec"]["source"], spec["objective"]
+        """Read the collector from an Experiment's `spec`."""
         kind = spec["metricsCollectorSpec"]["collector"]["kind"].text or STDOUT
-        path = source["fileSystemPath"]["path"].text or _USUAL_PATHS.get(kind, "")
+        source = spec["metricsCollectorSpec"]["source"]
+        objective = spec["objective"]
+        metrics = [objective["objectiveMetricName"], *objective["additionalMetricNames"]]
+        path = ""
+        if kind in _DEFAULT_PATHS:
+            path = posixpath.normpath(source["fileSystemPath"]["path"].text or _DEFAULT_PATHS[kind])
         return cls(
-            kind,
-            [
-                n.text
-                for n in (objective["objectiveMetricName"], *objective["additionalMetricNames"])
-            ],
-            posixpath.normpath(path) if kind in _USUAL_PATHS else "",
-            [each.text for each in source["filter"]["metricsFormat"]],
-            source["fileSystemPath"]["format"].text == "JSON",
+            kind=kind,
+            metrics=[metric.text for metric in metrics],
+            path=path,
+            filters=[each.text for each in source["filter"]["metricsFormat"]],
+            is_json=source["fileSystemPath"]["format"].text == "JSON",
         )
 
     @property
     def wraps_command(self) -> bool:
+        """Return whether Katib runs the trial's command in a shell for this collector."""
         return self.kind in (STDOUT, FILE, EVENTS)
 
     @property
     def folder(self) -> str:
-        """The one that Katib mounts."""
+        """Return the folder at which Katib mounts a volume for the metrics."""
         return posixpath.dirname(self.path) if self.kind == FILE else self.path
 
     @property
     def reads(self) -> str:
-        """It follows "the collector"."""
+        """Describe what it reads, in words that complete "The collector ..."."""
         lines = "what its filter matches" if self.filters else "only `name=value`"
         return {
             STDOUT: f"reads {lines}",
@@ -62,33 +68,54 @@ class Collector:
         }.get(self.kind, f"is of the kind {self.kind}")
 
     def read(self, line: str) -> dict[str, float]:
+        """Return the last value of each metric that it would take from a line."""
         return dict(self.matches(line))
 
     def matches(self, line: str) -> list[tuple[str, float]]:
-        """The values that it would take from a line. Each counts, however many have one name."""
-        pairs: list[Any] = []
-        if self.is_json:
-            with contextlib.suppress(ValueError, AttributeError, RecursionError):
-                pairs = [pair for pair in json.loads(line).items() if isinstance(pair[1], str)]
-        for pattern in () if self.is_json else self.filters or [DEFAULT_FILTER]:
-            with contextlib.suppress(ValueError):
-                pairs += (found.groups()[:2] for found in compiled(pattern).finditer(line))
+        """Return every metric and value that it would take from a line, repeats included."""
+        pairs = _json_pairs(line) if self.is_json else self._filtered_pairs(line)
         values = []
         for name, text in pairs:
-            with contextlib.suppress(ValueError, TypeError, AttributeError):
-                if name.strip() in self.metrics:
+            if name is not None and text is not None and name.strip() in self.metrics:
+                with contextlib.suppress(ValueError):
                     values.append((name.strip(), float(text)))
         return values
 
+    def _filtered_pairs(self, line: str) -> list[tuple[str | None, str | None]]:
+        """Return the first two groups of each match. A filter that cannot be used has none."""
+        pairs = []
+        for pattern in self.filters or [DEFAULT_FILTER]:
+            with contextlib.suppress(ValueError):
+                pairs += [found.groups()[:2] for found in compiled(pattern).finditer(line)]
+        return pairs
+
     def metrics_of_tag(self, folder: str, tag: str) -> list[str]:
-        """Tags match by their start. In `dir/tag`, the event file's folder must end in `dir`."""
-        parts = ((metric, *posixpath.split(metric)) for metric in self.metrics)
-        return [m for m, above, own in parts if tag.startswith(own) and folder.endswith(above)]
+        """Return the metrics that a TensorBoard tag from an event file in `folder` counts for.
+
+        The metric `dir/name` takes the tags that start with `name`, in folders that end in `dir`.
+        """
+        matching = []
+        for metric in self.metrics:
+            metric_folder, name = posixpath.split(metric)
+            if tag.startswith(name) and folder.endswith(metric_folder):
+                matching.append(metric)
+        return matching
+
+
+def _json_pairs(line: str) -> list[tuple[str, str]]:
+    """Return the fields of a JSON object whose values are strings, as Katib reads no others."""
+    try:
+        data = json.loads(line)
+    except (ValueError, RecursionError):
+        return []
+    if not isinstance(data, dict):
+        return []
+    return [(name, value) for name, value in data.items() if isinstance(value, str)]
 
 
 @functools.lru_cache(64)
 def compiled(pattern: str) -> Any:
-    """With RE2, whose syntax is Go's, and which no pattern can make hang. Raises `ValueError`."""
+    """Compile a filter, or raise `ValueError`. RE2 has Go's syntax, and can never hang."""
     import re2
 
     options = re2.Options()
@@ -97,15 +124,21 @@ def compiled(pattern: str) -> Any:
         result = re2.compile(pattern, options)
     except re2.error as error:
         reason = error.args[0]
-        raise ValueError(
-            reason.decode(errors="replace") if isinstance(reason, bytes) else reason
-        ) from None
+        if isinstance(reason, bytes):
+            reason = reason.decode(errors="replace")
+        raise ValueError(reason) from None
     if result.groups < 2:
         raise ValueError("it needs two groups, for the name and the value")
     return result
 
 
 def in_a_shell(words: list[str]) -> list[str]:
-    """As Katib runs a trial's command: joined with spaces, and with no quotes."""
-    has_shell = words[:2] in (["sh", "-c"], ["bash", "-c"])
-    return [*words[:2], " ".join(words[2:])] if has_shell else ["sh", "-c", " ".join(words)]
+    """Return a trial's command as Katib runs it: in a shell, joined by spaces and unquoted."""
+    if is_shell_command(words):
+        return [*words[:2], " ".join(words[2:])]
+    return ["sh", "-c", " ".join(words)]
+
+
+def is_shell_command(words: list[str]) -> bool:
+    """Return whether Katib takes a command to start a shell of its own."""
+    return words[:2] in (["sh", "-c"], ["bash", "-c"])

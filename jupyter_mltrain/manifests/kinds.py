@@ -1,4 +1,4 @@
-"""The kinds of spec, and what the four kinds of job have in common."""
+"""Names the kinds of spec, and reads the roles of the four kinds of job in one form."""
 
 from __future__ import annotations
 
@@ -7,17 +7,25 @@ from dataclasses import dataclass
 
 from .document import Node
 
-TFJOB, PYTORCHJOB, TRAINJOB, JOB = "TFJob", "PyTorchJob", "TrainJob", "Job"
-EXPERIMENT, WORKFLOW, CRON_WORKFLOW = "Experiment", "Workflow", "CronWorkflow"
+TFJOB = "TFJob"
+PYTORCHJOB = "PyTorchJob"
+TRAINJOB = "TrainJob"
+JOB = "Job"
+EXPERIMENT = "Experiment"
+WORKFLOW = "Workflow"
+CRON_WORKFLOW = "CronWorkflow"
+
 JOBS = (TFJOB, PYTORCHJOB, TRAINJOB, JOB)
 API_VERSIONS = {
-    **dict.fromkeys((TFJOB, PYTORCHJOB), "kubeflow.org/v1"),
+    TFJOB: "kubeflow.org/v1",
+    PYTORCHJOB: "kubeflow.org/v1",
     TRAINJOB: "trainer.kubeflow.org/v1alpha1",
     JOB: "batch/v1",
     EXPERIMENT: "kubeflow.org/v1beta1",
-    **dict.fromkeys((WORKFLOW, CRON_WORKFLOW), "argoproj.io/v1alpha1"),
+    WORKFLOW: "argoproj.io/v1alpha1",
+    CRON_WORKFLOW: "argoproj.io/v1alpha1",
 }
-# What is created beside them, with the plural of each.
+# The kinds that are created beside a run, each with its plural in the API.
 COMPANIONS = {
     "ConfigMap": "configmaps",
     "Secret": "secrets",
@@ -29,11 +37,16 @@ COMPANIONS = {
 ROLES = {TFJOB: ("Chief", "Master", "Worker", "PS", "Evaluator"), PYTORCHJOB: ("Master", "Worker")}
 ROLE_FIELDS = {TFJOB: "tfReplicaSpecs", PYTORCHJOB: "pytorchReplicaSpecs"}
 CONTAINERS = {TFJOB: "tensorflow", PYTORCHJOB: "pytorch", TRAINJOB: "node"}
-GPU, MESH = "nvidia.com/gpu", "sidecar.istio.io/inject"
+GPU = "nvidia.com/gpu"
+MESH = "sidecar.istio.io/inject"
+
+_ROLE_RANKS = {name.lower(): rank for rank, name in enumerate(ROLES[TFJOB])}
 
 
 @dataclass
 class Role:
+    """A job's replicas of one type, such as its workers, with the nodes that describe them."""
+
     name: str  # in lower case
     count: int
     node: Node
@@ -48,76 +61,94 @@ class Role:
 
     @property
     def words(self) -> list[Node]:
+        """Return the container's `command` followed by its `args`."""
         return [*self.container["command"], *self.container["args"]]
 
     @property
     def gpus(self) -> int:
+        """Return how many GPUs each replica asks for."""
         count = (self.resources["limits"][GPU] or self.resources["requests"][GPU]).text
         return int(count) if count.isdecimal() else 0
 
 
 def job_of(root: Node) -> Node:
-    """What runs: an Experiment's trial, or the object itself."""
+    """Return an Experiment's trial, or the object itself for any other kind."""
     return root["spec"]["trialTemplate"]["trialSpec"] if root["kind"].text == EXPERIMENT else root
 
 
 def roles_of(root: Node) -> list[Role]:
-    """The one that leads is first. What is not a job, or a search over jobs, has none."""
+    """Return the roles of a job or of an Experiment's trial, the chief's first.
+
+    Any other kind of spec has none.
+    """
     job = job_of(root)
-    kind, spec = job["kind"].text, job["spec"]
-    main = CONTAINERS.get(kind) or root["spec"]["trialTemplate"]["primaryContainerName"].text
+    kind = job["kind"].text
+    spec = job["spec"]
+    container = CONTAINERS.get(kind) or root["spec"]["trialTemplate"]["primaryContainerName"].text
     if kind == TRAINJOB:
-        trainer, resources = spec["trainer"], spec["trainer"]["resourcesPerNode"]
+        trainer = spec["trainer"]
         count = _count(trainer["numNodes"])
+        resources = trainer["resourcesPerNode"]
         return [Role("worker", count, trainer, spec["template"], trainer, resources, "Never")]
     if kind == JOB:
-        count = _count(spec["completions"]) if spec["completionMode"].text == "Indexed" else 1
-        return [_role("worker", count, spec, main, spec["template"]["spec"]["restartPolicy"].text)]
-    usual = "OnFailure" if kind == PYTORCHJOB else "Never"
-    roles = [
-        _role(r.key.lower(), _count(r["replicas"]), r, main, r["restartPolicy"].text or usual)
-        for r in spec[ROLE_FIELDS.get(kind, "")]
-    ]
-    order = [name.lower() for name in ROLES[TFJOB]]
-    return sorted(
-        (role for role in roles if role.count),
-        key=lambda role: [*order, role.name].index(role.name),
-    )
+        count = _count(spec["completions"]) if _is_indexed(job) else 1
+        policy = spec["template"]["spec"]["restartPolicy"].text
+        return [_role("worker", count, spec, container, policy)]
+    default_policy = "OnFailure" if kind == PYTORCHJOB else "Never"
+    roles = []
+    for node in spec[ROLE_FIELDS.get(kind, "")]:
+        count = _count(node["replicas"])
+        policy = node["restartPolicy"].text or default_policy
+        if count:
+            roles.append(_role(node.key.lower(), count, node, container, policy))
+    return sorted(roles, key=lambda role: _ROLE_RANKS.get(role.name, len(_ROLE_RANKS)))
 
 
 def beyond_its_replicas(job: Node) -> list[str]:
-    """A Job without indices may ask for many pods, and is one replica to us."""
-    counts = (job["spec"][key] for key in ("completions", "parallelism"))
-    is_plain = job["kind"].text == JOB and job["spec"]["completionMode"].text != "Indexed"
-    return [f"`{count.key}` (it runs once)" for count in counts if is_plain and _count(count) > 1]
+    """Name the counts that are ignored when a Job without indices is run as one replica."""
+    if job["kind"].text != JOB or _is_indexed(job):
+        return []
+    ignored = [key for key in ("completions", "parallelism") if _count(job["spec"][key]) > 1]
+    return [f"`{key}` (it runs once)" for key in ignored]
 
 
 def replicas_of(roles: list[Role]) -> Iterator[tuple[Role, int]]:
+    """Return the role and the index of every replica."""
     return ((role, index) for role in roles for index in range(role.count))
 
 
 def processes_of(job: Node, role: Role) -> str:
-    """On each node, under torchrun. Its `auto` would start one for each core."""
-    told = (job["spec"]["nprocPerNode"] or job["spec"]["trainer"]["numProcPerNode"]).text
-    return told if told.isdecimal() else str(max(role.gpus, 1))
+    """Return how many processes torchrun starts on each node.
+
+    Without a number it is one for each GPU, as torchrun's `auto` could start one for each core.
+    """
+    given = (job["spec"]["nprocPerNode"] or job["spec"]["trainer"]["numProcPerNode"]).text
+    return given if given.isdecimal() else str(max(role.gpus, 1))
 
 
 def waits_for_all(job: Node) -> bool:
-    """For every worker. Other jobs end with their leader."""
-    has_chief = roles_of(job)[0].name != "worker"
-    is_told = job["spec"]["successPolicy"].text == "AllWorkers"
-    return not has_chief and (is_told or job["kind"].text != TFJOB)
+    """Return whether a job succeeds only once every worker has, rather than with its chief."""
+    if roles_of(job)[0].name != "worker":
+        return False
+    return job["kind"].text != TFJOB or job["spec"]["successPolicy"].text == "AllWorkers"
 
 
 def run_policy(job: Node) -> Node:
+    """Return the node that holds the job's `backoffLimit` and similar limits."""
     return job["spec"]["runPolicy"] if job["kind"].text in ROLES else job["spec"]
 
 
-def _role(name: str, count: int, node: Node, main: str, policy: str) -> Role:
+def _role(name: str, count: int, node: Node, container_name: str, policy: str) -> Role:
+    """Build a role from a node with a pod template. The first container is the default."""
     containers = node["template"]["spec"]["containers"]
-    container = containers.named(main) or containers[0]
+    container = containers.named(container_name) or containers[0]
     return Role(name, count, node, node["template"], container, container["resources"], policy)
 
 
+def _is_indexed(job: Node) -> bool:
+    return job["spec"]["completionMode"].text == "Indexed"
+
+
 def _count(node: Node) -> int:
+    """Return the node's whole number, or Kubernetes's default of 1."""
     return node.value if type(node.value) is int else 1

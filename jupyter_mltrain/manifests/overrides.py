@@ -1,8 +1,7 @@
-"""A spec's parameters, and `--set`, `--env` and `--image`."""
+"""Lists a spec's parameters, and applies `--set`, `--env` and `--image` to it."""
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,138 +10,182 @@ from ..config.parsers import Text
 from ..errors import Error, did_you_mean
 from . import kinds, schema
 from .arguments import Argument, arguments_of, shown
-from .document import Document, Edit, Key, Node, Place
+from .document import Document, Key, Node, Place, places_of
 from .parsing import documents, value_of
 
-_COUNTS = ("maxTrialCount", "parallelTrialCount", "maxFailedTrialCount")
+_TRIAL_COUNTS = ("maxTrialCount", "parallelTrialCount", "maxFailedTrialCount")
 _LONGEST_SHOWN = 500
 
 
 def parameters_of(document: Document) -> dict[str, Any]:
-    """The plain values that its code is told, as they may be shown."""
-    found: dict[str, Any] = {}
-    for argument in _arguments(Document(shown(document.root)).root):
-        if "${trial" not in argument.value and len(argument.value) <= _LONGEST_SHOWN:
-            typed = value_of(argument.value)
-            found.setdefault(
-                argument.name, typed if repr(typed) == argument.value else argument.value
-            )
-    return found
+    """Return the fixed values that a spec gives its code, with credentials masked."""
+    masked = Document(shown(document.root))
+    parameters: dict[str, Any] = {}
+    for argument in _arguments(masked.root):
+        text = argument.value
+        if "${trial" not in text and len(text) <= _LONGEST_SHOWN:
+            value = value_of(text)
+            parameters.setdefault(argument.name, value if repr(value) == text else text)
+    return parameters
 
 
 def has_path(document: Document, name: str) -> bool:
-    """Whether the name is a path that starts in this document."""
-    steps = _steps(name)
-    return all(
-        map(bool, (_follow(document.root, steps[:1]), _follow(document.root, steps[:-1][:2])))
-    )
+    """Return whether `name` is a path whose first levels exist in the document."""
+    path = _parse_path(name)
+    parents = path[:-1]
+    return bool(_follow(document.root, path[:1]) and _follow(document.root, parents[:2]))
 
 
 def change(document: Document, name: str, value: Any) -> None:
-    """`name` is a parameter, a role, one of a search's counts, or the path of any field."""
+    """Apply one `--set`. `name` is a parameter, a count of replicas or trials, or a path."""
     root = document.root
-    alike = [a for a in _arguments(root) if a.name == name.lstrip("-").replace("-", "_")]
-    if any("${trial" in argument.value for argument in alike):
+    argument_name = name.lstrip("-").replace("-", "_")
+    arguments = [argument for argument in _arguments(root) if argument.name == argument_name]
+    if any("${trial" in argument.value for argument in arguments):
         message = f"`{name}` is varied by the search, and cannot be given one value."
         raise Error("bad-parameter", message, "Change its `feasibleSpace` instead.")
     if name in ("kind", "apiVersion"):
         raise Error("bad-parameter", f"`{name}` cannot be set.", "Change it in the file.")
-    if alike and (count := _shorthands(root).get(name.lower())) is not None:
-        message = f"`{name}` is set as the code's flag, and the count of replicas is left."
-        count.note("left-out", message, f"For that, set `{'.'.join(map(str, count.path))}`.")
-    for argument in reversed(alike):  # the spans before it stay right
-        argument.node = _follow(root, list(argument.node.path))
-        argument.set(str(value)).apply(document.data)
-    if alike:
-        return
-    target = _shorthands(root).get(name.lower())
-    if target is None:
-        target = _follow(root, _steps(name))
-        _check_reachable(document, name, target)
-    _set(target, value)
+    count = _counts(root).get(name.lower())
+    if arguments:
+        if count is not None:
+            message = f"`{name}` is set as the code's flag, and the count of replicas is unchanged."
+            count.note("left-out", message, f"For that, set `{'.'.join(map(str, count.path))}`.")
+        _set_arguments(document, arguments, str(value))
+    elif count is not None:
+        _set(count, value)
+    else:
+        target = _follow(root, _parse_path(name))
+        if not _can_be_set(target):
+            raise _unknown_parameter(document, name)
+        _set(target, value)
 
 
 def set_variables(document: Document, variables: Mapping[str, str]) -> None:
-    for role in kinds.roles_of(document.root) if variables else ():
-        others = [v.value for v in role.container["env"] if v["name"].text not in variables]
-        given = [{"name": n, "value": text.replace("$", "$$")} for n, text in variables.items()]
-        role.container["env"].set([*given, *others]).apply(document.data)
+    """Set environment variables in the containers that train."""
+    if not variables:
+        return
+    # Kubernetes expands `$(NAME)` in a value, unless the `$` is doubled.
+    given = [{"name": name, "value": text.replace("$", "$$")} for name, text in variables.items()]
+    for role in kinds.roles_of(document.root):
+        env = role.container["env"]
+        others = [variable.value for variable in env if variable["name"].text not in variables]
+        env.set([*given, *others]).apply(document.data)
 
 
 def set_image(document: Document, image: str) -> None:
-    for role in (role for role in kinds.roles_of(document.root) if role.container):
-        role.container["image"].set(image).apply(document.data)
+    """Set the image of the containers that train."""
+    for role in kinds.roles_of(document.root):
+        if role.container:
+            role.container["image"].set(image).apply(document.data)
 
 
 def _arguments(root: Node) -> list[Argument]:
-    workflow = root["spec"]["workflowSpec"] or root["spec"]
-    return [
-        *(a for role in kinds.roles_of(root) for a in arguments_of(role.container)),
-        *(
-            Argument(p["name"].text.replace("-", "_"), p["value"].text, p["value"], (0, 1 << 30))
-            for p in workflow["arguments"]["parameters"]
-        ),
-    ]
-
-
-def _shorthands(root: Node) -> dict[str, Node]:
-    is_search = root["kind"].text == kinds.EXPERIMENT
-    found = {name.lower(): root["spec"][name] for name in _COUNTS if is_search}
+    """Return the arguments of a job's containers, or the parameters of a Workflow."""
+    arguments: list[Argument] = []
     for role in kinds.roles_of(root):
-        field = {kinds.TRAINJOB: "numNodes", kinds.JOB: None}.get(
-            kinds.job_of(root)["kind"].text, "replicas"
-        )
-        if field:
-            found["workers" if role.name == "worker" else role.name] = role.node[field]
-    return found
+        arguments += arguments_of(role.container)
+    workflow = root["spec"]["workflowSpec"] or root["spec"]
+    for parameter in workflow["arguments"]["parameters"]:
+        name = parameter["name"].text.replace("-", "_")
+        arguments.append(Argument.of_node(name, parameter["value"]))
+    return arguments
 
 
-def _steps(name: str) -> list[Key]:
-    """Of `a.b[0].c` or `a.b.0.c`. A key with dots goes in brackets: `limits[nvidia.com/gpu]`."""
-    words = [a or b for a, b in re.findall(r"\[([^]]+)\]|([^.\[]+)", name)]
+def _set_arguments(document: Document, arguments: list[Argument], value: str) -> None:
+    """Give every argument the value. Several may be in the text of one node."""
+    for argument in reversed(arguments):  # from the end, so that earlier spans stay valid
+        argument.node = _follow(document.root, list(argument.node.path))  # with its latest text
+        argument.set(value).apply(document.data)
+
+
+def _counts(root: Node) -> dict[str, Node]:
+    """Return the counts of trials and replicas, by the lower-case names that `--set` takes."""
+    counts = {}
+    if root["kind"].text == kinds.EXPERIMENT:
+        counts = {name.lower(): root["spec"][name] for name in _TRIAL_COUNTS}
+    kind = kinds.job_of(root)["kind"].text
+    if kind == kinds.JOB:
+        return counts
+    field = "numNodes" if kind == kinds.TRAINJOB else "replicas"
+    for role in kinds.roles_of(root):
+        name = "workers" if role.name == "worker" else role.name
+        counts[name] = role.node[field]
+    return counts
+
+
+def _parse_path(name: str) -> list[Key]:
+    """Parse `a.b[0].c` or `a.b.0.c`. A key with dots goes in brackets: `limits[nvidia.com/gpu]`."""
+    words = [
+        bracketed or dotted for bracketed, dotted in re.findall(r"\[([^]]+)\]|([^.\[]+)", name)
+    ]
     return [int(word) if re.fullmatch(r"[0-9]{1,6}", word) else word for word in words]
 
 
-def _follow(node: Node, steps: list[Key]) -> Node:
-    """Keys are found in any case, and the items of a list by their names too."""
-    for step in steps:
-        if isinstance(node.value, list) and isinstance(step, str):
-            node = node.named(step) or node[step]
-        else:
-            node = next((c for c in node if c.path[-1] == str(step)), None) or next(
-                (c for c in node if str(c.path[-1]).lower() == str(step).lower()), node[step]
-            )
+def _follow(node: Node, path: list[Key]) -> Node:
+    """Return the node at a path that a user typed. It may be absent."""
+    for key in path:
+        node = _child(node, key)
     return node
 
 
-def _check_reachable(document: Document, name: str, target: Node) -> None:
-    """A field may be new if the schema has it. An item of a list may not."""
-    node, kind = document.root, document.kind
-    is_known = len(target.path) > 1 or bool(target)
-    for step in target.path:
-        fields = schema.fields_of(node["kind"].text if kind == "Object" else kind)
-        is_new = node[step].value is None
-        can_hold = isinstance(step, str) and isinstance(node.value, dict | None)
-        is_known &= not is_new or (can_hold and (step in fields or not fields))
-        node, kind = node[step], fields.get(str(step)) or (kind[1:-1] if kind[:1] in "[{" else "")
-    if not is_known:
-        known = [*parameters_of(document), *_shorthands(document.root)]
-        hint = f"{did_you_mean(name, known)}It has: {', '.join(known) or 'no parameters'}. "
-        hint += "Any field can be named by its path, such as spec.runPolicy.backoffLimit."
-        raise Error("unknown-parameter", f"The spec has no `{name}` to set.", hint)
+def _child(node: Node, key: Key) -> Node:
+    """Find a field by its key in any case, or an item of a list by its index or its `name`."""
+    if isinstance(node.value, list) and isinstance(key, str):
+        return node.named(key) or node[key]
+    for child in node:
+        if child and child.path[-1] == str(key):
+            return child
+    for child in node:
+        if str(child.path[-1]).lower() == str(key).lower():
+            return child
+    return node[key]
+
+
+def _can_be_set(target: Node) -> bool:
+    """Return whether each step to `target` exists, or is a field that the schema allows."""
+    if len(target.path) <= 1 and not target:
+        return False
+    node = target.document.root
+    type_name = target.document.kind
+    for key in target.path:
+        fields = schema.fields_of(node["kind"].text if type_name == "Object" else type_name)
+        if node[key].value is None:
+            is_field = isinstance(key, str) and isinstance(node.value, dict | None)
+            if not is_field or (fields and key not in fields):
+                return False
+        node = node[key]
+        type_name = fields.get(str(key)) or schema.item_type(type_name)
+    return True
+
+
+def _unknown_parameter(document: Document, name: str) -> Error:
+    """Return the error for a name that cannot be set, with the names that can."""
+    known = [*parameters_of(document), *_counts(document.root)]
+    hint = f"{did_you_mean(name, known)}It has: {', '.join(known) or 'no parameters'}. "
+    hint += "Any field can be named by its path, such as spec.runPolicy.backoffLimit."
+    return Error("unknown-parameter", f"The spec has no `{name}` to set.", hint)
 
 
 def _set(target: Node, value: Any) -> None:
-    document, written = target.document, None
+    """Set a field. Its line stays, so that findings about the new value still point there."""
+    written = None
     if isinstance(value, Text):
-        is_text = isinstance(target.value, str)
-        if not is_text and value.lstrip()[:1] in ("[", "{", '"'):
-            value = documents(value, "--set")[0].data
-        else:
-            written = str(value)
-            value = written if is_text or value_of(written) is None else value_of(written)
-    Edit(target.path, copy.deepcopy(list(value) if isinstance(value, tuple) else value)).apply(
-        document.data
-    )
-    holder = _follow(document.root, list(target.path[:-1])).value
-    getattr(holder, "places", {})[target.path[-1]] = Place(target.place.line, written)
+        value, written = _parse_value(value, is_text=isinstance(target.value, str))
+    elif isinstance(value, tuple):
+        value = list(value)
+    target.set(value).apply(target.document.data)
+    places_of(target.parent.value)[target.path[-1]] = Place(target.place.line, written)
+
+
+def _parse_value(text: Text, *, is_text: bool) -> tuple[Any, str | None]:
+    """Read what was typed as YAML, unless the field `is_text`. Return its spelling too."""
+    written = str(text)
+    if is_text:
+        return written, written
+    if written.lstrip().startswith(("[", "{", '"')):
+        return documents(written, "--set")[0].data, None
+    value = value_of(written)
+    if value is None:  # an edit with no value would remove the field
+        return written, written
+    return value, written

@@ -1,4 +1,4 @@
-"""Takes off what editors, chats and web pages put on a spec. Every line keeps its number."""
+"""Undoes what editors, chats and web pages do to a pasted spec. Every line keeps its number."""
 
 from __future__ import annotations
 
@@ -21,94 +21,151 @@ _QUOTED = {
 }
 _CURLY = re.compile("[\u2018\u2019\u201c\u201d\u201e]")
 _SURROGATES = re.compile(r"\\\\|\\u(d[89ab][\da-f]{2})\\u(d[c-f][\da-f]{2})", re.IGNORECASE)
-_MOST_ROUNDS, _MOST_TOKENS = 200, 1_000_000
+_WEB_SPACES = str.maketrans("\u00a0", " ", "\u200b\ufeff")  # replaces the first, deletes the rest
+_SPEC_LANGUAGES = ("", "yaml", "yml", "json")
+_MOST_ROUNDS = 200
+_MOST_TOKENS = 1_000_000
 
 
 def cleaned(text: str) -> tuple[str, list[tuple[int, str]]]:
-    """The text, and each repair with the first line that it touched."""
-    text, repairs = re.sub(r"\r\n?", "\n", text).rstrip("\0\x1a"), []
+    """Return the cleaned text, and the first line and the message of each repair."""
+    text = re.sub(r"\r\n?", "\n", text)
+    text = text.rstrip("\0\x1a")  # padding, and the mark that ends a DOS file
     steps: list[tuple[Callable[[str], str], str]] = [
         (_out_of_fences, "Only what is inside the Markdown fence is read."),
-        (_out_of_rows, "The bars of a web page's table are taken off."),
+        (_out_of_rows, "The bars of a web page's table are removed."),
         (_with_plain_spaces, "Spaces from a web page are read as plain ones."),
         (_json_as_yaml, ""),
         (_with_straight_quotes, "Curly quotes are read as straight ones."),
     ]
+    repairs = []
     for step, message in steps:
-        before, text = text, step(text)
-        if text != before and message:
-            pairs = enumerate(zip(before.split("\n"), text.split("\n"), strict=False), 1)
-            repairs.append((next((line for line, (a, b) in pairs if a != b), 1), message))
+        changed = step(text)
+        if message and changed != text:
+            repairs.append((_first_changed_line(text, changed), message))
+        text = changed
     return text, repairs
 
 
 def is_json(text: str) -> bool:
+    """Return whether the text starts as JSON does."""
     return text.lstrip()[:1] in ("{", "[")
 
 
+def _first_changed_line(before: str, after: str) -> int:
+    """Return the number of the first line in which two texts differ."""
+    pairs = zip(before.split("\n"), after.split("\n"), strict=False)
+    for number, (old, new) in enumerate(pairs, start=1):
+        if old != new:
+            return number
+    return 1
+
+
 def _out_of_fences(text: str) -> str:
-    """A fence inside a spec is indented, as it is in a block of text."""
+    """Blank the lines outside Markdown's YAML and JSON blocks, and put `---` between the blocks.
+
+    Only a fence at the start of a line counts, as one within a spec's own text is indented.
+    """
     if not re.search(r"^(```|~~~)", text, re.MULTILINE):
         return text
-    lines, language, blocks = list[str](), None, 0
+    lines = []
+    language = None  # of the open block
+    has_seen_spec = False
     for line in text.split("\n"):
-        if fence := _FENCE.fullmatch(line):
+        fence = _FENCE.fullmatch(line)
+        if fence:
             language = fence[1].lower() if language is None else None
-        is_spec = language in ("", "yaml", "yml", "json")
-        blocks += bool(fence and is_spec)
-        lines.append("" if not is_spec else "---" * (blocks > 1) if fence else line)
+        if language not in _SPEC_LANGUAGES:
+            lines.append("")
+        elif fence:
+            lines.append("---" if has_seen_spec else "")
+            has_seen_spec = True
+        else:
+            lines.append(line)
     return "\n".join(lines)
 
 
 def _out_of_rows(text: str) -> str:
-    lines = text.split("\n")
-    if not all(line.strip()[:1] + line.strip()[-1:] == "||" for line in lines if line.strip()):
+    """Remove the bars if every line is a table's row, as in `| kind: TFJob |`."""
+    lines = [line.strip() for line in text.split("\n")]
+    if not all(line.startswith("|") and line.endswith("|") for line in lines if line):
         return text
-    cells = [row[1] if (row := _ROW.fullmatch(line)) else "" for line in lines]
-    for number in [number for number, line in enumerate(lines) if line.strip()][:2]:
-        cells[number] = "" if _RULE.fullmatch(cells[number]) else cells[number]  # under a heading
+    rows = [_ROW.fullmatch(line) for line in lines]
+    cells = [row[1] if row else "" for row in rows]
+    # The rule under the table's heading is one of its first two rows.
+    row_indices = [index for index, line in enumerate(lines) if line]
+    for index in row_indices[:2]:
+        if _RULE.fullmatch(cells[index]):
+            cells[index] = ""
     return "\n".join(cells)
 
 
 def _with_plain_spaces(text: str) -> str:
-    table = str.maketrans("\u00a0", " ", "\u200b\ufeff")
-    is_odd = any(character in text for character in "\u00a0\u200b\ufeff")
-    return _INDENT.sub(lambda found: found[0].translate(table), text) if is_odd else text
+    """Replace non-breaking and zero-width spaces in indentation and after keys, not in values."""
+    if not re.search("[\u00a0\u200b\ufeff]", text):
+        return text
+    return _INDENT.sub(lambda indent: indent[0].translate(_WEB_SPACES), text)
 
 
 def _json_as_yaml(text: str) -> str:
-    """JSON may be indented with tabs, and writes some characters as two escapes."""
+    """Rewrite the two things that JSON allows and PyYAML does not: tabs and surrogate pairs."""
+    if not is_json(text):
+        return text
+    return _SURROGATES.sub(_join_surrogates, text.replace("\t", " "))
 
-    def joined(pair: re.Match[str]) -> str:
-        return bytes.fromhex(pair[1] + pair[2]).decode("utf-16-be") if pair[1] else pair[0]
 
-    return _SURROGATES.sub(joined, text.replace("\t", " ")) if is_json(text) else text
+def _join_surrogates(match: re.Match[str]) -> str:
+    """Return the character of an escaped pair. An escaped backslash matches too, and is kept."""
+    high, low = match.groups()
+    return bytes.fromhex(high + low).decode("utf-16-be") if high else match[0]
 
 
 def _with_straight_quotes(text: str) -> str:
-    """Only those that open a value. Each round may let the scanner get further."""
+    """Straighten the curly quotes around whole values, and keep those within text."""
     if is_json(text) and '"' not in text:
         return re.sub("[\u201c\u201d]", '"', text)
-    budget = _MOST_TOKENS
-    for _ in range(_MOST_ROUNDS if _CURLY.search(text) else 0):
-        lines, (starts, spent) = text.split("\n"), _starts_of_plain_values(text, budget)
-        for number, column in starts:
-            for quote, pattern in _QUOTED.items() if number < len(lines) else ():
-                if found := pattern.match(line := lines[number], column):
-                    lines[number] = f"{line[:column]}{quote}{found[1]}{quote}{line[found.end() :]}"
-        budget, before, text = budget - spent, text, "\n".join(lines)
-        if text == before:
+    if not _CURLY.search(text):
+        return text
+    tokens_left = _MOST_TOKENS
+    # A curly quote can stop the scanner, so each round may get further than the last.
+    for _ in range(_MOST_ROUNDS):
+        starts, token_count = _find_curly_values(text, tokens_left)
+        tokens_left -= token_count
+        lines = text.split("\n")
+        for index, column in starts:
+            if index < len(lines):
+                lines[index] = _straighten(lines[index], column)
+        changed = "\n".join(lines)
+        if changed == text:
             break
+        text = changed
     return text
 
 
-def _starts_of_plain_values(text: str, budget: int) -> tuple[list[tuple[int, int]], int]:
-    starts, depth, count = list[tuple[int, int]](), 0, 0
+def _straighten(line: str, column: int) -> str:
+    """Straighten the quotes of the value that starts at `column`."""
+    for quote, pattern in _QUOTED.items():
+        if found := pattern.match(line, column):
+            return f"{line[:column]}{quote}{found[1]}{quote}{line[found.end() :]}"
+    return line
+
+
+def _find_curly_values(text: str, most_tokens: int) -> tuple[list[tuple[int, int]], int]:
+    """Return the line and column of each value that opens with a curly quote.
+
+    The second result is how many tokens were scanned.
+    """
+    starts = []
+    depth = 0
+    count = 0
     with contextlib.suppress(yaml.YAMLError):  # the parser will say what is wrong
         tokens: Iterator[Any] = yaml.scan(text, LOADER)
         for count, token in enumerate(tokens):
-            depth += (token.id in ("[", "{")) - (token.id in ("]", "}"))
-            if depth > DEEPEST or count > budget:
+            if token.id in ("[", "{"):
+                depth += 1
+            elif token.id in ("]", "}"):
+                depth -= 1
+            if depth > DEEPEST or count > most_tokens:
                 break
             if getattr(token, "plain", False) and _CURLY.match(token.value):
                 starts.append((token.start_mark.line, token.start_mark.column))

@@ -1,38 +1,41 @@
-"""The fields that a spec may have. Those of pods come from the Kubernetes client's own models.
+"""Lists the fields that a spec may have. Those of pods come from the Kubernetes client's models.
 
-A type is `str`, `int`, `float`, `bool`, `any`, a name in the table, `[T]` or `{T}`.
+Each entry of the table lists its fields as `NAME:TYPE`, or as `NAME` alone if any value will do.
+A type is one of `PLAIN`, `any`, an entry of the table, a model of the client, `[TYPE]` for a list,
+`{TYPE}` for a mapping, or `Object` for a whole Kubernetes object of any kind.
 """
 
 from __future__ import annotations
 
 import functools
 import re
+from typing import Any
 
 from .kinds import ROLES
 
-_JOB = "apiVersion:str kind:str metadata:V1ObjectMeta status spec:"
+_OBJECT_WITH_SPEC = "apiVersion:str kind:str metadata:V1ObjectMeta status spec:"
 _TABLE = {
-    "TFJob": f"{_JOB}TFJobSpec",
+    "TFJob": f"{_OBJECT_WITH_SPEC}TFJobSpec",
     "TFJobSpec": "tfReplicaSpecs:TFRoles runPolicy:RunPolicy successPolicy:str "
     "enableDynamicWorker:bool",
     "TFRoles": " ".join(f"{role}:Replicas" for role in ROLES["TFJob"]),
-    "PyTorchJob": f"{_JOB}PyTorchJobSpec",
+    "PyTorchJob": f"{_OBJECT_WITH_SPEC}PyTorchJobSpec",
     "PyTorchJobSpec": "pytorchReplicaSpecs:PyTorchRoles runPolicy:RunPolicy nprocPerNode:str "
     "elasticPolicy",
     "PyTorchRoles": " ".join(f"{role}:Replicas" for role in ROLES["PyTorchJob"]),
     "Replicas": "replicas:int restartPolicy:str template:V1PodTemplateSpec",
     "RunPolicy": "cleanPodPolicy:str ttlSecondsAfterFinished:int activeDeadlineSeconds:int "
     "backoffLimit:int suspend:bool managedBy:str schedulingPolicy",
-    "TrainJob": f"{_JOB}TrainJobSpec",
+    "TrainJob": f"{_OBJECT_WITH_SPEC}TrainJobSpec",
     "TrainJobSpec": "runtimeRef:RuntimeRef trainer:Trainer initializer labels:{str} "
     "annotations:{str} podSpecOverrides podTemplateOverrides runtimePatches suspend:bool "
     "managedBy:str activeDeadlineSeconds:int",
     "RuntimeRef": "name:str apiGroup:str kind:str",
     "Trainer": "image:str command:[str] args:[str] env:[V1EnvVar] numNodes:int numProcPerNode "
     "resourcesPerNode:V1ResourceRequirements",
-    "Job": f"{_JOB}V1JobSpec",
+    "Job": f"{_OBJECT_WITH_SPEC}V1JobSpec",
     # Katib
-    "Experiment": f"{_JOB}ExperimentSpec",
+    "Experiment": f"{_OBJECT_WITH_SPEC}ExperimentSpec",
     "ExperimentSpec": "objective:Objective algorithm:Algorithm earlyStopping:Algorithm "
     "parameters:[Parameter] trialTemplate:TrialTemplate parallelTrialCount:int maxTrialCount:int "
     "maxFailedTrialCount:int metricsCollectorSpec:CollectorSpec resumePolicy:str nasConfig",
@@ -51,7 +54,7 @@ _TABLE = {
     "Filter": "metricsFormat:[str]",
     "Collector": "kind:str customCollector:V1Container",
     # Argo, versions 3.7 and 4
-    "Workflow": f"{_JOB}WorkflowSpec",
+    "Workflow": f"{_OBJECT_WITH_SPEC}WorkflowSpec",
     "WorkflowSpec": "entrypoint:str templates:[Template] arguments:Arguments onExit:str "
     "serviceAccountName:str volumes:[V1Volume] nodeSelector:{str} activeDeadlineSeconds affinity "
     "archiveLogs artifactGC artifactRepositoryRef automountServiceAccountToken dnsConfig dnsPolicy "
@@ -74,7 +77,7 @@ _TABLE = {
     "manifestFrom mergeStrategy setOwnerReference",
     "Arguments": "parameters:[Argument] artifacts",
     "Argument": "name:str value:str default:str description enum globalName valueFrom",
-    "CronWorkflow": f"{_JOB}CronWorkflowSpec",
+    "CronWorkflow": f"{_OBJECT_WITH_SPEC}CronWorkflowSpec",
     "CronWorkflowSpec": "workflowSpec:WorkflowSpec schedules:[str] schedule:str timezone:str "
     "suspend:bool concurrencyPolicy:str failedJobsHistoryLimit:int successfulJobsHistoryLimit:int "
     "startingDeadlineSeconds:int stopStrategy when workflowMetadata",
@@ -109,7 +112,13 @@ CHOICES = {
     ("FeasibleSpace", "distribution"): ("uniform", "logUniform", "normal", "logNormal"),
     ("ExperimentSpec", "resumePolicy"): ("Never", "LongRunning", "FromVolume"),
     ("Collector", "kind"): (
-        *("StdOut", "File", "TensorFlowEvent", "Custom", "Push", "None", "PrometheusMetric"),
+        "StdOut",
+        "File",
+        "TensorFlowEvent",
+        "Custom",
+        "Push",
+        "None",
+        "PrometheusMetric",
     ),
     ("FileSystemPath", "kind"): ("File", "Directory"),
     ("FileSystemPath", "format"): ("TEXT", "JSON"),
@@ -119,27 +128,40 @@ CHOICES = {
 
 @functools.cache
 def fields_of(name: str) -> dict[str, str]:
-    """Empty if anything goes."""
+    """Return the fields of a type, each with its own type. If it is empty, any field will do."""
     if name in _TABLE:
         entries = (entry.partition(":") for entry in _TABLE[name].split())
-        return {field: kind or "any" for field, _, kind in entries}
-    if "V1" not in name:
-        return {}
+        return {field: field_type or "any" for field, _, field_type in entries}
+    return _fields_of_model(name) if "V1" in name else {}
+
+
+def is_list(type_name: str) -> bool:
+    return type_name.startswith("[")
+
+
+def item_type(type_name: str) -> str:
+    """Return the type of the values in a `[TYPE]` or a `{TYPE}`, and "" for any other type."""
+    return type_name[1:-1] if type_name.startswith(("[", "{")) else ""
+
+
+def _fields_of_model(name: str) -> dict[str, str]:
+    """Return the fields of one of the Kubernetes client's models."""
     from kubernetes.client import models
 
-    model = getattr(models, name, None)
-    types, names = getattr(model, "openapi_types", {}), getattr(model, "attribute_map", {})
-    fields = {names[own]: _as_ours(kind) for own, kind in types.items()}
-    return {
-        field: kind.replace("str", "quantity") if field in ("limits", "requests") else kind
-        for field, kind in fields.items()
-    }
+    model: Any = getattr(models, name, None)
+    fields = {}
+    for attribute, client_type in getattr(model, "openapi_types", {}).items():
+        field = model.attribute_map[attribute]
+        fields[field] = _from_client_type(client_type)
+        if field in ("limits", "requests"):  # the client says text, but a number will do too
+            fields[field] = fields[field].replace("str", "quantity")
+    return fields
 
 
-def _as_ours(kind: str) -> str:
-    """Versions of the client differ: `list[str]` or `List[str]`, `dict(…)` or `Dict[…]`."""
-    if inner := re.fullmatch(r"[lL]ist\[(.*)\]", kind):
-        return f"[{_as_ours(inner[1])}]"
-    if inner := re.fullmatch(r"[dD]ict.str, (.*).", kind):
-        return f"{{{_as_ours(inner[1])}}}"
-    return kind if kind in PLAIN or re.fullmatch(r"\w*V1\w+", kind) else "any"
+def _from_client_type(name: str) -> str:
+    """Translate a client's type, whose spelling varies: `list[str]`, `List[str]` and so on."""
+    if item := re.fullmatch(r"[lL]ist\[(.*)\]", name):
+        return "[" + _from_client_type(item[1]) + "]"
+    if item := re.fullmatch(r"[dD]ict.str, (.*).", name):
+        return "{" + _from_client_type(item[1]) + "}"
+    return name if name in PLAIN or re.fullmatch(r"\w*V1\w+", name) else "any"

@@ -1,4 +1,4 @@
-"""An Experiment's space and trials, for its checks and for engines other than Katib."""
+"""Reads an Experiment's space and trial template, to check them or to run them with Optuna."""
 
 from __future__ import annotations
 
@@ -17,118 +17,171 @@ from ..runtime.spaces import Choices, Dimension, Range, Space
 from .document import Node
 from .parsing import value_of
 
-USUAL_PARALLEL = 3
-# Katib's, each with ours that is nearest.
+DEFAULT_PARALLEL = 3
+# Each of Katib's algorithms, with the nearest `--algorithm`, or None if there is none.
 ALGORITHMS = {
-    **{name: name for name in ("random", "grid", "tpe", "cmaes", "sobol")},
+    "random": "random",
+    "grid": "grid",
+    "tpe": "tpe",
+    "cmaes": "cmaes",
+    "sobol": "sobol",
     "multivariate-tpe": "tpe",
     "bayesianoptimization": "bayesian",
-    **dict.fromkeys(("hyperband", "pbt", "enas", "darts")),
+    "hyperband": None,
+    "pbt": None,
+    "enas": None,
+    "darts": None,
 }
-_OF_THE_TRIAL = re.compile(r"\$\{trialSpec\.(\w+)(?:\[(.+)\])?\}")
-_MOST_PARALLEL, _USUAL_TRIALS, _LARGEST_WHOLE = 64, 20, 2**53
+_TRIAL_SPEC_REFERENCE = re.compile(r"\$\{trialSpec\.(\w+)(?:\[(.+)\])?\}")
+_MOST_PARALLEL = 64
+_DEFAULT_TRIALS = 20
+_LARGEST_WHOLE = 2**53
 
 
 def dimension_of(parameter: Node) -> Dimension:
-    """Raises `ValueError`, worded to follow the parameter's name."""
-    space, kind = parameter["feasibleSpace"], parameter["parameterType"].text
+    """Return the dimension of one of an Experiment's `parameters`.
+
+    Raise `ValueError` with words that complete the sentence "The parameter x ...".
+    """
+    space = parameter["feasibleSpace"]
+    kind = parameter["parameterType"].text
     if kind in ("categorical", "discrete"):
         if not space["list"] or space["min"] or space["max"]:
             raise ValueError(f"is {kind}, and needs a `list`, with no `min` or `max`")
         return Choices(list(dict.fromkeys(map(_choice, space["list"]))))
     if not (kind and space["min"] and space["max"]) or space["list"]:
         raise ValueError("needs a `parameterType`, and for numbers `min` and `max` with no `list`")
-    low, high, step = (
-        _number(space[key], kind) if space[key] else None for key in ("min", "max", "step")
-    )
-    assert low is not None and high is not None
+    return _range(space, kind)
+
+
+def _range(space: Node, kind: str) -> Dimension:
+    """Return the range of a `feasibleSpace`, or one choice if it holds only one point."""
+    low = _number(space["min"], kind)
+    high = _number(space["max"], kind)
+    step = _number(space["step"], kind) if space["step"] else None
     is_log = space["distribution"].text.startswith("log")
     if low > high or (step is not None and step <= (high - low) / _LARGEST_WHOLE):
         raise ValueError("has its `min` above its `max`, or a `step` that is not above zero")
     if is_log and low <= 0:
         raise ValueError("is on a log scale, which cannot reach its `min`")
-    if low == high or (step or 0) > high - low:
+    if low == high or (step is not None and step > high - low):
         return Choices([repr(low)])
     return Range(low, high, is_log and not step, step)
 
 
 def space_of(spec: Node) -> Space:
+    """Return the space of an Experiment's `spec`."""
     return Space({each["name"].text: dimension_of(each) for each in spec["parameters"]})
 
 
 def references_of(root: Node) -> dict[str, str | None]:
-    """What each placeholder stands for: a parameter's, the trial's name, text, or None."""
-    template, found = root["spec"]["trialTemplate"], dict[str, str | None]()
-    job, names = template["trialSpec"], {p["name"].text for p in root["spec"]["parameters"]}
-    own = {"Name": commands.TRIAL_NAME, "Namespace": root["metadata"]["namespace"].text}
-    own |= {"Kind": job["kind"].text, "APIVersion": job["apiVersion"].text}
-    for each in template["trialParameters"]:
-        reference, value = each["reference"].text, None
-        if reference in names:
-            value = commands.placeholder(reference)
-        elif part := _OF_THE_TRIAL.fullmatch(reference):
-            value = job["metadata"][part[1].lower()][part[2]].value if part[2] else own.get(part[1])
-        found[each["name"].text] = value
-    return found
+    """Return the text that each of `trialParameters` stands for, or None if it names nothing."""
+    parameters = {each["name"].text for each in root["spec"]["parameters"]}
+    references: dict[str, str | None] = {}
+    for each in root["spec"]["trialTemplate"]["trialParameters"]:
+        reference = each["reference"].text
+        if reference in parameters:
+            references[each["name"].text] = commands.placeholder(reference)
+        else:
+            references[each["name"].text] = _trial_spec_value(root, reference)
+    return references
+
+
+def _trial_spec_value(root: Node, reference: str) -> str | None:
+    """Resolve a reference such as `${trialSpec.Name}` or `${trialSpec.Labels[team]}`."""
+    match = _TRIAL_SPEC_REFERENCE.fullmatch(reference)
+    if match is None:
+        return None
+    field, key = match.groups()
+    job = root["spec"]["trialTemplate"]["trialSpec"]
+    if key:
+        value: str | None = job["metadata"][field.lower()][key].value
+        return value
+    return {
+        "Name": commands.TRIAL_NAME,
+        "Namespace": root["metadata"]["namespace"].text,
+        "Kind": job["kind"].text,
+        "APIVersion": job["apiVersion"].text,
+    }.get(field)
 
 
 def with_parameters(data: Any, root: Node) -> Any:
-    """A part of the trial, whose placeholders now name the search's parameters themselves."""
-    values = {commands.placeholder(n): text or "" for n, text in references_of(root).items()}
+    """Rewrite the placeholders in part of a trial to name the search's own parameters."""
+    references = references_of(root)
+    values = {commands.placeholder(name): text or "" for name, text in references.items()}
     return commands.filled(data, values)
 
 
 def search_of(root: Node) -> tuple[Search, list[str]]:
-    """With what Optuna does without."""
-    spec, objective = root["spec"], root["spec"]["objective"]
-    algorithm, metric = spec["algorithm"], objective["objectiveMetricName"].text
+    """Return an Experiment as a search, with a phrase for each thing that Optuna leaves out."""
+    spec = root["spec"]
     if spec["nasConfig"] or not spec["trialTemplate"]["trialSpec"]:
         message = "Only Katib runs a `nasConfig`, or a trial template from a ConfigMap."
         raise Error("engine-unavailable", message, "Apply it on a cluster that has Katib.")
-    name, space = algorithm["algorithmName"].text, space_of(spec)
-    settings = {each["name"].text: each["value"].text for each in algorithm["algorithmSettings"]}
-    seed, strategy = settings.pop("random_state", ""), objective["metricStrategies"].named(metric)
-    counts = "last" if strategy and strategy["value"].text == "latest" else "best"
-    trials = min(spec["maxTrialCount"].value or _USUAL_TRIALS, MOST_TRIALS)
+    algorithm = ALGORITHMS.get(spec["algorithm"]["algorithmName"].text) or "random"
+    space = space_of(spec)
+    if algorithm == "grid":  # Katib's grid ignores a distribution
+        for name, dimension in space.items():
+            if isinstance(dimension, Range):
+                space[name] = dataclasses.replace(dimension, log=False)
+    trials = min(spec["maxTrialCount"].value or _DEFAULT_TRIALS, MOST_TRIALS)
+    seed = _settings_of(spec["algorithm"]).get("random_state", "")
     search = Search(
-        space,
-        Objective(metric, objective["type"].text == "maximize", counts),
-        trials,
-        min(spec["parallelTrialCount"].value or USUAL_PARALLEL, trials, _MOST_PARALLEL),
-        spec["maxFailedTrialCount"].value or None,
-        objective["goal"].value,
-        ALGORITHMS.get(name) or "random",
-        "median" if spec["earlyStopping"] else None,
-        int(seed) % 2**31 if seed.isdecimal() else None,
+        space=space,
+        objective=_objective_of(spec["objective"]),
+        trials=trials,
+        parallel=min(spec["parallelTrialCount"].value or DEFAULT_PARALLEL, trials, _MOST_PARALLEL),
+        max_failed=spec["maxFailedTrialCount"].value or None,
+        goal=spec["objective"]["goal"].value,
+        algorithm=algorithm,
+        early_stop="median" if spec["earlyStopping"] else None,
+        seed=int(seed) % 2**31 if seed.isdecimal() else None,
     )
-    if search.algorithm == "grid":  # Katib's takes no notice of a distribution
-        even = {
-            n: dataclasses.replace(d, log=False) for n, d in space.items() if isinstance(d, Range)
-        }
-        space.update(even)
-    shapes = {each["feasibleSpace"]["distribution"].text for each in spec["parameters"]}
-    unused = (
-        [] if ALGORITHMS.get(name) else [f"the algorithm `{name}` (points are drawn at random)"]
-    )
-    unused += [f"the setting `{setting}`" for setting in settings]
-    unused += [
-        f"the setting `{s['name'].text}`" for s in spec["earlyStopping"]["algorithmSettings"]
-    ]
-    unused += ["normal distributions (they are even)"] * bool(shapes & {"normal", "logNormal"})
-    return search, unused
+    return search, _unsupported_by_optuna(spec)
+
+
+def _objective_of(objective: Node) -> Objective:
+    """Convert an Experiment's `objective`."""
+    metric = objective["objectiveMetricName"].text
+    strategy = objective["metricStrategies"].named(metric)
+    counts = "last" if strategy and strategy["value"].text == "latest" else "best"
+    return Objective(metric, objective["type"].text == "maximize", counts)
+
+
+def _settings_of(algorithm: Node) -> dict[str, str]:
+    return {each["name"].text: each["value"].text for each in algorithm["algorithmSettings"]}
+
+
+def _unsupported_by_optuna(spec: Node) -> list[str]:
+    """Return a phrase for each part of an Experiment that only Katib honours."""
+    unsupported = []
+    algorithm = spec["algorithm"]["algorithmName"].text
+    if not ALGORITHMS.get(algorithm):
+        unsupported.append(f"the algorithm `{algorithm}` (points are drawn at random)")
+    settings = [name for name in _settings_of(spec["algorithm"]) if name != "random_state"]
+    settings += [each["name"].text for each in spec["earlyStopping"]["algorithmSettings"]]
+    unsupported += [f"the setting `{name}`" for name in settings]
+    distributions = {each["feasibleSpace"]["distribution"].text for each in spec["parameters"]}
+    if distributions & {"normal", "logNormal"}:
+        unsupported.append("normal distributions (points are drawn uniformly)")
+    return unsupported
 
 
 def _choice(node: Node) -> str:
-    """A number only if it is written again as it was, as the code is given that text."""
-    typed = value_of(node.text)
-    return (
-        node.text if type(typed) in (int, float) and repr(typed) == node.text else repr(node.text)
-    )
+    """Return a choice as a Python literal.
+
+    It is a number only if Python prints that number the same way, as the trial is given the text.
+    """
+    value = value_of(node.text)
+    if type(value) in (int, float) and repr(value) == node.text:
+        return node.text
+    return repr(node.text)
 
 
 def _number(node: Node, kind: str) -> float:
+    """Parse a bound or a step as the parameter's type, or raise `ValueError`."""
     with contextlib.suppress(ValueError):
-        number = (int if kind == "int" else float)(node.text)
+        number = int(node.text) if kind == "int" else float(node.text)
         if abs(number) <= _LARGEST_WHOLE and math.isfinite(number):
             return number
     raise ValueError(f"is of the type `{kind}`, and its `{node.key}` is not")

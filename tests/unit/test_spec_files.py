@@ -1,6 +1,7 @@
 """Specs as people have them read the same as clean ones, or are refused with their line."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,7 @@ quick = settings(max_examples=120, derandomize=True, deadline=None, database=Non
 
 
 def curly(text):
-    pieces = text.split('"')
-    return "".join(p + "“”"[n % 2] for n, p in enumerate(pieces[:-1])) + pieces[-1]
+    return re.sub(r'"([^"]*)"', r"“\1”", text)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,8 @@ def curly(text):
         (json.dumps(CLEAN, indent="\t"), False),
         (b"\xef\xbb\xbf" + TFJOB.encode(), False),
         (TFJOB.replace("\n", "\r\n").encode("utf-16"), False),
+        (b"\xfe\xff" + TFJOB.encode("utf-16-be"), False),
+        (TFJOB.encode() + b"\x1a", False),
         (f"---\n{TFJOB}---\n", False),
         (json.dumps({"apiVersion": "v1", "kind": "List", "items": [CLEAN]}), False),
         (yaml.safe_dump(SAVED), True),
@@ -66,6 +68,12 @@ def test_a_variation_reads_the_same_and_a_repair_is_reported(capsys, data, is_re
     assert planned(capsys, "job.yaml") == [CLEAN]
     assert ("repaired" in found("job.yaml", "note")) == is_reported
     assert "repaired" not in found(mlt.doctor("job.yaml").fixed, "note")
+
+
+def test_a_file_in_another_encoding_is_refused_with_its_line():
+    Path("job.yaml").write_bytes(f"# digits\n# café\n{TFJOB}".encode("latin-1"))
+    finding = found("job.yaml")["bad-yaml"]
+    assert (finding.evidence, finding.hint) == ("job.yaml, line 2", "Save it as UTF-8.")
 
 
 def test_text_stays_as_it_was_written(capsys):
@@ -117,7 +125,7 @@ def test_what_is_ambiguous_is_refused_with_its_line(text, code, line, words):
     assert not mlt.doctor(text).ok
 
 
-def test_nothing_is_dropped_in_silence(capsys):
+def test_nothing_is_dropped_silently(capsys):
     others = "---\nkind: Deployment\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n"
     text = TFJOB.replace("  runPolicy:", "  novelty: {a: [1]}\n  runPolicy:") + others
     job, config_map = planned(capsys, text)
@@ -146,7 +154,7 @@ def test_a_file_past_a_limit_is_refused(text):
     assert found("job.yaml").keys() == {"too-large"}
 
 
-def test_a_fix_keeps_the_comments_and_an_alias_is_not_spoilt_by_one():
+def test_a_fix_keeps_the_comments_and_does_not_reach_an_alias():
     Path("job.yaml").write_text(TFJOB.replace("replicas", "replicsa").replace('"7"', "7"))
     assert mltrain("doctor", "--fix", "job.yaml").stdout == TFJOB
     shared_pod = TFJOB.replace("template:", "template: &pod") + "    Ps: {template: *pod}\n"
@@ -172,6 +180,11 @@ def test_set_changes_flags_variables_counts_and_any_field(capsys):
     for name, words in (("epoch", "Did you mean `epochs`"), ("spec.runPolicy.limit", "path")):
         with pytest.raises(mlt.Error, match=words):
             mlt.apply(TFJOB, set={name: 1}, dry_run=True)
+
+
+def test_set_reads_a_list_as_yaml(capsys):
+    [job] = planned(capsys, TFJOB, set=[f"{CONTAINER}.args=[--fast, all]"])
+    assert job == changed(TFJOB, f"{CONTAINER}.args", ["--fast", "all"])
 
 
 @pytest.mark.parametrize(
@@ -276,7 +289,7 @@ WORKFLOW = {
         "templates": [{"name": "a", "dag": {"tasks": [{"name": "b", "template": "a"}]}}],
     },
 }
-SOUND = [
+VALID_SPECS = [
     CLEAN,
     experiment(role(["a", "--b=${trialParameters.size}"])),
     submarine_job("a"),
@@ -284,7 +297,7 @@ SOUND = [
 ]
 
 
-def test_an_error_that_a_fix_uncovers_is_told():
+def test_an_error_that_a_fix_uncovers_is_reported():
     Path("job.yaml").write_text(TFJOB.replace("metadata:\n  name:", "metadat name:", 1))
     assert "`metadata` must be a mapping" in mltrain("doctor", "--fix", "job.yaml", status=1).stderr
 
@@ -303,14 +316,14 @@ def check_that_doctor_and_apply_agree(spec):
     refusals = [refusal_of(spec, target) for target in ("local", "cluster")]
 
     assert (refusals[1] is None) == report.ok, (report, refusals)
-    for told in [*report.findings, *filter(None, refusals)]:
-        assert all((told.code, told.message, told.hint)), told
+    for problem in [*report.findings, *filter(None, refusals)]:
+        assert all((problem.code, problem.message, problem.hint)), problem
     if report.is_mended:
         assert mlt.doctor(report.fixed.encode()).ok
 
 
 @settings(quick, max_examples=400)
-@given(st.sampled_from([(s, path) for s in SOUND for path in paths_in(s)]), values)
+@given(st.sampled_from([(s, path) for s in VALID_SPECS for path in paths_in(s)]), values)
 def test_any_value_in_any_field_gives_findings_and_no_crash(place, value):
     check_that_doctor_and_apply_agree(changed(*place, value))
 
@@ -319,5 +332,5 @@ def test_any_value_in_any_field_gives_findings_and_no_crash(place, value):
 @given(
     st.integers(0, len(TFJOB)), st.integers(0, 40), st.text(" \n\t:-[]{}\"'&*|#“”`x", max_size=4)
 )
-def test_any_slip_of_the_hand_gives_findings_and_no_crash(start, length, typed):
+def test_any_typo_gives_findings_and_no_crash(start, length, typed):
     check_that_doctor_and_apply_agree(f"{TFJOB[:start]}{typed}{TFJOB[start + length :]}".encode())

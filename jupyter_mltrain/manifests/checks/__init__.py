@@ -1,4 +1,4 @@
-"""What would make a spec fail, hang, mislead or waste, as far as its own text tells."""
+"""Finds what would make a spec fail, hang, mislead or waste resources, from its own text."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ __all__ = ["Context", "check"]
 
 
 def check(document: Document, context: Context) -> None:
-    """Add the findings to the document."""
+    """Run the checks for the document's kind, and add their findings to it."""
     root = document.root
     jobs.check_name(root)
     if document.kind in (kinds.WORKFLOW, kinds.CRON_WORKFLOW):

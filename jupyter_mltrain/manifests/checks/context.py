@@ -1,4 +1,4 @@
-"""What is known besides the spec."""
+"""Holds what the checks know besides the spec itself."""
 
 from __future__ import annotations
 
@@ -15,8 +15,10 @@ _LARGEST_SCRIPT = 1 << 20
 
 @dataclass
 class Context:
+    """Where a spec would run, and the files and log that come with it."""
+
     namespace_labels: dict[str, str] | None = None  # None if no cluster has been asked
-    has_operator: bool = True  # or else we run it, and the operators' traps are none
+    has_operator: bool = True  # if not, the checks of the operator's behaviour are skipped
     has_katib: bool = True
     is_on_a_cluster: bool = False
     folder: Path | None = None
@@ -24,14 +26,17 @@ class Context:
     log: str = ""  # of a trial
 
     def script_of(self, role: Role) -> str | None:
-        """Its text, if it is in one of the file's ConfigMaps, or beside the file."""
-        words = " ".join(word.text for word in role.words)
-        for name in re.findall(r"[\w.-]+\.py\b", words)[:1]:
-            for document in self.companions:
-                if text := document.root["data"][name].text:
-                    return str(text)
-            with contextlib.suppress(OSError):
-                if self.folder and (self.folder / name).is_file():
-                    with (self.folder / name).open(errors="replace") as file:
-                        return str(file.read(_LARGEST_SCRIPT))
+        """Return the text of a role's Python script, from a ConfigMap or from beside the spec."""
+        command = " ".join(word.text for word in role.words)
+        match = re.search(r"[\w.-]+\.py\b", command)
+        if match is None:
+            return None
+        name = match[0]
+        for document in self.companions:
+            if text := document.root["data"][name].text:
+                return text
+        with contextlib.suppress(OSError):
+            if self.folder and (self.folder / name).is_file():
+                with (self.folder / name).open(errors="replace") as file:
+                    return file.read(_LARGEST_SCRIPT)
         return None
