@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .api.pipeline import Pipeline, Step
     from .api.run import Run
     from .api.steps import pipeline, step
-    from .records.snapshot import Status
     from .runtime.artifacts import (
         log_confusion_matrix,
         log_figure,
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
         log_table,
         log_tensorboard,
     )
+    from .runtime.events import Status
     from .runtime.job import checkpoint_dir, log, replica
     from .submit.schedules import Schedule, schedules
 
@@ -82,7 +82,7 @@ _MODULE_OF = {
     "apply": "api.apply",
     "doctor": "api.doctor",
     "Run": "api.run",
-    "Status": "records.snapshot",
+    "Status": "runtime.events",
 }
 
 

@@ -1,4 +1,4 @@
-"""The background process that owns a run: it follows the engine and appends to the run's folder."""
+"""The background process that owns a run: it follows its execution and writes its folder."""
 
 from __future__ import annotations
 

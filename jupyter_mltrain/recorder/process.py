@@ -1,4 +1,4 @@
-"""The recorder's own program."""
+"""The recorder's own program, which chooses the execution for each kind of run."""
 
 from __future__ import annotations
 
@@ -15,21 +15,27 @@ from ..records.home import Home
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot
 from ..runtime import files
-from .recording import Child, Recording
+from .child_recording import ChildRecording
+from .recording import Recording
 
-_OPEN_FILES = 10_240
+_OPEN_FILES = 10_240  # each replica costs a few
 
 
 def record(home_path: str, name: str) -> None:
-    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # each replica costs a few
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, min(most, _OPEN_FILES)), most))
+    """Record a run until it has ended. `ensure_running` calls this in a new process."""
+    _raise_open_file_limit()
     files.wait_when_the_disk_is_full()
     home = Home(Path(home_path))
     folder = home.folder(name)
-    Recording(home, folder, threading.Event()).run(
-        functools.partial(_execution, home, folder, None)
-    )
+    execute = functools.partial(_execution, home, folder, None)
+    Recording(home, folder, threading.Event()).run(execute)
+
+
+def _raise_open_file_limit() -> None:
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = max(soft_limit, min(hard_limit, _OPEN_FILES))
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard_limit))
 
 
 def _execution(
@@ -41,32 +47,36 @@ def _execution(
 ) -> runners.Execution:
     """Return what carries out the run. `step_runner` is its pipeline's, if it is a step."""
     backend = registry.of_plan(record.plan)
-    state, wake = recording.snapshot, recording.wake.set
-    if isinstance(state, PipelineSnapshot):
+    snapshot = recording.snapshot
+    wake = recording.wake.set
+
+    if isinstance(snapshot, PipelineSnapshot):
         from ..pipelines.execution import PipelineExecution
         from ..pipelines.foreign import WatchedPipeline
 
-        own = backend.step_runner(home, folder, record)
+        own_runner = backend.step_runner(home, folder, record)
 
-        def follow_step(step: RunFolder) -> Child:
-            return Child(home, step, functools.partial(_execution, home, step, own), wake)
+        def follow_step(step: RunFolder) -> ChildRecording:
+            execute_step = functools.partial(_execution, home, step, own_runner)
+            return ChildRecording(home, step, execute_step, wake)
 
-        kind = WatchedPipeline if record.plan.get("foreign") else PipelineExecution
-        return kind(home, folder, record, state, own, follow_step)
-    if not isinstance(state, SearchSnapshot):
-        return (
-            step_runner.execute(folder, record)
-            if step_runner
-            else backend.execute(home, folder, record)
-        )
-    from ..search.execution import SearchExecution
+        execution_class = WatchedPipeline if record.plan.foreign else PipelineExecution
+        return execution_class(home, folder, record, snapshot, own_runner, follow_step)
 
-    def follow_trial(trial: RunFolder, execute: Callable[[Record], runners.Execution]) -> Child:
-        return Child(home, trial, lambda its_record, _: execute(its_record), wake)
+    if isinstance(snapshot, SearchSnapshot):
+        from ..search.execution import SearchExecution
 
-    trial_runner = (
-        step_runner.trial_runner(folder, record)
-        if step_runner
-        else backend.trial_runner(home, folder, record)
-    )
-    return SearchExecution(folder, record, state, trial_runner, follow_trial)
+        def follow_trial(
+            trial: RunFolder, execute: Callable[[Record], runners.Execution]
+        ) -> ChildRecording:
+            return ChildRecording(home, trial, lambda trial_record, _: execute(trial_record), wake)
+
+        if step_runner:
+            trial_runner = step_runner.trial_runner(folder, record)
+        else:
+            trial_runner = backend.trial_runner(home, folder, record)
+        return SearchExecution(folder, record, snapshot, trial_runner, follow_trial)
+
+    if step_runner:
+        return step_runner.execute(folder, record)
+    return backend.execute(home, folder, record)

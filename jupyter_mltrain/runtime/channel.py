@@ -1,4 +1,4 @@
-"""A loop that waits on several descriptors, and JSON messages over a socket."""
+"""A loop that waits on several descriptors, and a channel that sends events over a socket."""
 
 from __future__ import annotations
 
@@ -8,21 +8,24 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from . import event_stream
+from . import events
+from .events import Event
 
+_READ_BYTES = 1 << 16
 _LONGEST_MESSAGE = 1 << 20
 # A machine that dies closes nothing. These notice it within a minute.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """With no host, on every address of either family."""
+    """Return a listening socket. With no host, it listens on every address of either family."""
     if host or not socket.has_dualstack_ipv6():
         return socket.create_server((host, port))
     return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
 
 
 def is_listening(host: str, port: int) -> bool:
+    """Tell whether something accepts connections at this address."""
     try:
         socket.create_connection((host, port), timeout=1).close()
     except OSError:
@@ -31,7 +34,7 @@ def is_listening(host: str, port: int) -> bool:
 
 
 class Loop:
-    """Single-threaded, because the supervisor forks."""
+    """Calls back when a file can be read. It uses no threads, because the supervisor forks."""
 
     def __init__(self) -> None:
         self._selector = selectors.PollSelector()
@@ -40,6 +43,7 @@ class Loop:
         self._selector.register(file, selectors.EVENT_READ, on_readable)
 
     def close(self, file: Any) -> None:
+        """Stop watching a file, and close it."""
         with contextlib.suppress(KeyError, ValueError):
             self._selector.unregister(file)
         file.close()
@@ -49,45 +53,54 @@ class Loop:
             self.close(key.fileobj)
 
     def run_once(self, timeout: float) -> None:
+        """Wait up to `timeout` seconds, and call back for each file that can be read."""
         for key, _ in self._selector.select(timeout):
             if self._selector.get_map().get(key.fd) is key:  # an earlier callback may close it
                 key.data()
 
 
 class Channel:
-    """Calls `on_message` for each message, and with None when the other side has gone."""
+    """Calls `on_message` with each event that arrives, and with None once the peer has gone."""
 
     def __init__(
         self,
         loop: Loop,
         connection: socket.socket,
-        on_message: Callable[[Channel, event_stream.Event | None], None],
+        on_message: Callable[[Channel, Event | None], None],
     ) -> None:
-        self._loop, self._connection, self._on_message = loop, connection, on_message
-        self._held, self._open = b"", True
+        self._loop = loop
+        self._connection = connection
+        self._on_message = on_message
+        self._unfinished_line = b""
+        self._is_open = True
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name in _KEEP_ALIVE.keys() & vars(socket).keys():
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEP_ALIVE[name])
+        for option, value in _KEEP_ALIVE.items():
+            if hasattr(socket, option):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
         loop.watch(connection, self._read)
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, event: Event) -> None:
         with contextlib.suppress(OSError):  # the next read reports the loss
-            self._connection.sendall(event_stream.json_line(event_stream.event(kind, **fields)))
+            self._connection.sendall(events.json_line(event))
 
     def close(self) -> None:
-        self._open = False
+        self._is_open = False
         self._loop.close(self._connection)
 
     def _read(self) -> None:
+        """Pass on the events that have arrived, and close if the other side has gone."""
         try:
-            chunk = self._connection.recv(1 << 16)
+            chunk = self._connection.recv(_READ_BYTES)
         except OSError:
             chunk = b""
-        *lines, self._held = (self._held + chunk).split(b"\n")
-        for message in filter(None, map(event_stream.parse_line, lines)):
-            if self._open:
-                self._on_message(self, message)
-        if self._open and (not chunk or len(self._held) > _LONGEST_MESSAGE):
+        *lines, self._unfinished_line = (self._unfinished_line + chunk).split(b"\n")
+        for line in lines:
+            # Anyone can connect to the port, so a malformed line is no bug of ours.
+            event = events.parse_line(line)
+            if event and self._is_open:
+                self._on_message(self, event)
+        is_too_long = len(self._unfinished_line) > _LONGEST_MESSAGE
+        if self._is_open and (not chunk or is_too_long):
             self.close()
             self._on_message(self, None)

@@ -1,4 +1,4 @@
-"""Why a replica failed, as plain data that travels in events."""
+"""Builds the `Failure` for each way in which a replica can fail."""
 
 from __future__ import annotations
 
@@ -6,93 +6,135 @@ import re
 import signal
 import sys
 import traceback
-from typing import Any
+from dataclasses import replace
 
 from ..errors import Error, describe
 from . import broken_packages, frameworks
+from .events import Failure
 from .launch import Launch
 
-Failure = dict[str, Any]
-
 _LONGEST_TRACEBACK = 20_000
-_SEE_LOGS = "`mltrain logs {run}` shows what it printed."
+_MOST_NAMED_REPLICAS = 5
 _PEER_ERRORS = re.compile(
     r"(Unavailable|Aborted|Cancelled|Internal|DistNetwork|DistBackend|DistStore)Error\b"
     r"|RuntimeError: .*Connection (closed|reset) by peer"
 )
 _MEMORY_ERRORS = ("ResourceExhaustedError", "OutOfMemoryError")
 _MISSING_FILE = re.compile(r"No such file|not found|does not exist|NotFoundError")
-
-
-def failure(code: str, message: str, hint: str, replica: str = "", **more: Any) -> Failure:
-    return {"code": code, "message": message, "hint": hint, "replica": replica, **more}
+# Frames in these files say nothing about the user's code.
+_INTERNAL_PATHS = ("/jupyter_mltrain/runtime/", "/IPython/core/", "/utils/traceback_utils.py")
 
 
 def lost(run: str, replica: str, wait_status: int | None = None) -> Failure:
-    """`wait_status` is an exit status, or the negated number of the signal that ended it."""
-    how = "disappeared"
-    if wait_status is not None and wait_status >= 0:
+    """Return the failure of a replica that ended before its code had finished.
+
+    `wait_status` is an exit status, or the negated number of the signal that ended it.
+    """
+    if wait_status is None:
+        how = "disappeared"
+    elif wait_status >= 0:
         how = f"exited with status {wait_status} before its code had finished"
-    elif wait_status is not None:
+    else:
         how = f"was killed by signal {-wait_status} ({signal.strsignal(-wait_status)})"
-    hint = f"{_SEE_LOGS.format(run=run)} `--retries` restarts a job that loses a replica."
+    hint = f"{_see_logs(run)} `--retries` restarts a job that loses a replica."
     if wait_status == -signal.SIGKILL:
         hint = f"The system does this when memory runs out. {hint}"
-    return failure("replica-lost", f"{replica} {how}.", hint, replica)
+    message = f"{replica} {how}."
+    return Failure("replica-lost", message, hint, replica, is_unexplained=wait_status is None)
+
+
+def command_failed(run: str, replica: str, wait_status: int) -> Failure:
+    """Return the failure of a replica whose command, from a spec, has not ended with status 0."""
+    if wait_status < 0:
+        return lost(run, replica, wait_status)
+    message = f"{replica} exited with status {wait_status}."
+    return Failure("replica-lost", message, _see_logs(run), replica)
 
 
 def out_of_memory(replica: str, limit: int | None) -> Failure:
-    message = f"{replica} ran out of memory."
+    """Return the failure of a replica that has used too much memory. `limit` is in bytes."""
     if limit:
         message = f"{replica} used more than its {limit / 2**20:,.0f} MiB of memory."
-    return failure("out-of-memory", message, "Raise `--memory`, or use smaller batches.", replica)
+    else:
+        message = f"{replica} ran out of memory."
+    return Failure("out-of-memory", message, "Raise `--memory`, or use smaller batches.", replica)
 
 
 def never_started(absent: list[str], seconds: float) -> Failure:
-    names = ", ".join(absent[:5]) + (f" and {len(absent) - 5} more" if absent[5:] else "")
+    """Return the failure of a job that has waited this long for these replicas."""
+    names = ", ".join(absent[:_MOST_NAMED_REPLICAS])
+    if len(absent) > _MOST_NAMED_REPLICAS:
+        names += f" and {len(absent) - _MOST_NAMED_REPLICAS} more"
     waited = f"{seconds / 60:g} min" if seconds >= 120 else f"{seconds:g} s"
     hint = "Ask for less, or raise `--start-timeout`. With `--queue`, all start together."
-    return failure("start-timeout", f"{names} did not start within {waited}.", hint, final=True)
+    return Failure("start-timeout", f"{names} did not start within {waited}.", hint, is_final=True)
 
 
 def timed_out() -> Failure:
+    """Return the failure of a job that has reached its `--timeout`."""
     hint = "Raise `--timeout`, or train for fewer epochs."
-    return failure("timeout", "The job reached its time limit.", hint, final=True)
+    return Failure("timeout", "The job reached its time limit.", hint, is_final=True)
 
 
 def from_exception(error: BaseException, launch: Launch, labels: dict[str, str]) -> Failure:
-    run, replica, trace = launch.run, launch.replica, format_traceback(error, labels)
-    if launch.moved_from and (module := _missing_module(error)):
-        message = f"{replica} cannot import `{module}`: the image does not have it."
-        hint = "Add its package with `--pip`, or use another `--image`."
-        details = {
-            "traceback": trace,
-            "module": module,
-            "python": [*sys.version_info[:2]],
-            "final": True,
-        }
-        return failure("missing-package", message, hint, replica, **details)
-    if broken := broken_packages.find(error):
-        hint = how_to_repair(broken.modules, in_pod=bool(launch.moved_from))
+    """Return the failure of a replica that has raised. `labels` names the cells by file name."""
+    trace = format_traceback(error, labels)
+    # One of our errors about an input has the real problem as its cause.
+    cause = error.__cause__ if isinstance(error, Error) else error
+    failure = _classify(error, cause, launch, trace)
+    return replace(failure, is_missing_file=isinstance(cause, FileNotFoundError))
+
+
+def _classify(
+    error: BaseException, cause: BaseException | None, launch: Launch, trace: str
+) -> Failure:
+    """Return the most specific failure that fits an exception."""
+    replica = launch.replica
+    in_pod = bool(launch.moved_from)
+    if in_pod and isinstance(cause, ModuleNotFoundError) and cause.name:
+        return Failure(
+            "missing-package",
+            f"{replica} cannot import `{cause.name}`: the image does not have it.",
+            "Add its package with `--pip`, or use another `--image`.",
+            replica,
+            traceback=trace,
+            is_final=True,
+            module=cause.name,
+            python=sys.version_info[:2],
+        )
+    broken = broken_packages.find(error)
+    if broken:
+        hint = how_to_repair(broken.modules, in_pod=in_pod)
         message = broken.explain(replica)
-        return failure("broken-package", message, hint, replica, traceback=trace, final=True)
+        return Failure("broken-package", message, hint, replica, traceback=trace, is_final=True)
     if isinstance(error, Error):  # our own refusals would only be repeated by a retry
         message = f"{replica}: {error.message}"
         trace = trace.partition("\njupyter_mltrain.errors.")[0]
-        return failure(error.code, message, error.hint, replica, traceback=trace, final=True)
-    code, hint = "code-error", f"Mend the code and run it again. {_SEE_LOGS.format(run=run)}"
+        return Failure(error.code, message, error.hint, replica, traceback=trace, is_final=True)
+    return _code_error(error, launch, trace)
+
+
+def _code_error(error: BaseException, launch: Launch, trace: str) -> Failure:
+    """Return the failure for an exception of the user's code, which a retry may get past."""
+    code = "code-error"
     if isinstance(error, MemoryError) or type(error).__name__ in _MEMORY_ERRORS:
-        code, hint = "out-of-memory", "Use smaller batches, or give the replicas more memory."
-    elif launch.moved_from and _is_missing_file(error):
-        hint = "A pod has only the files that `--include` sends, at relative paths, and the "
-        hint += "claims that `--volume` mounts."
-    return failure(
+        code = "out-of-memory"
+        hint = "Use smaller batches, or give the replicas more memory."
+    elif launch.moved_from and _looks_like_missing_file(error):
+        hint = (
+            "A pod has only the files that `--include` sends, at relative paths, and the "
+            "claims that `--volume` mounts."
+        )
+    else:
+        hint = f"Fix the code and run it again. {_see_logs(launch.run)}"
+    description = describe(error)
+    return Failure(
         code,
-        f"{replica} raised {describe(error)}",
+        f"{launch.replica} raised {description}",
         hint,
-        replica,
+        launch.replica,
         traceback=trace,
-        needs_peer=bool(_PEER_ERRORS.match(describe(error))),
+        needs_peer=bool(_PEER_ERRORS.match(description)),
     )
 
 
@@ -112,34 +154,35 @@ def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:
     return f"The fault is in the installed packages, not in your code. {step}"
 
 
-def _missing_module(error: BaseException) -> str | None:
-    cause = error.__cause__ if isinstance(error, Error) else error  # ours, about an input
-    return cause.name if isinstance(cause, ModuleNotFoundError) else None
+def _see_logs(run: str) -> str:
+    return f"`mltrain logs {run}` shows what it printed."
 
 
-def _is_missing_file(error: BaseException) -> bool:
+def _looks_like_missing_file(error: BaseException) -> bool:
+    """Tell whether an error is about a missing file, as libraries raise other types for that."""
     if isinstance(error, FileNotFoundError):
         return True
-    may_be = isinstance(error, (OSError, ValueError)) or type(error).__name__ == "NotFoundError"
-    return may_be and bool(_MISSING_FILE.search(describe(error)))
+    if isinstance(error, (OSError, ValueError)) or type(error).__name__ == "NotFoundError":
+        return bool(_MISSING_FILE.search(describe(error)))
+    return False
 
 
 def format_traceback(error: BaseException, labels: dict[str, str]) -> str:
-    """A traceback without our own frames, and with cells called what the notebook calls them."""
+    """Return a traceback without our own frames, and with cells named as in the notebook."""
     summary = traceback.TracebackException.from_exception(error)
     pending = [summary]
     while pending:
         part = pending.pop()
-        part.stack[:] = [frame for frame in part.stack if not _is_plumbing(frame.filename)]
-        pending += filter(None, (part.__cause__, part.__context__))
+        part.stack[:] = [frame for frame in part.stack if not _is_internal(frame.filename)]
+        pending.extend(chained for chained in (part.__cause__, part.__context__) if chained)
     text = "".join(summary.format()).rstrip()
     for filename, label in labels.items():
         text = text.replace(f'File "{filename}"', label)
     if len(text) > _LONGEST_TRACEBACK:
-        text = f"{text[: _LONGEST_TRACEBACK // 2]}\n[...]\n{text[-_LONGEST_TRACEBACK // 2 :]}"
+        half = _LONGEST_TRACEBACK // 2
+        text = f"{text[:half]}\n[...]\n{text[-half:]}"
     return text
 
 
-def _is_plumbing(filename: str) -> bool:
-    parts = ("/jupyter_mltrain/runtime/", "/IPython/core/", "/utils/traceback_utils.py")
-    return any(part in filename for part in parts)
+def _is_internal(filename: str) -> bool:
+    return any(path in filename for path in _INTERNAL_PATHS)

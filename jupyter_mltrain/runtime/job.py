@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
@@ -13,14 +14,19 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from . import event_stream
+from . import event_stream, events
+from .events import Event, Finding
 from .files import make_folder
 from .launch import TRAINING_ROLES, Launch
 from .masking import Masker
 
+STEP_LIMIT = 2**53  # from here on, a float cannot hold every whole number
+
 
 @dataclass(frozen=True)
 class Replica:
+    """The place of one process in its job. The defaults are those outside a job."""
+
     role: str = "worker"
     index: int = 0  # among the replicas of this role
     count: int = 1  # replicas of this role
@@ -39,62 +45,73 @@ class Job:
     current: Job | None = None
 
     def __init__(self, launch: Launch, local_rank: int, masker: Masker) -> None:
-        me = launch.me
-        self.launch, self.local_rank, self.masker = launch, local_rank, masker
-        self.replica = Replica(
-            role=me.role,
-            index=me.index,
-            count=sum(peer.role == me.role for peer in launch.peers),
-            is_chief=launch.is_chief_replica and local_rank == 0,
-            rank=launch.trainers.index(me.addresses[local_rank])
-            if me.role in TRAINING_ROLES
-            else None,
-            world_size=len(launch.trainers),
-        )
+        self.launch = launch
+        self.local_rank = local_rank
+        self.masker = masker
+        self.replica = _replica_of(launch, local_rank)
         self.results = Path(launch.results)
-        self.last_steps: dict[str, int] = {}
+        self.last_steps: dict[str, int] = {}  # by metric
         self.epochs_reported = 0
-        # In a notebook, which keeps what its cells display. None clears the cell's output.
+        # Set while a notebook runs, as it keeps what its cells display. None clears the output.
         self.on_display: Callable[[dict[str, Any] | None], None] | None = None
         self._stdout = sys.stdout
         self._descriptor = os.dup(1)  # the code may redirect its own
         self._lock = threading.RLock()
-        self._reported: set[str] = set()
+        self._reported_messages: set[str] = set()
 
     @property
     def cache_suffix(self) -> str:
+        """What this process adds to the name of a cache file, so that no two write the same."""
         return "" if self.replica.is_chief else f".{self.replica.name}.{self.local_rank}"
 
-    def emit(self, kind: str, /, **fields: Any) -> None:
+    def emit(self, event: Event) -> None:
+        """Send an event to the supervisor."""
         with self._lock:
             if not self._stdout.closed:
                 self._stdout.flush()  # keeps prints and displays in order
-            data = event_stream.encode(self.launch.token, event_stream.event(kind, **fields))
-            event_stream.write_all(self._descriptor, data)
+            event_stream.write_all(self._descriptor, event_stream.encode(self.launch.token, event))
 
     def finding(self, code: str, message: str, hint: str) -> None:
-        if message not in self._reported:
-            self._reported.add(message)
-            self.emit("finding", code=code, message=message, hint=hint)
+        """Report a finding, unless this process has reported the same message before."""
+        if message not in self._reported_messages:
+            self._reported_messages.add(message)
+            self.emit(events.FindingAdded(Finding(code, message, hint)))
 
-    def log(self, values: dict[str, float], step: int | None, **marks: bool) -> None:
-        if self.local_rank:
+    def log(self, values: dict[str, float], step: int | None, *, by_fit: bool = False) -> None:
+        """Report a point of each metric. Only the first process of a replica does."""
+        if self.local_rank != 0:
             return
         with self._lock:
             points = {}
             for name, value in values.items():
-                self.last_steps[name] = self.last_steps.get(name, 0) + 1 if step is None else step
-                points[name] = (self.last_steps[name], event_stream.number(value))
-            self.emit("metrics", points=points, **marks)
+                own_step = self.last_steps.get(name, 0) + 1 if step is None else step
+                self.last_steps[name] = own_step
+                points[name] = (own_step, value)
+            self.emit(events.MetricsLogged(points, by_fit))
+
+
+def _replica_of(launch: Launch, local_rank: int) -> Replica:
+    me = launch.me
+    rank = None
+    if me.role in TRAINING_ROLES:
+        rank = launch.trainers.index(me.addresses[local_rank])
+    return Replica(
+        role=me.role,
+        index=me.index,
+        count=sum(peer.role == me.role for peer in launch.peers),
+        is_chief=launch.is_chief_replica and local_rank == 0,
+        rank=rank,
+        world_size=len(launch.trainers),
+    )
 
 
 def replica() -> Replica:
-    """This process's `role`, `index`, `count`, `is_chief`, `rank` and `world_size`."""
+    """Return this process's `role`, `index`, `count`, `is_chief`, `rank` and `world_size`."""
     return Job.current.replica if Job.current else Replica()
 
 
 def checkpoint_dir() -> Path:
-    """A folder that the replicas share and that lasts through retries.
+    """Return a folder that the replicas share and that lasts through retries.
 
     Outside a job it is a temporary folder, the same for the life of the process.
     """
@@ -114,21 +131,21 @@ def log(values: dict[str, Any] | None = None, /, *, step: int | None = None, **m
     Without `step`, each name counts on from its last one. A mapping can hold names that are
     not identifiers.
     """
-    numbers = {
-        str(name): _number(name, value) for name, value in {**(values or {}), **more}.items()
-    }
-    if step is not None and not (_number("step", step).is_integer() and abs(step) < 2**53):
-        raise Error("bad-metric", f"`step` is {step!r}.", "Pass a whole number.")
+    given = {**(values or {}), **more}
+    numbers = {str(name): _as_number(name, value) for name, value in given.items()}
+    if step is not None:
+        if not _as_number("step", step).is_integer() or abs(step) >= STEP_LIMIT:
+            raise Error("bad-metric", f"`step` is {step!r}.", "Pass a whole number.")
+        step = int(step)
     if Job.current:
-        Job.current.log(numbers, None if step is None else int(step))
+        Job.current.log(numbers, step)
 
 
-def _number(name: str, value: Any) -> float:
-    try:
-        if not isinstance(value, (str, bytes)):
+def _as_number(name: str, value: Any) -> float:
+    """Return a logged value as a float, or raise. Text is refused even if it spells a number."""
+    if not isinstance(value, (str, bytes)):
+        with contextlib.suppress(TypeError, ValueError):
             return float(value)
-    except (TypeError, ValueError):
-        pass
     raise Error(
         "bad-metric",
         f"`mlt.log` takes single numbers, but `{name}` is a {type(value).__name__}.",

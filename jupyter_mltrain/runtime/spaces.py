@@ -19,6 +19,7 @@ _WORD = re.compile(r"[\w.+-]{1,63}", re.ASCII)
 
 
 def value_of(text: str) -> Any:
+    """Return the value that has this `repr`."""
     try:
         return ast.literal_eval(text)
     except ValueError:
@@ -26,19 +27,26 @@ def value_of(text: str) -> Any:
 
 
 def values_of(point: Point) -> dict[str, Any]:
+    """Return the value of each parameter of a point."""
     return {name: value_of(text) for name, text in point.items()}
 
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers from `low` to `high`, both included."""
+
     low: float  # an int makes it a range of whole numbers
     high: float
     log: bool = False
     step: float | None = None
 
     def __str__(self) -> str:
-        scale = ":log" if self.log else f":{self.step!r}" if self.step else ""
-        return f"{self.low!r}..{self.high!r}{scale}"
+        bounds = f"{self.low!r}..{self.high!r}"
+        if self.log:
+            return f"{bounds}:log"
+        if self.step:
+            return f"{bounds}:{self.step!r}"
+        return bounds
 
     @property
     def is_whole(self) -> bool:
@@ -46,35 +54,50 @@ class Range:
 
     @property
     def size(self) -> int | None:
-        """None if it is continuous."""
-        if not (self.step or self.is_whole):
+        """The number of its values, or None if it is continuous."""
+        if not self.step and not self.is_whole:
             return None
-        return int((_exact(self.high) - _exact(self.low)) / _exact(self.step or 1)) + 1
+        return int(self._steps_to(self.high)) + 1
 
     def at(self, index: int) -> str:
-        return repr(type(self.low)(_exact(self.low) + index * _exact(self.step or 1)))
+        """Return the value that is `index` steps above the lowest."""
+        exact = _exact(self.low) + index * _exact(self.step or 1)
+        return repr(int(exact) if self.is_whole else float(exact))
 
     def nearest(self, number: float) -> str:
+        """Return the value that is closest to a number."""
         number = min(max(number, self.low), self.high)
-        return repr(float(number)) if self.size is None else self.at(self.position(number))
+        if self.size is None:
+            return repr(float(number))
+        return self.at(self.position(number))
 
     def position(self, number: float) -> int:
-        steps = (_exact(number) - _exact(self.low)) / _exact(self.step or 1)
-        return min(round(steps), (self.size or 1) - 1)
+        """Return the index of the value that is closest to a number."""
+        last = (self.size or 1) - 1
+        return min(round(self._steps_to(number)), last)
 
     def holds(self, text: str) -> bool:
+        """Tell whether this is one of its values."""
         value = value_of(text)
         return type(value) in (int, float) and math.isfinite(value) and self.nearest(value) == text
 
     def word(self, text: str) -> str:
+        """Return the word for a value. A number is one already."""
         return text
 
     def read(self, word: str) -> str:
-        return self.nearest(int(word) if word.lstrip("-").isdigit() else float(word))
+        """Return the value that a word stands for."""
+        is_whole = word.lstrip("-").isdigit()
+        return self.nearest(int(word) if is_whole else float(word))
+
+    def _steps_to(self, number: float) -> Decimal:
+        return (_exact(number) - _exact(self.low)) / _exact(self.step or 1)
 
 
 @dataclass(frozen=True)
 class Choices:
+    """A list of values. Its methods mean what those of `Range` do."""
+
     choices: list[str]
 
     def __str__(self) -> str:
@@ -86,10 +109,10 @@ class Choices:
 
     @property
     def words(self) -> list[str]:
-        """The values themselves where all of them can be, and else their positions."""
-        plain = [text.strip("'") for text in self.choices]
-        if all(map(_WORD.fullmatch, plain)) and len(set(plain)) == self.size:
-            return plain
+        """The values themselves if all of them are distinct words, and else their positions."""
+        unquoted = [text.strip("'") for text in self.choices]
+        if all(map(_WORD.fullmatch, unquoted)) and len(set(unquoted)) == self.size:
+            return unquoted
         return [f"choice-{number}" for number in range(1, self.size + 1)]
 
     def at(self, index: int) -> str:
@@ -109,36 +132,37 @@ Dimension = Union[Range, Choices]
 
 
 class Space(dict[str, Dimension]):
-    @classmethod
-    def of(cls, stored: dict[str, dict[str, Any]]) -> Space:
-        return cls({n: (Choices if "choices" in d else Range)(**d) for n, d in stored.items()})
-
-    def to_json(self) -> dict[str, dict[str, Any]]:
-        return {name: dict(vars(dimension)) for name, dimension in self.items()}
+    """The dimension of each parameter of a search."""
 
     @property
     def size(self) -> int | None:
-        """None if any dimension is continuous."""
-        return math.prod(dimension.size or 0 for dimension in self.values()) or None
+        """The number of its points, or None if any dimension is continuous."""
+        size = math.prod(dimension.size or 0 for dimension in self.values())
+        return size or None
 
     def at(self, index: int) -> Point:
-        """In the order of nested loops. A continuous dimension stays at its lower end."""
+        """Return a point, in the order of nested loops. A continuous dimension stays at `low`."""
         point = {}
         for name, dimension in reversed(self.items()):
-            index, place = divmod(index, dimension.size or 1)
-            point[name] = dimension.at(place)
+            index, position = divmod(index, dimension.size or 1)
+            point[name] = dimension.at(position)
         return {name: point[name] for name in self}
 
     def holds(self, point: Point) -> bool:
-        return point.keys() == self.keys() and all(self[n].holds(t) for n, t in point.items())
+        """Tell whether this is one of its points."""
+        if point.keys() != self.keys():
+            return False
+        return all(self[name].holds(text) for name, text in point.items())
 
     def words(self, point: Point) -> list[str]:
+        """Return a point as one word for each dimension."""
         return [dimension.word(point[name]) for name, dimension in self.items()]
 
     def read(self, words: list[str]) -> Point:
-        return {name: self[name].read(words[place]) for place, name in enumerate(self)}
+        """Return the point that these words stand for."""
+        return {name: self[name].read(words[position]) for position, name in enumerate(self)}
 
 
 def _exact(number: float) -> Decimal:
-    """As it was written, so that three steps of 0.1 make 0.3."""
+    """Return a number as it was written, so that three steps of 0.1 make 0.3."""
     return Decimal(str(number))

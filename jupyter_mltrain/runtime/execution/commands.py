@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import failures, frameworks
+from .. import events, failures, frameworks, serialization
+from ..events import Failure
 from ..files import make_folder
 from ..job import Job
 from ..launch import RUN_VARIABLE, split_address
@@ -79,7 +80,7 @@ class Commands:
     event_folder: str | None = None
     private: str | None = None  # a path that each trial has its own of
 
-    def run(self, job: Job) -> failures.Failure | None:
+    def run(self, job: Job) -> Failure | None:
         launch = job.launch
         own = Commands(**for_trial(self._moved(vars(self), job), launch.run, launch.point))
         role, ended = own.roles[launch.me.role], Path(launch.scratch, "leader-has-ended")
@@ -99,7 +100,7 @@ class Commands:
                 f"{launch.replica} cannot start `{words[0]}`: {getattr(error, 'strerror', error)}."
             )
             hint = "A local run has this machine's programs, and not the image's."
-            return failures.failure("cannot-start", message, hint, launch.replica, final=True)
+            return Failure("cannot-start", message, hint, launch.replica, is_final=True)
         is_needed = launch.is_chief_replica or (self.waits_for_all and launch.me.role == "worker")
         patience, is_spare = 0 if launch.me.role == "ps" else _PEER_SECONDS, False
         while process.returncode is None:
@@ -110,7 +111,7 @@ class Commands:
             if not (is_needed or is_spare) and ended.exists():
                 is_spare = time.time() > ended.stat().st_mtime + patience
                 if is_spare and process.returncode is None:
-                    job.emit("serving")
+                    job.emit(events.Serving())
         if process.returncode:
             return _failure(job, process.returncode)
         if launch.is_chief_replica:
@@ -164,10 +165,10 @@ class _Outputs:
 
     def send_new(self, *, has_ended: bool) -> None:
         for scalars in self._events.read_new() if self._events else ():
-            self._job.emit("scalars", **scalars)
+            self._job.emit(serialization.from_json(events.ScalarsRead, scalars))
         *lines, self._unfinished = (self._new_bytes() + b"\n" * has_ended).split(b"\n")
         for line in filter(None, lines):
-            self._job.emit("collected", line=line.decode(errors="replace")[-1000:])
+            self._job.emit(events.MetricsLineRead(line.decode(errors="replace")[-1000:]))
 
     def _new_bytes(self) -> bytes:
         """From the start of the unfinished line. The file may be written anew, or added to."""
@@ -188,10 +189,10 @@ def _expanded(text: str, env: Mapping[str, str]) -> str:
     )
 
 
-def _failure(job: Job, status: int) -> failures.Failure:
+def _failure(job: Job, status: int) -> Failure:
     launch = job.launch
     if status < 0:
         return failures.lost(launch.run, launch.replica, status)
     hint = f"`mltrain logs {launch.run}` shows what it printed."
     message = f"{launch.replica} exited with status {status}."
-    return failures.failure("replica-lost", message, hint, launch.replica)
+    return Failure("replica-lost", message, hint, launch.replica)

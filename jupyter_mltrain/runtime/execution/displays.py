@@ -8,6 +8,7 @@ import os
 import sys
 from typing import Any
 
+from .. import events
 from ..files import make_folder, write_atomically
 from ..job import Job
 from ..values.blobs import digest_of
@@ -34,7 +35,7 @@ def publish(
     path = f"displays/{digest_of(content)}.json"
     make_folder(job.results / "displays")
     write_atomically(job.results / path, content)
-    job.emit("display", path=path)
+    job.emit(events.Displayed(path))
 
 
 def plot_with(backend_module: str) -> None:

@@ -145,7 +145,7 @@ class NotebookRun:
         replica = self._job.replica
         name = self._name if replica.is_chief else f"{Path(self._name).stem} ({replica.name}).ipynb"
         with self._lock:
-            artifacts.keep_notebook(name, copy.deepcopy(self._notebook))
+            artifacts.save_notebook(name, copy.deepcopy(self._notebook))
 
 
 class _Copying:

@@ -13,6 +13,7 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from .. import events
 from ..job import Job
 from . import displays
 
@@ -33,7 +34,7 @@ class _Publisher(DisplayPublisher):
         if Job.current and Job.current.on_display:
             Job.current.on_display(None)
         elif Job.current and Job.current.replica.is_chief:
-            Job.current.emit("clear")
+            Job.current.emit(events.OutputCleared())
 
 
 class _Shell(InteractiveShell):

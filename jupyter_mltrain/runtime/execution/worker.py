@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from ...errors import Error, describe
-from .. import failures, frameworks, objective, spaces, step_inputs
+from .. import events, failures, frameworks, objective, spaces, step_inputs
 from ..bundle import NOTEBOOK, Bundle, Program
 from ..job import Job
 from ..launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
@@ -48,14 +48,14 @@ def run(launch: Launch, local_rank: int) -> None:
             numbers = _Task(job, bundle, blobs, program).run()
     except BaseException as error:
         failure = failures.from_exception(error, launch, bundle.labels)
-    job.emit("result", failure=failure, numbers=numbers)
+    job.emit(events.CodeFinished(failure, numbers))
     time.sleep(_LINGER_SECONDS)
 
 
 def _prepare_process(job: Job, program: Program) -> None:
     launch = job.launch
     os.environ[RUN_VARIABLE] = launch.results
-    os.environ.update(frameworks.named(launch.framework).environment(job))
+    os.environ.update(frameworks.named(launch.config.framework).environment(job))
     if launch.threads:
         for name in frameworks.THREAD_VARIABLES:
             os.environ.setdefault(name, str(launch.threads))
@@ -148,7 +148,7 @@ class _Task:
             return objective.numbers_in(own)
         numbers = objective.numbers_in(returned)
         if self._job.launch.objective and list(numbers) == ["result"]:  # `return loss`
-            return {self._job.launch.objective["metric"]: numbers["result"]}
+            return {self._job.launch.objective.metric: numbers["result"]}
         return numbers
 
     def _restore_inputs(self) -> None:

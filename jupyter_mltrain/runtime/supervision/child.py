@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import sys
@@ -13,42 +14,53 @@ import traceback
 from collections.abc import Callable
 from typing import IO
 
-from .. import event_stream
 from ..channel import Loop
+from ..event_stream import Splitter
+from ..events import Event
 
 _PR_SET_PDEATHSIG = 1
 # Text waits for its line to end, so that a secret is never masked in halves; but not for ever.
-_HOLD_SECONDS, _HOLD_CHARACTERS = 0.3, 1 << 16
-_DRAIN_READS = 64
-_TIDY_SECONDS = 1.0
+_HOLD_SECONDS = 0.3
+_HOLD_CHARACTERS = 1 << 16
+_READ_BYTES = 1 << 16
+_DRAIN_READS = 64  # bounded, as a grandchild may go on writing
+_CLEANUP_SECONDS = 1.0
 
 
 class _Pipe:
+    """The reading end of a child's "stdout" or "stderr"."""
+
     def __init__(self, name: str, descriptor: int, token: str) -> None:
         os.set_blocking(descriptor, False)
         self.name = name
         self.file: IO[bytes] = os.fdopen(descriptor, "rb", buffering=0)
-        self.splitter = event_stream.Splitter(token)
+        self.splitter = Splitter(token)
         self.decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self.held, self.held_since = "", 0.0
+        self.held = ""  # text that has not been passed on yet
+        self.held_since = 0.0
 
 
 class Child:
+    """A forked process, whose output is passed on as text and events."""
+
     def __init__(
         self,
         loop: Loop,
         token: str,
         main: Callable[[], None],
         on_text: Callable[[str, str], None],
-        on_event: Callable[[event_stream.Event], None],
+        on_event: Callable[[Event], None],
     ) -> None:
         """Fork, and call `main` there. `on_text` gets "stdout" or "stderr", and the text."""
-        self._loop, self._on_text, self._on_event = loop, on_text, on_event
+        self._loop = loop
+        self._on_text = on_text
+        self._on_event = on_event
         self.exit_status: int | None = None
-        (out_read, out_write), (err_read, err_write) = os.pipe(), os.pipe()
+        out_read, out_write = os.pipe()
+        err_read, err_write = os.pipe()
         self._pipes = [_Pipe("stdout", out_read, token), _Pipe("stderr", err_read, token)]
         for pipe in self._pipes:
-            loop.watch(pipe.file, lambda pipe=pipe: self._read(pipe))  # type: ignore[misc]
+            loop.watch(pipe.file, functools.partial(self._read, pipe))
         self.pid = os.fork()
         if self.pid == 0:
             _become_child(loop, out_write, err_write, main)
@@ -56,11 +68,12 @@ class Child:
         os.close(err_write)
 
     def poll(self) -> None:
+        """Set `exit_status` if the process has ended, and pass on text that has waited too long."""
         if self.exit_status is None:
             self._reap(os.WNOHANG)
         for pipe in self._pipes:
             if time.monotonic() > pipe.held_since + _HOLD_SECONDS:
-                self._release(pipe, len(pipe.held))
+                self._flush(pipe)
 
     def kill(self) -> None:
         """End it and whatever it started. Multi-worker TensorFlow swallows anything gentler."""
@@ -68,49 +81,63 @@ class Child:
             os.kill(self.pid, signal.SIGKILL)
             self._reap(0)
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            # Trackers of shared memory ignore this signal, tidy up, and then leave.
+            # Trackers of shared memory ignore this signal, clean up, and then leave.
             os.killpg(self.pid, signal.SIGTERM)
-            deadline = time.monotonic() + _TIDY_SECONDS
+            deadline = time.monotonic() + _CLEANUP_SECONDS
             while time.monotonic() < deadline:
-                os.killpg(self.pid, 0)
+                os.killpg(self.pid, 0)  # raises once the group is empty
                 time.sleep(0.01)
             os.killpg(self.pid, signal.SIGKILL)
         for pipe in self._pipes:
             self._loop.close(pipe.file)
 
     def _reap(self, options: int) -> None:
+        """If the process has ended, take its exit status and the rest of its output."""
         pid, status = os.waitpid(self.pid, options)
         if not pid:
             return
         self.exit_status = os.waitstatus_to_exitcode(status)
         for pipe in self._pipes:
-            for _ in range(_DRAIN_READS):  # bounded, as a grandchild may go on writing
+            for _ in range(_DRAIN_READS):
                 if pipe.file.closed or not self._read(pipe):
                     break
-            self._release(pipe, len(pipe.held))
+            self._flush(pipe)
 
     def _read(self, pipe: _Pipe) -> bool:
-        chunk = pipe.file.read(1 << 16)
+        """Pass on what a pipe has, and return whether it had anything."""
+        chunk = pipe.file.read(_READ_BYTES)  # None if it is empty for now
         if chunk == b"":
             self._loop.close(pipe.file)
         for item in pipe.splitter.feed(chunk or b""):
             if isinstance(item, bytes):
-                pipe.held += pipe.decoder.decode(item)
-                pipe.held_since = time.monotonic()
-                whole = max(pipe.held.rfind("\n"), pipe.held.rfind("\r")) + 1
-                self._release(pipe, whole if len(pipe.held) < _HOLD_CHARACTERS else len(pipe.held))
+                self._add_text(pipe, item)
             else:
-                self._release(pipe, len(pipe.held))
+                self._flush(pipe)
                 self._on_event(item)
         return bool(chunk)
 
-    def _release(self, pipe: _Pipe, length: int) -> None:
-        text, pipe.held = pipe.held[:length], pipe.held[length:]
+    def _add_text(self, pipe: _Pipe, data: bytes) -> None:
+        """Pass on the whole lines, and hold the rest."""
+        pipe.held += pipe.decoder.decode(data)
+        pipe.held_since = time.monotonic()
+        if len(pipe.held) >= _HOLD_CHARACTERS:
+            self._flush(pipe)
+        else:
+            last_break = max(pipe.held.rfind("\n"), pipe.held.rfind("\r"))
+            self._pass_on(pipe, last_break + 1)
+
+    def _flush(self, pipe: _Pipe) -> None:
+        self._pass_on(pipe, len(pipe.held))
+
+    def _pass_on(self, pipe: _Pipe, length: int) -> None:
+        text = pipe.held[:length]
+        pipe.held = pipe.held[length:]
         if text:
             self._on_text(pipe.name, text)
 
 
 def _become_child(loop: Loop, stdout: int, stderr: int, main: Callable[[], None]) -> None:
+    """Run `main` in a process group of its own that dies with the supervisor, and then exit."""
     status = 1
     try:
         os.setpgid(0, 0)
@@ -118,17 +145,22 @@ def _become_child(loop: Loop, stdout: int, stderr: int, main: Callable[[], None]
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         loop.close_all()
-        for source, number, name in ((stdout, 1, "stdout"), (stderr, 2, "stderr")):
-            os.dup2(source, number)
-            os.close(source)
-            stream = os.fdopen(
-                number, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
-            )
-            setattr(sys, name, stream)
-            setattr(sys, f"__{name}__", stream)
+        _redirect("stdout", 1, stdout)
+        _redirect("stderr", 2, stderr)
         main()
         status = 0
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(status)
+
+
+def _redirect(name: str, descriptor: int, pipe: int) -> None:
+    """Send a standard stream into a pipe, for Python and for libraries in C."""
+    os.dup2(pipe, descriptor)
+    os.close(pipe)
+    stream = os.fdopen(
+        descriptor, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False
+    )
+    setattr(sys, name, stream)
+    setattr(sys, f"__{name}__", stream)

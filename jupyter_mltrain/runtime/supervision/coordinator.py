@@ -1,9 +1,9 @@
-"""Runs in the leading replica and decides for the whole job: start, start again, or end.
+"""Runs in the chief's supervisor and decides for the whole job: start, start again, or end.
 
-    member -> hello(token, name, attempt, host)   whenever it is ready for an attempt
-    leader -> start(attempt, hosts)               once all are ready
-    member -> done | failed(failure)
-    leader -> abort(attempt) | end
+    supervisor  -> Hello                        whenever it is ready for an attempt
+    coordinator -> StartAttempt                 once all are ready
+    supervisor  -> ReplicaDone | ReplicaFailed
+    coordinator -> AbortAttempt | EndJob
 
 The first failure is the cause: the others' failures follow from it.
 """
@@ -13,145 +13,172 @@ from __future__ import annotations
 import hmac
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
-from .. import event_stream, failures
+from .. import events, failures
 from ..channel import Channel, Loop, listen
-from ..failures import Failure
+from ..events import Event, Failure, Finding, Outcome
 from ..launch import TRAINING_ROLES, Launch, split_address
 
-EVALUATOR_GRACE_SECONDS = 30.0
+_EVALUATOR_GRACE_SECONDS = 30.0
 # A peer's death can reach TensorFlow a moment before it reaches us.
 _CAUSE_GRACE_SECONDS = 1.0
+_EVALUATOR_STOPPED = Finding(
+    "evaluator-stopped",
+    f"The evaluator was stopped {_EVALUATOR_GRACE_SECONDS:.0f} s after training ended.",
+    "Let its loop end once it has seen the last checkpoint.",
+)
 
 
 class Coordinator:
-    def __init__(self, launch: Launch, loop: Loop, emit: Callable[..., None]) -> None:
-        self._launch, self._loop, self._emit = launch, loop, emit
+    """Listens for the supervisors of all replicas, its own included, and gives them orders."""
+
+    def __init__(self, launch: Launch, loop: Loop, emit: Callable[[Event], None]) -> None:
+        self._launch = launch
+        self._loop = loop
+        self._emit = emit
         self._attempt = launch.attempt
-        self._names: dict[Channel, str] = {}
+        self._deadline = launch.deadline
+        self._replicas: dict[Channel, str] = {}  # the name of each that has shown the token
         self._hosts: dict[str, str] = {}
-        self._deadline, self._waiting_since = launch.deadline, time.time()
         self._ready: set[str] = set()
         self._done: set[str] = set()
-        self._running = self._ended = False
-        self._trained_at: float | None = None
-        self._suspect: tuple[float, Failure] | None = None
+        self._is_running = False
+        self._has_ended = False
+        self._waiting_since = time.time()
+        self._training_ended_at: float | None = None
+        # A failure that may only follow from another, which we wait a moment to hear of.
+        self._peer_failure: Failure | None = None
+        self._peer_failure_at = 0.0
         host, port = split_address(launch.coordinator)
         self._listener = listen(host if launch.loopback_only else "", port)
         loop.watch(self._listener, self._accept)
 
     def tick(self) -> None:
-        now = time.time()
-        if self._ended:
+        """Act on any time limit that has passed."""
+        if self._has_ended:
             return
-        patience = self._launch.start_timeout
+        now = time.time()
+        start_timeout = self._launch.config.start_timeout
         if self._deadline and now > self._deadline:
             self._end(failures.timed_out())
-        elif patience and not self._running and now > self._waiting_since + patience:
+        elif start_timeout and not self._is_running and now > self._waiting_since + start_timeout:
             absent = [peer.name for peer in self._launch.peers if peer.name not in self._ready]
-            self._end(failures.never_started(absent, patience))
-        elif self._suspect and now > self._suspect[0] + _CAUSE_GRACE_SECONDS:
-            self._fail(self._blame_absent_peer(self._suspect[1]))
-        elif self._trained_at and now > self._trained_at + EVALUATOR_GRACE_SECONDS:
-            self._emit(
-                "finding",
-                code="evaluator-stopped",
-                message=f"The evaluator was stopped {EVALUATOR_GRACE_SECONDS:.0f} s after "
-                "training ended.",
-                hint="Let its loop end once it has seen the last checkpoint.",
-            )
+            self._end(failures.never_started(absent, start_timeout))
+        elif self._peer_failure and now > self._peer_failure_at + _CAUSE_GRACE_SECONDS:
+            self._fail(self._blame_finished_peers(self._peer_failure))
+        elif self._training_ended_at and now > self._training_ended_at + _EVALUATOR_GRACE_SECONDS:
+            self._emit(events.FindingAdded(_EVALUATOR_STOPPED))
             self._end(None)
 
     def _accept(self) -> None:
-        Channel(self._loop, self._listener.accept()[0], self._on_message)
+        connection, _ = self._listener.accept()
+        Channel(self._loop, connection, self._on_message)
 
-    def _on_message(self, channel: Channel, message: event_stream.Event | None) -> None:
-        name = self._names.get(channel)
-        if self._ended:
+    def _on_message(self, channel: Channel, message: Event | None) -> None:
+        """Handle a message. Only `Hello` counts from a channel that has not shown the token."""
+        if self._has_ended:
             return
-        if message is None:
-            if name:
-                self._lose(channel)
-        elif message["type"] == "hello":
+        if isinstance(message, events.Hello):
             self._on_hello(channel, message)
-        elif name and self._running and message["type"] == "done":
-            self._on_done(name)
-        elif name and self._running and message["failure"].get("needs_peer"):
-            self._suspect = self._suspect or (time.time(), message["failure"])
-        elif name and self._running:
-            self._fail(message["failure"])
+        elif channel not in self._replicas:
+            return
+        elif message is None:
+            self._on_lost(channel)
+        elif self._is_running and isinstance(message, events.ReplicaDone):
+            self._on_done(self._replicas[channel])
+        elif self._is_running and isinstance(message, events.ReplicaFailed):
+            self._on_failed(message.failure)
 
-    def _on_hello(self, channel: Channel, message: event_stream.Event) -> None:
-        token = str(message.get("token")).encode(errors="replace")
+    def _on_hello(self, channel: Channel, hello: events.Hello) -> None:
+        """Admit a replica that has the token, and start the attempt once all are ready."""
+        token = hello.token.encode(errors="replace")
         if not hmac.compare_digest(token, self._launch.token.encode()):
             channel.close()
             return
-        for stale in [
-            c for c, n in self._names.items() if n == message["name"] and c is not channel
-        ]:
-            stale.close()  # its replacement has come before its machine was missed
-            self._lose(stale)
-        self._names[channel] = message["name"]
-        if self._ended:
-            channel.send("end", succeeded=False)
+        for other, name in list(self._replicas.items()):
+            if name == hello.name and other is not channel:
+                other.close()  # its replacement has come before its machine was missed
+                self._on_lost(other)
+        self._replicas[channel] = hello.name
+        if self._has_ended:  # by the loss of the one that it replaces
+            channel.send(events.EndJob(succeeded=False))
             return
-        if message.get("host"):
-            self._hosts[message["name"]] = message["host"]
-        self._ready.add(message["name"])
-        self._attempt = max(self._attempt, message["attempt"])
-        if not self._running and len(self._ready) == len(self._launch.peers):
-            self._running = True
-            if self._launch.timeout and not self._deadline:
-                self._deadline = time.time() + self._launch.timeout
-            self._emit("started", attempt=self._attempt, deadline=self._deadline)
-            self._tell_all("start", attempt=self._attempt, hosts=self._hosts)
+        if hello.host:
+            self._hosts[hello.name] = hello.host
+        self._ready.add(hello.name)
+        self._attempt = max(self._attempt, hello.attempt)
+        if not self._is_running and len(self._ready) == len(self._launch.peers):
+            self._start_attempt()
 
-    def _lose(self, channel: Channel) -> None:
-        name = self._names.pop(channel)
+    def _start_attempt(self) -> None:
+        self._is_running = True
+        timeout = self._launch.config.timeout
+        if timeout and not self._deadline:
+            self._deadline = time.time() + timeout
+        self._emit(events.AttemptStarted(self._attempt, self._deadline))
+        self._tell_all(events.StartAttempt(self._attempt, self._hosts))
+
+    def _on_lost(self, channel: Channel) -> None:
+        name = self._replicas.pop(channel)
         self._ready.discard(name)
         self._fail(failures.lost(self._launch.run, name))
 
     def _on_done(self, name: str) -> None:
+        """End the job once no replica trains or evaluates."""
         self._done.add(name)
-        busy = {peer.role for peer in self._launch.peers if peer.name not in self._done}
-        if busy.isdisjoint(TRAINING_ROLES):
-            self._trained_at = self._trained_at or time.time()
-            if "evaluator" not in busy:
-                self._end(None)
+        busy_roles = {peer.role for peer in self._launch.peers if peer.name not in self._done}
+        if not busy_roles.isdisjoint(TRAINING_ROLES):
+            return
+        if self._training_ended_at is None:
+            self._training_ended_at = time.time()
+        if "evaluator" not in busy_roles:
+            self._end(None)
 
-    def _blame_absent_peer(self, failure: Failure) -> Failure:
+    def _on_failed(self, failure: Failure) -> None:
+        if not failure.needs_peer:
+            self._fail(failure)
+        elif self._peer_failure is None:
+            self._peer_failure = failure
+            self._peer_failure_at = time.time()
+
+    def _blame_finished_peers(self, failure: Failure) -> Failure:
+        """Explain a lost connection by the peers that had finished already, if there are any."""
         finished = [peer.name for peer in self._launch.peers if peer.name in self._done]
         if not finished or self._launch.has_servers:
             return failure
-        return failure | {
-            "code": "workers-diverged",
-            "message": f"{failure['replica']} waited for {', '.join(finished)}, which had "
-            "already finished the code.",
-            "hint": "Every worker must take part in each `fit` and `strategy.run`: move the "
+        names = ", ".join(finished)
+        return replace(
+            failure,
+            code="workers-diverged",
+            message=f"{failure.replica} waited for {names}, which had already finished the code.",
+            hint="Every worker must take part in each `fit` and `strategy.run`: move the "
             "call out of the branch that only some of them take.",
-            "final": True,
-        }
+            is_final=True,
+        )
 
     def _fail(self, failure: Failure) -> None:
-        if not self._running:
+        """End the running attempt, and with it the job unless it is to be retried."""
+        if not self._is_running:
             return
-        if failure.get("final") or self._attempt >= self._launch.retries:
+        if failure.is_final or self._attempt >= self._launch.config.retries:
             self._end(failure)
             return
         self._attempt += 1
-        self._running, self._trained_at, self._suspect = False, None, None
+        self._is_running = False
+        self._training_ended_at = None
+        self._peer_failure = None
         self._waiting_since = time.time()
         self._ready.clear()
         self._done.clear()
-        self._emit("retry", attempt=self._attempt, failure=failure)
-        self._tell_all("abort", attempt=self._attempt)
+        self._emit(events.Retrying(self._attempt, failure))
+        self._tell_all(events.AbortAttempt(self._attempt))
 
     def _end(self, failure: Failure | None) -> None:
-        self._ended = True
-        self._emit("verdict", failure=failure)
-        self._tell_all("end", succeeded=failure is None)
+        self._has_ended = True
+        self._emit(events.OutcomeDecided(Outcome(failure)))
+        self._tell_all(events.EndJob(succeeded=failure is None))
 
-    def _tell_all(self, kind: str, **fields: Any) -> None:
-        for channel in self._names:
-            channel.send(kind, **fields)
+    def _tell_all(self, order: Event) -> None:
+        for channel in self._replicas:
+            channel.send(order)

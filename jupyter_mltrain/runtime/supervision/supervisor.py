@@ -1,4 +1,4 @@
-"""The first process of a replica: it starts the code, relays its output and obeys the leader.
+"""The first process of a replica: it starts the code, relays its output and obeys the coordinator.
 
 Its standard output is the replica's only channel: log text, with events marked by the token.
 """
@@ -11,16 +11,17 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import event_stream, failures, files
+from .. import event_stream, events, failures, files
 from ..bundle import Bundle
 from ..channel import Channel, Loop
+from ..events import Event, Failure, Outcome, Status
 from ..execution import worker
-from ..failures import Failure
 from ..launch import Launch, split_address
-from ..objective import Objective, Scorer
+from ..objective import Scorer
 from ..values.blobs import Blobs
 from . import memory
 from .child import Child
@@ -28,8 +29,11 @@ from .coordinator import Coordinator
 from .gpu_usage import GpuUsage
 from .printed import Printed
 
-_FREE_TEXT = ("message", "hint", "name", "traceback")
-_TICK_SECONDS, _CONNECT_TICK_SECONDS, _MEMORY_TICK_SECONDS = 0.1, 0.005, 0.5
+_STDOUT = 1
+_TICK_SECONDS = 0.1
+_CONNECT_TICK_SECONDS = 0.005
+_MEMORY_TICK_SECONDS = 0.5
+_CONNECT_TIMEOUT_SECONDS = 2
 
 
 def supervise(launch_file: str, sync: Callable[[str], None] = lambda direction: None) -> None:
@@ -41,192 +45,240 @@ def supervise(launch_file: str, sync: Callable[[str], None] = lambda direction: 
 
 
 class _Supervisor:
+    """Runs one worker for each address of a replica, through all the attempts of its job."""
+
     def __init__(self, launch_file: Path, sync: Callable[[str], None]) -> None:
-        self._launch_file, self._sync = launch_file, sync
-        self._launch = launch = Launch.read(launch_file)
+        launch = Launch.read(launch_file)
         program = Bundle.read(Path(launch.bundle)).load_program(Blobs(Path(launch.blobs)))
+        self._launch = launch
+        self._launch_file = launch_file
+        self._sync = sync
         self._mask = program.masker([launch.token, *launch.hidden]).text
         self._loop = Loop()
-        self._chief: Channel | None = None
-        self._children: dict[int, Child] = {}
-        self._busy: set[int] = set()  # local ranks that have not finished
-        self._serving = self._over = False
+        self._channel: Channel | None = None  # to the coordinator
+        self._disconnected_since = time.time()
+        self._children: dict[int, Child] = {}  # by local rank
+        self._busy_ranks: set[int] = set()  # those that have not finished the code
+        self._is_serving = False
+        self._is_over = False
         self._printed = Printed(launch.run)
-        self._memory_checked, self._kills_for_memory = 0.0, memory.kills()
-        self._alone_since = time.time()
-        self._scorer: Scorer | None = None
+        self._memory_checked_at = 0.0
+        self._oom_kills = memory.oom_kills()
         self._saw_first_attempt = launch.attempt == 0
+        self._scorer: Scorer | None = None
         if launch.objective and launch.is_chief_replica:
-            self._scorer = Scorer(Objective(**launch.objective), self._emit)
+            self._scorer = Scorer(launch.objective, self._emit)
 
     def run(self) -> None:
+        """Follow the coordinator's orders until the job is over, and leave no worker behind."""
         launch = self._launch
         signal.signal(signal.SIGTERM, self._on_terminate)
         if not launch.host:  # nobody can make room in a pod
             files.wait_when_the_disk_is_full()
-        self._emit("supervisor", pid=os.getpid())
-        coordinator = (
-            Coordinator(launch, self._loop, self._emit) if launch.is_chief_replica else None
-        )
-        gpus = GpuUsage(self._loop, launch.gpus, self._emit)
+        self._emit(events.SupervisorStarted(os.getpid()))
+        coordinator = None
+        if launch.is_chief_replica:
+            coordinator = Coordinator(launch, self._loop, self._emit)
+        gpu_usage = GpuUsage(self._loop, launch.gpus, self._emit)
         try:
-            while not self._over and self._launch_file.exists():
-                self._chief = self._chief or self._connect()
-                is_soon = launch.loopback_only and not self._chief  # elsewhere, a try asks DNS
-                self._loop.run_once(_CONNECT_TICK_SECONDS if is_soon else _TICK_SECONDS)
+            while not self._is_over and self._launch_file.exists():
+                if not self._channel:
+                    self._connect()
+                # Only on loopback is a try cheap: elsewhere it asks DNS.
+                retries_soon = launch.loopback_only and not self._channel
+                self._loop.run_once(_CONNECT_TICK_SECONDS if retries_soon else _TICK_SECONDS)
                 self._check_children()
+                self._check_memory()
                 if coordinator:
                     coordinator.tick()
         finally:
             self._kill_children()
-            gpus.close()
-            self._show(self._printed.rest())
+            gpu_usage.close()
+            self._show_in_cell(self._printed.rest())
 
     def _on_terminate(self, *_: Any) -> None:
-        self._over = True
+        self._is_over = True
 
-    def _connect(self) -> Channel | None:
-        launch = self._launch
+    # The coordinator.
+
+    def _connect(self) -> None:
+        """Try once to reach the coordinator."""
+        address = split_address(self._launch.coordinator)
         try:
-            connection = socket.create_connection(split_address(launch.coordinator), 2)
+            connection = socket.create_connection(address, _CONNECT_TIMEOUT_SECONDS)
         except OSError:
-            if launch.start_timeout and time.time() > self._alone_since + launch.start_timeout:
-                failure = failures.never_started([launch.peers[0].name], launch.start_timeout)
-                self._emit("verdict", failure=failure | {"replica": launch.replica})
-                self._over = True
-            self._over = self._over or bool(launch.deadline and time.time() > launch.deadline)
-            return None
-        channel = Channel(self._loop, connection, self._on_order)
-        self._say_hello(channel)
-        return channel
+            self._give_up_if_late()
+            return
+        self._channel = Channel(self._loop, connection, self._on_order)
+        self._say_hello(self._channel)
+
+    def _give_up_if_late(self) -> None:
+        """Keep the job's time limits, while there is no coordinator to do it."""
+        launch = self._launch
+        start_timeout = launch.config.start_timeout
+        if start_timeout and time.time() > self._disconnected_since + start_timeout:
+            failure = failures.never_started([launch.peers[0].name], start_timeout)
+            self._emit(events.OutcomeDecided(Outcome(replace(failure, replica=launch.replica))))
+            self._is_over = True
+        if launch.deadline and time.time() > launch.deadline:
+            self._is_over = True
 
     def _say_hello(self, channel: Channel) -> None:
         launch = self._launch
-        if launch.attempt:
+        if launch.attempt > 0:
             self._sync("out")
-        who = {"token": launch.token, "name": launch.replica, "host": launch.host}
-        channel.send("hello", attempt=launch.attempt, **who)
+        channel.send(events.Hello(launch.token, launch.replica, launch.attempt, launch.host))
 
-    def _on_order(self, channel: Channel, order: event_stream.Event | None) -> None:
-        if order is None:  # the leader is lost; the engine may start another
-            self._chief, self._alone_since = None, time.time()
+    def _on_order(self, channel: Channel, order: Event | None) -> None:
+        """Carry out an order of the coordinator. None says that it has gone."""
+        launch = self._launch
+        if order is None:
+            self._channel = None
+            self._disconnected_since = time.time()
             self._kill_children()
-            self._over = self._over or self._launch.attempt >= self._launch.retries
-        elif order["type"] == "start":
-            self._launch.attempt = order["attempt"]
-            self._launch.learn_hosts(order["hosts"])
-            if order["attempt"]:
+            if launch.attempt >= launch.config.retries:  # or else another chief may be started
+                self._is_over = True
+        elif isinstance(order, events.StartAttempt):
+            launch.attempt = order.attempt
+            launch.learn_hosts(order.hosts)
+            if order.attempt > 0:
                 self._sync("in")
             self._start_children()
-        elif order["type"] == "abort":
-            self._launch.attempt = order["attempt"]
+        elif isinstance(order, events.AbortAttempt):
+            launch.attempt = order.attempt
             self._kill_children()
             self._say_hello(channel)
-        else:
+        elif isinstance(order, events.EndJob):
             self._kill_children()
-            self._over = True
-            if order["succeeded"] and (self._serving or self._launch.me.role == "ps"):
-                self._report("Succeeded", "Served until training ended")
+            self._is_over = True
+            if order.succeeded and (self._is_serving or launch.me.role == "ps"):
+                self._report_status(Status.SUCCEEDED, "Served until training ended")
+
+    # The workers' processes.
 
     def _start_children(self) -> None:
-        ranks = range(len(self._launch.me.addresses))
-        self._busy, self._serving = set(ranks), False
+        launch = self._launch
+        ranks = range(len(launch.me.addresses))
+        self._busy_ranks = set(ranks)
+        self._is_serving = False
         if self._scorer:
             self._scorer.restart()
         for rank in ranks:
             self._children[rank] = Child(
                 self._loop,
-                self._launch.token,
-                functools.partial(worker.run, self._launch, rank),
-                functools.partial(self._on_text, rank),
-                functools.partial(self._on_event, rank),
+                launch.token,
+                main=functools.partial(worker.run, launch, rank),
+                on_text=functools.partial(self._on_text, rank),
+                on_event=functools.partial(self._on_event, rank),
             )
         pids = [child.pid for child in self._children.values()]
-        node = "" if self._launch.host else socket.gethostname()  # a pod's engine knows better
-        self._report("Running", pids=pids, gpus=self._launch.gpus, node=node)
+        node = "" if launch.host else socket.gethostname()  # the cluster says where a pod is
+        self._emit(
+            events.ReplicaChanged(Status.RUNNING, "", launch.attempt, pids, launch.gpus, node)
+        )
 
     def _kill_children(self) -> None:
-        self._busy.clear()
+        self._busy_ranks.clear()
         for child in self._children.values():
             child.kill()
         self._children.clear()
 
+    def _is_needed(self, rank: int) -> bool:
+        """Tell whether the job still depends on a worker."""
+        return rank in self._busy_ranks or self._is_serving
+
     def _check_children(self) -> None:
+        """Fail if a worker that is still needed has ended."""
         for rank, child in self._children.items():
             child.poll()
-            if child.exit_status is not None and (rank in self._busy or self._serving):
+            if child.exit_status is not None and self._is_needed(rank):
                 self._fail(self._explain_exit(child.exit_status))
+
+    def _check_memory(self) -> None:
+        """Fail if the workers together use more than the replica's limit."""
         limit = self._launch.memory_limit
-        if limit and self._busy and time.monotonic() > self._memory_checked + _MEMORY_TICK_SECONDS:
-            self._memory_checked = time.monotonic()
-            if sum(memory.of_process(child.pid) for child in self._children.values()) > limit:
-                self._fail(failures.out_of_memory(self._launch.replica, limit))
+        if not limit or not self._busy_ranks:
+            return
+        if time.monotonic() <= self._memory_checked_at + _MEMORY_TICK_SECONDS:
+            return
+        self._memory_checked_at = time.monotonic()
+        used = sum(memory.used_by_process(child.pid) for child in self._children.values())
+        if used > limit:
+            self._fail(failures.out_of_memory(self._launch.replica, limit))
 
     def _explain_exit(self, status: int) -> Failure:
+        """Return the failure of a worker that has ended too early."""
         launch = self._launch
-        before, self._kills_for_memory = self._kills_for_memory, memory.kills()
-        if launch.host and status == -signal.SIGKILL and self._kills_for_memory > before:
-            return failures.out_of_memory(launch.replica, memory.limit())
+        earlier_kills = self._oom_kills
+        self._oom_kills = memory.oom_kills()
+        if launch.host and status == -signal.SIGKILL and self._oom_kills > earlier_kills:
+            return failures.out_of_memory(launch.replica, memory.container_limit())
         return failures.lost(launch.run, launch.replica, status)
 
-    def _on_event(self, rank: int, event: event_stream.Event) -> None:
-        if self._scorer and rank == 0:
-            event = self._scored(self._scorer, event)
-        if event["type"] not in ("result", "serving"):
-            self._write(event)
-        elif event.get("failure"):
-            if rank in self._busy or self._serving:
-                self._fail(event["failure"])
-        elif rank in self._busy:
-            self._busy.remove(rank)
-            self._serving = event["type"] == "serving"
-            if not self._busy and self._chief:
-                if not self._serving:
-                    self._report("Succeeded")
-                self._chief.send("done")
+    # What the workers say.
 
-    def _scored(self, scorer: Scorer, event: event_stream.Event) -> event_stream.Event:
-        """A trial that has no score has failed."""
-        if event["type"] == "metrics":
-            scorer.on_logged(event["points"], by_fit="by_fit" in event)
-        elif event["type"] == "result" and not event["failure"]:
-            scorer.on_variables(event["numbers"])
-            replica, is_whole = self._launch.replica, self._saw_first_attempt
-            return event | {"failure": scorer.conclude(replica, saw_everything=is_whole)}
-        return event
+    def _on_event(self, rank: int, event: Event) -> None:
+        """Act on a worker's event if it is meant for the supervisor, and else pass it on."""
+        if self._scorer and rank == 0:
+            self._score(self._scorer, event)
+        if isinstance(event, events.CodeFinished) and event.failure:
+            if self._is_needed(rank):
+                self._fail(event.failure)
+        elif isinstance(event, (events.CodeFinished, events.Serving)):
+            self._on_finished(rank, is_serving=isinstance(event, events.Serving))
+        else:
+            self._emit(event)
+
+    def _score(self, scorer: Scorer, event: Event) -> None:
+        """Show an event to the scorer. If the code ends without a score, add that failure to it."""
+        if isinstance(event, events.MetricsLogged):
+            scorer.on_logged(event)
+        elif isinstance(event, events.CodeFinished) and not event.failure:
+            scorer.on_variables(event.numbers)
+            event.failure = scorer.conclude(
+                self._launch.replica, saw_everything=self._saw_first_attempt
+            )
+
+    def _on_finished(self, rank: int, *, is_serving: bool) -> None:
+        """Stop waiting for a worker, and tell the coordinator once it was the last."""
+        if rank not in self._busy_ranks:
+            return
+        self._busy_ranks.remove(rank)
+        self._is_serving = is_serving
+        if not self._busy_ranks and self._channel:
+            if not is_serving:
+                self._report_status(Status.SUCCEEDED)
+            self._channel.send(events.ReplicaDone())
 
     def _fail(self, failure: Failure) -> None:
-        self._busy.clear()
-        self._serving = False
-        failure = self._masked(failure)
-        if failure.get("traceback"):
-            event_stream.write_all(1, f"{failure['traceback']}\n".encode(errors="replace"))
-        if not failure.get("needs_peer"):
-            self._report("Failed", failure["message"])
-        if self._chief:
-            self._chief.send("failed", failure=failure)
+        """Put a failure in the log, and tell the coordinator."""
+        self._busy_ranks.clear()
+        self._is_serving = False
+        failure = failure.masked(self._mask)
+        if failure.traceback:
+            event_stream.write_all(_STDOUT, f"{failure.traceback}\n".encode(errors="replace"))
+        if not failure.needs_peer:
+            self._report_status(Status.FAILED, failure.message)
+        if self._channel:
+            self._channel.send(events.ReplicaFailed(failure))
 
     def _on_text(self, rank: int, stream: str, text: str) -> None:
+        """Put a worker's text in the log. The chief's also goes to the cell and to the scorer."""
         text = self._mask(text)
-        event_stream.write_all(1, text.encode())
+        event_stream.write_all(_STDOUT, text.encode())
         if self._launch.is_chief_replica and rank == 0 and stream == "stdout":
-            self._show(self._printed.add(text))
+            self._show_in_cell(self._printed.add(text))
         if self._scorer and rank == 0:
             self._scorer.on_text(stream, text)
 
-    def _show(self, text: str) -> None:
+    # The replica's output.
+
+    def _show_in_cell(self, text: str) -> None:
         if text:
-            self._emit("print", text=text)
+            self._emit(events.Printed(text))
 
-    def _report(self, status: str, reason: str = "", **details: Any) -> None:
-        self._emit("replica", status=status, reason=reason, attempt=self._launch.attempt, **details)
+    def _report_status(self, status: Status, reason: str = "") -> None:
+        self._emit(events.ReplicaChanged(status, reason, self._launch.attempt))
 
-    def _emit(self, kind: str, /, **fields: Any) -> None:
-        self._write(event_stream.event(kind, **fields))
-
-    def _write(self, event: event_stream.Event) -> None:
-        event_stream.write_all(1, event_stream.encode(self._launch.token, self._masked(event)))
-
-    def _masked(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """Only free text is masked: a password such as "worker" must not break the protocol."""
-        return fields | {key: self._mask(fields[key]) for key in _FREE_TEXT if key in fields}
+    def _emit(self, event: Event) -> None:
+        event_stream.write_all(_STDOUT, event_stream.encode(self._launch.token, event, self._mask))
