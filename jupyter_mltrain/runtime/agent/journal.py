@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import threading
 from pathlib import Path
-from typing import Any
 
 from .. import event_stream
+from ..events import Event
 from . import frames
 
 _PART_BYTES = 1 << 20  # the newest part is sent whole whenever it grows
@@ -20,10 +20,7 @@ class Journal:
         self._size = self._part_start = 0
         self._lock = threading.Lock()
 
-    def emit(self, kind: str, /, **fields: Any) -> None:
-        self.write_event(event_stream.event(kind, **fields))
-
-    def write_event(self, event: event_stream.Event) -> None:
+    def emit(self, event: Event) -> None:
         self.write(event_stream.encode(self._token, event))
 
     def write(self, data: bytes) -> None:

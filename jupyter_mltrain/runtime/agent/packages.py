@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ...errors import Error
+from .. import events
 from ..bundle import NOTEBOOK, Program
 from ..masking import Masker
 from ..storage import layout
@@ -31,7 +32,7 @@ def provide(
         journal.write(mask.text(line).encode())
 
     def install(requirements: list[str]) -> str | None:
-        journal.emit("preparing", reason=mask.text(f"Installing {', '.join(requirements)}"))
+        journal.emit(events.ReplicaPreparing(mask.text(f"Installing {', '.join(requirements)}")))
         complaint = _pip_install(requirements, env, folder, show)
         env["PATH"] = f"{Path(python()).parent}:{env.get('PATH', '')}"
         return complaint and mask.text(complaint)
@@ -54,11 +55,14 @@ def provide(
     wanted = _differing(versions)
     if wanted and (complaint := install(wanted) or _remove_unless_importable(wanted, env, mask)):
         journal.emit(
-            "finding",
-            code="version-differs",
-            message=f"The notebook has {', '.join(wanted)}, which could not be installed in the "
-            f"pods: {complaint}.",
-            hint="Models may not travel between versions. Use an `--image` that has it.",
+            events.FindingAdded(
+                events.Finding(
+                    code="version-differs",
+                    message=f"The notebook has {', '.join(wanted)}, which could not be installed in the "
+                    f"pods: {complaint}.",
+                    hint="Models may not travel between versions. Use an `--image` that has it.",
+                )
+            )
         )
 
 

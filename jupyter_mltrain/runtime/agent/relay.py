@@ -7,11 +7,11 @@ import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
-from .. import event_stream
+from .. import event_stream, events, serialization
 from ..files import write_json
-from ..launch import Launch, Mode, Peer, join_address
+from ..job_config import ReplicaPlan
+from ..launch import Launch, Peer, join_address
 from ..storage import layout
 from . import packages
 from .inputs import BLOBS
@@ -20,33 +20,29 @@ _LAUNCH_FILE = layout.LOCAL / "launch.json"
 
 
 def launch_for(
-    setup: layout.Setup, replica: dict[str, Any], results: Path, env: Mapping[str, str]
+    setup: layout.Setup, replica: ReplicaPlan, results: Path, env: Mapping[str, str]
 ) -> Launch:
     chief = "localhost" if replica is setup.replicas[0] else os.environ[layout.CHIEF]
-    count, given = replica["gpus"], env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    count, given = replica.gpus, env.get("CUDA_VISIBLE_DEVICES", "").split(",")
     first = layout.FIRST_TRAINING_PORT
     return Launch(
         run=setup.name,
         token=setup.token,
-        replica=replica["name"],
+        replica=replica.name,
         peers=[
-            Peer(r["role"], r["index"], [f":{first + n}" for n in range(r["processes"])])
+            Peer(r.role, r.index, [f":{first + n}" for n in range(r.processes)])
             for r in setup.replicas
         ],
         coordinator=join_address(chief, layout.COORDINATOR_PORT),
-        mode=Mode(setup.mode),
+        config=setup.config,
         bundle=str(BLOBS / setup.bundle),
         blobs=str(BLOBS),
         results=str(results),
         scratch=str(results / "scratch"),
         workdir=str(setup.folder),
         import_path=[str(setup.moved_to)],
-        retries=setup.retries,
         gpus=given if all(given) and len(given) == count else list(map(str, range(count))),
-        threads=replica["threads"],
-        framework=setup.framework,
-        timeout=setup.timeout,
-        start_timeout=setup.start_timeout,
+        threads=replica.threads,
         host=os.environ[layout.ADDRESS],
         moved_from=setup.moved_from,
         moved_to=str(setup.moved_to),
@@ -56,7 +52,7 @@ def launch_for(
 
 
 def write_launch(launch: Launch) -> None:
-    write_json(_LAUNCH_FILE, launch.to_json())
+    write_json(_LAUNCH_FILE, serialization.to_json(launch))
 
 
 class Program:
@@ -78,7 +74,7 @@ class Supervised:
     def __init__(self, program: Program, token: str) -> None:
         self._output, self._process, self._token = program.output, program.process, token
 
-    def output(self) -> Iterator[bytes | event_stream.Event]:
+    def output(self) -> Iterator[bytes | events.Event]:
         splitter = event_stream.Splitter(self._token)
         while chunk := self._output.read(1 << 16):
             yield from splitter.feed(chunk)
@@ -116,11 +112,11 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
     if not launch.gpus:  # a process that has started CUDA cannot fork
         # While the other pods start. Whatever goes wrong, the code will meet it again.
         with contextlib.suppress(Exception):
-            frameworks.preload(frameworks.named(launch.framework))
+            frameworks.preload(frameworks.named(launch.config.framework))
 
     def sync(direction: str) -> None:
         event_stream.write_all(
-            1, event_stream.encode(launch.token, event_stream.event("sync", direction=direction))
+            1, event_stream.encode(launch.token, events.SyncRequested(direction))
         )
         os.read(answers, 1)
 

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from .. import event_stream, failures, frameworks
+from .. import events, failures, frameworks, serialization
 from ..bundle import Bundle, Program
+from ..events import Event, Failure, Finding, Outcome
 from ..launch import Launch
 from ..masking import Masker
 from ..storage import layout, object_store
@@ -40,7 +41,7 @@ class Replica:
     def __init__(self, setup: layout.Setup) -> None:
         self._setup = setup
         self._name = f"{os.environ[layout.ROLE]}-{os.environ[layout.INDEX]}"
-        self._plan = next(replica for replica in setup.replicas if replica["name"] == self._name)
+        self._plan = next(replica for replica in setup.replicas if replica.name == self._name)
         self._is_chief_replica = self._plan is setup.replicas[0]
         self._may_restart = bool(os.environ.get(layout.MAY_RESTART))
         self._storage = Storage(setup, self._name, is_chief_replica=self._is_chief_replica)
@@ -52,13 +53,11 @@ class Replica:
         self._mask = Masker(self._hidden)
         self._journal = self._new_journal(0)
         self._supervised: relay.Supervised | None = None
-        self._outcome: dict[str, Any] | None = None
+        self._outcome: Outcome | None = None
         self._score: float | None = None
         self._attempt: dict[str, Any] = {"attempt": 0, "deadline": None, "running": False}
         self.is_evicted, self._is_preparing = False, True
-        self._collector = (
-            Collector.if_present(setup.objective["metric"]) if setup.objective else None
-        )
+        self._collector = Collector.if_present(setup.objective.metric) if setup.objective else None
 
     def run(self) -> int:
         signal.signal(signal.SIGTERM, self._on_terminate)
@@ -70,7 +69,7 @@ class Replica:
             pass
         self._is_preparing = False
         if self._outcome is None and not self.is_evicted and self._is_chief_replica:
-            self._outcome = {"failure": failures.lost(self._setup.name, self._name)}
+            self._outcome = Outcome(failures.lost(self._setup.name, self._name))
         with contextlib.closing(self._storage):
             return self._conclude(self._outcome) if self._outcome else self._leave()
 
@@ -102,7 +101,7 @@ class Replica:
         if self._folder.is_relative_to(layout.LOCAL):
             inputs.place_sources(bundle, program, launch)
         self._supervise(launch, env)
-        if program.gate_of is not None and self._outcome and not self._outcome["failure"]:
+        if program.gate_of is not None and self._outcome and not self._outcome.failure:
             steps.tell_argo(self._storage.results)
 
     def _provide_packages(self, program: Program, env: dict[str, str]) -> None:
@@ -122,33 +121,29 @@ class Replica:
 
     def _new_journal(self, lives_before: int) -> Journal:
         folder = self._storage.root / self._paths.journals(self._name)
-        token, is_kept = self._setup.token, self._setup.keep_warm
+        token, is_kept = self._setup.token, self._setup.config.keep_warm
         life = frames.life_in_warm_pod(token) if is_kept else frames.new_life(lives_before)
         return Journal(folder, token, life)
 
     def _say(self, reason: str) -> None:
-        self._journal.emit("preparing", reason=reason)
+        self._journal.emit(events.ReplicaPreparing(reason))
 
     def _take_over(self) -> bool:
         """Learn what earlier pods did. Return whether there is still work to do."""
         storage, paths = self._storage, self._paths
         parts = storage.insist(lambda: storage.object_store.sizes(paths.journals(self._name)))
         self._journal = self._new_journal(len({Path(part).parent for part in parts}))
-        self._outcome = storage.insist(
-            lambda: object_store.read_json(storage.object_store, paths.outcome)
-        )
+        self._outcome = storage.insist(self._read_outcome)
         if self._outcome or not self._is_chief_replica:
             return not self._outcome
         before = storage.insist(lambda: object_store.read_json(storage.object_store, paths.attempt))
         self._attempt = before or self._attempt
         if self._attempt["running"]:
             lost = failures.lost(self._setup.name, self._name)
-            if self._attempt["attempt"] >= self._setup.retries:
-                self._outcome = {"failure": lost}
+            if self._attempt["attempt"] >= self._setup.config.retries:
+                self._outcome = Outcome(lost)
                 return False
-            self._on_event(
-                event_stream.event("retry", attempt=self._attempt["attempt"] + 1, failure=lost)
-            )
+            self._on_event(events.Retrying(self._attempt["attempt"] + 1, lost))
         if before:
             storage.insist(lambda: storage.pull(*CARRIED_OVER, f"{layout.FILES}/"))
         return True
@@ -192,8 +187,8 @@ class Replica:
             for item in supervised.output():
                 if isinstance(item, bytes):
                     self._journal.write(item)
-                elif item["type"] == "sync":
-                    self._sync(item["direction"])
+                elif isinstance(item, events.SyncRequested):
+                    self._sync(item.direction)
                     supervised.resume()
                 else:
                     self._on_event(item)
@@ -207,22 +202,26 @@ class Replica:
         elif direction == "in" and not self._is_chief_replica:
             self._storage.insist(lambda: self._storage.pull(*CARRIED_OVER))
 
-    def _on_event(self, event: event_stream.Event) -> None:
-        if event["type"] == "verdict":
-            self._outcome = {"failure": event["failure"], "score": self._score}
-        elif event["type"] in ("artifact", "display"):
+    def _read_outcome(self) -> Outcome | None:
+        stored = object_store.read_json(self._storage.object_store, self._paths.outcome)
+        return serialization.from_json(Outcome, stored) if stored else None
+
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, events.OutcomeDecided):
+            self._outcome = Outcome(event.outcome.failure, score=self._score)
+        elif isinstance(event, (events.ArtifactSaved, events.Displayed)):
             self._results.announce(event)
         else:
-            self._journal.write_event(event)
-        if event["type"] == "score":
-            self._score = event["value"]
+            self._journal.emit(event)
+        if isinstance(event, events.Scored):
+            self._score = event.value
             if self._collector:
-                self._collector.report(event["value"])
-        if event["type"] in ("started", "retry") and self._may_restart:
-            self._attempt |= {
-                name: event[name] for name in ("attempt", "deadline") if name in event
-            }
-            self._attempt["running"] = event["type"] == "started"
+                self._collector.report(event.value)
+        if isinstance(event, (events.AttemptStarted, events.Retrying)) and self._may_restart:
+            self._attempt["attempt"] = event.attempt
+            if isinstance(event, events.AttemptStarted):
+                self._attempt["deadline"] = event.deadline
+            self._attempt["running"] = isinstance(event, events.AttemptStarted)
             self._save(self._paths.attempt, self._attempt)
 
     def _save(self, path: str, data: Any) -> None:
@@ -236,9 +235,7 @@ class Replica:
             try:
                 if self._storage.push() and not self._outcome:
                     # Another replica has ended the job, perhaps before this one could join it.
-                    self._outcome = object_store.read_json(
-                        self._storage.object_store, self._paths.outcome
-                    )
+                    self._outcome = self._read_outcome()
                 has_worked = True
             except object_store.Refused as refusal:
                 error = self._storage.failure(refusal)
@@ -246,7 +243,7 @@ class Replica:
                     self._fail(error)
                 elif not has_warned:
                     has_warned = True
-                    self._journal.emit("finding", **error.as_json())
+                    self._journal.emit(events.FindingAdded(Finding.from_error(error)))
             except OSError:
                 continue
             if self._outcome and self._supervised:
@@ -254,34 +251,34 @@ class Replica:
 
     def _fail(self, error: Error) -> None:
         """Unless it has failed already."""
-        if not (self.is_evicted or (self._outcome and self._outcome["failure"])):
+        if not (self.is_evicted or (self._outcome and self._outcome.failure)):
             message = self._mask.text(f"{self._name}: {error.message}")
-            failure = failures.failure(error.code, message, error.hint, self._name)
-            self._outcome = {"failure": failure}
+            failure = Failure(error.code, message, error.hint, self._name)
+            self._outcome = Outcome(failure)
 
-    def _conclude(self, outcome: dict[str, Any]) -> int:
-        outcome = {"finished": time.time(), **outcome}
-        if outcome["failure"]:
+    def _conclude(self, outcome: Outcome) -> int:
+        outcome = dataclasses.replace(outcome, finished=outcome.finished or time.time())
+        if outcome.failure:
             self._storage.patience = min(self._storage.patience, _PEERS_SECONDS)
         elif self._is_chief_replica:
             self._storage.wait_for_peers(_PEERS_SECONDS)
         try:
             self._push()
-            self._save(self._paths.outcome, outcome)
+            self._save(self._paths.outcome, serialization.to_json(outcome))
         except Error as error:
             if self.is_evicted:
                 return EVICTED
             self._fail(error)
             outcome = self._outcome or outcome
-        self._journal.emit("outcome", **outcome)
+        self._journal.emit(events.OutcomeStored(outcome))
         self._leave()
-        failure = outcome["failure"]
+        failure = outcome.failure
         if failure:
             with contextlib.suppress(OSError):
-                Path("/dev/termination-log").write_text(f"{failure['message']} [{failure['code']}]")
+                Path("/dev/termination-log").write_text(f"{failure.message} [{failure.code}]")
         elif self._collector:
-            self._collector.wait(self._setup.start_timeout, self._storage.is_leaving)
-        is_to_blame = failure and (self._is_chief_replica or failure["replica"] == self._name)
+            self._collector.wait(self._setup.config.start_timeout, self._storage.is_leaving)
+        is_to_blame = failure and (self._is_chief_replica or failure.replica == self._name)
         return int(os.environ[layout.FAILURE_STATUS]) if is_to_blame else 0
 
     def _leave(self) -> int:
@@ -292,7 +289,7 @@ class Replica:
         except Error as error:
             self._journal.write(f"{error.message}\n".encode())
         if not self.is_evicted:  # or else another pod may say more
-            self._journal.emit("left")
+            self._journal.emit(events.ReplicaLeft())
         return EVICTED if self.is_evicted else 0
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import Error, describe
-from .. import event_stream
+from .. import events
 from ..storage import object_store
 from ..storage.layout import FILES
 from .journal import Journal
@@ -25,17 +25,17 @@ class Results:
         self._before = self._look()
         self._boards: list[Path] = []
 
-    def announce(self, event: event_stream.Event) -> None:
+    def announce(self, event: events.ArtifactSaved | events.Displayed) -> None:
         """Pass on an `artifact` or a `display` event."""
-        if event.get("kind") == "tensorboard":
-            event = {**event, "path": self._board(event["path"])}
+        if isinstance(event, events.ArtifactSaved) and event.kind == "tensorboard":
+            event.path = self._board(event.path)
         else:
             with contextlib.suppress(OSError):
-                path = object_store.inside(self._results, event["path"])
-                if event["type"] == "display" or path.stat().st_size <= _LARGEST_IN_LOG:
+                path = object_store.inside(self._results, event.path)
+                if isinstance(event, events.Displayed) or path.stat().st_size <= _LARGEST_IN_LOG:
                     content = base64.b64encode(path.read_bytes()).decode()
-                    self._journal.emit("file", path=event["path"], content=content)
-        self._journal.write_event(event)
+                    self._journal.emit(events.FileSent(event.path, content))
+        self._journal.emit(event)
 
     def put_back_written_files(self) -> None:
         """Those of the pod before this one."""
@@ -55,17 +55,20 @@ class Results:
             shutil.rmtree(self._results / FILES, ignore_errors=True)
             message = f"The files that the chief wrote did not come back. {describe(error)}"
             hint = "Raise `--results-size`, or download data to /tmp, which is not brought back."
-            self._journal.emit("finding", code="output-skipped", message=message, hint=hint)
+            self._journal.emit(events.FindingAdded(events.Finding("output-skipped", message, hint)))
             return
         listed = [n for n in written if not any(map(Path(n).is_relative_to, self._boards))]
         for name in sorted(listed)[:_MOST_LISTED]:
-            self._journal.emit("artifact", kind="file", name=name, path=f"{FILES}/{name}")
+            self._journal.emit(events.ArtifactSaved("file", name, f"{FILES}/{name}"))
         if len(listed) > _MOST_LISTED:
             self._journal.emit(
-                "finding",
-                code="many-files",
-                message=f"The chief wrote {len(listed):,} files, and {_MOST_LISTED} are listed.",
-                hint=f"All of them are in `{FILES}` of `run.folder`.",
+                events.FindingAdded(
+                    events.Finding(
+                        code="many-files",
+                        message=f"The chief wrote {len(listed):,} files, and {_MOST_LISTED} are listed.",
+                        hint=f"All of them are in `{FILES}` of `run.folder`.",
+                    )
+                )
             )
 
     def _board(self, location: str) -> str:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from .. import step_inputs
+from .. import serialization, step_inputs
 from ..bundle import Bundle
+from ..events import Outcome
 from ..execution.outputs import MANIFEST
-from ..objective import Objective
 from ..storage import layout, object_store
 from ..storage.sync import Storage
 from ..values.blobs import Blobs
@@ -51,13 +51,15 @@ def choose_best() -> int:
     """Run once the trials of a search are over. It fails if none has succeeded."""
     setup, task = layout.Setup.read(), os.environ[layout.TASK]
     storage, paths, scored = Storage(setup, "", is_chief_replica=False), setup.paths_of(task), []
-    objective = Objective(**setup.objective or {})
+    objective = setup.objective
+    assert objective
     for path in storage.insist(lambda: storage.object_store.sizes(paths.index)):
         key = Path(path).stem
-        outcome = _read(storage, setup.paths_of(task, key).outcome)
-        if outcome and not outcome["failure"] and outcome.get("score") is not None:
+        stored = _read(storage, setup.paths_of(task, key).outcome)
+        outcome = serialization.from_json(Outcome, stored) if stored else None
+        if outcome and not outcome.failure and outcome.score is not None:
             order = int(key) if key.isdigit() else _read(storage, path)["time"]
-            scored.append((objective.cost(outcome["score"]), order, key))
+            scored.append((objective.cost(outcome.score), order, key))
     if not scored:
         print("No trial succeeded.", file=sys.stderr)
         return 1

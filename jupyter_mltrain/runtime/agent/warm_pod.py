@@ -17,7 +17,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import event_stream
+from .. import event_stream, events, serialization
 from ..bundle import Program
 from ..launch import Launch
 from ..storage import layout
@@ -39,9 +39,12 @@ def main() -> int:
             handover.close()
             return status
         _forget_the_run(spare=forker.process.pid)
-        if not (given := handover.wait(setup.keep_warm or 0, after=setup.run)):
+        if not (given := handover.wait(setup.config.keep_warm or 0, after=setup.run)):
             return status
-        setup, blobs = layout.Setup(**given["setup"]), base64.b64decode(given["blobs"])
+        setup, blobs = (
+            serialization.from_json(layout.Setup, given["setup"]),
+            base64.b64decode(given["blobs"]),
+        )
         os.environ[layout.CHIEF] = given["leader"]
 
 
@@ -66,11 +69,11 @@ class _Forked(relay.Supervised):
         self._status, self._is_over = 1, threading.Event()
         self.resume()
 
-    def output(self) -> Iterator[bytes | event_stream.Event]:
+    def output(self) -> Iterator[bytes | events.Event]:
         try:
             for item in super().output():
-                if isinstance(item, dict) and item["type"] == "exited":
-                    self._status = item["status"]
+                if isinstance(item, events.SupervisorExited):
+                    self._status = item.status
                     return
                 yield item
         finally:
@@ -104,9 +107,7 @@ def run_forker(launch_file: str) -> None:
             supervise()
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        event_stream.write_all(
-            1, event_stream.encode(token, event_stream.event("exited", status=status))
-        )
+        event_stream.write_all(1, event_stream.encode(token, events.SupervisorExited(status)))
 
 
 def _forget_the_run(spare: int) -> None:

@@ -35,7 +35,7 @@ def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
         threading.Thread(target=_accept, args=(listener, setup.keeper_key), daemon=True).start()
     paths = layout.Paths(setup.run)
     # A replica that starts late must still learn that the job is over.
-    marks = [paths.outcome, *(paths.has_come(replica["name"]) for replica in setup.replicas)]
+    marks = [paths.outcome, *(paths.has_come(replica.name) for replica in setup.replicas)]
     _LAST_USE.touch()
     while True:
         is_over = all((root() / mark).exists() for mark in marks)

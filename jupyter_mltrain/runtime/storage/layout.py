@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .. import serialization
+from ..job_config import JobConfig, ReplicaPlan
+from ..objective import Objective
+from ..serialization import INLINE
 from ..spaces import Point, Space
 
 SECRET = Path("/mltrain/run")
@@ -36,25 +40,24 @@ JOB_HAS_FAILED = 3  # the exit status which says that another pod would not help
 
 
 @dataclass
-class Setup:
+class JobSetup:
+    config: JobConfig = field(metadata=INLINE)
+    replicas: list[ReplicaPlan]
+    bundle: str
+    workdir: str | None
+    moved_from: str
+    space: Space | None
+    objective: Objective | None
+
+
+@dataclass
+class Setup(JobSetup):
     run: str
     token: str
-    framework: str
-    mode: str
-    replicas: list[dict[str, Any]]  # as in the plan
-    bundle: str  # the digest of its manifest
-    retries: int
-    timeout: float | None
-    start_timeout: float
-    workdir: str | None
-    moved_from: str  # the folder that the run was started in
-    keeper: str | None  # its host, unless there is a store
+    keeper: str | None
     keeper_key: str
     s3: dict[str, Any] | None
-    space: dict[str, Any] | None = None
-    objective: dict[str, Any] | None = None
-    steps: dict[str, dict[str, Any]] | None = None  # where the set-up of each differs
-    keep_warm: float | None = None
+    steps: dict[str, JobSetup] | None = None
 
     @property
     def trial(self) -> str | None:
@@ -80,7 +83,7 @@ class Setup:
 
     @property
     def point(self) -> Point:
-        return Space.of(self.space).read(os.environ[POINT].split()) if self.space else {}
+        return self.space.read(os.environ[POINT].split()) if self.space else {}
 
     @property
     def folder(self) -> Path:
@@ -95,7 +98,9 @@ class Setup:
     @classmethod
     def read(cls) -> Setup:
         setup = json.loads(SETUP.read_bytes())
-        return cls(**{**setup, **(setup["steps"][os.environ[STEP]] if STEP in os.environ else {})})
+        return serialization.from_json(
+            cls, {**setup, **(setup["steps"][os.environ[STEP]] if STEP in os.environ else {})}
+        )
 
 
 def stored_as(run: str, workflow: str, task: str) -> str:

@@ -27,7 +27,7 @@ class Storage:
         self.results = self.root / self.paths.run
         self.is_mounted = self.root == layout.CLAIM
         self.object_store: ObjectStore = FolderStore(self.root)
-        self.patience = setup.start_timeout
+        self.patience = setup.config.start_timeout
         self.is_leaving, self.is_closed = threading.Event(), threading.Event()
         self._setup, self._mark = setup, self.paths.has_come(replica)
         self._lists_trial = is_chief_replica and setup.trial
@@ -80,7 +80,7 @@ class Storage:
 
     def wait_for_peers(self, seconds: float) -> None:
         """An operator ends the other pods as soon as the leader's has ended."""
-        awaited = {self.paths.has_left(replica["name"]) for replica in self._setup.replicas[1:]}
+        awaited = {self.paths.has_left(replica.name) for replica in self._setup.replicas[1:]}
         deadline, pause = time.monotonic() + seconds, 0.02
         while awaited and time.monotonic() < deadline and not self.is_leaving.wait(pause):
             pause = min(pause * 1.5, 2)

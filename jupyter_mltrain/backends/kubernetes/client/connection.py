@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from ....errors import describe
-from .kubeconfig import ClusterError, Target, with_context
+from ....records.plans import Target
+from .kubeconfig import ClusterError, with_context
 from .resources import Object, Resource
 from .waiting import after, in_background
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ....errors import OUT_OF_TOUCH, Error
+from ....records.plans import Target
 from .resources import Object
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -22,25 +23,15 @@ class ClusterError(Error):
         return self.code in OUT_OF_TOUCH
 
 
-@dataclass(frozen=True)
-class Target:
-    """Where a run went, so that a process with other settings finds the same place."""
-
-    kubeconfig: str | None = None  # None inside a pod
-    context: str | None = None
-    namespace: str | None = None
-    server: str | None = None
-
-    @classmethod
-    def here(cls, context: str | None, namespace: str | None) -> Target:
-        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
-        paths = [Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path]
-        if files := [str(path) for path in paths if path.is_file()]:
-            return cls(os.pathsep.join(files), context, namespace)
-        if is_in_pod():
-            return cls(None, None, namespace or own_namespace())
-        hint = "Get one from your administrator, and save it there or name it in KUBECONFIG."
-        raise ClusterError("no-cluster", f"There is no kubeconfig at {listed}.", hint)
+def current_target(context: str | None, namespace: str | None) -> Target:
+    listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+    paths = [Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path]
+    if files := [str(path) for path in paths if path.is_file()]:
+        return Target(os.pathsep.join(files), context, namespace)
+    if is_in_pod():
+        return Target(None, None, namespace or own_namespace())
+    hint = "Get one from your administrator, and save it there or name it in KUBECONFIG."
+    raise ClusterError("no-cluster", f"There is no kubeconfig at {listed}.", hint)
 
 
 def is_in_pod() -> bool:

@@ -11,11 +11,12 @@ from typing import Any
 
 from ....errors import Error
 from ....records.folder import Record
+from ....records.plans import KubernetesPlan, Plan, Target
+from ....runtime import serialization
 from ....runtime.storage import layout
 from .. import labels
 from ..client.connection import Cluster
 from ..client.resources import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Object
-from ..plan import ClusterPlan
 from . import supporting
 from .supporting import Planned
 from .workloads import KINDS
@@ -23,22 +24,24 @@ from .workloads import KINDS
 
 def shared_record(record: Record) -> str:
     """What others in the namespace may know: nothing of this machine, and not the token."""
-    private = {"target": {}, "moved_from": ""}
-    plan, steps = record.plan | private, record.steps
-    for work in (work for step in steps for _, work in step.works()):
-        work.plan = work.plan | private
-    plan |= {"steps": list(map(dataclasses.asdict, steps))} if steps else {}
+
+    def without_local_paths(plan: Plan) -> Plan:
+        if isinstance(plan, KubernetesPlan):
+            return dataclasses.replace(plan, target=Target(), moved_from="")
+        return plan
+
+    plan = record.plan.transformed(without_local_paths)
     public = dataclasses.replace(record, token="", seal="", notebook=None, plan=plan)
-    return json.dumps(dataclasses.asdict(public), separators=(",", ":"))
+    return json.dumps(serialization.to_json(public), separators=(",", ":"))
 
 
-def engine_notes(plan: ClusterPlan) -> dict[str, str]:
-    of_search = {labels.SEARCH_ENGINE: plan.search["engine"]} if plan.search else {}
+def engine_notes(plan: KubernetesPlan) -> dict[str, str]:
+    of_search = {labels.SEARCH_ENGINE: plan.search.engine} if plan.search else {}
     return {labels.ENGINE: plan.engine, **of_search}
 
 
 def supporting_objects(
-    plan: ClusterPlan, run: str, secret: dict[str, str], sent: int
+    plan: KubernetesPlan, run: str, secret: dict[str, str], sent: int
 ) -> list[Planned]:
     """All but the anchor and the workload. `sent` is how many bytes go through the depot."""
     claim = [supporting.claim(run, plan.claim_bytes + sent)] if plan.claim_bytes else []
@@ -58,7 +61,7 @@ def _setup_in(secret: Object) -> dict[str, Any]:
 class RunObjects:
     def __init__(self, cluster: Cluster, record: Record, reader: str) -> None:
         """`reader` stands for this home folder."""
-        self.cluster, self.run, self.plan = cluster, record.name, ClusterPlan.of(record.plan)
+        self.cluster, self.run, self.plan = cluster, record.name, KubernetesPlan.of(record.plan)
         self.record, self._reader = record, labels.READER + reader
         self._identity = hashlib.sha256(record.token.encode()).hexdigest()[:16]
         self._owner: Object | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ....records.plans import KubernetesPlan
 from ....runtime.storage import layout
 from .. import labels
 from ..client.resources import (
@@ -16,7 +17,6 @@ from ..client.resources import (
     Object,
     Resource,
 )
-from ..plan import ClusterPlan
 from . import pod_spec
 from .pod_template import CONTAINER, merge
 
@@ -60,7 +60,7 @@ def secret(run: str, data: dict[str, str]) -> Planned:
     return make(SECRETS, run, labels.of(run), immutable=True, data=data)
 
 
-def network(plan: ClusterPlan, run: str) -> list[Planned]:
+def network(plan: KubernetesPlan, run: str) -> list[Planned]:
     ours = {labels.RUN: run}
     # Names resolve without waiting for readiness.
     names = {"clusterIP": "None", "selector": ours, "publishNotReadyAddresses": True}
@@ -79,8 +79,8 @@ def claim(run: str, size: int) -> Planned:
     return make(CLAIMS, run, labels.of(run), spec=spec)
 
 
-def file_server(plan: ClusterPlan, run: str, suffix: str = "") -> Planned:
-    like = plan.templates[plan.replicas[0]["role"]]
+def file_server(plan: KubernetesPlan, run: str, suffix: str = "") -> Planned:
+    like = plan.templates[plan.chief.role]
     main = next(c for c in like["spec"]["containers"] if c["name"] == CONTAINER)
     own_claim = (run, "") if plan.claim_bytes else None
     idle = _VISIT_SECONDS if plan.store else FILE_SERVER_IDLE_SECONDS

@@ -9,10 +9,10 @@ import math
 
 from ....config.options import ARGO
 from ....errors import Error
+from ....records.plans import KubernetesPlan
 from ....runtime.storage import layout
 from .. import labels
 from ..client.resources import JOBS, Object, Resource
-from ..plan import ClusterPlan
 from . import supporting
 from .pod_spec import without_empty
 from .pod_template import CONTAINER, merge
@@ -34,10 +34,10 @@ class WorkloadKind:
     pod_label: str  # holds the workload's name
     _index_field = f"metadata.annotations['{COMPLETION_INDEX}']"
 
-    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+    def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         raise NotImplementedError
 
-    def workload_count(self, plan: ClusterPlan) -> int:
+    def workload_count(self, plan: KubernetesPlan) -> int:
         return 1
 
     def counts(self, workload: Object) -> dict[str, int]:
@@ -59,16 +59,16 @@ class WorkloadKind:
         """A change that makes it fail at once."""
         return {"spec": {"activeDeadlineSeconds": 1}}
 
-    def chief_labels(self, plan: ClusterPlan) -> dict[str, str]:
+    def chief_labels(self, plan: KubernetesPlan) -> dict[str, str]:
         return {COMPLETION_INDEX: "0"}
 
-    def may_restart(self, plan: ClusterPlan) -> bool:
-        return bool(plan.retries) or plan.restart_policy == "OnFailure"
+    def may_restart(self, plan: KubernetesPlan) -> bool:
+        return bool(plan.config.retries) or plan.restart_policy == "OnFailure"
 
-    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
+    def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
         raise NotImplementedError
 
-    def _pod(self, plan: ClusterPlan, run: str, role: str, failure_status: int) -> Object:
+    def _pod(self, plan: KubernetesPlan, run: str, role: str, failure_status: int) -> Object:
         values = {
             layout.ROLE: role,
             layout.CHIEF: self._chief_host(plan, run),
@@ -81,8 +81,8 @@ class WorkloadKind:
         env: list[Object] = [{"name": n, "value": value} for n, value in values.items() if value]
         env += [{"name": n, "valueFrom": {"fieldRef": {"fieldPath": f}}} for n, f in fields.items()]
         spec: Object = {"containers": [{"name": CONTAINER, "env": env}]}
-        if plan.timeout and not plan.keep_warm:  # a kept pod is older than its run
-            backstop = plan.timeout + plan.start_timeout + _STORING_SECONDS
+        if plan.config.timeout and not plan.config.keep_warm:  # a kept pod is older than its run
+            backstop = plan.config.timeout + plan.config.start_timeout + _STORING_SECONDS
             spec["activeDeadlineSeconds"] = math.ceil(backstop)
         template = supporting.in_run(plan.templates[role], run, labels.TRAINING, plan.shared_claim)
         marks = without_empty({labels.ROLE: role, labels.TRIAL: plan.workload})
@@ -90,7 +90,7 @@ class WorkloadKind:
         pod["spec"]["containers"][0]["name"] = self.container
         return pod
 
-    def _make(self, plan: ClusterPlan, run: str, name: str, spec: Object) -> Planned:
+    def _make(self, plan: KubernetesPlan, run: str, name: str, spec: Object) -> Planned:
         marks = labels.of(run, labels.TRAINING)
         marks |= without_empty({labels.QUEUE: plan.queue, labels.TRIAL: plan.workload})
         resource, body = supporting.make(self.resource, name, marks, spec=spec)
@@ -102,29 +102,27 @@ class IndexedJob(WorkloadKind):
 
     name, resource, pod_label = "job", JOBS, "job-name"
 
-    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+    def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         return [
             self._make(plan, run, self._name(plan, run, role), self._spec(plan, run, role, count))
             for role, count in plan.counts.items()
         ]
 
-    def workload_count(self, plan: ClusterPlan) -> int:
+    def workload_count(self, plan: KubernetesPlan) -> int:
         return len(plan.counts)
 
     def counts(self, workload: Object) -> dict[str, int]:
         is_indexed = workload["spec"].get("completionMode") == "Indexed"
         return {"worker": workload["spec"]["completions"] if is_indexed else 1}
 
-    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
-        return (
-            f"{self._name(plan, run, plan.replicas[0]['role'])}-0.{supporting.peers_service(run)}"
-        )
+    def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
+        return f"{self._name(plan, run, plan.chief.role)}-0.{supporting.peers_service(run)}"
 
-    def _name(self, plan: ClusterPlan, run: str, role: str) -> str:
+    def _name(self, plan: KubernetesPlan, run: str, role: str) -> str:
         is_whole_trial = len(plan.counts) == 1  # Katib gives a trial's Job the trial's name
         return (is_whole_trial and plan.workload) or f"{plan.workload or run}-{role}"
 
-    def _spec(self, plan: ClusterPlan, run: str, role: str, count: int) -> Object:
+    def _spec(self, plan: KubernetesPlan, run: str, role: str, count: int) -> Object:
         pod = self._pod(plan, run, role, layout.JOB_HAS_FAILED)
         # A failure policy needs `Never`. The Job then replaces a pod instead of restarting it.
         pod["spec"] |= {"restartPolicy": "Never", "subdomain": supporting.peers_service(run)}
@@ -133,7 +131,7 @@ class IndexedJob(WorkloadKind):
             "completionMode": "Indexed",
             "completions": count,
             "parallelism": count,
-            "backoffLimit": plan.retries * count,  # one lost node can take several pods
+            "backoffLimit": plan.config.retries * count,  # one lost node can take several pods
             "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": final}]},
             "template": pod,
         }
@@ -144,14 +142,14 @@ class StepPod(IndexedJob):
 
     name = ARGO
 
-    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+    def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         return []
 
-    def workload_count(self, plan: ClusterPlan) -> int:
+    def workload_count(self, plan: KubernetesPlan) -> int:
         return 0
 
-    def template(self, plan: ClusterPlan, run: str) -> Object:
-        pod = self._pod(plan, run, plan.replicas[0]["role"], layout.JOB_HAS_FAILED)
+    def template(self, plan: KubernetesPlan, run: str) -> Object:
+        pod = self._pod(plan, run, plan.chief.role, layout.JOB_HAS_FAILED)
         return dict(merge(pod, {"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}))
 
 
@@ -160,8 +158,8 @@ class _OperatorJob(WorkloadKind):
     _index_field = f"metadata.labels['{_OPERATOR}/replica-index']"
     _specs: str
 
-    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
-        policy = plan.restart_policy or ("OnFailure" if plan.retries else "Never")
+    def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
+        policy = plan.restart_policy or ("OnFailure" if plan.config.retries else "Never")
         roles = {
             "PS" if role == "ps" else role.title(): {
                 "replicas": count,
@@ -170,7 +168,7 @@ class _OperatorJob(WorkloadKind):
             }
             for role, count in plan.counts.items()
         }
-        restarts = min(plan.retries + 1, _MOST_RESTARTS_IN_PLACE) if policy != "Never" else 0
+        restarts = min(plan.config.retries + 1, _MOST_RESTARTS_IN_PLACE) if policy != "Never" else 0
         run_policy = {"cleanPodPolicy": "Running", "backoffLimit": restarts}
         spec = {"runPolicy": run_policy, self._specs: roles}
         return [self._make(plan, run, plan.workload or run, spec)]
@@ -193,12 +191,12 @@ class _OperatorJob(WorkloadKind):
     def expiry(self) -> Object:
         return {"spec": {"runPolicy": {"activeDeadlineSeconds": 1}}}
 
-    def chief_labels(self, plan: ClusterPlan) -> dict[str, str]:
-        role = plan.replicas[0]["role"]
+    def chief_labels(self, plan: KubernetesPlan) -> dict[str, str]:
+        role = plan.chief.role
         return {f"{_OPERATOR}/replica-type": role, f"{_OPERATOR}/replica-index": "0"}
 
-    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
-        return f"{plan.workload or run}-{plan.chief}"
+    def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
+        return f"{plan.workload or run}-{plan.chief.name}"
 
 
 class TFJob(_OperatorJob):
@@ -206,9 +204,9 @@ class TFJob(_OperatorJob):
     container = "tensorflow"
     _specs = "tfReplicaSpecs"
 
-    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+    def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         [(resource, body)] = super().workloads(plan, run)
-        if plan.retries:  # without it, one evicted worker fails the job under every policy
+        if plan.config.retries:  # without it, one evicted worker fails the job under every policy
             body["spec"]["enableDynamicWorker"] = True
         return [(resource, body)]
 
@@ -232,7 +230,7 @@ class TrainJob(WorkloadKind):
         *("volumes", "imagePullSecrets"),
     )
 
-    def workloads(self, plan: ClusterPlan, run: str) -> list[Planned]:
+    def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         # Any other status would have the node restarted for six minutes, with its GPUs.
         pod = self._pod(plan, run, "worker", failure_status=0)
         node, *others = pod["spec"].pop("containers")
@@ -243,7 +241,7 @@ class TrainJob(WorkloadKind):
         ]
         trainer = {key: node.pop(key) for key in self._OF_TRAINER} | {
             "numNodes": plan.counts["worker"],
-            "numProcPerNode": plan.replicas[0]["processes"],
+            "numProcPerNode": plan.chief.processes,
             "resourcesPerNode": node.pop("resources", None),
         }
         node = without_empty(node)
@@ -259,14 +257,14 @@ class TrainJob(WorkloadKind):
         job = pod["metadata"].get("labels", {}).get(f"{_JOB_SET}/replicatedjob-name")
         return super().replica_of(pod) if job == "node" else None
 
-    def may_restart(self, plan: ClusterPlan) -> bool:
+    def may_restart(self, plan: KubernetesPlan) -> bool:
         return True  # its pods are replaced whatever we ask
 
-    def _chief_host(self, plan: ClusterPlan, run: str) -> str:
+    def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
         name = plan.workload or run
         return f"{name}-node-0-0.{name}"
 
-    def _overrides(self, plan: ClusterPlan, pod: Object) -> Object:
+    def _overrides(self, plan: KubernetesPlan, pod: Object) -> Object:
         if not plan.patches_runtime:
             return {"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], **pod}]}
         jobs = [{"name": "node", "template": {"spec": {"template": pod}}}]
@@ -276,7 +274,7 @@ class TrainJob(WorkloadKind):
         }
 
     def _refuse_the_rest(
-        self, plan: ClusterPlan, spec: Object, node: Object, others: list[Object]
+        self, plan: KubernetesPlan, spec: Object, node: Object, others: list[Object]
     ) -> None:
         extra = [*spec.keys() - self._OF_POD, *node.keys() - {"name", "volumeMounts"}]
         extra = [key for key in extra if not (plan.patches_runtime and key == "securityContext")]

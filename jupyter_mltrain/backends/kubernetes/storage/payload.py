@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import dataclasses
 import functools
 import io
 import json
@@ -11,17 +10,17 @@ import secrets
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
+from ....records.plans import KubernetesPlan
+from ....runtime import serialization
 from ....runtime.bundle import Bundle
 from ....runtime.storage import layout, object_store
 from ....runtime.values.blobs import digest_of
 from ..objects import supporting
-from ..plan import ClusterPlan
 from . import stores
 
 _SECRET_BYTES = 1_000_000  # of the 1 MiB that a Secret holds
@@ -43,7 +42,7 @@ main()
 
 
 class Payload:
-    def __init__(self, home: Home, folder: RunFolder, record: Record, plan: ClusterPlan) -> None:
+    def __init__(self, home: Home, folder: RunFolder, record: Record, plan: KubernetesPlan) -> None:
         self._record, self._plan = record, plan
         # A Workflow has a bundle for each step and gate that it runs.
         works = {key: work for step in record.steps for key, work in step.works()}
@@ -52,7 +51,7 @@ class Payload:
         manifests = {key: digest_of(path.read_bytes()) for key, path in paths.items()}
         self._manifest = manifests.pop("", "")
         self._steps = {
-            key: _of_code(ClusterPlan.of(works[key].plan), digest)
+            key: _of_code(KubernetesPlan.of(works[key].plan), digest)
             for key, digest in manifests.items()
         }
         bundles = list(map(Bundle.read, paths.values()))
@@ -70,7 +69,7 @@ class Payload:
         small = ((digest, self._files[digest].read_bytes()) for digest in self._small)
         files = {
             layout.RUNTIME.name: runtime(),
-            layout.SETUP.name: json.dumps(dataclasses.asdict(self._setup())).encode(),
+            layout.SETUP.name: json.dumps(serialization.to_json(self._setup())).encode(),
             layout.SMALL_BLOBS.name: _zip(small),
         }
         return {name: base64.b64encode(content).decode() for name, content in files.items()}
@@ -87,7 +86,11 @@ class Payload:
         room = (
             _SECRET_BYTES
             - len(runtime())
-            - len(json.dumps([self._plan.replicas, self._plan.search, self._steps]))
+            - len(
+                json.dumps(
+                    serialization.to_json([self._plan.replicas, self._plan.search, self._steps])
+                )
+            )
         )
         fitting = []
         for digest, path in self._files.items():
@@ -109,20 +112,20 @@ class Payload:
             keeper_key=secrets.token_hex(16),
             s3=stores.s3_access(plan),
             steps=self._steps or None,
-            keep_warm=plan.keep_warm,
-            **_of_code(plan, self._manifest),
+            **vars(_of_code(plan, self._manifest)),
         )
 
 
-def _of_code(plan: ClusterPlan, bundle: str) -> dict[str, Any]:
-    """The part of a set-up that the steps of a Workflow do not share."""
-    same = ("framework", "mode", "replicas", "retries", "timeout", "start_timeout", "workdir")
-    return {
-        **{name: getattr(plan, name) for name in (*same, "moved_from")},
-        "bundle": bundle,
-        "space": plan.search and plan.search["space"],
-        "objective": plan.search and plan.search["objective"],
-    }
+def _of_code(plan: KubernetesPlan, bundle: str) -> layout.JobSetup:
+    return layout.JobSetup(
+        config=plan.config,
+        replicas=plan.replicas,
+        bundle=bundle,
+        workdir=plan.workdir,
+        moved_from=plan.moved_from,
+        space=plan.search.space if plan.search else None,
+        objective=plan.search.objective if plan.search else None,
+    )
 
 
 @functools.cache

@@ -8,15 +8,15 @@ import os
 from collections.abc import Mapping
 
 from ....errors import Error
+from ....records.plans import KubernetesPlan
 from ....runtime.storage import object_store, s3
 from ....runtime.storage.layout import Paths
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import CLAIMS
-from ..plan import ClusterPlan
 
 
-def check(cluster: Cluster, plan: ClusterPlan) -> None:
+def check(cluster: Cluster, plan: KubernetesPlan) -> None:
     if plan.shared_claim:
         _check_claim(cluster, plan.shared_claim[0])
         return
@@ -44,7 +44,7 @@ def _check_claim(cluster: Cluster, name: str) -> None:
         raise Error("bad-store", message, "Check its name, and `--namespace`.")
 
 
-def s3_access(plan: ClusterPlan) -> dict[str, str] | None:
+def s3_access(plan: KubernetesPlan) -> dict[str, str] | None:
     """From the usual variables, or else from botocore's profiles and roles if it is installed."""
     if not plan.uses_s3:
         return None
