@@ -12,9 +12,12 @@ from ....manifests.document import Document
 from ....records import locks
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Status
-from ....runtime import event_stream
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime import events
 from ....runtime.bundle import Bundle
+from ....runtime.events import Event, Outcome, Status
 from ....runtime.execution import commands
 from ....runtime.spaces import Point
 from ...runners import Execution, TrialRunner
@@ -28,7 +31,6 @@ from ..monitoring.workload_state import Report
 from ..objects.pod_template import merge
 from ..objects.supporting import Planned
 from ..objects.workloads import FALLBACK, KIND_OF, KINDS
-from ..plan import ClusterPlan
 from . import plain_jobs
 
 
@@ -56,7 +58,7 @@ def _put_first(job: Object, primary: str) -> None:
 def submit(home: Home, folder: RunFolder, record: Record) -> None:
     if record.search:
         return
-    cluster, own = reach(ClusterPlan.of(record.plan).place), _Objects(home, folder, record)
+    cluster, own = reach(KubernetesPlan.of(record.plan).target), _Objects(home, folder, record)
     with taken_back_on_failure(folder, lambda: own.delete(cluster, FALLBACK)):
         own.create(cluster, FALLBACK)
 
@@ -64,7 +66,7 @@ def submit(home: Home, folder: RunFolder, record: Record) -> None:
 def discard(cluster: Cluster, folder: RunFolder, record: Record) -> None:
     """Its recorder has removed all, unless that was cut off."""
     selector = labels.selector(record.name)
-    for resource in {JOBS, KINDS[record.plan["engine"]].resource}:
+    for resource in {JOBS, KINDS[record.plan.engine].resource}:
         for item in cluster.listing(resource, labelSelector=selector)["items"]:
             cluster.delete(resource, item["metadata"]["name"])
 
@@ -72,8 +74,12 @@ def discard(cluster: Cluster, folder: RunFolder, record: Record) -> None:
 class _Objects:
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         self._spec = Bundle.read(folder.bundle_file).load_program(home.blobs).objects[0]
-        trial = record.plan.get("trial") or {"search": record.name, "point": {}}
-        self._about = (trial["search"], record.name, trial["point"])
+        trial = record.plan.trial
+        self._about = (
+            (trial.search_name, record.name, trial.point)
+            if trial
+            else (record.name, record.name, {})
+        )
         job = kinds.job_of(Document(self._spec).root)
         self.kind, self.waits_for_all = job["kind"].text, kinds.waits_for_all(job)
 
@@ -100,7 +106,7 @@ class AppliedTrialRunner(TrialRunner):
         super().__init__()
         self._home, self.is_ready, self._ignored = home, True, set[str]()
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
@@ -123,9 +129,9 @@ class AppliedExecution(ForeignExecution):
         self._launched_as = None if self._is_trial else FALLBACK
         self._is_own_kind = self._objects.kind == kinds.JOB
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] == "launched":
-            self._launched_as = event["engine"]
+    def observe(self, event: Event) -> None:
+        if isinstance(event, events.WorkloadLaunched):
+            self._launched_as = event.engine
 
     def _must_free(self) -> bool:
         return self._folder.path.exists()
@@ -138,8 +144,8 @@ class AppliedExecution(ForeignExecution):
     def _engine(self) -> str:
         return FALLBACK if self._plan.engine in self._ignored else self._plan.engine
 
-    def _start(self) -> Iterator[event_stream.Event]:
-        cluster = Cluster(self._plan.place)
+    def _start(self) -> Iterator[Event]:
+        cluster = Cluster(self._plan.target)
         if not self._is_trial:
             with locks.holding(self._folder.submit_lock):
                 is_whole = self._folder.submitted_file.exists()
@@ -150,18 +156,18 @@ class AppliedExecution(ForeignExecution):
             try:
                 self._objects.create(cluster, engine := self._engine)
             except Error as error:
-                yield event_stream.event("verdict", failure=launch_failure(error))
+                yield events.OutcomeDecided(Outcome(launch_failure(error)))
                 return
-            yield event_stream.event("launched", engine=engine)
+            yield events.WorkloadLaunched(engine=engine)
         kind = self._observation.workload_state.kind = KINDS[self._launched_as or FALLBACK]
         ours = f"{labels.TRIAL}={self._name}"
         is_plain = kind.name == FALLBACK and not self._is_own_kind
-        yield event_stream.event("engine", name=kind.name)
+        yield events.EngineChosen(name=kind.name)
         self._watch(
             cluster, ours if is_plain else f"{kind.pod_label}={self._name}", labelSelector=ours
         )
 
-    def _follow(self, report: Report) -> Iterator[event_stream.Event]:
+    def _follow(self, report: Report) -> Iterator[Event]:
         if self._timers.held(
             "ignored", report.is_ignored and self._launched_as != FALLBACK, IGNORED_SECONDS
         ):
@@ -187,14 +193,14 @@ class AppliedExecution(ForeignExecution):
             else dataclasses.replace(report, ended=None, workloads=0)
         )
 
-    def _rule(self, report: Report) -> Iterator[event_stream.Event]:
+    def _rule(self, report: Report) -> Iterator[Event]:
         return super()._rule(dataclasses.replace(report, lingering={}))
 
-    def _do_without_operator(self) -> Iterator[event_stream.Event]:
+    def _do_without_operator(self) -> Iterator[Event]:
         kind = self._observation.workload_state.kind
-        yield event_stream.event("finding", **vars(no_operator(kind, "It runs as plain Jobs.")))
+        yield events.FindingAdded(no_operator(kind, "It runs as plain Jobs."))
         self._ignored.add(kind.name)
-        yield event_stream.event("launched", engine=None)
-        self._objects.delete(Cluster(self._plan.place), kind.name)
+        yield events.WorkloadLaunched(engine=None)
+        self._objects.delete(Cluster(self._plan.target), kind.name)
         self._observation.close()
         self._observation.followers.clear()

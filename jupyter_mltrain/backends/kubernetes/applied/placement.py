@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import dataclasses
 import time
+from dataclasses import replace
 from typing import Any
 
 from ....config import names
 from ....config.options import ARGO, KATIB, OPTUNA, Options
-from ....config.pipeline import REPLICAS
 from ....config.search import Search
 from ....errors import Error
 from ....manifests import checks, kinds, searches, submarine
@@ -17,14 +17,21 @@ from ....manifests.arguments import log_folder, shown
 from ....manifests.checks.jobs import longest_name
 from ....manifests.document import Document
 from ....records.folder import Record
-from ....records.snapshot import Finding
+from ....records.plans import (
+    PLACEHOLDER_REPLICA,
+    ForeignObject,
+    KubernetesPlan,
+    Target,
+)
 from ....runtime import frameworks
 from ....runtime.bundle import Program
+from ....runtime.events import Finding
+from ....runtime.job_config import JobConfig, ReplicaPlan
 from ...specs import Placement, SpecPlan, SpecRequest
 from .. import directory, labels
 from ..client import rbac
 from ..client.connection import Cluster, missing_right, reach
-from ..client.kubeconfig import ClusterError, Target
+from ..client.kubeconfig import ClusterError, current_target
 from ..client.resources import (
     CRON_WORKFLOWS,
     EVENTS,
@@ -40,7 +47,6 @@ from ..monitoring.observation import IGNORED_SECONDS
 from ..objects.pod_template import merge
 from ..objects.supporting import Planned
 from ..objects.workloads import FALLBACK, KIND_OF
-from ..plan import ClusterPlan
 from . import fallback, namespace_checks, plain_jobs
 
 _RESOURCES = {
@@ -115,18 +121,22 @@ class KubernetesPlacement(Placement):
         root = self._document.root
         roles = kinds.roles_of(root)
         replicas = [
-            {"name": f"{role.name}-{index}", "role": role.name, "index": index}
+            ReplicaPlan(f"{role.name}-{index}", role.name, index)
             for role, index in kinds.replicas_of(roles)
         ]
-        plan = ClusterPlan(self.engine, replicas or REPLICAS, framework=frameworks.NONE.name)
-        plan.search = search.to_json() if search else None
-        plan.target = dataclasses.asdict(self.cluster.target) if self.cluster else {}
+        plan = KubernetesPlan(
+            engine=self.engine,
+            replicas=replicas or [PLACEHOLDER_REPLICA],
+            config=JobConfig(framework=frameworks.NONE.name),
+            search=search,
+            target=self.cluster.target if self.cluster else Target(),
+        )
         if roles and self._document.kind != kinds.EXPERIMENT and (told := log_folder(roles[0])):
-            plan.event_folder = told.value
+            plan = replace(plan, event_folder=told.value)
         job = kinds.job_of(root)
         if not self.is_as_it_is and plan.engine != job["kind"].text.lower():
             left_out = [*left_out, *plain_jobs.left_out(job)]
-        planned = SpecPlan(dataclasses.asdict(plan), left_out)
+        planned = SpecPlan(plan, left_out)
         if self.why_not_as_it_is:
             how = (
                 "Optuna starts its trials, while this machine is on"
@@ -152,13 +162,19 @@ class KubernetesPlacement(Placement):
     def record_of(self, draft: Record, created: Object) -> Record:
         """A run gets the name under which every machine lists it."""
         if self._document.kind == kinds.CRON_WORKFLOW:
-            identity = {key: created["metadata"][key] for key in ("name", "uid")}
-            plan = draft.plan | {"engine": ARGO, "foreign": identity}
+            identity = ForeignObject(created["metadata"]["name"], created["metadata"]["uid"])
+            plan = replace(draft.plan, engine=ARGO, foreign=identity)
             return dataclasses.replace(draft, plan=plan)
         listed = directory.foreign_record(directory.listed_of(created))
-        ours = ("target", "applied", "event_folder", "submarine")
-        plan = listed.plan | {key: draft.plan[key] for key in ours if key in draft.plan}
-        theirs = {key: getattr(listed, key) for key in ("name", "job", "kind", "format", "token")}
+        ours = KubernetesPlan.of(draft.plan)
+        plan = replace(
+            KubernetesPlan.of(listed.plan),
+            target=ours.target,
+            applied=ours.applied,
+            event_folder=ours.event_folder,
+            submarine=ours.submarine,
+        )
+        theirs = {key: getattr(listed, key) for key in ("name", "job", "kind", "token")}
         return dataclasses.replace(draft, plan=plan, created=time.time(), **theirs)
 
     def create(self) -> Object | None:
@@ -278,7 +294,7 @@ def _reach(document: Document, options: Options) -> Cluster | None:
             )
         own.set(options.namespace).apply(document.data)
     try:
-        return reach(Target.here(options.context, options.namespace or own.text or None))
+        return reach(current_target(options.context, options.namespace or own.text or None))
     except ClusterError as error:
         if options.dry_run and error.may_pass:
             return None

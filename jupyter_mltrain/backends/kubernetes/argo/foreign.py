@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Finding, Status
+from ....records.plans import (
+    KubernetesPlan,
+    Plan,
+)
 from ....records.steps import Node
-from ....runtime import event_stream
-from ...runners import Execution, Plan, StepRunner
+from ....runtime import events
+from ....runtime.events import Event, Finding, Outcome, Status
+from ...runners import Execution, StepRunner
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import PODS, WORKFLOWS, Object
@@ -20,13 +24,12 @@ from ..jobs import foreign
 from ..monitoring.diagnosis import ARGO_LABEL
 from ..monitoring.observation import Observation, out_of_touch
 from ..monitoring.shared_watches import SharedWatches
-from ..plan import ClusterPlan
 from . import graph, status, writing
 
 _LOG_SECONDS, _IGNORED_SECONDS, _READ_SECONDS = 5, 10, 0.2
 
 
-def ending(workflow: Object, nodes: dict[str, Node]) -> event_stream.Event | None:
+def ending(workflow: Object, nodes: dict[str, Node]) -> Outcome | None:
     whole, state = workflow.get("status", {}), status.status_of(workflow)
     if not state.is_final:
         return None
@@ -34,9 +37,8 @@ def ending(workflow: Object, nodes: dict[str, Node]) -> event_stream.Event | Non
     for node in sorted(nodes.values(), key=lambda node: node.finished or 0, reverse=True):
         if failure and node.failure:  # the first to fail is the last to be taken
             message = f"The step `{node.title}` failed: {node.reason}"
-            failure = dataclasses.asdict(node.failure) | {"message": message}
-    facts = {"finished": status.time_of(whole, "finishedAt"), "stopped": state is Status.STOPPED}
-    return event_stream.event("verdict", failure=failure, **facts)
+            failure = replace(node.failure, message=message)
+    return Outcome(failure, status.time_of(whole, "finishedAt"), stopped=state is Status.STOPPED)
 
 
 def left_running(workflow: Object) -> Iterator[Finding]:
@@ -55,8 +57,9 @@ def left_running(workflow: Object) -> Iterator[Finding]:
 class ForeignStepRunner(StepRunner):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, outlives_recorder=True)
-        self._folder, self._plan, self._timers = folder, ClusterPlan.of(record.plan), Timers()
-        self._name = (self._plan.foreign or {})["name"]
+        self._folder, self._plan, self._timers = folder, KubernetesPlan.of(record.plan), Timers()
+        assert self._plan.foreign
+        self._name = self._plan.foreign.name
         self.is_ready = self.starts_steps = False
         self._shared_watches: SharedWatches | None = None
         self._workflow: Object | None = None
@@ -66,16 +69,16 @@ class ForeignStepRunner(StepRunner):
         self._said: list[Finding] = []
         self._has_changed = True
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] in ("node", "node-gone"):
-            (self._recorded.add if event["type"] == "node" else self._recorded.discard)(
-                event["key"]
-            )
+    def observe(self, event: Event) -> None:
+        if isinstance(event, events.NodeChanged):
+            self._recorded.add(event.key)
+        elif isinstance(event, events.NodeRemoved):
+            self._recorded.discard(event.key)
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         try:
             if not (self._shared_watches or self._connect()):
-                yield event_stream.event("verdict", failure=None, stopped=True)
+                yield events.OutcomeDecided(Outcome(stopped=True))
                 return
             for error in filter(None, (watch.error for watch in self._watches)):
                 raise error
@@ -86,16 +89,14 @@ class ForeignStepRunner(StepRunner):
             time.sleep(1)
         if self.blocking_findings != self._said:
             self._said = self.blocking_findings
-            yield event_stream.event(
-                "obstacles", findings=list(map(dataclasses.asdict, self._said))
-            )
+            yield events.BlockingFindingsChanged(list(self._said))
 
-    def plan_for(self, key: str) -> Plan:
-        return {"workload": self._nodes[key].origin}
+    def plan_for(self, key: str, plan: Plan) -> Plan:
+        return replace(KubernetesPlan.of(plan), workload=self._nodes[key].origin)
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         assert self._shared_watches
-        name: str = record.plan["workload"]
+        name = KubernetesPlan.of(record.plan).workload or ""
         observation = Observation(folder, record, writing.POD, self._name)
 
         def is_its_own(item: Object) -> bool:
@@ -111,7 +112,7 @@ class ForeignStepRunner(StepRunner):
 
     def close(self) -> None:
         try:
-            if foreign.is_still_there(cluster := Cluster(self._plan.place), self._plan):
+            if foreign.is_still_there(cluster := Cluster(self._plan.target), self._plan):
                 cluster.patch(WORKFLOWS, self._name, {"spec": {"shutdown": "Stop"}})
             self.is_closed = True
         except ClusterError as error:
@@ -120,7 +121,7 @@ class ForeignStepRunner(StepRunner):
                 raise
 
     def _connect(self) -> bool:
-        self._cluster = cluster = Cluster(self._plan.place)
+        self._cluster = cluster = Cluster(self._plan.target)
         if foreign.is_still_there(cluster, self._plan):
             by_name = f"metadata.name={self._name}"
             self._shared_watches = SharedWatches(
@@ -139,11 +140,11 @@ class ForeignStepRunner(StepRunner):
             self._pods[item["metadata"]["uid"]] = item
         self._has_changed = True
 
-    def _read(self) -> Iterator[event_stream.Event]:
+    def _read(self) -> Iterator[Event]:
         workflow = self._workflow
         if workflow is None:
             self.outcome, self.is_ready = (
-                event_stream.event("verdict", failure=None, stopped=True),
+                Outcome(stopped=True),
                 True,
             )
             return
@@ -156,15 +157,13 @@ class ForeignStepRunner(StepRunner):
         before, nodes = self._nodes, graph.read(workflow, list(self._pods.values()))
         self._nodes, self.blocking_findings = nodes, list(_blocking_findings(workflow, nodes))
         for key in self._recorded - nodes.keys():
-            yield event_stream.event("node-gone", key=key)
+            yield events.NodeRemoved(key)
         for node in (node for key, node in nodes.items() if node != before.get(key)):
-            facts = dataclasses.asdict(node)
-            yield event_stream.event(
-                "node", **{name: facts[name] for name in facts.keys() - {"has_run"}}
-            )
+            facts = vars(node)
+            yield events.NodeChanged(**{name: facts[name] for name in facts.keys() - {"has_run"}})
         self.outcome, self.is_ready = ending(workflow, nodes), True
         for finding in left_running(workflow) if self.outcome else ():
-            yield event_stream.event("finding", **vars(finding))
+            yield events.FindingAdded(finding)
 
 
 def _blocking_findings(workflow: Object, nodes: dict[str, Node]) -> Iterator[Finding]:
@@ -186,30 +185,27 @@ class _ForeignStep:
     def __init__(self, observation: Observation, node: Callable[[], Node | None]) -> None:
         self._observation, self._node, self._timers = observation, node, Timers()
 
-    def observe(self, event: event_stream.Event) -> None:
+    def observe(self, event: Event) -> None:
         pass
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         observation, node = self._observation, self._node()
         if node is None:
-            yield event_stream.event("verdict", failure=None, stopped=True)
+            yield events.OutcomeDecided(Outcome(stopped=True))
             return
-        facts = {"replica": next(iter(observation.logs)), "node": "", "reason": ""}
-        for event in observation.if_new("pod", status=node.status, **facts):
-            yield event | {"time": node.started or event["time"]}
+        change = events.PodChanged(next(iter(observation.logs)), status=node.status)
+        change.time = node.started or change.time
+        yield from observation.if_new(change)
         is_read = observation.is_current and all(f.is_done for f in observation.followers.values())
         is_late = self._timers.held("end", node.status.is_final, _LOG_SECONDS)
         if is_late or (node.status.is_final and is_read):
-            failure = node.failure and dataclasses.asdict(node.failure)
             is_stopped = node.status is Status.STOPPED
-            yield event_stream.event(
-                "verdict", failure=failure, finished=node.finished, stopped=is_stopped
-            )
+            yield events.OutcomeDecided(Outcome(node.failure, node.finished, stopped=is_stopped))
 
-    def halt(self) -> Iterator[event_stream.Event]:
+    def halt(self) -> Iterator[Event]:
         self._observation.close()
         return iter(())
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ....records.snapshot import Failure, Status, from_known_fields
 from ....records.steps import Node
+from ....runtime.events import Failure, Status
 from ....runtime.masking import Masker
 from ....runtime.values.blobs import digest_of
 from ..client.resources import Object
@@ -171,7 +171,7 @@ class _Reading:
         elif "phase" not in raw and status.status_of(self._workflow).is_final:
             node.status, node.reason = Status.SKIPPED, "It was never reached."
         if node.status is Status.FAILED:
-            node.failure = from_known_fields(Failure, status.failure_of(raw, "It"))
+            node.failure = status.failure_of(raw, "It")
         return node
 
     def _freshen(self, node: Node, pod: Object | None) -> None:

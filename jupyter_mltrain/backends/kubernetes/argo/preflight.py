@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from dataclasses import replace
 
-from ....config.options import ARGO, KATIB
-from ....config.pipeline import REPLICAS, StepPlan
-from ....config.search import Search
+from ....config.cron import Cron
+from ....config.options import KATIB
 from ....errors import Error
 from ....records.folder import Record
+from ....records.plans import (
+    ArgoPlan,
+    KubernetesPlan,
+    PipelinePlan,
+    Plan,
+    StepPlan,
+)
+from ....runtime.job_config import JobConfig
 from ....runtime.spaces import Point
 from ...base import SamplePoints
-from ...runners import Plan
 from ..client import rbac
 from ..client.connection import Cluster, missing_right, reach
 from ..client.kubeconfig import ClusterError
 from ..client.resources import EXPERIMENTS, WORKFLOWS, Resource
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 from . import writing
 
 _RESULTS = Resource(WORKFLOWS.api_version, "workflowtaskresults", "WorkflowTaskResult")
@@ -28,20 +34,21 @@ _NEED_NO_RESULTS = ("grid", "random", "sobol")
 
 
 def plan_workflow(
-    draft: Record, steps: list[StepPlan], sample: SamplePoints, *, is_dry_run: bool
+    draft: Record, sample: SamplePoints, *, cron: Cron | None, is_forced: bool, is_dry_run: bool
 ) -> Plan:
     """Return the plan of a pipeline on Argo, or raise the reason why it cannot run there."""
+    steps = draft.steps
     cluster = _cluster_with_argo(steps, is_dry_run=is_dry_run)
     drawn = [dataclasses.replace(step, points=_points(step, sample)) for step in steps]
-    plan = draft.plan | {"steps": list(map(dataclasses.asdict, drawn))}
+    plan = replace(PipelinePlan.of(draft.plan), steps=drawn)
     draft = dataclasses.replace(draft, plan=plan)
     account = draft.options.get("service_account")
-    return _admit(cluster, draft, account, is_forced=draft.plan["is_forced"])
+    return _admit(cluster, draft, account, cron, is_forced=is_forced)
 
 
 def _points(step: StepPlan, sample: SamplePoints) -> list[Point]:
     """Without Katib, Argo can run a search whose points do not depend on its results."""
-    search = Search.of(step.work.plan["search"]) if step.work.plan.get("search") else None
+    search = step.work.plan.search
     if search is None or search.engine == KATIB:
         return []
     reasons = {
@@ -64,36 +71,51 @@ def _points(step: StepPlan, sample: SamplePoints) -> list[Point]:
 
 def _cluster_with_argo(steps: list[StepPlan], *, is_dry_run: bool) -> Cluster | None:
     """None in a dry run with no cluster in reach, which is taken to have Argo."""
-    plans = [step.work.plan for step in steps]
-    if any(plan["engine"] == "local" or plan["target"] != plans[0]["target"] for plan in plans):
+    plans = [s.work.plan for s in steps if isinstance(s.work.plan, KubernetesPlan)]
+    if len(plans) < len(steps) or any(plan.target != plans[0].target for plan in plans):
         raise _unavailable("Its steps do not all run in one namespace.")
-    first, cluster = ClusterPlan.of(plans[0]), None
-    if first.place.server or not is_dry_run:
-        cluster = reach(first.place)
+    first, cluster = KubernetesPlan.of(plans[0]), None
+    if first.target.server or not is_dry_run:
+        cluster = reach(first.target)
         if not cluster.serves(WORKFLOWS):
             raise _unavailable("The cluster has no Argo.")
-    if not first.store or any(plan["store"] != first.store for plan in plans):
+    if not first.store or any(plan.store != first.store for plan in plans):
         raise _unavailable(
             "Argo's steps pass their values on through one `--store`, and it has none."
         )
     return cluster
 
 
-def _admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_forced: bool) -> Plan:
+def _admit(
+    cluster: Cluster | None,
+    draft: Record,
+    account: str | None,
+    cron: Cron | None,
+    *,
+    is_forced: bool,
+) -> Plan:
     """The pipeline's plan on Argo."""
-    first = ClusterPlan.of(draft.steps[0].work.plan)
-    shared = {name: getattr(first, name) for name in ("target", "store", "has_policy")}
-    file_server = {"worker": first.templates[first.replicas[0]["role"]]}
-    own = ClusterPlan(
-        ARGO, REPLICAS, templates=file_server, start_timeout=first.start_timeout, **shared
+    first = KubernetesPlan.of(draft.steps[0].work.plan)
+    own = ArgoPlan(
+        steps=draft.steps,
+        at_once=PipelinePlan.of(draft.plan).at_once,
+        cron=cron,
+        is_forced=is_forced,
+        account=account,
+        config=JobConfig(start_timeout=first.config.start_timeout),
+        templates={"worker": first.templates[first.chief.role]},
+        target=first.target,
+        store=first.store,
+        has_policy=first.has_policy,
     )
-    own.account = account
     if cluster:
-        needs = rbac.ARGO | (rbac.SCHEDULES if draft.plan.get("cron") else {})
+        needs = rbac.ARGO | (rbac.SCHEDULES if cron else {})
         if missing := rbac.Rights(cluster).missing(needs):
             raise missing_right(missing, cluster.namespace)
-        own.account = _account(cluster, _needs_of_pods(draft.steps), account, is_forced)
-    plan = draft.plan | dataclasses.asdict(own)
+        own = replace(
+            own, account=_account(cluster, _needs_of_pods(draft.steps), account, is_forced)
+        )
+    plan = own
     resource, body = writing.main_object(dataclasses.replace(draft, plan=plan), draft.steps)
     if cluster:
         cluster.create(resource, body, dry_run=True)
@@ -103,7 +125,7 @@ def _admit(cluster: Cluster | None, draft: Record, account: str | None, *, is_fo
 def _needs_of_pods(steps: list[StepPlan]) -> rbac.Needs:
     needs: rbac.Needs = {_RESULTS: ("create", "patch")}
     for step in steps:
-        if not writing.is_pod(plan := ClusterPlan.of(step.work.plan)):
+        if not writing.is_pod(plan := KubernetesPlan.of(step.work.plan)):
             is_katibs = plan.search and not step.points
             needs[EXPERIMENTS if is_katibs else KINDS[plan.engine].resource] = ("create", "get")
     return needs

@@ -7,8 +7,7 @@ import json
 import re
 import zlib
 
-from ....records.snapshot import Status
-from ....runtime import failures
+from ....runtime.events import Failure, Status
 from ..client.resources import Object
 from ..monitoring.workload_state import moment
 
@@ -54,12 +53,10 @@ def parameters(node: Object, side: str) -> dict[str, str]:
     return {each["name"]: str(each.get("value", "")) for each in listed}
 
 
-def failure_of(part: Object, subject: str) -> failures.Failure:
+def failure_of(part: Object, subject: str) -> Failure:
     text = " ".join(part.get("message", "").split())[:600] or "Argo gives no reason"
     if "workflowtaskresults" in text:
         hint = "Its service account needs `create` and `patch` on workflowtaskresults."
-        return failures.failure(
-            "missing-right", f"{subject} could not report to Argo: {text}", hint
-        )
+        return Failure("missing-right", f"{subject} could not report to Argo: {text}", hint)
     hint = "The logs show what it printed. `kubectl describe workflow` has the rest."
-    return failures.failure("argo-failed", f"{subject} ended in Argo: {text}", hint)
+    return Failure("argo-failed", f"{subject} ended in Argo: {text}", hint)

@@ -5,16 +5,22 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....config.options import DIRECT
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Finding
-from ....runtime import event_stream, failures
+from ....records.plans import (
+    ArgoPlan,
+    KubernetesPlan,
+    Plan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Failure, Finding, Outcome
 from ....runtime.storage import layout
 from ...direct import DirectStepRunner
-from ...runners import Execution, Plan, TrialRunner
+from ...runners import Execution, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
@@ -23,11 +29,9 @@ from ..client.waiting import Timers
 from ..jobs import collect_results
 from ..jobs.lifecycle import Lifecycle, cut_off_outcome
 from ..monitoring.observation import out_of_touch
-from ..monitoring.outcomes import Outcome
 from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import WorkloadState, is_file_server
 from ..objects.workloads import FALLBACK, KINDS
-from ..plan import ClusterPlan
 from ..storage.payload import Payload
 from ..storage.remote_store import RemoteStore
 from . import status, writing
@@ -40,7 +44,7 @@ _IGNORED_SECONDS = 10.0  # its controller reacts to a new Workflow within one
 class ArgoStepRunner(DirectStepRunner):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, outlives_recorder=True)
-        self._folder, self._record, self._plan = folder, record, ClusterPlan.of(record.plan)
+        self._folder, self._record, self._plan = folder, record, ArgoPlan.of(record.plan)
         self.is_ready = self.starts_steps = False
         self._lifecycle, self._timers = Lifecycle(home, folder, record, self._deploy), Timers()
         self._run_objects: WorkflowObjects | None = None
@@ -49,16 +53,16 @@ class ArgoStepRunner(DirectStepRunner):
         self._endings: dict[str, Object] = {}  # the nodes that are over, by their pods' label
         self._is_incomplete = self._has_started = False
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] == "engine" and event["name"] == DIRECT:
+    def observe(self, event: Event) -> None:
+        if isinstance(event, events.EngineChosen) and event.name == DIRECT:
             self.is_ready = self.starts_steps = True
             self.blocking_findings = []
-        elif event["type"] == "finding" and event["code"] == "not-fetched":
+        elif isinstance(event, events.FindingAdded) and event.finding.code == "not-fetched":
             self._is_incomplete = True
-        elif event["type"] == "node" and event.get("started"):
+        elif isinstance(event, events.NodeChanged) and event.started:
             self._has_started = True
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         if self.starts_steps:
             return
         if self._lifecycle.was_cut_off:
@@ -70,11 +74,15 @@ class ArgoStepRunner(DirectStepRunner):
             self.blocking_findings = [out_of_touch(error)]
             time.sleep(0.5)
 
-    def plan_for(self, key: str) -> Plan:
+    def plan_for(self, key: str, plan: Plan) -> Plan:
         if self.starts_steps:
-            return {}
+            return plan
         run, workflow = self._shared.run_objects.run, self._shared.run_objects.workflow
-        return {"workload": f"{workflow}-{key}", "stored_as": layout.stored_as(run, workflow, key)}
+        return replace(
+            KubernetesPlan.of(plan),
+            workload=f"{workflow}-{key}",
+            stored_as=layout.stored_as(run, workflow, key),
+        )
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         if self.starts_steps:
@@ -93,7 +101,7 @@ class ArgoStepRunner(DirectStepRunner):
                 self._deploy().delete_children()
             self.is_closed = True
 
-    def release(self, outcome: event_stream.Event | None) -> None:
+    def release(self, outcome: Outcome | None) -> None:
         if self.starts_steps:
             self._lifecycle.release(None, has_started=self._has_sent(), is_collected=True)
         elif not self._plan.owner:
@@ -112,7 +120,7 @@ class ArgoStepRunner(DirectStepRunner):
 
     def _deploy(self) -> WorkflowObjects:
         parts = (self._folder, self._record, self._home.identity())
-        return self._run_objects or WorkflowObjects(Cluster(self._plan.place), *parts)
+        return self._run_objects or WorkflowObjects(Cluster(self._plan.target), *parts)
 
     def _connect(self) -> WorkflowObjects:
         run_objects = self._deploy()
@@ -150,9 +158,9 @@ class ArgoStepRunner(DirectStepRunner):
             return None
         failed = (n for n in self._endings.values() if n.get("phase") == "Error")
         cause = node or next(failed, workflow["status"])
-        return {"failure": status.failure_of(cause, "It" if node else "The Workflow")}
+        return Outcome(status.failure_of(cause, "It" if node else "The Workflow"))
 
-    def _advance(self, run_objects: WorkflowObjects) -> Iterator[event_stream.Event]:
+    def _advance(self, run_objects: WorkflowObjects) -> Iterator[Event]:
         for error in filter(None, (watch.error for watch in self._watches)):
             raise error
         if not all(watch.has_listed for watch in self._watches):
@@ -172,19 +180,17 @@ class ArgoStepRunner(DirectStepRunner):
         elif self._timers.held("ignored", True, _IGNORED_SECONDS):
             yield from self._do_without_argo(run_objects)
 
-    def _do_without_argo(self, run_objects: WorkflowObjects) -> Iterator[event_stream.Event]:
+    def _do_without_argo(self, run_objects: WorkflowObjects) -> Iterator[Event]:
         message = "Nothing has picked up the Workflow: Argo's controller is not running."
-        if self._lifecycle.is_owner and not self._record.plan["is_forced"]:
+        if self._lifecycle.is_owner and not self._plan.is_forced:
             hint = (
                 "The steps start while this machine is on. `--engine direct` goes straight to that."
             )
             collect_results.insist(run_objects.delete_workloads)
-            yield event_stream.event("finding", code="no-operator", message=message, hint=hint)
-            yield event_stream.event("engine", name=DIRECT)
+            yield events.FindingAdded(Finding("no-operator", message, hint))
+            yield events.EngineChosen(name=DIRECT)
             return
         hint = "Tell your administrator, or use `--engine direct`, which needs none."
         self.blocking_findings.append(Finding("no-operator", message, hint))
-        if self._timers.held("for good", self._lifecycle.is_owner, self._plan.start_timeout):
-            yield event_stream.event(
-                "verdict", failure=failures.failure("no-operator", message, hint)
-            )
+        if self._timers.held("for good", self._lifecycle.is_owner, self._plan.config.start_timeout):
+            yield events.OutcomeDecided(Outcome(Failure("no-operator", message, hint)))

@@ -6,31 +6,34 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....config.options import KATIB
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....runtime import event_stream
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Outcome
 from ....runtime.storage import layout
 from ...runners import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.resources import PODS, Object
 from ..client.watch import Source
 from ..jobs.execution import WorkloadExecution
-from ..monitoring.outcomes import Outcome, OutcomeDecider
+from ..monitoring.outcomes import OutcomeDecider
 from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import Report, WorkloadState
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 from ..searches import plans
 from ..searches.index import Entry, Index
 from ..storage.remote_store import RemoteStore
 from . import writing
 from .workflow_objects import WorkflowObjects
 
-STOPPED: Outcome = {"failure": None}
+STOPPED = Outcome(stopped=True)
 
 _LAST_WORD_SECONDS = 3.0
 _KEY = re.compile(r"[a-z0-9]{1,20}")
@@ -49,7 +52,7 @@ class Shared:
 
 class _StepObjects(RunObjects):
     def __init__(
-        self, whole: WorkflowObjects, plan: ClusterPlan, workload_state: WorkloadState
+        self, whole: WorkflowObjects, plan: KubernetesPlan, workload_state: WorkloadState
     ) -> None:
         super().__init__(whole.cluster, whole.record, "")
         self.plan, self._workload_state = plan, workload_state
@@ -57,7 +60,7 @@ class _StepObjects(RunObjects):
     def delete_workloads(self) -> None:
         """Only what still runs: Argo must see a step that has ended, to learn how it did."""
         report, plan = self._workload_state.report(), self.plan
-        if report.ended or report.replicas[plan.chief].status.is_final:
+        if report.ended or report.replicas[plan.chief.name].status.is_final:
             return
         if writing.is_pod(plan) and self._workload_state.kind is writing.POD:
             for pod in self._workload_state.pods():
@@ -72,8 +75,9 @@ class StepExecution(WorkloadExecution):
 
     def __init__(self, home: Home, folder: RunFolder, record: Record, shared: Shared) -> None:
         super().__init__(home, folder, record, is_owner=shared.is_owner)
-        self._shared, self._name, self._plan.fallback = shared, self._plan.workload or "", None
-        is_katibs = "trial" in record.plan and not plans.is_ours(record.plan["trial"]["key"])
+        self._shared, self._name = shared, self._plan.workload or ""
+        self._plan = replace(self._plan, fallback=None)
+        is_katibs = record.plan.trial is not None and not plans.is_ours(record.plan.trial.key)
         if writing.is_pod(self._plan) and not is_katibs:
             self._workload_state.kind = writing.POD
             self._decider = OutcomeDecider(
@@ -81,7 +85,7 @@ class StepExecution(WorkloadExecution):
             )  # Argo would make the pod again
         self._whole = self._name.rpartition("-")[0] if is_katibs else self._name
 
-    def _advance(self, report: Report) -> Iterator[event_stream.Event]:
+    def _advance(self, report: Report) -> Iterator[Event]:
         is_there, ending = (
             report.workloads or self._workload_state.pods(),
             self._shared.ending_of(self._whole),
@@ -92,7 +96,7 @@ class StepExecution(WorkloadExecution):
         if is_there or self._settling or self._heard or report.losses:
             yield from super()._advance(report)
         else:
-            yield from self._observation.if_new("waiting", reason="Waiting for Argo to start it")
+            yield from self._observation.if_new(events.Waiting("Waiting for Argo to start it"))
 
     def _reach(self) -> tuple[RunObjects, Source, RemoteStore]:
         shared, name = self._shared, self._name
@@ -108,10 +112,10 @@ class StepExecution(WorkloadExecution):
     def _learn(self, run_objects: RunObjects) -> None:
         self._is_launched = True
 
-    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[event_stream.Event]:
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:
         raise AssertionError("a step of a Workflow has no fallback")
 
-    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
         raise AssertionError("Argo launches it")
 
 
@@ -122,7 +126,7 @@ class StepTrialRunner(TrialRunner):
 
     def __init__(self, home: Home, record: Record, shared: Shared) -> None:
         super().__init__()
-        self._home, self._shared, self._plan = home, shared, ClusterPlan.of(record.plan)
+        self._home, self._shared, self._plan = home, shared, KubernetesPlan.of(record.plan)
         self._search, self._name = plans.search_of(self._plan), self._plan.workload or ""
         self.is_ready = self.proposes = True
         self._seen: list[Entry] = []
@@ -130,15 +134,13 @@ class StepTrialRunner(TrialRunner):
         self._over_since = 0.0
         self._pods = shared.shared_watches.source("", self._is_of_a_trial)(PODS, self._note)
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         if ending := self._shared.ending_of(self._name):
             if not self._index:
                 self._over_since = time.monotonic()
                 self._index = Index(self._shared.remote_store, self._plan.stored_as or "")
             if self._index.is_whole_as_of > self._over_since:
-                self.outcome = event_stream.event(
-                    "verdict", failure=None, stopped=ending is STOPPED
-                )
+                self.outcome = Outcome(stopped=ending is STOPPED)
         return iter(())
 
     def proposals(self) -> list[tuple[str, Proposal]]:
@@ -148,7 +150,7 @@ class StepTrialRunner(TrialRunner):
             key = layout.trial_key(workload)
             with contextlib.suppress(ValueError, SyntaxError, TypeError):
                 if _KEY.fullmatch(key) and self._search.space.holds(point):
-                    plan = plans.of_trial(self._search, f"{self._name}-{key}", point)
+                    plan = plans.of_trial(self._plan, f"{self._name}-{key}", point)
                     is_numbered = self._search.engine != KATIB and key.isdigit()
                     found.append((key, Proposal(point, plan, moment, is_numbered)))
         return found
@@ -156,7 +158,7 @@ class StepTrialRunner(TrialRunner):
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         return StepExecution(self._home, folder, record, self._shared)
 
-    def release(self, outcome: event_stream.Event | None) -> None:
+    def release(self, outcome: Outcome | None) -> None:
         self._pods.close()
         if self._index:
             self._index.is_closed = True

@@ -10,6 +10,10 @@ from ....config.options import ARGO, KATIB
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
+from ....records.plans import (
+    ArgoPlan,
+    KubernetesPlan,
+)
 from ....runtime.storage.layout import Paths
 from .. import labels
 from ..client.connection import Cluster, reach
@@ -19,7 +23,6 @@ from ..jobs.collect_results import clear_away
 from ..jobs.lifecycle import launch_failure, taken_back_on_failure
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 from ..storage.payload import Payload
 from ..storage.remote_store import RemoteStore
 from . import writing
@@ -29,7 +32,7 @@ _FILE_SERVER_SECONDS = 45
 
 class WorkflowObjects(RunObjects):
     def __init__(self, cluster: Cluster, folder: RunFolder, record: Record, reader: str) -> None:
-        plan = ClusterPlan.of(record.plan)
+        plan = ArgoPlan.of(record.plan)
         super().__init__(
             cluster, dataclasses.replace(record, name=plan.owner or record.name), reader
         )
@@ -45,17 +48,17 @@ class WorkflowObjects(RunObjects):
         self.cluster.patch(WORKFLOWS, self.workflow, {"spec": {"shutdown": "Terminate"}})
 
     def delete_workloads(self) -> None:
-        if self.record.plan.get("cron") and self.workflow == self.run:
+        if ArgoPlan.of(self.record.plan).cron and self.workflow == self.run:
             self.cluster.delete(CRON_WORKFLOWS, self.run)
         self.cluster.delete(WORKFLOWS, self.workflow)
         self.delete_children()
 
     def delete_children(self) -> None:
         """By name, as the garbage collector can be slow."""
-        plans = [ClusterPlan.of(step.work.plan) for step in self.record.steps]
+        plans = [KubernetesPlan.of(step.work.plan) for step in self.record.steps]
         made = [plan for plan in plans if not writing.is_pod(plan)]
         jobs = {KINDS[plan.engine].resource for plan in made}
-        if any(plan.search and plan.search["engine"] == KATIB for plan in made):
+        if any(plan.search and plan.search.engine == KATIB for plan in made):
             self._delete_named_after_it(EXPERIMENTS, f"{labels.SEARCH}={self.run}")
         for resource in jobs:
             self._delete_named_after_it(resource, f"{labels.selector(self.run)},{labels.TRIAL}")
@@ -68,12 +71,12 @@ class WorkflowObjects(RunObjects):
 
 def submit(home: Home, folder: RunFolder, record: Record) -> None:
     """It sends large data too before it returns, as nothing may depend on this machine then."""
-    plan = ClusterPlan.of(record.plan)
+    plan = KubernetesPlan.of(record.plan)
     folder.mark_cleared()
     payload = Payload(home, folder, record, plan)
-    target = WorkflowObjects(reach(plan.place), folder, record, home.identity())
+    target = WorkflowObjects(reach(plan.target), folder, record, home.identity())
     with taken_back_on_failure(folder, target.remove):
-        is_listed = not record.plan.get("cron")
+        is_listed = not ArgoPlan.of(record.plan).cron
         target.create(payload.secret_data(), payload.large_bytes, is_listed=is_listed)
         if payload.large:
             _send(payload, target)
@@ -83,12 +86,12 @@ def submit(home: Home, folder: RunFolder, record: Record) -> None:
 def _send(payload: Payload, target: WorkflowObjects) -> None:
     try:
         with RemoteStore(target, target.pods).open(
-            after(target.plan.start_timeout)
+            after(target.plan.config.start_timeout)
         ) as object_store:
             payload.send(object_store)
     except OSError as error:
         failure = launch_failure(error)
-        raise Error(failure["code"], failure["message"], failure["hint"]) from None
+        raise Error(failure.code, failure.message, failure.hint) from None
 
 
 def discard(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> None:
@@ -111,8 +114,8 @@ def discard(cluster: Cluster, home: Home, folder: RunFolder, record: Record) -> 
 
 def suspend(record: Record, is_paused: bool) -> None:
     changes = {"spec": {"suspend": is_paused}}
-    plan = ClusterPlan.of(record.plan)
-    name = plan.foreign["name"] if plan.foreign else record.name
-    if not reach(plan.place).patch(CRON_WORKFLOWS, name, changes):
+    plan = KubernetesPlan.of(record.plan)
+    name = plan.foreign.name if plan.foreign else record.name
+    if not reach(plan.target).patch(CRON_WORKFLOWS, name, changes):
         message = f"The CronWorkflow {name} is no longer in the cluster."
         raise Error("no-such-schedule", message, "Schedule it again, or delete the schedule.")

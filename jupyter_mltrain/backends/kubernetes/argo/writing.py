@@ -9,9 +9,14 @@ import dataclasses
 import json
 
 from ....config.options import KATIB
-from ....config.pipeline import StepPlan, Work
 from ....errors import Error
 from ....records.folder import Record
+from ....records.plans import (
+    ArgoPlan,
+    KubernetesPlan,
+    StepPlan,
+    Work,
+)
 from ....runtime.storage import layout
 from .. import labels
 from ..client.resources import CRON_WORKFLOWS, WORKFLOWS, Object
@@ -20,7 +25,6 @@ from ..objects import pod_spec, supporting
 from ..objects.pod_template import merge
 from ..objects.supporting import Planned
 from ..objects.workloads import KINDS, StepPod, TrainJob
-from ..plan import ClusterPlan
 from ..searches.plans import search_of
 
 POD = StepPod()
@@ -34,15 +38,16 @@ _SUCCESS = "status.completionTime,status.completionTime!="
 _FAILURE = ",".join(f"status.conditions.{position}.type=Failed" for position in range(6))
 
 
-def is_pod(plan: ClusterPlan) -> bool:
+def is_pod(plan: KubernetesPlan) -> bool:
     """Whether Argo runs it in a pod of its own, and not by creating a job."""
     is_katibs = plan.search and search_of(plan).engine == KATIB
-    return len(plan.replicas) == 1 and not (plan.retries or plan.queue or is_katibs)
+    return len(plan.replicas) == 1 and not (plan.config.retries or plan.queue or is_katibs)
 
 
 def main_object(record: Record, steps: list[StepPlan]) -> Planned:
     """`steps` are those that have to run."""
-    plan, run, cron = ClusterPlan.of(record.plan), record.name, record.plan.get("cron")
+    plan, run = ArgoPlan.of(record.plan), record.name
+    cron = plan.cron
     writer = _Writer(run, len(run) + _FIRING_SUFFIX * bool(cron))
     keys = {step.key for step in steps}
     tasks = [task for step in steps for task in writer.tasks(step, keys)]
@@ -51,14 +56,14 @@ def main_object(record: Record, steps: list[StepPlan]) -> Planned:
         "entrypoint": "pipeline",
         "serviceAccountName": plan.account,
         "podMetadata": {"labels": labels.of(run)},
-        "templates": [main | {"parallelism": record.plan["at_once"]}, *writer.templates],
+        "templates": [main | {"parallelism": plan.at_once}, *writer.templates],
     }
     spec = pod_spec.without_empty(spec)
     if not cron:
         return supporting.make(WORKFLOWS, run, labels.of(run), spec=spec)
     schedule = {
-        "schedules": [cron["line"]],
-        "timezone": cron["zone"],
+        "schedules": [cron.line],
+        "timezone": cron.zone,
         "concurrencyPolicy": "Forbid",
         "startingDeadlineSeconds": 300,
         "successfulJobsHistoryLimit": _KEPT_FIRINGS,
@@ -80,9 +85,9 @@ class _Writer:
         # A bare name would let the dependants of a skipped step run.
         after = " && ".join(f"{key}.Succeeded" for key in step.after if key in keys)
         work = self._work(step)
-        if not step.gate:
+        if not step.condition:
             return [_task(step.key, work, step.key, depends=after)]
-        gate = self._runner(step, step.condition_key, step.gate)
+        gate = self._runner(step, step.condition_key, step.condition)
         files = {"holds": (layout.HOLDS_FILE, "false"), "items": (layout.ITEMS_FILE, "[]")}
         self.templates[-1]["outputs"] = {
             "parameters": [
@@ -103,7 +108,7 @@ class _Writer:
         return [_task(step.condition_key, gate, step.condition_key, depends=after), own]
 
     def _work(self, step: StepPlan) -> str:
-        plan = ClusterPlan.of(step.work.plan)
+        plan = KubernetesPlan.of(step.work.plan)
         if not plan.search:
             return self._runner(step, step.key, step.work)
         search, task = search_of(plan), _input(TASK)
@@ -124,7 +129,7 @@ class _Writer:
         return self._dag(f"{step.key}-search", [TASK, NAME], [trials, best], search.parallel)
 
     def _runner(self, step: StepPlan, key: str, work: Work) -> str:
-        plan, name = self._plan(step, key, ClusterPlan.of(work.plan)), f"{key}-run"
+        plan, name = self._plan(step, key, KubernetesPlan.of(work.plan)), f"{key}-run"
         kind = KINDS[plan.engine]
         if is_pod(plan):
             template = self._pod(name, plan)
@@ -144,7 +149,7 @@ class _Writer:
         self.templates.append(template)
         return name
 
-    def _plan(self, step: StepPlan, key: str, plan: ClusterPlan) -> ClusterPlan:
+    def _plan(self, step: StepPlan, key: str, plan: KubernetesPlan) -> KubernetesPlan:
         values = {layout.WORKFLOW: _WORKFLOW, layout.STEP: key, layout.TASK: _input(TASK)}
         pods = {}
         for role, template in plan.templates.items():
@@ -160,7 +165,7 @@ class _Writer:
         point = _input(_POINT) if step.points and key == step.key else ""
         return dataclasses.replace(plan, templates=pods, workload=_input(NAME), point_words=point)
 
-    def _pod(self, name: str, plan: ClusterPlan) -> Object:
+    def _pod(self, name: str, plan: KubernetesPlan) -> Object:
         pod = POD.template(plan, self._run)
         container, *sidecars = pod["spec"].pop("containers")
         own = {key: pod["spec"].pop(key, None) for key in ("volumes", "serviceAccountName")}

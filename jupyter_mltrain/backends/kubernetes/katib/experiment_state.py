@@ -11,8 +11,8 @@ import math
 import threading
 from dataclasses import dataclass, field
 
-from ....records.snapshot import Finding
-from ....runtime import event_stream, failures
+from ....runtime import events
+from ....runtime.events import Event, Failure, Finding, Outcome
 from ....runtime.objective import Objective
 from .. import labels
 from ..client.resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS, Object
@@ -40,7 +40,7 @@ class KatibTrial:
     metrics: dict[str, Object]  # by name: `min`, `max` and `latest`
     cause: Problem | None  # of its pod's failure
 
-    def last_events(self, objective: Objective) -> list[event_stream.Event]:
+    def last_events(self, objective: Objective) -> list[Event]:
         """Once it has ended. Katib keeps one value of each metric."""
         points = {name: (1, _number(m.get("latest"))) for name, m in self.metrics.items()}
         found, score = self.metrics.get(objective.metric, {}), self._score(objective)
@@ -48,14 +48,13 @@ class KatibTrial:
         points |= {objective.metric: (1, score)} if math.isfinite(score) else {}
         is_stopped = self.ending in ("EarlyStopped", "Killed")
         is_fine = is_stopped or (self.ending == "Succeeded" and math.isfinite(score))
-        outcome = event_stream.event(
-            "verdict",
+        outcome = Outcome(
             failure=None if is_fine else self._failure(objective.metric, found),
             finished=self.finished,
             stopped=is_stopped,
             pruned=self.ending == "EarlyStopped",
         )
-        return [event_stream.event("metrics", points=points), outcome]
+        return [events.MetricsLogged(points), events.OutcomeDecided(outcome)]
 
     def _score(self, objective: Objective) -> float:
         found = self.metrics.get(objective.metric, {})
@@ -67,17 +66,17 @@ class KatibTrial:
             else latest
         )
 
-    def _failure(self, metric: str, found: Object) -> failures.Failure:
+    def _failure(self, metric: str, found: Object) -> Failure:
         if self.ending == "Failed":
             hint = "Its log shows what it printed, if the Experiment has `retain: true`."
             if self.cause:
-                return failures.failure(self.cause.code, f"It {self.cause.what}.", self.cause.hint)
-            return failures.failure("replica-lost", self.message, hint)
+                return Failure(self.cause.code, f"It {self.cause.what}.", self.cause.hint)
+            return Failure("replica-lost", self.message, hint)
         if self.ending == "Succeeded" and found.get("latest") != "unavailable":
             message = f"`{metric}` ended as something that is not a finite number."
-            return failures.failure("not-finite", message, "Katib may rank it first. We do not.")
+            return Failure("not-finite", message, "Katib may rank it first. We do not.")
         hint = f"Check `metricsCollectorSpec`: the default reads only lines such as `{metric}=0.1`."
-        return failures.failure("no-objective", f"Katib's collector found no `{metric}`.", hint)
+        return Failure("no-objective", f"Katib's collector found no `{metric}`.", hint)
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from ....records.snapshot import Finding
+from ....runtime.events import Finding
 from ....runtime.spaces import Point, Space
 from ..client.connection import Cluster
 from ..client.resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS

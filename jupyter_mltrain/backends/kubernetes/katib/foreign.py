@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....records.folder import Record, RunFolder
-from ....runtime import event_stream
-from ....runtime.objective import Objective
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime import events
+from ....runtime.events import Event, Failure, Outcome, Status
 from ....runtime.storage.layout import trial_key
 from ...runners import Execution, Proposal, TrialRunner
 from .. import labels
@@ -20,7 +23,6 @@ from ..jobs import foreign
 from ..monitoring.observation import Observation, out_of_touch
 from ..monitoring.shared_watches import SharedWatches
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 from . import reading
 from .experiment_state import EXPERIMENT_LABEL, TRIAL_LABEL, ExperimentState
 from .following import Following
@@ -34,10 +36,10 @@ class ForeignTrialRunner(TrialRunner):
     def __init__(self, folder: RunFolder, record: Record) -> None:
         super().__init__()
         self._folder = folder
-        self._plan, self.proposes = ClusterPlan.of(record.plan), True
+        self._plan, self.proposes = KubernetesPlan.of(record.plan), True
         self._katib: Following | None = None
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         try:
             katib = self._katib or self._connect()
             report = katib and katib.report()
@@ -46,18 +48,17 @@ class ForeignTrialRunner(TrialRunner):
             time.sleep(1)
             return
         if katib is None:
-            yield event_stream.event("verdict", failure=None, stopped=True)
+            yield events.OutcomeDecided(Outcome(stopped=True))
         elif report:
             self.is_ready, self.blocking_findings = True, katib.blocking_findings
             if report.is_over or not report.exists:
-                failure = report.failure and dataclasses.asdict(report.failure)
-                facts = {"finished": report.finished, "stopped": not report.exists}
-                self.outcome = event_stream.event("verdict", failure=failure, **facts)
+                failure = Failure.from_finding(report.failure) if report.failure else None
+                self.outcome = Outcome(failure, report.finished, stopped=not report.exists)
 
     def proposals(self) -> list[tuple[str, Proposal]]:
         found = []
         for trial in self._katib.experiment_state.take_new() if self._katib else ():
-            plan = {"workload": trial.name, **foreign.plan_of_job(trial.job)}
+            plan = replace(self._plan, workload=trial.name, **foreign.plan_of_job(trial.job))
             point = reading.point_of(trial.assignments)
             proposal = Proposal(point, plan, trial.created, is_numbered=False)
             found.append((trial_key(trial.name)[-20:].replace(".", ""), proposal))
@@ -73,14 +74,14 @@ class ForeignTrialRunner(TrialRunner):
         """Katib has no way to stop a search but to delete it. Its trials are recorded here."""
         with contextlib.suppress(ClusterError):  # `advance` says why
             if self._plan.applied and self._folder.stop_file.exists() and not self.is_closed:
-                foreign.delete(Cluster(self._plan.place), self._plan)
+                foreign.delete(Cluster(self._plan.target), self._plan)
             self.is_closed = True
 
     def _connect(self) -> Following | None:
         """None if it is no longer there."""
-        self._cluster = cluster = Cluster(self._plan.place)
+        self._cluster = cluster = Cluster(self._plan.target)
         if self._plan.foreign and foreign.is_still_there(cluster, self._plan):
-            name = self._plan.foreign["name"]
+            name = self._plan.foreign.name
             self._shared_watches = SharedWatches(cluster, f"{EXPERIMENT_LABEL}={name}")
             self._katib = Following(cluster, name)
         return self._katib
@@ -99,29 +100,30 @@ class ForeignTrial:
         shared_watches: SharedWatches,
         katib: ExperimentState,
     ) -> None:
-        plan, self._katib, self._timers = ClusterPlan.of(record.plan), katib, Timers()
+        plan, self._katib, self._timers = KubernetesPlan.of(record.plan), katib, Timers()
         self._name = name = plan.workload or ""
         self._folder, self._cluster, self._is_ours = folder, cluster, bool(plan.applied)
         self._has_ruled = False
-        self._objective = Objective(**record.plan["trial"]["objective"])
+        assert plan.trial
+        self._objective = plan.trial.objective
         self._observation = Observation(folder, record, KINDS[plan.engine], name)
         source = shared_watches.source(
             name, lambda item: name in (labels.on(item, TRIAL_LABEL), item["metadata"]["name"])
         )
         self._observation.start(cluster, source, None)
 
-    def observe(self, event: event_stream.Event) -> None:
+    def observe(self, event: Event) -> None:
         pass
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return self._observation.read()
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         observation, trial = self._observation, self._katib.trial(self._name)
         if self._has_ruled:
             return
         if trial is None:
-            yield event_stream.event("verdict", failure=None, stopped=True)
+            yield events.OutcomeDecided(Outcome(stopped=True))
             return
         if observation.is_current and (report := observation.report()).workloads:
             yield from foreign.events_of(observation, report)
@@ -136,7 +138,7 @@ class ForeignTrial:
             for event in trial.last_events(self._objective):  # after all that it printed
                 observation.chief_log.add_event(event)
 
-    def halt(self) -> Iterator[event_stream.Event]:
+    def halt(self) -> Iterator[Event]:
         if self._is_ours and self._folder.stop_file.exists() and not self._has_ruled:
             kind = self._observation.workload_state.kind
             with contextlib.suppress(ClusterError):  # deleting its Trial would hang the search
@@ -147,9 +149,11 @@ class ForeignTrial:
     def release(self) -> None:
         self._observation.discard()
 
-    def _as_it_ended(self, has_succeeded: bool, started: float) -> Iterator[event_stream.Event]:
+    def _as_it_ended(self, has_succeeded: bool, started: float) -> Iterator[Event]:
         """Katib may have deleted its pods before we saw them."""
         for name in self._observation.logs:
-            status = "Succeeded" if has_succeeded else "Stopped"
-            event = event_stream.event("pod", replica=name, node="", status=status, reason="")
-            yield event | {"time": started}
+            event = events.PodChanged(
+                name, status=Status.SUCCEEDED if has_succeeded else Status.STOPPED
+            )
+            event.time = started
+            yield event

@@ -8,6 +8,9 @@ import shlex
 
 from ....config.search import Search
 from ....errors import Error
+from ....records.plans import (
+    KubernetesPlan,
+)
 from ....runtime.agent.katib import METRICS_FILE, metric_name
 from ....runtime.spaces import Choices, Dimension, Range
 from .. import labels
@@ -15,7 +18,6 @@ from ..client.resources import EXPERIMENTS, Object
 from ..objects import supporting
 from ..objects.supporting import Planned
 from ..objects.workloads import KINDS, TrainJob
-from ..plan import ClusterPlan
 
 _LONGEST_NAME = 40
 _LARGEST_GRID = 10_000  # its pod lists every point, in 100 MiB
@@ -36,8 +38,9 @@ def most_failures(search: Search, excused: int = 0) -> int:
     return min((search.max_failed or 0) + excused, trial_count(search))
 
 
-def experiment(plan: ClusterPlan, run: str) -> Planned:
-    search = Search.of(plan.search or {})
+def experiment(plan: KubernetesPlan, run: str) -> Planned:
+    search = plan.search
+    assert search
     algorithm = _algorithm(search)
     if reason := _why_not_its_trials(plan) or _why_not(search, algorithm):
         raise Error("engine-unavailable", f"Katib {reason}.", "`--engine optuna` supports it.")
@@ -101,7 +104,7 @@ def _why_not(search: Search, algorithm: str) -> str | None:
     return None
 
 
-def _why_not_its_trials(plan: ClusterPlan) -> str | None:
+def _why_not_its_trials(plan: KubernetesPlan) -> str | None:
     kind = KINDS[plan.engine]
     if isinstance(kind, TrainJob):
         return "cannot stop a trial that is a TrainJob"
@@ -126,7 +129,7 @@ def _parameter(name: str, dimension: Dimension, algorithm: str) -> Object:
     return {"name": name, "parameterType": kind, "feasibleSpace": space}
 
 
-def _template(plan: ClusterPlan, run: str, names: list[str]) -> Object:
+def _template(plan: KubernetesPlan, run: str, names: list[str]) -> Object:
     """Values reach the pods as words in a variable, as Katib pastes them in without quoting."""
     references = {"trial": "${trialSpec.Name}"} | {f"p{n}": name for n, name in enumerate(names)}
     workload, *words = (f"{_PLACEHOLDER}{name}}}" for name in references)

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+from dataclasses import replace
 
 from ....config.options import KATIB, MOST_TRIALS, OPTUNA
 from ....config.search import Search
 from ....errors import Error
-from ....runtime import event_stream
+from ....records.plans import (
+    KubernetesPlan,
+)
+from ....runtime.events import Finding
 from ....runtime.spaces import Point
-from ...runners import Plan
 from ..client import rbac
 from ..client.connection import Cluster, missing_right
 from ..client.resources import EXPERIMENTS
 from ..katib import writing
 from ..objects.supporting import Planned
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 
 
-def search_of(plan: ClusterPlan) -> Search:
-    return Search.of(plan.search or {})
+def search_of(plan: KubernetesPlan) -> Search:
+    assert plan.search
+    return plan.search
 
 
 def is_ours(key: str) -> bool:
@@ -28,27 +31,26 @@ def is_ours(key: str) -> bool:
     return key.isdigit() and int(key) <= 10 * MOST_TRIALS
 
 
-def of_trial(search: Search, workload: str, point: Point) -> Plan:
-    """What differs from the search's plan."""
-    return {"workload": workload, "point_words": " ".join(search.space.words(point))}
+def of_trial(plan: KubernetesPlan, workload: str, point: Point) -> KubernetesPlan:
+    words = search_of(plan).space.words(point)
+    return replace(plan, workload=workload, point_words=" ".join(words))
 
 
-def example(plan: ClusterPlan, run: str) -> ClusterPlan:
+def example(plan: KubernetesPlan, run: str) -> KubernetesPlan:
     """A trial with the longest name that there will be."""
     search = search_of(plan)
-    own = of_trial(search, f"{run}-{search.trials}", search.space.at(0))
-    return dataclasses.replace(plan, **own)
+    return of_trial(plan, f"{run}-{search.trials}", search.space.at(0))
 
 
-def described(plan: ClusterPlan, run: str) -> list[Planned]:
+def described(plan: KubernetesPlan, run: str) -> list[Planned]:
     if search_of(plan).engine == KATIB:
         return [writing.experiment(plan, run)]
     return KINDS[plan.engine].workloads(example(plan, run), run)
 
 
 def with_engine(
-    cluster: Cluster | None, plan: ClusterPlan, run: str
-) -> tuple[ClusterPlan, list[event_stream.Event]]:
+    cluster: Cluster | None, plan: KubernetesPlan, run: str
+) -> tuple[KubernetesPlan, list[Finding]]:
     """With no cluster, as in a dry run, it is taken to have Katib."""
     search = search_of(plan)
     if search.is_forced and search.engine == OPTUNA:
@@ -60,11 +62,11 @@ def with_engine(
             raise
         message = f"It runs with Optuna. {error.message}"
         hint = "Trials start only while this machine is on. `--engine optuna` omits this note."
-        return plan, [event_stream.event("finding", code="fallback", message=message, hint=hint)]
-    return dataclasses.replace(plan, search=search.to_json() | {"engine": KATIB}), []
+        return plan, [Finding("fallback", message, hint)]
+    return dataclasses.replace(plan, search=replace(search, engine=KATIB)), []
 
 
-def _check_katib(cluster: Cluster | None, plan: ClusterPlan, run: str) -> None:
+def _check_katib(cluster: Cluster | None, plan: KubernetesPlan, run: str) -> None:
     if cluster and not cluster.serves(EXPERIMENTS):
         hint = "Leave `--engine` out, or use `--engine optuna`."
         raise Error("engine-unavailable", "The cluster has no Katib.", hint)

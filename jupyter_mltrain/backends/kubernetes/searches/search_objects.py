@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from ....config.options import KATIB, OPTUNA
 from ....records.folder import Record
+from ....records.plans import (
+    KubernetesPlan,
+)
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
@@ -11,7 +14,6 @@ from ..client.resources import EXPERIMENTS
 from ..katib import writing
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
-from ..plan import ClusterPlan
 from .plans import search_of
 
 
@@ -54,7 +56,7 @@ class SearchObjects(RunObjects):
 
 
 class TrialObjects(RunObjects):
-    def __init__(self, cluster: Cluster, search: Record, plan: ClusterPlan) -> None:
+    def __init__(self, cluster: Cluster, search: Record, plan: KubernetesPlan) -> None:
         super().__init__(cluster, search, "")
         self.plan = plan
 

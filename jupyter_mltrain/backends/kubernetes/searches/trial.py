@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Finding
-from ....runtime import event_stream, failures
+from ....runtime import events, failures
+from ....runtime.events import Event, Finding, Outcome
 from .. import labels
 from ..client.connection import Cluster
 from ..client.watch import Source
@@ -39,15 +39,16 @@ class Shared:
 class TrialExecution(WorkloadExecution):
     def __init__(self, home: Home, folder: RunFolder, record: Record, shared: Shared) -> None:
         super().__init__(home, folder, record, is_owner=home.started_here(shared.record))
-        self._shared, self._is_katibs = shared, not plans.is_ours(record.plan["trial"]["key"])
+        assert record.plan.trial
+        self._shared, self._is_katibs = shared, not plans.is_ours(record.plan.trial.key)
         self._launched_as: str | None = None
         if self._is_katibs:
-            self._plan.fallback = None
+            self._plan = replace(self._plan, fallback=None)
 
-    def observe(self, event: event_stream.Event) -> None:
+    def observe(self, event: Event) -> None:
         super().observe(event)
-        if event["type"] == "launched":
-            self._launched_as = event["engine"]
+        if isinstance(event, events.WorkloadLaunched):
+            self._launched_as = event.engine
 
     def release(self) -> None:
         if self._run_objects and self._is_owner and self._outcome and not self._is_katibs:
@@ -55,11 +56,11 @@ class TrialExecution(WorkloadExecution):
                 self._run_objects.delete_workloads()
         super().release()
 
-    def _advance(self, report: Report) -> Iterator[event_stream.Event]:
-        name, patience = self._plan.workload or "", self._plan.start_timeout
+    def _advance(self, report: Report) -> Iterator[Event]:
+        name, patience = self._plan.workload or "", self._plan.config.start_timeout
         is_jobless = not (report.workloads or self._settling) and self._shared.is_awaited(name)
         if self._timers.held("no job for good", is_jobless and self._is_owner, patience):
-            self._settle({"failure": failures.never_started([self._plan.chief], patience)})
+            self._settle(Outcome(failures.never_started([self._plan.chief.name], patience)))
         elif self._timers.held("no job", is_jobless, LASTING_SECONDS):
             message = f"Katib has not made its {self._workload_state.kind.resource.kind}."
             hint = f"`kubectl describe trial {name}` says why. `--engine optuna` needs no Katib."
@@ -83,18 +84,18 @@ class TrialExecution(WorkloadExecution):
                 self._launched_as or (run_objects.annotations() or {}).get(labels.ENGINE)
             )
 
-    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[event_stream.Event]:
-        yield event_stream.event("launched", engine=None)
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:
+        yield events.WorkloadLaunched(engine=None)
         run_objects.change_engine(self._workload_state.kind.name, engine)
         self._learn(run_objects)
 
-    def _launch(self, run_objects: RunObjects) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
         """If the recorder dies before the event, the next finds that the workload exists."""
         try:
             run_objects.launch(self._workload_state.kind.name)
         except Error as error:
             is_withdrawn = error.code == "results-lost"  # the whole search is
-            self._settle(None if is_withdrawn else {"failure": launch_failure(error)})
+            self._settle(None if is_withdrawn else Outcome(launch_failure(error)))
             return
-        yield event_stream.event("launched", engine=self._workload_state.kind.name)
+        yield events.WorkloadLaunched(engine=self._workload_state.kind.name)
         self._is_launched = True

@@ -7,16 +7,21 @@ import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 
 from ....config.options import KATIB, OPTUNA
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.snapshot import Status
-from ....runtime import event_stream, failures
+from ....records.plans import (
+    KubernetesPlan,
+    Plan,
+)
+from ....runtime import events, failures
+from ....runtime.events import Event, Failure, Finding, Outcome, Status
 from ....runtime.spaces import Point
 from ....runtime.storage import layout
-from ...runners import Execution, Plan, Proposal, TrialRunner
+from ...runners import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
@@ -30,7 +35,6 @@ from ..monitoring.observation import out_of_touch
 from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import FILE_SERVER, WorkloadState, is_file_server
 from ..objects.workloads import FALLBACK, KINDS
-from ..plan import ClusterPlan
 from ..storage.remote_store import RemoteStore
 from . import plans
 from .index import Index
@@ -47,7 +51,7 @@ class KubernetesTrialRunner(TrialRunner):
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__()
         self._home, self._folder, self._record = home, folder, record
-        self._plan = ClusterPlan.of(record.plan)
+        self._plan = KubernetesPlan.of(record.plan)
         self._search, self._timers = plans.search_of(self._plan), Timers()
         self._lifecycle = Lifecycle(home, folder, record, self._deploy)
         self._run_objects: SearchObjects | None = None
@@ -65,24 +69,23 @@ class KubernetesTrialRunner(TrialRunner):
             False
         )
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] == "trial":
-            self._active.add(event["key"])
-        elif event["type"] == "trial-state" and Status(event["status"]).is_final:
-            self._active.discard(event["key"])
-            if event["status"] == Status.STOPPED:  # the anchor may say that all are being stopped
-                self._stopped, self._is_config_map_stale, self.is_ready = (
-                    self._stopped + 1,
-                    True,
-                    False,
-                )
-            self._has_trials = self._has_trials or event.get("is_new", True)
-        elif event["type"] == "engine":
-            self._engine = event["name"]
-        elif event["type"] == "finding" and event["code"] == "not-fetched":
-            self._is_incomplete = True
+    def observe(self, event: Event) -> None:
+        match event:
+            case events.TrialAdded():
+                self._active.add(event.key)
+            case events.TrialChanged() if event.status.is_final:
+                self._active.discard(event.key)
+                if event.status is Status.STOPPED:  # the anchor may say that all are being stopped
+                    self._stopped += 1
+                    self._is_config_map_stale = True
+                    self.is_ready = False
+                self._has_trials = self._has_trials or event.is_new
+            case events.EngineChosen():
+                self._engine = event.name
+            case events.FindingAdded(finding=Finding(code="not-fetched")):
+                self._is_incomplete = True
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         if self._lifecycle.was_cut_off:
             yield cut_off_outcome()
             return
@@ -96,7 +99,7 @@ class KubernetesTrialRunner(TrialRunner):
         return TrialExecution(self._home, folder, record, self._shared)
 
     def plan_for(self, key: str, point: Point) -> Plan:
-        return plans.of_trial(self._search, f"{self._record.name}-{key}", point)
+        return plans.of_trial(self._plan, f"{self._record.name}-{key}", point)
 
     def proposals(self) -> list[tuple[str, Proposal]]:
         entries = self._index.take_new() if self._index else []
@@ -108,7 +111,7 @@ class KubernetesTrialRunner(TrialRunner):
                 if _KEY.fullmatch(key) and self._search.space.holds(point):
                     is_ours, run = plans.is_ours(key), self._record.name
                     name = f"{run if is_ours else writing.name_for(run)}-{key}"
-                    plan = plans.of_trial(self._search, name, point)
+                    plan = plans.of_trial(self._plan, name, point)
                     found.append((key, Proposal(point, plan, moment, is_numbered=is_ours)))
         return found
 
@@ -122,7 +125,7 @@ class KubernetesTrialRunner(TrialRunner):
                 self._run_objects.announce_stop()
         self._is_closing = True
 
-    def release(self, outcome: event_stream.Event | None) -> None:
+    def release(self, outcome: Outcome | None) -> None:
         if self._lifecycle.is_owner and self._run_objects and self._folder.path.exists():
             with contextlib.suppress(Error):
                 collect_results.insist(self._run_objects.delete_workloads)
@@ -132,7 +135,7 @@ class KubernetesTrialRunner(TrialRunner):
 
     def _deploy(self) -> SearchObjects:
         reader = self._home.identity()
-        return self._run_objects or SearchObjects(Cluster(self._plan.place), self._record, reader)
+        return self._run_objects or SearchObjects(Cluster(self._plan.target), self._record, reader)
 
     def _connect(self) -> SearchObjects:
         run_objects, ours = self._deploy(), labels.selector(self._record.name)
@@ -152,7 +155,7 @@ class KubernetesTrialRunner(TrialRunner):
         trial = katib.experiment_state.trial(workload) if (katib := self._katib) else None
         return bool(trial and not trial.ending)
 
-    def _advance(self, run_objects: SearchObjects) -> Iterator[event_stream.Event]:
+    def _advance(self, run_objects: SearchObjects) -> Iterator[Event]:
         if self._pods.error:
             raise self._pods.error
         if self._is_config_map_stale or self._timers.every("anchor", _CONFIG_MAP_SECONDS):
@@ -173,9 +176,9 @@ class KubernetesTrialRunner(TrialRunner):
             self._free_some_room()
         if reason != self._reason:
             self._reason = reason
-            yield event_stream.event("waiting", reason=reason)
+            yield events.Waiting(reason=reason)
 
-    def _launch(self, run_objects: SearchObjects) -> Iterator[event_stream.Event]:
+    def _launch(self, run_objects: SearchObjects) -> Iterator[Event]:
         if self._is_closing or not self._lifecycle.is_owner:
             return
         try:
@@ -183,19 +186,19 @@ class KubernetesTrialRunner(TrialRunner):
                 run_objects.launch(self._plan.engine)
                 self._notes = run_objects.annotations()
         except (Error, OSError) as error:
-            yield event_stream.event("verdict", failure=launch_failure(error))
-        if self._timers.held("stuck", self.blocking_findings, self._plan.start_timeout):
-            failure = failures.never_started([FILE_SERVER], self._plan.start_timeout)
-            yield event_stream.event("verdict", failure=failure)
+            yield events.OutcomeDecided(Outcome(launch_failure(error)))
+        if self._timers.held("stuck", self.blocking_findings, self._plan.config.start_timeout):
+            failure = failures.never_started([FILE_SERVER], self._plan.config.start_timeout)
+            yield events.OutcomeDecided(Outcome(failure))
 
     def _see_who_proposes(
         self, run_objects: SearchObjects, notes: dict[str, str]
-    ) -> Iterator[event_stream.Event]:
+    ) -> Iterator[Event]:
         engine, is_owner = notes.get(labels.SEARCH_ENGINE, OPTUNA), self._lifecycle.is_owner
         if engine != self._engine and engine in (KATIB, OPTUNA):
             if is_owner:
                 run_objects.delete_experiment()  # the last recorder may have died before it could
-            yield event_stream.event("engine", name=engine)
+            yield events.EngineChosen(name=engine)
         self.proposes, self.is_ready = (
             engine == KATIB or not is_owner,
             engine != KATIB or self.is_closed,
@@ -216,11 +219,9 @@ class KubernetesTrialRunner(TrialRunner):
         if ending:
             self._no_more_since = self._no_more_since or time.monotonic()
             if self._index.is_whole_as_of > self._no_more_since:
-                self.outcome = event_stream.event(
-                    "verdict", failure=None, stopped=ending == Status.STOPPED
-                )
+                self.outcome = Outcome(stopped=ending == Status.STOPPED)
 
-    def _follow_katib(self, run_objects: SearchObjects) -> Iterator[event_stream.Event]:
+    def _follow_katib(self, run_objects: SearchObjects) -> Iterator[Event]:
         name, is_owner = writing.name_for(run_objects.run), self._lifecycle.is_owner
         katib = self._katib = self._katib or Following(run_objects.cluster, name)
         if (report := katib.report()) is None:
@@ -233,7 +234,7 @@ class KubernetesTrialRunner(TrialRunner):
             if is_owner:
                 self._follow_index(Status.STOPPED)
         elif report.is_over and report.trial_count >= writing.trial_count(self._search):
-            self.outcome = event_stream.event("verdict", failure=None)
+            self.outcome = Outcome()
         else:
             self.blocking_findings += katib.blocking_findings
             if is_owner:
@@ -247,20 +248,16 @@ class KubernetesTrialRunner(TrialRunner):
             run_objects.allow_failures(writing.most_failures(self._search, count))
             self._allowed_for = count
 
-    def _do_without_katib(
-        self, run_objects: SearchObjects, katib: Following
-    ) -> Iterator[event_stream.Event]:
-        patience = self._plan.start_timeout if self._search.is_forced else None
+    def _do_without_katib(self, run_objects: SearchObjects, katib: Following) -> Iterator[Event]:
+        patience = self._plan.config.start_timeout if self._search.is_forced else None
         if not (cause := katib.why_stalled(is_idle=not self._active, patience=patience)):
             return
         if self._search.is_forced:
             hint = "Leave `--engine` out, and Optuna takes over. Or tell your administrator."
-            self.outcome = event_stream.event(
-                "verdict", failure=failures.failure(cause.code, cause.message, hint)
-            )
+            self.outcome = Outcome(Failure(cause.code, cause.message, hint))
             return
         hint = "Optuna goes on with it, and starts trials only while this machine is on."
-        yield event_stream.event("finding", code=cause.code, message=cause.message, hint=hint)
+        yield events.FindingAdded(replace(cause, hint=hint))
         run_objects.leave_katib()
         self._notes = run_objects.annotations()
 
