@@ -6,18 +6,19 @@ import abc
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ..config.cron import Cron
 from ..config.job import JobSpec
 from ..config.options import Options
-from ..config.pipeline import StepPlan
 from ..config.search import Search
 from ..config.settings import Settings
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
-from ..records.snapshot import Snapshot, Status
+from ..records.plans import Plan
+from ..records.snapshot import Snapshot
 from ..runtime.bundle import Program
-from ..runtime.event_stream import Event
+from ..runtime.events import Finding, Status
 from ..runtime.spaces import Point
-from .runners import Execution, Plan, StepRunner, TrialRunner
+from .runners import Execution, StepRunner, TrialRunner
 from .specs import Placement, SpecRequest
 
 if TYPE_CHECKING:  # the run of a cell has no use for these
@@ -32,11 +33,11 @@ class Backend(abc.ABC):
     """A place where runs run. It holds no state, so any process can make one."""
 
     name: str  # as `--on` spells it
-    engines: Sequence[str]  # the values of a plan's "engine" that it carries out
+    engines: Sequence[str]  # the values of `Plan.engine` that it carries out
     settling_seconds: float  # how long a new recorder needs to tell a lasting problem
 
     @abc.abstractmethod
-    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Event]]:
+    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Finding]]:
         """Return what would be started and the findings about it, with no side effects."""
 
     @abc.abstractmethod
@@ -124,9 +125,18 @@ class RemoteBackend(Backend):
 
     @abc.abstractmethod
     def plan_pipeline(
-        self, draft: Record, steps: list[StepPlan], sample: SamplePoints, *, is_dry_run: bool
+        self,
+        draft: Record,
+        sample: SamplePoints,
+        *,
+        cron: Cron | None,
+        is_forced: bool,
+        is_dry_run: bool,
     ) -> Plan:
-        """Return the plan under which it drives the pipeline itself. Raise if it cannot."""
+        """Return the plan under which it drives the pipeline itself. Raise if it cannot.
+
+        The draft has a `PipelinePlan`, whose steps have no points yet.
+        """
 
     @abc.abstractmethod
     def starts_runs_of(self, schedule: Record) -> bool:

@@ -6,20 +6,23 @@ import time
 
 from ..errors import OUT_OF_TOUCH, Error
 from ..records.folder import Record, RunFolder
-from ..records.snapshot import Finding
+from ..runtime.events import Finding
 from . import registry
 from .base import Backend
 from .runners import Execution, NotStarted, StepRunner, TrialRunner
 
 
 class DirectStepRunner(StepRunner):
+    """Submits each step to its back end, when the recorder finds that it is due."""
+
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        return self._submitted(folder, record).execute(self._home, folder, record)
+        return self._submit(folder, record).execute(self._home, folder, record)
 
     def trial_runner(self, folder: RunFolder, record: Record) -> TrialRunner:
-        return self._submitted(folder, record).trial_runner(self._home, folder, record)
+        return self._submit(folder, record).trial_runner(self._home, folder, record)
 
-    def _submitted(self, folder: RunFolder, record: Record) -> Backend:
+    def _submit(self, folder: RunFolder, record: Record) -> Backend:
+        """Submit a step once, waiting while its back end is out of reach. Return the back end."""
         backend = registry.of_plan(record.plan)
         while not folder.submitted_file.exists():
             try:

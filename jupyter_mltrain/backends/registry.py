@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ..config.options import DIRECT, LOCAL, OPTUNA, Options
 from ..config.settings import Settings
 from ..errors import Error
+from ..records.plans import Plan
 from .base import Backend, RemoteBackend
-from .runners import Plan
 
 # By the value of `--on`: the module and the class. The local one is first, as it is asked first.
 _BACKENDS = {
@@ -42,9 +42,9 @@ def choose(options: Options, settings: Settings) -> Backend:
 def of_plan(plan: Plan) -> Backend:
     """Return the back end that carries out a plan."""
     for backend in all_backends():
-        if plan["engine"] in backend.engines:
+        if plan.engine in backend.engines:
             return backend
-    message = f"This version does not know the engine `{plan['engine']}`."
+    message = f"This version does not know the engine `{plan.engine}`."
     raise Error("newer-format", message, "Upgrade jupyter-mltrain to open the run.")
 
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 from ..errors import Error
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
-from ..records.snapshot import Finding
-from ..runtime.event_stream import Event
+from ..records.plans import Plan
+from ..runtime.events import Event, Finding, Outcome
 from ..runtime.spaces import Point
-
-Plan = dict[str, Any]
 
 
 class Execution(Protocol):
@@ -24,15 +22,15 @@ class Execution(Protocol):
     outlives_recorder: bool
 
     def observe(self, event: Event) -> None:
-        """Called with every recorded event, old and new."""
+        """Take note of a recorded event. It is called with every one, old and new."""
 
     def read(self) -> Iterator[tuple[str, bytes]]:
-        """The next piece of each replica's output, which starts from its beginning."""
+        """Yield the next piece of each replica's output, which starts from its beginning."""
 
     def advance(self) -> Iterator[Event]:
         """Start what is due and notice what is lost. An event is recorded before this resumes.
 
-        A `verdict` event ends the run.
+        `OutcomeDecided` ends the run.
         """
 
     def halt(self) -> Iterator[Event]:
@@ -47,13 +45,13 @@ class Proposal:
     """A trial that is to be followed."""
 
     point: Point
-    plan: Plan = field(default_factory=dict)  # where its plan differs from the search's
+    plan: Plan | None = None  # the search's plan as it is for this trial; None if it is the same
     time: float | None = None  # when it was made, if that was not now
     is_numbered: bool = True  # whether its key is its number
 
 
 class TrialRunner(abc.ABC):
-    """Where the trials of one search run."""
+    """Runs the trials of one search."""
 
     outlives_recorder = False
 
@@ -61,35 +59,36 @@ class TrialRunner(abc.ABC):
         self.is_ready = False  # for trials
         self.is_closed = False  # no more will start
         self.proposes = False  # something else chooses the points, and starts the trials
-        self.outcome: Event | None = None  # that of whatever proposes, once it has named them all
+        self.outcome: Outcome | None = None  # that of whatever proposes, once it has named them all
         self.blocking_findings: list[Finding] = []
 
     @abc.abstractmethod
-    def advance(self) -> Iterator[Event]: ...
+    def advance(self) -> Iterator[Event]:
+        """Set up what the trials need, and notice what has become of it."""
 
     @abc.abstractmethod
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         """Start or follow one trial, and return its execution. It is called on its thread."""
 
     def observe(self, event: Event) -> None:  # noqa: B027
-        """Called with every recorded event of the search, old and new."""
+        """Take note of a recorded event of the search. It is called with every one, old and new."""
 
-    def plan_for(self, key: str, point: Point) -> Plan:
-        """Where the plan of a trial that we start differs from the search's."""
-        return {}
+    def plan_for(self, key: str, point: Point) -> Plan | None:
+        """Return the search's plan as it is for a trial that we start, or None if it is alike."""
+        return None
 
     def proposals(self) -> list[tuple[str, Proposal]]:
-        """Those since the last call, oldest first, each with its key."""
+        """Return the trials proposed since the last call, oldest first, each with its key."""
         return []
 
     def spare(self, key: str) -> None:  # noqa: B027
-        """A trial has ended, and will never be the best."""
+        """Take note that a trial has ended, and will never be the best."""
 
     def close(self) -> None:
-        """Called until `is_closed`."""
+        """Let no more trials start. It is called again and again until `is_closed`."""
         self.is_closed = True
 
-    def release(self, outcome: Event | None) -> None:  # noqa: B027
+    def release(self, outcome: Outcome | None) -> None:  # noqa: B027
         """Give back whatever the search still holds."""
 
 
@@ -98,25 +97,27 @@ class NotStarted(Error):
 
 
 class StepRunner(abc.ABC):
-    """Where the steps of one pipeline run."""
+    """Runs the steps of one pipeline."""
 
     def __init__(self, home: Home, *, outlives_recorder: bool) -> None:
-        self._home, self.outlives_recorder = home, outlives_recorder
+        self._home = home
+        self.outlives_recorder = outlives_recorder
         self.is_ready = True  # for steps to be followed
         self.is_closed = False  # no more will start
         self.starts_steps = True  # or else something else does, and we only follow them
-        self.outcome: Event | None = None  # that of a pipeline that something else made
+        self.outcome: Outcome | None = None  # that of a pipeline that something else made
         self.blocking_findings: list[Finding] = []
 
     def observe(self, event: Event) -> None:  # noqa: B027
-        """Called with every recorded event of the pipeline, old and new."""
+        """Take note of a recorded event of the pipeline. It gets every one, old and new."""
 
     def advance(self) -> Iterator[Event]:
+        """Set up what the steps need, and notice what has become of it."""
         return iter(())
 
-    def plan_for(self, key: str) -> Plan:
-        """What is added to the plan of a step."""
-        return {}
+    def plan_for(self, key: str, plan: Plan) -> Plan:
+        """Return a step's plan with what this runner has to add to it."""
+        return plan
 
     @abc.abstractmethod
     def execute(self, folder: RunFolder, record: Record) -> Execution:
@@ -127,8 +128,8 @@ class StepRunner(abc.ABC):
         raise NotImplementedError
 
     def close(self) -> None:
-        """Called until `is_closed`."""
+        """Let no more steps start. It is called again and again until `is_closed`."""
         self.is_closed = True
 
-    def release(self, outcome: Event | None) -> None:  # noqa: B027
+    def release(self, outcome: Outcome | None) -> None:  # noqa: B027
         """Give back whatever the pipeline still holds."""

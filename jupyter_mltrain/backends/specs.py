@@ -11,9 +11,9 @@ from ..config.options import Options
 from ..config.search import Search
 from ..config.settings import Settings
 from ..records.folder import Record
-from ..records.snapshot import Finding
+from ..records.plans import Plan
 from ..runtime.bundle import Program
-from .runners import Plan
+from ..runtime.events import Finding
 
 if TYPE_CHECKING:  # the run of a cell has no use for these
     from ..manifests.checks import Context
@@ -34,6 +34,8 @@ class SpecRequest:
 
 @dataclass
 class SpecPlan:
+    """How a spec is to run."""
+
     plan: Plan
     left_out: list[str]  # what the spec asks for and will not get
     commands: dict[str, Any] | None = None  # for our runtime, if that runs them

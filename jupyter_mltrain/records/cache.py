@@ -1,7 +1,7 @@
 """A saved snapshot, so that a long run opens without reading all its events again.
 
-It is only a cache: one that is missing, stale in form or damaged is ignored. It holds a line of
-JSON and then the metrics' arrays, and no pickle, as looking at a run never runs its code.
+It is only a cache: one that is missing, of another version or damaged is ignored. It holds a line
+of JSON and then the metrics' arrays, and no pickle, as looking at a run never runs its code.
 """
 
 from __future__ import annotations
@@ -9,63 +9,75 @@ from __future__ import annotations
 import contextlib
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..runtime import events
+from ..runtime.events import Failure, Finding, Progress, Status
 from ..runtime.files import write_atomically
+from ..runtime.serialization import from_json, to_json
 from .series import Series
-from .snapshot import Artifact, Failure, Finding, Progress, Replica, Snapshot, Status
+from .snapshot import Artifact, Replica, Snapshot
 
-_FORM = f"3-{sys.byteorder}"  # raise the number when the fold changes
+_VERSION = f"4-{sys.byteorder}"  # raise the number when the fold changes
 
 
 def save(path: Path, snapshot: Snapshot, offset: int) -> None:
-    """`offset` is how many bytes of events the snapshot stands for."""
-    bare = replace(snapshot, replicas=[replace(r, metrics={}) for r in snapshot.replicas], shown=[])
-    every = [(r.name, name, s) for r in snapshot.replicas for name, s in r.metrics.items()]
+    """Save a snapshot that stands for the first `offset` bytes of its run's events."""
+    described = []
+    arrays: list[Any] = []
+    for replica in snapshot.replicas:
+        for metric, series in replica.metrics.items():
+            outline = series.outline().tolist()
+            described.append((replica.name, metric, len(series.steps), series.attempt, outline))
+            arrays += [series.steps, series.values]
     header = {
-        "form": _FORM,
+        "form": _VERSION,
         "offset": offset,
-        "snapshot": asdict(bare) | {"shown": snapshot.shown},
-        "series": [
-            (replica, name, len(s.steps), s.attempt, s.outline().tolist())
-            for replica, name, s in every
-        ],
+        "snapshot": _without_metrics_to_json(snapshot),
+        "series": described,
     }
-    with contextlib.ExitStack() as views:  # an array cannot grow while it is viewed
-        arrays = (part for _, _, series in every for part in (series.steps, series.values))
-        parts = [views.enter_context(memoryview(part)) for part in arrays]
-        write_atomically(path, json.dumps(header).encode(), b"\n", *parts)
+    with contextlib.ExitStack() as stack:  # an array cannot grow while it is viewed
+        views = [stack.enter_context(memoryview(array)) for array in arrays]
+        write_atomically(path, json.dumps(header).encode(), b"\n", *views)
 
 
 def load(path: Path, events_file: Path) -> tuple[Snapshot, int] | None:
+    """Return the saved snapshot and its offset, or None if there is none that can be used."""
     try:
         with path.open("rb") as file:
             header = json.loads(file.readline())
-            if header["form"] != _FORM or header["offset"] > events_file.stat().st_size:
+            if header["form"] != _VERSION or header["offset"] > events_file.stat().st_size:
                 return None
-            snapshot = _revive(Snapshot(**header["snapshot"]))
-            metrics = {replica.name: replica.metrics for replica in snapshot.replicas}
-            for replica, name, count, attempt, outline in header["series"]:
-                series = metrics[replica][name] = Series(attempt=attempt, outline=outline)
+            snapshot = _snapshot_from_json(header["snapshot"])
+            replicas = {replica.name: replica for replica in snapshot.replicas}
+            for replica, metric, count, attempt, outline in header["series"]:
+                series = Series(attempt=attempt, outline=outline)
                 series.steps.fromfile(file, count)
                 series.values.fromfile(file, count)
+                replicas[replica].metrics[metric] = series
             return snapshot, header["offset"]
     except (OSError, EOFError, ValueError, TypeError, KeyError):
         return None
 
 
-def _revive(raw: Any) -> Snapshot:
-    """Give the parts that JSON left as dicts their types back."""
-    snapshot: Snapshot = replace(
-        raw,
-        status=Status(raw.status),
-        replicas=[Replica(**{**r, "status": Status(r["status"])}) for r in raw.replicas],
-        progress=raw.progress and Progress(**raw.progress),
-        failure=raw.failure and Failure(**raw.failure),
-        findings=[Finding(**finding) for finding in raw.findings],
-        blocking_findings=[Finding(**finding) for finding in raw.blocking_findings],
-        artifacts=[Artifact(**artifact) for artifact in raw.artifacts],
-    )
-    return snapshot
+def _without_metrics_to_json(snapshot: Snapshot) -> dict[str, Any]:
+    replicas = [replace(replica, metrics={}) for replica in snapshot.replicas]
+    data: dict[str, Any] = to_json(replace(snapshot, replicas=replicas, shown=[]))
+    data["shown"] = [events.to_json(event) for event in snapshot.shown]
+    return data
+
+
+def _snapshot_from_json(data: dict[str, Any]) -> Snapshot:
+    typed = {
+        "status": Status(data["status"]),
+        "replicas": [Replica(**r | {"status": Status(r["status"])}) for r in data["replicas"]],
+        "progress": from_json(Progress, data["progress"]) if data["progress"] else None,
+        "failure": from_json(Failure, data["failure"]) if data["failure"] else None,
+        "findings": from_json(list[Finding], data["findings"]),
+        "blocking_findings": from_json(list[Finding], data["blocking_findings"]),
+        "artifacts": from_json(list[Artifact], data["artifacts"]),
+        "shown": [events.from_json(event) for event in data["shown"]],
+    }
+    return Snapshot(**data | typed)

@@ -1,4 +1,4 @@
-"""One run's folder. The recorder appends to it; everything else only reads."""
+"""One run's folder, its record, and the reader of its events. Only the recorder appends to it."""
 
 from __future__ import annotations
 
@@ -8,25 +8,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..config.pipeline import PIPELINE, StepPlan
+from ..config.options import LOCAL
+from ..config.pipeline import PIPELINE
 from ..config.search import Search
 from ..errors import Error, describe
-from ..runtime import event_stream
-from ..runtime.files import write_atomically
+from ..runtime import events, serialization
+from ..runtime.events import Event, Status
+from ..runtime.files import write_atomically, write_json
 from . import cache
-from .snapshot import Replica, Snapshot, Status, from_known_fields
+from .plans import PipelinePlan, Plan, StepPlan
+from .snapshot import Replica, Snapshot
 from .steps import PipelineSnapshot, first_nodes
 from .trials import SearchSnapshot
 
-FORMAT = 3  # the newest that can be read, which is a pipeline's
-JOB_FORMAT, SEARCH_FORMAT = 1, 2  # each is written so that as many versions as possible open it
+FORMAT = 3  # the one that is written; every earlier one is read too
 
-_TRIALS, _STEPS = "trials", "steps"
+_TRIALS = "trials"
+_STEPS = "steps"
+_FOLD_ERRORS = (KeyError, TypeError, ValueError, OverflowError)  # an event does not fit the state
 
 
 @dataclass
 class Record:
-    """`run.json`: what is known when a run is submitted. It holds no credentials."""
+    """What is known when a run is submitted. It is stored as `run.json`, with no credentials."""
 
     name: str
     job: str
@@ -37,10 +41,10 @@ class Record:
     seal: str  # proves that this home folder started the run, or adopted it from a cluster
     options: dict[str, Any]
     parameters: dict[str, Any]
-    plan: dict[str, Any]
+    plan: Plan
     notebook: str | None = None
     cloned_from: str | None = None
-    format: int = JOB_FORMAT
+    format: int = FORMAT
     description: str | None = None
     schedule: str | None = None  # the one that started it
     notebook_parameters: dict[str, Any] = field(default_factory=dict)  # that papermill gave it
@@ -51,17 +55,20 @@ class Record:
 
     @property
     def steps(self) -> list[StepPlan]:
-        """Each comes after those that it waits for."""
-        return list(map(StepPlan.of, self.plan.get("steps", ())))
+        """The steps of a pipeline. Each comes after those that it waits for."""
+        return self.plan.steps if isinstance(self.plan, PipelinePlan) else []
 
     @property
     def search(self) -> Search | None:
-        return Search.of(self.plan["search"]) if self.plan.get("search") else None
+        return self.plan.search
 
 
 class RunFolder:
+    """The paths of one run's files. Making one touches nothing on disk."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.name
+        self.path = path
+        self.name = path.name
         self.record_file = path / "run.json"
         self.bundle_file = path / "bundle.json"
         self.events_file = path / "events.jsonl"
@@ -71,10 +78,11 @@ class RunFolder:
         self.recorder_lock = path / "recorder.lock"
         self.waiter_lock = path / "vigil.lock"  # of an unattended notebook that waits for it
         self.recorder_log = path / "recorder.log"
-        # These three are for runs on a cluster.
-        self.submit_lock, self.submitted_file = path / "submit.lock", path / "submitted"
-        self.cleared_file = path / "cleared"  # nothing of it is left there
         self.scratch = path / "engine"  # removed when the run ends
+        # These three are for runs on a cluster.
+        self.submit_lock = path / "submit.lock"
+        self.submitted_file = path / "submitted"
+        self.cleared_file = path / "cleared"  # nothing of it is left there
 
     @property
     def parent(self) -> RunFolder | None:
@@ -82,36 +90,52 @@ class RunFolder:
         is_part = self.path.parent.name in (_TRIALS, _STEPS)
         return RunFolder(self.path.parents[1]) if is_part else None
 
-    def step(self, key: str) -> RunFolder:
-        return RunFolder(self.path / _STEPS / f"{self.name}-{key}")
-
-    def step_folders(self) -> list[RunFolder]:
-        return list(map(RunFolder, sorted(self.path.glob(f"{_STEPS}/*"))))
-
-    def trial_folders(self) -> list[RunFolder]:
-        return list(map(RunFolder, sorted(self.path.glob(f"{_TRIALS}/*"))))
-
-    def part(self, name: str) -> RunFolder | None:
-        """The trial or the step of that name, or the trial of a step."""
-        key = name.removeprefix(f"{self.name}-")
-        step, _, trial = key.rpartition("-")
-        places = (self.trial(key), self.step(key), self.step(step).trial(trial))
-        return next((place for place in places if place.path.is_dir()), None)
-
-    def step_bundle(self, key: str) -> Path:
-        """As it was captured, before any step had run."""
-        return self.path / f"bundle.{key}.json"
-
-    def sent_bundle(self, key: str) -> Path:
-        """Of a step that Argo runs: with what it takes from the steps that are reused."""
-        return self.path / f"bundle.{key}.sent.json"
-
     def trial(self, key: str) -> RunFolder:
         return RunFolder(self.path / _TRIALS / f"{self.name}-{key}")
 
+    def step(self, key: str) -> RunFolder:
+        return RunFolder(self.path / _STEPS / f"{self.name}-{key}")
+
+    def trial_folders(self) -> list[RunFolder]:
+        return [RunFolder(path) for path in sorted(self.path.glob(f"{_TRIALS}/*"))]
+
+    def step_folders(self) -> list[RunFolder]:
+        return [RunFolder(path) for path in sorted(self.path.glob(f"{_STEPS}/*"))]
+
+    def part(self, name: str) -> RunFolder | None:
+        """Return the trial, the step or the trial of a step that has this name, if it exists."""
+        key = name.removeprefix(f"{self.name}-")
+        step_key, _, trial_key = key.rpartition("-")
+        candidates = (self.trial(key), self.step(key), self.step(step_key).trial(trial_key))
+        return next((folder for folder in candidates if folder.path.is_dir()), None)
+
+    def step_bundle(self, key: str) -> Path:
+        """Return the file of a step's bundle as it was captured, before any step had run."""
+        return self.path / f"bundle.{key}.json"
+
+    def sent_bundle(self, key: str) -> Path:
+        """Return the file of the bundle that Argo gets, with the inputs from reused steps."""
+        return self.path / f"bundle.{key}.sent.json"
+
+    def log_file(self, replica: str) -> Path:
+        return self.inside(f"logs/{replica}.log")
+
+    def inside(self, relative: str) -> Path:
+        """Return a path within the folder. Raise if it leads out of it."""
+        path = (self.path / relative).resolve()
+        if not path.is_relative_to(self.path.resolve()):
+            raise self.damaged(f"{relative!r} leads out of its folder")
+        return path
+
     def ask_to_stop(self, ending: Status = Status.STOPPED) -> None:
-        """An empty file can be made on a full disk."""
-        write_atomically(self.stop_file, b"" if ending is Status.STOPPED else ending.encode())
+        """Ask the recorder to end the run, as stopped or as pruned."""
+        # An empty file can be made on a full disk.
+        content = b"" if ending is Status.STOPPED else ending.value.encode()
+        write_atomically(self.stop_file, content)
+
+    def is_pruned(self) -> bool:
+        """Tell whether the run has been asked to end as pruned."""
+        return self.stop_file.exists() and self.stop_file.read_text() == Status.PRUNED.value
 
     def mark_submitted(self) -> None:
         self.submitted_file.touch(0o600)
@@ -119,19 +143,8 @@ class RunFolder:
     def mark_cleared(self) -> None:
         self.cleared_file.touch(0o600)
 
-    def is_pruned(self) -> bool:
-        return self.stop_file.exists() and self.stop_file.read_text() == Status.PRUNED
-
-    def log_file(self, replica: str) -> Path:
-        return self.inside(f"logs/{replica}.log")
-
-    def inside(self, relative: str) -> Path:
-        path = (self.path / relative).resolve()
-        if not path.is_relative_to(self.path.resolve()):
-            raise self.damaged(f"{relative!r} leads out of its folder")
-        return path
-
     def read_record(self) -> Record:
+        """Return the run's record. Raise if it is damaged, or of a later format."""
         try:
             data = json.loads(self.record_file.read_bytes())
             if data["format"] > FORMAT:
@@ -140,14 +153,18 @@ class RunFolder:
                     f"{self.name} was stored by a newer version, in format {data['format']}.",
                     "Upgrade jupyter-mltrain to open it.",
                 )
-            if not isinstance(data["created"], (int, float)):
-                raise ValueError("`created` is not a time")
-            record: Record = from_known_fields(Record, {**data, "name": self.name})
-            return record
+            return serialization.from_json(Record, data | {"name": self.name})
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise self.damaged(f"run.json cannot be read ({describe(error)})") from None
 
+    def write_record(self, record: Record) -> None:
+        """Store the run's record. One that was read from an earlier format gets the current one."""
+        data = serialization.to_json(record)
+        data["format"] = max(record.format, FORMAT)
+        write_json(self.record_file, data)
+
     def damaged(self, how: str) -> Error:
+        """Return the error which says that the run cannot be opened."""
         hint = f"Its files are in {self.path}. `mltrain delete {self.name}` removes it."
         return Error("damaged-run", f"{self.name} is damaged: {how}.", hint)
 
@@ -156,17 +173,21 @@ class EventReader:
     """Keeps a snapshot up to date, reading each event once."""
 
     def __init__(self, folder: RunFolder, record: Record, *, from_start: bool = False) -> None:
-        self._folder, self._record = folder, record
-        self._begin()
-        if not from_start and (cached := cache.load(folder.cache_file, folder.events_file)):
+        self._folder = folder
+        self._record = record
+        self._rewind()
+        cached = None if from_start else cache.load(folder.cache_file, folder.events_file)
+        if cached:
             self.snapshot, self.offset = cached
             self.snapshot.name = folder.name
 
-    def _begin(self) -> None:
-        self.snapshot, self.offset = _first_snapshot(self._folder, self._record), 0
+    def _rewind(self) -> None:
+        self.snapshot = _first_snapshot(self._folder, self._record)
+        self.offset = 0  # how many bytes of events the snapshot stands for
         self._last_line = b""
 
-    def read_new(self) -> Iterator[event_stream.Event]:
+    def read_new(self) -> Iterator[Event]:
+        """Apply the events that have been stored since the last call, and yield each."""
         try:
             file = self._folder.events_file.open("rb")
         except FileNotFoundError:
@@ -174,40 +195,58 @@ class EventReader:
         with file:
             file.seek(self.offset - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:  # the file has been cut short
-                self._begin()
+                self._rewind()
                 file.seek(0)
             for line in file:
                 if not line.endswith(b"\n"):  # still being written
                     return
-                self.offset, self._last_line = self.offset + len(line), line
-                if (event := event_stream.parse_line(line)) and self.apply(event):
+                if event := self._apply(line, is_fresh=False):
                     yield event
 
-    def apply(self, event: event_stream.Event) -> bool:
-        try:
-            self.snapshot.apply(event)
-        except (KeyError, TypeError, ValueError, OverflowError):
-            return False  # one damaged event must not hide the rest
-        return True
+    def add_fresh(self, line: bytes) -> Event | None:
+        """Apply a line that has just been appended. If it is malformed, warn and return None."""
+        return self._apply(line, is_fresh=True)
 
     def refresh(self) -> Snapshot:
+        """Return the snapshot, with every event that has been stored."""
         for _ in self.read_new():
             pass
         return self.snapshot
 
+    def _apply(self, line: bytes, *, is_fresh: bool) -> Event | None:
+        self.offset += len(line)
+        self._last_line = line
+        event = events.parse_line(line, is_fresh=is_fresh)
+        if event is None:
+            return None
+        try:
+            self.snapshot.apply(event)
+        except _FOLD_ERRORS as error:
+            if is_fresh:
+                events.warn_malformed(error)
+            return None  # one damaged event must not hide the rest
+        return event
+
 
 def _first_snapshot(folder: RunFolder, record: Record) -> Snapshot:
-    try:
-        replicas = [Replica(r["name"], r["role"], r["index"]) for r in record.plan["replicas"]]
-        engine, search = record.plan["engine"], record.search
-        nodes = first_nodes(record.steps)
-        if not replicas:
-            raise LookupError("it has no replicas")
-    except (LookupError, TypeError, AttributeError) as error:
-        raise folder.damaged(f"its plan cannot be read ({describe(error)})") from None
-    engine = search.engine if search and engine != "local" else engine
-    names = (record.name, record.job, record.kind, engine)
-    facts = (*names, record.created, record.parameters, replicas)
+    """Return the state of a run before its first event."""
+    plan = record.plan
+    if not plan.replicas:
+        raise folder.damaged("its plan has no replicas")
+    engine = plan.engine
+    if plan.search and engine != LOCAL:
+        engine = plan.search.engine
+    common: dict[str, Any] = {
+        "name": record.name,
+        "job": record.job,
+        "kind": record.kind,
+        "engine": engine,
+        "created": record.created,
+        "parameters": record.parameters,
+        "replicas": [Replica(each.name, each.role, each.index) for each in plan.replicas],
+    }
     if record.is_pipeline:
-        return PipelineSnapshot(*facts, nodes=nodes)
-    return SearchSnapshot(*facts, search=search) if search else Snapshot(*facts)
+        return PipelineSnapshot(**common, nodes=first_nodes(record.steps))
+    if plan.search:
+        return SearchSnapshot(**common, search=plan.search)
+    return Snapshot(**common)

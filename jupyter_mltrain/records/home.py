@@ -15,38 +15,48 @@ import platformdirs
 
 from ..config import names
 from ..errors import Error, did_you_mean
-from ..runtime import event_stream
 from ..runtime.bundle import Bundle
-from ..runtime.files import make_folder, write_atomically, write_json
+from ..runtime.events import Event, json_line
+from ..runtime.files import make_folder, write_atomically
 from ..runtime.values.blobs import Blobs
 from . import locks
 from .folder import Record, RunFolder
 
 
 class Home:
+    """One user's runs and schedules, with the key that proves which were started here."""
+
     def __init__(self, path: Path | None = None) -> None:
-        chosen = os.environ.get("MLTRAIN_HOME") or platformdirs.user_data_path("mltrain")
-        self.path = (path or Path(chosen)).expanduser().absolute()
+        default = os.environ.get("MLTRAIN_HOME") or platformdirs.user_data_path("mltrain")
+        self.path = (path or Path(default)).expanduser().absolute()
         self.blobs = Blobs(self.path / "blobs")
-        self._runs, self.schedules = self.path / "runs", self.path / "schedules"
+        self.schedules = self.path / "schedules"
+        self._runs = self.path / "runs"
 
     def folder(self, name: str) -> RunFolder:
-        """Of a run, or of a trial or a step."""
-        words = name.split("-") if names.PART_NAME.fullmatch(name) else []
+        """Return the folder of a run, a trial or a step. It need not exist."""
+        return self._part(name) or RunFolder(self._runs / name)
+
+    def _part(self, name: str) -> RunFolder | None:
+        """Return the trial or the step of that name, which begins with the name of its run."""
+        if not names.PART_NAME.fullmatch(name):
+            return None
+        words = name.split("-")
         for length in range(2, len(words)):
-            whole = "-".join(words[:length])
-            if names.RUN_NAME.fullmatch(whole) and (
-                part := RunFolder(self._runs / whole).part(name)
-            ):
-                return part
-        return RunFolder(self._runs / name)
+            run_name = "-".join(words[:length])
+            if names.RUN_NAME.fullmatch(run_name):
+                part = RunFolder(self._runs / run_name).part(name)
+                if part:
+                    return part
+        return None
 
     def names(self) -> list[str]:
+        """Return the names of all runs, in no order."""
         entries = os.listdir(self._runs) if self._runs.is_dir() else ()  # noqa: PTH208 (quicker)
         return [name for name in entries if names.RUN_NAME.fullmatch(name)]
 
     def stamp(self, name: str) -> int:
-        """Changes if the run's record does, which only damage or a repair makes it do."""
+        """Return a number that changes with the run's record, as only damage or a repair does."""
         try:
             return os.stat(f"{self._runs}/{name}/run.json").st_mtime_ns  # noqa: PTH116 (quicker)
         except OSError:
@@ -56,26 +66,27 @@ class Home:
         return [RunFolder(self._runs / name) for name in self.names()]
 
     def find(self, name: str) -> RunFolder:
-        """The run of that name, or else the latest run of the job of that name."""
-        is_whole = names.RUN_NAME.fullmatch(name) or names.PART_NAME.fullmatch(name)
-        if is_whole and self.folder(name).path.is_dir():
+        """Return the run of that name, or else the latest run of the job of that name."""
+        is_full_name = names.RUN_NAME.fullmatch(name) or names.PART_NAME.fullmatch(name)
+        if is_full_name and self.folder(name).path.is_dir():
             return self.folder(name)
-        folders, job = self.folders(), names.job_name(name)
+        folders = self.folders()
+        job = names.job_name(name)
         records = []
         for folder in folders:
-            if folder.name.rpartition("-")[0] == job:
+            if _job_of(folder) == job:
                 with contextlib.suppress(Error):
                     records.append(folder.read_record())
         if records:
             latest = max(records, key=lambda record: (self.started_here(record), record.created))
             return self.folder(latest.name)
-        known = {choice for f in folders for choice in (f.name, f.name.rpartition("-")[0])}
+        known = {folder.name for folder in folders} | {_job_of(folder) for folder in folders}
         hint = f"{did_you_mean(name, known)}`mltrain list` shows the runs in {self.path}."
         raise Error("no-such-run", f"There is no run called `{name}`.", hint)
 
     @contextlib.contextmanager
     def adding(self) -> Iterator[None]:
-        """Keeps a run's blobs from being cleaned away before its folder names them."""
+        """Keep a run's blobs from being cleaned away before its folder names them."""
         try:
             with locks.holding(make_folder(self.path) / "blobs.lock", shared=True):
                 yield
@@ -87,55 +98,49 @@ class Home:
             ) from error
 
     def is_full(self) -> bool:
+        """Tell whether its disk has no room left."""
         usage = shutil.disk_usage(self.path)
         return usage.total > 0 and usage.free == 0  # some file systems report nothing at all
 
     def unused_name(self, job: str) -> str:
-        while self.folder(name := names.new_run_name(job)).path.exists():
-            pass
-        return name
+        """Return a name for a new run of the job."""
+        while True:
+            name = names.new_run_name(job)
+            if not self.folder(name).path.exists():
+                return name
 
     @contextlib.contextmanager
-    def add(
-        self, record: Record, fill: Callable[[RunFolder], list[event_stream.Event]]
-    ) -> Iterator[RunFolder]:
-        """The folder appears whole or not at all. Until the block ends, it is being submitted.
+    def add(self, record: Record, fill: Callable[[RunFolder], list[Event]]) -> Iterator[RunFolder]:
+        """Make a run's folder, whole or not at all. Until the block ends, it is being submitted.
 
-        `fill` puts the rest in it, and returns its first events.
+        `fill` puts the other files in it, and returns its first events.
         """
         partial = Path(tempfile.mkdtemp(dir=make_folder(self._runs), prefix=".partial-"))
         try:
             draft = RunFolder(make_folder(partial / record.name))
-            events = fill(draft)
-            write_json(draft.record_file, vars(record))
-            write_atomically(draft.events_file, b"".join(map(event_stream.json_line, events)))
+            first_events = fill(draft)
+            draft.write_record(record)
+            write_atomically(draft.events_file, b"".join(map(json_line, first_events)))
             with locks.holding(draft.submit_lock):
                 yield RunFolder(draft.path.rename(self._runs / record.name))
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
     def remove(self, folder: RunFolder) -> None:
+        """Delete a run's folder. It is renamed first, so that nobody sees half of it."""
         with contextlib.suppress(FileNotFoundError):
-            doomed = folder.path.rename(
-                make_folder(self._runs) / f".deleted-{folder.name}-{os.getpid()}"
-            )
-            shutil.rmtree(doomed, ignore_errors=True)
+            hidden = make_folder(self._runs) / f".deleted-{folder.name}-{os.getpid()}"
+            folder.path.rename(hidden)
+            shutil.rmtree(hidden, ignore_errors=True)
 
     def remove_unused_blobs(self) -> int:
-        """Return the bytes freed."""
+        """Delete the blobs that no bundle names, and return the number of bytes freed."""
         if not self.blobs.folder.is_dir():
             return 0
         with locks.holding(self.path / "blobs.lock"):
-            used: set[str] = set()
-            folders = [*self.folders(), *map(RunFolder, self.schedules.glob("*/"))]
-            for folder in [*folders, *(step for f in folders for step in f.step_folders())]:
-                try:
-                    for file in folder.path.glob("bundle*.json"):  # a pipeline has several
-                        used |= Bundle.read(file).digests()
-                except FileNotFoundError:
-                    continue
-                except (OSError, ValueError, TypeError, KeyError):
-                    return 0  # it may need any of them
+            used = self._used_blobs()
+            if used is None:
+                return 0
             unused = [path for path in self.blobs.folder.iterdir() if path.name not in used]
             freed = sum(path.stat().st_size for path in unused)
             for path in unused:
@@ -144,8 +149,24 @@ class Home:
                 shutil.rmtree(leftover, ignore_errors=True)
             return freed
 
+    def _used_blobs(self) -> set[str] | None:
+        """Return the digests that bundles name, or None if a damaged bundle may need any blob."""
+        folders = self.folders() + [RunFolder(path) for path in self.schedules.glob("*/")]
+        steps = [step for folder in folders for step in folder.step_folders()]
+        used: set[str] = set()
+        for folder in folders + steps:
+            try:
+                for file in folder.path.glob("bundle*.json"):  # a pipeline has several
+                    used |= Bundle.read(file).digests()
+            except FileNotFoundError:
+                continue
+            except (OSError, ValueError, TypeError, KeyError):
+                return None
+        return used
+
     def seal(self, name: str, token: str, *, adopted: bool = False) -> str:
-        return self.sign(f"{name} {token}{' adopted' * adopted}")
+        """Return the proof that this home folder has started a run, or has adopted it."""
+        return self.sign(f"{name} {token} adopted" if adopted else f"{name} {token}")
 
     def started_here(self, record: Record) -> bool:
         return record.seal == self.seal(record.name, record.token)
@@ -154,9 +175,11 @@ class Home:
         return record.seal == self.seal(record.name, record.token, adopted=True)
 
     def identity(self) -> str:
+        """Return a short text that tells this home folder from others, and is safe to show."""
         return self.sign("identity")[:16]
 
     def sign(self, text: str) -> str:
+        """Return a signature of the text that only this home folder can make."""
         return hmac.new(self._key(), text.encode(), "sha256").hexdigest()
 
     def _key(self) -> bytes:
@@ -166,3 +189,7 @@ class Home:
                 if not path.exists():
                     write_atomically(path, secrets.token_bytes(32))
         return path.read_bytes()
+
+
+def _job_of(folder: RunFolder) -> str:
+    return folder.name.rpartition("-")[0]

@@ -1,61 +1,27 @@
-"""The one fold from events to the state of a run. Every view draws a snapshot."""
+"""The one fold from events to the state of a run. Every view draws a snapshot.
+
+Stored pickles hold `Artifact` and `Replica` with the names of their attributes.
+"""
 
 from __future__ import annotations
 
-import enum
 import time
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import OUT_OF_TOUCH
-from ..runtime.event_stream import Event
+from ..runtime import events
+from ..runtime.events import Event, Failure, Finding, Progress, Status
 from .series import Series
 
-_OF_FOLLOWING = ("not-fetched", *OUT_OF_TOUCH)  # obstacles to us, and not to the run
-
-
-class Status(enum.StrEnum):
-    PENDING = "Pending"
-    RUNNING = "Running"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-    STOPPED = "Stopped"
-    SKIPPED = "Skipped"
-    PRUNED = "Pruned"
-
-    # The same members, spelled as they print.
-    Pending, Running, Succeeded, Failed = PENDING, RUNNING, SUCCEEDED, FAILED
-    Stopped, Skipped, Pruned = STOPPED, SKIPPED, PRUNED
-
-    @property
-    def is_final(self) -> bool:
-        return self not in (Status.PENDING, Status.RUNNING)
-
-    @classmethod
-    def of_outcome(cls, outcome: Event | None) -> Status:
-        if outcome is None or outcome.get("stopped"):
-            return cls.PRUNED if outcome and outcome.get("pruned") else cls.STOPPED
-        return cls.FAILED if outcome["failure"] else cls.SUCCEEDED
-
-    def __repr__(self) -> str:
-        return repr(self.value)
-
-
-@dataclass
-class Finding:
-    code: str
-    message: str
-    hint: str
-
-
-@dataclass
-class Failure(Finding):
-    replica: str = ""
-    traceback: str = ""
+# These hold up the following of a run, and not the run itself.
+_CODES_ABOUT_FOLLOWING = ("not-fetched", *OUT_OF_TOUCH)
 
 
 @dataclass
 class Artifact:
+    """A file or a folder that a run has saved for people to look at."""
+
     name: str
     kind: str
     path: str  # within the run's folder; for TensorBoard, wherever the code writes
@@ -64,21 +30,14 @@ class Artifact:
 
     @property
     def is_elsewhere(self) -> bool:
+        """Whether it is outside the run's folder."""
         return self.kind == "tensorboard" and (self.path.startswith("/") or "://" in self.path)
 
 
 @dataclass
-class Progress:
-    epoch: int
-    epochs: int
-    step: int | None
-    steps: int | None
-    fraction: float
-    seconds_left: float | None
-
-
-@dataclass
 class Replica:
+    """The state of one replica of a job."""
+
     name: str
     role: str
     index: int
@@ -87,17 +46,20 @@ class Replica:
     reason: str = ""
     node: str = ""
     gpus: list[str] = field(default_factory=list)
-    devices: list[dict[str, Any]] = field(default_factory=list)  # see runtime.gpu_usage
+    devices: list[dict[str, Any]] = field(default_factory=list)  # see events.GpuUsageMeasured
     pids: list[int] = field(default_factory=list)
     metrics: dict[str, Series] = field(default_factory=dict, repr=False)
 
     @property
     def history(self) -> dict[str, list[float]]:
+        """The values of each of its metrics."""
         return {name: series.values.tolist() for name, series in self.metrics.items()}
 
 
 @dataclass
 class Snapshot:
+    """The state of a run after the events that have been applied to it."""
+
     name: str
     job: str
     kind: str
@@ -124,90 +86,92 @@ class Snapshot:
 
     @property
     def elapsed(self) -> float:
+        """The seconds from its creation to its end, or to now."""
         return max((self.finished or time.time()) - self.created, 0)
 
     def replica(self, name: str) -> Replica | None:
+        """Return the replica of that name, if there is one."""
         return next((replica for replica in self.replicas if replica.name == name), None)
 
     def apply(self, event: Event) -> None:
-        """Events of unknown types are passed over, so that later versions can add some."""
-        source = self.replica(event.get("from", "")) or self.chief
-        match event["type"]:
-            case "waiting":
-                self.reason = event["reason"]
-            case "replica":
-                self._update_replica(source, event)
-            case "preparing":
-                source.status, source.reason = Status.PENDING, event["reason"]
-            case "gpus":
-                source.devices = event["devices"]
-            case "pod":
-                self._update_pod(event)
-            case "engine":
-                self.engine = event["name"]
-            case "obstacles":
-                self._replace_blocking_findings(
-                    [from_known_fields(Finding, f) for f in event["findings"]]
-                )
-            case "metrics":
-                for name, (step, value) in event["points"].items():
-                    number, series = float(value), source.metrics.get(name) or Series()
-                    series.add(step, number, source.restarts)
-                    source.metrics[name] = series
-            case "retraction":
-                series = source.metrics[event["metric"]]
-                series.truncate(max(len(series.steps) - event["count"], 0))
-                if not series.steps:
-                    del source.metrics[event["metric"]]
-            case "score":
-                self.score = float(event["value"])
-            case "progress":
-                self.progress = from_known_fields(Progress, event)
-            case "finding":
-                self._add_finding(from_known_fields(Finding, event))
-            case "artifact":
-                self._add_artifact(from_known_fields(Artifact, {**event, "replica": source.name}))
-            case "print" | "display" | "clear":
+        """Bring the state up to date with one event. Some kinds of event change nothing."""
+        source = self.replica(event.source) or self.chief
+        match event:
+            case events.MetricsLogged():  # first, as most events are of this kind
+                _add_metrics(source, event)
+            case events.MetricsRetracted():
+                _retract_metric(source, event)
+            case events.ProgressMade():
+                self.progress = event.progress
+            case events.Printed() | events.Displayed() | events.OutputCleared():
                 self.shown.append(event)
-            case "retry":
+            case events.Waiting():
+                self.reason = event.reason
+            case events.ReplicaChanged():
+                self._update_replica(source, event)
+            case events.ReplicaPreparing():
+                source.status = Status.PENDING
+                source.reason = event.reason
+            case events.GpuUsageMeasured():
+                source.devices = event.devices
+            case events.PodChanged():
+                self._update_pod(event)
+            case events.EngineChosen():
+                self.engine = event.name
+            case events.BlockingFindingsChanged():
+                self._replace_blocking_findings(list(event.findings))
+            case events.Scored():
+                self.score = float(event.value)
+            case events.FindingAdded():
+                self._add_finding(event.finding)
+            case events.ArtifactSaved():
+                artifact = Artifact(event.name, event.kind, event.path, source.name, event.time)
+                self._add_artifact(artifact)
+            case events.Retrying():
                 self._retry(event)
-            case "ended":
+            case events.RunEnded():
                 self._end(event)
 
-    def _update_replica(self, replica: Replica, event: Event) -> None:
-        replica.status, replica.reason = Status(event["status"]), event["reason"]
-        replica.restarts = event["attempt"]
+    def _update_replica(self, replica: Replica, event: events.ReplicaChanged) -> None:
+        replica.status = event.status
+        replica.reason = event.reason
+        replica.restarts = event.attempt
         if replica.status is Status.RUNNING:
-            replica.pids, replica.gpus = event["pids"], event["gpus"]
-            replica.node = event["node"] or replica.node
-            self._start(event)
+            replica.pids = event.pids
+            replica.gpus = event.gpus
+            replica.node = event.node or replica.node
+            self._start(event.time)
 
-    def _update_pod(self, event: Event) -> None:
-        """What the cluster says of a replica, as far as the replica cannot say it."""
-        if replica := self.replica(event["replica"]):
-            replica.node = event["node"] or replica.node
-            replica.restarts = event.get("restarts", replica.restarts)
-            if "status" in event:
-                replica.status, replica.reason = Status(event["status"]), event["reason"]
-                if replica.status is not Status.PENDING:
-                    self._start(event)
+    def _update_pod(self, event: events.PodChanged) -> None:
+        """Note what the cluster says of a replica, as far as the replica cannot say it."""
+        replica = self.replica(event.replica)
+        if replica is None:
+            return
+        replica.node = event.node or replica.node
+        if event.restarts is not None:
+            replica.restarts = event.restarts
+        if event.status is not None:
+            replica.status = event.status
+            replica.reason = event.reason
+            if replica.status is not Status.PENDING:
+                self._start(event.time)
 
-    def _start(self, event: Event) -> None:
-        self.status, self.reason = Status.RUNNING, ""
-        self.started = self.started or event["time"]
+    def _start(self, started: float) -> None:
+        self.status = Status.RUNNING
+        self.reason = ""
+        self.started = self.started or started
 
-    def _replace_blocking_findings(self, blocking_findings: list[Finding]) -> None:
-        self.findings = [
-            f for f in self.findings if f not in self.blocking_findings
-        ] + blocking_findings
-        self.blocking_findings = blocking_findings
+    def _replace_blocking_findings(self, blocking: list[Finding]) -> None:
+        lasting = [finding for finding in self.findings if finding not in self.blocking_findings]
+        self.findings = lasting + blocking
+        self.blocking_findings = blocking
 
     def _add_finding(self, finding: Finding) -> None:
         if finding not in self.findings:  # every worker may notice the same thing
             self.findings.append(finding)
 
     def _add_artifact(self, artifact: Artifact) -> None:
-        """Every worker runs the code, so of those with one name the chief's is kept."""
+        """Add an artifact. Every worker runs the code, so the chief's wins where names clash."""
         for position, other in enumerate(self.artifacts):
             if other.name == artifact.name:
                 if artifact.replica in (other.replica, self.chief.name):
@@ -215,33 +179,50 @@ class Snapshot:
                 return
         self.artifacts.append(artifact)
 
-    def _retry(self, event: Event) -> None:
-        self.attempt = event["attempt"]
+    def _retry(self, event: events.Retrying) -> None:
+        self.attempt = event.attempt
         for replica in self.replicas:
             if replica.restarts < self.attempt:
-                replica.status, replica.reason = Status.PENDING, "Restarting"
-        message = f"Restart {self.attempt} of all replicas: {event['failure']['message']}"
+                replica.status = Status.PENDING
+                replica.reason = "Restarting"
+        message = f"Restart {self.attempt} of all replicas: {event.failure.message}"
         self._add_finding(Finding("restarted", message, "The logs cover every attempt."))
 
-    def _end(self, event: Event) -> None:
-        self.status, self.finished, self.reason = Status(event["status"]), event["time"], ""
-        is_past = self.status is Status.SUCCEEDED
-        self._replace_blocking_findings(
-            [f for f in self.blocking_findings if not (is_past or f.code in _OF_FOLLOWING)]
-        )
+    def _end(self, event: events.RunEnded) -> None:
+        self.status = event.status
+        self.finished = event.time
+        self.reason = ""
+        if self.status is Status.SUCCEEDED:
+            still_true = []
+        else:
+            still_true = [f for f in self.blocking_findings if f.code not in _CODES_ABOUT_FOLLOWING]
+        self._replace_blocking_findings(still_true)
         for replica in self.replicas:
             if not replica.status.is_final:
-                replica.status, replica.reason = Status.STOPPED, ""
-        if event.get("failure"):
-            self.failure = failure = from_known_fields(Failure, event["failure"])
-            self._replace_blocking_findings(
-                [f for f in self.blocking_findings if f.message not in failure.message]
-            )
-            self._add_finding(Finding(failure.code, failure.message, failure.hint))
-            if culprit := self.replica(failure.replica):
-                culprit.status, culprit.reason = Status.FAILED, failure.message
+                replica.status = Status.STOPPED
+                replica.reason = ""
+        if event.failure:
+            self._fail(event.failure)
+
+    def _fail(self, failure: Failure) -> None:
+        self.failure = failure
+        not_quoted = [finding for finding in self.blocking_findings if not failure.quotes(finding)]
+        self._replace_blocking_findings(not_quoted)
+        self._add_finding(failure.as_finding())
+        if culprit := self.replica(failure.replica):
+            culprit.status = Status.FAILED
+            culprit.reason = failure.message
 
 
-def from_known_fields(kind: Any, data: dict[str, Any]) -> Any:
-    """A dataclass from stored data, to which later versions may have added fields."""
-    return kind(**{part.name: data[part.name] for part in fields(kind) if part.name in data})
+def _add_metrics(replica: Replica, event: events.MetricsLogged) -> None:
+    for name, (step, value) in event.points.items():
+        series = replica.metrics.get(name) or Series()
+        series.add(step, float(value), replica.restarts)
+        replica.metrics[name] = series  # only once it has a point, as `add` can refuse one
+
+
+def _retract_metric(replica: Replica, event: events.MetricsRetracted) -> None:
+    series = replica.metrics[event.metric]
+    series.truncate(max(len(series.steps) - event.count, 0))
+    if not series.steps:
+        del replica.metrics[event.metric]

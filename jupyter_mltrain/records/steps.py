@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..config.pipeline import StepPlan
-from ..runtime import event_stream
-from .snapshot import Failure, Snapshot, Status, from_known_fields
+from ..runtime import events
+from ..runtime.events import UNSET, Event, Failure, Status
+from .plans import StepPlan
+from .snapshot import Snapshot
 
-PLAIN, JOB, SEARCH, EACH, CONDITION = "step", "job", "search", "each", "gate"
+# The kinds of node, as they are stored.
+PLAIN = "step"
+JOB = "job"  # it has several replicas
+SEARCH = "search"
+EACH = "each"  # it has `--for-each`, and a node for each item
+CONDITION = "gate"
 
 
 @dataclass
 class Node:
+    """A step, or its condition, or one of its items. `events.NodeChanged` has the same fields."""
+
     key: str  # its run's name is the pipeline's, a dash and this
     title: str
     kind: str = PLAIN
     after: list[str] = field(default_factory=list)
-    parent: str | None = None  # the step whose item or gate it is
+    parent: str | None = None  # the step whose item or condition it is
     status: Status = Status.PENDING
     reason: str = ""  # why it waits, has failed or was skipped, or how far it has got
     started: float | None = None
@@ -33,30 +40,38 @@ class Node:
     outputs: dict[str, str] = field(default_factory=dict)
     failure: Failure | None = None
 
-    def changed(self, **now: Any) -> list[event_stream.Event]:
-        """The event that makes it so, if it is not."""
+    def changed(self, **now: Any) -> list[Event]:
+        """Return the event that gives the node these values, or no event if it has them."""
         changes = {name: value for name, value in now.items() if value != getattr(self, name)}
-        if changes.get("failure"):
-            changes["failure"] = dataclasses.asdict(changes["failure"])
-        return [event_stream.event("node", key=self.key, **changes)] if changes else []
+        return [events.NodeChanged(self.key, **changes)] if changes else []
 
 
 def kind_of(step: StepPlan) -> str:
-    """Of the step, or of each of its items."""
+    """Return the kind of node of a step, or with `--for-each` that of each of its items."""
     plan = step.work.plan
-    return SEARCH if plan.get("search") else JOB if plan["replicas"][1:] else PLAIN
+    if plan.search:
+        return SEARCH
+    return JOB if len(plan.replicas) > 1 else PLAIN
 
 
 def first_nodes(steps: list[StepPlan]) -> dict[str, Node]:
-    return {s.key: Node(s.key, s.title, EACH if s.item else kind_of(s), s.after) for s in steps}
+    """Return the nodes that a pipeline has before its first event, by key."""
+    nodes = {}
+    for step in steps:
+        kind = EACH if step.item else kind_of(step)
+        nodes[step.key] = Node(step.key, step.title, kind, step.after)
+    return nodes
 
 
 @dataclass(kw_only=True)
 class PipelineSnapshot(Snapshot):
+    """The state of a pipeline."""
+
     nodes: dict[str, Node]
 
     @property
     def steps(self) -> list[Node]:
+        """The nodes that are neither conditions nor items."""
         return [node for node in self.nodes.values() if not node.parent]
 
     @property
@@ -65,44 +80,50 @@ class PipelineSnapshot(Snapshot):
 
     @property
     def fraction(self) -> float:
+        """The share of its steps that have ended."""
         return self.ended_count / max(len(self.steps), 1)
 
     def items_of(self, step: Node) -> list[Node]:
-        found: list[Node] = []
-        while step.kind == EACH and (item := self.nodes.get(f"{step.key}-{len(found) + 1}")):
-            found.append(item)
-        return found
+        """Return the items of a step with `--for-each`, in order."""
+        if step.kind != EACH:
+            return []
+        items: list[Node] = []
+        while item := self.nodes.get(f"{step.key}-{len(items) + 1}"):
+            items.append(item)
+        return items
 
     def label_of(self, node: Node) -> str:
+        """Return what messages call a node."""
         if not node.parent:
             return node.title
         title = self.nodes[node.parent].title
         return title if node.kind == CONDITION else f"{title} ({node.title})"
 
-    def apply(self, event: event_stream.Event) -> None:
-        match event["type"]:
-            case "node":
-                self._update(event)
-            case "node-gone":
-                self.nodes.pop(event["key"], None)
+    def apply(self, event: Event) -> None:
+        match event:
+            case events.NodeChanged():
+                self._update_node(event)
+            case events.NodeRemoved():
+                self.nodes.pop(event.key, None)
             case _:
                 super().apply(event)
 
-    def _update(self, event: event_stream.Event) -> None:
-        known = self.nodes.get(event["key"]) or Node(event["key"], event["title"])
-        changes = {name: value for name, value in event.items() if name in vars(known)}
-        changes["status"] = Status(changes.get("status", known.status))
-        if changes.get("failure"):
-            changes["failure"] = from_known_fields(Failure, changes["failure"])
-        vars(known).update(changes)
-        self.nodes[known.key] = known
-        if known.started and not self.started:
-            self._start(event | {"time": known.started})
+    def _update_node(self, event: events.NodeChanged) -> None:
+        node = self.nodes.get(event.key)
+        if node is None:
+            if event.title is UNSET:
+                raise KeyError(event.key)
+            node = self.nodes[event.key] = Node(event.key, event.title)
+        vars(node).update(event.changes())
+        if node.started and not self.started:
+            self._start(node.started)
 
-    def _end(self, event: event_stream.Event) -> None:
+    def _end(self, event: events.RunEnded) -> None:
         super()._end(event)
-        self.started = self.started or (self.created if self.status is Status.SUCCEEDED else None)
+        if not self.started and self.status is Status.SUCCEEDED:
+            self.started = self.created
         for node in self.nodes.values():
             if not node.status.is_final:
-                node.status, node.reason = Status.STOPPED, ""
-                node.finished = node.started and self.finished
+                node.status = Status.STOPPED
+                node.reason = ""
+                node.finished = self.finished if node.started else None
