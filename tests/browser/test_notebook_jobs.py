@@ -1,8 +1,8 @@
 """A whole notebook as the job, from the panel."""
 
 import json
+from pathlib import Path
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 from support.files import write_notebook
@@ -40,10 +40,12 @@ def test_a_notebook_cannot_make_jupyter_trust_its_outputs(jupyter, lab):
     """Jupyter signs a notebook that is saved with all cells marked so, and runs its scripts."""
     script = "<b>shown</b><script>document.title = 'taken'</script>"
     path = write_notebook("claims.ipynb", f"display({{'text/html': {script!r}}}, raw=True)")
-    source = nbformat.read(path, 4)
-    source.cells[0].metadata["trusted"] = True
-    path.write_text(json.dumps(source))
     run = mlt.tfjob(path).wait()
+    # A job's code can write to its run's folder.
+    stored = Path(run.artifacts[0].path)
+    executed = json.loads(stored.read_text())
+    executed["cells"][0]["metadata"]["trusted"] = True
+    stored.write_text(json.dumps(executed))
 
     lab.open().command("mltrain:open", name=run.name)
     lab.main.get_by_role("tab", name="Artifacts").click()

@@ -65,7 +65,11 @@ class Jupyter:
 
     def __exit__(self, *_):
         self.process.terminate()
-        self.process.wait()
+        try:
+            self.process.wait(10)
+        except subprocess.TimeoutExpired:  # Jupyter can hang if it is stopped during a request
+            self.process.kill()
+            self.process.wait()
 
     @property
     def login(self):
