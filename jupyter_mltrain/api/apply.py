@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..monitor.live import LiveRun
 from ..submit.specs.applying import Applying
 from ..submit.specs.request import Source
-from .lookup import as_run
+from .lookup import handles_of
 
 
 def apply(spec: Source, name: str | None = None, *, force: bool = False, **given: Any) -> Any:
@@ -25,5 +24,4 @@ def apply(spec: Source, name: str | None = None, *, force: bool = False, **given
     if applying.options.dry_run:
         applying.print_plan()
         return None
-    made = [as_run(each) if isinstance(each, LiveRun) else each for each in applying.start()]
-    return made if made[1:] else made[0]
+    return handles_of(applying.start())

@@ -35,13 +35,19 @@ def doctor(
     if subject is None:
         return setup.examine(on, namespace, Path.cwd())
     name = subject.name if isinstance(subject, Run) else subject
-    if isinstance(name, str) and not (_LIKE_A_FILE.search(name) or os.path.isfile(name)):  # noqa: PTH113 (any text)
+    if isinstance(name, str) and _is_run_name(name):
         return runs.examine(find(name, place=Place(on, namespace)))
     given = {"on": on, "namespace": namespace}
-    return of_spec(name, given, log=_text_of(log) if log else "", label=label)
+    return of_spec(name, given, log=_read_log(log) if log else "", label=label)
 
 
-def _text_of(log: str | os.PathLike[str]) -> str:
+def _is_run_name(text: str) -> bool:
+    """Tell the name of a run from a spec, and from the path of one."""
+    return not (_LIKE_A_FILE.search(text) or os.path.isfile(text))  # noqa: PTH113 (any text)
+
+
+def _read_log(log: str | os.PathLike[str]) -> str:
+    """Return the end of a log file, as the trial printed it."""
     try:
         with Path(log).open("rb") as file:
             file.seek(max(Path(log).stat().st_size - _LARGEST_LOG, 0))

@@ -18,14 +18,16 @@ class Trial(Run):
     """One job of a search. Its `clone` is a job of its own, with the same parameters."""
 
     def __init__(self, search: LiveRun, key: str) -> None:
-        self._search, self._key = search, key
+        self._search = search
+        self._key = key
 
     @functools.cached_property
     def _live(self) -> LiveRun:  # type: ignore[override]
-        return self._search.trial(self._key)  # late, as there may be thousands
+        return self._search.trial(self._key)  # opened at first use, as there may be thousands
 
     @property
     def _row(self) -> trials.Trial:
+        """What the search has recorded of this trial."""
         with self._search.lock:
             row = self._search.trials().trials.get(self._key)
         if row is None:
@@ -38,7 +40,7 @@ class Trial(Run):
 
     @property
     def number(self) -> int:
-        """From 1, in the order in which the trials were started."""
+        """Its number, from 1, in the order in which the trials were started."""
         return self._row.number
 
     @property
@@ -56,6 +58,7 @@ class Trial(Run):
         return self._row.status
 
     def wait(self, timeout: float | str | None = None) -> Run:
+        """Return the trial once it has succeeded, or else raise `RunFailed`."""
         try:
             return super().wait(timeout)
         finally:
@@ -67,9 +70,9 @@ class Trial(Run):
         self._wait_for_row()
 
     def _wait_for_row(self) -> None:
-        """The search hears of its end a moment later."""
+        """If the trial has ended, wait for the search to record that, a moment later."""
         if self._live.snapshot().status.is_final:
-            next((None for _ in self._search.follow() if self.status.is_final), None)
+            self._search.follow_until(lambda: self.status.is_final)
 
     def __repr__(self) -> str:
         return f"<Trial {self.name}: {self.status}, {self.params} -> {self.value}>"
@@ -80,7 +83,7 @@ class Experiment(Run):
 
     @property
     def trials(self) -> list[Trial]:
-        """In order of number."""
+        """The trials, in order of number."""
         with self._live.lock:
             return [Trial(self._live, key) for key in self._live.trials().trials]
 
@@ -91,14 +94,17 @@ class Experiment(Run):
         return Trial(self._live, best.key) if best else None
 
     def importance(self) -> dict[str, float]:
-        """Each parameter's share in what sets the good trials apart. Empty below four trials."""
+        """Return each parameter's share in what sets the good trials apart.
+
+        The result is empty with fewer than four trials.
+        """
         from ..search import importance
 
         with self._live.lock:
             return importance.shares(self._live.trials())
 
     def to_dataframe(self) -> Any:
-        """A pandas frame with a row for each trial, and the columns of the exported CSV."""
+        """Return a pandas frame with a row for each trial, and the columns of the exported CSV."""
         try:
             import pandas
         except ImportError:
@@ -110,7 +116,7 @@ class Experiment(Run):
         return pandas.DataFrame(rows, columns=heading)
 
     def plot(self, *metrics: str, kind: str = "curves") -> Any:
-        """A plotly figure. `kind` is "curves", "best", "parallel" or "importance".
+        """Return a plotly figure. `kind` is "curves", "best", "parallel" or "importance".
 
         The curves are each trial's objective, or else the metrics named.
         """
@@ -124,6 +130,3 @@ class Experiment(Run):
 
     def _handle_of_clone(self, live: LiveRun) -> Run:
         return Experiment(live)
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace("<Run", "<Experiment", 1)

@@ -11,7 +11,7 @@ from typing import Any
 from ..config import options
 from ..config.search import EXPERIMENT
 from ..submit.submission import Submission
-from .submitting import carry_out, document, source_of
+from .submitting import add_options_to_docstring, source_of, submit, with_params
 
 
 def tfjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
@@ -25,7 +25,7 @@ def tfjob(code: Callable[..., Any] | str | Path, name: str | None = None, **give
     that can be repeated takes a value, a list or a mapping. With `dry_run=True` the plan is
     printed and None is returned.
     """
-    return _submit("tfjob", code, name, given, sys._getframe(1))
+    return _submit_code("tfjob", code, name, given, sys._getframe(1))
 
 
 def pytorchjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
@@ -34,7 +34,7 @@ def pytorchjob(code: Callable[..., Any] | str | Path, name: str | None = None, *
     There is one process for each GPU, or for each worker without any, and each has the variables
     that `torch.distributed.init_process_group()` reads.
     """
-    return _submit("pytorchjob", code, name, given, sys._getframe(1))
+    return _submit_code("pytorchjob", code, name, given, sys._getframe(1))
 
 
 def experiment(
@@ -51,18 +51,16 @@ def experiment(
     `params` maps each parameter to its space: text as after `--param`, a list or a `range`. A
     function gets them as arguments, and may return the objective. The rest is as for `tfjob`.
     """
-    if params is not None:
-        given["param"] = [params, given.get("param") or []]
-    return _submit(EXPERIMENT, code, name, given, sys._getframe(1))
+    return _submit_code(EXPERIMENT, code, name, with_params(given, params), sys._getframe(1))
 
 
-def _submit(
+def _submit_code(
     kind: str, code: Any, name: str | None, given: dict[str, Any], caller: FrameType
 ) -> Any:
     submission = Submission(kind, source_of(kind, code, caller), name, given)
-    return carry_out(submission, caller.f_globals)
+    return submit(submission, caller.f_globals)
 
 
-document(tfjob)
-document(pytorchjob)
-document(experiment, options.Scope.SEARCH)
+add_options_to_docstring(tfjob)
+add_options_to_docstring(pytorchjob)
+add_options_to_docstring(experiment, options.Scope.SEARCH)

@@ -9,6 +9,7 @@ from typing import Any
 from ..monitor.live import LiveRun, find, open_all
 from ..monitor.remote import Place
 from ..records.home import Home
+from ..submit.schedules import Schedule
 from .experiment import Experiment, Trial
 from .pipeline import Pipeline, SearchStep, Step, step_of
 from .run import Run
@@ -18,18 +19,24 @@ def as_run(live: LiveRun) -> Run:
     """Return the handle of the class that fits the run."""
     if live.parent:
         key = live.name.removeprefix(f"{live.parent.name}-")
-        return (
-            step_of(live.parent, key) if live.parent.record.is_pipeline else Trial(live.parent, key)
-        )
+        if live.parent.record.is_pipeline:
+            return step_of(live.parent, key)
+        return Trial(live.parent, key)
     if live.record.is_pipeline:
         return Pipeline(live)
     return Experiment(live) if live.record.search else Run(live)
 
 
+def handles_of(started: list[LiveRun | Schedule]) -> Any:
+    """Return the handle of what a file of specs has started, or a list if there are several."""
+    handles = [as_run(each) if isinstance(each, LiveRun) else each for each in started]
+    return handles if len(handles) > 1 else handles[0]
+
+
 def get(
     name: str, *, trust: bool = False, on: str | None = None, namespace: str | None = None
 ) -> Run:
-    """The run of that name, or the latest run of the job of that name.
+    """Return the run of that name, or the latest run of the job of that name.
 
     One that this home folder does not have is looked for on the cluster.
 
@@ -39,7 +46,7 @@ def get(
 
 
 def runs() -> list[Run]:
-    """All runs, newest first. A damaged one is left out, with a warning."""
+    """Return all runs, newest first. A damaged one is left out, with a warning."""
     readable, damaged = open_all(Home())
     for error in damaged:
         warnings.warn(str(error), stacklevel=2)

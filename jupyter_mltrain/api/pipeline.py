@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import Error, RunFailed, did_you_mean
-from ..monitor.live import LiveRun, seconds_of
-from ..monitor.outputs import MissingOutput
+from ..errors import Error, RunFailed
+from ..monitor.live import LiveRun, run_failed, seconds_of
+from ..monitor.step_outputs import StepOutputs
 from ..records import steps
 from ..records.snapshot import Artifact, Replica
 from ..runtime.events import Finding, Status
@@ -18,58 +18,12 @@ from .experiment import Experiment
 from .run import Run
 
 
-class StepOutputs(Mapping[str, Any]):
-    """Of some steps that have succeeded. Where several have a name, the last counts."""
-
-    def __init__(self, pipeline: LiveRun, nodes: list[steps.Node], name: str) -> None:
-        self._pipeline, self._name = pipeline, name
-        succeeded = [node for node in nodes if node.status is Status.SUCCEEDED and node.origin]
-        is_ours = not pipeline.record.plan.foreign
-        self._owners = {name: node for node in succeeded if is_ours for name in node.outputs}
-        self._outputs = functools.cache(lambda key: pipeline.step(key).outputs())
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._owners)
-
-    def __len__(self) -> int:
-        return len(self._owners)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._owners
-
-    def __repr__(self) -> str:
-        return f"<outputs of {self._name}: {', '.join(self) or 'none'}>"
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self:
-            hint = f"{did_you_mean(str(name), self)}So far it has: {', '.join(self) or 'none'}."
-            raise MissingOutput("no-such-output", f"{self._name} has no output `{name}`.", hint)
-        node = self._owners[name]
-        if node.kind != steps.EACH:
-            return self._outputs(node.key)[name]
-        items = [self._outputs(item.key) for item in self._pipeline.steps().items_of(node)]
-        return [item.get(name) for item in items]
-
-    def load_into(self, namespace: dict[str, Any]) -> tuple[dict[str, Any], list[Error]]:
-        """Only the last value of each name is read. Also return what could not be."""
-        values, problems = dict[str, Any](), list[Error]()
-        for node in {node.key: node for node in self._owners.values()}.values():
-            names = [name for name, owner in self._owners.items() if owner is node]
-            parts = self._pipeline.steps().items_of(node) if node.kind == steps.EACH else [node]
-            loaded = [
-                self._pipeline.step(p.key).outputs().load_into(namespace, names) for p in parts
-            ]
-            problems += [problem for _, own in loaded for problem in own]
-            gathered = {name: [own.get(name) for own, _ in loaded] for name in names}
-            values |= gathered if node.kind == steps.EACH else loaded[0][0]
-        return values, problems
-
-
 class Step(Run):
     """One step of a pipeline. Until it has started, it has only a name, a status and a reason."""
 
     def __init__(self, pipeline: LiveRun, key: str) -> None:
-        self._pipeline, self._key = pipeline, key
+        self._pipeline = pipeline
+        self._key = key
 
     @functools.cached_property
     def _live(self) -> LiveRun:  # type: ignore[override]
@@ -77,6 +31,7 @@ class Step(Run):
 
     @property
     def _node(self) -> steps.Node:
+        """What the pipeline has recorded of this step."""
         return self._pipeline.steps().nodes[self._key]
 
     @property
@@ -98,6 +53,7 @@ class Step(Run):
 
     @property
     def cached(self) -> bool:
+        """Whether the result of an earlier run was reused."""
         return self._node.is_cached
 
     @property
@@ -109,8 +65,8 @@ class Step(Run):
     def items(self) -> list[Step]:
         """With `--for-each`, the run of each item."""
         with self._pipeline.lock:
-            found = self._pipeline.steps().items_of(self._node)
-        return [step_of(self._pipeline, item.key) for item in found]
+            nodes = self._pipeline.steps().items_of(self._node)
+        return [step_of(self._pipeline, node.key) for node in nodes]
 
     @property
     def outputs(self) -> Mapping[str, Any]:
@@ -127,25 +83,20 @@ class Step(Run):
         return [*own, *(finding for item in self.items for finding in item.findings)]
 
     def logs(self, replica: str | None = None) -> str:
-        return (
-            super().logs(replica)
-            if self._node.has_run
-            else self._pipeline.log_reader(self._node.title).read_new(to_the_end=True)
-        )
+        """Return the step's log, or those of its items."""
+        if self._node.has_run:
+            return super().logs(replica)
+        return self._pipeline.log_reader(self._node.title).read_new(to_the_end=True)
 
     def wait(self, timeout: float | str | None = None) -> Run:
-        next(
-            (None for _ in self._pipeline.follow(seconds_of(timeout)) if self.status.is_final), None
-        )
+        """Return the step once it has succeeded, or else raise `RunFailed`."""
+        self._pipeline.follow_until(lambda: self.status.is_final, seconds_of(timeout))
         if failure := self._node.failure:
-            message = f"{self.name} failed: {self.reason}"
-            details = (self.name, failure.replica, failure.traceback)
-            raise RunFailed(failure.code, message, failure.hint, *details)
+            raise run_failed(self.name, self.reason, failure)
         if self.status is not Status.SUCCEEDED:
             message = f"{self.name} was {self.status.lower()}."
-            raise RunFailed(
-                "run-stopped", message, self.reason or "Run the pipeline again.", self.name
-            )
+            hint = self.reason or "Run the pipeline again."
+            raise RunFailed("run-stopped", message, hint, self.name)
         return self
 
     def stop(self) -> None:
@@ -156,7 +107,7 @@ class Step(Run):
             message = f"{self.name} has not started, or is many runs."
             raise Error("cannot-stop", message, "Stop the whole pipeline, or one of its `items`.")
         super().stop()
-        next((None for _ in self._pipeline.follow() if self.status.is_final), None)
+        self._pipeline.follow_until(lambda: self.status.is_final)
 
     @property
     def folder(self) -> Path:
@@ -177,26 +128,29 @@ class SearchStep(Step, Experiment):
 
 
 def step_of(pipeline: LiveRun, key: str) -> Step:
-    is_search = pipeline.steps().nodes[key].kind == steps.SEARCH
-    return (SearchStep if is_search else Step)(pipeline, key)
+    """Return the handle of the class that fits a step."""
+    if pipeline.steps().nodes[key].kind == steps.SEARCH:
+        return SearchStep(pipeline, key)
+    return Step(pipeline, key)
 
 
 class Pipeline(Run):
-    """Its `outputs`, `artifacts` and `logs` are those of all its steps."""
+    """A pipeline. Its `outputs`, `artifacts` and `logs` are those of all its steps."""
 
     @property
     def steps(self) -> dict[str, Step]:
-        """By name. Each comes after those that it waits for."""
+        """The steps, by name. Each comes after those that it waits for."""
         with self._live.lock:
             found: dict[str, Step] = {}
-            for node in self._live.steps().steps:  # another's Workflow may repeat a name
+            for node in self._live.steps().steps:
+                # A Workflow that something else made may repeat a name.
                 title = f"{node.title} ({node.key})" if node.title in found else node.title
                 found[title] = step_of(self._live, node.key)
             return found
 
     @property
     def outputs(self) -> StepOutputs:
-        """Those of the steps that have succeeded so far."""
+        """The outputs of the steps that have succeeded so far."""
         with self._live.lock:
             return StepOutputs(self._live, self._live.steps().steps, self.name)
 
@@ -209,12 +163,9 @@ class Pipeline(Run):
         return []
 
     def plot(self, *metrics: str) -> Any:
-        """A plotly figure of the graph. Each step plots its own metrics."""
+        """Return a plotly figure of the graph. Each step plots its own metrics."""
         with self._live.lock:
             return figure.of_pipeline(self._live.steps(), metrics)
 
     def _handle_of_clone(self, live: LiveRun) -> Run:
         return Pipeline(live)
-
-    def __repr__(self) -> str:
-        return super().__repr__().replace("<Run", "<Pipeline", 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 from collections.abc import Mapping
@@ -28,14 +27,17 @@ class Run:
 
     @property
     def name(self) -> str:
+        """The job's name, with a suffix that sets this run apart."""
         return self._live.name
 
     @property
     def kind(self) -> str:
+        """What was run, such as `tfjob`, `experiment` or `pipeline`."""
         return self._live.record.kind
 
     @property
     def folder(self) -> Path:
+        """The folder that holds its record, logs and outputs."""
         return self._live.folder.path
 
     @property
@@ -45,14 +47,17 @@ class Run:
 
     @property
     def description(self) -> str | None:
+        """The note that `--description` gave it."""
         return self._live.record.description
 
     @property
     def status(self) -> Status:
+        """How far it has got."""
         return self._live.snapshot().status
 
     @property
     def replicas(self) -> list[Replica]:
+        """Its replicas as they are now, with the chief first."""
         return [copy.copy(replica) for replica in self._live.telling_run().snapshot().replicas]
 
     @property
@@ -64,37 +69,34 @@ class Run:
 
     @property
     def findings(self) -> list[Finding]:
+        """What there is to know about it. Each has a `code`, a `message` and a `hint`."""
         return list(self._live.snapshot().findings)
 
     @property
     def artifacts(self) -> list[Artifact]:
         """What `mlt.log_*` kept. Each has a `name`, a `kind` and an absolute `path`."""
         live = self._live.telling_run()
-        return [
-            artifact
-            if artifact.is_elsewhere
-            else dataclasses.replace(artifact, path=str(live.folder.inside(artifact.path)))
-            for artifact in live.snapshot().artifacts
-        ]
+        return [_with_absolute_path(artifact, live) for artifact in live.snapshot().artifacts]
 
     @property
     def outputs(self) -> Mapping[str, Any]:
+        """What the code assigned, changed or returned. It is empty until the run has succeeded."""
         if not self._outputs:
             self._outputs = self._live.outputs()
         return self._outputs
 
     def logs(self, replica: str | None = None) -> str:
-        """One replica's log, or all of them with each line marked."""
+        """Return one replica's log, or all of them with each line marked."""
         return self._live.log_reader(replica).read_new(to_the_end=True)
 
     def wait(self, timeout: float | str | None = None) -> Run:
-        """Return the run once it has succeeded. Raises `RunFailed` if it fails or is stopped."""
+        """Return the run once it has succeeded. Raise `RunFailed` if it fails or is stopped."""
         with watching.stopped_if_nobody_is_there(self._live):
             self._live.wait(timeout)
         return self
 
     def stop(self) -> None:
-        """End the run and all its processes. Harmless if it is over."""
+        """End the run and all its processes. This does nothing if it is over."""
         self._live.stop()
 
     def delete(self) -> None:
@@ -106,23 +108,26 @@ class Run:
         return self._handle_of_clone(Clone(self._live, parameters).start())
 
     def plot(self, *metrics: str) -> Any:
-        """A plotly figure of the metrics named, or of all."""
+        """Return a plotly figure of the metrics named, or of all."""
         with self._live.lock:
             return figure.curves(self._live.snapshot(), metrics)
 
     def widget(self) -> Any:
-        """The live view as an ipywidgets widget, to put in a layout of your own."""
+        """Return the live view as an ipywidgets widget, to put in a layout of your own."""
         from ..display.widget import RunWidget
 
         return RunWidget(self._live)
 
     def _handle_of_clone(self, live: LiveRun) -> Run:
+        """Return the handle of the class that fits a clone of this run."""
         return Run(live)
 
     def __repr__(self) -> str:
-        with contextlib.suppress(Error):
-            return f"<Run {self.name}: {self.status}>"
-        return f"<Run {self.name}: deleted>"
+        try:
+            status = str(self.status)
+        except Error:
+            status = "deleted"
+        return f"<{type(self).__name__} {self.name}: {status}>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other.folder == self.folder
@@ -135,3 +140,9 @@ class Run:
 
     def _ipython_display_(self) -> None:
         watching.show(self._live)
+
+
+def _with_absolute_path(artifact: Artifact, live: LiveRun) -> Artifact:
+    if artifact.is_elsewhere:
+        return artifact
+    return dataclasses.replace(artifact, path=str(live.folder.inside(artifact.path)))

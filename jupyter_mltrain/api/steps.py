@@ -11,7 +11,7 @@ from ..config import options
 from ..errors import Error
 from ..pipelines.declarations import Declared, StepDeclaration
 from ..submit.pipeline import PipelineSubmission
-from .submitting import carry_out, document, source_of
+from .submitting import add_options_to_docstring, source_of, submit, with_params
 
 
 def step(code: Callable[..., Any] | str, name: str | None = None, **given: Any) -> StepDeclaration:
@@ -22,8 +22,8 @@ def step(code: Callable[..., Any] | str, name: str | None = None, **given: Any) 
     function's text does not, or names the one value that it returns.
     """
     source = source_of("step", code, sys._getframe(1))
-    if (params := given.pop("params", None)) is not None:
-        given["param"] = [params, given.get("param") or []]
+    params = given.pop("params", None)
+    given = with_params(given, params)
     if name is None and not source.title.isidentifier():
         hint = 'Give it one, as in `mlt.step(code, "prepare")`.'
         raise Error("bad-option", "A step that is not a named function needs a name.", hint)
@@ -43,16 +43,20 @@ def pipeline(
     The order comes from what the steps read and assign. With no list, the steps are those that
     the notebook has declared with `%%step`. Options of a job are the defaults of every step.
     """
-    caller, shell = sys._getframe(1), sources.current_shell()
-    if isinstance(steps, str | None):
-        name = name if steps is None else steps
-        steps = list(Declared.of(shell.user_ns if shell else {}).steps.values())
+    caller = sys._getframe(1)
+    if isinstance(steps, str):  # as in `pipeline("nightly")`
+        name = steps
+        steps = None
+    if steps is None:
+        shell = sources.current_shell()
+        namespace = shell.user_ns if shell else {}
+        steps = list(Declared.of(namespace).steps.values())
     if not isinstance(steps, list | tuple):
         hint = "Pass a list, as in `mlt.pipeline([prepare, mlt.step(train, workers=2)])`."
         raise Error("no-code", f"`mlt.pipeline` cannot run a {type(steps).__name__}.", hint)
     declared = [each if isinstance(each, StepDeclaration) else step(each) for each in steps]
-    return carry_out(PipelineSubmission(declared, name, given), caller.f_globals)
+    return submit(PipelineSubmission(declared, name, given), caller.f_globals)
 
 
-document(step, options.Scope.STEP, options.Scope.SEARCH)
-document(pipeline, options.Scope.PIPELINE)
+add_options_to_docstring(step, options.Scope.STEP, options.Scope.SEARCH)
+add_options_to_docstring(pipeline, options.Scope.PIPELINE)

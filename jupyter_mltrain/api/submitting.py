@@ -15,21 +15,22 @@ from ..submit.submission import Submittable, from_file
 from .lookup import as_run
 
 
-def carry_out(submission: Submittable, namespace: dict[str, Any]) -> Any:
+def submit(submission: Submittable, namespace: dict[str, Any]) -> Any:
     """Print the plan, make the schedule or start the run, and return its handle at once."""
     if submission.options.dry_run:
         print(submission.as_yaml(), end="")
         return None
-    made = submission.schedule() if submission.cron else as_run(submission.start())
+    handle = submission.schedule() if submission.cron else as_run(submission.start())
     if submission.options.as_:
-        namespace[submission.options.as_] = made
-    return made
+        namespace[submission.options.as_] = handle
+    return handle
 
 
 def source_of(kind: str, code: Any, caller: FrameType) -> sources.Code:
+    """Return the code that `mlt.<kind>` was given as text, as a path or as a function."""
     if isinstance(code, str):
-        own = {} if caller.f_locals is caller.f_globals else caller.f_locals
-        return sources.from_cell(code, caller.f_globals, local_values=own)
+        local_values = {} if caller.f_locals is caller.f_globals else caller.f_locals
+        return sources.from_cell(code, caller.f_globals, local_values=local_values)
     if isinstance(code, Path):
         return from_file(code, [])
     if callable(code):
@@ -38,5 +39,13 @@ def source_of(kind: str, code: Any, caller: FrameType) -> sources.Code:
     raise Error("no-code", f"`mlt.{kind}` cannot run a {type(code).__name__}.", hint)
 
 
-def document(starter: Callable[..., Any], *own: options.Scope) -> None:
-    starter.__doc__ = f"{inspect.getdoc(starter)}\n{options.reference(*own)}"
+def with_params(given: dict[str, Any], params: Any) -> dict[str, Any]:
+    """Return the options with the keyword `params` added to the option `param`."""
+    if params is None:
+        return given
+    return given | {"param": [params, given.get("param") or []]}
+
+
+def add_options_to_docstring(function: Callable[..., Any], *own_scopes: options.Scope) -> None:
+    """List the options of these scopes, and the common ones, in the function's help."""
+    function.__doc__ = f"{inspect.getdoc(function)}\n{options.reference(*own_scopes)}"

@@ -6,6 +6,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command line, and turn its errors into messages and exit statuses."""
     import click
 
     from ..errors import Error

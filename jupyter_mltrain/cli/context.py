@@ -16,45 +16,51 @@ from ..monitor.live import LiveRun
 
 @dataclass
 class InNotebook:
-    attend: Callable[[LiveRun, bool], None]  # it also brings the outputs in
+    """The notebook in which `%mltrain` runs a command."""
+
+    attach_to: Callable[[LiveRun, bool], None]  # it also brings the outputs in
     namespace: dict[str, Any]
     cell: str | None  # the text under `%%mltrain`
 
 
-def notebook() -> InNotebook | None:
-    found: InNotebook | None = click.get_current_context().obj
-    return found
+def current_notebook() -> InNotebook | None:
+    """Return the notebook of the running command, or None in a shell."""
+    notebook: InNotebook | None = click.get_current_context().obj
+    return notebook
 
 
-def attend(run: LiveRun, *, detach: bool = False) -> None:
-    if inside := notebook():
-        inside.attend(run, detach)
-    elif detach:
+def attach_to(run: LiveRun, *, detach: bool = False) -> None:
+    """Show a run until it ends, and raise unless it succeeds. With `detach`, do not wait."""
+    if notebook := current_notebook():
+        notebook.attach_to(run, detach)
+        return
+    if detach:
         click.echo(run.name)
-    else:
-        try:
-            watching.watch(run)
-        except KeyboardInterrupt:
-            click.echo(
-                f"\n{run.name} goes on. `mltrain attach {run.name}` shows it again, and "
-                f"`mltrain stop {run.name}` ends it.",
-                err=True,
-            )
-            raise
-        run.wait()
+        return
+    try:
+        watching.watch(run)
+    except KeyboardInterrupt:
+        click.echo(
+            f"\n{run.name} goes on. `mltrain attach {run.name}` shows it again, and "
+            f"`mltrain stop {run.name}` ends it.",
+            err=True,
+        )
+        raise
+    run.wait()
 
 
-def attend_all(runs: list[LiveRun], *, detach: bool) -> None:
-    """One that fails does not hide the rest."""
+def attach_to_all(runs: list[LiveRun], *, detach: bool) -> None:
+    """Attach to each run in turn. The first failure is raised last, so it hides no other run."""
     failures = []
     for run in runs:
         try:
-            attend(run, detach=detach)
+            attach_to(run, detach=detach)
         except RunFailed as failure:
             failures.append(failure)
         except Error as error:
-            for other in runs if error.code == "interrupted" and is_headless() else ():
-                other.stop()
+            if error.code == "interrupted" and is_headless():
+                for other in runs:
+                    other.stop()
             raise
     if failures:
         raise failures[0]

@@ -12,7 +12,7 @@ from .commands import mltrain
 
 
 def main() -> None:
-    """The words come on standard input, where other users cannot read them."""
+    """Run the command on standard input, where other users cannot read its words."""
     try:
         mltrain.main(json.load(sys.stdin), standalone_mode=False)
     except click.ClickException as error:

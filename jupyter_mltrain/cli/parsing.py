@@ -1,4 +1,4 @@
-"""The option table as click parameters, for the command line and the magics."""
+"""The option table as click parameters, and the other parameters that commands share."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from typing import Any
 
 import click
 
-from ..config.options import OPTIONS, WORDS
+from ..config.options import OPTIONS, Option
 from ..records.home import Home
 
+PLACE_OPTIONS = (OPTIONS["on"], OPTIONS["namespace"])  # where to look for a run
 
-def parameters(names: Iterable[str]) -> list[click.Parameter]:
-    """Values stay as they were typed: the table's own parsers read them."""
+
+def parameters(options: Iterable[Option]) -> list[click.Parameter]:
+    """Return options as click's. Values stay as they were typed, for the table's own parsers."""
     return [
         click.Option(
             [option.flag, option.name],
@@ -22,14 +24,14 @@ def parameters(names: Iterable[str]) -> list[click.Parameter]:
             metavar=option.metavar or None,
             default=None,
             help=option.help,
-            shell_complete=functools.partial(_complete_word, WORDS.get(option.flag, [])),
+            shell_complete=functools.partial(_complete_word, option.completions),
         )
-        for option in (OPTIONS[name] for name in names)
+        for option in options
     ]
 
 
 def given(parsed: dict[str, Any]) -> dict[str, Any]:
-    """Without those that were left out, so that settings can fill them."""
+    """Return the options that were typed, so that settings can fill in the others."""
     return {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in parsed.items()
@@ -37,11 +39,18 @@ def given(parsed: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+def _complete_run(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
     return _complete_word(sorted(Home().names()), context, parameter, typed)
 
 
 def _complete_word(
-    words: list[str], _: click.Context, __: click.Parameter, typed: str
+    words: list[str], context: click.Context, parameter: click.Parameter, typed: str
 ) -> list[str]:
     return [word for word in words if word.startswith(typed)]
+
+
+run_argument = click.argument("run", shell_complete=_complete_run)
+runs_argument = click.argument(
+    "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=_complete_run
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,4 +1,4 @@
-"""`mltrain schedule`."""
+"""The commands of `mltrain schedule`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import click
 from ..records.home import Home
 from ..submit import schedules
 from ..views import data, text
+from . import parsing
 
 _NAME = click.argument("name")
 
@@ -17,24 +18,28 @@ def schedule() -> None:
 
 
 @schedule.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@parsing.json_option
 def list_schedules(as_json: bool) -> None:
     """List this home folder's schedules, and the runs that they have missed."""
     views = [each.view() for each in schedules.schedules()]
     if as_json:
-        click.echo(data.dumps(list(map(vars, views))))
+        click.echo(data.dumps([vars(view) for view in views]))
     elif not views:
         click.echo('No schedules. Add `--schedule "0 2 * * *"` to a job or a pipeline.')
     else:
-        rows = [(v.name, v.cron, v.timezone, v.engine, v.next or "paused", v.note) for v in views]
-        click.echo("\n".join(text.aligned([("NAME", "CRON", "ZONE", "BY", "NEXT", ""), *rows])))
+        rows = [("NAME", "CRON", "ZONE", "BY", "NEXT", "")]
+        for view in views:
+            next_time = view.next or "paused"
+            rows.append((view.name, view.cron, view.timezone, view.engine, next_time, view.note))
+        click.echo("\n".join(text.aligned(rows)))
 
 
 @schedule.command()
 @_NAME
 def pause(name: str) -> None:
     """Start no more runs until it is resumed."""
-    (found := schedules.find(Home(), name)).pause()
+    found = schedules.find(Home(), name)
+    found.pause()
     click.echo(found)
 
 
@@ -42,7 +47,8 @@ def pause(name: str) -> None:
 @_NAME
 def resume(name: str) -> None:
     """Go on from its next time."""
-    (found := schedules.find(Home(), name)).resume()
+    found = schedules.find(Home(), name)
+    found.resume()
     click.echo(found)
 
 
@@ -51,5 +57,6 @@ def resume(name: str) -> None:
 @click.option("--forget", is_flag=True, help="Leave whatever it has on a cluster as it is.")
 def delete(name: str, forget: bool) -> None:
     """Remove a schedule. Its runs stay."""
-    (found := schedules.find(Home(), name)).delete(forget=forget)
+    found = schedules.find(Home(), name)
+    found.delete(forget=forget)
     click.echo(f"Deleted the schedule {found.name}.")

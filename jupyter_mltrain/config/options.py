@@ -1,10 +1,15 @@
-"""The one table of options. It feeds the magic, the command line, keywords, settings and help."""
+"""The one table of options, which feeds the magics, the command line, keywords, settings and help.
+
+Each field of `Options` is a row, and each field of `Option` is a column. To add an option, add a
+row, and name the columns in which it differs from the others of its scope.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +18,10 @@ from ..errors import Error, did_you_mean
 from ..runtime import frameworks
 from . import parsers
 
-KATIB, OPTUNA = "katib", "optuna"
-ARGO, DIRECT = "argo", "direct"
+KATIB = "katib"
+OPTUNA = "optuna"
+ARGO = "argo"
+DIRECT = "direct"
 LOCAL = "local"
 # `--engine` names one of two things: what a job runs as, or what drives a search or a pipeline.
 WORKLOADS = (LOCAL, "tfjob", "pytorchjob", "trainjob", "job")
@@ -25,6 +32,8 @@ MOST_TRIALS = 50_000
 
 
 class Scope(enum.Enum):
+    """What an option is about. The value is its heading in the help."""
+
     JOB = "The job"
     SEARCH = "A search"
     STEP = "A step"
@@ -35,114 +44,166 @@ class Scope(enum.Enum):
 
 @dataclass(frozen=True)
 class Option:
+    """One row of the table."""
+
     name: str
     metavar: str  # empty for a flag
     help: str
     parse: Callable[[Any], Any]
     scope: Scope = Scope.JOB
+
+    # How its value is written.
     repeats: bool = False
-    is_setting: bool = True  # whether mltrain.toml and MLTRAIN_* can give it a default
+    choices: Sequence[str] = ()  # what completes it, if the metavar does not list that
+    assigns: bool = False  # it has the form NAME=VALUE, where a magic keeps the value's type
+    may_hold_secrets: bool = False  # so no error quotes it
+
+    # Where it can be given. A job takes the common scopes, and a search its own too.
+    is_setting: bool = True  # mltrain.toml and MLTRAIN_* can give it a default
+    for_script: bool = True  # `mltrain run`
+    for_step: bool = True  # `%%step`
+    for_pipeline: bool = True  # `%pipeline`
+    for_spec: bool = False  # `mltrain apply`; the other options belong in the spec itself
+    for_clone: bool = False  # `mltrain clone`
+
+    # Where it goes from there.
+    steps_inherit: bool = True  # a pipeline's value is the default of its steps
+    conditions_inherit: bool = True  # a step's value holds for its `--when` and `--for-each` too
+    is_stored: bool = True  # a run's record keeps it
+    affects_result: bool = True  # a step is not reused once it has changed
 
     @property
     def flag(self) -> str:
         return "--" + self.name.rstrip("_").replace("_", "-")
 
+    @property
+    def completions(self) -> list[str]:
+        """The words that complete its value."""
+        if not self.choices and "|" in self.metavar:
+            return self.metavar.split("|")
+        return list(self.choices)
+
     def read(self, value: Any, source: str = "") -> Any:
-        """`source` names where the value came from, if not from the option itself."""
+        """Parse a value. `source` names where it came from, if not from the option itself."""
         try:
             return self.parse(value)
         except ValueError as expected:
-            # These may hold credentials, which must not be echoed.
-            shown = (
-                "that value"
-                if self.name in ("env", "set", "param") or "@" in str(value)
-                else f"{value!r:.80}"
-            )
-            raise Error(
-                "bad-option",
-                f"{source or f'`{self.flag}`'} cannot be {shown}.",
-                f"It takes {expected}.",
-            ) from None
+            subject = source or f"`{self.flag}`"
+            is_sensitive = self.may_hold_secrets or "@" in str(value)  # as in user:password@host
+            shown = "that value" if is_sensitive else f"{value!r:.80}"
+            message = f"{subject} cannot be {shown}."
+            raise Error("bad-option", message, f"It takes {expected}.") from None
 
 
-def _option(default: Any, metavar: str, parse: Callable[[Any], Any], help: str, **more: Any) -> Any:
-    row = {"metavar": metavar, "help": help, "parse": parse, **more}
+def _row(default: Any, metavar: str, parse: Callable[[Any], Any], help: str, **columns: Any) -> Any:
+    """Return a field of `Options`. It can be repeated if its default is a list or a dict."""
+    row = {"metavar": metavar, "help": help, "parse": parse, **columns}
     if isinstance(default, (list, dict)):
         return dataclasses.field(default_factory=type(default), metadata={**row, "repeats": True})
     return dataclasses.field(default=default, metadata=row)
 
 
-def _cluster(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
-    return _option(default, metavar, parse, help, scope=Scope.CLUSTER)
-
-
-def _search(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
-    return _option(default, metavar, parse, help, scope=Scope.SEARCH, is_setting=False)
-
-
-def _step(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
-    return _option(default, metavar, parse, help, scope=Scope.STEP, is_setting=False)
-
-
-def _pipeline(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
-    return _option(default, metavar, parse, help, scope=Scope.PIPELINE, is_setting=False)
-
-
-def _start(default: Any, metavar: str, parse: Callable[[Any], Any], help: str) -> Any:
-    return _option(default, metavar, parse, help, scope=Scope.START, is_setting=False)
+# Each of these makes a row with the columns that are usual in its scope.
+_job = functools.partial(_row, scope=Scope.JOB)
+_cluster = functools.partial(_row, scope=Scope.CLUSTER)
+_search = functools.partial(
+    _row, scope=Scope.SEARCH, is_setting=False, for_pipeline=False, conditions_inherit=False
+)
+_step = functools.partial(
+    _row,
+    scope=Scope.STEP,
+    is_setting=False,
+    for_script=False,
+    for_pipeline=False,
+    is_stored=False,
+    affects_result=False,
+)
+_pipeline = functools.partial(
+    _row,
+    scope=Scope.PIPELINE,
+    is_setting=False,
+    for_script=False,
+    for_step=False,
+    steps_inherit=False,
+    affects_result=False,
+)
+_start = functools.partial(
+    _row,
+    scope=Scope.START,
+    is_setting=False,
+    for_step=False,
+    steps_inherit=False,
+    is_stored=False,
+    affects_result=False,
+)
 
 
 # fmt: off
 @dataclass(frozen=True)
 class Options:
-    workers: int = _option(1, "N", parsers.whole_number(1, 1000),
-        "Worker replicas. `batch_size` stays the size of the whole batch.")
-    ps: int = _option(0, "N", parsers.whole_number(0, 1000),
-        "Parameter servers, for code that uses them.")
-    chief: bool = _option(False, "", parsers.flag,
-        "Add a chief replica. Without one, worker-0 is the chief.")
-    evaluator: bool = _option(False, "", parsers.flag,
-        "Add an evaluator replica, which runs the code but does not train.")
-    gpus: int = _option(0, "N", parsers.gpu_count,
-        "GPUs for each replica, except parameter servers. Without it, replicas see none.")
-    cpu: float | None = _option(None, "Q", parsers.cores,
+    """The parsed value of every option."""
+
+    workers: int = _job(1, "N", parsers.whole_number(1, 1000),
+        "Worker replicas. `batch_size` stays the size of the whole batch.",
+        conditions_inherit=False)
+    ps: int = _job(0, "N", parsers.whole_number(0, 1000),
+        "Parameter servers, for code that uses them.",
+        conditions_inherit=False)
+    chief: bool = _job(False, "", parsers.flag,
+        "Add a chief replica. Without one, worker-0 is the chief.",
+        conditions_inherit=False)
+    evaluator: bool = _job(False, "", parsers.flag,
+        "Add an evaluator replica, which runs the code but does not train.",
+        conditions_inherit=False)
+    gpus: int = _job(0, "N", parsers.gpu_count,
+        "GPUs for each replica, except parameter servers. Without it, replicas see none.",
+        conditions_inherit=False)
+    cpu: float | None = _job(None, "Q", parsers.cores,
         "Cores for each replica, such as 2 or 500m. The default is an equal share.")
-    memory: int | None = _option(None, "Q", parsers.memory,
+    memory: int | None = _job(None, "Q", parsers.memory,
         "Memory for each replica, such as 4Gi. It is the limit too, unless the next is given.")
-    memory_limit: int | None = _option(None, "Q", parsers.memory,
+    memory_limit: int | None = _job(None, "Q", parsers.memory,
         "Let each replica use up to this much memory.")
-    resources: dict[str, dict[str, Any]] = _option({}, "ROLE:K=V,...", parsers.resources,
-        "`cpu`, `memory`, their `-limit`s and `gpus` for one role, as in ps:cpu=4,memory=2048M.")
-    env: dict[str, str] = _option({}, "NAME=VALUE", parsers.environment,
-        "Set an environment variable in the replicas.")
-    workdir: str | None = _option(None, "PATH", parsers.path,
+    resources: dict[str, dict[str, Any]] = _job({}, "ROLE:K=V,...", parsers.resources,
+        "`cpu`, `memory`, their `-limit`s and `gpus` for one role, as in ps:cpu=4,memory=2048M.",
+        conditions_inherit=False)
+    env: dict[str, str] = _job({}, "NAME=VALUE", parsers.environment,
+        "Set an environment variable in the replicas.",
+        may_hold_secrets=True, for_spec=True)
+    workdir: str | None = _job(None, "PATH", parsers.path,
         "Where the code runs. The default is the current folder, or in a pod an empty one.")
-    retries: int = _option(0, "N", parsers.whole_number(0, 100),
-        "Restart all replicas after a failure, up to N times. `fit` resumes from its last epoch.")
-    timeout: float | None = _option(None, "TIME", parsers.duration,
-        "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.")
-    strategy: str = _option("auto", "auto|none", parsers.one_of("auto", "none"),
+    retries: int = _job(0, "N", parsers.whole_number(0, 100),
+        "Restart all replicas after a failure, up to N times. `fit` resumes from its last epoch.",
+        affects_result=False)
+    timeout: float | None = _job(None, "TIME", parsers.duration,
+        "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.",
+        affects_result=False)
+    strategy: str = _job("auto", "auto|none", parsers.one_of("auto", "none"),
         "`auto` distributes Keras's `fit`. `none` only sets TF_CONFIG.")
-    framework: str | None = _option(None, "|".join(frameworks.CHOICES),
+    framework: str | None = _job(None, "|".join(frameworks.CHOICES),
         parsers.one_of(*frameworks.CHOICES),
         "What the replicas are set up for. `none` is plain Python. The default is the one in the "
         "magic's name, or else the one that the code uses.")
-    out: list[str] = _option([], "A,B", parsers.identifiers,
-        "Bring back only these variables.", is_setting=False)
+    out: list[str] = _job([], "A,B", parsers.identifiers,
+        "Bring back only these variables.",
+        is_setting=False, for_pipeline=False, conditions_inherit=False)
 
     minimize: str | None = _search(None, "METRIC", parsers.text,
         "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.")
     maximize: str | None = _search(None, "METRIC", parsers.text,
         "The same, where higher is better.")
     param: dict[str, Any] = _search({}, "NAME=SPACE", parsers.spaces,
-        "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}.")
+        "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}.",
+        assigns=True, may_hold_secrets=True)
     trials: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
         "How many in all. The default is 20, or every point of a grid.")
     parallel: int | None = _search(None, "N", parsers.whole_number(1, 256),
         "How many at a time. The default is 1. It also limits the items of a step, and the steps "
-        "of a pipeline, where the default is 8.")
+        "of a pipeline, where the default is 8.",
+        for_pipeline=True, steps_inherit=False, affects_result=False)
     algorithm: str | None = _search(None, "NAME", parsers.one_of(*ALGORITHMS),
-        "`tpe` (the default), `random`, `grid`, `cmaes`, `sobol` or `bayesian`.")
+        "`tpe` (the default), `random`, `grid`, `cmaes`, `sobol` or `bayesian`.",
+        choices=ALGORITHMS)
     early_stop: str | None = _search(None, "median|hyperband",
         parsers.one_of("median", "hyperband"),
         "End trials that fall behind the others.")
@@ -162,20 +223,26 @@ class Options:
     when: str | None = _step(None, "CONDITION", parsers.condition,
         'Skip the step, and those that depend on it, unless this is true: "accuracy > 0.9".')
     for_each: tuple[str, Any] | None = _step(None, "ITEM=LIST", parsers.loop,
-        "Run the step for each item. What it assigns is gathered in lists.")
+        "Run the step for each item. What it assigns is gathered in lists.",
+        assigns=True)
     no_cache: bool = _step(False, "", parsers.flag,
-        "Run the step, or every step of the pipeline, although nothing has changed.")
+        "Run the step, or every step of the pipeline, although nothing has changed.",
+        for_pipeline=True, steps_inherit=False, is_stored=True)
 
     until: list[str] = _pipeline([], "STEP", parsers.each(parsers.step_name),
         "Run only this step, and those that it depends on.")
     forget: list[str] = _pipeline([], "STEP", parsers.each(parsers.step_name),
-        "Remove a step that the notebook has declared, and run nothing.")
+        "Remove a step that the notebook has declared, and run nothing.",
+        is_stored=False)
 
     namespace: str | None = _cluster(None, "NAME", parsers.namespace,
-        "The namespace. The default is that of the kubeconfig's context, or of this pod.")
-    context: str | None = _cluster(None, "NAME", parsers.text, "The kubeconfig's context.")
+        "The namespace. The default is that of the kubeconfig's context, or of this pod.",
+        for_spec=True)
+    context: str | None = _cluster(None, "NAME", parsers.text, "The kubeconfig's context.",
+        for_spec=True)
     image: str | None = _cluster(None, "IMAGE", parsers.image,
-        "The container image. The default is this pod's, or the framework's own at this version.")
+        "The container image. The default is this pod's, or the framework's own at this version.",
+        for_spec=True)
     pip: list[str] = _cluster([], "PACKAGE", parsers.each(parsers.requirement),
         "Install a package in the pods first.")
     include: list[str] = _cluster([], "PATH", parsers.each(parsers.existing("a path", Path.exists)),
@@ -199,39 +266,51 @@ class Options:
         "Run only on nodes with this label.")
     toleration: list[str] = _cluster([], "KEY[=VALUE][:EFFECT]", parsers.each(parsers.toleration),
         "Tolerate a taint. That of nvidia.com/gpu is tolerated with `--gpus`.")
-    queue: str | None = _cluster(None, "NAME", parsers.object_name, "Wait in this Kueue queue.")
+    queue: str | None = _cluster(None, "NAME", parsers.object_name, "Wait in this Kueue queue.",
+        conditions_inherit=False, affects_result=False)
     start_timeout: float | None = _cluster(None, "TIME", parsers.duration,
-        "Give up if the pods cannot all start in this long, outside a queue. The default is 30m.")
-    keep_warm: float | None = _option(None, "TIME", parsers.duration,
+        "Give up if the pods cannot all start in this long, outside a queue. The default is 30m.",
+        affects_result=False)
+    keep_warm: float | None = _cluster(None, "TIME", parsers.duration,
         "Keep a job's pods for this long after it ends, so that the next run starts at once.",
-        scope=Scope.CLUSTER, is_setting=False)
+        is_setting=False)
     restart_policy: str | None = _cluster(None, "Never|OnFailure",
         parsers.one_of("Never", "OnFailure"),
-        "For a TFJob or a PyTorchJob. The default is OnFailure with `--retries`, or else Never.")
+        "For a TFJob or a PyTorchJob. The default is OnFailure with `--retries`, or else Never.",
+        affects_result=False)
     mesh: bool = _cluster(False, "", parsers.flag,
         "Let a service mesh add its sidecar to the pods.")
     pod_template: str | None = _cluster(None, "FILE", parsers.existing("a file", Path.is_file),
         "A PodTemplateSpec to merge over ours.")
 
-    on: str = _option("local", "local|cluster|PROFILE", parsers.text,
+    on: str = _row("local", "local|cluster|PROFILE", parsers.text,
         "Where to run: here, on Kubernetes, or as a profile of mltrain.toml says.",
-        scope=Scope.START)
-    engine: str | None = _option(None, "NAME", parsers.one_of(*ENGINES),
+        scope=Scope.START, choices=("local", "cluster"), for_spec=True)
+    engine: str | None = _row(None, "NAME", parsers.one_of(*ENGINES),
         "Force an engine: `tfjob`, `pytorchjob`, `trainjob` or `job`; for a search also `katib` or "
         "`optuna`; for a pipeline or a schedule `argo` or `direct`. The default is the first that "
-        "the cluster has.", scope=Scope.START)
+        "the cluster has.",
+        scope=Scope.START, choices=ENGINES, for_spec=True, conditions_inherit=False,
+        affects_result=False)
     set: dict[str, Any] = _start({}, "NAME=VALUE", parsers.assignments,
-        "Change a parameter: a plain value that the code reads or assigns at its top level.")
-    description: str | None = _start(None, "TEXT", parsers.text, "A note to keep with the run.")
+        "Change a parameter: a plain value that the code reads or assigns at its top level.",
+        assigns=True, may_hold_secrets=True, for_step=True, for_spec=True, for_clone=True,
+        conditions_inherit=False)
+    description: str | None = _start(None, "TEXT", parsers.text, "A note to keep with the run.",
+        for_spec=True, for_clone=True)
     schedule: str | None = _start(None, "CRON", parsers.text,
-        'Start a run at these times, and none now: "0 2 * * *", or @daily.')
-    timezone: str | None = _option(None, "ZONE", parsers.time_zone,
+        'Start a run at these times, and none now: "0 2 * * *", or @daily.',
+        for_clone=True)
+    timezone: str | None = _start(None, "ZONE", parsers.time_zone,
         "That of `--schedule`, such as Europe/Paris. The default is this machine's.",
-        scope=Scope.START)
-    detach: bool = _start(False, "", parsers.flag, "Start the run and do not wait for it.")
-    dry_run: bool = _start(False, "", parsers.flag, "Print the plan as YAML and start nothing.")
+        is_setting=True, for_clone=True)
+    detach: bool = _start(False, "", parsers.flag, "Start the run and do not wait for it.",
+        for_spec=True, for_clone=True)
+    dry_run: bool = _start(False, "", parsers.flag, "Print the plan as YAML and start nothing.",
+        for_spec=True)
     as_: str | None = _start(None, "VARIABLE", parsers.identifier,
-        "Put the `Run` in this variable of the notebook.")
+        "Put the `Run` in this variable of the notebook.",
+        for_script=False, for_spec=True)
 
     @property
     def workload(self) -> str | None:
@@ -250,44 +329,35 @@ OPTIONS = {
 }
 
 
-SEARCH_OPTIONS, STEP_OPTIONS, PIPELINE_OPTIONS, START_OPTIONS = (
-    [name for name, option in OPTIONS.items() if option.scope is scope]
-    for scope in (Scope.SEARCH, Scope.STEP, Scope.PIPELINE, Scope.START)
-)
-WORDS = {  # that complete an option
-    **{o.flag: o.metavar.split("|") for o in OPTIONS.values() if "|" in o.metavar},
-    "--on": ["local", "cluster"],
-    "--engine": list(ENGINES),
-    "--algorithm": list(ALGORITHMS),
-}
-SPEC_OPTIONS = [  # the rest is in the spec itself
-    *("on", "namespace", "context", "engine", "set", "env", "image"),
-    *("description", "detach", "dry_run", "as_"),
-]
+def _names_in(scope: Scope) -> list[str]:
+    return [name for name, option in OPTIONS.items() if option.scope is scope]
+
+
+SEARCH_OPTIONS = _names_in(Scope.SEARCH)
+STEP_OPTIONS = _names_in(Scope.STEP)
+PIPELINE_OPTIONS = _names_in(Scope.PIPELINE)
+START_OPTIONS = _names_in(Scope.START)
 COMMON_SCOPES = (Scope.JOB, Scope.CLUSTER, Scope.START)
 
 
 def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Validate the options that were given by their Python names. None stands for not given."""
-    for name in given.keys() - OPTIONS.keys():
-        raise Error(
-            "unknown-option",
-            f"There is no option `{name}`.",
-            f"{did_you_mean(name, OPTIONS)}`help(mlt.tfjob)` and `%%tfjob?` list the options.",
-        )
+    """Parse the options that were given by their Python names. None stands for not given."""
+    unknown = [name for name in given if name not in OPTIONS]
+    if unknown:
+        suggestion = did_you_mean(unknown[0], OPTIONS)
+        hint = f"{suggestion}`help(mlt.tfjob)` and `%%tfjob?` list the options."
+        raise Error("unknown-option", f"There is no option `{unknown[0]}`.", hint)
     return {name: OPTIONS[name].read(value) for name, value in given.items() if value is not None}
 
 
-def reference(*own: Scope) -> str:
-    """The table as plain text, for `%%tfjob?`."""
+def reference(*own_scopes: Scope) -> str:
+    """Return the options of these scopes and of the common ones as plain text, for `%%tfjob?`."""
     lines = []
-    for scope in (*own, *COMMON_SCOPES):
+    for scope in (*own_scopes, *COMMON_SCOPES):
         lines += ["", f"{scope.value}:"]
-        for option in OPTIONS.values():
-            if option.scope is scope:
-                again = " Can be repeated." if option.repeats else ""
-                lines += [
-                    f"  {option.flag} {option.metavar}".rstrip(),
-                    f"      {option.help}{again}",
-                ]
+        for name in _names_in(scope):
+            option = OPTIONS[name]
+            note = " Can be repeated." if option.repeats else ""
+            lines.append(f"  {option.flag} {option.metavar}".rstrip())
+            lines.append(f"      {option.help}{note}")
     return "\n".join(lines)

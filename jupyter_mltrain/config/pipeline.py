@@ -1,4 +1,4 @@
-"""A pipeline as a run's plan stores it."""
+"""The limits of a pipeline, and the names of its steps."""
 
 from __future__ import annotations
 
@@ -8,26 +8,36 @@ from collections.abc import Collection
 
 from ..errors import Error, did_you_mean
 
-PIPELINE, STEP = "pipeline", "step"  # the kinds of run
-MOST_STEPS, USUAL_AT_ONCE = 1000, 8
+# Two kinds of run.
+PIPELINE = "pipeline"
+STEP = "step"
+
+MOST_STEPS = 1000
+DEFAULT_AT_ONCE = 8
 
 _LONGEST_NAME = 41  # of a step's run, which leaves room for an item's number and a role
+_LONGEST_KEY = 20
+_MOST_STEPS_LISTED = 30
 
 
-def keys_for(titles: list[str], run: str) -> dict[str, str]:
-    """Short and safe, and as like the titles as there is room for."""
-    room, keys = min(_LONGEST_NAME - len(run) - 1, 20), dict[str, str]()
+def keys_for(titles: list[str], run_name: str) -> dict[str, str]:
+    """Return a short, safe and unique key for each title, as like it as there is room for."""
+    room = max(_LONGEST_NAME - len(run_name) - 1, 0)
+    length = min(room, _LONGEST_KEY)
+    keys: dict[str, str] = {}
     for number, title in enumerate(titles, 1):
-        key = re.sub(r"[^a-z0-9]", "", title.lower())[: max(room, 0)]
-        choices = itertools.chain([key], (f"s{n}" for n in itertools.count(number)))
-        keys[title] = next(c for c in choices if c[:1].isalpha() and c not in keys.values())
+        key = re.sub(r"[^a-z0-9]", "", title.lower())[:length]
+        numbers = itertools.count(number)
+        while not key[:1].isalpha() or key in keys.values():
+            key = f"s{next(numbers)}"
+        keys[title] = key
     return keys
 
 
 def known_step(title: str, steps: Collection[str], named_by: str) -> str:
+    """Return the title if it is one of `steps`, or else raise `no-such-step`."""
     if title not in steps:
-        hint = (
-            f"{did_you_mean(title, steps)}The steps are: {', '.join(list(steps)[:30]) or 'none'}."
-        )
+        listed = ", ".join(list(steps)[:_MOST_STEPS_LISTED]) or "none"
+        hint = f"{did_you_mean(title, steps)}The steps are: {listed}."
         raise Error("no-such-step", f"{named_by} names `{title}`, which is not a step.", hint)
     return title

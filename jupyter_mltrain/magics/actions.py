@@ -4,122 +4,67 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from ..api.lookup import as_run
-from ..api.pipeline import Pipeline
-from ..api.submitting import carry_out
+from ..api.submitting import submit
 from ..capture import sources
-from ..capture.kernel import is_headless
 from ..cli import commands, parsing
 from ..cli.context import InNotebook
 from ..config.options import OPTIONS
-from ..display import watching
-from ..errors import Error, RunFailed
-from ..monitor.live import LiveRun
-from ..monitor.outputs import Originals
+from ..errors import Error
 from ..pipelines.declarations import Declared, StepDeclaration
 from ..records.home import Home
 from ..submit.pipeline import PipelineSubmission
 from ..submit.submission import Submission, Submittable
+from . import waiting
 from .line import Line, join_continued
 
-_JOB = click.Command(
+_LINE_PARSER = click.Command(
     "job",
-    params=[click.Argument(["name"], required=False), *parsing.parameters(OPTIONS)],
+    params=[click.Argument(["name"], required=False), *parsing.parameters(OPTIONS.values())],
     add_help_option=False,
 )
 
-# The objects that went to runs whose outputs have not come back, to be updated when they do.
-_originals: dict[str, Originals] = {}
-_REMEMBERED_RUNS = 4
-
 
 def job(kind: str, shell: Any, text: str, cell: str) -> None:
+    """Run a cell as a job or a search of this kind."""
     text, body, first_line = join_continued(text, cell)
-    name, given = _read(f"%%{kind}", text, shell)
-    _carry_out(shell, lambda: Submission(kind, _code(shell, body, first_line), name, given))
+    name, given = _parse_line(f"%%{kind}", text, shell)
+    _submit(shell, lambda: Submission(kind, _code_of(shell, body, first_line), name, given))
 
 
 def step(shell: Any, text: str, cell: str) -> None:
+    """Declare a cell as a step."""
     text, body, first_line = join_continued(text, cell)
-    name, given = _read("%%step", text, shell)
+    name, given = _parse_line("%%step", text, shell)
     if name is None:
         raise Error("bad-option", "A step needs a name.", "Give it one, as in `%%step prepare`.")
-    declared = StepDeclaration(
-        name, _code(shell, body, first_line), given, _about(shell).get("cellId")
-    )
-    print(declared)
-    Declared.of(shell.user_ns).add(declared)
+    code = _code_of(shell, body, first_line)
+    declaration = StepDeclaration(name, code, given, _cell_metadata(shell).get("cellId"))
+    print(declaration)
+    Declared.of(shell.user_ns).add(declaration)
 
 
 def pipeline(shell: Any, text: str) -> None:
-    name, given = _read("%pipeline", text, shell)
+    """Run the declared steps, or forget some of them."""
+    name, given = _parse_line("%pipeline", text, shell)
     declared = Declared.of(shell.user_ns)
     if "forget" in given:
         declared.forget(OPTIONS["forget"].read(given["forget"]))
         print(f"The steps are: {', '.join(declared.steps) or 'none'}.")
         return
-    _carry_out(shell, lambda: PipelineSubmission(list(declared.steps.values()), name, given))
-
-
-def forget_steps_that_have_gone(cell: str) -> None:
-    """JupyterLab names the cell that is about to run, and those that have been deleted."""
-    shell = sources.current_shell()
-    about = _about(shell)
-    own = [] if "%%step" in cell else [about.get("cellId")]
-    Declared.of(shell.user_ns).forget_cells(
-        list(filter(None, [*own, *about.get("deletedCells", ())]))
-    )
-
-
-def _about(shell: Any) -> dict[str, Any]:
-    """What the front end says of the cell that runs."""
-    kernel = getattr(shell, "kernel", None)
-    return dict(kernel.get_parent().get("metadata") or {}) if kernel else {}
-
-
-def _read(magic: str, text: str, shell: Any) -> tuple[str | None, dict[str, Any]]:
-    line = Line(text, shell.user_ns)
-    with _usage_errors(line, f"`{magic}?` lists the options."):
-        parsed = parsing.given(_JOB.make_context(magic, list(line.words)).params)
-    name, assigning = parsed.pop("name", None), ("set", "param", "for_each")
-    given = {key: line.as_value(value, assigns=key in assigning) for key, value in parsed.items()}
-    return name and line.as_text(name), given
-
-
-def _code(shell: Any, body: str, first_line: int) -> sources.Code:
-    label = f"Cell In[{_execution_count(shell)}]"
-    return sources.from_cell(body, shell.user_ns, first_line=first_line, label=label)
-
-
-def _carry_out(shell: Any, make: Callable[[], Submittable]) -> None:
-    submission = make()
-    options = submission.options
-    if options.dry_run or submission.cron:
-        if schedule := carry_out(submission, shell.user_ns):
-            print(schedule)
-        return
-    run = submission.start()
-    _originals[run.name] = submission.originals()
-    for old in list(_originals)[:-_REMEMBERED_RUNS]:
-        del _originals[old]
-    del submission  # it holds copies of some data
-    if options.as_:
-        shell.user_ns[options.as_] = as_run(run)
-    _attend(shell, run, options.detach)
-    if options.as_:
-        shell.user_ns[options.as_] = as_run(run)  # even if the cell has a variable of that name
+    _submit(shell, lambda: PipelineSubmission(list(declared.steps.values()), name, given))
 
 
 def mltrain(shell: Any, text: str, cell: str | None) -> None:
+    """Run a command of `mltrain` in the notebook."""
     if cell is not None:
         text, cell, first_line = join_continued(text, cell)
-        cell = "\n" * (first_line - 2) + cell
+        cell = "\n" * (first_line - 2) + cell  # so that its lines count as in the notebook
     line = Line(text, shell.user_ns)
     if cell is not None and line.words[:1] not in (["apply"], ["doctor"]):
         hint = "Write `%%mltrain apply` or `%%mltrain doctor` above a spec, or use `%mltrain`."
@@ -129,80 +74,91 @@ def mltrain(shell: Any, text: str, cell: str | None) -> None:
             [line.as_text(word) for word in line.words] or ["--help"],
             prog_name="%mltrain",
             standalone_mode=False,
-            obj=InNotebook(functools.partial(_attend, shell), shell.user_ns, cell),
+            obj=InNotebook(functools.partial(waiting.attach_to, shell), shell.user_ns, cell),
         )
 
 
 def command_completions(words: list[str]) -> list[str]:
+    """Return what may follow these words after `%mltrain`."""
     if not words:
         return list(commands.mltrain.commands)
     command = commands.mltrain.commands.get(words[0])
     if isinstance(command, click.Group):
         return list(command.commands)
-    options = [p for p in getattr(command, "params", ()) if isinstance(p, click.Option)]
+    parameters = command.params if command else []
+    options = [parameter for parameter in parameters if isinstance(parameter, click.Option)]
     flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
     return [*sorted(Home().names()), *flags]
 
 
-def _attend(shell: Any, run: LiveRun, detach: bool) -> None:
-    if detach:
-        watching.show(run)
+def forget_steps_of_gone_cells(cell: str) -> None:
+    """Forget the steps of deleted cells, and that of this cell if it is no longer a step.
+
+    JupyterLab names the cell that is about to run, and those that have been deleted.
+    """
+    shell = sources.current_shell()
+    metadata = _cell_metadata(shell)
+    gone = [] if "%%step" in cell else [metadata.get("cellId")]
+    gone += metadata.get("deletedCells", ())
+    Declared.of(shell.user_ns).forget_cells([cell_id for cell_id in gone if cell_id])
+
+
+def _submit(shell: Any, make_submission: Callable[[], Submittable]) -> None:
+    """Start a run and attach to it, or print its plan or its schedule.
+
+    The submission is made here, so that no caller keeps it in memory during the wait.
+    """
+    submission = make_submission()
+    options = submission.options
+    if options.dry_run or submission.cron:
+        if schedule := submit(submission, shell.user_ns):
+            print(schedule)
         return
-    if not run.trusted and run.record.options and not run.snapshot().status.is_final:
-        print("It was started elsewhere, so its outputs will need `--trust`.", file=sys.stderr)
-    try:
-        with watching.stopped_if_nobody_is_there(run):
-            watching.watch(run)
-    except KeyboardInterrupt:
-        raise _interrupted(run) from None
-    originals = _originals.pop(run.name, [])
-    try:
-        run.wait()
-    except RunFailed:
-        if run.record.is_pipeline and run.trusted:  # they help to find the cause
-            _bring_outputs(shell, run, originals)
-        raise
-    _bring_outputs(shell, run, originals)
+    run = submission.start()
+    waiting.remember_originals(run, submission.originals())
+    del submission  # it holds copies of some data
+    if options.as_:
+        shell.user_ns[options.as_] = as_run(run)
+    waiting.attach_to(shell, run, options.detach)
+    if options.as_:
+        shell.user_ns[options.as_] = as_run(run)  # even if the cell has a variable of that name
 
 
-def _bring_outputs(shell: Any, run: LiveRun, originals: Originals) -> None:
-    if run.record.is_pipeline and run.record.plan.foreign:
-        return
-    if run.record.is_pipeline:
-        declared = Declared.of(shell.user_ns)
-        before = declared.without_results(shell.user_ns)
-        values, problems = Pipeline(run).outputs.load_into(shell.user_ns)
-        declared.bring(values, before)
-        shell.user_ns.update(values)
-    else:
-        is_resumed = run.record.search and run.record.search.resumes  # its best is of other objects
-        problems = run.outputs().put_into(shell.user_ns, [] if is_resumed else originals)
-    for problem in problems:
-        print(problem, file=sys.stderr)
+def _parse_line(magic: str, text: str, shell: Any) -> tuple[str | None, dict[str, Any]]:
+    """Return the name and the options in a magic's line."""
+    line = Line(text, shell.user_ns)
+    with _usage_errors(line, f"`{magic}?` lists the options."):
+        parsed = parsing.given(_LINE_PARSER.make_context(magic, list(line.words)).params)
+    name = parsed.pop("name", None)
+    given = {key: line.as_value(word, assigns=OPTIONS[key].assigns) for key, word in parsed.items()}
+    if name is not None:
+        name = line.as_text(name)
+    return name, given
 
 
-def _interrupted(run: LiveRun) -> Error:
-    """An error, so that the cells queued behind this one do not run without its outputs."""
-    if is_headless() and run.started_here:
-        run.stop()
-        hint = "Nobody is there to pick it up in an unattended notebook. Its logs are kept."
-        return Error("interrupted", f"{run.name} was stopped by an interrupt.", hint)
-    return Error(
-        "interrupted",
-        f"The wait was interrupted, and {run.name} goes on.",
-        f"`%mltrain attach {run.name}` waits for its outputs, and `%mltrain stop {run.name}` "
-        "ends it.",
-    )
+def _code_of(shell: Any, body: str, first_line: int) -> sources.Code:
+    label = f"Cell In[{_execution_count(shell)}]"
+    return sources.from_cell(body, shell.user_ns, first_line=first_line, label=label)
+
+
+def _cell_metadata(shell: Any) -> dict[str, Any]:
+    """Return what the front end says of the cell that runs."""
+    kernel = getattr(shell, "kernel", None)
+    if not kernel:
+        return {}
+    return dict(kernel.get_parent().get("metadata") or {})
 
 
 def _execution_count(shell: Any) -> int:
-    """`shell.execution_count` is already the next cell's in some versions of IPython."""
+    """Return the number of the running cell."""
+    # In some versions of IPython, `shell.execution_count` is already the next cell's.
     result = getattr(shell.displayhook, "exec_result", None)
     return int(getattr(result, "execution_count", None) or shell.execution_count)
 
 
 @contextlib.contextmanager
 def _usage_errors(line: Line, hint: str) -> Iterator[None]:
+    """Raise click's errors as our own, with this hint."""
     try:
         yield
     except click.ClickException as error:

@@ -17,7 +17,7 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
-from ..config.options import COMMON_SCOPES, OPTIONS, WORDS, Scope, reference
+from ..config.options import COMMON_SCOPES, OPTIONS, Scope, reference
 
 _OWN_SCOPES = {
     "%%tfjob": (),
@@ -30,6 +30,8 @@ _OWN_SCOPES = {
 
 @magics_class
 class TrainingMagics(Magics):
+    """The magics. Their docstrings are the help that `%%tfjob?` shows."""
+
     @no_var_expand
     @cell_magic
     def tfjob(self, line: str, cell: str) -> None:
@@ -131,32 +133,49 @@ class TrainingMagics(Magics):
 
 @context_matcher(identifier="jupyter_mltrain")
 def _complete(context: Any) -> Any:
-    before = [*context.full_text.split("\n")[: context.cursor_line], context.text_until_cursor]
-    head = re.sub(r"\\\s*\n", " ", "\n".join(before)).lstrip()
-    typed = re.split(r"\s", head)[-1]
-    choices: list[str] = []
-    if (magic := head.partition(" ")[0]) in _OWN_SCOPES and " " in head and "\n" not in head:
-        scopes = (*_OWN_SCOPES[magic], *COMMON_SCOPES)
-        flags = [option.flag for option in OPTIONS.values() if option.scope in scopes]
-        choices = WORDS.get(head.split()[-2 if typed else -1], flags)
-    elif (line := head.rpartition("\n")[2].lstrip()).startswith(("%mltrain ", "%%mltrain ")):
+    """Complete the word at the cursor, if it is in the line of one of our magics."""
+    lines = [*context.full_text.split("\n")[: context.cursor_line], context.text_until_cursor]
+    text = re.sub(r"\\\s*\n", " ", "\n".join(lines)).lstrip()  # with continued lines joined
+    typed = re.split(r"\s", text)[-1]
+    matches = [choice for choice in _choices(text, typed) if choice.startswith(typed)]
+    # IPython replaces its own idea of the word, which may start after the dashes.
+    kept = max(len(typed) - len(context.token), 0)
+    completions = [SimpleCompletion(match[kept:], type="param") for match in matches]
+    return {"completions": completions, "suppress": bool(matches)}
+
+
+def _choices(text: str, typed: str) -> list[str]:
+    """Return the words that fit at the end of `text`, whose last word so far is `typed`."""
+    last_line = text.rpartition("\n")[2].lstrip()
+    words = last_line.split()
+    finished_words = words[:-1] if typed else words
+    magic = text.partition(" ")[0]
+    if magic in _OWN_SCOPES and " " in text and "\n" not in text:
+        return _option_choices(magic, finished_words[-1])
+    if last_line.startswith(("%mltrain ", "%%mltrain ")):
         from . import actions
 
-        choices = actions.command_completions(line.split()[1 : -1 if typed else None])
-    found = [choice for choice in choices if choice.startswith(typed)]
-    # IPython replaces its own idea of the word, which may start after the dashes.
-    kept = len(typed) - len(context.token)
-    completions = [SimpleCompletion(choice[max(kept, 0) :], type="param") for choice in found]
-    return {"completions": completions, "suppress": bool(found)}
+        return actions.command_completions(finished_words[1:])
+    return []
+
+
+def _option_choices(magic: str, previous_word: str) -> list[str]:
+    """Return the values of the option that has just been typed, or else the magic's options."""
+    for option in OPTIONS.values():
+        if option.flag == previous_word and option.completions:
+            return option.completions
+    scopes = (*_OWN_SCOPES[magic], *COMMON_SCOPES)
+    return [option.flag for option in OPTIONS.values() if option.scope in scopes]
 
 
 def _before_a_cell(info: Any) -> None:
-    """Without a magic having been used, there are no steps to forget."""
+    """Forget the steps whose cells have gone. There are none until a magic has been used."""
     if actions := sys.modules.get(f"{__package__}.actions"):
-        actions.forget_steps_that_have_gone(info.raw_cell)
+        actions.forget_steps_of_gone_cells(info.raw_cell)
 
 
 def register(shell: Any) -> None:
+    """Add the magics and their completion to an IPython shell."""
     shell.events.register("pre_run_cell", _before_a_cell)  # a second time does nothing
     shell.register_magics(TrainingMagics)
     if _complete not in shell.Completer.custom_matchers:

@@ -12,29 +12,35 @@ from typing import Any
 from ..errors import Error, describe, did_you_mean
 
 _SLOT = re.compile("\0(\\d+)\0")
+_ESCAPES = ("{{", "}}", "$$", '\\"', "\\ ", "\\$", "\\'")  # each stands for its second character
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*)|\{([^\W\d]\w*)\})")
 
 
 def join_continued(line: str, cell: str) -> tuple[str, str, int]:
-    """The whole line, the body after it, and the number of the body's first line."""
-    first = 2
+    """Return the whole line, the body after it, and the number of the body's first line."""
+    first_line = 2
     while line.rstrip().endswith("\\"):
-        more, _, cell = cell.partition("\n")
-        line, first = f"{line.rstrip()[:-1]} {more}", first + 1
-    return line, cell, first
+        continuation, _, cell = cell.partition("\n")
+        line = f"{line.rstrip()[:-1]} {continuation}"
+        first_line += 1
+    return line, cell, first_line
 
 
 class Line:
+    """A magic's line, split into words in which a slot stands for each value."""
+
     def __init__(self, text: str, namespace: dict[str, Any]) -> None:
-        self._text, self._namespace = text, namespace
-        self._values: list[Any] = []
+        self._text = text
+        self._namespace = namespace
+        self._values: list[Any] = []  # by the number in their slot
         self.words = self._split()
 
     def as_text(self, word: str) -> str:
+        """Return the word with its values written into it."""
         return _SLOT.sub(lambda slot: str(self._values[int(slot[1])]), word)
 
     def as_value(self, word: Any, *, assigns: bool = False) -> Any:
-        """The value itself for `{expr}`, and a mapping for a word that `assigns`: `a={expr}`."""
+        """Return the value itself for `{expr}`, a mapping for `a={expr}` if `assigns`, or text."""
         if isinstance(word, list):
             return [self.as_value(item, assigns=assigns) for item in word]
         if not isinstance(word, str):
@@ -47,41 +53,62 @@ class Line:
         return self.as_text(word)
 
     def _split(self) -> list[str]:
-        text, position = self._text, 0
-        words: list[str] = []
-        word: str | None = None
-        quote = ""
-        while position < len(text):
-            character = text[position]
-            if not quote and character == "#" and word is None:
-                break
-            if not quote and character.isspace():
-                words += [] if word is None else [word]
-                word, position = None, position + 1
-            elif character == quote or (not quote and character in "'\""):
-                quote, word, position = "" if quote else character, word or "", position + 1
+        """Return the words of the line, up to any comment."""
+        words = []
+        position = 0
+        while position < len(self._text) and self._text[position] != "#":
+            if self._text[position].isspace():
+                position += 1
             else:
-                piece, position = (
-                    (character, position + 1) if quote == "'" else self._next(position)
-                )
-                word = (word or "") + piece
+                word, position = self._read_word(position)
+                words.append(word)
+        return words
+
+    def _read_word(self, position: int) -> tuple[str, int]:
+        """Return the word that starts here, without its quotes, and the position after it."""
+        word = ""
+        quote = ""  # the one that is open
+        while position < len(self._text):
+            character = self._text[position]
+            if not quote and character.isspace():
+                break
+            if not quote and character in "'\"":
+                quote = character
+                position += 1
+            elif character == quote:
+                quote = ""
+                position += 1
+            elif quote == "'":
+                word += character
+                position += 1
+            else:
+                piece, position = self._read_piece(position)
+                word += piece
         if quote:
             raise Error("bad-option", f"A {quote} in the line is never closed.", "Close the quote.")
-        return words if word is None else [*words, word]
+        return word, position
 
-    def _next(self, position: int) -> tuple[str, int]:
+    def _read_piece(self, position: int) -> tuple[str, int]:
+        """Return the character or the value's slot that starts here, and the position after it."""
         text = self._text
         pair = text[position : position + 2]
-        if pair in ("{{", "}}", "$$", '\\"', "\\ ", "\\$", "\\'"):
+        if pair in _ESCAPES:
             return pair[1], position + 2
         if variable := _VARIABLE.match(text, position):
-            return self._set_aside(variable[1] or variable[2], variable[0]), variable.end()
-        if text[position] != "{":
-            return text[position], position + 1
-        # The expression ends at the first brace that leaves it whole.
-        for end in (brace.end() for brace in re.finditer("}", text) if brace.start() > position):
-            expression = text[position + 1 : end - 1].strip()
+            name = variable[1] or variable[2]
+            return self._set_aside(name, variable[0]), variable.end()
+        if text[position] == "{":
+            return self._read_expression(position)
+        return text[position], position + 1
+
+    def _read_expression(self, position: int) -> tuple[str, int]:
+        """Read `{expr}`, which ends at the first brace that leaves the expression whole."""
+        text = self._text
+        closing_braces = [index for index in range(position, len(text)) if text[index] == "}"]
+        for closing in closing_braces:
+            expression = text[position + 1 : closing].strip()
             if _compiles(expression):
+                end = closing + 1
                 return self._set_aside(expression, text[position:end]), end
         raise Error(
             "bad-option",
@@ -90,6 +117,7 @@ class Line:
         )
 
     def _set_aside(self, expression: str, written: str) -> str:
+        """Evaluate an expression in the notebook, and return the slot that stands for its value."""
         try:
             self._values.append(eval(expression, self._namespace))
         except NameError as error:
@@ -101,7 +129,7 @@ class Line:
             ) from None
         except Exception as error:
             message = f"`{written}` raised {describe(error)}"
-            raise Error("bad-option", message, "Mend the expression.") from None
+            raise Error("bad-option", message, "Fix the expression.") from None
         return f"\0{len(self._values) - 1}\0"
 
 

@@ -15,6 +15,8 @@ from .live import LiveRun
 
 
 class Listing:
+    """The summaries of a home folder's runs, which it remembers between calls."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         # By name and stamp. An ended run never changes, so only its summary is kept.
@@ -22,29 +24,46 @@ class Listing:
         self._lock = threading.Lock()
 
     def summaries(self) -> dict[str, RunSummary]:
+        """Return the summary of each run, by name."""
         with self._lock:
-            before, self._known = self._known, {}
-            found = {}
-            for key in ((name, self._home.stamp(name)) for name in self._home.names()):
+            earlier = self._known
+            self._known = {}
+            summaries = {}
+            for name in self._home.names():
+                stamp = self._home.stamp(name)
                 with contextlib.suppress(FileNotFoundError):  # deleted just now
-                    found[key[0]] = self._summarise(key, before.get(key))
-            return found
+                    summaries[name] = self._summarise(name, stamp, earlier.get((name, stamp)))
+            return summaries
 
-    def _summarise(self, key: tuple[str, int], known: RunSummary | LiveRun | None) -> RunSummary:
-        name = key[0]
+    def _summarise(self, name: str, stamp: int, known: RunSummary | LiveRun | None) -> RunSummary:
+        """Return a run's summary, and remember what makes the next one cheap."""
         try:
             if known is None:
                 folder = self._home.folder(name)
                 known = _stored_summary(folder) or LiveRun(self._home, folder)
             summary = known.summary() if isinstance(known, LiveRun) else known
         except Error as error:
-            created, job = self._home.folder(name).path.stat().st_mtime, name.rpartition("-")[0]
-            return RunSummary(name, job, None, created, None, None, error.message, None)
-        self._known[key] = summary if summary.finished else known
+            return _damaged_summary(self._home.folder(name), error)
+        self._known[name, stamp] = summary if summary.finished else known
         return summary
 
 
+def _damaged_summary(folder: RunFolder, error: Error) -> RunSummary:
+    """Return the summary of a run that cannot be read, which says why."""
+    return RunSummary(
+        name=folder.name,
+        job=folder.name.rpartition("-")[0],
+        status=None,
+        created=folder.path.stat().st_mtime,
+        finished=None,
+        fraction=None,
+        headline=error.message,
+        notebook=None,
+    )
+
+
 def _stored_summary(folder: RunFolder) -> RunSummary | None:
+    """Return the summary that the recorder left when the run ended, if it can be used."""
     try:
         data = json.loads(folder.summary_file.read_bytes())
         # It stands for the record only while that is as the recorder left it.

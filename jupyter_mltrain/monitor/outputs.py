@@ -21,11 +21,11 @@ Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by 
 
 
 class MissingOutput(Error, KeyError):
-    pass
+    """A run has no output of that name."""
 
 
 class Outputs(Mapping[str, Any]):
-    """What the chief's code assigned, changed or returned. Empty unless the run succeeded."""
+    """What the chief's code assigned, changed or returned. Only a successful run has any."""
 
     def __init__(
         self,
@@ -36,17 +36,14 @@ class Outputs(Mapping[str, Any]):
         succeeded: bool,
         trusted: bool,
     ) -> None:
-        """What is `known` wins over what the code left under the same name."""
-        self._home, self._folder, self._succeeded, self._trusted = home, folder, succeeded, trusted
-        self._manifest: dict[str, Any] = {"names": [], "groups": [], "deleted": []}
-        if succeeded:
-            try:
-                self._manifest = json.loads((folder.path / MANIFEST).read_bytes())
-            except FileNotFoundError:
-                pass  # the chief only served
-            except ValueError as error:
-                raise folder.damaged(f"its outputs cannot be read ({describe(error)})") from None
-        self._known, self._names = known, dict.fromkeys([*self._manifest["names"], *known])
+        """Read the list of outputs. A `known` value wins over the code's of the same name."""
+        self._home = home
+        self._folder = folder
+        self._succeeded = succeeded
+        self._trusted = trusted
+        self._known = known
+        self._manifest = _read_manifest(folder) if succeeded else _empty_manifest()
+        self._names = dict.fromkeys([*self._manifest["names"], *known])
         self._values: dict[str, Any] | None = None
         self._problems: dict[str, Error] = {}
 
@@ -88,22 +85,25 @@ class Outputs(Mapping[str, Any]):
         for name in self._manifest["deleted"]:
             namespace.pop(name, None)
         namespace.update(self._known)
-        global_state.restore(
-            self._blobs().read(self._manifest["ambient"]), frameworks.value_support()
-        )
+        stored_state = self._blobs().read(self._manifest["ambient"])
+        global_state.restore(stored_state, frameworks.value_support())
         return [problem for name, problem in problems.items() if name in self]
 
     def load_into(
         self, namespace: dict[str, Any], names: list[str]
     ) -> tuple[dict[str, Any], list[Error]]:
-        """Those of a step, whose functions will have `namespace` for their globals."""
+        """Return these outputs of a step, and an error for each that could not be loaded.
+
+        Functions among them get `namespace` for their globals.
+        """
         self._names = dict.fromkeys(names)
         self._manifest["groups"] = step_inputs.needed_for(names, self._manifest)
         values, problems = self._load(Loading(namespace), [])
-        values = {n: v for n, v in (values | self._known).items() if n in self}
+        values = {name: value for name, value in (values | self._known).items() if name in self}
         return values, [problem for name, problem in problems.items() if name in self]
 
     def _blobs(self) -> Blobs:
+        """Return the blobs of the outputs, and those of the inputs that they may refer to."""
         bundle = self._folder.bundle_file  # a run from another machine has none, and needs none
         inputs = Bundle.read(bundle).digests() if bundle.exists() else set()
         return self._home.blobs.beside(self._folder.path / "outputs", inputs)
@@ -111,9 +111,12 @@ class Outputs(Mapping[str, Any]):
     def _load(
         self, context: Loading, originals: Originals
     ) -> tuple[dict[str, Any], dict[str, Error]]:
+        """Unpickle the outputs. Return the values, and the errors of the others, both by name."""
         if not self._trusted:
             raise untrusted(self._folder.name, "Loading its outputs")
-        blobs, values, problems = self._blobs(), dict[str, Any](), dict[str, Error]()
+        blobs = self._blobs()
+        values: dict[str, Any] = {}
+        problems: dict[str, Error] = {}
         for group in self._manifest["groups"]:
             # Other names came along for the outputs' functions, in case the namespace lacks them.
             if not any(name in self or name not in context.namespace for name in group["names"]):
@@ -127,6 +130,7 @@ class Outputs(Mapping[str, Any]):
         return values, problems
 
     def _problem(self, name: str, error: Exception) -> Error:
+        """Explain why an output could not be loaded."""
         if broken := broken_packages.find(error):
             message = f"`{name}` could not be loaded. {broken.explain('This machine')}"
             hint = f"{failures.how_to_repair(broken.modules)} The run keeps `{name}`."
@@ -134,8 +138,23 @@ class Outputs(Mapping[str, Any]):
         return Error(
             "output-skipped",
             f"`{name}` could not be loaded: {describe(error)}",
-            f"It is kept with the run. Mend the cause, then `%mltrain attach {self._folder.name}`.",
+            f"It is kept with the run. Fix the cause, then `%mltrain attach {self._folder.name}`.",
         )
+
+
+def _empty_manifest() -> dict[str, Any]:
+    return {"names": [], "groups": [], "deleted": []}
+
+
+def _read_manifest(folder: RunFolder) -> dict[str, Any]:
+    """Return the list of a run's outputs, and of the groups that they are stored in."""
+    try:
+        manifest: dict[str, Any] = json.loads((folder.path / MANIFEST).read_bytes())
+    except FileNotFoundError:  # the chief only served
+        return _empty_manifest()
+    except ValueError as error:
+        raise folder.damaged(f"its outputs cannot be read ({describe(error)})") from None
+    return manifest
 
 
 def _update_in_place(
@@ -145,19 +164,23 @@ def _update_in_place(
     originals: Originals,
     context: Loading,
 ) -> dict[str, Any]:
-    known = {
-        id(objects[position]): originals[group][place]
-        for position, group, place in links
-        if group < len(originals) and place in originals[group]
+    """Give the notebook's objects the changes of their loaded copies, and return the values.
+
+    Each link has a position in `objects`, and the group and the position of its original.
+    """
+    original_of = {  # by the id of its copy
+        id(objects[position]): originals[group][original_position]
+        for position, group, original_position in links
+        if group < len(originals) and original_position in originals[group]
     }
-    if not known:
+    if not original_of:
         return values
-    result = InPlaceUpdate(known, frameworks.value_support()).apply(values, context.repairs)
+    result = InPlaceUpdate(original_of, frameworks.value_support()).apply(values, context.repairs)
     # Other names for an object that could not be updated in place move to its copy.
     replaced = {
-        id(known[id(copy)]): copy
+        id(original_of[id(copy)]): copy
         for name, copy in values.items()
-        if id(copy) in known and result[name] is copy
+        if id(copy) in original_of and result[name] is copy
     }
     for name, value in list(context.namespace.items()):
         if id(value) in replaced:
@@ -166,6 +189,7 @@ def _update_in_place(
 
 
 def untrusted(run: str, action: str) -> Error:
+    """Return the error for an action that would run the code of someone else's run."""
     return Error(
         "untrusted-run",
         f"{run} was not started from this home folder. {action} runs code from it.",

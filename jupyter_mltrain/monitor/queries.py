@@ -23,22 +23,28 @@ Arguments = Mapping[str, Any]
 
 
 def _logs(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
+    """Return a page of a replica's log: the lines `before` an offset, or those of a `search`."""
     replica = live.replica_names(arguments.get("replica"))[0]
-    path, search = live.folder.log_file(replica), arguments.get("search")
+    path = live.folder.log_file(replica)
+    search = arguments.get("search")
     if search:
         lines, matches = logs.search(path, str(search), PAGE_LINES)
         return asdict(LogPage(replica, lines, 0, matches))
     before = max(int(_number(arguments, "before")), 0) if "before" in arguments else None
-    return asdict(LogPage(replica, *logs.page(path, PAGE_LINES, before), None))
+    lines, start = logs.page(path, PAGE_LINES, before)
+    return asdict(LogPage(replica, lines, start, None))
 
 
 def _curves(live: LiveRun, arguments: Arguments) -> list[dict[str, Any]]:
+    """Return the curves of the metrics between the steps `from` and `to`."""
     between = (_number(arguments, "from"), _number(arguments, "to"))
     with live.lock:
-        return [vars(c) for c in browser.curves(live.snapshot(), browser.LIVE_POINTS, between)]
+        curves = browser.curves(live.snapshot(), browser.LIVE_POINTS, between)
+        return [vars(curve) for curve in curves]
 
 
 def _artifact(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
+    """Return the content of the artifact of that `name`."""
     artifact, path = _artifact_file(live, arguments.get("name"))
     try:
         return vars(artifacts.content(artifact, path))
@@ -47,18 +53,25 @@ def _artifact(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
 
 
 def _trials(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
+    """Return the rows of the trials that have changed `since` a revision."""
     since = _number(arguments, "since") if "since" in arguments else 0
     with live.lock:
         state = live.trials()
         changed = (trial for trial in state.trials.values() if trial.revision > since)
-        return {"rows": [vars(browser.trial_row(t)) for t in changed], "revision": state.revision}
+        rows = [vars(browser.trial_row(trial)) for trial in changed]
+        return {"rows": rows, "revision": state.revision}
 
 
 def _trial_curves(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
+    """Return the curves of the trials that have these `keys`."""
     keys = str(arguments.get("keys", "")).split(",")[:_MOST_CURVES]
     with live.lock:
-        known = live.trials().trials
-        return {k: list(map(vars, browser.trial_curves(known[k]))) for k in keys if k in known}
+        trials = live.trials().trials
+        return {
+            key: [vars(curve) for curve in browser.trial_curves(trials[key])]
+            for key in keys
+            if key in trials
+        }
 
 
 QUERIES: dict[str, Callable[[LiveRun, Arguments], Any]] = {
@@ -72,7 +85,7 @@ QUERIES: dict[str, Callable[[LiveRun, Arguments], Any]] = {
 
 
 def download(live: LiveRun, arguments: Arguments) -> tuple[Path | bytes, str]:
-    """An `artifact`, a `replica`'s log or a search's `trials`, and the name to save it under."""
+    """Return an `artifact`, a `replica`'s log or a search's `trials`, with a name for its file."""
     if "trials" in arguments:
         with live.lock:
             state = live.trials()
@@ -86,7 +99,7 @@ def download(live: LiveRun, arguments: Arguments) -> tuple[Path | bytes, str]:
 
 
 def download_as_url(live: LiveRun, arguments: Arguments) -> dict[str, str]:
-    """For pages that have no server to fetch from."""
+    """Return a download as a data URL, for pages that have no server to fetch it from."""
     data, filename = download(live, arguments)
     if isinstance(data, Path):
         if logs.size(data) > artifacts.LARGEST_SHOWN:
@@ -96,6 +109,7 @@ def download_as_url(live: LiveRun, arguments: Arguments) -> dict[str, str]:
 
 
 def _artifact_file(live: LiveRun, name: Any) -> tuple[Artifact, Path]:
+    """Return the stored artifact of that name, and its file."""
     for artifact in live.snapshot().artifacts:
         if artifact.name == name and artifact.kind != "tensorboard":
             path = live.folder.inside(artifact.path)
@@ -110,6 +124,7 @@ def _artifact_file(live: LiveRun, name: Any) -> tuple[Artifact, Path]:
 
 
 def _number(arguments: Arguments, name: str) -> float:
+    """Return an argument as a finite number, or raise `bad-request`."""
     try:
         number = float(arguments[name])
     except (KeyError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Runs that are on a cluster, and that this home folder has not heard of."""
+"""Finds runs that are on a cluster, and that this home folder has not heard of."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ class Place:
     folder: Path | None = None
 
     def directory(self, *, watched: bool = False) -> RunDirectory | None:
-        """Raises only if a cluster was asked for."""
+        """Return the runs of the first remote back end in reach.
+
+        One that is out of reach raises only if it was asked for.
+        """
         given = {"on": self.on, "namespace": self.namespace}
         options, found = settings.resolve(given, self.folder or Path.cwd())
         for backend in registry.remote_backends(options, found):
@@ -37,34 +40,41 @@ class Place:
 
 
 def locate(home: Home, name: str, place: Place) -> RunFolder:
+    """Return the folder of a run. One that only a cluster has is given a folder first."""
     try:
         return home.find(name)
     except Error:
         directory = place.directory()
-        if directory and (listed := directory.find(name)):
+        listed = directory.find(name) if directory else None
+        if directory and listed:
             return directory.adopt(home, listed)
         raise
 
 
-def locate_to_end(home: Home, name: str) -> RunFolder:
-    """A job's name stands only for one's own run, as its latest may be a colleague's."""
+def locate_own(home: Home, name: str) -> RunFolder:
+    """Return the folder of a run that is to be stopped or deleted.
+
+    A job's name stands only for one's own run here, as its latest may be a colleague's.
+    """
     try:
         folder = home.find(name)
         if folder.name == name or not home.adopted_here(folder.read_record()):
             return folder
-        theirs = folder.name
+        full_name = folder.name
     except Error:
         directory = Place().directory()
-        if not (directory and (listed := directory.find(name))):
+        listed = directory.find(name) if directory else None
+        if not (directory and listed):
             raise
         if listed.name == name:
             return directory.adopt(home, listed)
-        theirs = listed.name
-    message = f"You have no run of `{name}` here, and {theirs} was started elsewhere."
-    raise Error("no-such-run", message, f"If you mean that one, name it in full: {theirs}.")
+        full_name = listed.name
+    message = f"You have no run of `{name}` here, and {full_name} was started elsewhere."
+    raise Error("no-such-run", message, f"If you mean that one, name it in full: {full_name}.")
 
 
 def unknown_runs(home: Home, directory: RunDirectory | None) -> list[ListedRun]:
+    """Return the directory's runs that the home folder does not have."""
     known = set(home.names())
     return [run for run in directory.runs() if run.name not in known] if directory else []
 
@@ -75,10 +85,12 @@ class Watched:
     def __init__(self, folder: Path) -> None:
         self._place = Place(folder=folder)
         self._directory: RunDirectory | None = None
-        self._tried_at, self._lock = -_RETRY_SECONDS, threading.Lock()
+        self._tried_at = -_RETRY_SECONDS
+        self._lock = threading.Lock()
 
     @property
     def directory(self) -> RunDirectory | None:
+        """The runs, or None until a thread in the background has reached the cluster."""
         with self._lock:
             if self._directory is None and time.monotonic() > self._tried_at + _RETRY_SECONDS:
                 self._tried_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""The same code on the same data again, with other parameters, now or on a schedule."""
+"""Runs the same code on the same data again, with other parameters, now or on a schedule."""
 
 from __future__ import annotations
 
@@ -15,44 +15,47 @@ from ..monitor.live import LiveRun
 from ..monitor.outputs import untrusted
 from ..pipelines import cache
 from ..records.folder import Record
-from ..records.plans import PipelinePlan, Plan, Work
+from ..records.plans import PipelinePlan, Work
 from ..runtime import spaces
 from ..runtime.bundle import Bundle, Program, share_secrets
 from ..runtime.events import Finding
 from . import schedules, select_engine
-from .starting import read_bundles, start
+from .starting import ONLY_BUNDLE, read_bundles, start
 
 
 @dataclass
 class Clone:
+    """A copy of a run that is yet to be started or scheduled."""
+
     original: LiveRun
     parameters: Mapping[str, Any] = field(default_factory=dict)
     title: str | None = None
-    description: str | None = None  # None keeps the original's
+    description: str | None = None  # None keeps the original's, and "" removes it
 
     def __post_init__(self) -> None:
+        name = self.original.name
         if self.original.is_adopted:
-            message = (
-                f"{self.original.name} was started elsewhere, and its code and data are not here."
-            )
+            message = f"{name} was started elsewhere, and its code and data are not here."
             raise Error("cannot-clone", message, "Clone it where it was started.")
         if not self.original.trusted:
-            raise untrusted(self.original.name, "Cloning it")
-        self.original.snapshot()  # it may have been deleted
+            raise untrusted(name, "Cloning it")
+        self.original.snapshot()  # raises if it has been deleted
 
     def start(self) -> LiveRun:
+        """Start the copy now."""
         if self.original.record.plan.applied:
-            from .specs.applying import again
+            from .specs.applying import apply_again
 
-            return again(self.original, self.parameters, self.title, self.description)
+            return apply_again(self.original, self.parameters, self.title, self._description())
         with self.original.home.adding():
             draft, bundles = self._draft()
             findings: list[Finding] = []
-            if draft.is_pipeline and draft.plan.engine != "local":
+            if draft.is_pipeline:
                 draft, findings = select_engine.with_engine(draft, None)
             return start(self.original.home, draft, bundles, findings)
 
     def schedule(self, cron: Cron) -> schedules.Schedule:
+        """Make a schedule that starts the copy."""
         if self.original.record.plan.applied:
             message = f"{self.original.name} is a spec's run, which we do not schedule."
             raise Error("bad-schedule", message, "Apply a CronWorkflow.")
@@ -61,68 +64,78 @@ class Clone:
             draft, findings = select_engine.with_engine(draft, cron)
             return schedules.create(self.original.home, draft, bundles, cron, findings)
 
+    def _description(self) -> str | None:
+        if self.description is None:
+            return self.original.record.description
+        return self.description or None
+
     def _draft(self) -> tuple[Record, dict[str, Bundle]]:
+        """Return the record and the bundles of the copy, with the new parameters in them."""
         from ..capture.parameters import check_settable
 
-        original, record = self.original, self.original.record
+        original = self.original
+        record = original.record
+        blobs = original.home.blobs
         bundles = read_bundles(original.folder, record)
-        programs = {
-            key: bundle.load_program(original.home.blobs) for key, bundle in bundles.items()
-        }
+        programs = {key: bundle.load_program(blobs) for key, bundle in bundles.items()}
+        settable = {name for program in programs.values() for name in program.reads}
         for name in self.parameters:
-            check_settable(name, record.parameters, {n for p in programs.values() for n in p.reads})
+            check_settable(name, record.parameters, settable)
         if original.parent:
             if record.plan.trial:
-                programs[""].overrides |= spaces.values_of(record.plan.trial.point)
-            record = _on_its_own(record, original.parent.record)
-        whole = dataclasses.replace(record, parameters=dict(record.parameters))
-
-        def change(key: str, work: Work) -> Work:
-            shown = self._change(bundles[key], programs[key], work.parameters, work.plan)
-            whole.parameters |= shown
-            return dataclasses.replace(work, parameters=work.parameters | shown)
-
-        if isinstance(record.plan, PipelinePlan):
-            steps = [step.with_works(change) for step in record.steps]
-            whole.plan = dataclasses.replace(record.plan, steps=steps)
-        else:
-            change("", Work(record.kind, record.options, record.parameters, record.plan))
+                programs[ONLY_BUNDLE].overrides |= spaces.values_of(record.plan.trial.point)
+            record = _standalone(record, original.parent.record)
+        record = self._with_parameters(record, bundles, programs)
         share_secrets(programs.values())
         for key, bundle in bundles.items():
-            bundle.program = programs[key].store(original.home.blobs)
-        return dataclasses.replace(
-            whole,
+            bundle.program = programs[key].store(blobs)
+        draft = dataclasses.replace(
+            record,
             title=self.title or record.title,
             job=names.job_name(self.title) if self.title else record.job,
             cloned_from=original.name,
-            description=record.description
-            if self.description is None
-            else self.description or None,
+            description=self._description(),
             schedule=None,
-        ), bundles
+        )
+        return draft, bundles
 
-    def _change(
-        self, bundle: Bundle, program: Program, current: dict[str, Any], plan: Plan
-    ) -> dict[str, Any]:
-        """Return the changes as they may be shown."""
+    def _with_parameters(
+        self, record: Record, bundles: dict[str, Bundle], programs: dict[str, Program]
+    ) -> Record:
+        """Give each program the new parameters, and return a record that shows them."""
+        parameters = dict(record.parameters)
+
+        def change(key: str, work: Work) -> Work:
+            shown = self._override(bundles[key], programs[key], work)
+            parameters.update(shown)
+            return dataclasses.replace(work, parameters=work.parameters | shown)
+
+        plan = record.plan
+        if isinstance(plan, PipelinePlan):
+            plan = dataclasses.replace(plan, steps=[step.with_works(change) for step in plan.steps])
+        else:
+            change(ONLY_BUNDLE, Work(record.kind, record.options, record.parameters, plan))
+        return dataclasses.replace(record, parameters=parameters, plan=plan)
+
+    def _override(self, bundle: Bundle, program: Program, work: Work) -> dict[str, Any]:
+        """Set those new parameters that the program reads, and return them with secrets masked."""
         from ..capture.parameters import check_varied, read_overrides
 
-        own = {name: value for name, value in self.parameters.items() if name in program.reads}
-        changes = read_overrides(own, current, program.reads)
-        if plan.search:
-            varied = plan.search.space
-            check_varied(varied, dataclasses.replace(program, overrides=changes))
+        given = {name: value for name, value in self.parameters.items() if name in program.reads}
+        changes = read_overrides(given, work.parameters, program.reads)
+        if work.plan.search:
+            check_varied(work.plan.search.space, dataclasses.replace(program, overrides=changes))
         program.overrides |= changes
         if bundle.recipe:
-            bundle.recipe["values"] |= {name: cache.digest(v) for name, v in changes.items()}
+            digests = {name: cache.digest(value) for name, value in changes.items()}
+            bundle.recipe["values"] |= digests
         return {name: program.masker().named(name, value) for name, value in changes.items()}
 
 
-def _on_its_own(part: Record, whole: Record) -> Record:
-    """A trial becomes a job, and a step a job or a search."""
-    is_trial = part.plan.trial is not None
-    plan = dataclasses.replace(
-        (whole if is_trial else part).plan.standalone(), search=part.plan.search
-    )
-    options = {n: v for n, v in part.options.items() if not (is_trial and n in SEARCH_OPTIONS)}
+def _standalone(part: Record, parent: Record) -> Record:
+    """Return the record of a trial as that of a job, or of a step as that of a job or a search."""
+    if not part.plan.trial:
+        return dataclasses.replace(part, plan=part.plan.standalone())
+    plan = dataclasses.replace(parent.plan.standalone(), search=part.plan.search)
+    options = {name: value for name, value in part.options.items() if name not in SEARCH_OPTIONS}
     return dataclasses.replace(part, plan=plan, options=options)

@@ -1,19 +1,21 @@
-"""From declared steps and options to a pipeline."""
+"""Turns declared steps and options into a pipeline."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..backends import registry
+from ..backends.base import RemoteBackend
 from ..capture.kernel import notebook_parameters, notebook_path
 from ..capture.parameters import check_settable
-from ..config import names, options, settings
-from ..config.options import ARGO, DIRECT, LOCAL, OPTIONS, SEARCH_OPTIONS, STEP_OPTIONS
-from ..config.pipeline import PIPELINE, STEP, USUAL_AT_ONCE, keys_for
+from ..config import names, settings
+from ..config.options import ARGO, DIRECT, LOCAL, OPTIONS, Scope, read_options
+from ..config.pipeline import DEFAULT_AT_ONCE, PIPELINE, STEP, keys_for
 from ..config.search import EXPERIMENT
 from ..errors import Error
 from ..pipelines import cache
@@ -25,143 +27,91 @@ from ..records.plans import PipelinePlan, StepPlan, Work
 from ..runtime import frameworks
 from ..runtime.bundle import Bundle, share_secrets
 from ..runtime.events import Finding
-from ..runtime.masking import find_secrets
+from ..runtime.masking import Masker, find_secrets
 from ..runtime.values import global_state
 from ..views import wording
 from . import select_engine
+from .starting import ONLY_BUNDLE
 from .submission import Submission, Submittable
 
-_NOT_FOR_ITS_STEPS = {
-    *options.PIPELINE_OPTIONS,
-    *(
-        "set",
-        "parallel",
-        "no_cache",
-        "detach",
-        "dry_run",
-        "as_",
-        "description",
-        "schedule",
-        "timezone",
-    ),
-}
-_NOT_FOR_A_CONDITION = {
-    *SEARCH_OPTIONS,
-    *("workers", "ps", "chief", "evaluator", "gpus", "resources", "queue", "out", "set", "engine"),
-}
+_PIPELINE_ENGINES = (ARGO, DIRECT)  # the values of `--engine` that mean nothing to one step
+_CONDITION_OPTIONS = {"workers": 1, "ps": 0, "gpus": 0, "framework": frameworks.NONE.name}
+
+
+@dataclass
+class _StepJob:
+    """The job or the search of a step, or the job of its condition."""
+
+    title: str  # of the step
+    part: Part
+    submission: Submission
 
 
 class PipelineSubmission(Submittable):
-    """Every step is captured, checked and planned when it is made."""
+    """A pipeline. Every step is captured, checked and planned when this is made."""
 
     def __init__(
         self, steps: list[StepDeclaration], title: str | None, given: Mapping[str, Any]
     ) -> None:
-        _check_applies(given)
+        _check_options(given)
         super().__init__(given)
-        self._given = {n: v for n, v in given.items() if n not in _NOT_FOR_ITS_STEPS}
-        if given.get("engine") in (ARGO, DIRECT):
-            del self._given["engine"]
-        registry.choose(self.options, self.settings)
-        self._dependencies = dependencies = Dependencies(steps, self.options.until)
+        self._step_defaults = _step_defaults(given)
+        registry.choose(self.options, self.settings)  # raises if `--engine` does not fit `--on`
+        self._dependencies = Dependencies(steps, self.options.until)
         title = PIPELINE if title is None else str(title)
         self._name = f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}"
-        self._keys = keys_for(list(dependencies.steps), self._name)
-        self._frameworks: dict[str, frameworks.Framework] = {}
-        self._parts: dict[str, tuple[str, Part, Submission]] = {}  # by the key of a bundle
-        planned = [self._plan(*item) for item in dependencies.steps.items()]
-        parts = [submission for _, _, submission in self._parts.values()]
-        share_secrets([part.captured.program for part in parts])
-        mask = parts[0].captured.program.masker(find_secrets("pip", self.options.pip))
-        planned = [dataclasses.replace(s, when=s.when and mask.text(s.when)) for s in planned]
-        parameters = {n: v for part in parts for n, v in part.draft.parameters.items()}
-        parameters = {n: parameters[n] for n in sorted(parameters) if not n.startswith("_mltrain")}
-        settable = {name for part in parts for name in part.captured.program.reads}
-        for name in self.options.set:
-            check_settable(name, parameters, settable)
-        plan = PipelinePlan(
-            engine=LOCAL, steps=planned, at_once=self.options.parallel or USUAL_AT_ONCE
-        )
-        draft = Record(
-            *(self._name, names.job_name(title), title, PIPELINE, 0, "", ""),
-            options=self.stored_options(mask),
-            parameters=parameters,
-            plan=plan,
-            notebook=notebook_path(),
-            notebook_parameters=notebook_parameters(),
-            description=self.options.description,
-        )
+        self._keys = keys_for(list(self._dependencies.steps), self._name)  # by title
+        self._frameworks: dict[str, frameworks.Framework] = {}  # by title
+        self._jobs: dict[str, _StepJob] = {}  # by the key of its bundle
+        planned = [self._plan_step(name, step) for name, step in self._dependencies.steps.items()]
         self.draft, found = select_engine.with_engine(
-            draft, self.cron, is_dry_run=self.options.dry_run
+            self._record(title, planned), self.cron, is_dry_run=self.options.dry_run
         )
         self.findings = [*found, *self._findings_of_steps()]
 
     def documents(self) -> list[dict[str, Any]]:
-        if self.draft.plan.engine == ARGO:
-            return registry.of_plan(self.draft.plan).describe(self.draft, {})
-        order = {s.title: list(self._dependencies.graph.after[s.title]) for s in self.draft.steps}
-        whole = {"kind": PIPELINE, "name": self._name, "engine": self.draft.plan.engine}
-        own = [whole | {"steps": [{"name": n, "after": after} for n, after in order.items()]}]
-        for key, (_, _, submission) in self._parts.items():
-            submission.draft.name = f"{self._name}-{key}"
-            own += submission.documents()
-        return own if whole["engine"] == "local" else own[1:]  # for `kubectl`, only its objects
+        backend = registry.of_plan(self.draft.plan)
+        if isinstance(backend, RemoteBackend):
+            return backend.describe(self.draft, {})
+        documents = []
+        for key, job in self._jobs.items():
+            job.submission.draft.name = f"{self._name}-{key}"
+            documents += job.submission.documents()
+        if self.draft.plan.engine != LOCAL:
+            return documents  # only the cluster's objects, so that `kubectl` can read them
+        after = self._dependencies.graph.after
+        order = [
+            {"name": step.title, "after": list(after[step.title])} for step in self.draft.steps
+        ]
+        overview = {"kind": PIPELINE, "name": self._name, "engine": LOCAL, "steps": order}
+        return [overview, *documents]
 
     def store(self, home: Home) -> dict[str, Bundle]:
         bundles: dict[str, Bundle] = {}
-        for key, (title, part, submission) in self._parts.items():
-            bundle, program = submission.store(home)[""], submission.captured.program
-            self._connect(bundle, title, part, bundles)
+        for key, job in self._jobs.items():
+            bundle = job.submission.store(home)[ONLY_BUNDLE]
+            self._connect(bundle, job, bundles)
             # By its title, as its key depends on the pipeline's name.
-            bundle.seed_label = cache.digest([title, program.gate_of])
-            facts = (program, submission.options, submission.captured.parameters)
-            bundle.recipe = cache.first_recipe(bundle, *facts) | {
-                "place": {"folder": str(Path.cwd()), "step": bundle.seed_label},
-                "seeds": {
-                    name: cache.digest(call) for name, call in self._dependencies.seeds.items()
-                },
-            }
+            bundle.seed_label = cache.digest([job.title, job.submission.captured.program.gate_of])
+            bundle.recipe = self._recipe(bundle, job.submission)
             bundles[key] = bundle
         # The next pipeline draws other numbers, as a cell run again would.
         global_state.branch("", frameworks.value_support())
         return bundles
 
-    def _connect(self, bundle: Bundle, title: str, part: Part, earlier: dict[str, Bundle]) -> None:
-        dependencies, keys = self._dependencies, self._keys
-        found, mates = dependencies.sources(title, part), dependencies.mates(title, part)
-        bundle.feeds = {
-            name: [
-                {
-                    "step": keys[s],
-                    "gathers": bool(dependencies.steps[s].item),
-                    "is_mate": name in mates,
-                }
-                for s in steps
-            ]
-            for name, steps in found.items()
+    def _plan_step(self, title: str, step: ConnectedStep) -> StepPlan:
+        """Capture and plan one step, with its condition."""
+        key = self._keys[title]
+        merged = _merge_options(self._step_defaults, step.declaration.given)
+        given = {
+            name: value for name, value in merged.items() if OPTIONS[name].scope is not Scope.STEP
         }
-        bundle.submodules = sorted({*bundle.submodules, *dependencies.imports(title, part)})
-        for other in {keys[step] for steps in found.values() for step in steps}:
-            # What it is fed may be of their modules, or a function from their cells.
-            bundle.local_modules = earlier[other].local_modules | bundle.local_modules
-            bundle.labels = earlier[other].labels | bundle.labels
-
-    def _plan(self, title: str, step: ConnectedStep) -> StepPlan:
-        key, given = self._keys[title], _merged(self._given, step.declaration.given)
-        is_search = bool(step.options.keys() & set(SEARCH_OPTIONS) - {"parallel"})
-        given = {name: value for name, value in given.items() if name not in STEP_OPTIONS}
+        is_search = _is_search(step)
+        kind = EXPERIMENT if is_search else STEP
         try:
-            gate = None
-            if step.gate:
-                light = {n: value for n, value in given.items() if n not in _NOT_FOR_A_CONDITION}
-                alone = {"workers": 1, "ps": 0, "gpus": 0, "framework": frameworks.NONE.name}
-                gate = self._work(title, f"{key}-if", step.gate, STEP, light | alone)
-            work = self._work(title, key, step.work, EXPERIMENT if is_search else STEP, given)
+            condition = self._plan_condition(title, step.gate, given) if step.gate else None
+            work = self._plan_work(title, key, step.work, kind, given)
         except Error as error:
-            if step.gate and not gate:
-                error.message = re.sub(
-                    r"line \d reads", "its condition or list reads", error.message
-                )
             error.message = f"In the step `{title}`: {error.message}"
             raise
         self._frameworks[title] = frameworks.named(work.plan.config.framework)
@@ -173,7 +123,7 @@ class PipelineSubmission(Submittable):
             reads=sorted(self._dependencies.reads[title]),
             assigns=sorted(step.work.interface.assigns),
             work=work,
-            condition=gate,
+            condition=condition,
             when=step.options.get("when"),
             item=step.item,
             consults=sorted(step.work.interface.consults),
@@ -181,45 +131,161 @@ class PipelineSubmission(Submittable):
             caches=not (self.options.no_cache or step.options.get("no_cache")),
         )
 
-    def _work(self, title: str, key: str, part: Part, kind: str, given: dict[str, Any]) -> Work:
+    def _plan_condition(self, title: str, part: Part, given: dict[str, Any]) -> Work:
+        """Plan the small job that works out a step's `--when` and `--for-each`."""
+        key = f"{self._keys[title]}-if"
+        inherited = {
+            name: value for name, value in given.items() if OPTIONS[name].conditions_inherit
+        }
+        try:
+            return self._plan_work(title, key, part, STEP, inherited | _CONDITION_OPTIONS)
+        except Error as error:
+            # We wrote this code, so the number of a line would mean nothing to the user.
+            error.message = re.sub(r"line \d reads", "its condition or list reads", error.message)
+            raise
+
+    def _plan_work(
+        self, title: str, key: str, part: Part, kind: str, given: dict[str, Any]
+    ) -> Work:
+        """Capture and plan the code of a step or of its condition, and keep it under `key`."""
         step_context = self._dependencies.step_context(title, part, self._frameworks)
-        step_context.offered, part.code.program.is_step = self.options.set, True
+        step_context.offered = self.options.set
+        part.code.program.is_step = True
         part.code.program.assigns = sorted(part.interface.assigns)
-        own = settings.resolve(given, Path.cwd())[0]
-        is_alone = own.workers == 1 and not (own.ps or own.chief or own.evaluator)
-        if own.on != "local" and kind == STEP and is_alone and own.engine in (None, ARGO, DIRECT):
-            given = given | {"engine": "job"}  # an operator has nothing to add to one pod
+        if _suits_a_plain_job(kind, given):
+            given = given | {"engine": "job"}
         submission = Submission(kind, part.code, f"{self._name}-{key}", given, step_context)
-        self._parts[key], draft = (title, part, submission), submission.draft
-        parameters = {n: v for n, v in draft.parameters.items() if not n.startswith("_mltrain")}
-        return Work(draft.kind, draft.options, parameters, draft.plan)
+        self._jobs[key] = _StepJob(title, part, submission)
+        draft = submission.draft
+        return Work(draft.kind, draft.options, _users_parameters(draft.parameters), draft.plan)
+
+    def _record(self, title: str, steps: list[StepPlan]) -> Record:
+        """Return the pipeline's record. `select_engine` then chooses the engine of its plan."""
+        submissions = [job.submission for job in self._jobs.values()]
+        programs = [submission.captured.program for submission in submissions]
+        share_secrets(programs)
+        mask = programs[0].masker(find_secrets("pip", self.options.pip))
+        steps = [_with_masked_condition(step, mask) for step in steps]
+        parameters: dict[str, Any] = {}
+        for submission in submissions:
+            parameters |= _users_parameters(submission.draft.parameters)
+        parameters = {name: parameters[name] for name in sorted(parameters)}
+        settable = {name for program in programs for name in program.reads}
+        for name in self.options.set:
+            check_settable(name, parameters, settable)
+        at_once = self.options.parallel or DEFAULT_AT_ONCE
+        return Record(
+            name=self._name,
+            job=names.job_name(title),
+            title=title,
+            kind=PIPELINE,
+            created=0,
+            token="",
+            seal="",
+            options=self.stored_options(mask),
+            parameters=parameters,
+            plan=PipelinePlan(engine=LOCAL, steps=steps, at_once=at_once),
+            notebook=notebook_path(),
+            notebook_parameters=notebook_parameters(),
+            description=self.options.description,
+        )
 
     def _findings_of_steps(self) -> list[Finding]:
-        """Each is said once, with the steps that it is about."""
+        """Return each finding of the steps once, naming its steps unless it is about all."""
         fanned_out = {step.title for step in self.draft.steps if step.points}
-        found: dict[str, tuple[Finding, dict[str, None]]] = {}
-        for title, _, submission in self._parts.values():
-            for event in submission.findings:
-                if not (event.code == "fallback" and title in fanned_out):
-                    found.setdefault(event.message, (event, {}))[1][f"`{title}`"] = None
-        return [
-            event
-            if len(titles) == len(self._keys)
-            else dataclasses.replace(
-                event, message=f"In {wording.listed(list(titles), 3)}: {message}"
-            )
-            for message, (event, titles) in found.items()
-        ]
+        by_message: dict[str, Finding] = {}
+        titles_by_message: dict[str, list[str]] = {}
+        for job in self._jobs.values():
+            for finding in job.submission.findings:
+                if finding.code == "fallback" and job.title in fanned_out:
+                    continue  # its points are drawn already, so it needs nothing to fall back on
+                by_message.setdefault(finding.message, finding)
+                titles = titles_by_message.setdefault(finding.message, [])
+                if job.title not in titles:
+                    titles.append(job.title)
+        findings = []
+        for message, finding in by_message.items():
+            quoted = [f"`{title}`" for title in titles_by_message[message]]
+            prefix = "" if len(quoted) == len(self._keys) else f"In {wording.listed(quoted, 3)}: "
+            findings.append(dataclasses.replace(finding, message=prefix + message))
+        return findings
+
+    def _connect(self, bundle: Bundle, job: _StepJob, earlier: dict[str, Bundle]) -> None:
+        """Tell a bundle what it takes from earlier steps, and add the modules that needs."""
+        dependencies = self._dependencies
+        sources = dependencies.sources(job.title, job.part)
+        mates = dependencies.mates(job.title, job.part)
+        bundle.feeds = {}
+        for name, titles in sources.items():
+            bundle.feeds[name] = [
+                {
+                    "step": self._keys[title],
+                    "gathers": bool(dependencies.steps[title].item),
+                    "is_mate": name in mates,
+                }
+                for title in titles
+            ]
+        bundle.submodules = sorted({*bundle.submodules, *dependencies.imports(job.title, job.part)})
+        for key in {self._keys[title] for titles in sources.values() for title in titles}:
+            # What it takes may be of their modules, or a function from their cells.
+            bundle.local_modules = earlier[key].local_modules | bundle.local_modules
+            bundle.labels = earlier[key].labels | bundle.labels
+
+    def _recipe(self, bundle: Bundle, submission: Submission) -> cache.Recipe:
+        """Return what the step's result depends on, as far as is known before any step has run."""
+        captured = submission.captured
+        recipe = cache.first_recipe(
+            bundle, captured.program, submission.options, captured.parameters
+        )
+        place = {"folder": str(Path.cwd()), "step": bundle.seed_label}
+        seeds = {name: cache.digest(call) for name, call in self._dependencies.seeds.items()}
+        return recipe | {"place": place, "seeds": seeds}
 
 
-def _check_applies(given: Mapping[str, Any]) -> None:
-    for name in options.read_options(given):
-        if name in (*SEARCH_OPTIONS, *STEP_OPTIONS, "out") and name not in ("parallel", "no_cache"):
+def _check_options(given: Mapping[str, Any]) -> None:
+    """Raise if the pipeline has been given an option that only a step can have."""
+    for name in read_options(given):
+        if not OPTIONS[name].for_pipeline:
             message = f"`{OPTIONS[name].flag}` is for one step, and this is the whole pipeline."
             raise Error("bad-option", message, "Give it to that step's `%%step` or `mlt.step`.")
 
 
-def _merged(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """An option that can be repeated has the values of both."""
-    both = {name: [shared[name], own[name]] for name in shared.keys() & own.keys()}
-    return shared | own | {name: value for name, value in both.items() if OPTIONS[name].repeats}
+def _step_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the pipeline's options that its steps inherit."""
+    defaults = {name: value for name, value in given.items() if OPTIONS[name].steps_inherit}
+    if given.get("engine") in _PIPELINE_ENGINES:
+        del defaults["engine"]
+    return defaults
+
+
+def _merge_options(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Put a step's own options over the defaults. One that repeats gets the values of both."""
+    merged = defaults | own
+    for name in defaults.keys() & own.keys():
+        if OPTIONS[name].repeats:
+            merged[name] = [defaults[name], own[name]]
+    return merged
+
+
+def _is_search(step: ConnectedStep) -> bool:
+    """Tell whether a step is a search. `--parallel` alone only limits its items."""
+    return any(OPTIONS[name].scope is Scope.SEARCH for name in step.options if name != "parallel")
+
+
+def _suits_a_plain_job(kind: str, given: dict[str, Any]) -> bool:
+    """Tell whether a step is one pod with no engine of its own, so an operator adds nothing."""
+    options, _ = settings.resolve(given, Path.cwd())
+    has_one_replica = options.workers == 1 and not (
+        options.ps or options.chief or options.evaluator
+    )
+    has_own_engine = options.engine not in (None, *_PIPELINE_ENGINES)
+    return options.on != LOCAL and kind == STEP and has_one_replica and not has_own_engine
+
+
+def _users_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters without the variables that we add to a condition's code."""
+    return {name: value for name, value in parameters.items() if not name.startswith("_mltrain")}
+
+
+def _with_masked_condition(step: StepPlan, mask: Masker) -> StepPlan:
+    return dataclasses.replace(step, when=mask.text(step.when)) if step.when else step

@@ -20,44 +20,60 @@ from ..views import wording
 
 @dataclass
 class Resumed:
-    live: live.LiveRun
+    """The search that has ended, and whose trials the new one inherits."""
+
+    run: live.LiveRun
     state: SearchSnapshot
 
     def continued_by(self, search: Search, *, has_budget: bool) -> Search:
-        kept = folders.inheritable(self.state)
-        name, count = self.live.name, len(kept)
+        """Return the new search, tied to this one. Raise if it has no trial left to run."""
+        inherited = folders.inheritable(self.state)
+        count = len(inherited)
         if search.algorithm == "grid" and not has_budget:
-            outside = sum(not search.space.holds(trial.params) for trial in kept)
-            search = dataclasses.replace(search, trials=(search.space.size or 0) + outside)
+            off_the_grid = sum(not search.space.holds(trial.params) for trial in inherited)
+            search = dataclasses.replace(search, trials=(search.space.size or 0) + off_the_grid)
         if search.trials <= count:
-            message = f"{name} has {wording.counted(count, 'trial')} already."
-            hint = f"`--trials` counts those too: for {search.trials} more, give "
-            raise Error("cannot-resume", message, f"{hint}`--trials {count + search.trials}`.")
-        return dataclasses.replace(search, resumes=name)
-
-    def findings(self, program: Program, parameters: Mapping[str, Any]) -> Iterator[Finding]:
-        """Other values are not compared, as a new kernel seldom makes the same bytes."""
-        run, earlier = self.live, self.live.record.parameters
-        before = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs)
-        changed = ["the code"] * (before.meaning() != program.meaning())
-        shared = (name for name in earlier if name in parameters)
-        changed += [f"`{name}`" for name in shared if repr(parameters[name]) != repr(earlier[name])]
-        if changed and self.state.best:
-            yield Finding(
-                code="code-changed",
-                message=f"Since {run.name}, {wording.listed(changed, 5)} changed, so its scores "
-                "may not compare with the new ones.",
-                hint="If the best is one of its trials, check it. Without `--resume`, all are new.",
+            message = f"{self.run.name} has {wording.counted(count, 'trial')} already."
+            hint = (
+                f"`--trials` counts those too: for {search.trials} more, give "
+                f"`--trials {count + search.trials}`."
             )
+            raise Error("cannot-resume", message, hint)
+        return dataclasses.replace(search, resumes=self.run.name)
+
+    def findings(self, program: Program, parameters: Mapping[str, Any]) -> list[Finding]:
+        """Warn if the code or a parameter has changed since the earlier search.
+
+        Other values are not compared, as a new kernel seldom makes the same bytes.
+        """
+        run = self.run
+        earlier_program = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs)
+        changed = []
+        if earlier_program.meaning() != program.meaning():
+            changed.append("the code")
+        for name, earlier_value in run.record.parameters.items():
+            if name in parameters and repr(parameters[name]) != repr(earlier_value):
+                changed.append(f"`{name}`")
+        if not (changed and self.state.best):
+            return []
+        message = (
+            f"Since {run.name}, {wording.listed(changed, 5)} changed, so its scores "
+            "may not compare with the new ones."
+        )
+        hint = "If the best is one of its trials, check it. Without `--resume`, all are new."
+        return [Finding("code-changed", message, hint)]
 
     def events(self) -> Iterator[Event]:
+        """Yield the events that add the inherited trials to the new search."""
         return folders.inherited_events(self.state)
 
     def copy_trials(self, folder: RunFolder) -> None:
-        folders.inherit(folder, self.live.folder, self.state)
+        """Copy the folders of the inherited trials into that of the new search."""
+        folders.inherit(folder, self.run.folder, self.state)
 
 
 def find(name: str) -> Resumed:
+    """Return the search of that name, or raise if it cannot be resumed."""
     run = live.find(name)
     state = run.snapshot()
     if not isinstance(state, SearchSnapshot):

@@ -1,15 +1,13 @@
-"""Schedules. Each keeps a run's record and bundles, from which Argo or the server makes runs."""
+"""Schedules. Each keeps a record and bundles, from which a back end or the server makes runs."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import json
 import shutil
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ..backends import registry
 from ..backends.base import RemoteBackend
@@ -24,42 +22,37 @@ from ..runtime import serialization
 from ..runtime.bundle import Bundle
 from ..runtime.events import Finding
 from ..runtime.files import make_folder, write_json
-from ..views import wording
 from ..views.model import ScheduleView
 from . import starting
+from .schedule_state import FILE_NAME, ScheduleState
 from .select_engine import ONLY_STEP
 
 _LATE_SECONDS = 300  # a run that could not start within this long is missed
-
-
-@dataclass
-class _State:
-    line: str
-    zone: str
-    next: float
-    is_paused: bool = False
-    latest: str | None = None  # the name of its latest run
-    missed: int = 0
-    note: str = ""  # about the last that were missed
-    is_told: bool = True  # whether a run has that note
+_SERVER = "server"  # the engine of a schedule whose runs a Jupyter server starts
+_NO_SERVER = "no Jupyter server was running"
 
 
 class Schedule:
     """Starts a job or a pipeline at set times. Get one from `schedules`, or with `schedule=`."""
 
     def __init__(self, home: Home, folder: RunFolder) -> None:
-        self._home, self._folder, self._record = home, folder, folder.read_record()
-        self._file = folder.path / "schedule.json"
+        # Stored pickles hold these attributes by name.
+        self._home = home
+        self._folder = folder
+        self._record = folder.read_record()
+        self._file = folder.path / FILE_NAME
+        state = self._read_state()
+        self._cron = state.cron
+        self.name = self._record.job
+        self.cron = state.line
+        self.timezone = state.zone
+        self.engine = self._record.plan.engine if _backend_that_starts(self._record) else _SERVER
         self.findings: list[str] = []
-        state = self._read()
-        self.name, self._cron = self._record.job, Cron(state.line, state.zone)
-        self.cron, self.timezone = state.line, state.zone
-        self._backend = _backend_that_starts(self._record)
-        self.engine: str = self._record.plan.engine if self._backend else "server"
 
     @property
     def paused(self) -> bool:
-        return self._read().is_paused
+        """Whether it is paused."""
+        return self._read_state().is_paused
 
     @property
     def missed(self) -> int:
@@ -75,91 +68,105 @@ class Schedule:
         self._set_paused(False)
 
     def delete(self, *, forget: bool = False) -> None:
-        """Its runs stay. With `forget`, whatever it has on a cluster is left as it is."""
+        """Remove the schedule and keep its runs. `forget` leaves what it has on a cluster."""
         self._remove(forget=forget)
         self._home.remove_unused_blobs()
 
     def view(self) -> ScheduleView:
-        state, now = self._read(), time.time()
-        overdue = [] if self._backend else self._times(state, now - _LATE_SECONDS)
-        note = self._missing(overdue, "no Jupyter server was running") if overdue else state.note
-        times = map(self._cron.clock, self._cron.after(now))
-        coming = "" if state.is_paused else next(times, "a time that Argo knows")
-        facts = (self.name, self.cron, self.timezone, self.engine, state.is_paused, coming)
-        return ScheduleView(*facts, state.missed + len(overdue), note)
+        """Return the schedule as the lists show it."""
+        state = self._read_state()
+        now = time.time()
+        overdue = [] if self._backend else state.due_times(now - _LATE_SECONDS)
+        return ScheduleView(
+            name=self.name,
+            cron=self.cron,
+            timezone=self.timezone,
+            engine=self.engine,
+            is_paused=state.is_paused,
+            next="" if state.is_paused else self._next_time_as_text(now),
+            missed=state.missed + len(overdue),
+            note=state.describe_missed(overdue, _NO_SERVER) if overdue else state.note,
+        )
 
     def fire_if_due(self) -> str | None:
-        """Return what there is to say. The time is marked as done before its run starts."""
-        if self._backend or not self._times(self._read(), time.time()):
+        """Start a run if one is due. Return a line for the server's log if any was missed."""
+        if self._backend or not self._read_state().due_times(time.time()):
             return None
-        with self._changing() as state:
-            now, note = time.time(), state.note
-            if not (times := self._times(state, now)):  # another server was quicker
+        with self._changing_state() as state:
+            now = time.time()
+            earlier_note = state.note
+            times = state.due_times(now)
+            if not times:  # another server was quicker
                 return None
-            state.next, is_in_time = next(self._cron.after(now)), now - times[-1] <= _LATE_SECONDS
-            self._miss(state, times[:-1] if is_in_time else times, "no Jupyter server was running")
-            write_json(self._file, vars(state))
+            is_in_time = now - times[-1] <= _LATE_SECONDS
+            state.next = next(self._cron.after(now))
+            state.add_missed(times[:-1] if is_in_time else times, _NO_SERVER)
+            write_json(self._file, vars(state))  # the time counts as done before its run starts
             if is_in_time:
-                self._fire(state, times[-1])
-            return f"{self.name}: {state.note}" if state.note != note else None
+                self._start_run(state, times[-1])
+            return f"{self.name}: {state.note}" if state.note != earlier_note else None
 
     def __repr__(self) -> str:
         view = self.view()
         state = "It is paused" if view.is_paused else f"Its next run is at {view.next}"
         starter = "Argo" if self._backend else "A Jupyter server on this machine, while one runs,"
-        lines = [f"{self.name} is scheduled for {self._cron}. {state}. {starter} starts it."]
-        return "\n".join(filter(None, [*lines, view.note, *self.findings]))
+        summary = f"{self.name} is scheduled for {self._cron}. {state}. {starter} starts it."
+        return "\n".join(line for line in (summary, view.note, *self.findings) if line)
 
-    def _fire(self, state: _State, moment: float) -> None:
-        with contextlib.suppress(Error):  # it has been deleted
-            if (
-                state.latest
-                and not LiveRun(self._home, self._home.folder(state.latest))
-                .snapshot()
-                .status.is_final
-            ):
-                self._miss(state, [moment], f"{state.latest} was still going")
-                return
-        hint = "A schedule does not make up for them. Clone starts one now."
-        told = Finding(code="schedule-missed", message=state.note, hint=hint)
+    @property
+    def _backend(self) -> RemoteBackend | None:
+        return None if self.engine == _SERVER else _backend_that_starts(self._record)
+
+    def _next_time_as_text(self, now: float) -> str:
+        moment = next(self._cron.after(now), None)
+        if moment is None:  # an applied spec may have a line that we cannot read
+            return "a time that Argo knows"
+        return self._cron.clock(moment)
+
+    def _start_run(self, state: ScheduleState, moment: float) -> None:
+        """Start the run that is due at `moment`, or else count it as missed."""
+        if state.latest and self._is_going(state.latest):
+            state.add_missed([moment], f"{state.latest} was still going")
+            return
+        findings = []
+        if not state.is_told:
+            hint = "A schedule does not make up for them. Clone starts one now."
+            findings.append(Finding("schedule-missed", state.note, hint))
         try:
             with self._home.adding():
                 bundles = starting.read_bundles(self._folder, self._record)
-                run = starting.start(
-                    self._home, self._record, bundles, [] if state.is_told else [told]
-                )
-            state.latest, state.is_told = run.name, True
+                run = starting.start(self._home, self._record, bundles, findings)
         except Error as error:
-            self._miss(state, [moment], f"it could not be started: {describe(error).rstrip('.')}")
+            state.add_missed([moment], f"it could not be started: {describe(error).rstrip('.')}")
+            return
+        state.latest = run.name
+        state.is_told = True
 
-    def _times(self, state: _State, until: float) -> list[float]:
-        coming = itertools.chain([state.next], self._cron.after(state.next))
-        return [] if state.is_paused else list(itertools.takewhile(lambda t: t <= until, coming))
-
-    def _miss(self, state: _State, times: list[float], why: str) -> None:
-        if times:
-            state.missed += len(times)
-            state.note, state.is_told = self._missing(times, why), False
-
-    def _missing(self, times: list[float], why: str) -> str:
-        last = f"{'the last ' * (len(times) > 1)}at {self._cron.clock(times[-1])}"
-        return f"It missed {wording.counted(len(times), 'run')}, {last}: {why}."
+    def _is_going(self, run_name: str) -> bool:
+        try:
+            run = LiveRun(self._home, self._home.folder(run_name))
+            return not run.snapshot().status.is_final
+        except Error:  # it has been deleted
+            return False
 
     def _set_paused(self, is_paused: bool) -> None:
-        with self._changing() as state:
+        with self._changing_state() as state:
             if self._backend:
                 self._backend.set_paused(self._record, is_paused)
             elif is_paused:
-                overdue = self._times(state, time.time() - _LATE_SECONDS)
-                self._miss(state, overdue, "no Jupyter server was running")
+                state.add_missed(state.due_times(time.time() - _LATE_SECONDS), _NO_SERVER)
             if state.is_paused != is_paused:
-                state.is_paused, state.next = is_paused, next(self._cron.after(time.time()), 0)
+                state.is_paused = is_paused
+                state.next = next(self._cron.after(time.time()), 0)
 
     def _remove(self, *, forget: bool = False) -> None:
+        """Remove the schedule's folder and, unless `forget`, what its back end has of it."""
         if self._backend and not forget:
             was_paused = self.paused
-            with contextlib.suppress(Error):  # it may have gone. Or else the next call says why
-                self.pause()  # no run may start between their collection and the end
+            # No run may start between the collection and the end. If pausing fails, the schedule
+            # has gone, or else the next call says why.
+            with contextlib.suppress(Error):
+                self.pause()
             try:
                 self._collect_runs()
             except Error:
@@ -170,54 +177,61 @@ class Schedule:
         self._home.remove(self._folder)
 
     def _collect_runs(self) -> None:
-        """On Argo they need the schedule's objects until their results are here."""
+        """Fetch the results of the back end's runs, which need the schedule's objects till then."""
         if not self._backend:
             return
-        directory, own = self._backend.runs_of(self._record)
-        for run in (run for run in own if not run.status.is_final):
-            message = f"{run.name} is still going, and needs the schedule `{self.name}`."
-            raise Error(
-                "cannot-delete", message, "Pause the schedule, and stop that run or wait for it."
-            )
-        for run in own:
-            for _ in LiveRun(self._home, directory.adopt(self._home, run)).follow():
-                pass
+        directory, runs = self._backend.runs_of(self._record)
+        going = [run for run in runs if not run.status.is_final]
+        if going:
+            message = f"{going[0].name} is still going, and needs the schedule `{self.name}`."
+            hint = "Pause the schedule, and stop that run or wait for it."
+            raise Error("cannot-delete", message, hint)
+        for run in runs:
+            LiveRun(self._home, directory.adopt(self._home, run)).follow_to_end()
 
-    def _read(self) -> _State:
+    def _read_state(self) -> ScheduleState:
         try:
-            state: _State = serialization.from_json(_State, json.loads(self._file.read_bytes()))
-        except (OSError, ValueError, TypeError):
+            return serialization.from_json(ScheduleState, json.loads(self._file.read_bytes()))
+        except (OSError, ValueError):
             message = f"The schedule `{self._record.job}` has been deleted, or cannot be read."
             raise Error("no-such-schedule", message, "Schedule it again.") from None
-        return state
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[_State]:
-        self._read()
+    def _changing_state(self) -> Iterator[ScheduleState]:
+        """Yield the state under its lock, and write it back afterwards."""
+        self._read_state()  # raises if there is no folder to put the lock in
         with locks.holding(self._folder.path / "lock"):
-            yield (state := self._read())
+            state = self._read_state()
+            yield state
             write_json(self._file, vars(state))
 
 
 def create(
-    home: Home,
-    draft: Record,
-    bundles: dict[str, Bundle],
-    cron: Cron,
-    findings: list[Finding],
+    home: Home, draft: Record, bundles: dict[str, Bundle], cron: Cron, findings: list[Finding]
 ) -> Schedule:
-    """Call it within `home.adding()`. It takes the place of the job's earlier schedule."""
-    earlier = [schedule for schedule in of_home(home) if schedule.name == draft.job]
-    for schedule in earlier:
-        theirs = schedule._record.notebook
-        if theirs and draft.notebook and theirs != draft.notebook:
-            message = f"{theirs} has a schedule called `{draft.job}` already."
+    """Make a schedule in place of the job's earlier one. Call it within `home.adding()`."""
+    replaced = [schedule for schedule in of_home(home) if schedule.name == draft.job]
+    for schedule in replaced:
+        notebook = schedule._record.notebook
+        if notebook and draft.notebook and notebook != draft.notebook:
+            message = f"{notebook} has a schedule called `{draft.job}` already."
             hint = f"Give this one another name, or run `mltrain schedule delete {draft.job}`."
             raise Error("bad-schedule", message, hint)
         schedule._collect_runs()
-    record = starting.named(home, dataclasses.replace(draft, schedule=draft.job))
-    if record.is_pipeline and "" in bundles:
-        bundles = {ONLY_STEP: bundles[""]}
+    record = starting.with_new_name(home, dataclasses.replace(draft, schedule=draft.job))
+    if record.is_pipeline and starting.ONLY_BUNDLE in bundles:  # a job has become its only step
+        bundles = {ONLY_STEP: bundles[starting.ONLY_BUNDLE]}
+    folder = _store(home, record, bundles, cron)
+    for schedule in replaced:
+        schedule._remove()
+    created = Schedule(home, folder)
+    created.findings = [f"{finding.message} {finding.hint}" for finding in findings]
+    created.findings += [f"It replaces the one for {schedule._cron}." for schedule in replaced]
+    return created
+
+
+def _store(home: Home, record: Record, bundles: dict[str, Bundle], cron: Cron) -> RunFolder:
+    """Write a schedule's folder, and hand the schedule to its back end if that starts its runs."""
     backend = _backend_that_starts(record)
     folder = RunFolder(make_folder(home.schedules / record.name))
     try:
@@ -229,17 +243,12 @@ def create(
         folder.write_record(record)
         if backend and not record.plan.foreign:
             backend.submit(home, folder, record)
-        state = _State(cron.line, cron.zone, next(cron.after(time.time()), 0))
-        write_json(folder.path / "schedule.json", vars(state))
+        state = ScheduleState(cron.line, cron.zone, next=next(cron.after(time.time()), 0))
+        write_json(folder.path / FILE_NAME, vars(state))
     except BaseException:
         shutil.rmtree(folder.path, ignore_errors=True)
         raise
-    for schedule in earlier:
-        schedule._remove()
-    made = Schedule(home, folder)
-    made.findings = [f"{finding.message} {finding.hint}" for finding in findings]
-    made.findings += [f"It replaces the one for {schedule._cron}." for schedule in earlier]
-    return made
+    return folder
 
 
 def _backend_that_starts(record: Record) -> RemoteBackend | None:
@@ -251,8 +260,9 @@ def _backend_that_starts(record: Record) -> RemoteBackend | None:
 
 
 def of_home(home: Home) -> list[Schedule]:
+    """Return the schedules that a home folder has made, in order of name."""
     found = []
-    for path in sorted(home.schedules.glob("*/schedule.json")):
+    for path in sorted(home.schedules.glob(f"*/{FILE_NAME}")):
         with contextlib.suppress(Error):  # deleted just now
             folder = RunFolder(path.parent)
             if home.started_here(folder.read_record()):  # one that was copied here runs nothing
@@ -261,13 +271,15 @@ def of_home(home: Home) -> list[Schedule]:
 
 
 def find(home: Home, name: str) -> Schedule:
+    """Return the schedule of the job of that name."""
     known = {schedule.name: schedule for schedule in of_home(home)}
-    if names.job_name(name) not in known:
+    job = names.job_name(name)
+    if job not in known:
         hint = f"{did_you_mean(name, known)}`mltrain schedule list` shows them."
         raise Error("no-such-schedule", f"There is no schedule called `{name}`.", hint)
-    return known[names.job_name(name)]
+    return known[job]
 
 
 def schedules() -> list[Schedule]:
-    """Those that this home folder has made, by name."""
+    """Return the schedules that this home folder has made, in order of name."""
     return of_home(Home())

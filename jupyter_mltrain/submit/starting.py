@@ -16,6 +16,9 @@ from ..runtime.events import Event, Finding, FindingAdded, RunEnded
 from ..runtime.files import write_json
 from .resuming import Resumed
 
+# A pipeline's bundles have the keys of its steps. A job or a search has one bundle, with this key.
+ONLY_BUNDLE = ""
+
 
 def start(
     home: Home,
@@ -24,50 +27,60 @@ def start(
     findings: list[Finding],
     resumed: Resumed | None = None,
 ) -> LiveRun:
-    """Call it within `home.adding()`. A job's bundle has the key "", and a step's its own."""
-    record, events = (
-        named(home, draft),
-        [*(resumed.events() if resumed else ()), *map(FindingAdded, findings)],
-    )
+    """Make the run's folder and hand the run to its back end. Call it within `home.adding()`."""
+    record = with_new_name(home, draft)
+    first_events = list(resumed.events()) if resumed else []
+    first_events += [FindingAdded(finding) for finding in findings]
 
     def fill(folder: RunFolder) -> list[Event]:
         write_bundles(folder, bundles)
         if resumed:
             resumed.copy_trials(folder)
         if record.is_pipeline:
-            from ..pipelines.opening import first_events
+            from ..pipelines import opening
 
-            events.extend(first_events(home, folder, record))
-        return events
+            first_events.extend(opening.first_events(home, folder, record))
+        return first_events
 
     with home.add(record, fill) as folder:
-        if events and isinstance(events[-1], RunEnded):
+        if first_events and isinstance(first_events[-1], RunEnded):  # no step has to run
             folder.mark_cleared()
             return LiveRun(home, folder)
-        # First, so that it can take back what has been created if this process dies.
-        recorder.ensure_running(home, folder)
-        try:
-            registry.of_plan(record.plan).submit(home, folder, record)
-        except BaseException:
-            if folder.cleared_file.exists():
-                home.remove(folder)
-            raise
-        folder.mark_submitted()
+        _submit(home, folder, record)
     return LiveRun(home, folder)
 
 
-def named(home: Home, draft: Record) -> Record:
-    name, token = home.unused_name(draft.job), secrets.token_hex(16)
+def _submit(home: Home, folder: RunFolder, record: Record) -> None:
+    """Start the recorder, and then have the back end create what the run needs."""
+    # The recorder is first, so that it can take back what has been created if this process dies.
+    recorder.ensure_running(home, folder)
+    try:
+        registry.of_plan(record.plan).submit(home, folder, record)
+    except BaseException:
+        if folder.cleared_file.exists():
+            home.remove(folder)
+        raise
+    folder.mark_submitted()
+
+
+def with_new_name(home: Home, draft: Record) -> Record:
+    """Return the record of a new run, with its own name, token, seal and time."""
+    name = home.unused_name(draft.job)
+    token = secrets.token_hex(16)
     seal = home.seal(name, token)
     return dataclasses.replace(draft, name=name, token=token, seal=seal, created=time.time())
 
 
 def write_bundles(folder: RunFolder, bundles: dict[str, Bundle]) -> None:
+    """Write each bundle to its file in the folder of a run or a schedule."""
     for key, bundle in bundles.items():
-        write_json(folder.step_bundle(key) if key else folder.bundle_file, vars(bundle))
+        path = folder.bundle_file if key == ONLY_BUNDLE else folder.step_bundle(key)
+        write_json(path, vars(bundle))
 
 
 def read_bundles(folder: RunFolder, record: Record) -> dict[str, Bundle]:
+    """Return the bundles that `write_bundles` has written."""
+    if not record.steps:
+        return {ONLY_BUNDLE: Bundle.read(folder.bundle_file)}
     keys = [key for step in record.steps for key, _ in step.works()]
-    paths = {key: folder.step_bundle(key) for key in keys} or {"": folder.bundle_file}
-    return {key: Bundle.read(path) for key, path in paths.items()}
+    return {key: Bundle.read(folder.step_bundle(key)) for key in keys}

@@ -1,4 +1,4 @@
-"""From code and options to a run."""
+"""Turns code and options into a job or a search."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from typing import Any
 
 from ..backends import registry
 from ..capture import notebooks, sources
-from ..capture.bundling import StepContext, capture
+from ..capture.bundling import Capture, StepContext, capture
 from ..capture.distribution import FrameworkRequest
 from ..capture.kernel import notebook_parameters, notebook_path
 from ..config import names, options, search, settings
 from ..config.cron import Cron
 from ..config.job import JobSpec
+from ..config.options import OPTIONS
 from ..config.pipeline import STEP
 from ..config.search import EXPERIMENT
 from ..errors import Error
@@ -24,46 +25,44 @@ from ..monitor.live import LiveRun
 from ..monitor.outputs import Originals
 from ..records.folder import Record
 from ..records.home import Home
+from ..records.plans import Plan
 from ..runtime import frameworks
 from ..runtime.bundle import NOTEBOOK, Bundle
 from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space
-from . import resuming, schedules
+from . import resuming, schedules, starting
 from .select_engine import with_engine
-from .starting import start
-
-_NOT_STORED = (
-    *("set", "detach", "dry_run", "as_", "description", "schedule", "timezone"),
-    *("after", "when", "for_each", "forget"),
-)
 
 
 class Submittable(abc.ABC):
-    """Checked and planned when it is made. Nothing exists until `start`."""
+    """A run that has been checked and planned. Nothing exists until `start` or `schedule`."""
 
     draft: Record
     findings: list[Finding]
     resumed: resuming.Resumed | None = None
 
-    def __init__(self, given: Mapping[str, Any], *, warns: bool = True) -> None:
+    def __init__(self, given: Mapping[str, Any], *, prints_warnings: bool = True) -> None:
         self.options, self.settings = settings.resolve(given, Path.cwd())
-        for warning in self.settings.warnings if warns else ():
-            print(f"Warning: {warning}", file=sys.stderr)
-        line, zone = self.options.schedule, self.options.timezone
-        self.cron = Cron.read(line, zone) if line else None
+        if prints_warnings:
+            for warning in self.settings.warnings:
+                print(f"Warning: {warning}", file=sys.stderr)
+        line = self.options.schedule
+        self.cron = Cron.read(line, self.options.timezone) if line else None
         if given.get("timezone") and not line:
             message = "`--timezone` is that of a schedule, and there is none."
             raise Error("bad-option", message, "Add `--schedule`, or leave it out.")
 
     @abc.abstractmethod
-    def documents(self) -> list[dict[str, Any]]: ...
+    def documents(self) -> list[dict[str, Any]]:
+        """Return the documents that `--dry-run` prints."""
 
     @abc.abstractmethod
     def store(self, home: Home) -> dict[str, Bundle]:
-        """By the keys of `starting.start`."""
+        """Store the code and the data, and return the bundles as `starting.start` takes them."""
 
     def as_yaml(self) -> str:
+        """Return the text that `--dry-run` prints."""
         import yaml
 
         # Through JSON, or parts that are one object would be written as references.
@@ -71,27 +70,33 @@ class Submittable(abc.ABC):
         return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
 
     def originals(self) -> Originals:
+        """Return the notebook's objects that the run's outputs may update in place."""
         return []
 
     def start(self) -> LiveRun:
+        """Start the run now."""
         home = Home()
         with home.adding():
-            return start(home, self.draft, self.store(home), self.findings, self.resumed)
+            return starting.start(home, self.draft, self.store(home), self.findings, self.resumed)
 
     def schedule(self) -> schedules.Schedule:
+        """Make the schedule that `--schedule` asks for."""
         assert self.cron
         home = Home()
         with home.adding():
             return schedules.create(home, self.draft, self.store(home), self.cron, self.findings)
 
     def stored_options(self, mask: Masker) -> dict[str, Any]:
-        stored = {k: v for k, v in vars(self.options).items() if k not in _NOT_STORED}
+        """Return the options that the run's record keeps, with their secrets masked."""
+        values = vars(self.options)
+        stored = {name: value for name, value in values.items() if OPTIONS[name].is_stored}
         stored["env"] = {name: mask.named(name, value) for name, value in stored["env"].items()}
-        return stored | {"pip": mask.data(stored["pip"])}
+        stored["pip"] = mask.data(stored["pip"])
+        return stored
 
 
 class Submission(Submittable):
-    """A job or a search, which may be a step."""
+    """A job or a search. With a `step_context`, it is a step of a pipeline."""
 
     def __init__(
         self,
@@ -101,76 +106,42 @@ class Submission(Submittable):
         given: Mapping[str, Any],
         step_context: StepContext | None = None,
     ) -> None:
-        super().__init__(given, warns=not step_context)
-        _check_applies(kind, given)
-        self._backend, step_context = (
-            registry.choose(self.options, self.settings),
-            step_context or StepContext(),
-        )
+        super().__init__(given, prints_warnings=step_context is None)
+        _check_options(kind, given)
+        step_context = step_context or StepContext()
+        self._backend = registry.choose(self.options, self.settings)
         self.resumed = resuming.find(self.options.resume) if self.options.resume else None
-        earlier = self.resumed.state.search if self.resumed else None
-        framework = FrameworkRequest(
-            given=self.options.framework if given.get("framework") else None,
-            implied=frameworks.of_kind(kind),
-            configured=self.settings["framework"],
-        )
-        self.captured = captured = capture(
-            code, framework, self.options, earlier.space if earlier else Space(), step_context
-        )
-        chosen = captured.distribution
-        if title is None:
-            title = self.resumed.live.record.title if self.resumed else code.title or kind
-        title, job = str(title), names.job_name(str(title))
+        self.captured = self._capture(kind, code, given, step_context)
+        if title is None and self.resumed:
+            title = self.resumed.run.record.title
+        elif title is None:
+            title = code.title or kind
+        title = str(title)
         spec = JobSpec(
-            name=f"{job}-{names.PLACEHOLDER_SUFFIX}",
-            framework=captured.framework,
-            roles=captured.roles,
-            mode=chosen.mode,
+            name=f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}",
+            framework=self.captured.framework,
+            roles=self.captured.roles,
+            mode=self.captured.distribution.mode,
             options=self.options,
             folder=str(Path.cwd()),
             import_path=code.import_path,
-            search=self._search(earlier) if kind == EXPERIMENT else None,
-            packages=captured.packages,
+            search=self._search() if kind == EXPERIMENT else None,
+            packages=self.captured.packages,
             image_for=step_context.image_for,
         )
-        plan, findings = self._backend.plan(spec, self.settings)
-        self.findings = [*chosen.findings, *findings]
-        program = captured.program
-        mask = program.masker(find_secrets("pip", self.options.pip))
-        space = {name: str(dimension) for name, dimension in captured.space.items()}
-        self.draft = Record(
-            name=spec.name,
-            job=job,
-            title=title,
-            kind=kind if kind == EXPERIMENT else captured.framework.kind,
-            created=0,
-            token="",
-            seal="",
-            options=self.stored_options(mask) | {"param": space},
-            parameters={n: mask.named(n, value) for n, value in captured.parameters.items()},
-            plan=plan,
-            notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
-            notebook_parameters=notebook_parameters(),
-            description=self.options.description,
-        )
+        plan, plan_findings = self._backend.plan(spec, self.settings)
+        self.findings = [*self.captured.distribution.findings, *plan_findings]
+        self.draft = self._record(spec, title, plan)
         if self.resumed:
-            self.findings += self.resumed.findings(program, self.draft.parameters)
+            self.findings += self.resumed.findings(self.captured.program, self.draft.parameters)
         if self.cron:
             self.draft, found = with_engine(self.draft, self.cron, is_dry_run=self.options.dry_run)
             self.findings += found
 
-    def _search(self, earlier: search.Search | None) -> search.Search:
-        chosen = search.from_options(self.options, self.captured.space, earlier)
-        return (
-            self.resumed.continued_by(chosen, has_budget=bool(self.options.trials))
-            if self.resumed
-            else chosen
-        )
-
     def documents(self) -> list[dict[str, Any]]:
-        names = (name for group in self.captured.groups for name in group.names)
+        variables = (name for group in self.captured.groups for name in group.names)
         contents = {
-            "variables": sorted(name for name in names if name[:2] != "__"),
+            "variables": sorted(name for name in variables if not name.startswith("__")),
             "modules": list(self.captured.local_modules),
         }
         return self._backend.describe(self.draft, contents)
@@ -181,22 +152,73 @@ class Submission(Submittable):
     def store(self, home: Home) -> dict[str, Bundle]:
         if not self.cron:
             self._backend.prepare(home, self.draft.plan, self.captured.program)
-        return {"": self.captured.store(home.blobs)}
+        return {starting.ONLY_BUNDLE: self.captured.store(home.blobs)}
+
+    @property
+    def _earlier_search(self) -> search.Search | None:
+        return self.resumed.state.search if self.resumed else None
+
+    def _capture(
+        self, kind: str, code: sources.Code, given: Mapping[str, Any], step_context: StepContext
+    ) -> Capture:
+        """Find the code's framework, and all that it needs from around it."""
+        framework = FrameworkRequest(
+            given=self.options.framework if given.get("framework") else None,
+            implied=frameworks.of_kind(kind),
+            configured=self.settings["framework"],
+        )
+        earlier_space = self._earlier_search.space if self._earlier_search else Space()
+        return capture(code, framework, self.options, earlier_space, step_context)
+
+    def _search(self) -> search.Search:
+        """Return the search that the options describe."""
+        described = search.from_options(self.options, self.captured.space, self._earlier_search)
+        if self.resumed:
+            return self.resumed.continued_by(described, has_budget=bool(self.options.trials))
+        return described
+
+    def _record(self, spec: JobSpec, title: str, plan: Plan) -> Record:
+        """Return the run's record, all but what it gets when it is started."""
+        captured = self.captured
+        program = captured.program
+        mask = program.masker(find_secrets("pip", self.options.pip))
+        space = {name: str(dimension) for name, dimension in captured.space.items()}
+        return Record(
+            name=spec.name,
+            job=names.job_name(title),
+            title=title,
+            kind=EXPERIMENT if spec.search else captured.framework.kind,
+            created=0,
+            token="",
+            seal="",
+            options=self.stored_options(mask) | {"param": space},
+            parameters={
+                name: mask.named(name, value) for name, value in captured.parameters.items()
+            },
+            plan=plan,
+            notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
+            notebook_parameters=notebook_parameters(),
+            description=self.options.description,
+        )
 
 
-def _check_applies(kind: str, given: Mapping[str, Any]) -> None:
-    def flags(names: Iterable[str], *engines: str) -> list[str]:
-        found = [options.OPTIONS[name].flag for name in names if given.get(name) is not None]
-        return found + [f"--engine {name}" for name in engines if given.get("engine") == name]
+def _check_options(kind: str, given: Mapping[str, Any]) -> None:
+    """Raise if an option has been given that does not apply to this kind of run."""
+    if kind != EXPERIMENT:
+        of_a_search = list(options.SEARCH_OPTIONS)
+        if kind == STEP:
+            of_a_search.remove("parallel")  # it limits the items of a step
+        if flag := _first_flag(given, of_a_search, (options.KATIB, options.OPTUNA)):
+            hint = f"Write `%%experiment` or `mlt.experiment` in place of `{kind}`."
+            raise Error("bad-option", f"`{flag}` is for a search, and this is one job.", hint)
 
-    of_a_search = [name for name in options.SEARCH_OPTIONS if kind != STEP or name != "parallel"]
-    for flag in flags(of_a_search, options.KATIB, options.OPTUNA) if kind != EXPERIMENT else ():
-        hint = f"Write `%%experiment` or `mlt.experiment` in place of `{kind}`."
-        raise Error("bad-option", f"`{flag}` is for a search, and this is one job.", hint)
-    engines_of_many = () if given.get("schedule") else (options.ARGO, options.DIRECT)
-    for flag in flags([*options.STEP_OPTIONS, *options.PIPELINE_OPTIONS], *engines_of_many):
+    of_a_pipeline = [*options.STEP_OPTIONS, *options.PIPELINE_OPTIONS]
+    # What drives a pipeline can drive a schedule too.
+    pipeline_engines = () if given.get("schedule") else (options.ARGO, options.DIRECT)
+    if flag := _first_flag(given, of_a_pipeline, pipeline_engines):
         hint = "Declare its steps with `%%step`, and give the pipeline's options to `%pipeline`."
         raise Error("bad-option", f"`{flag}` is for a pipeline, and this is one job.", hint)
+
     if given.get("keep_warm") and (kind in (EXPERIMENT, STEP) or given.get("schedule")):
         message = "`--keep-warm` is for one job that is started by hand."
         raise Error("bad-option", message, "Leave it out of a search, a step or a schedule.")
@@ -205,7 +227,20 @@ def _check_applies(kind: str, given: Mapping[str, Any]) -> None:
         raise Error("bad-option", message, "Leave one of them out.")
 
 
+def _first_flag(
+    given: Mapping[str, Any], option_names: Iterable[str], engines: tuple[str, ...]
+) -> str | None:
+    """Return the first of these options or engines that has been given, as it is typed."""
+    for name in option_names:
+        if given.get(name) is not None:
+            return OPTIONS[name].flag
+    if given.get("engine") in engines:
+        return f"--engine {given['engine']}"
+    return None
+
+
 def from_file(path: Path, arguments: list[str]) -> sources.Code:
+    """Return the code of a script or of a notebook."""
     if path.suffix.lower() != ".ipynb":
         return sources.from_script(path, arguments)
     if arguments:

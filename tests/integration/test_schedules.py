@@ -23,12 +23,11 @@ def listed():
 
 
 def make_due(home, seconds_ago):
-    """As if that much time had passed since it should last have started a run."""
+    """Make the only schedule due since that many seconds ago."""
     [path] = home.glob("schedules/*/schedule.json")
-    draft = write(
-        path.with_suffix(".new"),
-        json.dumps(json.loads(path.read_text()) | {"next": time.time() - seconds_ago}),
-    )
+    state = json.loads(path.read_text())
+    state["next"] = time.time() - seconds_ago
+    draft = write(path.with_suffix(".new"), json.dumps(state))  # a server never reads half of it
     draft.replace(path)
 
 
@@ -37,34 +36,28 @@ def test_two_servers_start_each_run_once_and_a_missed_one_is_told(own_home, tmp_
     schedule = mlt.pipeline(steps, "nightly", schedule=YEARLY, timezone="Asia/Tokyo")
     assert "01-01 00:00 JST" in repr(schedule)
     make_due(own_home, 3600)
-    assert ("no Jupyter server was running" in listed()[0]["note"], mlt.runs()) == (True, [])
+    assert "no Jupyter server was running" in listed()[0]["note"]
+    assert mlt.runs() == []
+    server_logs = [tmp_path / "one/own/log", tmp_path / "two/own/log"]
 
     with Jupyter(tmp_path / "one") as server, Jupyter(tmp_path / "two"):
-        until(
-            lambda: (
-                "It missed 1 run"
-                in (tmp_path / "one/own/log").read_text() + (tmp_path / "two/own/log").read_text()
-            )
-        )
+        until(lambda: any("It missed 1 run" in log.read_text() for log in server_logs))
         make_due(own_home, 1)
         [first] = until(mlt.runs)
         until(lambda: first.steps["b"].status == "Running")
         make_due(own_home, 1)
         until(lambda: schedule.missed == 2)
-        assert (
-            f"{first.name} was still going"
-            in server.call("GET", "schedules")[1]["schedules"][0]["note"]
-        )
+        _, reply = server.call("GET", "schedules")
+        assert f"{first.name} was still going" in reply["schedules"][0]["note"]
         write("go", "")
         first.wait()
         make_due(own_home, 1)
-        second = until(lambda: mlt.runs()[1:] and mlt.runs()[0]).wait()
+        until(lambda: len(mlt.runs()) > 1)
+        second = mlt.runs()[0].wait()
 
-    assert (mlt.runs(), codes(first), mlt.get("nightly")) == (
-        [second, first],
-        ["schedule-missed"],
-        second,
-    )
+    assert mlt.runs() == [second, first]
+    assert codes(first) == ["schedule-missed"]
+    assert mlt.get("nightly") == second
     assert second.outputs["y"] != first.outputs["y"]
 
 
@@ -84,10 +77,13 @@ def test_a_job_is_listed_paused_resumed_replaced_and_deleted(own_home, tmp_path)
         assert server.call("POST", "schedules/tidy/pause", headers={})[0] == 403
         make_due(own_home, 1)
         [run] = until(mlt.runs)
-    assert (run.wait().kind, run.logs(), mlt.schedules()[0].missed) == ("tfjob", "2\n", 0)
+    assert run.wait().kind == "tfjob"
+    assert run.logs() == "2\n"
+    assert mlt.schedules()[0].missed == 0
 
     mltrain("schedule", "delete", "tidy")
-    assert (listed(), mlt.runs()) == ([], [run])
+    assert listed() == []
+    assert mlt.runs() == [run]
     assert "[no-such-schedule]" in mltrain("schedule", "pause", "tidy", status=2).stderr
     mltrain("clone", "tidy", "--name", "again", "--schedule", "30 2 * * 5-7")
     assert [(s["name"], s["cron"]) for s in listed()] == [("again", "30 2 * * 0,5,6")]
@@ -112,7 +108,8 @@ def test_a_bad_schedule_is_refused(own_home, options, words):
 
 
 def test_the_hour_that_comes_twice_has_one_run():
-    cron, change = Cron.read("30 2 * * *", "Europe/Paris"), 1792890000  # 2026-10-25, 01:00 UTC
+    cron = Cron.read("30 2 * * *", "Europe/Paris")
+    change = 1792890000  # 2026-10-25, 01:00 UTC
 
     assert next(cron.after(change - 3000)) == change - 1800
     assert cron.clock(next(cron.after(change + 600))) == "2026-10-26 02:30 CET"

@@ -1,4 +1,4 @@
-"""From a spec that the user brings to a run."""
+"""Checks all the specs of a file, and starts a run or a schedule for each."""
 
 from __future__ import annotations
 
@@ -24,10 +24,14 @@ _MOST_ERRORS_TOLD = 5
 class Applying:
     """All the specs of a file, checked where they would run. Nothing exists until `start`."""
 
-    def __init__(self, source: Source, given: Mapping[str, Any], log: str = "", **how: Any) -> None:
-        """`how` is for `Request`. `log` is what a run of the spec has printed."""
-        request = Request(source, given, **how)
-        self.file, self.options, self._is_local = request.file, request.options, request.is_local
+    def __init__(
+        self, source: Source, given: Mapping[str, Any], log: str = "", **for_request: Any
+    ) -> None:
+        """Read and check the file. `log` is what a run of the spec has printed."""
+        request = Request(source, given, **for_request)
+        self.file = request.file
+        self.options = request.options
+        self._is_local = request.is_local
         self.applications = [Application(request, spec, log) for spec in self.file.runnable]
         if not self._is_local:
             self._place_companions()
@@ -37,63 +41,80 @@ class Applying:
         return self.file.findings
 
     def refuse_errors(self, *, force: bool = False) -> None:
-        """`force` overrules the checks, but not a spec that cannot be read."""
+        """Raise if the checks have found an error. `force` overrules that for a readable file."""
         errors = [finding for finding in self.findings if finding.severity is Severity.ERROR]
-        is_readable = all(spec.job for spec in self.file.specs) and self.applications
+        is_readable = all(spec.job for spec in self.file.specs) and bool(self.applications)
         if not errors or (force and is_readable):
             return
-        first, others = errors[0], errors[1:_MOST_ERRORS_TOLD]
-        hints = [first.hint, *(f"Also, {other.placed} {other.hint}" for other in others)]
+        first, *others = errors[:_MOST_ERRORS_TOLD]
+        hints = [first.hint]
+        hints += [f"Also, {other.placed} {other.hint}" for other in others]
         closing = "`mltrain doctor` has all the findings"
         closing += ", and its `--fix` prints a corrected spec." if first.edits else "."
-        closing += " `--force` applies it as it is." * bool(is_readable)
+        if is_readable:
+            closing += " `--force` applies it as it is."
         raise Error(first.code, first.placed, "\n".join([*hints, closing]))
 
     def print_plan(self) -> None:
+        """Print what `--dry-run` shows, with the findings on standard error."""
         for finding in self.findings:
             print(f"{finding.severity.title()}: {finding.placed} [{finding.code}]", file=sys.stderr)
-        beside = [] if self._is_local else [shown(each.root) for each in self.file.companions]
-        print(as_yaml([*(d for a in self.applications for d in a.documents()), *beside]), end="")
+        companions = [] if self._is_local else [shown(each.root) for each in self.file.companions]
+        documents = []
+        for application in self.applications:
+            documents += application.documents()
+        print(as_yaml([*documents, *companions]), end="")
 
     def start(self) -> list[LiveRun | schedules.Schedule]:
+        """Create the file's other objects, and then start each spec."""
         for application in self.applications:
             application.draft()  # whatever cannot run is refused before any is created
-        updated: list[str] = []
         by_namespace = {each.placement.namespace: each.placement for each in self.applications}
-        for dry_run in (True, False):
-            for placement in by_namespace.values():
-                updated += placement.create_companions(dry_run=dry_run)
+        for placement in by_namespace.values():
+            placement.create_companions(dry_run=True)
+        updated = []
+        for placement in by_namespace.values():
+            updated += placement.create_companions(dry_run=False)
         return [application.start(updated) for application in self.applications]
 
     def _place_companions(self) -> None:
-        used = {application.namespace for application in self.applications}
+        """Move the file's other objects to `--namespace`, or check that they are with a job."""
+        job_namespaces = {application.namespace for application in self.applications}
+        are_all_known = bool(job_namespaces) and "" not in job_namespaces
         for document in self.file.companions:
-            own = document.root["metadata"]["namespace"]
+            namespace = document.root["metadata"]["namespace"]
             if self.options.namespace:
-                own.set(self.options.namespace).apply(document.data)
-            elif own and used and not used & {own.text, ""}:
-                message = f"The {document.kind} is for `{own.text}`, where no job of the file runs."
-                own.error(
-                    "bad-reference", message, "Give both one namespace, or use `--namespace`."
+                namespace.set(self.options.namespace).apply(document.data)
+            elif namespace and are_all_known and namespace.text not in job_namespaces:
+                message = (
+                    f"The {document.kind} is for `{namespace.text}`, where no job of the file runs."
                 )
+                hint = "Give both one namespace, or use `--namespace`."
+                namespace.error("bad-reference", message, hint)
 
 
-def again(
+def apply_again(
     original: LiveRun, parameters: Mapping[str, Any], title: str | None, description: str | None
 ) -> LiveRun:
-    record = original.record
+    """Clone the run of a spec, by applying the spec that it has stored."""
     if original.parent:
         message = f"{original.name} is a part of a spec, and cannot run alone."
         raise Error("cannot-clone", message, f"Clone {original.parent.name}.")
-    objects = Bundle.read(original.folder.bundle_file).load_program(original.home.blobs).objects
-    note = record.description if description is None else description or None
-    given = record.options | {"set": dict(parameters), "description": note}
-    plan = record.plan
+    plan = original.record.plan
     assert isinstance(plan, LocalPlan | KubernetesPlan)
-    given["context"] = plan.target.context if isinstance(plan, KubernetesPlan) else None
-    folder = Path(plan.workdir or Path.cwd())
+    program = Bundle.read(original.folder.bundle_file).load_program(original.home.blobs)
+    given = original.record.options | {
+        "set": dict(parameters),
+        "description": description,
+        "context": plan.target.context if isinstance(plan, KubernetesPlan) else None,
+    }
     applying = Applying(
-        objects, given, title=title, folder=folder, label=original.name, cloned_from=original.name
+        program.objects,
+        given,
+        title=title,
+        folder=Path(plan.workdir or Path.cwd()),
+        label=original.name,
+        cloned_from=original.name,
     )
     applying.refuse_errors(force=not parameters)
     [run] = applying.start()
