@@ -1,4 +1,4 @@
-"""What a pod runs around its supervisor: it fetches the inputs and keeps the results.
+"""The agent, which a pod runs around its supervisor: it fetches the inputs and stores the results.
 
 The runtime arrives as a zip file in the run's Secret, and this is its entry point.
 """
@@ -13,14 +13,17 @@ _PROGRAMS = {
     "replica": (".replica", "main"),
     "supervisor": (".relay", "run_supervisor"),
     "standby": (".warm_pod", "main"),
-    "forker": (".warm_pod", "run_forker"),
+    "forker": (".warm_pod", "run_fork_server"),
     "receive": (".handover", "receive"),
     "best": (".steps", "choose_best"),
     "keeper": ("..storage.file_server", "main"),
-    "session": ("..storage.file_server", "session"),
+    "session": ("..storage.file_server", "serve_standard_streams"),
 }
 
 
 def main() -> None:
-    module, function = _PROGRAMS[sys.argv[1]]
-    sys.exit(getattr(importlib.import_module(module, __name__), function)(*sys.argv[2:]))
+    """Run the program that the first argument names, and exit with its status."""
+    module_name, function_name = _PROGRAMS[sys.argv[1]]
+    module = importlib.import_module(module_name, __name__)
+    program = getattr(module, function_name)
+    sys.exit(program(*sys.argv[2:]))

@@ -12,41 +12,49 @@ from .. import frameworks
 # The builds in a row install the same module, so one would hide another.
 _PROTECTED = (
     ("numpy",),
-    *(builds for each in frameworks.LIBRARIES for builds in each.packages.builds),
+    *(builds for framework in frameworks.LIBRARIES for builds in framework.packages.builds),
     ("jax",),
     ("jaxlib",),
 )
 
 
 def name_of(requirement: str) -> str:
+    """Return the normalized name of the package that a requirement asks for."""
     name = re.split(r"[^\w.-]", requirement.strip())[0]
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def protect(overlay: Path, requirements: list[str]) -> list[str]:
     """Return pip's constraints for installing into `overlay`. What is asked for by name is free."""
-    named = set(map(name_of, requirements))
+    requested = {name_of(requirement) for requirement in requirements}
     pins: dict[str, str] = {}
     bounds: list[str] = []
     for builds in _PROTECTED:
-        present = {name: found for name in builds if (found := _find(name, overlay))}
-        if not present or named.intersection(builds):
+        installed = _installed(builds, overlay)
+        if not installed or requested.intersection(builds):
             continue
-        first = next(iter(present.values()))
+        first = next(iter(installed.values()))
         for name in builds:
-            if name not in present:
+            if name not in installed:
                 _mark_installed(name, first.version, overlay)
-            pins[name] = present.get(name, first).version
-        for distribution in present.values():
+            pins[name] = installed.get(name, first).version
+        for distribution in installed.values():
             bounds += _bounds_on_dependencies(distribution)
+
     # The user's choice and the image's stand, even outside the bounds of another package.
-    bounds = [bound for bound in bounds if name_of(bound) not in {*named, *pins}]
-    return [*(f"{name}=={version}" for name, version in pins.items()), *bounds]
+    decided = requested | pins.keys()
+    bounds = [bound for bound in bounds if name_of(bound) not in decided]
+    return [f"{name}=={version}" for name, version in pins.items()] + bounds
 
 
-def _find(name: str, overlay: Path) -> importlib.metadata.Distribution | None:
-    found = importlib.metadata.distributions(name=name, path=[str(overlay), *sys.path])
-    return next(iter(found), None)
+def _installed(names: tuple[str, ...], overlay: Path) -> dict[str, importlib.metadata.Distribution]:
+    """Return those of these packages that the overlay or the image has, by name."""
+    installed = {}
+    for name in names:
+        found = importlib.metadata.distributions(name=name, path=[str(overlay), *sys.path])
+        if distribution := next(iter(found), None):
+            installed[name] = distribution
+    return installed
 
 
 def _mark_installed(name: str, version: str, overlay: Path) -> None:
@@ -58,5 +66,9 @@ def _mark_installed(name: str, version: str, overlay: Path) -> None:
 
 
 def _bounds_on_dependencies(distribution: importlib.metadata.Distribution) -> list[str]:
-    always = (each for each in distribution.requires or () if not re.search(r"\bextra *==", each))
-    return [re.sub(r"\[.*?\]", "", each) for each in always]  # a constraint cannot have extras
+    """Return what a package always requires, as constraints."""
+    return [
+        re.sub(r"\[.*?\]", "", requirement)  # a constraint cannot have extras
+        for requirement in distribution.requires or ()
+        if not re.search(r"\bextra *==", requirement)
+    ]

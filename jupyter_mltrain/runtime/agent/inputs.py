@@ -18,30 +18,43 @@ from ..storage.sync import Storage
 
 BLOBS = layout.LOCAL / "blobs"
 
+_MAX_VARIABLE_LENGTH = 100_000
+
 
 def unpack(small_blobs: Path | IO[bytes]) -> None:
+    """Extract the blobs that came in the Secret."""
     with zipfile.ZipFile(small_blobs) as archive:
         archive.extractall(BLOBS)
 
 
 def fetch_blobs(storage: Storage, digests: Iterable[str], folder: str = layout.Paths.BLOBS) -> None:
-    """Those that did not fit in the Secret."""
+    """Get those of the blobs that did not fit in the Secret from a folder of the store."""
     BLOBS.mkdir(exist_ok=True)
     for digest in digests:
-        target, path = BLOBS / digest, folder + digest
+        target = BLOBS / digest
         if target.exists():
             continue
-        try:
-            if storage.is_mounted:
-                target.symlink_to((storage.root / path).resolve(strict=True))
-            elif not storage.insist(functools.partial(_download, storage, path, target)):
-                raise FileNotFoundError
-        except FileNotFoundError:
+        path = folder + digest
+        if storage.is_mounted:
+            is_fetched = _link(storage.root / path, target)
+        else:
+            is_fetched = storage.retry(functools.partial(_download, storage, path, target))
+        if not is_fetched:
             message = "A part of the code's data is missing or damaged where it was stored."
-            raise Error("cannot-restore", message, "Start the run again.") from None
+            raise Error("cannot-restore", message, "Start the run again.")
+
+
+def _link(source: Path, target: Path) -> bool:
+    """Link to a blob on the mounted claim, and return whether it is there."""
+    try:
+        target.symlink_to(source.resolve(strict=True))
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _download(storage: Storage, path: str, target: Path) -> bool:
+    """Download a blob, and return whether it is there and has the digest that names it."""
     try:
         object_store.download(storage.object_store, path, target)
     except FileNotFoundError:
@@ -56,6 +69,7 @@ def _download(storage: Storage, path: str, target: Path) -> bool:
 
 
 def place_included_files(bundle: Bundle, folder: Path) -> None:
+    """Copy what `--include` names into the folder."""
     for name in bundle.folders:
         object_store.inside(folder, name).mkdir(parents=True, exist_ok=True)
     for name, file in bundle.files.items():
@@ -67,9 +81,11 @@ def place_included_files(bundle: Bundle, folder: Path) -> None:
 
 
 def place_sources(bundle: Bundle, program: Program, launch: Launch) -> None:
-    """The code is run from the bundle, but the processes that it spawns look for files."""
-    modules = bundle.local_modules.values()
-    sources = {launch.moved(m["path"]): (BLOBS / m["blob"]).read_bytes() for m in modules}
+    """Write the local modules and the script as files, for the processes that the code spawns."""
+    sources = {
+        launch.moved(module["path"]): (BLOBS / module["blob"]).read_bytes()
+        for module in bundle.local_modules.values()
+    }
     if program.kind == "script":
         sources[launch.moved_script(program.filename)] = program.source.encode()
     for path, source in sources.items():
@@ -79,7 +95,11 @@ def place_sources(bundle: Bundle, program: Program, launch: Launch) -> None:
 
 
 def user_secrets() -> dict[str, str]:
-    """The keys and values of each `--secret`, as far as they can be environment variables."""
-    files = (path for path in sorted(layout.USER_SECRETS.glob("*/*")) if path.is_file())
+    """Return the keys and values of each `--secret`, where they can be environment variables."""
+    files = [path for path in sorted(layout.USER_SECRETS.glob("*/*")) if path.is_file()]
     values = {path.name: path.read_text(errors="replace") for path in files}
-    return {name: text for name, text in values.items() if "\0" not in text and len(text) < 100_000}
+    return {
+        name: text
+        for name, text in values.items()
+        if "\0" not in text and len(text) < _MAX_VARIABLE_LENGTH
+    }

@@ -1,4 +1,4 @@
-"""Everything that a replica says goes to the pod's log, and to files that outlast that log."""
+"""Writes everything that a replica says to the pod's log, and to files that outlast that log."""
 
 from __future__ import annotations
 
@@ -14,16 +14,22 @@ _PART_BYTES = 1 << 20  # the newest part is sent whole whenever it grows
 
 
 class Journal:
+    """The output of one life of a container. Each of its files is named by its first offset."""
+
     def __init__(self, folder: Path, token: str, life: str) -> None:
+        self._folder = folder / life
+        self._token = token
         self._life = life
-        self._folder, self._token = folder / self._life, token
-        self._size = self._part_start = 0
+        self._size = 0
+        self._part_start = 0
         self._lock = threading.Lock()
 
     def emit(self, event: Event) -> None:
+        """Add an event to the output."""
         self.write(event_stream.encode(self._token, event))
 
     def write(self, data: bytes) -> None:
+        """Add data to the files and to the log. If one of them fails, the other still gets it."""
         with self._lock:
             if self._size - self._part_start >= _PART_BYTES:
                 self._part_start = self._size

@@ -1,4 +1,4 @@
-"""The supervisor as a process of its own: it forks, so it cannot share one with our threads."""
+"""Runs the supervisor as a process of its own: it forks, so it cannot share one with threads."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from .. import event_stream, events, serialization
+from ..events import Event
 from ..files import write_json
 from ..job_config import ReplicaPlan
 from ..launch import Launch, Peer, join_address
@@ -19,21 +20,20 @@ from .inputs import BLOBS
 _LAUNCH_FILE = layout.LOCAL / "launch.json"
 
 
+# The agent's side.
+
+
 def launch_for(
     setup: layout.Setup, replica: ReplicaPlan, results: Path, env: Mapping[str, str]
 ) -> Launch:
-    chief = "localhost" if replica is setup.replicas[0] else os.environ[layout.CHIEF]
-    count, given = replica.gpus, env.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    first = layout.FIRST_TRAINING_PORT
+    """Return what the supervisor of this pod's replica is told."""
+    chief_host = "localhost" if replica == setup.chief else os.environ[layout.CHIEF]
     return Launch(
         run=setup.name,
         token=setup.token,
         replica=replica.name,
-        peers=[
-            Peer(r.role, r.index, [f":{first + n}" for n in range(r.processes)])
-            for r in setup.replicas
-        ],
-        coordinator=join_address(chief, layout.COORDINATOR_PORT),
+        peers=[_as_peer(each) for each in setup.replicas],
+        coordinator=join_address(chief_host, layout.COORDINATOR_PORT),
         config=setup.config,
         bundle=str(BLOBS / setup.bundle),
         blobs=str(BLOBS),
@@ -41,7 +41,7 @@ def launch_for(
         scratch=str(results / "scratch"),
         workdir=str(setup.folder),
         import_path=[str(setup.moved_to)],
-        gpus=given if all(given) and len(given) == count else list(map(str, range(count))),
+        gpus=_gpu_ids(replica.gpus, env),
         threads=replica.threads,
         host=os.environ[layout.ADDRESS],
         moved_from=setup.moved_from,
@@ -51,44 +51,63 @@ def launch_for(
     )
 
 
+def _as_peer(replica: ReplicaPlan) -> Peer:
+    """Return a replica with a port for each process. Its host is learnt when the job starts."""
+    ports = range(layout.FIRST_TRAINING_PORT, layout.FIRST_TRAINING_PORT + replica.processes)
+    return Peer(replica.role, replica.index, [f":{port}" for port in ports])
+
+
+def _gpu_ids(count: int, env: Mapping[str, str]) -> list[str]:
+    """Return the GPUs that the environment names if they are so many, and else the first ones."""
+    visible = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    if all(visible) and len(visible) == count:
+        return visible
+    return [str(number) for number in range(count)]
+
+
 def write_launch(launch: Launch) -> None:
+    """Write the file that the next supervisor reads."""
     write_json(_LAUNCH_FILE, serialization.to_json(launch))
 
 
-class Program:
-    """One of ours, under the Python that has the run's packages."""
+class Subprocess:
+    """One of the agent's programs, started under the Python that has the run's packages."""
 
-    def __init__(self, name: str, env: Mapping[str, str]) -> None:
+    def __init__(self, program: str, env: Mapping[str, str]) -> None:
         reader, writer = os.pipe()
         self.output = os.fdopen(reader, "rb", buffering=0)
-        command = [packages.python(), str(layout.RUNTIME), name, str(_LAUNCH_FILE)]
+        command = [packages.python(), str(layout.RUNTIME), program, str(_LAUNCH_FILE)]
         self.process = subprocess.Popen(
             command, env=env, stdin=subprocess.PIPE, stdout=writer, stderr=writer, bufsize=0
         )
         os.close(writer)
 
 
-class Supervised:
-    """The side of the pod's first process."""
+class SupervisorProcess:
+    """The agent's handle on a running supervisor."""
 
-    def __init__(self, program: Program, token: str) -> None:
-        self._output, self._process, self._token = program.output, program.process, token
+    def __init__(self, child: Subprocess, token: str) -> None:
+        self._output = child.output
+        self._process = child.process
+        self._token = token
 
-    def output(self) -> Iterator[bytes | events.Event]:
+    def output(self) -> Iterator[bytes | Event]:
+        """Yield the supervisor's text and events until it closes its output."""
         splitter = event_stream.Splitter(self._token)
         while chunk := self._output.read(1 << 16):
             yield from splitter.feed(chunk)
 
     def resume(self) -> None:
-        """Answer a `sync` event."""
+        """Let the process go on from waiting for the agent, as it does after `SyncRequested`."""
         assert self._process.stdin
         self._process.stdin.write(b"\n")
 
     def stop(self) -> None:
-        _LAUNCH_FILE.unlink(missing_ok=True)  # a supervisor leaves when it is gone
+        """Ask the supervisor to leave, which it does when its launch file is gone."""
+        _LAUNCH_FILE.unlink(missing_ok=True)
 
     def wait(self) -> int:
-        """Its exit status. As process 1 we inherit orphans, and must bury them meanwhile."""
+        """Return the exit status. Meanwhile, reap the orphans that we inherit as process 1."""
         while True:
             pid, status = os.wait()
             if pid == self._process.pid:
@@ -96,17 +115,21 @@ class Supervised:
                 return self._process.returncode
 
 
+# The supervisor's side.
+
+
 def run_supervisor(launch_file: str) -> None:
+    """Run the program `supervisor`."""
     _, supervise = prepare_supervisor(launch_file)
     supervise()
 
 
 def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
-    """The descriptor that process 1 writes to, and the supervisor itself."""
+    """Return the descriptor that the agent writes to, and a function that runs the supervisor."""
     from .. import frameworks
     from ..supervision.supervisor import supervise
 
-    answers = os.dup(0)
+    from_agent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     launch = Launch.read(Path(launch_file))
     if not launch.gpus:  # a process that has started CUDA cannot fork
@@ -115,9 +138,8 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
             frameworks.preload(frameworks.named(launch.config.framework))
 
     def sync(direction: str) -> None:
-        event_stream.write_all(
-            1, event_stream.encode(launch.token, events.SyncRequested(direction))
-        )
-        os.read(answers, 1)
+        request = events.SyncRequested(direction)
+        event_stream.write_all(1, event_stream.encode(launch.token, request))
+        os.read(from_agent, 1)
 
-    return answers, lambda: supervise(launch_file, sync)
+    return from_agent, lambda: supervise(launch_file, sync)

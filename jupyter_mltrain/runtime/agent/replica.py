@@ -1,16 +1,18 @@
-"""Process 1 of a replica's container. It needs no notebook: it counts the attempts and ends the
-job by itself, and says that the job is over only when the results are safe."""
+"""The agent of one replica, which is process 1 of its container.
+
+It needs no notebook: it counts the attempts and ends the job by itself, and says that the job is
+over only when the results are safe.
+"""
 
 from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import dataclasses
-import functools
 import os
 import signal
 import threading
 import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,41 +30,64 @@ from .journal import Journal
 from .katib import Collector
 from .results import Results
 
-_PUSH_SECONDS, _STORE_SECONDS, _PEERS_SECONDS = 3.0, 30.0, 120.0
-EVICTED = 128 + signal.SIGTERM
+EVICTED = 128 + signal.SIGTERM  # an exit status
+
+_PUSH_SECONDS = 3.0
+_STORE_SECONDS = 30.0
+_PEERS_SECONDS = 120.0
+_TERMINATION_LOG = Path("/dev/termination-log")
 
 
 def main() -> int:
+    """Run the program `replica`."""
     inputs.unpack(layout.SMALL_BLOBS)
     return Replica(layout.Setup.read()).run()
 
 
+@dataclass
+class _AttemptState:
+    """What the chief stores as `attempt.json`, for a pod that may replace it."""
+
+    attempt: int = 0
+    deadline: float | None = None
+    running: bool = False
+
+
+class _Evicted(BaseException):
+    """Interrupts the preparations when the pod is told to end."""
+
+
 class Replica:
+    """Prepares the pod, relays its supervisor's output, and stores the results and the outcome."""
+
     def __init__(self, setup: layout.Setup) -> None:
         self._setup = setup
         self._name = f"{os.environ[layout.ROLE]}-{os.environ[layout.INDEX]}"
         self._plan = next(replica for replica in setup.replicas if replica.name == self._name)
-        self._is_chief_replica = self._plan is setup.replicas[0]
+        self._is_chief_replica = self._plan == setup.chief
         self._may_restart = bool(os.environ.get(layout.MAY_RESTART))
         self._storage = Storage(setup, self._name, is_chief_replica=self._is_chief_replica)
         self._paths = self._storage.paths
         self._folder = setup.folder
-        self._secrets = inputs.user_secrets()
-        self._hidden = [*self._secrets.values(), setup.keeper_key]
-        self._hidden += [setup.s3[name] for name in ("key", "secret", "token")] if setup.s3 else []
+        self._user_secrets = inputs.user_secrets()
+        self._hidden = [*self._user_secrets.values(), setup.keeper_key]
+        if setup.s3:
+            self._hidden += [setup.s3[name] for name in ("key", "secret", "token")]
         self._mask = Masker(self._hidden)
-        self._journal = self._new_journal(0)
-        self._supervised: relay.Supervised | None = None
+        self._journal = self._new_journal(lives_before=0)
+        self._supervisor: relay.SupervisorProcess | None = None
         self._outcome: Outcome | None = None
         self._score: float | None = None
-        self._attempt: dict[str, Any] = {"attempt": 0, "deadline": None, "running": False}
-        self.is_evicted, self._is_preparing = False, True
+        self._state = _AttemptState()
+        self._is_preparing = True
+        self.is_evicted = False
         self._collector = Collector.if_present(setup.objective.metric) if setup.objective else None
 
     def run(self) -> int:
+        """Run the replica to its end, and return the container's exit status."""
         signal.signal(signal.SIGTERM, self._on_terminate)
         try:
-            self._live()
+            self._run_job()
         except Error as error:
             self._fail(error)
         except _Evicted:
@@ -71,88 +96,104 @@ class Replica:
         if self._outcome is None and not self.is_evicted and self._is_chief_replica:
             self._outcome = Outcome(failures.lost(self._setup.name, self._name))
         with contextlib.closing(self._storage):
-            return self._conclude(self._outcome) if self._outcome else self._leave()
+            if self._outcome:
+                return self._end_job(self._outcome)
+            return self._leave()
 
-    def _live(self) -> None:
-        inputs.fetch_blobs(self._storage, [self._setup.bundle])
-        bundle = Bundle.read(inputs.BLOBS / self._setup.bundle)
-        inputs.fetch_blobs(self._storage, [bundle.program])
-        program = bundle.load_program(Blobs(inputs.BLOBS))
+    def _run_job(self) -> None:
+        """Fetch the code, its data and its packages, and run it under a supervisor."""
+        bundle, program = self._fetch_program()
         self._mask = program.masker(self._hidden)
-        env = {**frameworks.START_ENVIRONMENT, **self._secrets, **os.environ, **program.env}
+        env = {**frameworks.START_ENVIRONMENT, **self._user_secrets, **os.environ, **program.env}
         self._storage.connect(env)
-        if not self._setup.keeper:  # a keeper may still be starting, but a store is there or not
-            self._storage.insist(self._storage.push, _STORE_SECONDS)
-        if self._may_restart and not self._take_over():
-            return
+        if not self._setup.keeper:  # a file server may yet start, but a store is there or not
+            self._storage.retry(self._storage.push, _STORE_SECONDS)
+        if self._may_restart:
+            has_work = self._take_over()
+            if not has_work:
+                return
         threading.Thread(target=self._push_regularly, daemon=True).start()
-        self._say("Fetching its data")
+
+        self._journal.emit(events.ReplicaPreparing("Fetching its data"))
         if self._setup.steps:
-            bundle = steps.feed(self._setup, self._storage, bundle)
+            bundle = steps.resolve_inputs(self._setup, self._storage, bundle)
         inputs.fetch_blobs(self._storage, bundle.digests())
         self._make_folders(bundle)
         self._provide_packages(program, env)
-        launch = dataclasses.replace(
+        launch = replace(
             relay.launch_for(self._setup, self._plan, self._storage.results, env),
-            attempt=self._attempt["attempt"],
-            deadline=self._attempt["deadline"],
+            attempt=self._state.attempt,
+            deadline=self._state.deadline,
             hidden=self._hidden,
         )
-        if self._folder.is_relative_to(layout.LOCAL):
+        if self._folder_ends_with_pod:
             inputs.place_sources(bundle, program, launch)
+
         self._supervise(launch, env)
-        if program.gate_of is not None and self._outcome and not self._outcome.failure:
+        is_condition = program.gate_of is not None
+        if is_condition and self._outcome and not self._outcome.failure:
             steps.tell_argo(self._storage.results)
 
-    def _provide_packages(self, program: Program, env: dict[str, str]) -> None:
-        packages.provide(program, env, self._folder, self._journal, self._mask)
-
-    def _start_supervisor(self, launch: Launch, env: dict[str, str]) -> relay.Supervised:
-        relay.write_launch(launch)
-        return relay.Supervised(relay.Program("supervisor", env), launch.token)
-
     def _on_terminate(self, *_: Any) -> None:
+        """Handle SIGTERM, which is how Kubernetes ends a pod."""
         self.is_evicted = True
         self._storage.is_leaving.set()
-        if self._supervised:
-            self._supervised.stop()
+        if self._supervisor:
+            self._supervisor.stop()
         elif self._is_preparing:
             raise _Evicted
 
-    def _new_journal(self, lives_before: int) -> Journal:
-        folder = self._storage.root / self._paths.journals(self._name)
-        token, is_kept = self._setup.token, self._setup.config.keep_warm
-        life = frames.life_in_warm_pod(token) if is_kept else frames.new_life(lives_before)
-        return Journal(folder, token, life)
+    # Before the code runs.
 
-    def _say(self, reason: str) -> None:
-        self._journal.emit(events.ReplicaPreparing(reason))
+    @property
+    def _folder_ends_with_pod(self) -> bool:
+        return self._folder.is_relative_to(layout.LOCAL)
+
+    def _fetch_program(self) -> tuple[Bundle, Program]:
+        inputs.fetch_blobs(self._storage, [self._setup.bundle])
+        bundle = Bundle.read(inputs.BLOBS / self._setup.bundle)
+        inputs.fetch_blobs(self._storage, [bundle.program])
+        return bundle, bundle.load_program(Blobs(inputs.BLOBS))
+
+    def _new_journal(self, lives_before: int) -> Journal:
+        token = self._setup.token
+        if self._setup.config.keep_warm:
+            life = frames.life_in_warm_pod(token)
+        else:
+            life = frames.new_life(lives_before)
+        return Journal(self._storage.root / self._paths.journals(self._name), token, life)
 
     def _take_over(self) -> bool:
         """Learn what earlier pods did. Return whether there is still work to do."""
-        storage, paths = self._storage, self._paths
-        parts = storage.insist(lambda: storage.object_store.sizes(paths.journals(self._name)))
-        self._journal = self._new_journal(len({Path(part).parent for part in parts}))
-        self._outcome = storage.insist(self._read_outcome)
-        if self._outcome or not self._is_chief_replica:
-            return not self._outcome
-        before = storage.insist(lambda: object_store.read_json(storage.object_store, paths.attempt))
-        self._attempt = before or self._attempt
-        if self._attempt["running"]:
+        storage = self._storage
+        journal_parts = storage.list_files(self._paths.journals(self._name))
+        earlier_lives = {Path(part).parent for part in journal_parts}
+        self._journal = self._new_journal(len(earlier_lives))
+        self._outcome = storage.retry(self._read_outcome)
+        if self._outcome:
+            return False
+        if not self._is_chief_replica:
+            return True
+
+        stored = storage.read_json(self._paths.attempt)
+        if not stored:
+            return True
+        self._state = serialization.from_json(_AttemptState, stored)
+        if self._state.running:
             lost = failures.lost(self._setup.name, self._name)
-            if self._attempt["attempt"] >= self._setup.config.retries:
+            if self._state.attempt >= self._setup.config.retries:
                 self._outcome = Outcome(lost)
                 return False
-            self._on_event(events.Retrying(self._attempt["attempt"] + 1, lost))
-        if before:
-            storage.insist(lambda: storage.pull(*CARRIED_OVER, f"{layout.FILES}/"))
+            self._on_event(events.Retrying(self._state.attempt + 1, lost))
+        storage.retry(lambda: storage.pull(*CARRIED_OVER, f"{layout.FILES}/"))
         return True
 
     def _make_folders(self, bundle: Bundle) -> None:
+        """Make the folder for results, and the one that the code runs in with its files."""
         try:
             self._storage.results.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise self._storage.failure(error) from None
+            raise self._storage.cannot_store(error) from None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             inputs.place_included_files(bundle, self._setup.moved_to)
@@ -161,110 +202,134 @@ class Replica:
             hint = "Give `--workdir` a folder that the pod may write to, or leave it out."
             raise Error("bad-option", message, hint) from None
 
+    def _provide_packages(self, program: Program, env: dict[str, str]) -> None:
+        packages.provide(program, env, self._folder, self._journal, self._mask)
+
+    # While the code runs.
+
     def _supervise(self, launch: Launch, env: dict[str, str]) -> None:
-        comes_back = self._is_chief_replica and self._folder.is_relative_to(layout.LOCAL)
-        folder = self._folder if comes_back else None
+        """Run the supervisor to its end, and keep the files that the chief wrote."""
+        keeps_files = self._is_chief_replica and self._folder_ends_with_pod
+        folder = self._folder if keeps_files else None
         self._results = Results(self._journal, self._storage.results, folder)
-        if comes_back and self._attempt["attempt"]:
-            self._results.put_back_written_files()
-        self._say("Starting")
-        self._supervised = supervised = self._start_supervisor(launch, env)
+        if keeps_files and self._state.attempt:
+            self._results.restore_written_files()
+
+        self._journal.emit(events.ReplicaPreparing("Starting"))
+        self._supervisor = self._start_supervisor(launch, env)
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            relaying = pool.submit(self._relay, supervised)
-            status = supervised.wait()
+            relaying = pool.submit(self._relay, self._supervisor)
+            status = self._supervisor.wait()
         relaying.result()
-        if status:  # its peers will miss it, and the engine may start another
+
+        if status:  # its peers will miss it, and the workload may start another pod
             self.is_evicted = True
-        if comes_back:  # after a stop or an eviction too, as they may be the best model so far
+        if keeps_files:  # after a stop or an eviction too, as they may be the best model so far
             self._push()  # the outputs come first
             self._results.keep_written_files(self._push)
 
-    def _push(self) -> None:
-        self._storage.insist(self._storage.push)
+    def _start_supervisor(self, launch: Launch, env: dict[str, str]) -> relay.SupervisorProcess:
+        relay.write_launch(launch)
+        return relay.SupervisorProcess(relay.Subprocess("supervisor", env), launch.token)
 
-    def _relay(self, supervised: relay.Supervised) -> None:
+    def _relay(self, supervisor: relay.SupervisorProcess) -> None:
+        """Pass on the supervisor's text and act on its events, until its output ends."""
         try:
-            for item in supervised.output():
+            for item in supervisor.output():
                 if isinstance(item, bytes):
                     self._journal.write(item)
                 elif isinstance(item, events.SyncRequested):
-                    self._sync(item.direction)
-                    supervised.resume()
+                    self._sync_checkpoints(item.direction)
+                    supervisor.resume()
                 else:
                     self._on_event(item)
         finally:
-            supervised.stop()
+            supervisor.stop()
 
-    def _sync(self, direction: str) -> None:
-        """Before a retry, all replicas get the leader's checkpoints."""
+    def _sync_checkpoints(self, direction: str) -> None:
+        """Do this replica's part in giving all replicas the chief's checkpoints, before a retry."""
         if direction == "out" and self._is_chief_replica:
             self._push()
         elif direction == "in" and not self._is_chief_replica:
-            self._storage.insist(lambda: self._storage.pull(*CARRIED_OVER))
-
-    def _read_outcome(self) -> Outcome | None:
-        stored = object_store.read_json(self._storage.object_store, self._paths.outcome)
-        return serialization.from_json(Outcome, stored) if stored else None
+            self._storage.retry(lambda: self._storage.pull(*CARRIED_OVER))
 
     def _on_event(self, event: Event) -> None:
+        """Pass an event on, and note what it says. An outcome is held back until it is stored."""
         if isinstance(event, events.OutcomeDecided):
             self._outcome = Outcome(event.outcome.failure, score=self._score)
         elif isinstance(event, (events.ArtifactSaved, events.Displayed)):
             self._results.announce(event)
         else:
             self._journal.emit(event)
+
         if isinstance(event, events.Scored):
             self._score = event.value
             if self._collector:
                 self._collector.report(event.value)
-        if isinstance(event, (events.AttemptStarted, events.Retrying)) and self._may_restart:
-            self._attempt["attempt"] = event.attempt
-            if isinstance(event, events.AttemptStarted):
-                self._attempt["deadline"] = event.deadline
-            self._attempt["running"] = isinstance(event, events.AttemptStarted)
-            self._save(self._paths.attempt, self._attempt)
+        elif isinstance(event, events.AttemptStarted):
+            self._save_state(_AttemptState(event.attempt, event.deadline, running=True))
+        elif isinstance(event, events.Retrying):
+            self._save_state(_AttemptState(event.attempt, self._state.deadline, running=False))
 
-    def _save(self, path: str, data: Any) -> None:
-        self._storage.insist(
-            functools.partial(object_store.write_json, self._storage.object_store, path, data)
-        )
+    def _save_state(self, state: _AttemptState) -> None:
+        """Store the state of the attempt, if another pod may come after this one."""
+        if self._may_restart:
+            self._state = state
+            self._storage.write_json(self._paths.attempt, serialization.to_json(state))
+
+    def _push(self) -> None:
+        self._storage.retry(self._storage.push)
 
     def _push_regularly(self) -> None:
-        has_worked = has_warned = False
+        """Send the files every few seconds, and stop the supervisor once the job has an outcome."""
+        has_pushed = False
+        has_warned = False
         while not self._storage.is_closed.wait(_PUSH_SECONDS):
             try:
-                if self._storage.push() and not self._outcome:
+                is_over = self._storage.push()
+                if is_over and not self._outcome:
                     # Another replica has ended the job, perhaps before this one could join it.
                     self._outcome = self._read_outcome()
-                has_worked = True
+                has_pushed = True
             except object_store.Refused as refusal:
-                error = self._storage.failure(refusal)
-                if not has_worked:  # it would train for nothing
+                error = self._storage.cannot_store(refusal)
+                if not has_pushed:  # it would train for nothing
                     self._fail(error)
                 elif not has_warned:
                     has_warned = True
                     self._journal.emit(events.FindingAdded(Finding.from_error(error)))
             except OSError:
                 continue
-            if self._outcome and self._supervised:
-                self._supervised.stop()
+            if self._outcome and self._supervisor:
+                self._supervisor.stop()
+
+    # How it ends.
+
+    def _read_outcome(self) -> Outcome | None:
+        """Return the outcome that a replica has stored, if any. It tries only once."""
+        stored = object_store.read_json(self._storage.object_store, self._paths.outcome)
+        return serialization.from_json(Outcome, stored) if stored else None
 
     def _fail(self, error: Error) -> None:
-        """Unless it has failed already."""
-        if not (self.is_evicted or (self._outcome and self._outcome.failure)):
-            message = self._mask.text(f"{self._name}: {error.message}")
-            failure = Failure(error.code, message, error.hint, self._name)
-            self._outcome = Outcome(failure)
+        """Make the error the job's outcome, unless the job has failed or the pod is evicted."""
+        if self.is_evicted:
+            return
+        if self._outcome and self._outcome.failure:
+            return
+        message = self._mask.text(f"{self._name}: {error.message}")
+        self._outcome = Outcome(Failure(error.code, message, error.hint, self._name))
 
-    def _conclude(self, outcome: Outcome) -> int:
-        outcome = dataclasses.replace(outcome, finished=outcome.finished or time.time())
+    def _end_job(self, outcome: Outcome) -> int:
+        """Store the results and the outcome, announce it, and return the exit status."""
+        if outcome.finished is None:
+            outcome = replace(outcome, finished=time.time())
         if outcome.failure:
-            self._storage.patience = min(self._storage.patience, _PEERS_SECONDS)
+            self._storage.retry_seconds = min(self._storage.retry_seconds, _PEERS_SECONDS)
         elif self._is_chief_replica:
             self._storage.wait_for_peers(_PEERS_SECONDS)
         try:
             self._push()
-            self._save(self._paths.outcome, serialization.to_json(outcome))
+            self._storage.write_json(self._paths.outcome, serialization.to_json(outcome))
         except Error as error:
             if self.is_evicted:
                 return EVICTED
@@ -272,26 +337,29 @@ class Replica:
             outcome = self._outcome or outcome
         self._journal.emit(events.OutcomeStored(outcome))
         self._leave()
-        failure = outcome.failure
-        if failure:
-            with contextlib.suppress(OSError):
-                Path("/dev/termination-log").write_text(f"{failure.message} [{failure.code}]")
-        elif self._collector:
-            self._collector.wait(self._setup.config.start_timeout, self._storage.is_leaving)
-        is_to_blame = failure and (self._is_chief_replica or failure.replica == self._name)
+
+        if outcome.failure:
+            return self._report_to_kubernetes(outcome.failure)
+        if self._collector:
+            seconds = self._setup.config.start_timeout
+            self._collector.wait_until_ready(seconds, self._storage.is_leaving)
+        return 0
+
+    def _report_to_kubernetes(self, failure: Failure) -> int:
+        """Write the container's termination message, and return its exit status."""
+        with contextlib.suppress(OSError):
+            _TERMINATION_LOG.write_text(f"{failure.message} [{failure.code}]")
+        is_to_blame = self._is_chief_replica or failure.replica == self._name
         return int(os.environ[layout.FAILURE_STATUS]) if is_to_blame else 0
 
     def _leave(self) -> int:
+        """Store the last files, say that this replica has left, and return the exit status."""
         try:
             self._push()
             if not self.is_evicted:
-                self._save(self._paths.has_left(self._name), {})
+                self._storage.write_json(self._paths.left_marker(self._name), {})
         except Error as error:
             self._journal.write(f"{error.message}\n".encode())
         if not self.is_evicted:  # or else another pod may say more
             self._journal.emit(events.ReplicaLeft())
         return EVICTED if self.is_evicted else 0
-
-
-class _Evicted(BaseException):
-    pass

@@ -1,4 +1,4 @@
-"""How files reach the notebook: small ones at once, through the log, and the rest at the end."""
+"""Gets files to the notebook: small ones at once, through the log, and the rest at the end."""
 
 from __future__ import annotations
 
@@ -10,81 +10,102 @@ from pathlib import Path
 
 from ...errors import Error, describe
 from .. import events
+from ..events import Finding
 from ..storage import object_store
 from ..storage.layout import FILES
 from .journal import Journal
 
-_LARGEST_IN_LOG = 1 << 20
-_MOST_LISTED = 200
+_MAX_BYTES_IN_LOG = 1 << 20
+_MAX_LISTED_FILES = 200
 
 
 class Results:
+    """The artifacts and displays of a replica, and the files that the chief writes as it runs."""
+
     def __init__(self, journal: Journal, results: Path, folder: Path | None) -> None:
-        """`folder` is where the code runs, if it ends with the pod."""
-        self._journal, self._results, self._folder = journal, results, folder
-        self._before = self._look()
-        self._boards: list[Path] = []
+        """`folder` is where the code runs, if the files that it writes there are to come back."""
+        self._journal = journal
+        self._results = results
+        self._folder = folder
+        self._versions_at_start = self._file_versions()
+        self._tensorboard_folders: list[Path] = []
 
     def announce(self, event: events.ArtifactSaved | events.Displayed) -> None:
-        """Pass on an `artifact` or a `display` event."""
+        """Pass on the event, after its file if that goes through the log."""
         if isinstance(event, events.ArtifactSaved) and event.kind == "tensorboard":
-            event.path = self._board(event.path)
+            event.path = self._register_tensorboard(event.path)
         else:
             with contextlib.suppress(OSError):
                 path = object_store.inside(self._results, event.path)
-                if isinstance(event, events.Displayed) or path.stat().st_size <= _LARGEST_IN_LOG:
+                if isinstance(event, events.Displayed) or path.stat().st_size <= _MAX_BYTES_IN_LOG:
                     content = base64.b64encode(path.read_bytes()).decode()
                     self._journal.emit(events.FileSent(event.path, content))
         self._journal.emit(event)
 
-    def put_back_written_files(self) -> None:
-        """Those of the pod before this one."""
+    def restore_written_files(self) -> None:
+        """Put back the files that the code wrote in the pod before this one."""
         if self._folder and (self._results / FILES).is_dir():
             shutil.copytree(self._results / FILES, self._folder, dirs_exist_ok=True)
 
     def keep_written_files(self, push: Callable[[], object]) -> None:
-        """They may be a whole dataset, which must not cost the run its outputs."""
-        written = [name for name, state in self._look().items() if state != self._before.get(name)]
+        """Store the files that the code wrote.
+
+        They may be a whole dataset, which must not cost the run its outputs.
+        """
+        written = [
+            name
+            for name, version in self._file_versions().items()
+            if version != self._versions_at_start.get(name)
+        ]
         try:
             for name in written:
-                source, target = Path(self._folder or "", name), self._results / FILES / name
-                target.parent.mkdir(parents=True, exist_ok=True)
-                (shutil.copyfile if source.is_symlink() else shutil.move)(str(source), target)
+                self._move_to_results(name)
             push()
         except (OSError, Error) as error:
             shutil.rmtree(self._results / FILES, ignore_errors=True)
             message = f"The files that the chief wrote did not come back. {describe(error)}"
             hint = "Raise `--results-size`, or download data to /tmp, which is not brought back."
-            self._journal.emit(events.FindingAdded(events.Finding("output-skipped", message, hint)))
+            self._journal.emit(events.FindingAdded(Finding("output-skipped", message, hint)))
             return
-        listed = [n for n in written if not any(map(Path(n).is_relative_to, self._boards))]
-        for name in sorted(listed)[:_MOST_LISTED]:
-            self._journal.emit(events.ArtifactSaved("file", name, f"{FILES}/{name}"))
-        if len(listed) > _MOST_LISTED:
-            self._journal.emit(
-                events.FindingAdded(
-                    events.Finding(
-                        code="many-files",
-                        message=f"The chief wrote {len(listed):,} files, and {_MOST_LISTED} are listed.",
-                        hint=f"All of them are in `{FILES}` of `run.folder`.",
-                    )
-                )
-            )
+        self._list_as_artifacts([name for name in written if not self._is_for_tensorboard(name)])
 
-    def _board(self, location: str) -> str:
-        """A folder that comes back is named by where it will be in the run's folder."""
+    def _move_to_results(self, name: str) -> None:
+        source = Path(self._folder or "", name)
+        target = self._results / FILES / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_symlink():
+            shutil.copyfile(str(source), target)
+        else:
+            shutil.move(str(source), target)
+
+    def _list_as_artifacts(self, names: list[str]) -> None:
+        for name in sorted(names)[:_MAX_LISTED_FILES]:
+            self._journal.emit(events.ArtifactSaved("file", name, f"{FILES}/{name}"))
+        if len(names) > _MAX_LISTED_FILES:
+            message = f"The chief wrote {len(names):,} files, and {_MAX_LISTED_FILES} are listed."
+            hint = f"All of them are in `{FILES}` of `run.folder`."
+            self._journal.emit(events.FindingAdded(Finding("many-files", message, hint)))
+
+    def _register_tensorboard(self, location: str) -> str:
+        """Note a TensorBoard folder. If it comes back, return its place in the run's folder."""
         path = Path(location)
         if self._folder and path.is_relative_to(self._folder):
-            self._boards.append(path.relative_to(self._folder))
-            return f"{FILES}/{self._boards[-1]}"
+            relative = path.relative_to(self._folder)
+            self._tensorboard_folders.append(relative)
+            return f"{FILES}/{relative}"
         if path.is_relative_to(self._results):
             return str(path.relative_to(self._results))
         return location
 
-    def _look(self) -> dict[str, tuple[int, int]]:
-        found = object_store.files_in(self._folder) if self._folder else {}
+    def _is_for_tensorboard(self, name: str) -> bool:
+        return any(Path(name).is_relative_to(folder) for folder in self._tensorboard_folders)
+
+    def _file_versions(self) -> dict[str, object_store.FileVersion]:
+        """Return the version of each file in the folder that the code runs in."""
+        if not self._folder:
+            return {}
         return {
-            name: (status.st_size, status.st_mtime_ns)
-            for name, status in found.items()
+            name: object_store.FileVersion.of(status)
+            for name, status in object_store.files_in(self._folder).items()
             if "__pycache__" not in name
         }

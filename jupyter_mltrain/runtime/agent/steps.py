@@ -1,4 +1,4 @@
-"""What the pods of a Workflow do in place of a recorder: they pass values on through the store."""
+"""Passes values between the steps of a Workflow through the store, as there is no recorder."""
 
 from __future__ import annotations
 
@@ -15,87 +15,126 @@ from .. import serialization, step_inputs
 from ..bundle import Bundle
 from ..events import Outcome
 from ..execution.outputs import MANIFEST
-from ..storage import layout, object_store
+from ..storage import layout
 from ..storage.sync import Storage
 from ..values.blobs import Blobs
 from . import inputs
 
 
-def feed(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bundle:
-    """Fetch what the step takes from earlier ones. From now on, `setup` names the new bundle."""
-    earlier = _Earlier(setup, storage)
-    step, task = os.environ[layout.STEP], os.environ[layout.TASK]
-    gathering = {s["step"] for sources in bundle.feeds.values() for s in sources if s["gathers"]}
-    results = functools.cache(lambda key: earlier.results(key, gathers=key in gathering))
-    new = step_inputs.resolve(bundle.feeds, results)
-    if task != step:
-        new.append(step_inputs.of_item(step, earlier.answer(step), int(task.rpartition("-")[2])))
-    for group in step_inputs.groups_in(new):
+def resolve_inputs(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bundle:
+    """Fetch what the step takes from earlier ones, and return the bundle that has those values.
+
+    Afterwards, `setup` names the new bundle.
+    """
+    step = os.environ[layout.STEP]
+    task = os.environ[layout.TASK]
+    earlier = _EarlierSteps(setup, storage)
+    gathered_steps = {
+        source["step"]
+        for sources in bundle.feeds.values()
+        for source in sources
+        if source["gathers"]
+    }
+
+    @functools.cache
+    def results_of(key: str) -> list[step_inputs.Manifest]:
+        return earlier.results(key, gathers=key in gathered_steps)
+
+    resolved = step_inputs.resolve(bundle.feeds, results_of)
+    if task != step:  # it runs for one item of `--for-each`
+        item_number = int(task.rpartition("-")[2])
+        resolved.append(step_inputs.of_item(step, earlier.condition_answer(step), item_number))
+    for group in step_inputs.groups_in(resolved):
         for digest in step_inputs.digests_of(group):
-            inputs.fetch_blobs(storage, [digest], earlier.folder_of[digest])
-    known = {step_input["name"]: step_input for step_input in (*bundle.parcels, *new)}
-    label = bundle.seed_label + task.removeprefix(step)
-    fed = dataclasses.replace(bundle, feeds={}, parcels=list(known.values()), seed_label=label)
-    setup.bundle = Blobs(inputs.BLOBS).put(json.dumps(vars(fed)).encode())
-    return fed
+            inputs.fetch_blobs(storage, [digest], earlier.blob_folders[digest])
+
+    by_name = {step_input["name"]: step_input for step_input in (*bundle.parcels, *resolved)}
+    complete = dataclasses.replace(
+        bundle,
+        feeds={},
+        parcels=list(by_name.values()),
+        seed_label=bundle.seed_label + task.removeprefix(step),
+    )
+    setup.bundle = Blobs(inputs.BLOBS).put(json.dumps(vars(complete)).encode())
+    return complete
 
 
 def tell_argo(results: Path) -> None:
-    """The answer of a gate."""
-    if answer := json.loads((results / MANIFEST).read_bytes()).get("answer"):
+    """Write the answer of a step's condition to the files that Argo reads."""
+    manifest = json.loads((results / MANIFEST).read_bytes())
+    if answer := manifest.get("answer"):
+        item_numbers = list(range(1, len(answer["items"]) + 1))
         layout.HOLDS_FILE.write_text(json.dumps(answer["holds"]))
-        layout.ITEMS_FILE.write_text(json.dumps([*range(1, len(answer["items"]) + 1)]))
+        layout.ITEMS_FILE.write_text(json.dumps(item_numbers))
 
 
 def choose_best() -> int:
-    """Run once the trials of a search are over. It fails if none has succeeded."""
-    setup, task = layout.Setup.read(), os.environ[layout.TASK]
-    storage, paths, scored = Storage(setup, "", is_chief_replica=False), setup.paths_of(task), []
-    objective = setup.objective
-    assert objective
-    for path in storage.insist(lambda: storage.object_store.sizes(paths.index)):
-        key = Path(path).stem
-        stored = _read(storage, setup.paths_of(task, key).outcome)
-        outcome = serialization.from_json(Outcome, stored) if stored else None
-        if outcome and not outcome.failure and outcome.score is not None:
-            order = int(key) if key.isdigit() else _read(storage, path)["time"]
-            scored.append((objective.cost(outcome.score), order, key))
-    if not scored:
+    """Run the program `best`, which stores the key of a finished search's best trial.
+
+    It fails if no trial has succeeded.
+    """
+    setup = layout.Setup.read()
+    assert setup.objective
+    task = os.environ[layout.TASK]
+    storage = Storage(setup, "", is_chief_replica=False)
+    paths = setup.paths_of(task)
+
+    ranking = []
+    for entry in storage.list_files(paths.index):
+        key = Path(entry).stem
+        score = _stored_score(storage, setup.paths_of(task, key))
+        if score is not None:
+            order = int(key) if key.isdigit() else storage.read_json(entry)["time"]
+            ranking.append((setup.objective.cost(score), order, key))
+    if not ranking:
         print("No trial succeeded.", file=sys.stderr)
         return 1
-    storage.insist(
-        lambda: object_store.write_json(storage.object_store, paths.best, min(scored)[-1])
-    )
+    _, _, best_key = min(ranking)
+    storage.write_json(paths.best, best_key)
     return 0
 
 
-class _Earlier:
+def _stored_score(storage: Storage, trial: layout.Paths) -> float | None:
+    """Return a trial's score, or None if it has not succeeded."""
+    stored = storage.read_json(trial.outcome)
+    if not stored:
+        return None
+    outcome = serialization.from_json(Outcome, stored)
+    return None if outcome.failure else outcome.score
+
+
+class _EarlierSteps:
+    """Reads what the earlier steps of this pod's Workflow have left in the store."""
+
     def __init__(self, setup: layout.Setup, storage: Storage) -> None:
-        self._setup, self._storage = setup, storage
-        self.folder_of: dict[str, str] = {}  # each blob's, in the store
+        self._setup = setup
+        self._storage = storage
+        self.blob_folders: dict[str, str] = {}  # by digest, for the manifests that have been read
 
     def results(self, step: str, *, gathers: bool) -> list[step_inputs.Manifest]:
-        count = len(self.answer(step)["items"]) if gathers else 0
-        tasks = [f"{step}-{number}" for number in range(1, count + 1)] if gathers else [step]
-        return list(map(self._manifest, tasks))
+        """Return the manifest of a step, or with `gathers` that of each of its items."""
+        if not gathers:
+            return [self._manifest(step)]
+        count = len(self.condition_answer(step)["items"])
+        return [self._manifest(f"{step}-{number}") for number in range(1, count + 1)]
 
-    def answer(self, step: str) -> dict[str, Any]:
+    def condition_answer(self, step: str) -> dict[str, Any]:
+        """Return what a step's `--when` and `--for-each` came to."""
         return dict(self._manifest(f"{step}-if")["answer"])
 
     def _manifest(self, task: str) -> step_inputs.Manifest:
-        best = _read(self._storage, self._setup.paths_of(task).best)
-        folder = self._setup.paths_of(task, best).run
-        manifest: step_inputs.Manifest | None = _read(self._storage, folder + MANIFEST)
+        """Return the manifest of a task, or of its best trial, and note where its blobs are."""
+        best_trial = self._storage.read_json(self._setup.paths_of(task).best)
+        folder = self._setup.paths_of(task, best_trial).run
+        manifest: step_inputs.Manifest | None = self._storage.read_json(folder + MANIFEST)
         if manifest is None:
             message = f"The outputs of the step `{task}` are not in the store."
             raise Error("cannot-restore", message, "Run the pipeline again.")
-        for holder in (manifest, *manifest.get("answer", {}).get("items", ())):
-            for group in holder["groups"]:
-                self.folder_of.update(
-                    dict.fromkeys(step_inputs.digests_of(group), f"{folder}outputs/")
-                )
+
+        groups = list(manifest["groups"])
+        for item in manifest.get("answer", {}).get("items", ()):
+            groups += item["groups"]
+        for group in groups:
+            for digest in step_inputs.digests_of(group):
+                self.blob_folders[digest] = f"{folder}outputs/"
         return manifest
-
-
-def _read(storage: Storage, path: str) -> Any:
-    return storage.insist(lambda: object_store.read_json(storage.object_store, path))

@@ -1,4 +1,4 @@
-"""The keeper: a small pod with no GPU that holds a run's files, or gives access to a claim.
+"""The file server: a small pod with no GPU that holds a run's files, or gives access to a claim.
 
 Replicas reach it over the network with the run's key, and notebooks through `exec`.
 """
@@ -12,74 +12,78 @@ import socket
 import sys
 import threading
 import time
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from ..channel import listen
 from . import layout, remote
 from .object_store import FolderStore
 
-_LAST_USE = layout.LOCAL / "keeper-last-used"
+_LAST_USE = layout.LOCAL / "keeper-last-used"  # a file, as each `exec` is a process of its own
+_CONNECT_SECONDS = 3
 _SILENCE_SECONDS = 120
 
 
-def root() -> Path:
-    return layout.CLAIM if layout.CLAIM.is_dir() else layout.OWN_STORE
-
-
 def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
+    """Run the program `keeper`, which serves the replicas until it has been idle for too long."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     setup = layout.Setup.read()
     if setup.keeper:
         listener = listen("", layout.FILE_SERVER_PORT)
         threading.Thread(target=_accept, args=(listener, setup.keeper_key), daemon=True).start()
+
     paths = layout.Paths(setup.run)
     # A replica that starts late must still learn that the job is over.
-    marks = [paths.outcome, *(paths.has_come(replica.name) for replica in setup.replicas)]
+    markers = [paths.outcome, *(paths.arrived_marker(replica.name) for replica in setup.replicas)]
     _LAST_USE.touch()
     while True:
-        is_over = all((root() / mark).exists() for mark in marks)
-        patience = float(idle_seconds_once_over if is_over else idle_seconds)
-        if time.time() > _LAST_USE.stat().st_mtime + patience:
+        is_over = all((layout.store_root() / marker).exists() for marker in markers)
+        idle_limit = float(idle_seconds_once_over if is_over else idle_seconds)
+        if time.time() > _LAST_USE.stat().st_mtime + idle_limit:
             return 0
         time.sleep(1)
 
 
-def session() -> None:
+def serve_standard_streams() -> None:
+    """Run the program `session`, which serves one client that has come through `exec`."""
     _serve(sys.stdin.buffer, sys.stdout.buffer)
 
 
 def connect(host: str, key: str) -> IO[bytes]:
-    """The replicas' side."""
-    with socket.create_connection((host, layout.FILE_SERVER_PORT), 3) as connection:
-        connection.settimeout(_SILENCE_SECONDS)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    """Return a replica's stream to the file server."""
+    with socket.create_connection((host, layout.FILE_SERVER_PORT), _CONNECT_SECONDS) as connection:
+        _configure(connection)
         connection.sendall(key.encode())
-        stream: Any = connection.makefile("rwb")  # it keeps the connection open
-    return stream  # type: ignore[no-any-return]
+        return cast(IO[bytes], connection.makefile("rwb"))  # it keeps the connection open
+
+
+def _configure(connection: socket.socket) -> None:
+    connection.settimeout(_SILENCE_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _accept(listener: socket.socket, key: str) -> None:
     while True:
-        threading.Thread(target=_admit, args=(listener.accept()[0], key), daemon=True).start()
+        connection, _ = listener.accept()
+        threading.Thread(target=_serve_connection, args=(connection, key), daemon=True).start()
 
 
-def _admit(connection: socket.socket, key: str) -> None:
-    connection.settimeout(_SILENCE_SECONDS)
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    stream: Any = connection.makefile("rwb")
+def _serve_connection(connection: socket.socket, key: str) -> None:
+    """Serve a client if it starts with the run's key."""
+    _configure(connection)
+    stream = cast(IO[bytes], connection.makefile("rwb"))
     with contextlib.suppress(OSError, ValueError), connection, stream:
         if hmac.compare_digest(stream.read(len(key)), key.encode()):
             _serve(stream, stream)
 
 
 def _serve(reader: IO[bytes], writer: IO[bytes]) -> None:
-    noted: Any = (_InUse(reader), _InUse(writer))
-    remote.serve(FolderStore(root()), *noted)
+    tracked_reader = cast(IO[bytes], _TrackedStream(reader))
+    tracked_writer = cast(IO[bytes], _TrackedStream(writer))
+    remote.serve(FolderStore(layout.store_root()), tracked_reader, tracked_writer)
 
 
-class _InUse:
-    """A stream that keeps the keeper from leaving while data moves."""
+class _TrackedStream:
+    """A stream that notes each use, so that the file server does not leave while data moves."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream

@@ -1,4 +1,7 @@
-"""A depot is where a run's files wait while no notebook is attached: a folder, S3 or a keeper."""
+"""The interface of an object store, where a run's files wait while no notebook is attached.
+
+A folder is the simplest one, and is here too. The others are S3 and the file server.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +12,36 @@ import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 CHUNK_BYTES = 1 << 20
 
+_PARTIAL = ".partial-"  # starts the name of a file that is being written
+
 
 class Refused(OSError):
-    """The depot has answered, and another try would get the same answer."""
+    """The store has answered, and another try would get the same answer."""
 
 
 class ObjectStore(Protocol):
-    """Paths are relative and use `/`. Every failure is an `OSError`."""
+    """Files by path. Paths are relative and use `/`. Every failure is an `OSError`."""
 
     def sizes(self, prefix: str) -> dict[str, int]:
-        """The files under a prefix, which ends with `/`."""
+        """Return the size of each file under a prefix, which ends with `/`."""
 
-    def get(self, path: str, target: IO[bytes]) -> None: ...
+    def get(self, path: str, target: IO[bytes]) -> None:
+        """Write a file's content to the target."""
 
     def put(self, path: str, source: IO[bytes], size: int) -> None:
-        """The file appears whole or not at all."""
+        """Store so many bytes of the source as a file, which appears whole or not at all."""
 
-    def remove(self, paths: list[str]) -> None: ...
+    def remove(self, paths: list[str]) -> None:
+        """Remove those of the files that exist."""
 
 
 class FolderStore:
+    """An object store in a folder."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -45,6 +54,7 @@ class FolderStore:
             copy(source, target, size_of(source))
 
     def open(self, path: str) -> IO[bytes]:
+        """Open a file for reading."""
         return inside(self._root, path).open("rb")
 
     def put(self, path: str, source: IO[bytes], size: int) -> None:
@@ -54,22 +64,41 @@ class FolderStore:
     def remove(self, paths: list[str]) -> None:
         for path in paths:
             inside(self._root, path).unlink(missing_ok=True)
+            folders = list(Path(path).parents)[:-2]  # the root and its own folders stay
             with contextlib.suppress(OSError):  # at the first folder that is not empty
-                for folder in list(Path(path).parents)[:-2]:
+                for folder in folders:
                     (self._root / folder).rmdir()
 
 
+# Files in a folder.
+
+
+class FileVersion(NamedTuple):
+    """What tells whether a file has changed."""
+
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> FileVersion:
+        return cls(status.st_size, status.st_mtime_ns)
+
+
 def inside(root: Path, path: str) -> Path:
+    """Return a path within the root, or raise `PermissionError` if it would lead out."""
     if path.startswith("/") or ".." in path.split("/") or "\0" in path:
         raise PermissionError(f"{path!r} leads out of its folder")
     return root / path
 
 
 def files_in(folder: Path) -> dict[str, os.stat_result]:
-    """By relative path, without those that are still being written by `replacing`."""
+    """Return the status of each file by relative path, without those that are being written."""
     found = {}
     for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names if not name.startswith(".partial-")):
+        for name in names:
+            if name.startswith(_PARTIAL):
+                continue
+            path = Path(parent, name)
             with contextlib.suppress(OSError):
                 if path.is_file():
                     found[path.relative_to(folder).as_posix()] = path.stat()
@@ -78,9 +107,12 @@ def files_in(folder: Path) -> dict[str, os.stat_result]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """With the usual permissions, as pods that share a claim may run as different users."""
+    """Open a new file that takes the path's place once it is whole.
+
+    It has the usual permissions, as pods that share a claim may run as different users.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{secrets.token_hex(8)}")
+    partial = path.with_name(_PARTIAL + secrets.token_hex(8))
     try:
         with partial.open("wb") as file:
             yield file
@@ -94,38 +126,47 @@ def size_of(file: IO[bytes]) -> int:
 
 
 def copy(source: IO[bytes], target: IO[bytes], size: int) -> None:
-    while size:
-        chunk = source.read(min(size, CHUNK_BYTES))
+    """Copy exactly so many bytes, or raise `ConnectionError`."""
+    remaining = size
+    while remaining:
+        chunk = source.read(min(remaining, CHUNK_BYTES))
         if not chunk:
             raise ConnectionError("the data ended early")
         target.write(chunk)
-        size -= len(chunk)
+        remaining -= len(chunk)
 
 
-def upload(object_store: ObjectStore, path: str, source: Path) -> None:
+# Files in any object store.
+
+
+def upload(store: ObjectStore, path: str, source: Path) -> None:
+    """Copy a local file into the store."""
     with source.open("rb") as file:
-        object_store.put(path, file, size_of(file))
+        store.put(path, file, size_of(file))
 
 
-def download(object_store: ObjectStore, path: str, target: Path) -> None:
+def download(store: ObjectStore, path: str, target: Path) -> None:
+    """Copy a file out of the store. The target appears whole or not at all."""
     with replacing(target) as file:
-        object_store.get(path, file)
+        store.get(path, file)
 
 
-def read_bytes(object_store: ObjectStore, path: str) -> bytes:
+def read_bytes(store: ObjectStore, path: str) -> bytes:
+    """Return the content of a file."""
     content = io.BytesIO()
-    object_store.get(path, content)
+    store.get(path, content)
     return content.getvalue()
 
 
-def read_json(object_store: ObjectStore, path: str) -> Any:
-    """None if it is not there."""
+def read_json(store: ObjectStore, path: str) -> Any:
+    """Return the data in a JSON file, or None if there is no such file."""
     try:
-        return json.loads(read_bytes(object_store, path))
+        return json.loads(read_bytes(store, path))
     except FileNotFoundError:
         return None
 
 
-def write_json(object_store: ObjectStore, path: str, data: Any) -> None:
+def write_json(store: ObjectStore, path: str, data: Any) -> None:
+    """Store data as a JSON file."""
     content = json.dumps(data).encode()
-    object_store.put(path, io.BytesIO(content), len(content))
+    store.put(path, io.BytesIO(content), len(content))

@@ -1,4 +1,4 @@
-"""A keeper's folder as a depot, over any two-way stream: a socket, or `exec`.
+"""The file server's protocol, over any two-way stream: a socket, or `exec`.
 
 A request is a line of JSON, and so is its answer. A file's bytes follow the line with its size.
 """
@@ -9,46 +9,59 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from .object_store import FolderStore, Refused, copy, size_of
+from .object_store import CHUNK_BYTES, FolderStore, Refused, copy, size_of
+
+
+def _send(stream: IO[bytes], **message: Any) -> None:
+    stream.write(json.dumps(message).encode() + b"\n")
+
+
+# The client's side.
 
 
 class FileServerStore:
-    """Connects at first use, and again after a failure."""
+    """The file server as an object store. It connects at first use, and again after a failure."""
 
     def __init__(self, connect: Callable[[], IO[bytes]]) -> None:
-        self._connect, self._lock = connect, threading.RLock()
+        self._connect = connect
+        self._lock = threading.RLock()
         self._stream: IO[bytes] | None = None
 
     def sizes(self, prefix: str) -> dict[str, int]:
         with self._request("sizes", prefix=prefix) as stream:
-            return dict(_answer(stream))
+            return dict(_read_answer(stream))
 
     def get(self, path: str, target: IO[bytes]) -> None:
         with self._request("get", path=path) as stream:
-            copy(stream, target, _answer(stream))
+            size = _read_answer(stream)
+            copy(stream, target, size)
 
     def put(self, path: str, source: IO[bytes], size: int) -> None:
         with self._request("put", path=path, size=size) as stream:
             copy(source, stream, size)
-            _answer(stream)
+            _read_answer(stream)
 
     def remove(self, paths: list[str]) -> None:
         with self._request("remove", paths=paths) as stream:
-            _answer(stream)
+            _read_answer(stream)
 
     def close(self) -> None:
+        """Close the connection, if there is one."""
         with self._lock, contextlib.suppress(OSError):
-            stream, self._stream = self._stream, None
+            stream = self._stream
+            self._stream = None
             if stream:
                 stream.close()
 
     @contextlib.contextmanager
     def _request(self, action: str, **arguments: Any) -> Iterator[IO[bytes]]:
+        """Send a request, and hold the stream for the rest of the exchange."""
         with self._lock:
             try:
-                self._stream = self._stream or self._connect()
+                if self._stream is None:
+                    self._stream = self._connect()
                 _send(self._stream, action=action, **arguments)
                 yield self._stream
             except _NoSuchFile:
@@ -59,29 +72,32 @@ class FileServerStore:
 
 
 class _NoSuchFile(FileNotFoundError):
-    pass
+    """The server has no such file. The stream is ready for the next request."""
 
 
-def _send(stream: IO[bytes], **message: Any) -> None:
-    stream.write(json.dumps(message).encode() + b"\n")
-
-
-def _answer(stream: IO[bytes]) -> Any:
+def _read_answer(stream: IO[bytes]) -> Any:
+    """Return the result of the last request, or raise its error."""
     stream.flush()
     try:
         answer = json.loads(stream.readline())
     except ValueError:
-        raise ConnectionError("the keeper hung up") from None
-    if "error" in answer:
-        raise (_NoSuchFile if answer["missing"] else Refused)(answer["error"])
-    return answer["result"]
+        raise ConnectionError("the file server hung up") from None
+    if "error" not in answer:
+        return answer["result"]
+    if answer["missing"]:
+        raise _NoSuchFile(answer["error"])
+    raise Refused(answer["error"])
 
 
-def serve(object_store: FolderStore, reader: IO[bytes], writer: IO[bytes]) -> None:
+# The server's side.
+
+
+def serve(store: FolderStore, reader: IO[bytes], writer: IO[bytes]) -> None:
     """Answer requests until the other side hangs up."""
-    for request in map(json.loads, iter(reader.readline, b"")):
+    for line in iter(reader.readline, b""):
+        request = json.loads(line)
         try:
-            _carry_out(object_store, request, reader, writer)
+            _handle(store, request, reader, writer)
         except ConnectionError:
             return
         except OSError as error:
@@ -89,38 +105,43 @@ def serve(object_store: FolderStore, reader: IO[bytes], writer: IO[bytes]) -> No
         writer.flush()
 
 
-def _carry_out(
-    object_store: FolderStore, request: dict[str, Any], reader: IO[bytes], writer: IO[bytes]
+def _handle(
+    store: FolderStore, request: dict[str, Any], reader: IO[bytes], writer: IO[bytes]
 ) -> None:
-    action, result = request["action"], None
+    """Carry out one request, and send its result."""
+    action = request["action"]
     if action == "get":
-        with object_store.open(request["path"]) as file:
+        with store.open(request["path"]) as file:
             size = size_of(file)
             _send(writer, result=size)
             copy(file, writer, size)
-        return
-    if action == "put":
-        body: Any = _Body(reader, request["size"])
+    elif action == "put":
+        body = _Body(reader, request["size"])
         try:
-            object_store.put(request["path"], body, request["size"])
+            store.put(request["path"], cast(IO[bytes], body), request["size"])
         finally:
             body.discard()  # after a full disk, the sender must still get to read the answer
+        _send(writer, result=None)
     elif action == "remove":
-        object_store.remove(request["paths"])
+        store.remove(request["paths"])
+        _send(writer, result=None)
     else:
-        result = object_store.sizes(request["prefix"])
-    _send(writer, result=result)
+        _send(writer, result=store.sizes(request["prefix"]))
 
 
 class _Body:
+    """The bytes of the file that follows a request."""
+
     def __init__(self, reader: IO[bytes], size: int) -> None:
-        self._reader, self._left = reader, size
+        self._reader = reader
+        self._remaining = size
 
     def read(self, size: int) -> bytes:
-        chunk = self._reader.read(min(size, self._left))
-        self._left -= len(chunk)
+        chunk = self._reader.read(min(size, self._remaining))
+        self._remaining -= len(chunk)
         return chunk
 
     def discard(self) -> None:
-        while self.read(1 << 20):
+        """Skip what has not been read."""
+        while self.read(CHUNK_BYTES):
             pass

@@ -1,4 +1,4 @@
-"""A replica's files, kept equal to the depot's unless the depot is a claim that it has mounted."""
+"""Keeps a replica's files equal to the store's, unless the store is a claim that it has mounted."""
 
 from __future__ import annotations
 
@@ -8,66 +8,87 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...errors import Error
 from . import file_server, layout, object_store
-from .object_store import FolderStore, ObjectStore
+from .object_store import FileVersion, FolderStore, ObjectStore
 from .remote import FileServerStore
 
 T = TypeVar("T")
 
-# What a later attempt reads. The leader's copy is the one that counts.
+# What a later attempt reads. The chief's copy is the one that counts.
 CARRIED_OVER = ("checkpoints/", "scratch/")
 
 
 class Storage:
+    """A replica's files in its pod, and its connection to the run's object store."""
+
     def __init__(self, setup: layout.Setup, replica: str, *, is_chief_replica: bool) -> None:
-        self.root, self.paths = file_server.root(), setup.paths
+        self.root = layout.store_root()
+        self.paths = setup.paths
         self.results = self.root / self.paths.run
         self.is_mounted = self.root == layout.CLAIM
         self.object_store: ObjectStore = FolderStore(self.root)
-        self.patience = setup.config.start_timeout
-        self.is_leaving, self.is_closed = threading.Event(), threading.Event()
-        self._setup, self._mark = setup, self.paths.has_come(replica)
-        self._lists_trial = is_chief_replica and setup.trial
-        own = [f"artifacts/{replica}/", f"journals/{replica}/"]
-        self._folders = [
-            *own,
-            *([f"{layout.FILES}/", "outputs/", *CARRIED_OVER] * is_chief_replica),
-        ]
-        self._sent: dict[str, tuple[int, int]] = {}
+        self.retry_seconds = setup.config.start_timeout
+        self.is_leaving = threading.Event()  # ends every wait
+        self.is_closed = threading.Event()
+
+        self._setup = setup
+        self._arrived_marker = self.paths.arrived_marker(replica)
+        self._indexes_trial = is_chief_replica and bool(setup.trial)
+        self._own_folders = [f"artifacts/{replica}/", f"journals/{replica}/"]
+        if is_chief_replica:
+            self._own_folders += [f"{layout.FILES}/", "outputs/", *CARRIED_OVER]
+        self._sent: dict[str, FileVersion] = {}
         self._lock = threading.Lock()
         self.connect(os.environ)
 
     def connect(self, environment: Mapping[str, str]) -> None:
-        """The pod's own AWS variables win over those that came from the notebook."""
+        """Choose the store. The pod's own AWS variables win over those from the notebook."""
         setup = self._setup
         if setup.s3:
             from . import s3
 
-            self.object_store = s3.S3Store(**{**setup.s3, **s3.access_in(environment)})
+            access = setup.s3 | s3.access_in(environment)
+            self.object_store = s3.S3Store(**access)
         elif setup.keeper:
-            self.object_store = FileServerStore(
-                functools.partial(file_server.connect, setup.keeper, setup.keeper_key)
-            )
+            connect = functools.partial(file_server.connect, setup.keeper, setup.keeper_key)
+            self.object_store = FileServerStore(connect)
 
-    def insist(self, action: Callable[[], T], seconds: float | None = None) -> T:
-        """The keeper may be starting, or on its way to another node."""
-        deadline, pause = time.monotonic() + min(seconds or self.patience, self.patience), 0.05
+    def retry(self, action: Callable[[], T], seconds: float | None = None) -> T:
+        """Call the action until the store answers, or raise `cannot-store`.
+
+        The file server may be starting, or on its way to another node.
+        """
+        limit = min(seconds, self.retry_seconds) if seconds else self.retry_seconds
+        deadline = time.monotonic() + limit
+        pause = 0.05
         while True:
             try:
                 return action()
             except OSError as error:
                 if self.is_mounted or isinstance(error, object_store.Refused):
-                    raise self.failure(error) from None
+                    raise self.cannot_store(error) from None
                 if time.monotonic() > deadline or self.is_leaving.wait(pause):
-                    self.patience = 0  # the GPUs are not held through another such wait
-                    raise self.failure(error) from None
+                    self.retry_seconds = 0  # the GPUs are not held through another such wait
+                    raise self.cannot_store(error) from None
                 pause = min(pause * 1.3, 5)
 
-    def failure(self, error: OSError) -> Error:
-        place, hint = "the run's keeper pod", "Check that it runs, or raise `--results-size`."
+    def list_files(self, prefix: str) -> list[str]:
+        """Return the paths under a prefix of the store, with retries."""
+        return list(self.retry(lambda: self.object_store.sizes(prefix)))
+
+    def read_json(self, path: str) -> Any:
+        """Return the data in a file of the store, or None if there is none, with retries."""
+        return self.retry(lambda: object_store.read_json(self.object_store, path))
+
+    def write_json(self, path: str, data: Any) -> None:
+        """Write data to a file of the store, with retries."""
+        self.retry(lambda: object_store.write_json(self.object_store, path, data))
+
+    def cannot_store(self, error: OSError) -> Error:
+        """Return what to tell the user about a failure of the store."""
         if self._setup.s3:
             place = self._setup.s3["url"]
             hint = (
@@ -76,13 +97,19 @@ class Storage:
         elif self.is_mounted:
             place = "the store's claim"
             hint = "Check its space. An image that is not root needs `securityContext.fsGroup`."
+        else:
+            place = "the run's file server"
+            hint = "Check that it runs, or raise `--results-size`."
         return Error("cannot-store", f"Its files cannot be kept in {place}: {error}.", hint)
 
     def wait_for_peers(self, seconds: float) -> None:
-        """An operator ends the other pods as soon as the leader's has ended."""
-        awaited = {self.paths.has_left(replica.name) for replica in self._setup.replicas[1:]}
-        deadline, pause = time.monotonic() + seconds, 0.02
-        while awaited and time.monotonic() < deadline and not self.is_leaving.wait(pause):
+        """Wait until the other replicas have left, as an operator ends them with the chief."""
+        awaited = {self.paths.left_marker(replica.name) for replica in self._setup.replicas[1:]}
+        deadline = time.monotonic() + seconds
+        pause = 0.02
+        while awaited and time.monotonic() < deadline:
+            if self.is_leaving.wait(pause):
+                return
             pause = min(pause * 1.5, 2)
             with contextlib.suppress(OSError):
                 awaited -= self.object_store.sizes(self.paths.marks).keys()
@@ -92,55 +119,68 @@ class Storage:
         with self._lock:
             if self.is_closed.is_set():
                 return True
-            marks = self.object_store.sizes(self.paths.marks)
-            if self._mark not in marks:  # a keeper with no claim forgets when it is evicted
+            markers = self.object_store.sizes(self.paths.marks)
+            # A file server with no claim forgets everything when it is evicted.
+            if self._arrived_marker not in markers:
                 self._sent.clear()
-                if self._lists_trial:
-                    entry = {"workload": os.environ[layout.TRIAL], "params": self._setup.point}
-                    path = f"{self.paths.index}{self._setup.trial}.json"
-                    object_store.write_json(self.object_store, path, {**entry, "time": time.time()})
-                object_store.write_json(self.object_store, self._mark, {})
+                self._register()
             if not self.is_mounted:
                 self._push_changes()
-            return self.paths.outcome in marks
+            return self.paths.outcome in markers
+
+    def pull(self, *folders: str) -> None:
+        """Make these folders of the run's results equal to the store's."""
+        if self.is_mounted:
+            return
+        with self._lock:
+            for folder in folders:
+                self._pull_folder(folder)
 
     def close(self) -> None:
-        """After this, the files here can be removed without the depot's following them."""
+        """Stop sending, so that the files here can be removed and still stay in the store."""
         with self._lock:
             self.is_closed.set()
             if isinstance(self.object_store, FileServerStore):
                 self.object_store.close()
 
+    def _register(self) -> None:
+        """Note in the store that this replica has come, and add its trial to the search's index."""
+        if self._indexes_trial:
+            entry = {
+                "workload": os.environ[layout.TRIAL],
+                "params": self._setup.point,
+                "time": time.time(),
+            }
+            path = f"{self.paths.index}{self._setup.trial}.json"
+            object_store.write_json(self.object_store, path, entry)
+        object_store.write_json(self.object_store, self._arrived_marker, {})
+
     def _push_changes(self) -> None:
         present = {
-            self.paths.run + folder + name: (status.st_size, status.st_mtime_ns)
-            for folder in self._folders
+            self.paths.run + folder + name: FileVersion.of(status)
+            for folder in self._own_folders
             for name, status in object_store.files_in(self.results / folder).items()
         }
-        if gone := list(self._sent.keys() - present.keys()):
-            self.object_store.remove(gone)
-            for path in gone:
+        removed = list(self._sent.keys() - present.keys())
+        if removed:
+            self.object_store.remove(removed)
+            for path in removed:
                 del self._sent[path]
         # Oldest first: a file that names the latest checkpoint must not arrive before it.
-        for path in sorted(present, key=lambda path: present[path][1]):
+        for path in sorted(present, key=lambda path: present[path].modified_ns):
             if self._sent.get(path) != present[path]:
                 with contextlib.suppress(FileNotFoundError):
                     object_store.upload(self.object_store, path, self.root / path)
                     self._sent[path] = present[path]
 
-    def pull(self, *folders: str) -> None:
-        if self.is_mounted:
-            return
-        with self._lock:
-            for folder in folders:
-                wanted, local = (
-                    self.object_store.sizes(self.paths.run + folder),
-                    FolderStore(self.root),
-                )
-                local.remove([p for p in local.sizes(self.paths.run + folder) if p not in wanted])
-                for path in wanted:
-                    target = object_store.inside(self.root, path)
-                    with contextlib.suppress(FileNotFoundError):
-                        object_store.download(self.object_store, path, target)
-                        if folder in self._folders:
-                            self._sent[path] = (target.stat().st_size, target.stat().st_mtime_ns)
+    def _pull_folder(self, folder: str) -> None:
+        prefix = self.paths.run + folder
+        stored = self.object_store.sizes(prefix)
+        local = FolderStore(self.root)
+        local.remove([path for path in local.sizes(prefix) if path not in stored])
+        for path in stored:
+            target = object_store.inside(self.root, path)
+            with contextlib.suppress(FileNotFoundError):
+                object_store.download(self.object_store, path, target)
+                if folder in self._own_folders:
+                    self._sent[path] = FileVersion.of(target.stat())

@@ -1,4 +1,4 @@
-"""One namespace of one cluster. Every failure is a `ClusterError`."""
+"""Talks to one namespace of one cluster. Every failure is a `ClusterError`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import functools
 import importlib
 import json
 import re
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -23,97 +22,126 @@ from .waiting import after, in_background
 T = TypeVar("T")
 
 CONTACT_SECONDS = 7.0
-_CONNECT_SECONDS, _ANSWER_SECONDS, _TRIES = 3.0, 30.0, 3
+
+_CONNECT_SECONDS = 3.0
+_ANSWER_SECONDS = 30.0
+_TRIES = 3
+_RETRY_PAUSE_SECONDS = 0.2
 _REUSE_SECONDS = 30
-_recent: dict[Target, tuple[Cluster, Callable[[], bool]]] = {}
-_CHECK = "`kubectl get pods` shows whether the cluster answers you."
+_MAX_NAMED_RIGHTS = 4
+_KUBECTL_HINT = "`kubectl get pods` shows whether the cluster answers you."
+_NETWORK_HINT = f"Check your network or VPN. {_KUBECTL_HINT}"
+_KNOWN_NETWORK_ERRORS = (
+    "Connection refused|Name or service not known|No route to host|Network is unreachable"
+    "|Temporary failure in name resolution|timed out|certificate verify failed"
+)
 
-
-def promptly(function: Callable[[], T], seconds: float = CONTACT_SECONDS) -> T:
-    """Name lookups and login helpers have no time limit of their own."""
-    future = in_background(function)
-    if not concurrent.futures.wait([future], seconds).done:
-        message = f"The cluster, or its login, did not answer within {seconds:g} s."
-        raise ClusterError("cluster-unreachable", message, f"Check your network or VPN. {_CHECK}")
-    return future.result()
+# Connections that may be used once more, each with a function that tells whether it is too old.
+_reusable: dict[Target, tuple[Cluster, Callable[[], bool]]] = {}
 
 
 class Cluster:
+    """A connection to one namespace. Making one logs in."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self._log_in()
         self.namespace = self.target.namespace or "default"
 
     def get(self, resource: Resource, name: str) -> Object | None:
-        with _unless(404):
+        """Return an object, or None if there is none of that name."""
+        with _ignoring_status(404):
             return self.request("GET", self.path(resource, name))
         return None
 
     def listing(self, resource: Resource, **query: str) -> Object:
+        """Return the list of the objects that the query selects."""
         return self.request("GET", self.path(resource), query)
 
     def create(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object | None:
-        """None if it exists: it may be our own, from a request whose answer was lost."""
-        query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
-        with _unless(409):
+        """Create an object and return it.
+
+        Return None if it exists: it may be our own, from a request whose answer was lost.
+        """
+        query = {"fieldValidation": "Strict"}
+        if dry_run:
+            query["dryRun"] = "All"
+        with _ignoring_status(409):
             return self.request("POST", self.path(resource), query, body)
         return None
 
     def patch(self, resource: Resource, name: str, changes: Object) -> Object | None:
-        with _unless(404):
+        """Merge changes into an object and return it, or return None if there is none."""
+        with _ignoring_status(404):
             return self.request("PATCH", self.path(resource, name), body=changes)
         return None
 
     def delete(self, resource: Resource, name: str, *, keeps_parts: bool = False) -> None:
-        policy = {"propagationPolicy": "Orphan" if keeps_parts else "Background"}
-        with _unless(404):  # without the policy, a Job would leave its pods behind
-            self.request("DELETE", self.path(resource, name), policy)
+        """Delete an object if it exists. With `keeps_parts`, the objects that it owns stay."""
+        # Without a policy, a Job would leave its pods behind.
+        query = {"propagationPolicy": "Orphan" if keeps_parts else "Background"}
+        with _ignoring_status(404):
+            self.request("DELETE", self.path(resource, name), query)
 
     def serves(self, resource: Resource) -> bool:
-        with _unless(404):
-            listed = self.request("GET", resource.root)["resources"]
-            return any(item["name"] == resource.plural for item in listed)
+        """Tell whether the cluster has an API for this kind."""
+        with _ignoring_status(404):
+            served = self.request("GET", resource.root)["resources"]
+            return any(item["name"] == resource.plural for item in served)
         return False
 
     def path(self, resource: Resource, *rest: str) -> str:
-        steps = ["namespaces", self.namespace, resource.plural, *rest]
-        return "/".join([resource.root, *(quote(step, safe="") for step in steps)])
+        """Return the API's path for a kind in this namespace, followed by these segments."""
+        segments = ["namespaces", self.namespace, resource.plural, *rest]
+        quoted = [quote(segment, safe="") for segment in segments]
+        return "/".join([resource.root, *quoted])
 
     def request(
         self, method: str, path: str, query: dict[str, str] | None = None, body: Any = None
     ) -> Object:
-        """All of our requests are safe to repeat, so one that is cut off is tried again."""
-        tries = 0
-        while True:
-            try:
-                with self._open(method, path, query or {}, body, _ANSWER_SECONDS) as response:
-                    answer: Object = json.loads(response.data)
-                    return answer
-            except ValueError:
-                raise self._unreachable("its answer is not Kubernetes's") from None
-            except ClusterError as error:
-                tries += 1
-                if error.code != "cluster-unreachable" or tries == _TRIES:
-                    raise
-                time.sleep(0.2)
+        """Send a request and return its answer.
+
+        All of our requests are safe to repeat, so one that is cut off is tried again.
+        """
+        import tenacity  # it is slow to import, and a dry run may never get here
+
+        def request_once() -> Object:
+            with self._open(method, path, query or {}, body, _ANSWER_SECONDS) as response:
+                answer: Object = json.loads(response.data)
+                return answer
+
+        with_retries = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_unreachable),
+            stop=tenacity.stop_after_attempt(_TRIES),
+            wait=tenacity.wait_fixed(_RETRY_PAUSE_SECONDS),
+            reraise=True,
+        )
+        try:
+            return with_retries(request_once)
+        except ValueError:
+            raise self._unreachable("its answer is not Kubernetes's") from None
 
     def lines(self, path: str, query: dict[str, str], silence: float) -> Iterator[list[bytes]]:
-        """A stream's lines as they come. One that a broken connection cut short is dropped."""
+        """Yield a stream's lines in batches as they come, after an empty batch once it is open.
+
+        A line that a broken connection cut short is dropped.
+        """
         with self._open("GET", path, query, None, silence) as response:
-            yield []  # it is open
-            held = b""
+            yield []
+            unfinished = b""
             for chunk in response.stream(1 << 16):
-                *whole, held = (held + chunk).split(b"\n")
-                yield whole
-            if held:
-                yield [held]
+                *whole_lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield whole_lines
+            if unfinished:
+                yield [unfinished]
 
     def websocket(self, path: str, query: list[tuple[str, str]]) -> Any:
+        """Open a websocket, or raise `ConnectionError`."""
         from kubernetes.stream.ws_client import create_websocket
 
         url = re.sub("^http", "ws", f"{self._settings.host}{path}?{urlencode(query)}")
         try:
-            connect = functools.partial(create_websocket, self._settings, url, self._headers())
+            connect = functools.partial(create_websocket, self._settings, url, self._auth_headers())
             return promptly(connect, _ANSWER_SECONDS)
         except Exception as error:
             if getattr(error, "status_code", 0) == 401:
@@ -124,15 +152,16 @@ class Cluster:
     def _open(
         self, method: str, path: str, query: dict[str, str], body: Any, silence: float
     ) -> Iterator[Any]:
+        """Send a request and give its response, which fails after `silence` seconds of no data."""
         import urllib3
 
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
 
         def send() -> Any:
             return self._pool.urlopen(
                 method,
                 f"{self._settings.host}{path}?{urlencode(query)}",
-                headers={"Content-Type": kind, **self._headers()},
+                headers={"Content-Type": content_type, **self._auth_headers()},
                 body=None if body is None else json.dumps(body).encode(),
                 timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=silence),
                 preload_content=False,
@@ -147,23 +176,26 @@ class Cluster:
                 response = send()
             with contextlib.closing(response):
                 if response.status >= 300:
-                    raise self._refusal(response.status, response.data)
+                    raise self._error_for(response.status, response.data)
                 yield response
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._unreachable(_plainly(error)) from None
+            raise self._unreachable(_short_reason(error)) from None
 
-    def _headers(self) -> dict[str, str]:
-        """Asked for each request, which is when the library renews a token."""
+    def _auth_headers(self) -> dict[str, str]:
+        """Return the headers for one request. The library renews a token when it is asked."""
         token = self._settings.auth_settings().get("BearerToken", {}).get("value")
         return {"authorization": token} if token else {}
 
     def _log_in(self) -> None:
+        """Load the credentials, and fill in the target's context, namespace and server."""
         from kubernetes import client, config
 
-        settings, target = client.Configuration(), self.target
+        settings = client.Configuration()
+        target = self.target
         try:
             if target.kubeconfig:
-                target = with_context(target, *config.list_kube_config_contexts(target.kubeconfig))
+                contexts, current = config.list_kube_config_contexts(target.kubeconfig)
+                target = with_context(target, contexts, current)
                 config.load_kube_config(target.kubeconfig, target.context, settings)
             else:
                 config.load_incluster_config(settings)
@@ -175,69 +207,86 @@ class Cluster:
             # A YAML error would quote the file, tokens and all.
             why = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
             message = f"{target.kubeconfig or 'The service account'} cannot be used: {why:.200}"
-            raise ClusterError("no-cluster", message, _CHECK) from None
+            raise ClusterError("no-cluster", message, _KUBECTL_HINT) from None
+
         if target.server not in (None, settings.host):
             message = f"The run is on {target.server}, but its context now means {settings.host}."
-            raise ClusterError(
-                "no-cluster", message, f"Restore `{target.context}` in the kubeconfig."
-            )
+            hint = f"Restore `{target.context}` in the kubeconfig."
+            raise ClusterError("no-cluster", message, hint)
         self.target = replace(target, server=settings.host)
-        self._settings, self._pool = settings, pool
+        self._settings = settings
+        self._pool = pool
 
     def _unreachable(self, reason: str, status: int = 0) -> ClusterError:
         message = f"The cluster at {self.target.server} cannot be reached: {reason}."
-        hint = f"Check your network or VPN. {_CHECK}"
-        return ClusterError("cluster-unreachable", message, hint, status)
+        return ClusterError("cluster-unreachable", message, _NETWORK_HINT, status)
 
-    def _refusal(self, status: int, body: bytes) -> ClusterError:
+    def _error_for(self, status: int, body: bytes) -> ClusterError:
+        """Return the error that an unsuccessful response stands for."""
         try:
             message = str(json.loads(body)["message"])
         except (ValueError, TypeError, KeyError):
             message = f"HTTP {status}"
         if status == 401 or "system:anonymous" in message:
-            hint = f"Log in again, as you do for `kubectl`. {_CHECK}"
+            hint = f"Log in again, as you do for `kubectl`. {_KUBECTL_HINT}"
             message = f"{self.target.server} does not accept your login. It may have expired."
             return ClusterError("login-expired", message, hint, 401)
         if status == 429 or (status >= 500 and "webhook" not in message):
             return self._unreachable(message[:200], status)
         if denied := re.search(r'cannot (\w+) resource "([^"]+)"', message):
-            return missing_right([f"{denied[1]} {denied[2]}"], self.namespace)
+            verb, plural = denied.groups()
+            return missing_right([f"{verb} {plural}"], self.namespace)
         if message.startswith(f'namespaces "{self.namespace}" not found'):
             message = f"The namespace `{self.namespace}` does not exist on {self.target.server}."
             return ClusterError("no-such-namespace", message, "Name yours with `--namespace`.", 400)
-        hint = "Mend the option or the pod template that it names. `--dry-run` shows the objects."
+        hint = "Fix the option or the pod template that it names. `--dry-run` shows the objects."
         return ClusterError("refused", f"The cluster refused it: {message[:600]}", hint, status)
 
 
 def reach(target: Target, seconds: float = CONTACT_SECONDS) -> Cluster:
-    """A cluster that has just answered. A login helper can take seconds, so one is reused."""
+    """Return a cluster that has just answered. Logging in can be slow, so a login is reused."""
+    if reusable := _reusable.pop(target, None):
+        cluster, is_stale = reusable
+        if not is_stale():
+            return cluster
 
     def connect() -> Cluster:
         cluster = Cluster(target)
         cluster.request("GET", "/api")
         return cluster
 
-    cluster, is_stale = _recent.pop(target, (None, bool))
-    if cluster is None or is_stale():
-        importlib.import_module("kubernetes")  # a slow disk must not pass for a slow cluster
-        cluster = promptly(connect, seconds)
-        if cluster.target != target:  # a plan has been made for it, and a submit will follow
-            _recent[cluster.target] = cluster, after(_REUSE_SECONDS)
+    for library in ("kubernetes", "tenacity"):  # a slow disk must not pass for a slow cluster
+        importlib.import_module(library)
+    cluster = promptly(connect, seconds)
+    if cluster.target != target:  # a plan has been made for it, and a submit will follow
+        _reusable[cluster.target] = (cluster, after(_REUSE_SECONDS))
     return cluster
 
 
+def promptly(function: Callable[[], T], seconds: float = CONTACT_SECONDS) -> T:
+    """Call a function with a time limit, as name lookups and login helpers have none."""
+    future = in_background(function)
+    if not concurrent.futures.wait([future], seconds).done:
+        message = f"The cluster, or its login, did not answer within {seconds:g} s."
+        raise ClusterError("cluster-unreachable", message, _NETWORK_HINT)
+    return future.result()
+
+
 def missing_right(actions: list[str], namespace: str) -> ClusterError:
-    more = f" (and {len(actions) - 4} more)" if actions[4:] else ""
+    """Return the error for actions that the account may not take, such as "create jobs"."""
+    named = ", ".join(actions[:_MAX_NAMED_RIGHTS])
+    if len(actions) > _MAX_NAMED_RIGHTS:
+        named += f" (and {len(actions) - _MAX_NAMED_RIGHTS} more)"
     return ClusterError(
         "missing-right",
-        f"Your account may not {', '.join(actions[:4])}{more} in the namespace `{namespace}`.",
+        f"Your account may not {named} in the namespace `{namespace}`.",
         "Check `--namespace`, or ask an administrator for the Role in docs/administration.md.",
         403,
     )
 
 
 @contextlib.contextmanager
-def _unless(status: int) -> Iterator[None]:
+def _ignoring_status(status: int) -> Iterator[None]:
     try:
         yield
     except ClusterError as error:
@@ -245,10 +294,11 @@ def _unless(status: int) -> Iterator[None]:
             raise
 
 
-def _plainly(error: BaseException) -> str:
-    known = (
-        "Connection refused|Name or service not known|No route to host|Network is unreachable"
-        "|Temporary failure in name resolution|timed out|certificate verify failed"
-    )
-    found = re.search(known, str(error))
+def _is_unreachable(error: BaseException) -> bool:
+    return isinstance(error, ClusterError) and error.code == "cluster-unreachable"
+
+
+def _short_reason(error: BaseException) -> str:
+    """Return the few words of a network error that say what happened."""
+    found = re.search(_KNOWN_NETWORK_ERRORS, str(error))
     return found[0].lower() if found else "the connection broke"

@@ -1,4 +1,4 @@
-"""Which cluster and namespace are meant: a kubeconfig's, or those of the pod that we are in."""
+"""Finds the cluster and the namespace: a kubeconfig's, or those of the pod that we are in."""
 
 from __future__ import annotations
 
@@ -10,39 +10,47 @@ from ....errors import OUT_OF_TOUCH, Error
 from ....records.plans import Target
 from .resources import Object
 
-_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class ClusterError(Error):
+    """The cluster cannot be reached, or has refused a request."""
+
     def __init__(self, code: str, message: str, hint: str, status: int = 0) -> None:
         super().__init__(code, message, hint)
-        self.status = status  # 0 if there was no answer
+        self.status = status  # of HTTP, or 0 if there was no answer
 
     @property
     def may_pass(self) -> bool:
+        """Whether the same request may succeed later."""
         return self.code in OUT_OF_TOUCH
 
 
 def current_target(context: str | None, namespace: str | None) -> Target:
+    """Return where this process's settings would send a run, without contacting the cluster."""
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
     paths = [Path(path).expanduser().absolute() for path in listed.split(os.pathsep) if path]
-    if files := [str(path) for path in paths if path.is_file()]:
+    files = [str(path) for path in paths if path.is_file()]
+    if files:
         return Target(os.pathsep.join(files), context, namespace)
     if is_in_pod():
-        return Target(None, None, namespace or own_namespace())
+        return Target(namespace=namespace or own_namespace())
     hint = "Get one from your administrator, and save it there or name it in KUBECONFIG."
     raise ClusterError("no-cluster", f"There is no kubeconfig at {listed}.", hint)
 
 
 def is_in_pod() -> bool:
-    return "KUBERNETES_SERVICE_HOST" in os.environ and (_ACCOUNT / "token").exists()
+    """Tell whether this process runs in a pod that has a service account's token."""
+    return "KUBERNETES_SERVICE_HOST" in os.environ and (_SERVICE_ACCOUNT / "token").exists()
 
 
 def own_namespace() -> str:
-    return (_ACCOUNT / "namespace").read_text().strip()
+    """Return the namespace of the pod that this process runs in."""
+    return (_SERVICE_ACCOUNT / "namespace").read_text().strip()
 
 
 def with_context(target: Target, contexts: list[Object], current: Object) -> Target:
+    """Return the target with its context and its namespace filled in from a kubeconfig's."""
     by_name = {context["name"]: context["context"] for context in contexts}
     name = target.context or current["name"]
     if name not in by_name:

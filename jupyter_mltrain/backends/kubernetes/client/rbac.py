@@ -1,4 +1,4 @@
-"""What an account needs, and whether it has it."""
+"""Lists the rights that an account needs, and asks the cluster whether it has them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .resources import (
 )
 from .waiting import in_background
 
-Needs = dict[Resource, tuple[str, ...]]
+Needs = dict[Resource, tuple[str, ...]]  # the verbs for each kind
 
 WORKLOAD = ("create", "get", "list", "watch", "delete")
 ALWAYS: Needs = {
@@ -46,38 +46,63 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubject{}reviews"
 
 
 def to_run(resource: Resource) -> Needs:
-    return {EXPERIMENTS: KATIB, WORKFLOWS: ARGO}.get(resource, {resource: WORKLOAD})
+    """Return the rights that it takes to create and follow an object of this kind."""
+    if resource == EXPERIMENTS:
+        return KATIB
+    if resource == WORKFLOWS:
+        return ARGO
+    return {resource: WORKLOAD}
 
 
 class Rights:
+    """What the account may do in the namespace."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._rules = self._review("rules", namespace=cluster.namespace)["resourceRules"] or []
 
     def missing(self, needs: Needs) -> list[str]:
-        """The list of rules is quick, but some authorizers leave theirs out of it."""
-        wanted = [(resource, verb) for resource, verbs in needs.items() for verb in verbs]
-        asked = {
-            f"{verb} {resource.plural}": in_background(partial(self._ask, resource, verb))
-            for resource, verb in wanted
-            if not self._is_listed(resource, verb)
-        }
-        return [action for action, answer in asked.items() if not answer.result()]
+        """Return the actions that the account may not take, such as "create jobs".
 
-    def _is_listed(self, resource: Resource, verb: str) -> bool:
-        wanted = {"apiGroups": resource.group, "resources": resource.plural, "verbs": verb}
+        The list of rules is quick, but some authorizers leave theirs out of it. So an action that
+        is not in it is asked about.
+        """
+        answers = {}
+        for resource, verbs in needs.items():
+            for verb in verbs:
+                if not self._is_in_rules(resource, verb):
+                    ask = partial(self._is_allowed, resource, verb)
+                    answers[f"{verb} {resource.plural}"] = in_background(ask)
+        return [action for action, answer in answers.items() if not answer.result()]
+
+    def _is_in_rules(self, resource: Resource, verb: str) -> bool:
+        """Tell whether one of the listed rules allows the verb on every object of the kind."""
         return any(
-            all({value, "*"} & set(rule.get(key, ())) for key, value in wanted.items())
+            _covers(rule, "apiGroups", resource.group)
+            and _covers(rule, "resources", resource.plural)
+            and _covers(rule, "verbs", verb)
             for rule in self._rules
             if not rule.get("resourceNames")
         )
 
-    def _ask(self, resource: Resource, verb: str) -> bool:
-        plural, _, part = resource.plural.partition("/")
-        what = {"group": resource.group, "resource": plural, "subresource": part, "verb": verb}
-        attributes = {"namespace": self._cluster.namespace, **what}
+    def _is_allowed(self, resource: Resource, verb: str) -> bool:
+        """Ask the cluster about one action."""
+        plural, _, subresource = resource.plural.partition("/")
+        attributes = {
+            "namespace": self._cluster.namespace,
+            "group": resource.group,
+            "resource": plural,
+            "subresource": subresource,
+            "verb": verb,
+        }
         return bool(self._review("access", resourceAttributes=attributes)["allowed"])
 
     def _review(self, kind: str, **spec: object) -> Object:
+        """Return the status of a SelfSubjectRulesReview or a SelfSubjectAccessReview."""
         answer = self._cluster.request("POST", _REVIEWS.format(kind), body={"spec": spec})
         return dict(answer["status"])
+
+
+def _covers(rule: Object, key: str, value: str) -> bool:
+    listed = rule.get(key, ())
+    return value in listed or "*" in listed

@@ -1,4 +1,7 @@
-"""The kinds that are not workloads. Objects are plain dicts, as the server sends them."""
+"""Names the kinds of object that we use. Objects are plain dicts, as the server sends them.
+
+The kinds of the training operators are in `objects.workloads`.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,20 @@ Object = dict[str, Any]
 
 
 class Resource(NamedTuple):
+    """A kind of object, as the API names it."""
+
     api_version: str
     plural: str
     kind: str
 
     @property
     def group(self) -> str:
+        """The API group, which is empty for the core one."""
         return self.api_version.rpartition("/")[0]
 
     @property
     def root(self) -> str:
+        """The path of the API that serves it."""
         return f"/apis/{self.api_version}" if self.group else f"/api/{self.api_version}"
 
 

@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 
 def after(seconds: float) -> Callable[[], bool]:
-    """A test that becomes true then."""
+    """Return a function that tells whether so many seconds have passed since this call."""
     deadline = time.monotonic() + seconds
     return lambda: time.monotonic() > deadline
 
 
 def in_background(function: Callable[[], T]) -> concurrent.futures.Future[T]:
-    """On a thread that does not keep the process from ending."""
+    """Call a function on a thread that does not keep the process from ending."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def run() -> None:
@@ -32,17 +32,22 @@ def in_background(function: Callable[[], T]) -> concurrent.futures.Future[T]:
 
 
 class Timers:
+    """Named timers for a loop that polls."""
+
     def __init__(self) -> None:
         self._running: dict[str, Callable[[], bool]] = {}
 
     def held(self, name: str, condition: object, seconds: float) -> bool:
-        """Whether the condition has been true at every call for that long."""
+        """Tell whether the condition has been true at every call for that long."""
         if not condition:
             self._running.pop(name, None)
             return False
-        return self._running.setdefault(name, after(seconds))()
+        has_run_out = self._running.setdefault(name, after(seconds))
+        return has_run_out()
 
     def every(self, name: str, seconds: float) -> bool:
+        """Tell whether the timer has run out. If so, the next call starts it again."""
         is_due = self.held(name, True, seconds)
-        self.held(name, not is_due, seconds)
+        if is_due:
+            self._running.pop(name, None)
         return is_due

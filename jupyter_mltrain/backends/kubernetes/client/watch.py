@@ -1,4 +1,4 @@
-"""One list, then one watch, for as long as the process needs it."""
+"""Follows the objects of one kind: it lists them once, and then watches them until closed."""
 
 from __future__ import annotations
 
@@ -12,12 +12,17 @@ from .kubeconfig import ClusterError
 from .resources import EVENTS, PODS, Object, Resource
 
 _WATCH_SECONDS = 60  # the server ends it, which also tells a silent connection from a dead one
-_FIRST_PAUSE, _LONGEST_PAUSE, _REFUSED_PAUSE = 0.1, 3.0, 30.0
+# In seconds, before the next request.
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 3.0
+_REFUSED_PAUSE = 30.0
 
 OnChange = Callable[[str, Object], None]
 
 
 class Watching(Protocol):
+    """A watch as its user sees it, whether it is its own or shared."""
+
     @property
     def has_listed(self) -> bool: ...
 
@@ -27,36 +32,42 @@ class Watching(Protocol):
     def close(self) -> None: ...
 
 
-Source = Callable[[Resource, OnChange], Watching]  # of the objects that concern one workload
+# Starts watching those objects of a kind that concern one workload.
+Source = Callable[[Resource, OnChange], Watching]
 
 
 def selectors_for(resource: Resource, pods: str, workloads: dict[str, str]) -> dict[str, str]:
-    """`pods` is their label selector. Events have no labels to go by."""
-    special = {PODS: {"labelSelector": pods}, EVENTS: {"fieldSelector": "type=Warning"}}
-    return special.get(resource, workloads)
+    """Return the query that selects objects of this kind. `pods` is the pods' label selector."""
+    if resource == PODS:
+        return {"labelSelector": pods}
+    if resource == EVENTS:  # they have no labels to go by
+        return {"fieldSelector": "type=Warning"}
+    return workloads
 
 
 def own_source(cluster: Cluster, pods: str, **workloads: str) -> Source:
-    return lambda resource, on_change: Watch(
-        cluster, resource, on_change, **selectors_for(resource, pods, workloads)
-    )
+    """Return a source whose watches are not shared."""
+
+    def watch(resource: Resource, on_change: OnChange) -> Watch:
+        return Watch(cluster, resource, on_change, **selectors_for(resource, pods, workloads))
+
+    return watch
 
 
 class Watch:
     """Calls `on_change` with "ADDED", "MODIFIED" or "DELETED" and the object, on its own thread."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        resource: Resource,
-        on_change: OnChange,
-        **selectors: str,
+        self, cluster: Cluster, resource: Resource, on_change: OnChange, **selectors: str
     ) -> None:
-        self._cluster, self._resource, self._selectors = cluster, resource, selectors
+        self._cluster = cluster
+        self._resource = resource
+        self._selectors = selectors
         self._on_change = on_change
-        self._known: dict[str, Object] = {}
-        self._version: str | None = None
-        self._closed, self._pause = threading.Event(), 0.0
+        self._known: dict[str, Object] = {}  # by uid
+        self._version: str | None = None  # to watch from; with None, it has to list first
+        self._closed = threading.Event()
+        self._pause = 0.0
         self.has_listed = False
         self.error: ClusterError | None = None  # while what it has said may be out of date
         threading.Thread(target=self._run, name=resource.plural, daemon=True).start()
@@ -71,21 +82,33 @@ class Watch:
                     self._list()
                 self._follow()
             except (ValueError, LookupError, TypeError):  # a proxy's page, or half a line
-                hint = "Check any proxy between this machine and the cluster."
-                self._version, self._pause = None, _LONGEST_PAUSE
-                message = "The cluster's answer is not Kubernetes's."
-                self.error = ClusterError("cluster-unreachable", message, hint)
+                self._on_unreadable_answer()
             except ClusterError as error:
-                if error.status == 410:
-                    self._version = None
-                elif self._pause or error.status == 403:  # one dropped connection is no news
-                    self.error = error
-                self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-                if error.status in (403, 404):
-                    self._pause = _REFUSED_PAUSE
+                self._on_error(error)
             self._closed.wait(max(self._pause, _FIRST_PAUSE))
 
+    def _on_unreadable_answer(self) -> None:
+        self._version = None
+        self._pause = _LONGEST_PAUSE
+        message = "The cluster's answer is not Kubernetes's."
+        hint = "Check any proxy between this machine and the cluster."
+        self.error = ClusterError("cluster-unreachable", message, hint)
+
+    def _on_error(self, error: ClusterError) -> None:
+        """Note an error that the user should hear of, and lengthen the pause."""
+        has_failed_before = self._pause > 0
+        if error.status == 410:  # the version is too old to go on from
+            self._version = None
+        elif has_failed_before or error.status == 403:  # one dropped connection is no news
+            self.error = error
+
+        if error.status in (403, 404):
+            self._pause = _REFUSED_PAUSE
+        else:
+            self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+
     def _list(self) -> None:
+        """Report every object that exists, and those that have gone since the last time."""
         listing = self._cluster.listing(self._resource, **self._selectors)
         present = {item["metadata"]["uid"] for item in listing["items"]}
         for uid in self._known.keys() - present:
@@ -96,6 +119,7 @@ class Watch:
         self.has_listed = True
 
     def _follow(self) -> None:
+        """Report each change until the server ends the watch."""
         query = {
             **self._selectors,
             "watch": "true",
@@ -105,8 +129,10 @@ class Watch:
         }
         path = self._cluster.path(self._resource)
         for lines in self._cluster.lines(path, query, _WATCH_SECONDS + 10):
-            self.error, self._pause = None, 0.0
-            for change in map(json.loads, filter(None, lines)):
+            self.error = None
+            self._pause = 0.0
+            for line in filter(None, lines):
+                change = json.loads(line)
                 if change["type"] == "ERROR" or self._closed.is_set():
                     self._version = None  # too old to go on from
                     return
@@ -115,6 +141,7 @@ class Watch:
                     self._apply(change["type"], change["object"])
 
     def _apply(self, change: str, item: Object) -> None:
+        """Note one change, and report it."""
         item["kind"] = self._resource.kind  # a list leaves it out
         item["metadata"].pop("managedFields", None)
         if change == "DELETED":

@@ -1,4 +1,4 @@
-"""The image that a job inherits from the notebook's own pod."""
+"""Finds the image that a job inherits from the notebook's own pod."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ _INHERITED = ("imagePullSecrets", "securityContext")
 
 
 def of_own_pod(cluster: Cluster | None) -> Object | None:
-    """A pod spec with the image of the pod that we are in, if it is in the job's namespace."""
+    """Return a pod spec with the image of the pod that we are in, if in the job's namespace."""
     if not (cluster and is_in_pod() and cluster.namespace == own_namespace()):
         return None
     pod = cluster.get(PODS, socket.gethostname())
     if pod is None:
         return None
-    own = next(c for c in pod["spec"]["containers"] if c["name"] != "istio-proxy")
+    containers = pod["spec"]["containers"]
+    own = next(container for container in containers if container["name"] != "istio-proxy")
     container = {key: own[key] for key in ("image", "securityContext") if key in own}
     spec = {key: pod["spec"][key] for key in _INHERITED if pod["spec"].get(key)}
     return {**spec, "containers": [{"name": CONTAINER, **container}]}

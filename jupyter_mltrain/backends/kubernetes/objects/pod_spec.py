@@ -1,8 +1,6 @@
-"""The pod of each role, from the options. It is the same under every engine and for every name."""
+"""Writes the pod of each role from the options. It is the same in every workload and run."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from ....config.job import JobSpec, Role
 from ....config.options import Options
@@ -22,38 +20,48 @@ _UNITS = {"Gi": 1 << 30, "Mi": 1 << 20, "G": 10**9, "M": 10**6}
 
 
 def by_role(spec: JobSpec, cluster: Cluster | None) -> dict[str, Object]:
+    """Return the pod template of each role.
+
+    What is inherited from the notebook's pod is at the bottom, and `--pod-template` on top.
+    """
     options = spec.options
-    given = pod_template.read(options.pod_template) if options.pod_template else {}
-    named = options.image or any(
-        container["name"] == CONTAINER and "image" in container
-        for container in given.get("spec", {}).get("containers", ())
-    )
-    inherited = None if named else images.of_own_pod(cluster)
-    with_gpus = any(role.gpus for role in spec.roles)
-    framework = spec.image_for if spec.framework.is_plain_python else spec.framework
-    image = options.image if named or inherited else framework.default_image(with_gpus)
-    return {
-        role.name: merge(merge({"spec": inherited or {}}, _template(role, options, image)), given)
-        for role in spec.roles
-    }
+    users_template = pod_template.read(options.pod_template) if options.pod_template else {}
+    is_image_named = bool(options.image) or _names_image(users_template)
+    inherited = None if is_image_named else images.of_own_pod(cluster)
+    image = options.image if is_image_named or inherited else _default_image(spec)
+
+    templates = {}
+    for role in spec.roles:
+        ours = merge({"spec": inherited or {}}, _template(role, options, image))
+        templates[role.name] = merge(ours, users_template)
+    return templates
 
 
 def command(*arguments: object) -> list[str]:
+    """Return the command that runs one of the agent's programs."""
     return ["python3", str(layout.RUNTIME), *map(str, arguments)]
 
 
-def quantity(size: int) -> str:
-    """In the unit that it was most likely written in."""
-    exact = [(size // unit, suffix) for suffix, unit in _UNITS.items() if size % unit == 0]
-    return "{}{}".format(*min(exact)) if exact else str(size)
-
-
 def without_empty(fields: Object) -> Object:
+    """Return the fields that are not None, an empty list or an empty dict."""
     return {key: value for key, value in fields.items() if value not in (None, [], {})}
 
 
+def _names_image(template: Object) -> bool:
+    """Tell whether a template gives the training container an image."""
+    containers = template.get("spec", {}).get("containers", ())
+    return any(container["name"] == CONTAINER and "image" in container for container in containers)
+
+
+def _default_image(spec: JobSpec) -> str:
+    with_gpus = any(role.gpus for role in spec.roles)
+    framework = spec.image_for if spec.framework.is_plain_python else spec.framework
+    return framework.default_image(with_gpus)
+
+
 def _template(role: Role, options: Options, image: str | None) -> Object:
-    volumes, mounts = _volumes(options)
+    """Return the pod template that the options give a role."""
+    volumes, mounts = _volumes_and_mounts(options)
     container = {
         "name": CONTAINER,
         "image": image,
@@ -68,12 +76,14 @@ def _template(role: Role, options: Options, image: str | None) -> Object:
         "resources": _resources(role),
         "volumeMounts": mounts,
     }
-    tolerations = [*options.toleration, *([f"{GPU}:NoSchedule"] if role.gpus else [])]
+    taints = list(options.toleration)
+    if role.gpus:
+        taints.append(f"{GPU}:NoSchedule")
     spec = {
         "containers": [without_empty(container)],
         "volumes": volumes,
         "nodeSelector": options.node_selector,
-        "tolerations": [_toleration(text) for text in tolerations],
+        "tolerations": [_toleration(taint) for taint in taints],
         "imagePullSecrets": [{"name": name} for name in options.pull_secret],
         "serviceAccountName": options.service_account,
     }
@@ -83,46 +93,70 @@ def _template(role: Role, options: Options, image: str | None) -> Object:
 
 
 def _resources(role: Role) -> Object:
-    def amounts(cpu: float | None, memory: int | None) -> Object:
-        cores = cpu and (f"{cpu:.0f}" if cpu.is_integer() else f"{round(cpu * 1000)}m")
-        gpus = str(role.gpus) if role.gpus else None
-        return without_empty({"cpu": cores, "memory": memory and quantity(memory), GPU: gpus})
-
-    limits = amounts(role.cpu_limit or role.cpu, role.memory_limit or role.memory)
-    return without_empty({"requests": amounts(role.cpu, role.memory), "limits": limits})
+    requests = _amounts(role.cpu, role.memory, role.gpus)
+    limits = _amounts(role.cpu_limit or role.cpu, role.memory_limit or role.memory, role.gpus)
+    return without_empty({"requests": requests, "limits": limits})
 
 
-def _volumes(options: Options) -> tuple[list[Object], list[Object]]:
-    shared_memory = {"medium": "Memory", "sizeLimit": quantity(options.shm or _SHARED_MEMORY)}
-    wanted: list[tuple[Object, str, str]] = [({"emptyDir": shared_memory}, "/dev/shm", "")]
-    for text in options.volume:
-        folder, _, path = text.partition(":")
-        claim, _, sub_path = folder.partition("/")
-        wanted.append(({"persistentVolumeClaim": {"claimName": claim}}, path, sub_path))
-    for text in options.secret:
-        name, _, path = text.partition(":")
-        # Variables are mounted too, so that the runtime knows which values to mask.
-        wanted.append(
-            ({"secret": {"secretName": name}}, path or f"{layout.USER_SECRETS}/{name}", "")
-        )
+def _amounts(cores: float | None, memory: int | None, gpus: int) -> Object:
+    """Return a container's requests or limits."""
+    amounts = {}
+    if cores:
+        amounts["cpu"] = f"{cores:.0f}" if cores.is_integer() else f"{round(cores * 1000)}m"
+    if memory:
+        amounts["memory"] = _as_quantity(memory)
+    if gpus:
+        amounts[GPU] = str(gpus)
+    return amounts
 
-    sources: list[Any] = []  # a pod that names one claim in two volumes never starts
-    mounts: dict[str, Object] = {}
-    for source, path, sub_path in wanted:
-        sources += [source] * (source not in sources)
+
+def _as_quantity(size: int) -> str:
+    """Return a number of bytes in the unit that it was most likely written in."""
+    exact = [(size // unit, suffix) for suffix, unit in _UNITS.items() if size % unit == 0]
+    if not exact:
+        return str(size)
+    count, suffix = min(exact)
+    return f"{count}{suffix}"
+
+
+def _volumes_and_mounts(options: Options) -> tuple[list[Object], list[Object]]:
+    """Return the pod's volumes, and where the container mounts them."""
+    sources: list[Object] = []
+    mounts: dict[str, Object] = {}  # by path
+
+    def mount(source: Object, path: str, sub_path: str = "") -> None:
+        if source not in sources:  # a pod that names one claim in two volumes never starts
+            sources.append(source)
         if path in mounts:
             message = f"Two volumes would be mounted at {path}."
             raise Error("bad-option", message, "Give each `--volume` and `--secret` its own path.")
-        mount = {"name": f"mltrain-{sources.index(source)}", "mountPath": path}
-        mounts[path] = mount | ({"subPath": sub_path} if sub_path else {})
-    return [{"name": f"mltrain-{n}", **source} for n, source in enumerate(sources)], [
-        *mounts.values()
-    ]
+        mounts[path] = {"name": f"mltrain-{sources.index(source)}", "mountPath": path}
+        if sub_path:
+            mounts[path]["subPath"] = sub_path
+
+    shared_memory = {"medium": "Memory", "sizeLimit": _as_quantity(options.shm or _SHARED_MEMORY)}
+    mount({"emptyDir": shared_memory}, "/dev/shm")
+    for text in options.volume:
+        folder, _, path = text.partition(":")
+        claim, _, sub_path = folder.partition("/")
+        mount({"persistentVolumeClaim": {"claimName": claim}}, path, sub_path)
+    for text in options.secret:
+        name, _, path = text.partition(":")
+        # Variables are mounted too, so that the runtime knows which values to mask.
+        mount({"secret": {"secretName": name}}, path or f"{layout.USER_SECRETS}/{name}")
+
+    volumes = [{"name": f"mltrain-{number}", **source} for number, source in enumerate(sources)]
+    return volumes, list(mounts.values())
 
 
-def _toleration(text: str) -> Object:
-    """As `kubectl taint` writes a taint: KEY[=VALUE][:EFFECT]."""
-    taint, _, effect = text.partition(":")
-    key, is_equal, value = taint.partition("=")
-    fields = {"key": key, "operator": "Equal" if is_equal else "Exists", "value": value}
-    return {name: part for name, part in {**fields, "effect": effect}.items() if part}
+def _toleration(taint: str) -> Object:
+    """Return the toleration of a taint, written as for `kubectl taint`: KEY[=VALUE][:EFFECT]."""
+    key_and_value, _, effect = taint.partition(":")
+    key, equals_sign, value = key_and_value.partition("=")
+    fields = {
+        "key": key,
+        "operator": "Equal" if equals_sign else "Exists",
+        "value": value,
+        "effect": effect,
+    }
+    return {name: text for name, text in fields.items() if text}

@@ -1,4 +1,4 @@
-"""The objects around a run's workload, and what every pod of a run has in common."""
+"""Writes the objects around a run's workload, and what every pod of a run has in common."""
 
 from __future__ import annotations
 
@@ -20,96 +20,129 @@ from ..client.resources import (
 from . import pod_spec
 from .pod_template import CONTAINER, merge
 
-Planned = tuple[Resource, Object]
+Planned = tuple[Resource, Object]  # an object that is yet to be created
 
 FILE_SERVER_IDLE_SECONDS = 3 * 86400
-_VISIT_SECONDS = 120  # a keeper whose files are on a claim can be brought back
-_FILE_SERVER_HOST, _USERS_GROUP = "keeper", 100
 SMALL = {
     "requests": {"cpu": "10m", "memory": "64Mi"},
     "limits": {"cpu": "1", "memory": "256Mi"},
 }
-# The keeper goes where the replicas may go, and as the same user.
-_FILE_SERVER_INHERITS = (
-    *("nodeSelector", "tolerations", "priorityClassName"),
-    *("imagePullSecrets", "securityContext", "serviceAccountName"),
+
+_SHORT_IDLE_SECONDS = 120  # a file server whose files are on a claim can be brought back
+_FILE_SERVER_HOST = "keeper"
+_USERS_GROUP = 100
+# The file server goes where the replicas may go, and as the same user.
+_INHERITED_FROM_POD = (
+    "nodeSelector",
+    "tolerations",
+    "priorityClassName",
+    "imagePullSecrets",
+    "securityContext",
+    "serviceAccountName",
 )
+_INHERITED_FROM_CONTAINER = ("name", "image", "imagePullPolicy", "securityContext")
 
 
-def make(resource: Resource, name: str, marks: dict[str, str], **fields: object) -> Planned:
-    head = {"apiVersion": resource.api_version, "kind": resource.kind}
-    return resource, {**head, "metadata": {"name": name, "labels": marks}, **fields}
+def make(resource: Resource, name: str, its_labels: dict[str, str], **fields: object) -> Planned:
+    """Return an object of this kind with these top-level fields."""
+    body = {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"name": name, "labels": its_labels},
+        **fields,
+    }
+    return resource, body
 
 
 def peers_service(run: str) -> str:
+    """Return the name of the Service that gives the run's pods their host names."""
     return f"{run}-peers"  # a TrainJob has a Service with the run's own name
 
 
 def file_server_host(run: str) -> str:
+    """Return the name at which the replicas reach the file server."""
     return f"{_FILE_SERVER_HOST}.{peers_service(run)}"
 
 
 def config_map(run: str, record: str, annotations: dict[str, str]) -> Planned:
-    """It lists the run for other machines, and owns everything else."""
+    """Return the ConfigMap that lists the run for other machines, and owns everything else."""
     resource, body = make(CONFIG_MAPS, run, labels.of(run), data={"run.json": record})
     body["metadata"]["annotations"] = annotations
     return resource, body
 
 
 def secret(run: str, data: dict[str, str]) -> Planned:
+    """Return the Secret that every pod of the run mounts."""
     return make(SECRETS, run, labels.of(run), immutable=True, data=data)
 
 
 def network(plan: KubernetesPlan, run: str) -> list[Planned]:
-    ours = {labels.RUN: run}
+    """Return the run's headless Service, and its network policy if it has one."""
+    own_pods = {labels.RUN: run}
     # Names resolve without waiting for readiness.
-    names = {"clusterIP": "None", "selector": ours, "publishNotReadyAddresses": True}
-    only_peers = {
-        "podSelector": {"matchLabels": ours},
-        "policyTypes": ["Ingress"],
-        "ingress": [{"from": [{"podSelector": {"matchLabels": ours}}]}],
-    }
-    policy = [make(POLICIES, run, labels.of(run), spec=only_peers)] if plan.has_policy else []
-    return [make(SERVICES, peers_service(run), labels.of(run), spec=names), *policy]
+    service = {"clusterIP": "None", "selector": own_pods, "publishNotReadyAddresses": True}
+    planned = [make(SERVICES, peers_service(run), labels.of(run), spec=service)]
+    if plan.has_policy:
+        only_peers = {
+            "podSelector": {"matchLabels": own_pods},
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [{"podSelector": {"matchLabels": own_pods}}]}],
+        }
+        planned.append(make(POLICIES, run, labels.of(run), spec=only_peers))
+    return planned
 
 
 def claim(run: str, size: int) -> Planned:
-    storage = {"requests": {"storage": f"{math.ceil(size / 2**30)}Gi"}}
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": storage}
+    """Return the run's own claim, with room for so many bytes."""
+    resources = {"requests": {"storage": f"{math.ceil(size / 2**30)}Gi"}}
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": resources}
     return make(CLAIMS, run, labels.of(run), spec=spec)
 
 
 def file_server(plan: KubernetesPlan, run: str, suffix: str = "") -> Planned:
-    like = plan.templates[plan.chief.role]
-    main = next(c for c in like["spec"]["containers"] if c["name"] == CONTAINER)
+    """Return the Job of a file server, whose pod takes after the chief's."""
+    chief = plan.templates[plan.chief.role]
     own_claim = (run, "") if plan.claim_bytes else None
-    idle = _VISIT_SECONDS if plan.store else FILE_SERVER_IDLE_SECONDS
-    container = {
-        **{
-            k: main[k] for k in ("name", "image", "imagePullPolicy", "securityContext") if k in main
-        },
-        "command": pod_spec.command("keeper", idle, _VISIT_SECONDS if own_claim else idle),
-        "resources": SMALL,
-    }
     spec = {
-        **{key: like["spec"][key] for key in _FILE_SERVER_INHERITS if key in like["spec"]},
-        "containers": [container],
+        **_pick(chief["spec"], _INHERITED_FROM_POD),
+        "containers": [_file_server_container(plan, chief["spec"])],
         "restartPolicy": "OnFailure",
         "hostname": _FILE_SERVER_HOST,
         "subdomain": peers_service(run),
     }
     if own_claim:  # a new volume is root's, and the image may not run as root
         spec["securityContext"] = {"fsGroup": _USERS_GROUP, **spec.get("securityContext", {})}
-    if where := like["spec"].get("affinity", {}).get("nodeAffinity"):
-        spec["affinity"] = {"nodeAffinity": where}
-    template = {"metadata": like["metadata"], "spec": spec}
-    template = in_run(template, run, labels.FILE_SERVER, plan.shared_claim or own_claim)
+    if node_affinity := chief["spec"].get("affinity", {}).get("nodeAffinity"):
+        spec["affinity"] = {"nodeAffinity": node_affinity}
+
+    template = {"metadata": chief["metadata"], "spec": spec}
+    template = attach_to_run(template, run, labels.FILE_SERVER, plan.shared_claim or own_claim)
     job = {"backoffLimit": 10, "ttlSecondsAfterFinished": 0, "template": template}
     return make(JOBS, f"{run}-keeper{suffix}", labels.of(run, labels.FILE_SERVER), spec=job)
 
 
-def in_run(template: Object, run: str, part: str, object_store: tuple[str, str] | None) -> Object:
-    """Give a pod the run's labels, its Secret, room of its own and perhaps the depot's claim."""
+def _file_server_container(plan: KubernetesPlan, chief_spec: Object) -> Object:
+    training = next(each for each in chief_spec["containers"] if each["name"] == CONTAINER)
+    idle_seconds = _SHORT_IDLE_SECONDS if plan.store else FILE_SERVER_IDLE_SECONDS
+    idle_seconds_once_over = _SHORT_IDLE_SECONDS if plan.claim_bytes else idle_seconds
+    return {
+        **_pick(training, _INHERITED_FROM_CONTAINER),
+        "command": pod_spec.command("keeper", idle_seconds, idle_seconds_once_over),
+        "resources": SMALL,
+    }
+
+
+def _pick(fields: Object, keys: tuple[str, ...]) -> Object:
+    return {key: fields[key] for key in keys if key in fields}
+
+
+def attach_to_run(
+    template: Object, run: str, part: str, store_claim: tuple[str, str] | None
+) -> Object:
+    """Return a pod template with the run's labels, its Secret and a volume of its own.
+
+    `store_claim` is a claim and a folder in it, which are mounted as the object store.
+    """
     volumes: list[Object] = [
         {"name": "mltrain-run", "secret": {"secretName": run}},
         {"name": "mltrain-local", "emptyDir": {}},
@@ -118,12 +151,18 @@ def in_run(template: Object, run: str, part: str, object_store: tuple[str, str] 
         {"name": "mltrain-run", "mountPath": str(layout.SECRET), "readOnly": True},
         {"name": "mltrain-local", "mountPath": str(layout.LOCAL)},
     ]
-    if object_store:
-        source, theirs = {"claimName": object_store[0]}, template["spec"].get("volumes", ())
-        name = next((v["name"] for v in theirs if v.get("persistentVolumeClaim") == source), None)
-        volumes += [] if name else [{"name": "mltrain-claim", "persistentVolumeClaim": source}]
-        mount = {"name": name or "mltrain-claim", "mountPath": str(layout.CLAIM)}
-        mounts.append(mount | ({"subPath": object_store[1]} if object_store[1] else {}))
+    if store_claim:
+        claim_name, folder = store_claim
+        source = {"claimName": claim_name}
+        volume_name = _volume_of_claim(template, source)
+        if not volume_name:
+            volume_name = "mltrain-claim"
+            volumes.append({"name": volume_name, "persistentVolumeClaim": source})
+        mount = {"name": volume_name, "mountPath": str(layout.CLAIM)}
+        if folder:
+            mount["subPath"] = folder
+        mounts.append(mount)
+
     additions = {
         "metadata": {"labels": labels.of(run, part)},
         "spec": {"volumes": volumes, "containers": [{"name": CONTAINER, "volumeMounts": mounts}]},
@@ -131,3 +170,12 @@ def in_run(template: Object, run: str, part: str, object_store: tuple[str, str] 
     merged: Object = merge(template, additions)
     merged["metadata"] = pod_spec.without_empty(merged["metadata"])
     return merged
+
+
+def _volume_of_claim(template: Object, source: Object) -> str | None:
+    """Return the name of the volume that a template already has for a claim, if any."""
+    for volume in template["spec"].get("volumes", ()):
+        if volume.get("persistentVolumeClaim") == source:
+            name: str | None = volume["name"]
+            return name
+    return None

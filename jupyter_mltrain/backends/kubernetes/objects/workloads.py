@@ -18,57 +18,92 @@ from .pod_spec import without_empty
 from .pod_template import CONTAINER, merge
 from .supporting import Planned
 
-_OPERATOR = "training.kubeflow.org"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+_OPERATOR = "training.kubeflow.org"
+_REPLICA_TYPE = f"{_OPERATOR}/replica-type"
+_REPLICA_INDEX = f"{_OPERATOR}/replica-index"
 _JOB_SET = "jobset.sigs.k8s.io"
-_LEADING_ROLES = ("chief", "master", "worker")
+_CHIEF_ROLES = ("chief", "master", "worker")  # the first of these that a job has is its chief's
 _STORING_SECONDS = 600  # after the deadline, for results to be put away
 # Each restart of a job that has failed waits twice as long as the last, and holds its GPUs.
-_MOST_RESTARTS_IN_PLACE = 4
+_MAX_RESTARTS_IN_PLACE = 4
 
 
 class WorkloadKind:
-    name: str
+    """One kind of workload. The defaults are those of an Indexed Job, which others build on."""
+
+    name: str  # as `--engine` spells it
     resource: Resource
-    container = CONTAINER
+    container = CONTAINER  # the name that its operator expects of the training container
     pod_label: str  # holds the workload's name
-    _index_field = f"metadata.annotations['{COMPLETION_INDEX}']"
+    _index_field = f"metadata.annotations['{COMPLETION_INDEX}']"  # where a pod finds its index
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
+        """Return the objects that run the plan's replicas."""
         raise NotImplementedError
 
     def workload_count(self, plan: KubernetesPlan) -> int:
+        """Return how many objects `workloads` returns."""
         return 1
 
     def counts(self, workload: Object) -> dict[str, int]:
-        """Replicas by role, the leader's first."""
+        """Return the number of replicas of each role, with the chief's role first."""
         raise NotImplementedError
 
     def replica_of(self, pod: Object) -> str | None:
+        """Return the name of the replica that a pod runs, or None if it runs none."""
         metadata = pod["metadata"]
         role = metadata.get("labels", {}).get(labels.ROLE, "worker")
-        return f"{role}-{metadata.get('annotations', {}).get(COMPLETION_INDEX, 0)}"
+        index = metadata.get("annotations", {}).get(COMPLETION_INDEX, 0)
+        return f"{role}-{index}"
 
     def suspension(self) -> Object:
+        """Return the patch that suspends a workload."""
         return {"spec": {"suspend": True}}
 
     def is_suspended(self, workload: Object) -> bool:
         return bool(workload["spec"].get("suspend"))
 
     def expiry(self) -> Object:
-        """A change that makes it fail at once."""
+        """Return the patch that makes a workload fail at once."""
         return {"spec": {"activeDeadlineSeconds": 1}}
 
     def chief_labels(self, plan: KubernetesPlan) -> dict[str, str]:
+        """Return the labels that tell the chief's pod from the others of its workload."""
         return {COMPLETION_INDEX: "0"}
 
     def may_restart(self, plan: KubernetesPlan) -> bool:
+        """Tell whether a replica's pod or container may be started again."""
         return bool(plan.config.retries) or plan.restart_policy == "OnFailure"
 
     def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
+        """Return the name at which the other pods reach the chief's."""
         raise NotImplementedError
 
-    def _pod(self, plan: KubernetesPlan, run: str, role: str, failure_status: int) -> Object:
+    def _pod_template(
+        self, plan: KubernetesPlan, run: str, role: str, failure_status: int = layout.JOB_HAS_FAILED
+    ) -> Object:
+        """Return the pod of a role, which exits with `failure_status` if the job has failed."""
+        env = self._agent_variables(plan, run, role, failure_status)
+        spec: Object = {"containers": [{"name": CONTAINER, "env": env}]}
+        config = plan.config
+        if config.timeout and not config.keep_warm:  # a warm pod is older than its run
+            backstop = config.timeout + config.start_timeout + _STORING_SECONDS
+            spec["activeDeadlineSeconds"] = math.ceil(backstop)
+
+        template = supporting.attach_to_run(
+            plan.templates[role], run, labels.TRAINING, plan.shared_claim
+        )
+        pod_labels = without_empty({labels.ROLE: role, labels.TRIAL: plan.workload})
+        pod: Object = merge(template, {"metadata": {"labels": pod_labels}, "spec": spec})
+        pod["spec"]["containers"][0]["name"] = self.container
+        return pod
+
+    def _agent_variables(
+        self, plan: KubernetesPlan, run: str, role: str, failure_status: int
+    ) -> list[Object]:
+        """Return the environment variables that tell the agent which replica it is."""
         values = {
             layout.ROLE: role,
             layout.CHIEF: self._chief_host(plan, run),
@@ -77,36 +112,37 @@ class WorkloadKind:
             layout.TRIAL: plan.workload,
             layout.POINT: plan.point_words,
         }
-        fields = {layout.INDEX: self._index_field, layout.ADDRESS: "status.podIP"}
-        env: list[Object] = [{"name": n, "value": value} for n, value in values.items() if value]
-        env += [{"name": n, "valueFrom": {"fieldRef": {"fieldPath": f}}} for n, f in fields.items()]
-        spec: Object = {"containers": [{"name": CONTAINER, "env": env}]}
-        if plan.config.timeout and not plan.config.keep_warm:  # a kept pod is older than its run
-            backstop = plan.config.timeout + plan.config.start_timeout + _STORING_SECONDS
-            spec["activeDeadlineSeconds"] = math.ceil(backstop)
-        template = supporting.in_run(plan.templates[role], run, labels.TRAINING, plan.shared_claim)
-        marks = without_empty({labels.ROLE: role, labels.TRIAL: plan.workload})
-        pod: Object = merge(template, {"metadata": {"labels": marks}, "spec": spec})
-        pod["spec"]["containers"][0]["name"] = self.container
-        return pod
+        env: list[Object] = [
+            {"name": name, "value": value} for name, value in values.items() if value
+        ]
+        pod_fields = {layout.INDEX: self._index_field, layout.ADDRESS: "status.podIP"}
+        for name, path in pod_fields.items():
+            env.append({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
+        return env
 
     def _make(self, plan: KubernetesPlan, run: str, name: str, spec: Object) -> Planned:
-        marks = labels.of(run, labels.TRAINING)
-        marks |= without_empty({labels.QUEUE: plan.queue, labels.TRIAL: plan.workload})
-        resource, body = supporting.make(self.resource, name, marks, spec=spec)
-        return resource, merge(body, self.suspension()) if plan.queue else body
+        """Return a workload with this spec. In a queue it is suspended, for Kueue to start."""
+        workload_labels = labels.of(run, labels.TRAINING)
+        workload_labels |= without_empty({labels.QUEUE: plan.queue, labels.TRIAL: plan.workload})
+        resource, body = supporting.make(self.resource, name, workload_labels, spec=spec)
+        if plan.queue:
+            body = merge(body, self.suspension())
+        return resource, body
 
 
 class IndexedJob(WorkloadKind):
-    """One Job for each role, as a Job has one template."""
+    """Plain Kubernetes Jobs. There is one for each role, as a Job has one template."""
 
-    name, resource, pod_label = "job", JOBS, "job-name"
+    name = "job"
+    resource = JOBS
+    pod_label = "job-name"
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
-        return [
-            self._make(plan, run, self._name(plan, run, role), self._spec(plan, run, role, count))
-            for role, count in plan.counts.items()
-        ]
+        jobs = []
+        for role, count in plan.counts.items():
+            spec = self._job_spec(plan, run, role, count)
+            jobs.append(self._make(plan, run, self._job_name(plan, run, role), spec))
+        return jobs
 
     def workload_count(self, plan: KubernetesPlan) -> int:
         return len(plan.counts)
@@ -116,16 +152,19 @@ class IndexedJob(WorkloadKind):
         return {"worker": workload["spec"]["completions"] if is_indexed else 1}
 
     def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
-        return f"{self._name(plan, run, plan.chief.role)}-0.{supporting.peers_service(run)}"
+        job = self._job_name(plan, run, plan.chief.role)
+        return f"{job}-0.{supporting.peers_service(run)}"
 
-    def _name(self, plan: KubernetesPlan, run: str, role: str) -> str:
-        is_whole_trial = len(plan.counts) == 1  # Katib gives a trial's Job the trial's name
-        return (is_whole_trial and plan.workload) or f"{plan.workload or run}-{role}"
+    def _job_name(self, plan: KubernetesPlan, run: str, role: str) -> str:
+        if plan.workload and len(plan.counts) == 1:  # Katib gives a trial's Job the trial's name
+            return plan.workload
+        return f"{plan.workload or run}-{role}"
 
-    def _spec(self, plan: KubernetesPlan, run: str, role: str, count: int) -> Object:
-        pod = self._pod(plan, run, role, layout.JOB_HAS_FAILED)
+    def _job_spec(self, plan: KubernetesPlan, run: str, role: str, count: int) -> Object:
+        pod = self._pod_template(plan, run, role)
         # A failure policy needs `Never`. The Job then replaces a pod instead of restarting it.
-        pod["spec"] |= {"restartPolicy": "Never", "subdomain": supporting.peers_service(run)}
+        pod["spec"]["restartPolicy"] = "Never"
+        pod["spec"]["subdomain"] = supporting.peers_service(run)
         final = {"containerName": CONTAINER, "operator": "In", "values": [layout.JOB_HAS_FAILED]}
         return {
             "completionMode": "Indexed",
@@ -149,38 +188,45 @@ class StepPod(IndexedJob):
         return 0
 
     def template(self, plan: KubernetesPlan, run: str) -> Object:
-        pod = self._pod(plan, run, plan.chief.role, layout.JOB_HAS_FAILED)
+        """Return the pod, with the index that a Job would give its first."""
+        pod = self._pod_template(plan, run, plan.chief.role)
         return dict(merge(pod, {"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}))
 
 
 class _OperatorJob(WorkloadKind):
+    """What the jobs of Kubeflow's training operator have in common."""
+
     pod_label = f"{_OPERATOR}/job-name"
-    _index_field = f"metadata.labels['{_OPERATOR}/replica-index']"
-    _specs: str
+    _index_field = f"metadata.labels['{_REPLICA_INDEX}']"
+    _replica_specs_key: str
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
-        policy = plan.restart_policy or ("OnFailure" if plan.config.retries else "Never")
-        roles = {
-            "PS" if role == "ps" else role.title(): {
+        retries = plan.config.retries
+        default_policy = "OnFailure" if retries else "Never"
+        restart_policy = plan.restart_policy or default_policy
+        replica_specs = {}
+        for role, count in plan.counts.items():
+            replica_type = "PS" if role == "ps" else role.title()
+            replica_specs[replica_type] = {
                 "replicas": count,
-                "restartPolicy": policy,
-                "template": self._pod(plan, run, role, layout.JOB_HAS_FAILED),
+                "restartPolicy": restart_policy,
+                "template": self._pod_template(plan, run, role),
             }
-            for role, count in plan.counts.items()
+        restarts = 0 if restart_policy == "Never" else min(retries + 1, _MAX_RESTARTS_IN_PLACE)
+        spec = {
+            "runPolicy": {"cleanPodPolicy": "Running", "backoffLimit": restarts},
+            self._replica_specs_key: replica_specs,
         }
-        restarts = min(plan.config.retries + 1, _MOST_RESTARTS_IN_PLACE) if policy != "Never" else 0
-        run_policy = {"cleanPodPolicy": "Running", "backoffLimit": restarts}
-        spec = {"runPolicy": run_policy, self._specs: roles}
         return [self._make(plan, run, plan.workload or run, spec)]
 
     def counts(self, workload: Object) -> dict[str, int]:
-        specs = workload["spec"].get(self._specs, {})
-        counts = {role.lower(): spec.get("replicas", 1) for role, spec in specs.items()}
-        return {role: counts[role] for role in (*_LEADING_ROLES, *counts) if role in counts}
+        replica_specs = workload["spec"].get(self._replica_specs_key, {})
+        counts = {role.lower(): spec.get("replicas", 1) for role, spec in replica_specs.items()}
+        first = {role: counts[role] for role in _CHIEF_ROLES if role in counts}
+        return first | counts
 
     def replica_of(self, pod: Object) -> str | None:
-        marks = pod["metadata"].get("labels", {})
-        return f"{marks.get(f'{_OPERATOR}/replica-type')}-{marks.get(f'{_OPERATOR}/replica-index')}"
+        return f"{labels.on(pod, _REPLICA_TYPE)}-{labels.on(pod, _REPLICA_INDEX)}"
 
     def suspension(self) -> Object:
         return {"spec": {"runPolicy": {"suspend": True}}}
@@ -192,17 +238,19 @@ class _OperatorJob(WorkloadKind):
         return {"spec": {"runPolicy": {"activeDeadlineSeconds": 1}}}
 
     def chief_labels(self, plan: KubernetesPlan) -> dict[str, str]:
-        role = plan.chief.role
-        return {f"{_OPERATOR}/replica-type": role, f"{_OPERATOR}/replica-index": "0"}
+        return {_REPLICA_TYPE: plan.chief.role, _REPLICA_INDEX: "0"}
 
     def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
         return f"{plan.workload or run}-{plan.chief.name}"
 
 
 class TFJob(_OperatorJob):
-    name, resource = "tfjob", Resource("kubeflow.org/v1", "tfjobs", "TFJob")
+    """The training operator's job for TensorFlow."""
+
+    name = "tfjob"
+    resource = Resource("kubeflow.org/v1", "tfjobs", "TFJob")
     container = "tensorflow"
-    _specs = "tfReplicaSpecs"
+    _replica_specs_key = "tfReplicaSpecs"
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         [(resource, body)] = super().workloads(plan, run)
@@ -212,49 +260,69 @@ class TFJob(_OperatorJob):
 
 
 class PyTorchJob(_OperatorJob):
-    """Workers only. With a Master, each would first have to pull the operator's own image."""
+    """The training operator's job for PyTorch.
 
-    name, resource = "pytorchjob", Resource("kubeflow.org/v1", "pytorchjobs", "PyTorchJob")
+    Ours has workers only. With a Master, each would first have to pull the operator's own image.
+    """
+
+    name = "pytorchjob"
+    resource = Resource("kubeflow.org/v1", "pytorchjobs", "PyTorchJob")
     container = "pytorch"
-    _specs = "pytorchReplicaSpecs"
+    _replica_specs_key = "pytorchReplicaSpecs"
 
 
 class TrainJob(WorkloadKind):
-    name, resource = "trainjob", Resource("trainer.kubeflow.org/v1alpha1", "trainjobs", "TrainJob")
+    """Kubeflow Trainer's job, which changes the pods of a runtime that the cluster provides."""
+
+    name = "trainjob"
+    resource = Resource("trainer.kubeflow.org/v1alpha1", "trainjobs", "TrainJob")
     container = "node"
     pod_label = f"{_JOB_SET}/jobset-name"
 
-    _OF_TRAINER = ("image", "command", "env")
-    _OF_POD = (
-        *("serviceAccountName", "nodeSelector", "affinity", "tolerations", "schedulingGates"),
-        *("volumes", "imagePullSecrets"),
+    # The fields of the container that go under `trainer`.
+    _TRAINER_FIELDS = ("image", "command", "env")
+    # The other fields that a TrainJob can set.
+    _CONTAINER_FIELDS = ("name", "volumeMounts")
+    _POD_FIELDS = (
+        "serviceAccountName",
+        "nodeSelector",
+        "affinity",
+        "tolerations",
+        "schedulingGates",
+        "volumes",
+        "imagePullSecrets",
     )
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         # Any other status would have the node restarted for six minutes, with its GPUs.
-        pod = self._pod(plan, run, "worker", failure_status=0)
-        node, *others = pod["spec"].pop("containers")
+        pod = self._pod_template(plan, run, "worker", failure_status=0)
+        node, *sidecars = pod["spec"].pop("containers")
         # The runtime sees to these: it reads `--secret` from its files, and has its own deadline.
         pod["spec"].pop("activeDeadlineSeconds", None)
         node["envFrom"] = [
             source for source in node.get("envFrom", ()) if "secretRef" not in source
         ]
-        trainer = {key: node.pop(key) for key in self._OF_TRAINER} | {
-            "numNodes": plan.counts["worker"],
-            "numProcPerNode": plan.chief.processes,
-            "resourcesPerNode": node.pop("resources", None),
-        }
+
+        trainer = {key: node.pop(key) for key in self._TRAINER_FIELDS}
+        trainer["numNodes"] = plan.counts["worker"]
+        trainer["numProcPerNode"] = plan.chief.processes
+        trainer["resourcesPerNode"] = node.pop("resources", None)
+
         node = without_empty(node)
-        self._refuse_the_rest(plan, pod["spec"], node, others)
+        self._check_supported(plan, pod["spec"], node, sidecars)
         pod["spec"]["containers"] = [node]
-        spec = {"runtimeRef": {"name": "torch-distributed"}, "trainer": without_empty(trainer)}
-        return [self._make(plan, run, plan.workload or run, spec | self._overrides(plan, pod))]
+        spec = {
+            "runtimeRef": {"name": "torch-distributed"},
+            "trainer": without_empty(trainer),
+            **self._pod_overrides(plan, pod),
+        }
+        return [self._make(plan, run, plan.workload or run, spec)]
 
     def counts(self, workload: Object) -> dict[str, int]:
         return {"worker": workload["spec"].get("trainer", {}).get("numNodes", 1)}
 
     def replica_of(self, pod: Object) -> str | None:
-        job = pod["metadata"].get("labels", {}).get(f"{_JOB_SET}/replicatedjob-name")
+        job = labels.on(pod, f"{_JOB_SET}/replicatedjob-name")
         return super().replica_of(pod) if job == "node" else None
 
     def may_restart(self, plan: KubernetesPlan) -> bool:
@@ -264,7 +332,8 @@ class TrainJob(WorkloadKind):
         name = plan.workload or run
         return f"{name}-node-0-0.{name}"
 
-    def _overrides(self, plan: KubernetesPlan, pod: Object) -> Object:
+    def _pod_overrides(self, plan: KubernetesPlan, pod: Object) -> Object:
+        """Return the field that changes the runtime's pods, as this version of Trainer has it."""
         if not plan.patches_runtime:
             return {"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], **pod}]}
         jobs = [{"name": "node", "template": {"spec": {"template": pod}}}]
@@ -273,20 +342,23 @@ class TrainJob(WorkloadKind):
             "runtimePatches": [{"manager": "jupyter-mltrain/job", "trainingRuntimeSpec": patch}]
         }
 
-    def _refuse_the_rest(
-        self, plan: KubernetesPlan, spec: Object, node: Object, others: list[Object]
+    def _check_supported(
+        self, plan: KubernetesPlan, pod_spec: Object, node: Object, sidecars: list[Object]
     ) -> None:
-        extra = [*spec.keys() - self._OF_POD, *node.keys() - {"name", "volumeMounts"}]
-        extra = [key for key in extra if not (plan.patches_runtime and key == "securityContext")]
-        if extra or others:
-            what = f"`{min(extra)}`" if extra else "more containers"
+        """Raise if the pod has something that a TrainJob cannot set."""
+        unsupported = pod_spec.keys() - self._POD_FIELDS
+        unsupported |= node.keys() - self._CONTAINER_FIELDS
+        if plan.patches_runtime:
+            unsupported.discard("securityContext")
+        if unsupported or sidecars:
+            what = f"`{min(unsupported)}`" if unsupported else "more containers"
             message = f"A TrainJob cannot give its pods {what}."
             raise Error("engine-unavailable", message, "Use `--engine job`.")
 
 
-# In order of preference.
+# By name, in order of preference.
 KINDS: dict[str, WorkloadKind] = {
     kind.name: kind for kind in (TFJob(), PyTorchJob(), TrainJob(), IndexedJob())
 }
+KIND_OF = {kind.resource.kind: kind for kind in KINDS.values()}  # by an object's `kind`
 FALLBACK = IndexedJob.name
-KIND_OF = {kind.resource.kind: kind for kind in KINDS.values()}

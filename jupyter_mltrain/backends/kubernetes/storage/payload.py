@@ -1,4 +1,4 @@
-"""What goes to the pods: the runtime and the small blobs in a Secret, the rest through a depot."""
+"""Packs what goes to the pods: the runtime and small blobs in a Secret, the rest for the store."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ import cloudpickle
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....records.plans import KubernetesPlan
-from ....runtime import serialization
 from ....runtime.bundle import Bundle
+from ....runtime.serialization import to_json
 from ....runtime.storage import layout, object_store
 from ....runtime.values.blobs import digest_of
 from ..objects import supporting
@@ -42,81 +42,83 @@ main()
 
 
 class Payload:
+    """What is sent to a run's pods. `large` has the blobs that do not fit in the Secret."""
+
     def __init__(self, home: Home, folder: RunFolder, record: Record, plan: KubernetesPlan) -> None:
-        self._record, self._plan = record, plan
-        # A Workflow has a bundle for each step and gate that it runs.
-        works = {key: work for step in record.steps for key, work in step.works()}
-        paths = {key: folder.sent_bundle(key) for key in works} or {"": folder.bundle_file}
-        paths = {key: path for key, path in paths.items() if not key or path.exists()}
-        manifests = {key: digest_of(path.read_bytes()) for key, path in paths.items()}
-        self._manifest = manifests.pop("", "")
-        self._steps = {
-            key: _of_code(KubernetesPlan.of(works[key].plan), digest)
-            for key, digest in manifests.items()
+        self._record = record
+        self._plan = plan
+        self._steps: dict[str, layout.JobSetup] = {}
+        if record.steps:
+            # A Workflow has a bundle for each step and condition that it runs, and none of its own.
+            self._bundle = ""
+            manifests = []
+            for step in record.steps:
+                for key, work in step.works():
+                    manifest = folder.sent_bundle(key)
+                    if manifest.exists():
+                        manifests.append(manifest)
+                        digest = digest_of(manifest.read_bytes())
+                        self._steps[key] = _job_setup(KubernetesPlan.of(work.plan), digest)
+        else:
+            self._bundle = digest_of(folder.bundle_file.read_bytes())
+            manifests = [folder.bundle_file]
+
+        self._blobs = _blobs_by_priority(home, manifests)
+        self._small = self._choose_small_blobs()
+        self.large = {
+            digest: path for digest, path in self._blobs.items() if digest not in self._small
         }
-        bundles = list(map(Bundle.read, paths.values()))
-        digests = sorted({digest for bundle in bundles for digest in bundle.digests()})
-        others = {digest: home.blobs.folder / digest for digest in digests}
-        # Programs come first, as they may hold credentials.
-        self._files = {bundle.program: others[bundle.program] for bundle in bundles}
-        self._files |= {digest_of(path.read_bytes()): path for path in paths.values()}
-        self._files |= dict(sorted(others.items(), key=lambda item: item[1].stat().st_size))
-        self._small = self._fitting()
-        self.large = {d: path for d, path in self._files.items() if d not in self._small}
         self.large_bytes = sum(path.stat().st_size for path in self.large.values())
 
     def secret_data(self) -> dict[str, str]:
-        small = ((digest, self._files[digest].read_bytes()) for digest in self._small)
+        """Return the `data` of the run's Secret."""
+        small_blobs = ((digest, self._blobs[digest].read_bytes()) for digest in self._small)
         files = {
             layout.RUNTIME.name: runtime(),
-            layout.SETUP.name: json.dumps(serialization.to_json(self._setup())).encode(),
-            layout.SMALL_BLOBS.name: _zip(small),
+            layout.SETUP.name: json.dumps(to_json(self._setup())).encode(),
+            layout.SMALL_BLOBS.name: _zip(small_blobs),
         }
         return {name: base64.b64encode(content).decode() for name, content in files.items()}
 
     def send(self, store: object_store.ObjectStore) -> None:
-        """Only what the depot lacks."""
+        """Upload the large blobs that the store lacks."""
         object_store.write_json(store, layout.Paths(self._record.name).uses, list(self.large))
-        present = store.sizes(layout.Paths.BLOBS)
-        for digest, path in self.large.items():
-            if present.get(layout.Paths.BLOBS + digest) != path.stat().st_size:
-                object_store.upload(store, layout.Paths.BLOBS + digest, path)
+        stored_sizes = store.sizes(layout.Paths.BLOBS)
+        for digest, file in self.large.items():
+            path = layout.Paths.BLOBS + digest
+            if stored_sizes.get(path) != file.stat().st_size:
+                object_store.upload(store, path, file)
 
-    def _fitting(self) -> list[str]:
-        room = (
-            _SECRET_BYTES
-            - len(runtime())
-            - len(
-                json.dumps(
-                    serialization.to_json([self._plan.replicas, self._plan.search, self._steps])
-                )
-            )
-        )
-        fitting = []
-        for digest, path in self._files.items():
-            if path.stat().st_size < room * _BEST_RATIO:
-                size = len(_zip([(digest, path.read_bytes())])) + _ENTRY_BYTES
-                if size <= room:
-                    room -= size
-                    fitting.append(digest)
-                elif len(fitting) > 1:  # the rest are larger
-                    break
-        return fitting
+    def _choose_small_blobs(self) -> list[str]:
+        """Return the digests of the blobs that fit in the Secret."""
+        bulk_of_setup = to_json([self._plan.replicas, self._plan.search, self._steps])
+        room = _SECRET_BYTES - len(runtime()) - len(json.dumps(bulk_of_setup))
+        chosen = []
+        for digest, path in self._blobs.items():
+            if path.stat().st_size >= room * _BEST_RATIO:
+                continue
+            size = len(_zip([(digest, path.read_bytes())])) + _ENTRY_BYTES
+            if size <= room:
+                room -= size
+                chosen.append(digest)
+            elif len(chosen) > 1:  # the rest are larger
+                break
+        return chosen
 
     def _setup(self) -> layout.Setup:
-        plan, run = self._plan, self._record.name
+        run = self._record.name
         return layout.Setup(
+            **vars(_job_setup(self._plan, self._bundle)),
             run=run,
             token=self._record.token,
-            keeper=None if plan.store else supporting.file_server_host(run),
+            keeper=None if self._plan.store else supporting.file_server_host(run),
             keeper_key=secrets.token_hex(16),
-            s3=stores.s3_access(plan),
+            s3=stores.s3_access(self._plan),
             steps=self._steps or None,
-            **vars(_of_code(plan, self._manifest)),
         )
 
 
-def _of_code(plan: KubernetesPlan, bundle: str) -> layout.JobSetup:
+def _job_setup(plan: KubernetesPlan, bundle: str) -> layout.JobSetup:
     return layout.JobSetup(
         config=plan.config,
         replicas=plan.replicas,
@@ -128,16 +130,39 @@ def _of_code(plan: KubernetesPlan, bundle: str) -> layout.JobSetup:
     )
 
 
+def _blobs_by_priority(home: Home, manifests: list[Path]) -> dict[str, Path]:
+    """Return the files of these bundles by digest, in the order of their claim to the Secret.
+
+    Programs come first, as they may hold credentials. Then come the manifests, and then the rest
+    from the smallest up.
+    """
+    bundles = [Bundle.read(manifest) for manifest in manifests]
+    blobs = {bundle.program: home.blobs.folder / bundle.program for bundle in bundles}
+    for manifest in manifests:
+        blobs[digest_of(manifest.read_bytes())] = manifest
+    digests = sorted({digest for bundle in bundles for digest in bundle.digests()})
+    files = [home.blobs.folder / digest for digest in digests]
+    for file in sorted(files, key=lambda file: file.stat().st_size):
+        blobs[file.name] = file
+    return blobs
+
+
 @functools.cache
 def runtime() -> bytes:
-    """With the notebook's own cloudpickle, whose private functions the pickles call."""
-    package, pickler = Path(__file__).parents[3], Path(cloudpickle.__file__).parent
-    ours = [package / "__init__.py", package / "errors.py", *package.glob("runtime/**/*.py")]
-    files = [(p, package.parent) for p in ours] + [
-        (p, pickler.parent) for p in pickler.glob("*.py")
-    ]
-    members = [(str(path.relative_to(root)), path.read_bytes()) for path, root in files]
+    """Return the runtime as a zip file that Python can run.
+
+    It has the notebook's own cloudpickle, whose private functions the pickles call.
+    """
+    package = Path(__file__).parents[3]
+    our_files = [package / "__init__.py", package / "errors.py", *package.glob("runtime/**/*.py")]
+    pickler = Path(cloudpickle.__file__).parent
+    members = _as_members(package, our_files) + _as_members(pickler, pickler.glob("*.py"))
     return _zip([("__main__.py", _MAIN), *sorted(members)])
+
+
+def _as_members(package: Path, files: Iterable[Path]) -> list[tuple[str, bytes]]:
+    """Return the name in a zip file and the content of each of these files of a package."""
+    return [(str(file.relative_to(package.parent)), file.read_bytes()) for file in files]
 
 
 def _zip(members: Iterable[tuple[str, bytes]]) -> bytes:
