@@ -70,26 +70,28 @@ __all__ = [
 ]
 
 # Imported at first use: loading the extension stays quick, and a replica needs only the runtime.
-_MODULE_OF = {
-    **dict.fromkeys(("get", "runs"), "api.lookup"),
-    **dict.fromkeys(("experiment", "pytorchjob", "tfjob"), "api.jobs"),
-    **dict.fromkeys(("Experiment", "Trial"), "api.experiment"),
-    **dict.fromkeys(("pipeline", "step"), "api.steps"),
-    **dict.fromkeys(("Pipeline", "Step"), "api.pipeline"),
-    **dict.fromkeys(("Schedule", "schedules"), "submit.schedules"),
-    **dict.fromkeys(("checkpoint_dir", "log", "replica"), "runtime.job"),
-    **{name: "runtime.artifacts" for name in __all__ if name.startswith("log_")},
-    "apply": "api.apply",
-    "doctor": "api.doctor",
-    "Run": "api.run",
-    "Status": "runtime.events",
+_NAMES_BY_MODULE = {
+    "api.apply": ["apply"],
+    "api.doctor": ["doctor"],
+    "api.experiment": ["Experiment", "Trial"],
+    "api.jobs": ["experiment", "pytorchjob", "tfjob"],
+    "api.lookup": ["get", "runs"],
+    "api.pipeline": ["Pipeline", "Step"],
+    "api.run": ["Run"],
+    "api.steps": ["pipeline", "step"],
+    "runtime.artifacts": [name for name in __all__ if name.startswith("log_")],
+    "runtime.events": ["Status"],
+    "runtime.job": ["checkpoint_dir", "log", "replica"],
+    "submit.schedules": ["Schedule", "schedules"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    """Import a public name from its module."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
@@ -105,5 +107,6 @@ def _jupyter_labextension_paths() -> list[dict[str, str]]:
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """Add the magics to a shell. IPython calls this for `%load_ext jupyter_mltrain`."""
     if importlib.util.find_spec(f"{__name__}.magics"):  # a pod has only the runtime
         importlib.import_module(f"{__name__}.magics.extension").register(shell)

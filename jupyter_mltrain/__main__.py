@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m jupyter_mltrain`."""
+
 from .cli import main
 
 main()

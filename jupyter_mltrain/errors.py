@@ -9,6 +9,8 @@ from typing import Any
 # The codes which say that a cluster cannot be asked just now.
 OUT_OF_TOUCH = ("no-cluster", "cluster-unreachable", "login-expired")
 
+_LONGEST_DESCRIPTION = 300
+
 
 class Error(Exception):
     """A problem with a stable `code`, a `message` naming the cause and a `hint` on what to do."""
@@ -17,7 +19,9 @@ class Error(Exception):
 
     def __init__(self, code: str, message: str, hint: str) -> None:
         super().__init__(code, message, hint)
-        self.code, self.message, self.hint = code, message, hint
+        self.code = code
+        self.message = message
+        self.hint = hint
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}"
@@ -26,10 +30,11 @@ class Error(Exception):
         return {"code": self.code, "message": self.message, "hint": self.hint}
 
     def lines(self) -> list[str]:
+        """Return the error as it is shown to a user."""
         return [f"{self.message} [{self.code}]", self.hint]
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows these lines in place of a traceback through our own code."""
+        """Return the lines that IPython shows in place of a traceback through our own code."""
         return self.lines()
 
 
@@ -48,10 +53,12 @@ class RunFailed(Error):
         traceback: str = "",
     ) -> None:
         super().__init__(code, message, hint)
-        self.run, self.replica, self.traceback = run, replica, traceback
+        self.run = run
+        self.replica = replica
+        self.traceback = traceback
 
     def __str__(self) -> str:
-        return "\n".join(filter(None, (self.message, self.traceback, self.hint)))
+        return "\n".join(part for part in (self.message, self.traceback, self.hint) if part)
 
     def lines(self) -> list[str]:
         return [*self.traceback.splitlines(), *super().lines()]
@@ -64,14 +71,17 @@ class WaitTimeout(Error, TimeoutError):
 
 
 def did_you_mean(word: str, choices: Iterable[Any]) -> str:
-    """The opening of a hint, or nothing when no choice is close."""
+    """Return the opening of a hint, or "" when no choice is close to the word."""
     close = difflib.get_close_matches(word, [str(choice) for choice in choices], n=1, cutoff=0.7)
     return f"Did you mean `{close[0]}`? " if close else ""
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line."""
+    """Return an exception's type and the first line of its text, or the message of one of ours."""
     if isinstance(error, Error):
         return error.message
-    text = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
-    return f"{type(error).__name__}: {text[:300]}" if text else type(error).__name__
+    name = type(error).__name__
+    lines = str(error).strip().splitlines()
+    if not lines:
+        return name
+    return f"{name}: {lines[0].strip()[:_LONGEST_DESCRIPTION]}"

@@ -18,6 +18,8 @@ _OURS = __name__.partition(".")[0]
 
 @dataclass(frozen=True)
 class Package:
+    """An installed package."""
+
     module: str  # its name in `import`
     name: str  # its name in `pip install`
     version: str
@@ -28,7 +30,9 @@ class Package:
 
 @dataclass(frozen=True)
 class BrokenImport:
-    packages: list[Package]  # first the one that failed, then the others in play
+    """An import that failed inside an installed package."""
+
+    packages: list[Package]  # first the one that failed, then the others that may be the cause
     error: str
 
     @property
@@ -36,6 +40,7 @@ class BrokenImport:
         return [package.module for package in self.packages]
 
     def explain(self, who: str) -> str:
+        """Return a sentence about it that begins with `who`, a replica or this machine."""
         broken, *others = self.packages
         python = f"Python {platform.python_version()}"
         beside = f"{', '.join(map(str, others))} and {python}" if others else python
@@ -50,7 +55,8 @@ def find(error: BaseException) -> BrokenImport | None:
         return find(error.__cause__) if error.__cause__ else None
     for name in _BUILT_AGAINST:
         file = getattr(sys.modules.get(name), "__file__", None)
-        if file and (package := _owner_of(Path(file))):
+        package = _owner_of(Path(file)) if file else None
+        if package:
             packages.append(package)
     return BrokenImport(list(dict.fromkeys(packages)), describe(error))
 
@@ -75,7 +81,8 @@ def _owner_of(file: Path) -> Package | None:
     """Find the package whose installer recorded the file. The user's own files have none."""
     import importlib.metadata
 
-    for folder in filter(file.is_relative_to, filter(None, sys.path)):
+    folders = [folder for folder in sys.path if folder and file.is_relative_to(folder)]
+    for folder in folders:
         relative = file.relative_to(folder)
         for distribution in importlib.metadata.distributions(path=[folder]):
             # Not `distribution.files`, which takes seconds for a framework.

@@ -42,14 +42,15 @@ class Program:
     pip: list[str] = field(default_factory=list)
     same_versions: dict[str, str] = field(default_factory=dict)  # packages whose objects travel
     is_step: bool = False
-    assigns: list[str] = field(
-        default_factory=list
-    )  # a step's outputs, even if they seem unchanged
-    gate_of: str | None = None  # in a step's gate: the name of its item, or "" with no `--for-each`
+    # A step's outputs, even if they seem unchanged.
+    assigns: list[str] = field(default_factory=list)
+    # In a step's condition: the name of the step's item, or "" with no `--for-each`.
+    gate_of: str | None = None
     objects: list[dict[str, Any]] = field(default_factory=list)  # a spec, then what came with it
     commands: dict[str, Any] = field(default_factory=dict)  # see commands.Commands
 
     def store(self, blobs: Blobs) -> str:
+        """Store the program as a blob, and return its digest."""
         return blobs.put(pickle.dumps(vars(self), protocol=4))
 
     @property
@@ -57,41 +58,48 @@ class Program:
         return self.kind in ("script", NOTEBOOK)
 
     def meaning(self) -> str:
-        """The code without its comments and layout. A notebook is taken as it is."""
+        """Return the code without its comments and layout. A notebook is taken as it is."""
         return self.source if self.kind == NOTEBOOK else ast.dump(ast.parse(self.source))
 
     def command_line(self) -> list[str]:
+        """Return the code's `sys.argv`, with the parameters' values filled in."""
         words = self.argv or [""]
         for name in self.in_argv:
             words = [word.replace(f"{{{name}}}", str(self.overrides[name])) for word in words]
         return words
 
     def credentials(self) -> set[str]:
-        pairs = (*self.env.items(), *self.overrides.items())
-        return {*self.secrets, *(found for pair in pairs for found in find_secrets(*pair))}
+        """Return its known secrets, and those among its variables and parameters."""
+        found = set(self.secrets)
+        for name, value in [*self.env.items(), *self.overrides.items()]:
+            found.update(find_secrets(name, value))
+        return found
 
     def masker(self, also: Iterable[str] = ()) -> Masker:
+        """Return a masker of its secrets, of those in the environment, and of `also`."""
         named = (os.environ, self.env, self.overrides, {"pip": self.pip})
         return Masker.of(*named, also=[*self.secrets, *also])
 
 
 @dataclass
 class Bundle:
-    program: str
-    ambient: str
+    """The manifest of a job's inputs. The names of its fields are stored keys."""
+
+    program: str  # the digest of the `Program`
+    ambient: str  # the digest of the global state
     groups: list[dict[str, Any]]  # see values.pack
     submodules: list[str]
-    local_modules: dict[str, dict[str, Any]]  # see modules.py
+    local_modules: dict[str, dict[str, Any]]  # see execution.modules
     labels: dict[str, str]  # a travelling function's file name -> the cell that defined it
     joins_early: bool  # TensorFlow values are restored before the code makes its strategy
     legacy_keras: bool  # the code trains with tf-keras
     why_plain: str  # what kept the job from being data-parallel, if anything
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # `--include`, by relative path
     folders: list[str] = field(default_factory=list)  # the empty ones
-    # Those of a step. Its feeds become parcels once the steps before it have run.
+    # Only for a step. Its feeds become step inputs (`parcels`) once the steps before it have run.
     feeds: Feeds = field(default_factory=dict)
     parcels: list[StepInput] = field(default_factory=list)
-    recipe: dict[str, dict[str, str]] = field(default_factory=dict)  # see flow.cache
+    recipe: dict[str, dict[str, str]] = field(default_factory=dict)  # see pipelines.cache
     seed_label: str = ""  # sets its random numbers apart. `{run}` stands for the run's name
 
     @classmethod
@@ -100,24 +108,34 @@ class Bundle:
 
     @classmethod
     def of_commands(cls, program: Program, blobs: Blobs) -> Bundle:
-        """A spec needs nothing from a notebook."""
-        return cls(program.store(blobs), blobs.put(b""), [], [], {}, {}, False, False, "")
+        """Return the bundle of a spec, which needs nothing from a notebook."""
+        return cls(
+            program=program.store(blobs),
+            ambient=blobs.put(b""),
+            groups=[],
+            submodules=[],
+            local_modules={},
+            labels={},
+            joins_early=False,
+            legacy_keras=False,
+            why_plain="",
+        )
 
     def load_program(self, blobs: Blobs) -> Program:
         return Program(**Unpickler(io.BytesIO(blobs.read(self.program))).load())
 
     def digests(self) -> set[str]:
+        """Return the digest of every blob that it points to."""
         digests = {self.program, self.ambient}
-        digests.update(
-            file["blob"] for file in (*self.local_modules.values(), *self.files.values())
-        )
+        for file in (*self.local_modules.values(), *self.files.values()):
+            digests.add(file["blob"])
         for group in (*self.groups, *groups_in(self.parcels)):
             digests.update(digests_of(group))
         return digests
 
 
 def share_secrets(programs: Collection[Program]) -> None:
-    """A step may be fed what another holds as a credential, and has to mask it too."""
+    """Give every step the secrets of all, as one may be given what another holds as a secret."""
     secrets = sorted({secret for program in programs for secret in program.credentials()})
     for program in programs:
         program.secrets = secrets

@@ -19,7 +19,8 @@ def write_all(descriptor: int, data: bytes) -> None:
     """Write all the data, waiting for room if the disk is full."""
     view = memoryview(data)
     while view:
-        view = view[when_there_is_room(functools.partial(os.write, descriptor, view)) :]
+        written = when_there_is_room(functools.partial(os.write, descriptor, view))
+        view = view[written:]
 
 
 def _marker(token: str) -> bytes:
@@ -35,7 +36,8 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> Iterator[bytes | Event]:
         """Yield the text and the events that are complete once this chunk is added."""
-        data, position = self._held + chunk, 0
+        data = self._held + chunk
+        position = 0
         while True:
             start = data.find(self._marker, position)
             if start < 0:
@@ -46,11 +48,16 @@ class Splitter:
             if end < 0:
                 self._held = data[start:]
                 return
-            event = parse_line(data[start:end].rpartition(self._marker)[2], is_fresh=True)
+            # A writer that died halfway leaves a torn event, which the next marker follows.
+            line = data[start:end].rpartition(self._marker)[2]
+            event = parse_line(line, is_fresh=True)
             if event:
                 yield event
             position = end + 1
 
     def _partial_marker(self, data: bytes, position: int) -> int:
+        """Return where a marker that the next chunk may complete starts, or else the length."""
         start = data.rfind(self._marker[:1], max(position, len(data) - len(self._marker)))
-        return start if start >= 0 and self._marker.startswith(data[start:]) else len(data)
+        if start >= 0 and self._marker.startswith(data[start:]):
+            return start
+        return len(data)

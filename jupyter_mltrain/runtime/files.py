@@ -17,18 +17,19 @@ T = TypeVar("T")
 
 FULL_DISK_SECONDS = 600
 
-_patience = 0.0
+_full_disk_wait = 0.0  # in seconds
 
 
 def wait_when_the_disk_is_full() -> None:
-    """For a process that works in the background: its run then pauses, and loses nothing."""
-    global _patience
-    _patience = FULL_DISK_SECONDS
+    """Make this background process wait for room, so that its run pauses and loses nothing."""
+    global _full_disk_wait
+    _full_disk_wait = FULL_DISK_SECONDS
 
 
 def when_there_is_room(write: Callable[[], T]) -> T:
-    global _patience
-    deadline = time.monotonic() + _patience
+    """Return the result of `write`. While the disk is full, retry if this process is to wait."""
+    global _full_disk_wait
+    deadline = time.monotonic() + _full_disk_wait
     while True:
         try:
             return write()
@@ -36,12 +37,13 @@ def when_there_is_room(write: Callable[[], T]) -> T:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             if time.monotonic() >= deadline:
-                _patience = 0  # its GPUs are not held through another such wait
+                _full_disk_wait = 0  # so that its GPUs are not held through another such wait
                 raise
         time.sleep(0.2)
 
 
 def make_folder(path: Path) -> Path:
+    """Create a folder and its missing parents, all private, and return it."""
     if not path.is_dir():
         make_folder(path.parent)
         when_there_is_room(functools.partial(path.mkdir, mode=0o700, exist_ok=True))
@@ -49,6 +51,7 @@ def make_folder(path: Path) -> Path:
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
+    """Write a file so that no reader ever sees a part of it."""
     when_there_is_room(functools.partial(_replace, path, parts))
 
 
@@ -68,6 +71,7 @@ def write_json(path: Path, data: Any) -> None:
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """Make a hard link, or else a copy. A target that exists is left as it is."""
     try:
         os.link(source, target)
     except FileExistsError:

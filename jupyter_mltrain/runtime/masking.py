@@ -1,4 +1,4 @@
-"""Recognising credentials, and keeping them out of anything that is shown."""
+"""Recognizes credentials, and keeps them out of anything that is shown."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ MASK = "********"
 
 # Hiding every occurrence of a shorter value would wreck ordinary text.
 _SHORTEST_HIDDEN_IN_TEXT = 6
-_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 200
+_SEARCH_DEPTH = 3
+_SEARCH_WIDTH = 200
+_SEARCH_CHARACTERS = 10_000
 
 _SECRET_NAME = re.compile(
     r"(^|_)(\w*password|passwd|passphrase|secret|token|credentials?|auth|authorization"
@@ -31,23 +33,25 @@ _SECRET_SHAPE = re.compile(
 
 @functools.lru_cache(1024)
 def is_secret_name(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
-    return bool(_SECRET_NAME.search(words)) and not _VOCABULARY_TOKEN.search(words)
+    """Tell whether a name, such as `apiKey` but not `pad_token`, is that of a credential."""
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
+    return bool(_SECRET_NAME.search(snake_case)) and not _VOCABULARY_TOKEN.search(snake_case)
 
 
 def find_secrets(name: str, value: Any, depth: int = _SEARCH_DEPTH) -> Iterator[str]:
-    """The text in `value` that looks like a credential, by its name or by its shape."""
+    """Yield the text in `value` that looks like a credential, by its name or by its shape."""
     if isinstance(value, str):
         if value and is_secret_name(name):
             yield value
-        for match in _SECRET_SHAPE.finditer(value, 0, 10_000):
+        for match in _SECRET_SHAPE.finditer(value, 0, _SEARCH_CHARACTERS):
             yield match["password"] or match[0]
-    elif depth:
+    elif depth > 0:
         for key, item in itertools.islice(_members(name, value), _SEARCH_WIDTH):
             yield from find_secrets(str(key), item, depth - 1)
 
 
 def _members(name: str, value: Any) -> Iterable[tuple[Any, Any]]:
+    """Return what a container or an object of settings holds, each with its name."""
     if isinstance(value, dict):
         return value.items()
     if isinstance(value, (list, tuple)):
@@ -58,6 +62,8 @@ def _members(name: str, value: Any) -> Iterable[tuple[Any, Any]]:
 
 
 class Masker:
+    """Replaces known secrets with `MASK`."""
+
     def __init__(self, secrets: Iterable[str]) -> None:
         # Output is masked a line at a time, so each line of a secret counts on its own.
         lines = {line.strip() for secret in secrets for line in secret.splitlines()}
@@ -66,11 +72,15 @@ class Masker:
 
     @classmethod
     def of(cls, *named: Mapping[str, Any], also: Iterable[str] = ()) -> Masker:
-        """Hides what looks like a credential among these values."""
-        pairs = (pair for values in named for pair in values.items())
-        return cls([*also, *(found for pair in pairs for found in find_secrets(*pair))])
+        """Return a masker of what looks like a credential among these values, and of `also`."""
+        secrets = list(also)
+        for values in named:
+            for name, value in values.items():
+                secrets.extend(find_secrets(name, value))
+        return cls(secrets)
 
     def text(self, text: str) -> str:
+        """Mask the secrets in a text."""
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         return text
@@ -86,5 +96,7 @@ class Masker:
         return value
 
     def named(self, name: str, value: Any) -> Any:
-        """A parameter or an environment variable as it may be shown."""
-        return MASK if isinstance(value, str) and is_secret_name(name) else self.data(value)
+        """Return a parameter or an environment variable as it may be shown."""
+        if isinstance(value, str) and is_secret_name(name):
+            return MASK
+        return self.data(value)

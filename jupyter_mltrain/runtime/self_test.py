@@ -10,7 +10,8 @@ from . import broken_packages, failures, frameworks
 from .files import write_json
 
 
-def _try(framework: frameworks.Framework) -> dict[str, object]:
+def _try_training(framework: frameworks.Framework) -> dict[str, object]:
+    """Return whether the framework works, with a message and, if it does not, a hint."""
     try:
         frameworks.preload(framework)
         versions = []
@@ -19,7 +20,8 @@ def _try(framework: frameworks.Framework) -> dict[str, object]:
             versions.append(f"{each.title} {sys.modules[each.module].__version__}")
         return {"works": True, "message": f"{' with '.join(versions)} took one step of training."}
     except Exception as error:
-        if broken := broken_packages.find(error):
+        broken = broken_packages.find(error)
+        if broken:
             message = broken.explain("This machine")
             modules = broken.modules
         else:
@@ -29,4 +31,5 @@ def _try(framework: frameworks.Framework) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    write_json(Path(sys.argv[2]), _try(frameworks.named(sys.argv[1])))
+    framework_name, report_file = sys.argv[1:]
+    write_json(Path(report_file), _try_training(frameworks.named(framework_name)))

@@ -69,6 +69,8 @@ def from_json(kind: type[T], data: object) -> T:
 
 
 class _Field(NamedTuple):
+    """How one field of a dataclass is stored."""
+
     name: str
     key: str
     is_inline: bool
@@ -134,7 +136,7 @@ def _checked(kind: type[T], data: object) -> T:
 
 
 def _unexpected(kind: type, data: object) -> MalformedData:
-    """The value is left out, as it may be a secret."""
+    """Return the error for a value of the wrong type. It omits the value, which may be secret."""
     return MalformedData(f"expected {kind.__name__}, found {type(data).__name__}")
 
 
@@ -175,6 +177,7 @@ def _read_dict(read_item: _Reader, data: Any) -> dict[str, Any]:
 
 
 def _tuple_reader(kinds: tuple[Any, ...]) -> _Reader:
+    """Return the function that reads a tuple with one item of each of these types."""
     readers = [_reader(kind) for kind in kinds]
 
     def read(data: Any) -> tuple[Any, ...]:
@@ -189,13 +192,14 @@ def _tuple_reader(kinds: tuple[Any, ...]) -> _Reader:
 
 @functools.cache
 def _record_reader(kind: Any) -> _Reader:
+    """Return the function that reads a dataclass."""
     migrate = getattr(kind, "migrate", None)
     parts = []
     for field in _fields(kind):
         field_type = _type_of(kind, field.name)
-        as_it_is = _SIMPLE.get(field_type, ())
+        unconverted_types = _SIMPLE.get(field_type, ())
         key = None if field.is_inline else field.key
-        parts.append((field.name, key, as_it_is, _reader(field_type), field.declared))
+        parts.append((field.name, key, unconverted_types, _reader(field_type), field.declared))
 
     def read(data: Any) -> Any:
         if not isinstance(data, dict):
@@ -205,10 +209,10 @@ def _record_reader(kind: Any) -> _Reader:
         record = object.__new__(kind)  # `__init__` does not take every field
         values = record.__dict__
         try:
-            for name, key, as_it_is, read_value, declared in parts:
+            for name, key, unconverted_types, read_value, declared in parts:
                 if key in data:
                     value = data[key]
-                    values[name] = value if type(value) in as_it_is else read_value(value)
+                    values[name] = value if type(value) in unconverted_types else read_value(value)
                 elif key is None:
                     values[name] = read_value(data)
                 else:

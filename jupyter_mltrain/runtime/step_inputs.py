@@ -1,6 +1,6 @@
 """How values get from one step of a pipeline to another, without being read on the way.
 
-A step's outputs are a manifest of pickled groups. A parcel names the groups that one value needs.
+A step's outputs are a manifest of pickled groups. A step input names the groups of one value.
 """
 
 from __future__ import annotations
@@ -8,54 +8,84 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Optional
 
-Manifest = dict[str, Any]  # see outputs.py
+Manifest = dict[str, Any]  # see execution.outputs
 Group = dict[str, Any]  # see values.pack
-# {"name", "step", "gathers", "summary", "parts"}, with a list of groups in each part.
+# {"name", "step", "gathers", "summary", "parts"}, with a list of groups in each part. One that
+# gathers has a part for each item of a `--for-each`, and any other has one part.
 StepInput = dict[str, Any]
-# By name, the steps that may have it, the latest first: {"step", "gathers", "is_mate"}. A
-# mate is not read, and comes only if it shares an object with something that is.
+# By name, the steps that may have it, the latest first: {"step", "gathers", "is_mate"}. With
+# "is_mate", the name is not read, and comes only if it shares an object with one that is.
 Feeds = dict[str, list[dict[str, Any]]]
-# A step's manifest, or those of its items. None if it has not run.
+# Returns a step's manifest, or those of its items, or None if it has not run.
 Results = Callable[[str], Optional[list[Manifest]]]
 
 
 def resolve(feeds: Feeds, results: Results) -> list[StepInput]:
-    """A name that no step has left keeps the notebook's value."""
-    step_inputs = []
-    for name, sources in feeds.items():
-        for source in sources:
-            manifests = results(source["step"])
-            if manifests is None or not (source["gathers"] or name in manifests[0]["names"]):
-                continue
-            summary = "" if source["gathers"] else manifests[0]["summaries"].get(name, "")
-            parts = [needed_for([name], manifest) for manifest in manifests]
-            step_inputs.append({"name": name, **source, "summary": summary, "parts": parts})
-            break
-    read = [(p["step"], group) for p in step_inputs if not p["is_mate"] for group in groups_in([p])]
-    return [
-        p
-        for p in step_inputs
-        if any((p["step"], g) in read for g in groups_in([p])) or not p["is_mate"]
-    ]
+    """Return a step's inputs. A name that no earlier step has left keeps the notebook's value."""
+    found = (_from_latest_step(name, sources, results) for name, sources in feeds.items())
+    candidates = [step_input for step_input in found if step_input]
+    read_groups = []
+    for step_input in candidates:
+        if not step_input["is_mate"]:
+            read_groups += _groups_with_step(step_input)
+
+    def is_needed(step_input: StepInput) -> bool:
+        if not step_input["is_mate"]:
+            return True
+        return any(group in read_groups for group in _groups_with_step(step_input))
+
+    return [step_input for step_input in candidates if is_needed(step_input)]
+
+
+def _from_latest_step(
+    name: str, sources: list[dict[str, Any]], results: Results
+) -> StepInput | None:
+    """Return the input from the first of the sources that has left the name."""
+    for source in sources:
+        manifests = results(source["step"])
+        if manifests is None:
+            continue
+        if source["gathers"]:
+            summary = ""
+        elif name in manifests[0]["names"]:
+            summary = manifests[0]["summaries"].get(name, "")
+        else:
+            continue
+        parts = [needed_for([name], manifest) for manifest in manifests]
+        return {"name": name, **source, "summary": summary, "parts": parts}
+    return None
+
+
+def _groups_with_step(step_input: StepInput) -> list[tuple[str, Group]]:
+    return [(step_input["step"], group) for group in groups_in([step_input])]
 
 
 def of_item(step: str, answer: Mapping[str, Any], number: int) -> StepInput:
-    """`answer` is that of the step's gate. Items count from 1."""
+    """Return an item of a `--for-each`, counted from 1, from the answer of the step's condition."""
     item = answer["items"][number - 1]
-    facts = {"name": answer["name"], "step": step, "gathers": False}
-    return {**facts, "summary": item["summary"], "parts": [item["groups"]]}
+    return {
+        "name": answer["name"],
+        "step": step,
+        "gathers": False,
+        "summary": item["summary"],
+        "parts": [item["groups"]],
+    }
 
 
 def groups_in(step_inputs: list[StepInput]) -> Iterator[Group]:
-    return (group for step_input in step_inputs for part in step_input["parts"] for group in part)
+    """Yield every group of these inputs."""
+    for step_input in step_inputs:
+        for part in step_input["parts"]:
+            yield from part
 
 
 def digests_of(group: Group) -> list[str]:
+    """Return the digests of a group's blobs."""
     return [group["pickle"], *group["buffers"]]
 
 
 def unpack(step_inputs: list[StepInput], load: Callable[[Group], dict[str, Any]]) -> dict[str, Any]:
-    """A group is loaded once, so values that shared an object still do."""
+    """Return the inputs' values. Each group is loaded once, so shared objects stay shared."""
     loaded: dict[tuple[Any, ...], dict[str, Any]] = {}
     values = {}
     for step_input in step_inputs:
@@ -73,12 +103,13 @@ def unpack(step_inputs: list[StepInput], load: Callable[[Group], dict[str, Any]]
 
 
 def needed_for(names: list[str], manifest: Manifest) -> list[Group]:
-    """Their own groups, and those of whatever their functions read."""
+    """Return the groups of these names, and those of whatever their functions read."""
     groups = manifest["groups"]
-    holder = {held: position for position, group in enumerate(groups) for held in group["names"]}
-    chosen, pending = set(), [name for name in names if name in manifest["names"]]
+    position_of = {name: index for index, group in enumerate(groups) for name in group["names"]}
+    chosen = set()
+    pending = [name for name in names if name in manifest["names"]]
     while pending:
-        position = holder.get(pending.pop())
+        position = position_of.get(pending.pop())
         if position is not None and position not in chosen:
             chosen.add(position)
             pending += groups[position]["reads"]

@@ -3,11 +3,17 @@
 import json
 import math
 import tarfile
+import threading
 from pathlib import Path
 
 import pytest
 
-from jupyter_mltrain.records.plans import Plan
+import jupyter_mltrain as mlt
+from jupyter_mltrain.config.pipeline import PIPELINE
+from jupyter_mltrain.recorder.recording import Recording
+from jupyter_mltrain.records.folder import EventReader, Record
+from jupyter_mltrain.records.home import Home
+from jupyter_mltrain.records.plans import PipelinePlan, Plan
 from jupyter_mltrain.runtime import event_stream, events, serialization
 from jupyter_mltrain.runtime.events import Failure, Finding, Outcome, Progress, Status
 
@@ -81,6 +87,40 @@ def holds(new, old):
     return new == old
 
 
+class OneEventThenSuccess:
+    """An execution that, like one on a cluster, would be left to the next recorder."""
+
+    outlives_recorder = True
+
+    def __init__(self, event):
+        self.event = event
+
+    def advance(self):
+        return [self.event, events.OutcomeDecided(Outcome())]
+
+    def read(self):
+        return []
+
+    def halt(self):
+        return []
+
+    def observe(self, event):
+        pass
+
+    def release(self):
+        pass
+
+
+def record_pipeline(home_path, event):
+    """Record a pipeline that makes one event and then succeeds, and return its snapshot."""
+    home = Home(home_path)
+    plan = PipelinePlan(engine="local", steps=[], at_once=1)
+    record = Record("flow-abcd", "flow", "flow", PIPELINE, 0.0, "token", "", {}, {}, plan)
+    with home.add(record, lambda draft: []) as folder:
+        Recording(home, folder, threading.Event()).run(lambda *_: OneEventThenSuccess(event))
+    return EventReader(folder, record).refresh()
+
+
 def test_every_event_has_an_example():
     assert {type(event) for event in EXAMPLES} == set(events.Event.__subclasses__())
 
@@ -115,6 +155,37 @@ def test_a_fresh_event_that_is_malformed_fails_and_a_stored_one_is_skipped(event
         list(event_stream.Splitter("token").feed(event_stream.encode("token", event)))
 
     assert events.parse_line(events.json_line(event)) is None
+
+
+@pytest.mark.parametrize(
+    "event",
+    [events.Waiting(7), events.NodeChanged("no-such-node", status=Status.RUNNING)],
+    ids=["cannot be read", "cannot be folded"],
+)
+class TestARecorderThatIsGivenAMalformedEvent:
+    def test_fails_the_run_under_test(self, tmp_path, event):
+        snapshot = record_pipeline(tmp_path, event)
+
+        assert (snapshot.status, snapshot.failure.code) == (Status.FAILED, "recorder-failed")
+        assert "Malformed event" in snapshot.failure.message
+
+    def test_only_warns_for_a_user(self, tmp_path, event):
+        with pytest.warns(events.MalformedEventWarning):
+            snapshot = record_pipeline(tmp_path, event)
+
+        assert snapshot.status is Status.SUCCEEDED
+
+
+def test_a_malformed_event_fails_a_real_run_in_its_own_processes():
+    source = (
+        "from jupyter_mltrain.runtime import events, job\n"
+        "job.Job.current.emit(events.Scored('high'))"
+    )
+    run = mlt.tfjob(source)
+
+    with pytest.raises(mlt.RunFailed):
+        run.wait()
+    assert "Malformed event: MalformedData: Scored.value" in run.logs()
 
 
 @pytest.mark.parametrize("line", [b'{"type": "pri', b"\xff", b"[]", b'{"type": "from-later"}'])

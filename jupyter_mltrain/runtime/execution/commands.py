@@ -14,28 +14,35 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import events, failures, frameworks, serialization
+from .. import events, failures, frameworks
 from ..events import Failure
 from ..files import make_folder
 from ..job import Job
-from ..launch import RUN_VARIABLE, split_address
+from ..launch import RUN_VARIABLE, Launch, split_address
 from ..spaces import Point, values_of
-from ..tfevents import EventFiles
+from .command_metrics import CommandMetrics
 
-PLACEHOLDER, TRIAL_NAME = re.compile(r"\$\{trialParameters\.([^}]*)\}"), "${trialSpec.Name}"
-COLLECTED = "[metrics file] "  # marks its lines in a log
-_POLL_SECONDS, _PEER_SECONDS = 0.1, 5.0
+PLACEHOLDER = re.compile(r"\$\{trialParameters\.([^}]*)\}")
+TRIAL_NAME = "${trialSpec.Name}"
+COLLECTED = "[metrics file] "  # marks that file's lines in a log
+
+_CHIEF_ENDED_FILE = "leader-has-ended"
+_POLL_SECONDS = 0.1
+_PEER_GRACE_SECONDS = 5.0  # how long a replica may outlast the chief before the job ends anyway
 
 
 def placeholder(name: str) -> str:
+    """Return what stands for a parameter in Katib's template of a trial."""
     return f"${{trialParameters.{name}}}"
 
 
 def is_operator(word: str) -> bool:
+    """Tell whether a word could be an operator of a shell, such as `&&` or `2>&1`."""
     return bool(re.fullmatch(r"[\d|&;<>]+", word))
 
 
 def filled(data: Any, values: Mapping[str, str]) -> Any:
+    """Return JSON-like data with these values in place of their placeholders."""
     if isinstance(data, dict):
         return {key: filled(item, values) for key, item in data.items()}
     if isinstance(data, list):
@@ -46,6 +53,7 @@ def filled(data: Any, values: Mapping[str, str]) -> Any:
 
 
 def for_trial(data: Any, name: str, point: Point) -> Any:
+    """Return a template with the name and the parameters of one trial filled in."""
     values = {placeholder(key): str(value) for key, value in values_of(point).items()}
     return filled(data, {**values, TRIAL_NAME: name})
 
@@ -53,40 +61,61 @@ def for_trial(data: Any, name: str, point: Point) -> Any:
 def peer_variables(
     kind: str, peers: Mapping[str, list[str]], role: str, index: int, processes: str
 ) -> dict[str, str]:
-    """As the operator of that kind sets them. `peers` has addresses by role, the leader's first."""
-    everyone = [address for addresses in peers.values() for address in addresses]
+    """Return the variables that the operator of a kind of job sets for one replica.
+
+    `peers` has the addresses by role, with the chief's first.
+    """
     if kind == "Job":
         return {"JOB_COMPLETION_INDEX": str(index)}
+    everyone = [address for addresses in peers.values() for address in addresses]
     if kind == "TFJob":
         config = {"cluster": peers, "task": {"type": role, "index": index}, "environment": "cloud"}
-        return {"TF_CONFIG": json.dumps(config)} if everyone[1:] else {}
-    (host, port), rank = split_address(everyone[0]), everyone.index(peers[role][index])
-    chief = {"MASTER_ADDR": host, "MASTER_PORT": port}
-    variables = {f"PET_{name}": value for name, value in chief.items()}
-    variables.update(PET_NNODES=len(everyone), PET_NODE_RANK=rank, PET_NPROC_PER_NODE=processes)
+        return {"TF_CONFIG": json.dumps(config)} if len(everyone) > 1 else {}
+    host, port = split_address(everyone[0])
+    rank = everyone.index(peers[role][index])
+    variables = {
+        "PET_MASTER_ADDR": host,
+        "PET_MASTER_PORT": port,
+        "PET_NNODES": len(everyone),
+        "PET_NODE_RANK": rank,
+        "PET_NPROC_PER_NODE": processes,
+    }
     if kind == "PyTorchJob":
-        size = len(everyone) * (int(processes) if processes.isdecimal() else 1)
-        variables.update(chief, RANK=rank, WORLD_SIZE=size, PYTHONUNBUFFERED=1)
+        processes_per_node = int(processes) if processes.isdecimal() else 1
+        variables |= {
+            "MASTER_ADDR": host,
+            "MASTER_PORT": port,
+            "RANK": rank,
+            "WORLD_SIZE": len(everyone) * processes_per_node,
+            "PYTHONUNBUFFERED": 1,
+        }
     return {name: str(value) for name, value in variables.items()}
 
 
 @dataclass
 class Commands:
+    """What the replicas of a spec run on this machine. The names of its fields are stored keys."""
+
     kind: str
     roles: dict[str, dict[str, Any]]  # each has its `words`, its `env` in order, and its `folder`
     processes: str = "1"  # for each node, under torchrun
-    waits_for_all: bool = False  # or else the job ends with its leader
+    waits_for_all: bool = False  # or else the job ends with its chief
     metrics_file: str | None = None
     event_folder: str | None = None
     private: str | None = None  # a path that each trial has its own of
 
     def run(self, job: Job) -> Failure | None:
+        """Run this replica's command to its end, and return its failure if it has one."""
         launch = job.launch
-        own = Commands(**for_trial(self._moved(vars(self), job), launch.run, launch.point))
-        role, ended = own.roles[launch.me.role], Path(launch.scratch, "leader-has-ended")
-        env = own._environment(job, role["env"])
-        words = [_expanded(word, env) for word in role["words"]]
-        outputs = _Outputs(job, own, role["folder"]) if launch.is_chief_replica else None
+        template = self._with_private_path_moved(job)
+        return Commands(**for_trial(template, launch.run, launch.point))._run_as_given(job)
+
+    def _run_as_given(self, job: Job) -> Failure | None:
+        launch = job.launch
+        role = self.roles[launch.me.role]
+        env = self._environment(launch, role["env"])
+        words = [_expand_variables(word, env) for word in role["words"]]
+        metrics = self._watch_metrics(job, role["folder"]) if launch.is_chief_replica else None
         try:
             process = subprocess.Popen(
                 words,
@@ -96,45 +125,58 @@ class Commands:
                 stderr=subprocess.STDOUT,
             )
         except (OSError, ValueError) as error:
-            message = (
-                f"{launch.replica} cannot start `{words[0]}`: {getattr(error, 'strerror', error)}."
-            )
+            reason = getattr(error, "strerror", error)
+            message = f"{launch.replica} cannot start `{words[0]}`: {reason}."
             hint = "A local run has this machine's programs, and not the image's."
             return Failure("cannot-start", message, hint, launch.replica, is_final=True)
-        is_needed = launch.is_chief_replica or (self.waits_for_all and launch.me.role == "worker")
-        patience, is_spare = 0 if launch.me.role == "ps" else _PEER_SECONDS, False
+        self._wait(job, process, metrics)
+        if process.returncode != 0:
+            return failures.command_failed(launch.run, launch.replica, process.returncode)
+        if launch.is_chief_replica:
+            Path(launch.scratch, _CHIEF_ENDED_FILE).touch()
+        return None
+
+    def _wait(
+        self, job: Job, process: subprocess.Popen[bytes], metrics: CommandMetrics | None
+    ) -> None:
+        """Wait for the command. If it outlasts the chief, the job need not wait for it too."""
+        launch = job.launch
+        is_awaited_worker = self.waits_for_all and launch.me.role == "worker"
+        may_be_left = not launch.is_chief_replica and not is_awaited_worker
         while process.returncode is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL_SECONDS)
-            if outputs:
-                outputs.send_new(has_ended=process.returncode is not None)
-            if not (is_needed or is_spare) and ended.exists():
-                is_spare = time.time() > ended.stat().st_mtime + patience
-                if is_spare and process.returncode is None:
-                    job.emit(events.Serving())
-        if process.returncode:
-            return _failure(job, process.returncode)
-        if launch.is_chief_replica:
-            ended.touch()
-        return None
+            has_ended = process.returncode is not None
+            if metrics:
+                metrics.send_new(has_ended=has_ended)
+            if may_be_left and not has_ended and _has_outlasted_chief(launch):
+                job.emit(events.Serving())
+                may_be_left = False  # it is said once
 
-    def _moved(self, data: Any, job: Job) -> Any:
+    def _watch_metrics(self, job: Job, folder: str) -> CommandMetrics:
+        """Start to follow where the command writes its metrics. `folder` is where it runs."""
+        metrics_file = Path(folder, self.metrics_file) if self.metrics_file else None
+        event_folder = Path(folder, self.event_folder) if self.event_folder else None
+        if self.private:
+            make_folder(metrics_file.parent if metrics_file else Path(self.event_folder or folder))
+        return CommandMetrics(job, metrics_file, event_folder)
+
+    def _with_private_path_moved(self, job: Job) -> Any:
+        """Return the fields, with what is written under `private` moved into the run's folder."""
         if not self.private:
-            return data
-        home = json.dumps(str(job.results / "collected"))[1:-1]
-        path = re.compile(rf"(?<![\w./-]){re.escape(self.private)}(?![\w.-])[\w./-]*")
-        written = Path(self.metrics_file or self.event_folder or "")
+            return vars(self)
+        new_root = json.dumps(str(job.results / "collected"))[1:-1]  # as it is inside JSON text
+        private_path = re.compile(rf"(?<![\w./-]){re.escape(self.private)}(?![\w.-])[\w./-]*")
+        metrics_path = Path(self.metrics_file or self.event_folder or "")
 
         def move(found: re.Match[str]) -> str:
-            told = Path(found[0])
-            is_input = told.exists() and not written.is_relative_to(told)
-            is_input &= not (told.is_dir() and told.is_relative_to(written))
-            return found[0] if is_input else home + found[0]
+            return found[0] if _is_input(Path(found[0]), metrics_path) else new_root + found[0]
 
-        return json.loads(path.sub(move, json.dumps(data)))
+        return json.loads(private_path.sub(move, json.dumps(vars(self))))
 
-    def _environment(self, job: Job, variables: list[list[str]]) -> dict[str, str]:
-        launch, peers = job.launch, dict[str, list[str]]()
+    def _environment(self, launch: Launch, variables: list[list[str]]) -> dict[str, str]:
+        """Return this process's variables, then the operator's, then those of the spec."""
+        peers: dict[str, list[str]] = {}
         for peer in launch.peers:
             peers.setdefault(peer.role, []).append(peer.addresses[0])
         env = {"PYTHONUNBUFFERED": "1", **os.environ, RUN_VARIABLE: launch.results}
@@ -142,57 +184,31 @@ class Commands:
         env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
         for name in frameworks.THREAD_VARIABLES:
             env.setdefault(name, str(launch.threads))
-        env.update(
-            peer_variables(self.kind, peers, launch.me.role, launch.me.index, self.processes)
-        )
+        me = launch.me
+        env.update(peer_variables(self.kind, peers, me.role, me.index, self.processes))
         for name, value in variables:
-            env[name] = _expanded(value, env)
+            env[name] = _expand_variables(value, env)
         return env
 
 
-class _Outputs:
-    """What the leader's command writes, apart from what was there before."""
-
-    def __init__(self, job: Job, commands: Commands, folder: str) -> None:
-        self._job, self._events = job, None
-        self._file = Path(folder, commands.metrics_file) if commands.metrics_file else None
-        if commands.private:
-            make_folder(self._file.parent if self._file else Path(commands.event_folder or folder))
-        if commands.event_folder:
-            self._events = EventFiles(str(Path(folder, commands.event_folder)), time.time())
-        self._seen, self._unfinished, self._stamp = b"", b"", (0, 0)
-        self._new_bytes()
-
-    def send_new(self, *, has_ended: bool) -> None:
-        for scalars in self._events.read_new() if self._events else ():
-            self._job.emit(serialization.from_json(events.ScalarsRead, scalars))
-        *lines, self._unfinished = (self._new_bytes() + b"\n" * has_ended).split(b"\n")
-        for line in filter(None, lines):
-            self._job.emit(events.MetricsLineRead(line.decode(errors="replace")[-1000:]))
-
-    def _new_bytes(self) -> bytes:
-        """From the start of the unfinished line. The file may be written anew, or added to."""
-        with contextlib.suppress(OSError):
-            stat = self._file and self._file.stat()
-            if self._file and stat and self._stamp != (stamp := (stat.st_mtime_ns, stat.st_size)):
-                seen, self._seen, self._stamp = self._seen, self._file.read_bytes(), stamp
-                if self._seen.startswith(seen):
-                    return self._unfinished + self._seen[len(seen) :]
-                return self._unfinished + b"\n" + self._seen
-        return self._unfinished
+def _has_outlasted_chief(launch: Launch) -> bool:
+    """Tell whether the chief ended long enough ago. A parameter server gets no grace."""
+    chief_ended = Path(launch.scratch, _CHIEF_ENDED_FILE)
+    grace = 0 if launch.me.role == "ps" else _PEER_GRACE_SECONDS
+    return chief_ended.exists() and time.time() > chief_ended.stat().st_mtime + grace
 
 
-def _expanded(text: str, env: Mapping[str, str]) -> str:
-    """As Kubernetes does: `$(NAME)` if it is known, and `$$` for `$`."""
-    return re.sub(
-        r"\$\$|\$\(([^)]*)\)", lambda m: env.get(m[1], m[0]) if m[0] != "$$" else "$", text
-    )
+def _is_input(path: Path, metrics_path: Path) -> bool:
+    """Tell whether a path exists, and is neither above the metrics nor a folder among them."""
+    if not path.exists() or metrics_path.is_relative_to(path):
+        return False
+    return not (path.is_dir() and path.is_relative_to(metrics_path))
 
 
-def _failure(job: Job, status: int) -> Failure:
-    launch = job.launch
-    if status < 0:
-        return failures.lost(launch.run, launch.replica, status)
-    hint = f"`mltrain logs {launch.run}` shows what it printed."
-    message = f"{launch.replica} exited with status {status}."
-    return Failure("replica-lost", message, hint, launch.replica)
+def _expand_variables(text: str, env: Mapping[str, str]) -> str:
+    """Expand a text as Kubernetes does: `$(NAME)` if it is known, and `$$` to `$`."""
+
+    def value(match: re.Match[str]) -> str:
+        return "$" if match[0] == "$$" else env.get(match[1], match[0])
+
+    return re.sub(r"\$\$|\$\(([^)]*)\)", value, text)

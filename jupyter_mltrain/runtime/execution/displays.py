@@ -23,8 +23,11 @@ def publish(
     transient: dict[str, Any] | None = None,
     update: bool = False,
 ) -> None:
+    """Keep a display for the cell, or hand it to the notebook that this process is running."""
     job = Job.current
-    if not (job and (job.replica.is_chief or job.on_display)):
+    if job is None:
+        return
+    if not job.replica.is_chief and not job.on_display:
         return
     data = {kind: job.masker.data(item) for kind, item in data.items() if kind != _WIDGET_TYPE}
     message = {"data": data, "metadata": metadata, "transient": transient, "update": update}
@@ -39,12 +42,15 @@ def publish(
 
 
 def plot_with(backend_module: str) -> None:
-    os.environ["MPLBACKEND"] = backend = f"module://{backend_module}"
+    """Make matplotlib draw with the backend in this module."""
+    backend = f"module://{backend_module}"
+    os.environ["MPLBACKEND"] = backend
     if "matplotlib" in sys.modules:  # Keras imports it
         sys.modules["matplotlib"].rcParams["backend"] = backend
 
 
 def _jsonable(value: Any) -> Any:
+    """Return something that JSON can hold in place of a value that it cannot."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return value.tolist() if hasattr(value, "tolist") else str(value)

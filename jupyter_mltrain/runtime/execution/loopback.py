@@ -23,10 +23,13 @@ _POLL_SECONDS = 0.02
 
 
 def confine_when_listening(job: Job, port: int) -> None:
-    threading.Thread(target=_watch, args=(job, port), name="loopback", daemon=True).start()
+    """Start a thread that ties the port to loopback once this process listens on it."""
+    threading.Thread(
+        target=_wait_and_confine, args=(job, port), name="loopback", daemon=True
+    ).start()
 
 
-def _watch(job: Job, port: int) -> None:
+def _wait_and_confine(job: Job, port: int) -> None:
     while not is_listening("127.0.0.1", port):
         time.sleep(_POLL_SECONDS)
     try:
@@ -41,6 +44,7 @@ def _watch(job: Job, port: int) -> None:
 
 
 def _confine(port: int) -> None:
+    """Tie the listening socket to loopback, and hang up on other machines."""
     confined = False
     for own in _own_sockets(port):
         if own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
@@ -50,11 +54,13 @@ def _confine(port: int) -> None:
         raise OSError("the listening socket was not found")
     for own in _own_sockets(port):
         with contextlib.suppress(OSError):  # the listener has no peer
-            if not ipaddress.ip_address(own.getpeername()[0].removeprefix("::ffff:")).is_loopback:
+            peer_host = own.getpeername()[0].removeprefix("::ffff:")
+            if not ipaddress.ip_address(peer_host).is_loopback:
                 own.shutdown(socket.SHUT_RDWR)
 
 
 def _own_sockets(port: int) -> Iterator[socket.socket]:
+    """Yield a duplicate of each socket that this process has on the port."""
     for entry in Path("/proc/self/fd").iterdir():
         try:
             if not stat.S_ISSOCK(os.fstat(int(entry.name)).st_mode):

@@ -14,8 +14,11 @@ from ..values.blobs import Blobs
 
 
 class _Loader(importlib.abc.SourceLoader):
+    """Loads a module from the source that was captured."""
+
     def __init__(self, path: str, source: bytes) -> None:
-        self._path, self._source = path, source
+        self._path = path
+        self._source = source
 
     def get_filename(self, fullname: str) -> str:
         # The original path, so that a module still finds the data files beside it.
@@ -26,8 +29,11 @@ class _Loader(importlib.abc.SourceLoader):
 
 
 class _Finder(importlib.abc.MetaPathFinder):
+    """Finds the modules that are in the bundle."""
+
     def __init__(self, modules: dict[str, dict[str, Any]], blobs: Blobs) -> None:
-        self._modules, self._blobs = modules, blobs
+        self._modules = modules
+        self._blobs = blobs
 
     def find_spec(
         self, fullname: str, path: Any = None, target: Any = None
@@ -40,6 +46,7 @@ class _Finder(importlib.abc.MetaPathFinder):
 
 
 def install(modules: dict[str, dict[str, Any]], blobs: Blobs, moved: Callable[[str], str]) -> None:
+    """Make `import` find these modules first. `moved` says where each one's path is here."""
     modules = {name: {**module, "path": moved(module["path"])} for name, module in modules.items()}
     for name in modules:
         sys.modules.pop(name, None)  # a namesake that the warm server imported

@@ -22,7 +22,7 @@ _SHELL_NAMES = frozenset({"_", "_exit_code", "In", "Out"})
 
 
 class Changes:
-    """Made when the inputs are in place, and asked after the code has run."""
+    """Tells how a namespace has changed. It is made once the inputs are in place."""
 
     def __init__(self, namespace: dict[str, Any], inputs: list[str]) -> None:
         self._namespace = namespace
@@ -32,29 +32,32 @@ class Changes:
 
     def watch(self, groups: list[dict[str, Any]]) -> None:
         """Note the inputs' state. A lone array's digest is in the bundle, so it is not read."""
-        lone = {g["names"][0]: g["buffers"] for g in groups if _is_lone_buffer(g)}
+        known_digests = {
+            group["names"][0]: group["buffers"] for group in groups if _is_lone_buffer(group)
+        }
         for name in self._inputs:
-            self._fingerprints[name] = self._fingerprint(name, lone.get(name))
+            self._fingerprints[name] = self._fingerprint(name, known_digests.get(name))
 
     def changed(self) -> list[str]:
-        return [
-            name
-            for name, value in list(self._namespace.items())
-            if not (name in _SHELL_NAMES or name.startswith("__"))
-            and (
-                name not in self._before
-                or value is not self._before[name]
-                or self._changed_in_place(name)
-            )
-        ]
+        """Return the names that the code has assigned, or whose values it has changed."""
+        names = []
+        for name, value in list(self._namespace.items()):
+            if name in _SHELL_NAMES or name.startswith("__"):
+                continue
+            is_assigned = name not in self._before or value is not self._before[name]
+            if is_assigned or self._changed_in_place(name):
+                names.append(name)
+        return names
 
     def deleted(self) -> list[str]:
+        """Return the inputs that the code has deleted."""
         return [name for name in self._inputs if name not in self._namespace]
 
     def _changed_in_place(self, name: str) -> bool:
         return name in self._fingerprints and self._fingerprints[name] != self._fingerprint(name)
 
     def _fingerprint(self, name: str, buffer_digests: list[str] | None = None) -> str | None:
+        """Return a digest of a variable's state, or None if it cannot be pickled."""
         dump = Dump(self._namespace, frameworks.value_support(), for_comparison=True)
         try:
             dump.add(name, self._namespace[name])
@@ -78,11 +81,12 @@ def store(
     namespace: dict[str, Any],
     origins: dict[int, tuple[int, int]],
     blobs: Blobs,
-    of_step: dict[str, Any] | None,
+    step_details: dict[str, Any] | None,
 ) -> None:
-    """`origins` says, by `id`, which objects are copies of the notebook's: (group, position).
+    """Store the values as blobs, and write their manifest.
 
-    `of_step` is what else a step's manifest holds.
+    `origins` says, by `id`, which objects are copies of the notebook's: (group, position).
+    `step_details` is what else a step's manifest holds.
     """
     # The `f` of a finished `with open(...) as f` is nobody's loss.
     values = {name: value for name, value in values.items() if not _is_closed_file(value)}
@@ -90,12 +94,7 @@ def store(
     packing = pack.Packing(
         dict.fromkeys(values, frozenset()), namespace, available, frameworks.value_support()
     )
-    groups = []
-    for dump in packing.groups():
-        held = dump.mutable_objects().items()
-        links = [(position, *origins[id(v)]) for position, v in held if id(v) in origins]
-        reads = {name for f in dump.functions for name in bytecode.global_reads(f.__code__)}
-        groups.append({**pack.store(dump, blobs), "links": links, "reads": sorted(reads)})
+    groups = [_store_group(dump, origins, blobs) for dump in packing.groups()]
     lost = {name: reason for name, reason in packing.problems.items() if name in values}
     for name, reason in lost.items():
         job.finding(
@@ -109,11 +108,24 @@ def store(
         "groups": groups,
         "ambient": blobs.put(global_state.capture(frameworks.value_support())),
     }
-    if of_step is not None:
+    if step_details is not None:
         summaries = {name: summary(name, values[name], job.masker) for name in manifest["names"]}
-        manifest.update(of_step, summaries=summaries)
+        manifest.update(step_details, summaries=summaries)
     make_folder(blobs.folder)
     write_json(job.results / MANIFEST, manifest)
+
+
+def _store_group(dump: Dump, origins: dict[int, tuple[int, int]], blobs: Blobs) -> dict[str, Any]:
+    """Store a group. Its entry links its objects to the notebook's, and says what it reads."""
+    links = [
+        (position, *origins[id(value)])
+        for position, value in dump.mutable_objects().items()
+        if id(value) in origins
+    ]
+    reads: set[str] = set()
+    for function in dump.functions:
+        reads.update(bytecode.global_reads(function.__code__))
+    return {**pack.store(dump, blobs), "links": links, "reads": sorted(reads)}
 
 
 def _is_closed_file(value: Any) -> bool:
@@ -121,7 +133,7 @@ def _is_closed_file(value: Any) -> bool:
 
 
 def flush_open_files(namespace: dict[str, Any]) -> None:
-    """The process ends without running destructors, which would have done this."""
+    """Flush the files that the code has left open, as the process ends without destructors."""
     for value in list(namespace.values()):
         if issubclass(type(value), io.IOBase):
             with contextlib.suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""For an image without IPython: `display`, plots, `!command` and the commonest magics."""
+"""Provides `display`, plots, `!command` and the commonest magics in an image without IPython."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import pprint
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -19,8 +18,9 @@ from typing import Any
 
 from ...errors import Error
 from . import displays
+from .code import Stopwatch
 
-_FORMS = {
+_REPR_METHODS = {
     "text/html": "_repr_html_",
     "text/markdown": "_repr_markdown_",
     "text/latex": "_repr_latex_",
@@ -28,13 +28,13 @@ _FORMS = {
     "image/png": "_repr_png_",
     "image/jpeg": "_repr_jpeg_",
 }
-_ONLY_FOR_A_SCREEN = ("matplotlib", "config")
+_IGNORED_MAGICS = ("matplotlib", "config")  # they only matter on a screen
 _BACKEND = "mltrain_inline_backend"
 
 
 @contextlib.contextmanager
 def running(main: ModuleType) -> Iterator[Callable[[Any], None]]:
-    """Gives the function that shows the cell's result."""
+    """Set up the shell, and give the function that shows the cell's result."""
     shell = _Shell(vars(main))
     vars(builtins).update(display=_display, get_ipython=lambda: shell)
     sys.modules[_BACKEND] = _Backend(_BACKEND)
@@ -49,20 +49,26 @@ def _show_result(value: Any) -> None:
 
 
 def _display(*values: Any, **_: Any) -> None:
+    """Publish each value in every form that it has."""
     for value in values:
         data: dict[str, Any] = {"text/plain": pprint.pformat(value, sort_dicts=False)}
         if hasattr(type(value), "savefig"):
             image = io.BytesIO()
             value.savefig(image, format="png", bbox_inches="tight")
             data["image/png"] = image.getvalue()
-        for kind, method in _FORMS.items():
-            if hasattr(type(value), method) and (form := getattr(value, method)()) is not None:
-                data[kind] = form[0] if isinstance(form, tuple) else form
+        for kind, method in _REPR_METHODS.items():
+            form = getattr(value, method)() if hasattr(type(value), method) else None
+            if isinstance(form, tuple):  # with its metadata
+                data[kind] = form[0]
+            elif form is not None:
+                data[kind] = form
         displays.publish(data)
 
 
 def _show_figures(*_: Any, **__: Any) -> None:
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
+    """Display the open figures, and close them."""
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot:
         _display(*map(pyplot.figure, pyplot.get_fignums()))
         pyplot.close("all")
 
@@ -105,13 +111,17 @@ class _Shell:
     def run_line_magic(self, name: str, line: str) -> Any:
         if name == "time":
             return self._time(line, sys._getframe(1).f_locals)
-        if name == "env" and (parts := re.fullmatch(r"(\w+)[= ](.*)", self._expand(line))):
-            os.environ[parts[1]] = parts[2]
+        if name == "env":
+            assignment = re.fullmatch(r"(\w+)[= ](.*)", self._expand(line))
+            if not assignment:
+                raise _needs_ipython("%env")
+            os.environ[assignment[1]] = assignment[2]
         elif name == "cd":
-            os.chdir(Path(self._expand(line).removeprefix("-q").strip(" '\"")).expanduser())
+            folder = self._expand(line).removeprefix("-q").strip(" '\"")
+            os.chdir(Path(folder).expanduser())
         elif name == "pwd":
             return str(Path.cwd())
-        elif name not in _ONLY_FOR_A_SCREEN:
+        elif name not in _IGNORED_MAGICS:
             raise _needs_ipython(f"%{name}")
         return None
 
@@ -119,17 +129,17 @@ class _Shell:
         raise _needs_ipython(f"%%{name}")
 
     def _time(self, line: str, local_values: dict[str, Any]) -> Any:
+        """Run the line of a `%time`, and return its value."""
         is_expression = isinstance(ast.parse(line).body[0], ast.Expr)
         code = compile(line, "<timed>", "eval" if is_expression else "exec")
-        began, used = time.perf_counter(), time.process_time()
+        stopwatch = Stopwatch()
         value = eval(code, self._namespace, local_values)
-        print(f"CPU times: total: {time.process_time() - used:.3f} s")
-        print(f"Wall time: {time.perf_counter() - began:.3f} s")
+        stopwatch.print_times()
         return value
 
     def _expand(self, text: str) -> str:
-        """`{expression}` and `$name` read the code's variables, or else stay as they are."""
-        local_values = sys._getframe(2).f_locals
+        """Fill in `{expression}` and `$name` from the code's variables, or else leave them."""
+        local_values = sys._getframe(2).f_locals  # of the code that called the magic
 
         def value(match: re.Match[str]) -> str:
             if match[0] in ("$$", "{{", "}}"):

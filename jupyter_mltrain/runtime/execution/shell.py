@@ -19,6 +19,8 @@ from . import displays
 
 
 class _Publisher(DisplayPublisher):
+    """Sends what the code displays to the job."""
+
     def publish(
         self,
         data: dict[str, Any],
@@ -31,35 +33,40 @@ class _Publisher(DisplayPublisher):
         displays.publish(data, metadata, transient, update)
 
     def clear_output(self, wait: bool = False) -> None:
-        if Job.current and Job.current.on_display:
-            Job.current.on_display(None)
-        elif Job.current and Job.current.replica.is_chief:
-            Job.current.emit(events.OutputCleared())
+        job = Job.current
+        if job is None:
+            return
+        if job.on_display:
+            job.on_display(None)
+        elif job.replica.is_chief:
+            job.emit(events.OutputCleared())
 
 
 class _Shell(InteractiveShell):
+    """A shell with no prompt."""
+
     def enable_gui(self, gui: Any = None) -> None:
-        """There is no event loop to join; `%matplotlib inline` still asks."""
+        """Do nothing: `%matplotlib inline` asks, but there is no event loop to join."""
 
     def init_virtualenv(self) -> None:
-        """The import path is the notebook's already."""
+        """Do nothing: the import path is the notebook's already."""
 
     def showtraceback(self, *args: Any, **kwargs: Any) -> None:
-        """Some magics show an error and carry on; a job has to fail."""
+        """Raise the error: some magics show it and carry on, but a job has to fail."""
         error = sys.exc_info()[1]
         if error:
             raise error
 
 
 def create(main: ModuleType) -> InteractiveShell:
-    """Unless a warm server has done it already, for the same module."""
+    """Return the process's shell. A warm server may have made it already, for the same module."""
     config = Config({"HistoryManager": {"enabled": False}})
     return _Shell.instance(config=config, user_module=main, display_pub_class=_Publisher)
 
 
 @contextlib.contextmanager
 def running(main: ModuleType) -> Iterator[Callable[[Any], None]]:
-    """Gives the function that shows the cell's result."""
+    """Set up the shell, and give the function that shows the cell's result."""
     displays.plot_with("matplotlib_inline.backend_inline")
     shell = create(main)
     with shell.builtin_trap:
@@ -67,7 +74,7 @@ def running(main: ModuleType) -> Iterator[Callable[[Any], None]]:
 
 
 def _show_result(shell: InteractiveShell, value: Any) -> None:
-    """What a kernel does when a cell ends: show the last expression, then any open figures."""
+    """Show the last expression and then any open figures, as a kernel does when a cell ends."""
     if value is not None:
         data, metadata = shell.display_formatter.format(value)  # type: ignore[union-attr]
         if data:

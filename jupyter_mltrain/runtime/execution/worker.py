@@ -12,15 +12,17 @@ import importlib.util
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ...errors import Error, describe
-from .. import events, failures, frameworks, objective, spaces, step_inputs
+from .. import events, failures, frameworks, spaces, step_inputs
 from ..bundle import NOTEBOOK, Bundle, Program
 from ..job import Job
 from ..launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
+from ..objective import Objective, numbers_in
 from ..values import global_state, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
@@ -33,19 +35,23 @@ _LINGER_SECONDS = 5.0
 
 
 def run(launch: Launch, local_rank: int) -> None:
+    """Run the job's program in this process, and tell the supervisor how it has ended."""
     atexit._clear()  # the warm server's
     faulthandler.enable()
-    bundle, blobs = Bundle.read(Path(launch.bundle)), Blobs(Path(launch.blobs))
+    bundle = Bundle.read(Path(launch.bundle))
+    blobs = Blobs(Path(launch.blobs))
     program = bundle.load_program(blobs)
     program.overrides.update(spaces.values_of(launch.point))
-    job = Job.current = Job(launch, local_rank, program.masker(launch.hidden))
-    failure, numbers = None, {}
+    job = Job(launch, local_rank, program.masker(launch.hidden))
+    Job.current = job
+    failure = None
+    numbers = {}
     try:
         if program.kind == "command":
             failure = commands.Commands(**program.commands).run(job)
         else:
             _prepare_process(job, program)
-            numbers = _Task(job, bundle, blobs, program).run()
+            numbers = _Worker(job, bundle, blobs, program).run()
     except BaseException as error:
         failure = failures.from_exception(error, launch, bundle.labels)
     job.emit(events.CodeFinished(failure, numbers))
@@ -53,6 +59,7 @@ def run(launch: Launch, local_rank: int) -> None:
 
 
 def _prepare_process(job: Job, program: Program) -> None:
+    """Set the variables, the folder, the import path and the arguments that the code expects."""
     launch = job.launch
     os.environ[RUN_VARIABLE] = launch.results
     os.environ.update(frameworks.named(launch.config.framework).environment(job))
@@ -61,7 +68,7 @@ def _prepare_process(job: Job, program: Program) -> None:
             os.environ.setdefault(name, str(launch.threads))
     os.environ.update(program.env)
     os.chdir(launch.workdir)
-    sys.path[:] = dict.fromkeys([*launch.import_path, *sys.path])
+    sys.path[:] = dict.fromkeys([*launch.import_path, *sys.path])  # without repeats
     if launch.moved_from and program.is_a_file:
         sys.path.insert(0, str(Path(launch.moved_script(program.filename)).parent))
     sys.path_importer_cache.clear()
@@ -72,107 +79,125 @@ def _prepare_process(job: Job, program: Program) -> None:
 
 
 def start_shell_early() -> None:
-    """In a warm server whose forks all need one. It costs more than an empty trial does."""
+    """Start the shell in a warm server whose forks all need one: it outweighs an empty trial."""
     import_shell().create(_main_module())
 
 
 @functools.cache
 def _main_module() -> ModuleType:
+    """Return the module that the code runs in."""
     return ModuleType("__main__")
 
 
 @functools.cache
 def import_shell() -> ModuleType:
+    """Return the module `shell`, or `plain_shell` where there is no IPython."""
     name = "shell" if importlib.util.find_spec("IPython") else "plain_shell"
     return importlib.import_module(f"{__package__}.{name}")
 
 
-class _Task:
+class _Worker:
+    """Runs a cell, a script, a function or a notebook, from its inputs to its outputs."""
+
     def __init__(self, job: Job, bundle: Bundle, blobs: Blobs, program: Program) -> None:
-        self._job, self._bundle, self._blobs, self._program = job, bundle, blobs, program
-        self._main = sys.modules["__main__"] = _main_module()
+        self._job = job
+        self._bundle = bundle
+        self._blobs = blobs
+        self._program = program
+        self._main = _main_module()
+        sys.modules["__main__"] = self._main
         self._namespace: dict[str, Any] = vars(self._main)
         self._namespace.update(__builtins__=builtins, __package__=program.package)
         if program.kind == "script":
             self._namespace["__file__"] = job.launch.moved_script(program.filename)
-        self._inputs: list[dict[int, Any]] = []  # each group's objects, by position
-        self._fed: dict[str, Any] = {}  # what earlier steps have left
+        self._input_objects: list[dict[int, Any]] = []  # each group's, by position
+        self._step_values: dict[str, Any] = {}  # what earlier steps have left
+        self._returned: dict[str, Any] | None = None  # by a function
         self._file_tracker: FileTracker | None = None
 
-    def run(self) -> dict[str, Any]:
-        """Return the numbers that the code of a trial has left, as its objective may be one."""
-        job, program = self._job, self._program
+    def run(self) -> dict[str, float]:
+        """Run the program. In a trial, return its numbers, as one of them may be the objective."""
+        job = self._job
         modules.install(self._bundle.local_modules, self._blobs, job.launch.moved)
         # Before the shell, or a framework takes us for a prompt and chats on standard output.
         session = frameworks.start_session(job, self._bundle)
         with contextlib.ExitStack() as stack:
-            show = (
-                stack.enter_context(import_shell().running(self._main))
-                if program.interactive
-                else None
-            )
+            show = None
+            if self._program.interactive:
+                show = stack.enter_context(import_shell().running(self._main))
             with session.restoring():
                 self._restore_inputs()
             changes = self._watch_inputs()
-            returned = shown = None
-            if program.is_step and job.replica.is_chief and not job.launch.moved_from:
+            if self._program.is_step and job.replica.is_chief and not job.launch.moved_from:
                 self._file_tracker = FileTracker(self._blobs.folder.parent, job.masker)
-            try:
-                if program.kind == "function":
-                    returned = code.call_function(program, self._namespace, self._fed)
-                elif program.kind == NOTEBOOK and show:
-                    from .notebook import NotebookRun
-
-                    NotebookRun(job, program, self._namespace, self._bundle.labels).run(show)
-                    show = None
-                else:
-                    shown = code.run_source(program, self._namespace)
-            except SystemExit as leaving:
-                if leaving.code not in (None, 0):
-                    raise
-            finally:
-                outputs.flush_open_files(self._namespace)
-            if show:
-                show(shown)
+            self._run_code(show)
             if job.replica.role in TRAINING_ROLES:
                 session.finish()
             if job.replica.is_chief:
-                self._store_outputs(returned, changes)
-        numbers = self._numbers(returned) if job.launch.objective else {}
-        atexit._run_exitfuncs()  # IPython's empties the namespace
+                self._store_outputs(changes)
+        numbers = self._numbers(job.launch.objective) if job.launch.objective else {}
+        atexit._run_exitfuncs()  # last, as IPython's empties the namespace
         return numbers
 
-    def _numbers(self, returned: dict[str, Any] | None) -> dict[str, Any]:
-        if returned is None:
-            own = {n: v for n, v in list(self._namespace.items()) if not n.startswith("_")}
-            return objective.numbers_in(own)
-        numbers = objective.numbers_in(returned)
-        if self._job.launch.objective and list(numbers) == ["result"]:  # `return loss`
-            return {self._job.launch.objective.metric: numbers["result"]}
+    def _run_code(self, show: Callable[[Any], None] | None) -> None:
+        """Run the user's code. `show` displays the result of a cell, if there is a shell."""
+        program = self._program
+        result = None
+        try:
+            if program.kind == "function":
+                self._returned = code.call_function(program, self._namespace, self._step_values)
+            elif program.kind == NOTEBOOK and show:
+                from .notebook import NotebookRun
+
+                NotebookRun(self._job, program, self._namespace, self._bundle.labels).run(show)
+                return  # it has shown the result of each cell
+            else:
+                result = code.run_source(program, self._namespace)
+        except SystemExit as exit_request:
+            if exit_request.code not in (None, 0):
+                raise
+        finally:
+            outputs.flush_open_files(self._namespace)
+        if show:
+            show(result)
+
+    def _numbers(self, objective: Objective) -> dict[str, float]:
+        """Return the numbers that a function has returned, or else those in public variables."""
+        if self._returned is None:
+            variables = list(self._namespace.items())  # another thread may still change them
+            public = {name: value for name, value in variables if not name.startswith("_")}
+            return numbers_in(public)
+        numbers = numbers_in(self._returned)
+        if list(numbers) == ["result"]:  # `return loss`
+            return {objective.metric: numbers["result"]}
         return numbers
 
     def _restore_inputs(self) -> None:
-        state = self._blobs.read(self._bundle.ambient)
+        """Give the namespace the notebook's values, the parameters and the step's inputs."""
+        bundle = self._bundle
+        program = self._program
+        state = self._blobs.read(bundle.ambient)
         global_state.restore(state, frameworks.value_support())
         global_state.restore_loggers(state, with_files=self._job.replica.is_chief)
-        for name in self._bundle.submodules:
+        for name in bundle.submodules:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
-        for group in self._bundle.groups:
+        for group in bundle.groups:
             values, objects = self._load(group)
             self._namespace.update(values)
-            self._inputs.append(objects)
-        program = self._program
-        self._fed = step_inputs.unpack(self._bundle.parcels, lambda group: self._load(group)[0])
-        given = {**program.overrides, **self._fed}
-        self._namespace.update({n: v for n, v in given.items() if n not in program.arguments})
-        # Rebuilding may have drawn numbers.
+            self._input_objects.append(objects)
+        self._step_values = step_inputs.unpack(bundle.parcels, lambda group: self._load(group)[0])
+        for name, value in {**program.overrides, **self._step_values}.items():
+            if name not in program.arguments:
+                self._namespace[name] = value
+        # Rebuilding the values may have drawn random numbers.
         global_state.restore(state, frameworks.value_support())
-        if self._bundle.seed_label:
-            label = self._bundle.seed_label.format(run=self._job.launch.run)
+        if bundle.seed_label:
+            label = bundle.seed_label.format(run=self._job.launch.run)
             global_state.branch(label, frameworks.value_support())
 
     def _load(self, group: dict[str, Any]) -> tuple[dict[str, Any], dict[int, Any]]:
+        """Return a group's values by name, and its objects by position."""
         context = Loading(self._namespace, in_job=True, cache_suffix=self._job.cache_suffix)
         try:
             return pack.load(group, self._blobs, context)
@@ -187,56 +212,80 @@ class _Task:
             ) from error
 
     def _watch_inputs(self) -> outputs.Changes:
-        bundle, program = self._bundle, self._program
-        names = [name for group in bundle.groups for name in group["names"]]
-        changes = outputs.Changes(self._namespace, [*dict.fromkeys([*names, *self._fed])])
+        """Return what tells, once the code has run, which variables it has changed."""
+        program = self._program
+        names = [name for group in self._bundle.groups for name in group["names"]]
+        names += self._step_values
+        changes = outputs.Changes(self._namespace, list(dict.fromkeys(names)))
         if self._job.replica.is_chief and program.kind != "function" and not program.out:
-            groups = [group for group in bundle.groups if group["names"][0] not in self._fed]
-            whole = (step_input for step_input in bundle.parcels if not step_input["gathers"])
-            groups += [g for p in whole for g in p["parts"][0] if g["names"] == [p["name"]]]
-            changes.watch(groups)
+            changes.watch(self._current_groups())
         return changes
 
-    def _store_outputs(self, returned: dict[str, Any] | None, changes: outputs.Changes) -> None:
-        job, program, namespace = self._job, self._program, self._namespace
-        source = (returned or {}) if program.kind == "function" else namespace
-        if program.gate_of is not None:
-            names = []
-        elif program.out:
-            names = program.out
-        elif program.kind == "function":
-            names = list(source)
-        elif program.kind == NOTEBOOK:
-            names = [*changes.changed(), *program.overrides]
-        else:
-            names = [*changes.changed(), *code.pinned_names(program), *program.assigns]
-        for name in names:
-            if name not in source and program.out:
-                hint = "Check that the chief assigns it."
-                job.finding("output-skipped", f"`--out {name}` was never assigned.", hint)
+    def _current_groups(self) -> list[dict[str, Any]]:
+        """Return the groups that hold what the variables are now, after the step's inputs."""
+        groups = [
+            group for group in self._bundle.groups if group["names"][0] not in self._step_values
+        ]
+        for step_input in self._bundle.parcels:
+            if not step_input["gathers"]:
+                only_part = step_input["parts"][0]
+                groups += [group for group in only_part if group["names"] == [step_input["name"]]]
+        return groups
+
+    def _store_outputs(self, changes: outputs.Changes) -> None:
+        """Store what is to go back to the notebook, or on to later steps."""
+        job = self._job
+        program = self._program
+        values = self._output_values(changes)
         origins = {
             id(value): (group, position)
-            for group, objects in enumerate(self._inputs)
+            for group, objects in enumerate(self._input_objects)
             for position, value in objects.items()
         }
         # From a pod the outputs go whole, as they may be read on a machine that lacks the inputs.
         reusable = set() if job.launch.moved_from else self._bundle.digests()
         blobs = self._blobs.beside(job.results / "outputs", reusable)
-        values = {name: source[name] for name in names if name in source}
         if program.is_step:  # the best trial's parameters flow on
             values.update(spaces.values_of(job.launch.point))
         deleted = [] if program.out else changes.deleted()
-        of_step = self._about_the_step(blobs) if program.is_step else None
-        outputs.store(job, values, deleted, namespace, origins, blobs, of_step)
+        step_details = self._step_details(blobs) if program.is_step else None
+        outputs.store(job, values, deleted, self._namespace, origins, blobs, step_details)
 
-    def _about_the_step(self, blobs: Blobs) -> dict[str, Any]:
-        program, namespace = self._program, self._namespace
-        given = [*namespace.values(), *program.overrides.values(), *self._fed.values()]
-        about = (
-            self._file_tracker.account(program.source, given)
-            if self._file_tracker
-            else {"files": {}}
-        )
+    def _output_values(self, changes: outputs.Changes) -> dict[str, Any]:
+        """Return the outputs by name, and report each name of `--out` that has no value."""
+        available = self._namespace
+        if self._program.kind == "function":
+            available = self._returned or {}
+        values = {}
+        for name in self._output_names(changes):
+            if name in available:
+                values[name] = available[name]
+            elif self._program.out:
+                hint = "Check that the chief assigns it."
+                self._job.finding("output-skipped", f"`--out {name}` was never assigned.", hint)
+        return values
+
+    def _output_names(self, changes: outputs.Changes) -> list[str]:
+        program = self._program
+        if program.gate_of is not None:  # a condition has only its answer
+            return []
+        if program.out:
+            return program.out
+        if program.kind == "function":
+            return list(self._returned or {})
+        if program.kind == NOTEBOOK:
+            return [*changes.changed(), *program.overrides]
+        return [*changes.changed(), *code.pinned_names(program), *program.assigns]
+
+    def _step_details(self, blobs: Blobs) -> dict[str, Any]:
+        """Return the rest of a step's manifest: the files it used, and a condition's answer."""
+        program = self._program
+        namespace = self._namespace
+        details: dict[str, Any] = {"files": {}}
+        if self._file_tracker:
+            values = [*namespace.values(), *program.overrides.values(), *self._step_values.values()]
+            details = self._file_tracker.finish(program.source, values)
         if program.gate_of is not None:
-            about["answer"] = condition.answer(program.gate_of, namespace, blobs, self._job.masker)
-        return about
+            mask = self._job.masker
+            details["answer"] = condition.answer(program.gate_of, namespace, blobs, mask)
+        return details
