@@ -1,4 +1,4 @@
-"""Starts a function of this package in a process that owes nothing to the one that started it."""
+"""Starts a function of this package in a process that is detached from the caller's."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def start(
     env: Mapping[str, str] | None = None,
     python: str = sys.executable,
 ) -> None:
+    """Call `module.function` in a new process, with the arguments as text, and return at once."""
     root = Path(__file__).parents[2]
     subprocess.run(
         [python, "-P", "-c", _BOOT, str(root), module, function, *map(str, arguments)],

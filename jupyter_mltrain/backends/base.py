@@ -36,6 +36,9 @@ class Backend(abc.ABC):
     engines: Sequence[str]  # the values of `Plan.engine` that it carries out
     settling_seconds: float  # how long a new recorder needs to tell a lasting problem
 
+    def check_options(self, options: Options, settings: Settings) -> None:  # noqa: B027
+        """Raise if the options of a new run ask for something that only another back end has."""
+
     @abc.abstractmethod
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Finding]]:
         """Return what would be started and the findings about it, with no side effects."""

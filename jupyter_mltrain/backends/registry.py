@@ -6,7 +6,7 @@ import functools
 import importlib
 from collections.abc import Iterator
 
-from ..config.options import DIRECT, LOCAL, OPTUNA, Options
+from ..config.options import LOCAL, Options
 from ..config.settings import Settings
 from ..errors import Error
 from ..records.plans import Plan
@@ -21,22 +21,22 @@ _BACKENDS = {
 
 @functools.cache
 def named(name: str) -> Backend:
+    """Return the back end that this value of `--on` stands for."""
     module, class_name = _BACKENDS[name]
     backend: Backend = getattr(importlib.import_module(module, __package__), class_name)()
     return backend
 
 
 def all_backends() -> Iterator[Backend]:
+    """Yield every back end. Each is imported only when its turn comes."""
     return map(named, _BACKENDS)
 
 
 def choose(options: Options, settings: Settings) -> Backend:
     """Return the back end that a new run goes to."""
-    is_given = options.engine != settings["engine"]  # a default may be meant for the cluster
-    if options.on == LOCAL and is_given and options.engine not in (LOCAL, OPTUNA, DIRECT):
-        message = f"`--engine {options.engine}` needs a cluster, and this run is local."
-        raise Error("engine-unavailable", message, "Add `--on cluster`, or leave `--engine` out.")
-    return named(options.on)
+    backend = named(options.on)
+    backend.check_options(options, settings)
+    return backend
 
 
 def of_plan(plan: Plan) -> Backend:

@@ -1,1 +1,1 @@
-"""Pipelines: which step is next, what it is fed, and whether an earlier result will do."""
+"""Pipelines: which step is next, what its inputs are, and whether an earlier result will do."""

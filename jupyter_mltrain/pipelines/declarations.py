@@ -16,7 +16,7 @@ from ..errors import Error
 from ..runtime.execution.code import names_in
 from ..views import wording
 
-_OF_THE_PIPELINE = {
+_OPTIONS_OF_THE_PIPELINE = {
     *options.PIPELINE_OPTIONS,
     "detach",
     "dry_run",
@@ -25,7 +25,8 @@ _OF_THE_PIPELINE = {
     "schedule",
     "timezone",
 }
-_IN_NAMESPACE = "__mltrain_steps__"  # there, `%reset` clears it too
+_NAME_IN_NAMESPACE = "__mltrain_steps__"  # there, `%reset` clears the steps too
+_ABSENT = object()
 
 
 @dataclass(eq=False)
@@ -35,46 +36,62 @@ class StepDeclaration:
     name: str
     code: sources.Code = field(repr=False)
     given: dict[str, Any] = field(repr=False)  # its options, as they were written
-    cell: str | None = field(default=None, repr=False)
+    cell: str | None = field(default=None, repr=False)  # the id of the cell that declared it
 
     def __post_init__(self) -> None:
         self.name = OPTIONS["after"].read(self.name, "A step's name")[0]
-        for name in options.read_options(self.given).keys() & _OF_THE_PIPELINE:
-            message = (
-                f"`{OPTIONS[name].flag}` is for a whole pipeline, and `{self.name}` is a step."
-            )
+        misplaced = options.read_options(self.given).keys() & _OPTIONS_OF_THE_PIPELINE
+        if misplaced:
+            flag = OPTIONS[min(misplaced)].flag
+            message = f"`{flag}` is for a whole pipeline, and `{self.name}` is a step."
             raise Error("bad-option", message, "Give it to `%pipeline` or `mlt.pipeline`.")
         if self.given.get("resume"):
             hint = "A search that has not changed is reused. Resume it with `%%experiment`."
             raise Error("bad-option", "A step cannot `--resume` a search.", hint)
 
     def interface(self, code: sources.Code | None = None) -> Interface:
-        """With what its options say. A search assigns its parameters, and an item is not read."""
-        found, given = interface_of(code or self.code), options.read_options(self.given)
-        varied, item = set(given.get("param", ())), set(given.get("for_each", ())[:1])
-        if out := set(given.get("out", ())):
+        """Return what the step reads and assigns, going by its code and by its options."""
+        found = interface_of(code or self.code)
+        given = options.read_options(self.given)
+        if declared_outputs := set(given.get("out", ())):
             is_function = self.code.program.kind == "function"
-            found.assigns, found.surely = out, out if is_function else found.surely & out
-        found.reads, found.required = found.reads - varied - item, found.required - varied - item
-        found.assigns, found.surely = found.assigns | varied, found.surely | varied
+            found.assigns = declared_outputs
+            found.surely = declared_outputs if is_function else found.surely & declared_outputs
+        # A search assigns its parameters, and an item does not come from another step.
+        varied = set(given.get("param", ()))
+        item = set(given.get("for_each", ())[:1])
+        found.reads = found.reads - varied - item
+        found.required = found.required - varied - item
+        found.assigns = found.assigns | varied
+        found.surely = found.surely | varied
         if item:  # a list of modules, or of one function, is of no use
-            found.assigns = found.surely = (
-                found.assigns - found.imports.keys() - found.definitions.keys()
-            )
+            found.assigns = found.assigns - found.imports.keys() - found.definitions.keys()
+            found.surely = found.assigns
         return found
 
     def __str__(self) -> str:
-        found, given = self.interface(), options.read_options(self.given)
+        found = self.interface()
+        given = options.read_options(self.given)
         item, items = given.get("for_each", (None, None))
-        asked = [text for text in (given.get("when"), items) if isinstance(text, str)]
-        reads = {n for n in found.reads if n in found.required or n not in found.assigns}
-        reads |= {name for text in asked for name in names_in(ast.parse(text), ast.Load)}
-        assigns = found.assigns - found.imports.keys()
-        shown = {"reads": reads - PROVIDED, "gathers lists in" if item else "assigns": assigns}
-        parts = [
-            f"{verb} {wording.listed(sorted(own)) or 'nothing'}" for verb, own in shown.items()
-        ]
-        return f"Step {self.name}: {'; '.join(parts)}."
+        reads = {
+            name for name in found.reads if name in found.required or name not in found.assigns
+        }
+        for expression in (given.get("when"), items):
+            if isinstance(expression, str):
+                reads.update(names_in(ast.parse(expression), ast.Load))
+        read = _listed(reads - PROVIDED)
+        assigned = _listed(found.assigns - found.imports.keys())
+        verb = "gathers lists in" if item else "assigns"
+        return f"Step {self.name}: reads {read}; {verb} {assigned}."
+
+
+@dataclass
+class _Result:
+    """A value that a pipeline has put in the notebook."""
+
+    value: Any
+    replaced: Any  # what the name had before, or `_ABSENT`
+    cell_count: int  # how many cells had been run by then
 
 
 @dataclass
@@ -82,60 +99,79 @@ class Declared:
     """A notebook's steps, and what its pipelines have put in it."""
 
     steps: dict[str, StepDeclaration] = field(default_factory=dict)
-    # By name: the value that a pipeline put there, the one that it replaced, and the cell's number.
-    brought: dict[str, tuple[Any, list[Any], int]] = field(default_factory=dict)
-    # The number of the cell that last declared one, and the new steps that end with it.
-    _newcomers: tuple[int, list[str]] = (0, [])
+    _results: dict[str, _Result] = field(default_factory=dict)  # by name
+    # The new steps of the latest run of cells that each declared one, and the cell count then.
+    _new_steps: list[str] = field(default_factory=list)
+    _cell_count: int = 0
 
     @classmethod
     def of(cls, namespace: dict[str, Any]) -> Declared:
-        declared: Declared = namespace.setdefault(_IN_NAMESPACE, cls())
+        """Return the steps of the notebook that has this namespace."""
+        declared: Declared = namespace.setdefault(_NAME_IN_NAMESPACE, cls())
         return declared
 
     def add(self, step: StepDeclaration) -> None:
-        """It takes the place of its namesake, or of what its cell declared under another name."""
+        """Add a step, in the place of one that has its name or that its cell declared before."""
         known = list(self.steps.values())
-        same = [s for s in known if s.name == step.name or (s.cell and s.cell == step.cell)]
-        new = self._newcomers[1] if self._newcomers[0] == len(cells_run()) - 1 else []
-        if same and same[0].code.program.source == step.code.program.source:
+        replaced = [s for s in known if s.name == step.name or (s.cell and s.cell == step.cell)]
+        cell_count = len(cells_run())
+        follows_a_step = self._cell_count == cell_count - 1
+        new_steps = self._new_steps if follows_a_step else []
+        if replaced and replaced[0].code.program.source == step.code.program.source:
             # The cells are being run in order, so those just before it have been put above it.
-            moved = [s for s in known if s.name in new and s not in same]
-            known = [s for s in known if s not in moved]
-            place = known.index(same[0])
-            known[place:place] = moved
-        kept = [step if s in same else s for s in known]
-        self.steps = {s.name: s for s in [*kept, step]}
-        self._newcomers = len(cells_run()), [] if same else [*new, step.name]
+            moved = [other for other in known if other.name in new_steps and other not in replaced]
+            known = [other for other in known if other not in moved]
+            position = known.index(replaced[0])
+            known[position:position] = moved
+        updated = [step if other in replaced else other for other in known]
+        self.steps = {each.name: each for each in [*updated, step]}
+        self._new_steps = [] if replaced else [*new_steps, step.name]
+        self._cell_count = cell_count
 
     def forget(self, titles: list[str]) -> None:
-        for title in [known_step(title, self.steps, "`--forget`") for title in titles]:
+        """Remove these steps. If a title is unknown, raise and remove none."""
+        for title in titles:
+            known_step(title, self.steps, "`--forget`")
+        for title in titles:
             self.steps.pop(title, None)
 
     def forget_cells(self, cells: list[str]) -> None:
+        """Remove the steps that the cells with these ids have declared."""
         self.steps = {name: step for name, step in self.steps.items() if step.cell not in cells}
 
     def bring(self, values: dict[str, Any], before: dict[str, Any]) -> None:
-        """`before` is the namespace as the pipeline saw it."""
+        """Note the values that a pipeline puts in the notebook. `before` is what it saw there."""
+        cell_count = len(cells_run())
         for name, value in values.items():
-            self.brought[name] = value, [before[name]] if name in before else [], len(cells_run())
+            self._results[name] = _Result(value, before.get(name, _ABSENT), cell_count)
 
     def without_results(self, namespace: dict[str, Any]) -> dict[str, Any]:
-        """Or a step such as `x = x / 16` would start from its own result each time."""
+        """Return the namespace as it would be if no pipeline had put its results in it.
+
+        Without this, a step such as `x = x / 16` would start from its own result each time.
+        """
         seen = dict(namespace)
-        for name, (value, replaced, cell) in list(self.brought.items()):
-            if name in seen and seen[name] is value and not _is_assigned(name, cells_run()[cell:]):
+        for name, result in list(self._results.items()):
+            is_same_object = name in seen and seen[name] is result.value
+            # Equal small values are one object, and a value may have been changed in place.
+            if is_same_object and not _is_assigned(name, cells_run()[result.cell_count :]):
                 del seen[name]
-                seen.update(dict.fromkeys([name] if replaced else [], *replaced))
+                if result.replaced is not _ABSENT:
+                    seen[name] = result.replaced
             else:
-                del self.brought[name]
+                del self._results[name]
         return seen
 
 
 def cells_run() -> list[str]:
+    """Return the code of every cell that this kernel has run, in order."""
     shell = sources.current_shell()
     return list(shell.history_manager.input_hist_parsed) if shell else []
 
 
 def _is_assigned(name: str, cells: list[str]) -> bool:
-    """Equal small values are one object, and a value may have been changed in place."""
     return any(name in assigned_in(cell) for cell in cells if name in cell)
+
+
+def _listed(names: set[str]) -> str:
+    return wording.listed(sorted(names)) or "nothing"

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from ..backends.runners import StepRunner
 from ..errors import describe
+from ..records import children
+from ..records.children import ChildRun, Follower
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
-from ..records.snapshot import Failure, Finding, Snapshot, Status
+from ..records.plans import PipelinePlan
+from ..records.snapshot import Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot
-from ..runtime import event_stream
-from ..search.following import Followed
+from ..runtime import events
+from ..runtime.events import UNSET, Event, Finding, Outcome, Status
 from ..views import wording
-from .scheduler import Events, Scheduler
+from .scheduler import Scheduler
 
 _MOST_FOLLOWED = 64  # where something else decides how many run
-_OF_A_SEARCH = ("space-covered", "goal-reached")  # its own view has them
+_CODES_LEFT_TO_A_SEARCH = ("space-covered", "goal-reached")  # its own view has them
 
 
 class PipelineExecution:
+    """Starts the steps that are due, keeps their nodes up to date, and ends the pipeline."""
+
     def __init__(
         self,
         home: Home,
@@ -33,140 +37,142 @@ class PipelineExecution:
         record: Record,
         state: PipelineSnapshot,
         step_runner: StepRunner,
-        follow: Callable[[RunFolder], Followed],
+        follow: Callable[[RunFolder], ChildRun],
     ) -> None:
-        self._folder, self._state, self._step_runner, self._follow = (
-            folder,
-            state,
-            step_runner,
-            follow,
-        )
-        self._at_once = record.plan["at_once"]
-        self._progress = Scheduler(home, folder, record, state)
         self.outlives_recorder = step_runner.outlives_recorder
-        self._followed: dict[str, Followed] = {}
-        self._blocking_findings: dict[str, list[Finding]] = {}  # by node
-        self._outcome: event_stream.Event | None = None
-        self._has_changed = True
+        self._folder = folder
+        self._state = state
+        self._runner = step_runner
+        self._at_once = PipelinePlan.of(record.plan).at_once
+        self._scheduler = Scheduler(home, folder, record, state)
+        self._follower = Follower(folder.step, follow)
+        self._outcome: Outcome | None = None
+        self._has_new_status = True  # of any node, since the scheduler last looked
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] == "verdict":
-            self._outcome = self._outcome or event
-        self._has_changed |= event["type"] == "node" and "status" in event
-        self._step_runner.observe(event)
+    def observe(self, event: Event) -> None:
+        if isinstance(event, events.OutcomeDecided) and self._outcome is None:
+            self._outcome = event.outcome
+        if isinstance(event, events.NodeChanged) and event.status is not UNSET:
+            self._has_new_status = True
+        self._runner.observe(event)
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return iter(())
 
-    def advance(self) -> Events:
-        yield from self._tend()
-        if self._outcome or not self._step_runner.is_ready or self._folder.stop_file.exists():
+    def advance(self) -> Iterator[Event]:
+        yield from self._catch_up()
+        if self._outcome or not self._runner.is_ready or self._folder.stop_file.exists():
             return
-        if self._has_changed:
-            self._has_changed, self._progress.may_reuse = False, self._step_runner.starts_steps
-            yield from self._progress.settle()
-            yield from self._start_what_is_due()
-            yield from self._progress.outcome()
+        if self._has_new_status:
+            self._has_new_status = False
+            self._scheduler.may_reuse = self._runner.starts_steps
+            yield from self._scheduler.advance()
+            yield from self._start_due_nodes()
+            yield from self._scheduler.last_events()
 
-    def halt(self) -> Events:
+    def halt(self) -> Iterator[Event]:
+        runner = self._runner
         while not self._outcome and self._folder.path.exists():
-            self._step_runner.close()
-            for node in self._going() if self._step_runner.is_closed else ():
-                with contextlib.suppress(FileNotFoundError):  # it has been deleted
-                    if not (folder := self._folder.step(node.key)).stop_file.exists():
-                        folder.ask_to_stop()
-            yield from self._tend()
-            if self._step_runner.is_closed and not (self._step_runner.is_ready and self._going()):
+            runner.close()
+            if runner.is_closed:
+                for node in self._active_nodes():
+                    self._follower.ask_to_stop(node.key)
+            yield from self._catch_up()
+            if runner.is_closed and not (runner.is_ready and self._active_nodes()):
                 break
-            time.sleep(0.02)
-        while not (self.outlives_recorder or all(f.is_done for f in self._followed.values())):
-            time.sleep(0.02)
+            time.sleep(children.POLL_SECONDS)
+        if not self.outlives_recorder:
+            self._follower.wait()
 
     def release(self) -> None:
-        self._step_runner.release(self._outcome)
+        self._runner.release(self._outcome)
 
-    def _going(self) -> list[Node]:
-        return [n for n in self._state.nodes.values() if n.has_run and not n.status.is_final]
+    def _active_nodes(self) -> list[Node]:
+        """Return the nodes that have a run, and have not ended."""
+        nodes = self._state.nodes.values()
+        return [node for node in nodes if node.has_run and not node.status.is_final]
 
-    def _tend(self) -> Events:
-        yield from self._step_runner.advance()
-        if self._step_runner.is_ready and self._has_changed:  # also those of an earlier recorder
-            for node in self._going():
-                self._start_following(node.key)
-        for key, followed in list(self._followed.items()):
-            if (error := followed.error) is None:
-                yield from self._relay(self._state.nodes[key], followed)
-            elif self.outlives_recorder and getattr(error, "code", "") != "damaged-run":
-                raise error  # the next recorder may do better
+    def _catch_up(self) -> Iterator[Event]:
+        """Record what the step runner and the steps have to tell."""
+        yield from self._runner.advance()
+        if self._runner.is_ready and self._has_new_status:
+            for node in self._active_nodes():  # an earlier recorder may have started some
+                self._follower.follow(node.key)
+        yield from self._follower.poll(
+            self._relay, self._give_up, outlives_recorder=self.outlives_recorder
+        )
+        blocking = list(self._runner.blocking_findings)
+        for of_node in self._follower.blocking_findings.values():
+            blocking += of_node
+        blocking = blocking[: wording.MOST_LISTED]
+        if blocking != self._state.blocking_findings:
+            yield events.BlockingFindingsChanged(blocking)
+
+    def _start_due_nodes(self) -> Iterator[Event]:
+        """Start what is due, within the limits of the pipeline and of each step."""
+        limit = self._at_once if self._runner.starts_steps else _MOST_FOLLOWED
+        active = collections.Counter(node.parent or node.key for node in self._active_nodes())
+        for key, due in list(self._scheduler.due.items()):
+            step_limit = due.step.at_once or _MOST_FOLLOWED
+            if active.total() >= limit or active[due.step.key] >= step_limit:
+                yield from self._state.nodes[key].changed(reason="Waiting for its turn")
             else:
-                yield from self._give_up(self._state.nodes[key], error)
-        found = [
-            *self._step_runner.blocking_findings,
-            *(f for own in self._blocking_findings.values() for f in own),
-        ]
-        if (found := found[: wording.MOST_LISTED]) != self._state.blocking_findings:
-            yield event_stream.event("obstacles", findings=[asdict(finding) for finding in found])
+                active[due.step.key] += 1
+                yield from self._scheduler.start(key, self._runner.plan_for(key, due.work.plan))
+                self._follower.follow(key)
 
-    def _start_following(self, key: str) -> None:
-        if key not in self._followed:
-            self._followed[key] = self._follow(self._folder.step(key))
-
-    def _start_what_is_due(self) -> Events:
-        nodes, is_ours = self._state.nodes, self._step_runner.starts_steps
-        going = collections.Counter(node.parent or node.key for node in self._going())
-        for key, due in list(self._progress.due.items()):
-            is_full = going.total() >= (self._at_once if is_ours else _MOST_FOLLOWED)
-            if is_full or going[due.step.key] >= (due.step.at_once or _MOST_FOLLOWED):
-                yield from nodes[key].changed(reason="Waiting for its turn")
-            else:
-                going[due.step.key] += 1
-                yield from self._progress.begin(key, self._step_runner.plan_for(key))
-                self._start_following(key)
-
-    def _relay(self, node: Node, followed: Followed) -> Events:
-        with followed.news() as run:
+    def _relay(self, key: str, child: ChildRun) -> Iterator[Event]:
+        """Bring a node up to date with its run, and remember its result if it has succeeded."""
+        node = self._state.nodes[key]
+        with child.news() as run:
             if run is None:
                 return
-            now = replace(node, status=run.status, reason=wording.doing(run), failure=run.failure)
-            now.started, now.finished = run.started, run.finished
-            now.best = run.best.key if isinstance(run, SearchSnapshot) and run.best else None
-            events = list(self._findings(node, run))
-            self._blocking_findings[node.key] = [
-                self._about(node, finding) for finding in run.blocking_findings
-            ]
-        if now.status is Status.SUCCEEDED:
-            try:
-                now.outputs = self._progress.outputs(now)
-                self._progress.remember(now)
-            except (OSError, ValueError, KeyError) as error:
-                yield from self._give_up(node, error)
-                return
-        yield from (*events, *node.changed(**vars(now)))
-        if node.status.is_final:
-            self._forget(node)
-
-    def _give_up(self, node: Node, error: BaseException) -> Events:
-        traceback.print_exception(error)
-        message = f"It could not be followed: {describe(error)}"
-        failure = Failure("recorder-failed", message, f"See {self._folder.recorder_log}.")
-        self._forget(node)
-        ending = {"status": Status.FAILED, "finished": time.time()}
-        yield from node.changed(**ending, reason=message, failure=failure)
-
-    def _forget(self, node: Node) -> None:
-        self._followed.pop(node.key, None)
-        self._blocking_findings.pop(node.key, None)
-
-    def _findings(self, node: Node, run: Snapshot) -> Events:
-        """Of a step's items, the first with each kind stands for all."""
-        for finding in run.findings:
-            is_told = finding in run.blocking_findings or wording.is_fatal(run, finding)
-            is_told |= bool(node.parent) and any(
-                f.code == finding.code for f in self._state.findings
+            updated = replace(
+                node,
+                status=run.status,
+                reason=wording.doing(run),
+                failure=run.failure,
+                started=run.started,
+                finished=run.finished,
+                best=run.best.key if isinstance(run, SearchSnapshot) and run.best else None,
             )
-            own = self._about(node, finding)
-            if not (is_told or own in self._state.findings or finding.code in _OF_A_SEARCH):
-                yield event_stream.event("finding", **asdict(own))
+            new_findings = list(self._new_findings(node, run))
+            blocking = [self._about(node, finding) for finding in run.blocking_findings]
+            self._follower.blocking_findings[key] = blocking
+        if updated.status is Status.SUCCEEDED:
+            try:
+                updated.outputs = self._scheduler.outputs(updated)
+                self._scheduler.remember(updated)
+            except (OSError, ValueError, KeyError) as error:
+                yield from self._give_up(key, error)
+                return
+        yield from new_findings + node.changed(**vars(updated))
+        if node.status.is_final:
+            self._follower.forget(key)
+
+    def _give_up(self, key: str, error: BaseException) -> Iterator[Event]:
+        """Fail a node whose recording has failed, or whose results cannot be read."""
+        traceback.print_exception(error)
+        failure = children.lost(self._folder, describe(error))
+        self._follower.forget(key)
+        yield from self._state.nodes[key].changed(
+            status=Status.FAILED, finished=time.time(), reason=failure.message, failure=failure
+        )
+
+    def _new_findings(self, node: Node, run: Snapshot) -> Iterator[Event]:
+        """Pass a node's findings on. Of a step's items, the first with each code stands for all."""
+        known = self._state.findings
+        for finding in run.findings:
+            if finding in run.blocking_findings or wording.is_fatal(run, finding):
+                continue  # these are shown in other ways
+            if finding.code in _CODES_LEFT_TO_A_SEARCH:
+                continue
+            if node.parent and any(other.code == finding.code for other in known):
+                continue
+            about_node = self._about(node, finding)
+            if about_node not in known:
+                yield events.FindingAdded(about_node)
 
     def _about(self, node: Node, finding: Finding) -> Finding:
+        """Return a node's finding as its pipeline shows it."""
         return replace(finding, message=f"In `{self._state.label_of(node)}`: {finding.message}")

@@ -4,46 +4,58 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..config.pipeline import StepPlan
-from ..records.snapshot import Status
+from ..records.plans import StepPlan
 from ..records.steps import PipelineSnapshot
-from ..runtime import event_stream
+from ..runtime.events import Finding, Status
 from .inputs import InputResolver
 
 
-def on_changes(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[event_stream.Event]:
-    for own in steps:
-        surprises = state.nodes[own.key].outputs.keys() - own.assigns - set(own.consults)
-        for step in _beside(own, steps) if surprises else ():
-            for name in sorted(surprises.intersection(step.reads))[:1]:
-                message = f"`{own.title}` changed `{name}`, and `{step.title}` got it as it was."
-                yield _finding("changed-in-place", message, own, step)
+def changed_in_place(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[Finding]:
+    """Yield a finding for each step that has read a value which another changed in place."""
+    for writer in steps:
+        changed = state.nodes[writer.key].outputs.keys() - writer.assigns - set(writer.consults)
+        if not changed:
+            continue
+        for reader in _independent_of(writer, steps):
+            if names := changed.intersection(reader.reads):
+                message = (
+                    f"`{writer.title}` changed `{min(names)}`, "
+                    f"and `{reader.title}` got it as it was."
+                )
+                yield Finding("changed-in-place", message, _hint(writer, reader))
 
 
-def on_files(
+def shared_files(
     steps: list[StepPlan], state: PipelineSnapshot, input_resolver: InputResolver
-) -> Iterator[event_stream.Event]:
-    done = (node for node in state.steps if node.has_run and node.status is Status.SUCCEEDED)
-    manifests = {node.key: input_resolver.manifest(node) for node in done}
-    for own in steps:
-        written = set(manifests.get(own.key, {}).get("written", ()))
-        for step in _beside(own, steps) if written else ():
-            used = manifests.get(step.key, {}).get("files", ())
-            for path in sorted(written.intersection(used))[:1]:
-                message = f"`{step.title}` uses {path}, which `{own.title}` writes meanwhile."
-                yield _finding("shared-file", message, own, step)
+) -> Iterator[Finding]:
+    """Yield a finding for each step that has used a file without waiting for its writer."""
+    manifests = {
+        node.key: input_resolver.manifest(node)
+        for node in state.steps
+        if node.has_run and node.status is Status.SUCCEEDED
+    }
+    for writer in steps:
+        written = set(manifests.get(writer.key, {}).get("written", ()))
+        if not written:
+            continue
+        for reader in _independent_of(writer, steps):
+            used = manifests.get(reader.key, {}).get("files", ())
+            if paths := written.intersection(used):
+                message = (
+                    f"`{reader.title}` uses {min(paths)}, which `{writer.title}` writes meanwhile."
+                )
+                yield Finding("shared-file", message, _hint(writer, reader))
 
 
-def _finding(code: str, message: str, first: StepPlan, second: StepPlan) -> event_stream.Event:
-    hint = f"If it should wait for that, give `{second.title}` `--after {first.title}`."
-    return event_stream.event("finding", code=code, message=message, hint=hint)
+def _hint(writer: StepPlan, reader: StepPlan) -> str:
+    return f"If it should wait for that, give `{reader.title}` `--after {writer.title}`."
 
 
-def _beside(own: StepPlan, steps: list[StepPlan]) -> Iterator[StepPlan]:
-    """Those that are declared below it, and do not depend on it."""
-    later = {own.key}
-    for step in steps[steps.index(own) + 1 :]:
-        if later.intersection(step.after):
-            later.add(step.key)
+def _independent_of(earlier: StepPlan, steps: list[StepPlan]) -> Iterator[StepPlan]:
+    """Yield the steps that are declared below this one, and do not depend on it."""
+    dependent = {earlier.key}
+    for step in steps[steps.index(earlier) + 1 :]:
+        if dependent.intersection(step.after):
+            dependent.add(step.key)
         else:
             yield step

@@ -1,24 +1,24 @@
-"""Follows a pipeline that something else made. Its stage tells all but the steps' logs."""
+"""Follows a pipeline that something else made. Its step runner tells all but the steps' logs."""
 
 from __future__ import annotations
 
-import itertools
-import time
 from collections.abc import Callable, Iterator
 
 from ..backends.runners import StepRunner
-from ..config.pipeline import Work
+from ..records.children import ChildRun, Follower
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
+from ..records.plans import Work
 from ..records.steps import PipelineSnapshot
-from ..runtime import event_stream
-from ..search.following import Followed
+from ..runtime.events import Event, OutcomeDecided
 from . import folders
 
 _MOST_FOLLOWED = 32
 
 
 class WatchedPipeline:
+    """Gives each step that starts a run of its own, which collects its log."""
+
     outlives_recorder = True
 
     def __init__(
@@ -28,45 +28,52 @@ class WatchedPipeline:
         record: Record,
         state: PipelineSnapshot,
         step_runner: StepRunner,
-        follow: Callable[[RunFolder], Followed],
+        follow: Callable[[RunFolder], ChildRun],
     ) -> None:
-        self._home, self._folder, self._record = home, folder, record
-        self._state, self._step_runner, self._follow = state, step_runner, follow
-        self._followed: dict[str, Followed] = {}
+        self._home = home
+        self._folder = folder
+        self._record = record
+        self._state = state
+        self._runner = step_runner
+        self._follower = Follower(folder.step, follow)
 
-    def observe(self, event: event_stream.Event) -> None:
-        self._step_runner.observe(event)
+    def observe(self, event: Event) -> None:
+        self._runner.observe(event)
 
     def read(self) -> Iterator[tuple[str, bytes]]:
         return iter(())
 
-    def advance(self) -> Iterator[event_stream.Event]:
-        yield from self._step_runner.advance()
-        if not self._step_runner.is_ready:
+    def advance(self) -> Iterator[Event]:
+        yield from self._runner.advance()
+        if not self._runner.is_ready:
             return
-        for error in filter(None, (followed.error for followed in self._followed.values())):
-            raise error
-        going = sum(not followed.is_done for followed in self._followed.values())
-        new = [n for n in self._state.steps if n.origin and n.key not in self._followed]
-        for node in itertools.islice(new, max(_MOST_FOLLOWED - going, 0)):
-            folder = self._folder.step(node.key)
+        followed = self._follower.children
+        for child in followed.values():
+            if child.error:
+                raise child.error
+        unfinished = self._follower.unfinished()
+        new_nodes = [node for node in self._state.steps if node.origin and node.key not in followed]
+        room = max(_MOST_FOLLOWED - len(unfinished), 0)
+        for node in new_nodes[:room]:
             if not node.has_run:
-                work = Work("job", {}, {}, self._record.plan | self._step_runner.plan_for(node.key))
-                folders.create(self._home, folder, self._record, work, None)
+                self._create_folder(node.key)
                 yield from node.changed(has_run=True)
-            self._followed[node.key] = self._follow(folder)
-        if self._step_runner.outcome and not (going or new):
-            yield self._step_runner.outcome
+            self._follower.follow(node.key)
+        if self._runner.outcome and not unfinished and not new_nodes:
+            yield OutcomeDecided(self._runner.outcome)
 
-    def halt(self) -> Iterator[event_stream.Event]:
-        while self._folder.stop_file.exists() and not self._step_runner.is_closed:
-            self._step_runner.close()
-            yield from self._step_runner.advance()
-        for key, followed in self._followed.items():
-            if not followed.is_done and self._folder.path.exists():
-                self._folder.step(key).ask_to_stop()
-        while not all(followed.is_done for followed in self._followed.values()):
-            time.sleep(0.02)
+    def halt(self) -> Iterator[Event]:
+        while self._folder.stop_file.exists() and not self._runner.is_closed:
+            self._runner.close()
+            yield from self._runner.advance()
+        for key in self._follower.unfinished():
+            self._follower.ask_to_stop(key)
+        self._follower.wait()
 
     def release(self) -> None:
-        self._step_runner.release(None)
+        self._runner.release(None)
+
+    def _create_folder(self, key: str) -> None:
+        plan = self._runner.plan_for(key, self._record.plan)
+        work = Work(kind="job", options={}, parameters={}, plan=plan)
+        folders.create(self._home, self._folder.step(key), self._record, work, bundle=None)

@@ -1,85 +1,111 @@
-"""Gives a step's bundle what the steps before it have left."""
+"""Gives a step's bundle the values that the steps before it have left."""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import Any
 
-from ..config.pipeline import StepPlan
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..records.snapshot import Status
+from ..records.plans import StepPlan
 from ..records.steps import EACH, Node, PipelineSnapshot
 from ..runtime import step_inputs
 from ..runtime.bundle import Bundle
+from ..runtime.events import Status
 from . import cache, folders
 
 
 class InputResolver:
+    """Works out the inputs of one pipeline's steps, from the outputs of those that have ended."""
+
     def __init__(self, home: Home, folder: RunFolder, state: PipelineSnapshot) -> None:
-        self._home, self._folder, self._state = home, folder, state
-        self._manifests: dict[str, step_inputs.Manifest] = {}
+        self._home = home
+        self._folder = folder
+        self._state = state
+        self._manifests: dict[str, step_inputs.Manifest] = {}  # by node
 
     def manifest(self, node: Node) -> step_inputs.Manifest:
-        """Of a node that has succeeded."""
+        """Return the manifest of the outputs of a node that has succeeded."""
         if node.key not in self._manifests:
             self._manifests[node.key] = folders.manifest(self._folder.step(node.key), node.best)
         return self._manifests[node.key]
 
     def answer(self, step: StepPlan) -> dict[str, Any]:
+        """Return what a step's condition has found: whether it `holds`, and the `items`."""
         return dict(self.manifest(self._state.nodes[step.condition_key])["answer"])
 
-    def bundle(self, step: StepPlan, key: str, number: int | None = None) -> Bundle:
-        """`key` is the step's or its gate's. The feeds of steps that have yet to run are kept."""
-        bundle, nodes = Bundle.read(self._folder.step_bundle(key)), self._state.nodes
-        fed, place = step_inputs.resolve(bundle.feeds, self._results), bundle.recipe["place"]
-        if number:
+    def bundle(self, step: StepPlan, key: str, item_number: int | None = None) -> Bundle:
+        """Return a bundle with the inputs that are there. `key` is a step's or its condition's."""
+        bundle = Bundle.read(self._folder.step_bundle(key))
+        inputs = step_inputs.resolve(bundle.feeds, self._results)
+        place = bundle.recipe["place"]
+        seed_label = bundle.seed_label
+        if item_number:
             answer = self.answer(step)
-            fed.append(step_inputs.of_item(step.key, answer, number))
-            item = answer["items"][number - 1]
+            inputs.append(step_inputs.of_item(step.key, answer, item_number))
+            item = answer["items"][item_number - 1]
             place = place | {"item": cache.digest([item["groups"], item["repeat"]])}
+            seed_label = f"{seed_label}-{item_number}"
         # What `--after` waits for may be any effect at all, so only the same run of it will do.
-        after = {nodes[other].title: nodes[other].origin for other in step.told_after}
+        awaited = [self._state.nodes[other] for other in step.told_after]
+        after = {node.title: node.origin for node in awaited}
         return dataclasses.replace(
             bundle,
-            feeds={
-                name: waiting
-                for name, sources in bundle.feeds.items()
-                if (waiting := [s for s in sources if not nodes[s["step"]].status.is_final])
-            },
-            parcels=fed,
-            recipe=cache.with_step_inputs(bundle.recipe, fed) | {"place": place, "after": after},
-            seed_label=f"{bundle.seed_label}-{number}" if number else bundle.seed_label,
+            feeds=self._still_to_come(bundle.feeds),
+            parcels=inputs,
+            recipe=cache.with_step_inputs(bundle.recipe, inputs) | {"place": place, "after": after},
+            seed_label=seed_label,
         )
 
     def share_blobs(self, bundle: Bundle, step: StepPlan) -> None:
-        """Call it within `home.adding()`, and write the bundle before that ends."""
-        nodes = self._state.nodes
-        keys = {step.condition_key if p["step"] == step.key else p["step"] for p in bundle.parcels}
-        parts = (part for key in keys for part in self._parts(nodes[key]))
-        sources = [folders.with_outputs(self._folder.step(n.key), n.best) for n in parts]
+        """Link the blobs of a bundle's inputs into the home folder.
+
+        Call it within `home.adding()`, and write the bundle before that ends.
+        """
+        keys = {step_input["step"] for step_input in bundle.parcels}
+        if step.key in keys:  # an item, which comes from the step's condition
+            keys.remove(step.key)
+            keys.add(step.condition_key)
+        sources = [
+            folders.with_outputs(self._folder.step(node.key), node.best)
+            for key in keys
+            for node in self._nodes_with_outputs(self._state.nodes[key])
+        ]
         folders.share_blobs(self._home, bundle, sources)
 
-    def described(self, bundle: Bundle, step: StepPlan) -> dict[str, str]:
-        """Its parcels, for a view."""
-        found = {}
-        for step_input in (
-            step_input for step_input in bundle.parcels if not step_input.get("is_mate")
-        ):
-            text = (
-                f"list of {len(step_input['parts'])}"
-                if step_input["gathers"]
-                else step_input["summary"]
-            )
-            is_item, source = step_input["step"] == step.key, self._state.nodes[step_input["step"]]
-            found[step_input["name"]] = text if is_item else f"{text} (from {source.title})"
-        return found
+    def summaries(self, bundle: Bundle, step: StepPlan) -> dict[str, str]:
+        """Return a few words about each input of a bundle, for the views."""
+        summaries = {}
+        for step_input in bundle.parcels:
+            if step_input.get("is_mate"):
+                continue
+            if step_input["gathers"]:
+                text = f"list of {len(step_input['parts'])}"
+            else:
+                text = step_input["summary"]
+            is_item = step_input["step"] == step.key
+            if not is_item:
+                text += f" (from {self._state.nodes[step_input['step']].title})"
+            summaries[step_input["name"]] = text
+        return summaries
 
-    def _parts(self, node: Node) -> list[Node]:
-        return self._state.items_of(node) if node.kind == EACH else [node]
+    def _still_to_come(self, feeds: step_inputs.Feeds) -> step_inputs.Feeds:
+        """Return for each name those of its sources that have yet to end."""
+        nodes = self._state.nodes
+        remaining = {}
+        for name, sources in feeds.items():
+            unfinished = [source for source in sources if not nodes[source["step"]].status.is_final]
+            if unfinished:
+                remaining[name] = unfinished
+        return remaining
+
+    def _nodes_with_outputs(self, step: Node) -> list[Node]:
+        """Return the items of a step with `--for-each`, or else the step itself."""
+        return self._state.items_of(step) if step.kind == EACH else [step]
 
     def _results(self, key: str) -> list[step_inputs.Manifest] | None:
-        node = self._state.nodes[key]
-        if node.status is not Status.SUCCEEDED:
+        """Return the manifests of a step or of its items, or None unless it has succeeded."""
+        step = self._state.nodes[key]
+        if step.status is not Status.SUCCEEDED:
             return None
-        return list(map(self.manifest, self._parts(node)))
+        return [self.manifest(node) for node in self._nodes_with_outputs(step)]

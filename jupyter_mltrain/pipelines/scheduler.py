@@ -1,32 +1,31 @@
-"""What follows from the steps that have ended: which are skipped, reused, or due to run."""
+"""Decides what follows from the steps that have ended: which are skipped, reused, or due to run.
+
+Each event that is yielded here has to be applied to the state before the next is asked for.
+"""
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..config.pipeline import StepPlan, Work
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
-from ..records.snapshot import Status
+from ..records.plans import Plan, StepPlan, Work
 from ..records.steps import CONDITION, Node, PipelineSnapshot, kind_of
-from ..runtime import event_stream
+from ..runtime import events
 from ..runtime.bundle import Bundle
+from ..runtime.events import Event, Failure, Outcome, Status
 from ..views import browser, wording
 from . import cache, findings, folders
 from .inputs import InputResolver
-
-Events = Iterator[event_stream.Event]  # each is applied to the state before the next is asked for
 
 _UNCHANGED = "its code, inputs, options and files are unchanged"
 
 
 @dataclass
 class Due:
-    """A step, a gate or an item that has to run."""
+    """A step, a condition or an item that has to run."""
 
     step: StepPlan
     work: Work
@@ -34,24 +33,32 @@ class Due:
 
 
 class Scheduler:
+    """Takes the nodes of one pipeline as far as they can go without running anything."""
+
     def __init__(
         self, home: Home, folder: RunFolder, record: Record, state: PipelineSnapshot
     ) -> None:
-        self._home, self._folder, self._record, self._state = home, folder, record, state
-        self._steps, self._is_own = record.steps, home.started_here(record)
         self.input_resolver = InputResolver(home, folder, state)
-        self.due: dict[str, Due] = {}
+        self.due: dict[str, Due] = {}  # by node
         self.may_reuse = True  # until Argo has been given the steps
+        self._home = home
+        self._folder = folder
+        self._record = record
+        self._state = state
+        self._is_started_here = home.started_here(record)
 
-    def settle(self) -> Events:
-        for step in self._steps:
-            if not (node := self._state.nodes[step.key]).status.is_final:
-                yield from self._advance(step, node)
+    def advance(self) -> Iterator[Event]:
+        """Skip and reuse what can be, and add what has to run to `due`."""
+        for step in self._record.steps:
+            node = self._state.nodes[step.key]
+            if not node.status.is_final:
+                yield from self._advance_step(step, node)
 
-    def begin(self, key: str, plan: dict[str, object]) -> Events:
-        """Give what is due its folder. `plan` is what the stage adds to its own."""
-        due, folder = self.due.pop(key), self._folder.step(key)
-        work = dataclasses.replace(due.work, plan=due.work.plan | plan)
+    def start(self, key: str, plan: Plan) -> Iterator[Event]:
+        """Give a node that is due its folder, with the plan that its step runner has made."""
+        due = self.due.pop(key)
+        folder = self._folder.step(key)
+        work = replace(due.work, plan=plan)
         with self._home.adding():
             if due.bundle:
                 self.input_resolver.share_blobs(due.bundle, due.step)
@@ -59,126 +66,106 @@ class Scheduler:
         yield from self._state.nodes[key].changed(has_run=True, origin=folder.name, reason="")
 
     def outputs(self, node: Node) -> dict[str, str]:
+        """Return a few words about each output of a node that has succeeded."""
         manifest = self.input_resolver.manifest(node)  # that of a scheduled job has only the names
         return dict(manifest.get("summaries") or dict.fromkeys(manifest["names"], ""))
 
     def remember(self, node: Node) -> None:
-        if self._is_own:
+        """Put a node that has succeeded in the step cache."""
+        if self._is_started_here:
             folder = self._folder.step(node.key)
-            cache.Cache(self._home, Bundle.read(folder.bundle_file).recipe).remember(folder, node)
+            recipe = Bundle.read(folder.bundle_file).recipe
+            cache.Cache(self._home, recipe).remember(folder, node)
 
-    def outcome(self) -> Events:
-        """Nothing until every step has ended."""
+    def last_events(self) -> Iterator[Event]:
+        """Yield the last findings and then the outcome, or nothing until every step has ended."""
         state = self._state
         if not all(node.status.is_final for node in state.steps):
             return
-        failed = sorted((n for n in state.steps if n.failure), key=lambda n: n.finished or 0)
-        failures = [
-            dataclasses.asdict(node.failure)
-            | {"message": f"The step `{node.title}` failed: {node.reason}", "replica": ""}
-            for node in failed
-            if node.failure
-        ]
-        yield from findings.on_changes(self._steps, state)
-        yield from findings.on_files(self._steps, state, self.input_resolver)
-        for failure in failures:
-            if "FileNotFoundError" in failure["message"]:
-                failure["hint"] += " If another step writes that file, add `--after STEP`."
+        in_order_of_ending = sorted(state.steps, key=lambda node: node.finished or 0)
+        failures = [_step_failure(n, n.failure) for n in in_order_of_ending if n.failure]
+        steps = self._record.steps
+        yield from map(events.FindingAdded, findings.changed_in_place(steps, state))
+        yield from map(
+            events.FindingAdded, findings.shared_files(steps, state, self.input_resolver)
+        )
         for failure in failures[1:]:
-            yield event_stream.event("finding", **failure)
-        is_stopped = not failures and any(n.status is Status.STOPPED for n in state.steps)
-        yield event_stream.event("verdict", failure=next(iter(failures), None), stopped=is_stopped)
+            yield events.FindingAdded(failure.as_finding())
+        if failures:
+            yield events.OutcomeDecided(Outcome(failures[0]))
+        else:
+            is_stopped = any(node.status is Status.STOPPED for node in state.steps)
+            yield events.OutcomeDecided(Outcome(stopped=is_stopped))
 
-    def _advance(self, step: StepPlan, node: Node) -> Events:
-        before = [self._state.nodes[key] for key in step.after]
-        for other in (n for n in before if n.status.is_final and n.status is not Status.SUCCEEDED):
-            how = "failed" if other.status is Status.FAILED else f"was {other.status.lower()}"
+    def _advance_step(self, step: StepPlan, node: Node) -> Iterator[Event]:
+        awaited = [self._state.nodes[key] for key in step.after]
+        ended = [other for other in awaited if other.status.is_final]
+        unsuccessful = [other for other in ended if other.status is not Status.SUCCEEDED]
+        if unsuccessful:
+            other = unsuccessful[0]
+            how = "failed" if other.status is Status.FAILED else f"was {other.status.value.lower()}"
             reason = f"It depends on `{other.title}`, which {how}."
             yield from node.changed(status=Status.SKIPPED, reason=reason)
+        elif len(ended) < len(awaited):
             return
-        if not all(other.status.is_final for other in before):
-            return
-        if step.gate:
-            yield from self._pass_condition(step, step.gate, node)
+        elif step.condition:
+            yield from self._advance_conditional(step, step.condition, node)
         else:
-            yield from self._ensure(step, step.work, node)
+            yield from self._reuse_or_schedule(step, step.work, node)
 
-    def _pass_condition(self, step: StepPlan, work: Work, node: Node) -> Events:
-        yield from self._add(
-            step.condition_key, "condition" if step.when else "list", CONDITION, node
-        )
-        gate = self._state.nodes[step.condition_key]
-        yield from self._ensure(step, work, gate)
-        if not gate.status.is_final:
-            yield from node.changed(reason=f"Working out its {gate.title}")
-        elif gate.status is not Status.SUCCEEDED:
-            reason = gate.reason and f"In its {gate.title}, {gate.reason}"
-            ending = {name: getattr(gate, name) for name in ("status", "finished", "failure")}
-            yield from node.changed(**ending, reason=reason)
+    def _advance_conditional(self, step: StepPlan, work: Work, node: Node) -> Iterator[Event]:
+        """Advance a step with `--when` or `--for-each`. `work` is that of its condition."""
+        title = "condition" if step.when else "list"
+        yield from self._add_node(step.condition_key, title, CONDITION, node)
+        condition = self._state.nodes[step.condition_key]
+        yield from self._reuse_or_schedule(step, work, condition)
+        if not condition.status.is_final:
+            yield from node.changed(reason=f"Working out its {condition.title}")
+        elif condition.status is not Status.SUCCEEDED:
+            yield from node.changed(
+                status=condition.status,
+                finished=condition.finished,
+                failure=condition.failure,
+                reason=f"In its {condition.title}, {condition.reason}" if condition.reason else "",
+            )
         elif not self.input_resolver.answer(step)["holds"]:
             reason = f"Its condition is false: {step.when}"
-            yield from node.changed(status=Status.SKIPPED, reason=reason, inputs=gate.inputs)
+            yield from node.changed(status=Status.SKIPPED, reason=reason, inputs=condition.inputs)
         elif step.item:
             yield from self._fan_out(step, node)
         else:
-            yield from self._ensure(step, step.work, node)
+            yield from self._reuse_or_schedule(step, step.work, node)
 
-    def _fan_out(self, step: StepPlan, node: Node) -> Events:
+    def _fan_out(self, step: StepPlan, node: Node) -> Iterator[Event]:
+        """Give each item of a step a node, and make the step's own node sum them up."""
         for number, item in enumerate(self.input_resolver.answer(step)["items"], 1):
             key = f"{step.key}-{number}"
-            yield from self._add(key, f"{step.item}={item['summary']}", kind_of(step), node)
-            yield from self._ensure(step, step.work, self._state.nodes[key], number)
-        items = self._state.items_of(node)
-        counts = collections.Counter(item.status for item in items)
-        started = min((item.started for item in items if item.started), default=None)
-        if (ended := sum(item.status.is_final for item in items)) < len(items):
-            reason = f"{ended} of {wording.counted(len(items), 'item')}"
-            status = Status.RUNNING if started else Status.PENDING
-            yield from node.changed(status=status, reason=reason, started=started)
-            return
-        status = next((s for s in (Status.FAILED, Status.STOPPED) if counts[s]), Status.SUCCEEDED)
-        failed, reused = (
-            next((i for i in items if i.failure), None),
-            sum(i.is_cached for i in items),
-        )
-        gathered = step.assigns if status is Status.SUCCEEDED else ()
-        yield from node.changed(
-            status=status,
-            reason=f"With {failed.title}, {failed.reason}" if failed else "",
-            failure=failed and failed.failure,
-            started=started,
-            finished=max((item.finished or 0 for item in items), default=time.time()),
-            is_cached=0 < reused == len(items),
-            cache=f"{reused} of {wording.counted(len(items), 'item')} reused.",
-            origin=cache.digest([item.origin for item in items]),
-            outputs=dict.fromkeys(gathered, f"list of {len(items)}"),
-        )
+            yield from self._add_node(key, f"{step.item}={item['summary']}", kind_of(step), node)
+            yield from self._reuse_or_schedule(step, step.work, self._state.nodes[key], number)
+        yield from _sum_up_items(step, node, self._state.items_of(node))
 
-    def _add(self, key: str, title: str, kind: str, parent: Node) -> Events:
+    def _add_node(self, key: str, title: str, kind: str, parent: Node) -> Iterator[Event]:
         if key not in self._state.nodes:
-            yield event_stream.event("node", key=key, title=title, kind=kind, parent=parent.key)
+            yield events.NodeChanged(key, title=title, kind=kind, parent=parent.key)
 
-    def _ensure(self, step: StepPlan, work: Work, node: Node, number: int | None = None) -> Events:
+    def _reuse_or_schedule(
+        self, step: StepPlan, work: Work, node: Node, item_number: int | None = None
+    ) -> Iterator[Event]:
+        """Give a node an earlier result or add it to `due`, unless that has been done."""
         if node.has_run or node.key in self.due:
             return
         inputs = {name: browser.as_typed(value) for name, value in work.parameters.items()}
-        if not self._is_own:
+        if not self._is_started_here:
             self.due[node.key] = Due(step, work, None)
             yield from node.changed(inputs=inputs)
             return
-        bundle = self.input_resolver.bundle(
-            step, node.key if node.kind == CONDITION else step.key, number
-        )
-        inputs |= self.input_resolver.described(bundle, step)
-        found = self._look_up(step, bundle)
-        if isinstance(found, cache.Reusable):
-            try:
-                folders.copy(found.folder, self._folder.step(node.key))
-            except OSError:
-                found = f"{found.folder.name} could not be copied"
-        if isinstance(found, str):
+        bundle_key = node.key if node.kind == CONDITION else step.key
+        bundle = self.input_resolver.bundle(step, bundle_key, item_number)
+        inputs |= self.input_resolver.summaries(bundle, step)
+        result = self._copy_earlier_result(step, bundle, node)
+        if isinstance(result, cache.Miss):
             self.due[node.key] = Due(step, work, bundle)
-            yield from node.changed(inputs=inputs, cache=f"Not reused: {found}.")
+            yield from node.changed(inputs=inputs, cache=f"Not reused: {result.reason}.")
             return
         now = time.time()
         yield from node.changed(
@@ -188,20 +175,69 @@ class Scheduler:
             finished=now,
             has_run=True,
             is_cached=True,
-            cache=f"Reused from {found.origin}: {_UNCHANGED}.",
-            origin=found.origin,
-            best=found.best,
+            cache=f"Reused from {result.origin}: {_UNCHANGED}.",
+            origin=result.origin,
+            best=result.best,
             inputs=inputs,
-            outputs=self.outputs(dataclasses.replace(node, best=found.best)),
+            outputs=self.outputs(replace(node, best=result.best)),
         )
         cache.Cache(self._home, bundle.recipe).remember(self._folder.step(node.key), node)
 
-    def _look_up(self, step: StepPlan, bundle: Bundle) -> cache.Reusable | str:
+    def _copy_earlier_result(
+        self, step: StepPlan, bundle: Bundle, node: Node
+    ) -> cache.Hit | cache.Miss:
+        """Copy an earlier result into the node's folder and return it, or else say why not."""
         if self._record.schedule:
-            return "a schedule runs every step"
+            return cache.Miss("a schedule runs every step")
         if not step.caches:
-            return "`--no-cache` is given"
-        found = cache.Cache(self._home, bundle.recipe).look_up()
-        if isinstance(found, str) or self.may_reuse:
-            return found
-        return "Argo was given it before that could be known"
+            return cache.Miss("`--no-cache` is given")
+        result = cache.Cache(self._home, bundle.recipe).look_up()
+        if isinstance(result, cache.Miss):
+            return result
+        if not self.may_reuse:
+            return cache.Miss("on Argo, every step after one that runs also runs")
+        try:
+            folders.copy(result.folder, self._folder.step(node.key))
+        except OSError:
+            return cache.Miss(f"{result.folder.name} could not be copied")
+        return result
+
+
+def _sum_up_items(step: StepPlan, node: Node, items: list[Node]) -> list[Event]:
+    """Return the change that makes the node of a step with `--for-each` agree with its items."""
+    started = min((item.started for item in items if item.started), default=None)
+    all_items = wording.counted(len(items), "item")
+    ended_count = sum(item.status.is_final for item in items)
+    if ended_count < len(items):
+        status = Status.RUNNING if started else Status.PENDING
+        return node.changed(status=status, reason=f"{ended_count} of {all_items}", started=started)
+    statuses = {item.status for item in items}
+    if Status.FAILED in statuses:
+        status = Status.FAILED
+    elif Status.STOPPED in statuses:
+        status = Status.STOPPED
+    else:
+        status = Status.SUCCEEDED
+    failed = next((item for item in items if item.failure), None)
+    reused_count = sum(item.is_cached for item in items)
+    gathered = step.assigns if status is Status.SUCCEEDED else []
+    return node.changed(
+        status=status,
+        reason=f"With {failed.title}, {failed.reason}" if failed else "",
+        failure=failed.failure if failed else None,
+        started=started,
+        finished=max((item.finished or 0 for item in items), default=time.time()),
+        is_cached=bool(items) and reused_count == len(items),
+        cache=f"{reused_count} of {all_items} reused.",
+        origin=cache.digest([item.origin for item in items]),
+        outputs=dict.fromkeys(gathered, f"list of {len(items)}"),
+    )
+
+
+def _step_failure(node: Node, failure: Failure) -> Failure:
+    """Return the failure of a step as its pipeline reports it."""
+    hint = failure.hint
+    if failure.is_missing_file:
+        hint += " If another step writes that file, add `--after STEP`."
+    message = f"The step `{node.title}` failed: {node.reason}"
+    return replace(failure, message=message, hint=hint, replica="")

@@ -14,15 +14,17 @@ from pathlib import Path
 
 
 def open_private(path: Path) -> int:
-    """A descriptor that appends."""
+    """Return a descriptor that appends to a file. A new file can be read only by its owner."""
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
 
 
 @contextlib.contextmanager
 def holding(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[int | None]:
-    """The locked descriptor, or None if it is taken and we do not wait."""
+    """Lock a file and give its descriptor, or None if it is taken and we do not wait."""
     descriptor = open_private(path)
-    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if not wait:
+        mode |= fcntl.LOCK_NB
     try:
         try:
             fcntl.flock(descriptor, mode)
@@ -35,6 +37,7 @@ def holding(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[
 
 
 def is_held(path: Path) -> bool:
+    """Tell whether any process has an exclusive lock on the file."""
     if not path.exists():
         return False
     with holding(path, wait=False, shared=True) as descriptor:
@@ -43,19 +46,19 @@ def is_held(path: Path) -> bool:
 
 @contextlib.contextmanager
 def hold_while_waiting(path: Path) -> Iterator[None]:
-    """The file is left abandoned if this process dies within the block."""
+    """Hold a waiter lock. It counts as abandoned if this process dies within the block."""
     with holding(path, shared=True):
         try:
-            os.truncate(path, 1)
+            os.truncate(path, 1)  # an empty file is one that is not held yet
             yield
         finally:
             path.unlink(missing_ok=True)
 
 
 def is_abandoned(path: Path) -> bool:
-    """A vigil's file is empty until it is held."""
+    """Tell whether a process has died while it held this waiter lock."""
     with contextlib.suppress(FileNotFoundError, BlockingIOError), path.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         status = os.fstat(file.fileno())
-        return bool(status.st_nlink and status.st_size)
+        return status.st_nlink > 0 and status.st_size > 0
     return False

@@ -7,10 +7,12 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator
 
-_BLOCK = 64
+_BLOCK = 64  # points; the outline has the extremes of each block
 
 
 class Series:
+    """The steps and values of one metric. Stored pickles hold the names of its attributes."""
+
     def __init__(
         self,
         steps: Iterable[int] = (),
@@ -18,26 +20,36 @@ class Series:
         attempt: int = 0,
         outline: Iterable[int] = (),
     ) -> None:
-        self.steps, self.values, self.attempt = array("q", steps), array("d", values), attempt
+        self.steps = array("q", steps)
+        self.values = array("d", values)
+        self.attempt = attempt  # that of the latest point
         self._outline = array("q", outline)
 
     def add(self, step: int, value: float, attempt: int) -> None:
+        """Append a point. The first of a new attempt replaces those from its step on."""
         if attempt != self.attempt:  # a retry does again whatever came after its checkpoint
             while self.steps and self.steps[-1] >= step:
-                del self.steps[-1], self.values[-1]
+                self.steps.pop()
+                self.values.pop()
             self.attempt = attempt
             del self._outline[:]
         self.steps.append(step)
         self.values.append(value)
 
     def truncate(self, length: int) -> None:
+        """Keep only the first `length` points."""
         if length < len(self.steps):
-            del self.steps[length:], self.values[length:], self._outline[:]
+            del self.steps[length:]
+            del self.values[length:]
+            del self._outline[:]
 
     def thinned(
         self, limit: int, between: tuple[float, float] | None = None
     ) -> list[tuple[int, float]]:
-        """About `limit` points at most. Each stretch keeps its extremes, so spikes stay."""
+        """Return about `limit` points at most. Each stretch keeps its extremes, so spikes stay.
+
+        `between` limits them to a range of steps, with one more point on each side.
+        """
         start, stop = 0, len(self.values)
         if between:
             start = max(bisect.bisect_left(self.steps, between[0]) - 1, 0)
@@ -54,31 +66,37 @@ class Series:
         return [(self.steps[index], self.values[index]) for index in chosen]
 
     def outline(self) -> array[int]:
-        """Where the whole blocks have their extremes. Kept, so a long curve is read only once."""
+        """Return the positions of the extremes of all whole blocks.
+
+        They are kept, so that a long curve is read only once.
+        """
         start = (self._outline[-1] // _BLOCK + 1) * _BLOCK if self._outline else 0
-        self._outline.extend(_extremes(self.values, start, self._whole_blocks, _BLOCK))
+        self._outline.extend(_extremes(self.values, start, self._end_of_whole_blocks, _BLOCK))
         return self._outline
 
     @property
-    def _whole_blocks(self) -> int:
+    def _end_of_whole_blocks(self) -> int:
         return len(self.values) // _BLOCK * _BLOCK
 
     def _from_outline(self, stretches: int) -> list[int]:
+        """Return the positions of the extremes of so many stretches, going by the outline."""
         outline = self.outline()
-        values = array("d", map(self.values.__getitem__, outline))
+        values = array("d", [self.values[position] for position in outline])
         places = _extremes(values, 0, len(values), math.ceil(len(values) / stretches))
-        rest = _extremes(self.values, self._whole_blocks, len(self.values), _BLOCK)
+        rest = _extremes(self.values, self._end_of_whole_blocks, len(self.values), _BLOCK)
         return [*(outline[place] for place in places), *rest]
 
 
 def _extremes(values: array[float], start: int, stop: int, size: int) -> Iterator[int]:
-    """In order, where each stretch is lowest, highest and, if anywhere, first not finite."""
+    """Yield in order where each stretch of this size is lowest, highest and first not finite."""
     for first in range(start, stop, size):
-        stretch = finite = values[first : min(first + size, stop)].tolist()
+        stretch = values[first : min(first + size, stop)].tolist()
+        finite = stretch
         places = set()
         if not math.isfinite(sum(stretch)):
             finite = [value for value in stretch if math.isfinite(value)]
-            places.update([i for i, value in enumerate(stretch) if not math.isfinite(value)][:1])
+            not_finite = [place for place, value in enumerate(stretch) if not math.isfinite(value)]
+            places.update(not_finite[:1])  # there is none if only the sum has overflowed
         if finite:
             places.update((stretch.index(min(finite)), stretch.index(max(finite))))
         yield from (first + place for place in sorted(places))

@@ -1,1 +1,1 @@
-"""Runs a search: it chooses the points, has a host run a job for each, and decides when to end."""
+"""Runs a search: it chooses the points, has a job run for each, and decides when to end."""

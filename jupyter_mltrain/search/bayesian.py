@@ -14,13 +14,18 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from . import features
 from .study import Distributions
 
-_ANYWHERE, _NEAR_THE_BEST, _NEARNESS = 1000, 500, 0.05
+_CANDIDATES_ANYWHERE = 1000
+_CANDIDATES_NEAR_THE_BEST = 500
+_NEAR = 0.05  # a standard deviation, in the unit cube
 
 
 class BayesianSampler(optuna.samplers.RandomSampler):
+    """Samples at random until `startup_trials` have succeeded, and then by expected improvement."""
+
     def __init__(self, seed: int, startup_trials: int) -> None:
         super().__init__(seed)
-        self._generator, self._startup_trials = np.random.default_rng(seed), startup_trials
+        self._generator = np.random.default_rng(seed)
+        self._startup_trials = startup_trials
 
     def infer_relative_search_space(self, study: optuna.Study, trial: FrozenTrial) -> Distributions:
         complete = study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
@@ -32,27 +37,30 @@ class BayesianSampler(optuna.samplers.RandomSampler):
         if not search_space:
             return {}
         known = [
-            t for t in study.get_trials(deepcopy=False) if t.params.keys() == search_space.keys()
+            other
+            for other in study.get_trials(deepcopy=False)
+            if other.params.keys() == search_space.keys() and other.state is not TrialState.FAIL
         ]
-        known = [t for t in known if t.state is not TrialState.FAIL]
-        places = features.places_of(search_space, [trial.params for trial in known])
+        points = features.to_unit_cube(search_space, [other.params for other in known])
         # Trials that run or have failed count as the worst, which sends this one elsewhere.
         costs = np.array([t.value if t.state is TrialState.COMPLETE else np.nan for t in known])
         costs = np.where(np.isnan(costs), np.nanmax(costs), costs)
-        candidates = self._candidates(places[costs.argmin()])
-        seen, unseen = (np.hstack(features.columns(search_space, p)) for p in (places, candidates))
-        return features.params_at(
-            search_space, candidates[_expected_gains(seen, costs, unseen).argmax()]
-        )
+        candidates = self._draw_candidates(points[costs.argmin()])
+        known_columns = np.hstack(features.columns(search_space, points))
+        candidate_columns = np.hstack(features.columns(search_space, candidates))
+        improvements = _expected_improvements(known_columns, costs, candidate_columns)
+        return features.from_unit_cube(search_space, candidates[improvements.argmax()])
 
-    def _candidates(self, best: Any) -> Any:
-        anywhere = self._generator.random((_ANYWHERE, len(best)))
-        near = self._generator.normal(best, _NEARNESS, (_NEAR_THE_BEST, len(best)))
+    def _draw_candidates(self, best: Any) -> Any:
+        """Return random points of the unit cube, some of them near the best."""
+        anywhere = self._generator.random((_CANDIDATES_ANYWHERE, len(best)))
+        near = self._generator.normal(best, _NEAR, (_CANDIDATES_NEAR_THE_BEST, len(best)))
         return np.clip(np.vstack([anywhere, near]), 0, 1 - 1e-12)
 
 
-def _expected_gains(known: Any, costs: Any, candidates: Any) -> Any:
-    scaled = features.tamed(costs)
+def _expected_improvements(known: Any, costs: Any, candidates: Any) -> Any:
+    """Return how far below the lowest cost each candidate can be expected to come."""
+    scaled = features.log_scaled(costs)
     scaled -= scaled.min()
     shape = kernels.Matern([0.5] * known.shape[1], (0.05, 20), nu=2.5)
     kernel = kernels.ConstantKernel(1, (0.1, 100)) * shape + kernels.WhiteKernel(1e-3, (1e-6, 1))

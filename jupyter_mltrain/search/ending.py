@@ -1,50 +1,76 @@
-"""When a search is over, and with what verdict. It follows from the rows alone."""
+"""Decides when a search is over, and with what outcome. That follows from its rows alone."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
 
-from ..records.snapshot import Status
 from ..records.trials import SearchSnapshot, Trial
-from ..runtime import event_stream, failures
+from ..runtime.events import Event, Failure, Finding, FindingAdded, Outcome, OutcomeDecided, Status
 from ..views import wording
 
-# Failures that other parameters would not mend, unless some trial has shown that they do.
-OF_EVERY_TRIAL = (
-    *("no-objective", "missing-package", "cannot-restore", "cannot-store", "bad-option"),
-    *("start-timeout", "image-pull", "no-python", "refused", "quota", "too-few-gpus"),
-    *("recorder-failed", "results-lost", "pip-failed", "broken-package"),
+# Failures that other parameters would not fix, unless some trial has shown that they do.
+CODES_OF_EVERY_TRIAL = (
+    "no-objective",
+    "missing-package",
+    "cannot-restore",
+    "cannot-store",
+    "bad-option",
+    "start-timeout",
+    "image-pull",
+    "no-python",
+    "refused",
+    "quota",
+    "too-few-gpus",
+    "recorder-failed",
+    "results-lost",
+    "pip-failed",
+    "broken-package",
 )
-_ENOUGH_TO_COMPARE = 3
+_ENOUGH_TO_COMPARE = 3  # scores
 
 
-def early(state: SearchSnapshot) -> list[event_stream.Event] | None:
-    """The last events, if the trials that still run are to be stopped."""
-    search, best = state.search, state.best
+@dataclass
+class Ending:
+    """How a search ends, and what the user is told about that."""
+
+    outcome: Outcome
+    findings: list[Finding] = field(default_factory=list)
+
+    def events(self) -> list[Event]:
+        return [*map(FindingAdded, self.findings), OutcomeDecided(self.outcome)]
+
+
+def early(state: SearchSnapshot) -> Ending | None:
+    """Return the ending of a search whose remaining trials are to be stopped, or else None."""
+    search = state.search
     if search.is_foreign:
         return None
+    best = state.best
     if best and best.value is not None and search.reaches_goal(best.value):
         message = f"Trial {best.number} has reached the goal of {wording.number(search.goal or 0)}."
         hint = "`--resume` with another `--goal` goes on from here."
-        note = event_stream.event("finding", code="goal-reached", message=message, hint=hint)
-        return [note, event_stream.event("verdict", failure=None)]
-    if not (state.own_counts[Status.SUCCEEDED] or state.own_counts[Status.PRUNED]):
-        for code in (code for code in state.failures if code in OF_EVERY_TRIAL):
-            return [_failed(state.failures[code], "", code)]
-    if search.max_failed and (count := state.own_counts[Status.FAILED]) >= search.max_failed:
-        opening = f"{wording.counted(count, 'trial')} failed, which `--max-failed` does not allow. "
-        return [_failed(next(iter(state.failures.values())), opening, "too-many-failures")]
+        return Ending(Outcome(), [Finding("goal-reached", message, hint)])
+    has_any_worked = state.own_counts[Status.SUCCEEDED] or state.own_counts[Status.PRUNED]
+    if not has_any_worked:
+        for code, trial in state.failures.items():
+            if code in CODES_OF_EVERY_TRIAL:
+                return _failed_because_of(trial)
+    failed_count = state.own_counts[Status.FAILED]
+    if search.max_failed and failed_count >= search.max_failed:
+        trials = wording.counted(failed_count, "trial")
+        opening = f"{trials} failed, which `--max-failed` does not allow. "
+        return _failed_because_of(_first_failed(state), opening, "too-many-failures")
     return None
 
 
-def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> list[event_stream.Event]:
-    search, events = state.search, []
+def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> Ending:
+    """Return the ending of a search with no more trials. `has_budget` means `--trials` is given."""
     if state.best is None and state.failures:
-        return [_failed(next(iter(state.failures.values())), "No trial succeeded. ", None)]
+        return _failed_because_of(_first_failed(state), "No trial succeeded. ")
     if state.best is None:
         hint = "Each was stopped or gave no value. `--resume` tries again."
-        failure = failures.failure("no-result", "No trial succeeded.", hint)
-        return [event_stream.event("verdict", failure=failure)]
+        return Ending(Outcome(Failure("no-result", "No trial succeeded.", hint)))
+    findings = []
     scores = [trial.value for trial in state.ranked()]
     if len(scores) >= _ENOUGH_TO_COMPARE and len(set(scores)) == 1:
         message = f"All {len(scores)} trials that succeeded have the same score."
@@ -52,18 +78,22 @@ def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> list[event_s
             "Check that the parameters reach the training. A model, a dict or a default argument "
             "that an earlier cell made from them keeps the old values: make it in this cell."
         )
-        events.append(event_stream.event("finding", code="same-score", message=message, hint=hint))
+        findings.append(Finding("same-score", message, hint))
+    search = state.search
     if has_budget and len(state.trials) < search.trials and search.covers_space:
-        message = f"The space has only {wording.counted(search.space.size or 0, 'point')}, "
-        message += "and each has been tried."
+        points = wording.counted(search.space.size or 0, "point")
+        message = f"The space has only {points}, and each has been tried."
         hint = "To try more, widen a `--param` and add `--resume`."
-        events.append(
-            event_stream.event("finding", code="space-covered", message=message, hint=hint)
-        )
-    return [*events, event_stream.event("verdict", failure=None)]
+        findings.append(Finding("space-covered", message, hint))
+    return Ending(Outcome(), findings)
 
 
-def _failed(trial: Trial, opening: str, code: str | None) -> event_stream.Event:
+def _first_failed(state: SearchSnapshot) -> Trial:
+    return next(iter(state.failures.values()))
+
+
+def _failed_because_of(trial: Trial, opening: str = "", code: str | None = None) -> Ending:
+    """Return an ending with the trial's failure. `opening` goes in front of its message."""
     assert trial.failure
-    words = {"code": code or trial.failure.code, "message": opening + wording.trial_failure(trial)}
-    return event_stream.event("verdict", failure=asdict(trial.failure) | words)
+    message = opening + wording.trial_failure(trial)
+    return Ending(Outcome(replace(trial.failure, code=code or trial.failure.code, message=message)))

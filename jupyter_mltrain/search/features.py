@@ -1,4 +1,4 @@
-"""Points and their costs as numbers that a model can be fitted to."""
+"""Turns points and their costs into numbers that a model can be fitted to."""
 
 from __future__ import annotations
 
@@ -10,19 +10,20 @@ from optuna.distributions import CategoricalDistribution
 from .study import Distributions
 
 
-def places_of(space: Distributions, params: list[dict[str, Any]]) -> Any:
-    """A row for each point, and in it a number from 0 to 1 for each parameter."""
-    return np.array([[_place(d, each[name]) for name, d in space.items()] for each in params])
+def to_unit_cube(space: Distributions, points: list[dict[str, Any]]) -> Any:
+    """Return a row for each point, and in it a number from 0 to 1 for each parameter."""
+    return np.array([[_to_unit(space[name], point[name]) for name in space] for point in points])
 
 
-def params_at(space: Distributions, places: Any) -> dict[str, Any]:
-    return {name: _value(space[name], place) for name, place in zip(space, places, strict=True)}
+def from_unit_cube(space: Distributions, row: Any) -> dict[str, Any]:
+    """Return the point that one such row stands for."""
+    return {name: _from_unit(space[name], unit) for name, unit in zip(space, row, strict=True)}
 
 
-def columns(space: Distributions, places: Any) -> list[Any]:
-    """A block for each parameter. A list's values have no order, so each gets a column."""
+def columns(space: Distributions, rows: Any) -> list[Any]:
+    """Return a block of columns for each parameter. A list has no order, so it is one-hot."""
     blocks = []
-    for distribution, column in zip(space.values(), places.T, strict=True):
+    for distribution, column in zip(space.values(), rows.T, strict=True):
         if isinstance(distribution, CategoricalDistribution):
             count = len(distribution.choices)
             blocks.append(np.eye(count)[(column * count).astype(int)])
@@ -31,23 +32,25 @@ def columns(space: Distributions, places: Any) -> list[Any]:
     return blocks
 
 
-def tamed(costs: Any) -> Any:
-    """On a log scale from the best, so that one trial that blew up does not flatten the rest."""
+def log_scaled(costs: Any) -> Any:
+    """Return costs on a log scale from the best, so that one outlier does not flatten the rest."""
     excess = np.array(costs) / 2 - min(costs) / 2  # halves cannot overflow
     return np.log(excess + (np.quantile(excess, 0.8) or 1))
 
 
-def _place(distribution: Any, value: Any) -> float:
+def _to_unit(distribution: Any, value: Any) -> float:
     if isinstance(distribution, CategoricalDistribution):
         return (distribution.choices.index(value) + 0.5) / len(distribution.choices)
     scale = np.log if distribution.log else np.asarray
-    low, high, at = scale([distribution.low, distribution.high, value])
-    return float((at - low) / (high - low or 1))
+    low, high, scaled = scale([distribution.low, distribution.high, value])
+    return float((scaled - low) / (high - low or 1))
 
 
-def _value(distribution: Any, place: float) -> Any:
+def _from_unit(distribution: Any, unit: float) -> Any:
     if isinstance(distribution, CategoricalDistribution):
-        return distribution.choices[int(place * len(distribution.choices))]
-    low, high, log, step = (getattr(distribution, key) for key in ("low", "high", "log", "step"))
-    value = low * (high / low) ** place if log else low + (high - low) * place
-    return min(low + round((value - low) / step) * step if step else float(value), high)
+        return distribution.choices[int(unit * len(distribution.choices))]
+    low, high = distribution.low, distribution.high
+    value = low * (high / low) ** unit if distribution.log else low + (high - low) * unit
+    if step := distribution.step:
+        return min(low + round((value - low) / step) * step, high)
+    return min(float(value), high)

@@ -1,8 +1,9 @@
-"""Which point to try next, and which trial to give up. No point is given twice."""
+"""Chooses which point to try next, and which trial to prune. No point is given twice."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections.abc import Iterable, Iterator
 
@@ -10,109 +11,142 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from ..config.search import Search
-from ..records.snapshot import Status
 from ..records.trials import Trial
+from ..runtime.events import Status
 from ..runtime.spaces import Point, Range
 from . import study
 
-# A sampler's cost grows with its history, so it is given only the best and the latest.
-_BEST, _LATEST, _MOST_REMEMBERED = 30, 70, 150
-_ASKED_AGAIN, _DRAWS, _MOST_SCANNED = 3, 200, 10**6
-_STARTUP_TRIALS = range(3, 11)  # random ones, before there is anything to learn from
+# A sampler's cost grows with its history, so a long one is cut to the best and the latest trials.
+_LONGEST_HISTORY = 150
+_BEST_KEPT = 30
+_LATEST_KEPT = 70
+# To find an untried point, we ask Optuna, then draw at random, and then go through the space.
+_MOST_ASKS = 3
+_MOST_DRAWS = 200
+_MOST_SCANNED = 10**6
+# The first trials are random, as there is nothing to learn from yet.
+_FEWEST_STARTUP_TRIALS = 3
+_MOST_STARTUP_TRIALS = 10
 _STATES = {Status.SUCCEEDED: TrialState.COMPLETE, Status.PRUNED: TrialState.PRUNED}
 
 
 class Sampler:
+    """Drives Optuna's sampler and pruner for one search."""
+
     def __init__(self, search: Search, seed: int, trials: Iterable[Trial]) -> None:
-        """`trials` are those so far, ended or not."""
-        self._search, self._space = search, search.space
+        """`trials` are those so far, whether or not they have ended."""
+        self._search = search
+        self._space = search.space
         self._distributions = study.distributions_of(search.space)
         known = [trial for trial in trials if search.space.holds(trial.params)]
         self._tried = {self._identity(trial.params) for trial in known}
         self._random = random.Random(f"{seed} {len(known)}")
-        # A sequence is kept by its seed. Any other sampler would only repeat itself.
-        self._sampler = _sampler(search, seed + len(known) * (search.algorithm != "sobol"))
-        self._pruner, self._skipped = _pruner(search), len(known)
-        self._in_order = map(search.space.at, range(min(search.space.size or 0, _MOST_SCANNED)))
-        self._open: dict[str, optuna.Trial] = {}
-        self._reported: dict[str, int] = {}
-        self._storage, self._study_number = optuna.storages.InMemoryStorage(), 0
-        self._begin([self._frozen(trial) for trial in known if trial.status.is_final], {})
-        for trial in (trial for trial in known if not trial.status.is_final):
-            self._open[trial.key] = self._impose(trial.params)
+        # Sobol's sequence needs the same seed to go on. Any other sampler would repeat itself.
+        sampler_seed = seed if search.algorithm == "sobol" else seed + len(known)
+        self._sampler = _make_sampler(search, sampler_seed)
+        self._pruner = _make_pruner(search)
+        self._to_skip = len(known)  # points that Sobol's sequence has given already
+        self._points_in_order = map(
+            search.space.at, range(min(search.space.size or 0, _MOST_SCANNED))
+        )
+        self._running: dict[str, optuna.Trial] = {}  # by key
+        self._last_reported: dict[str, int] = {}  # by key: the count of its last report
+        self._new_study([self._frozen(trial) for trial in known if trial.status.is_final], {})
+        for trial in known:
+            if not trial.status.is_final:
+                self._running[trial.key] = self._enqueue(trial.params)
 
     def ask(self, key: str) -> Point | None:
-        """None once every point has been tried."""
-        if len(self._tried) >= (self._space.size or float("inf")):
+        """Return the point for a new trial, or None once every point has been tried."""
+        if len(self._tried) >= (self._space.size or math.inf):
             return None
-        if self._count > _MOST_REMEMBERED + len(self._open):
-            self._forget_some()
-        if (found := self._suggested() or self._untried()) is None:
+        if self._history_length > _LONGEST_HISTORY + len(self._running):
+            self._shorten_history()
+        found = self._suggested() or self._any_untried()
+        if found is None:
             return None
-        point, self._open[key] = found
+        point, asked = found
+        self._running[key] = asked
         self._tried.add(self._identity(point))
         return point
 
     def should_prune(self, trial: Trial) -> bool:
-        """Only its latest report decides, as it may have recovered since the others."""
-        asked, reported = self._open.get(trial.key), self._reported.get(trial.key, 0)
-        if not (asked and self._search.early_stop):
+        """Report a trial's new values, and tell whether to prune it.
+
+        Only its latest report decides, as it may have recovered since the others.
+        """
+        asked = self._running.get(trial.key)
+        if asked is None or not self._search.early_stop:
             return False
-        for count, cost in self._costs(trial, reported):
+        reported_before = self._last_reported.get(trial.key, 0)
+        for count, cost in self._intermediate_costs(trial, reported_before):
             asked.report(cost, count)
-            self._reported[trial.key] = count
-        return bool(self._reported.get(trial.key, 0) > reported and asked.should_prune())
+            self._last_reported[trial.key] = count
+        has_new_report = self._last_reported.get(trial.key, 0) > reported_before
+        return has_new_report and bool(asked.should_prune())
 
     def tell(self, trial: Trial) -> None:
+        """Take note of how a trial has ended."""
         self.should_prune(trial)  # its last reports are what later trials are measured by
-        self._reported.pop(trial.key, None)
-        if asked := self._open.pop(trial.key, None):
-            state, cost = self._outcome(trial)
+        self._last_reported.pop(trial.key, None)
+        if asked := self._running.pop(trial.key, None):
+            state, cost = self._state_and_cost(trial)
             self._study.tell(asked, cost if state is TrialState.COMPLETE else None, state)
 
     def _suggested(self) -> tuple[Point, optuna.Trial] | None:
+        """Return an untried point from Optuna's sampler, or None if it suggests none."""
         if self._search.algorithm == "grid":
             return None
-        patience, self._skipped = _ASKED_AGAIN + self._skipped, 0
-        for _ in range(patience if self._search.algorithm == "sobol" else _ASKED_AGAIN):
+        asks = _MOST_ASKS
+        if self._search.algorithm == "sobol":
+            asks += self._to_skip
+        self._to_skip = 0
+        for _ in range(asks):
             asked = self._study.ask(self._distributions)
-            self._count += 1
+            self._history_length += 1
             point = study.point_of(self._space, asked.params)
             if self._identity(point) not in self._tried:
                 return point, asked
             self._study.tell(asked, state=TrialState.FAIL)
         return None
 
-    def _untried(self) -> tuple[Point, optuna.Trial] | None:
+    def _any_untried(self) -> tuple[Point, optuna.Trial] | None:
+        """Return an untried point, found at random or else in order. A whole grid goes in order."""
         is_whole_grid = self._search.algorithm == "grid" and self._search.covers_space
-        by_chance = (self._any_point() for _ in range(0 if is_whole_grid else _DRAWS))
-        for point in itertools.chain(by_chance, self._in_order):
+        draws = 0 if is_whole_grid else _MOST_DRAWS
+        random_points = (self._random_point() for _ in range(draws))
+        for point in itertools.chain(random_points, self._points_in_order):
             if self._identity(point) not in self._tried:
-                return point, self._impose(point)
+                return point, self._enqueue(point)
         return None
 
-    def _any_point(self) -> Point:
-        chance = self._random
-        return {
-            name: repr(chance.uniform(d.low, d.high))
-            if isinstance(d, Range) and not d.size
-            else d.at(chance.randrange(d.size or 1))
-            for name, d in self._space.items()
-        }
+    def _random_point(self) -> Point:
+        point = {}
+        for name, dimension in self._space.items():
+            if isinstance(dimension, Range) and not dimension.size:
+                point[name] = repr(self._random.uniform(dimension.low, dimension.high))
+            else:
+                point[name] = dimension.at(self._random.randrange(dimension.size or 1))
+        return point
 
-    def _impose(self, point: Point) -> optuna.Trial:
+    def _enqueue(self, point: Point) -> optuna.Trial:
+        """Return a running trial of the study, at a point that its sampler has not chosen."""
         self._study.enqueue_trial(study.params_of(self._space, point))
-        self._count += 1
+        self._history_length += 1
         return self._study.ask(self._distributions)
 
-    def _forget_some(self) -> None:
-        running = {k: study.point_of(self._space, t.params) for k, t in self._open.items()}
+    def _shorten_history(self) -> None:
+        """Go on in a new study, with the running trials and only some that have ended."""
+        running = {
+            key: study.point_of(self._space, asked.params) for key, asked in self._running.items()
+        }
         ended = self._study.get_trials(deepcopy=False, states=list(_STATES.values()))
-        self._begin(ended, self._storage.get_study_system_attrs(self._study._study_id))
-        self._open = {key: self._impose(point) for key, point in running.items()}
-        self._reported.clear()
+        self._new_study(ended, self._storage.get_study_system_attrs(self._study._study_id))
+        self._running = {key: self._enqueue(point) for key, point in running.items()}
+        self._last_reported.clear()
 
-    def _begin(self, ended: list[FrozenTrial], sampler_state: dict[str, object]) -> None:
+    def _new_study(self, ended: list[FrozenTrial], sampler_state: dict[str, object]) -> None:
+        """Start a study that knows the best and the latest of these trials."""
         self._storage = optuna.storages.InMemoryStorage()
         self._study = optuna.create_study(
             storage=self._storage, sampler=self._sampler, pruner=self._pruner, study_name="search"
@@ -120,42 +154,56 @@ class Sampler:
         for name, value in sampler_state.items():  # such as how far Sobol's sequence has got
             self._storage.set_study_system_attr(self._study._study_id, name, value)  # type: ignore[arg-type]
         complete = [trial for trial in ended if trial.state is TrialState.COMPLETE]
-        best = sorted(complete, key=lambda trial: trial.value or 0)[:_BEST]
-        chosen = set(map(id, [*best, *ended[-_LATEST:]]))
-        self._study.add_trials(trial for trial in ended if id(trial) in chosen)
-        self._count = len(chosen)
+        best = sorted(complete, key=lambda trial: trial.value or 0)[:_BEST_KEPT]
+        kept_ids = {id(trial) for trial in best + ended[-_LATEST_KEPT:]}
+        self._study.add_trials(trial for trial in ended if id(trial) in kept_ids)
+        self._history_length = len(kept_ids)
 
     def _frozen(self, trial: Trial) -> FrozenTrial:
-        state, cost = self._outcome(trial)
+        """Return a trial that has ended as one of Optuna's."""
+        state, cost = self._state_and_cost(trial)
+        reports = dict(self._intermediate_costs(trial, 0)) if self._search.early_stop else {}
         return optuna.trial.create_trial(
             state=state,
             value=None if state is TrialState.FAIL else cost,
             params=study.params_of(self._space, trial.params),
             distributions=self._distributions,
-            intermediate_values=dict(self._costs(trial, 0)) if self._search.early_stop else {},
+            intermediate_values=reports,
         )
 
-    def _outcome(self, trial: Trial) -> tuple[TrialState, float | None]:
-        """Optuna learns nothing from a failure, but keeps away from a trial that was given up."""
+    def _state_and_cost(self, trial: Trial) -> tuple[TrialState, float | None]:
+        """Return what Optuna is told of a trial that has ended."""
+        if trial.status is Status.FAILED:
+            # Optuna learns nothing from a failure, but keeps away from a pruned trial.
+            return TrialState.PRUNED, None
         if trial.value is None or trial.status not in _STATES:
-            return TrialState.PRUNED if trial.status is Status.FAILED else TrialState.FAIL, None
+            return TrialState.FAIL, None
         return _STATES[trial.status], self._search.objective.cost(trial.value)
 
-    def _costs(self, trial: Trial, after: int) -> Iterator[tuple[int, float]]:
-        """By the count of reports: each of the first hundred, and then ever fewer."""
+    def _intermediate_costs(self, trial: Trial, after: int) -> Iterator[tuple[int, float]]:
+        """Yield the count and the cost of the reports that come after the count `after`."""
         objective = self._search.objective
-        values = trial.curves[objective.metric].values if objective.metric in trial.curves else ()
-        count = after
-        while (count := count + 10 ** max(len(str(count)) - 2, 0)) <= len(values):
-            yield count, objective.cost(values[count - 1])
+        curve = trial.curves.get(objective.metric)
+        if curve is None:
+            return
+        count = _next_count(after)
+        while count <= len(curve.values):
+            yield count, objective.cost(curve.values[count - 1])
+            count = _next_count(count)
 
     def _identity(self, point: Point) -> tuple[str, ...]:
         return tuple(point[name] for name in self._space)
 
 
-def _sampler(search: Search, seed: int) -> optuna.samplers.BaseSampler:
+def _next_count(count: int) -> int:
+    """Return the next report to use: each up to 100, every tenth up to 1,000, and so on."""
+    stride: int = 10 ** max(len(str(count)) - 2, 0)
+    return count + stride
+
+
+def _make_sampler(search: Search, seed: int) -> optuna.samplers.BaseSampler:
     samplers = optuna.samplers
-    startup = min(max(search.trials // 4, _STARTUP_TRIALS[0]), _STARTUP_TRIALS[-1])
+    startup = min(max(search.trials // 4, _FEWEST_STARTUP_TRIALS), _MOST_STARTUP_TRIALS)
     match search.algorithm:
         case "tpe":
             return samplers.TPESampler(seed=seed, n_startup_trials=startup, multivariate=True)
@@ -171,7 +219,7 @@ def _sampler(search: Search, seed: int) -> optuna.samplers.BaseSampler:
             return samplers.RandomSampler(seed)
 
 
-def _pruner(search: Search) -> optuna.pruners.BasePruner:
+def _make_pruner(search: Search) -> optuna.pruners.BasePruner:
     match search.early_stop:
         case "median":
             return optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2)

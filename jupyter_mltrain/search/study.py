@@ -1,4 +1,4 @@
-"""Our spaces and trials in Optuna's terms. Its studies always minimize a trial's cost."""
+"""Puts our spaces and points in Optuna's terms. Its studies always minimize a trial's cost."""
 
 from __future__ import annotations
 
@@ -17,35 +17,37 @@ Distributions = dict[str, distributions.BaseDistribution]
 
 
 def distributions_of(space: Space) -> Distributions:
+    """Return Optuna's distribution for each parameter."""
     return {name: _distribution(dimension) for name, dimension in space.items()}
 
 
 def params_of(space: Space, point: Point) -> dict[str, Any]:
-    return {name: _param(space[name], text) for name, text in point.items()}
+    """Return a point as Optuna's parameters."""
+    return {name: _to_param(space[name], text) for name, text in point.items()}
 
 
 def point_of(space: Space, params: dict[str, Any]) -> Point:
-    return {name: _text(dimension, params[name]) for name, dimension in space.items()}
+    """Return Optuna's parameters as a point."""
+    return {name: _to_text(dimension, params[name]) for name, dimension in space.items()}
 
 
 def _distribution(dimension: Dimension) -> distributions.BaseDistribution:
-    """A range with a step is one of positions, as Optuna would round its values differently."""
     if isinstance(dimension, Choices):
         return distributions.CategoricalDistribution(dimension.choices)
-    if dimension.step:
+    if dimension.step:  # it is given as positions, as Optuna would round its values differently
         return distributions.IntDistribution(0, (dimension.size or 1) - 1)
     if dimension.is_whole:
         return distributions.IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
     return distributions.FloatDistribution(dimension.low, dimension.high, dimension.log)
 
 
-def _param(dimension: Dimension, text: str) -> Any:
+def _to_param(dimension: Dimension, text: str) -> Any:
     if isinstance(dimension, Choices):
         return text
     return dimension.position(value_of(text)) if dimension.step else value_of(text)
 
 
-def _text(dimension: Dimension, param: Any) -> str:
+def _to_text(dimension: Dimension, param: Any) -> str:
     if isinstance(dimension, Choices):
         return str(param)
     return dimension.at(param) if dimension.step else dimension.nearest(param)

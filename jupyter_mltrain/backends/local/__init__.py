@@ -1,1 +1,1 @@
-"""Replicas as processes on this machine."""
+"""The local back end, which runs replicas as processes on this machine."""

@@ -1,4 +1,4 @@
-"""A spec's job or search as processes on this machine, and what that leaves out."""
+"""Runs a spec's job or search as processes on this machine, and says what that leaves out."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...config import job as jobs
+from ...config.job import JobSpec, Role
 from ...config.options import LOCAL, OPTUNA, Options
 from ...config.search import Search
 from ...config.settings import Settings
@@ -17,20 +17,22 @@ from ...manifests.arguments import log_folder, mention_of, shown
 from ...manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ...manifests.document import Document, Node
 from ...records.folder import Record
+from ...records.plans import LocalPlan
 from ...runtime import frameworks
 from ...runtime.bundle import Program
 from ...runtime.execution.commands import Commands
-from ...runtime.launch import Mode
-from ..runners import Plan
+from ...runtime.job_config import Mode
 from ..specs import Placement, SpecPlan, SpecRequest
 from . import gpus
 from .planner import plan_job
 
 _MOST_RETRIES = 100
-_SHOWN = ("engine", "replicas", "retries", "timeout", "search")
+_SHOWN_KEYS = ("engine", "replicas", "retries", "timeout", "search")
 
 
 class LocalPlacement(Placement):
+    """One spec on this machine."""
+
     where = "As processes on this machine"
 
     def __init__(self, document: Document, request: SpecRequest) -> None:
@@ -41,34 +43,39 @@ class LocalPlacement(Placement):
         self._request = request
 
     def check(self, context: checks.Context) -> None:
-        context.has_katib = context.has_operator = self._request.is_examined
+        context.has_katib = self._request.is_examined
+        context.has_operator = self._request.is_examined
         checks.check(self._document, context)
 
     def plan(self, name: str, search: Search | None, left_out: list[str]) -> SpecPlan:
         job = _LocalJob(self._document, self._request.companions, self._request.folder)
         plan = job.plan(name, search, self._request.settings)
-        return SpecPlan(plan, [*job.left_out, *left_out], vars(job.commands))
+        return SpecPlan(plan, job.left_out + left_out, vars(job.commands))
 
     def describe(self, record: Record, program: Program) -> list[Any]:
         commands = {name: _as_shown(role) for name, role in program.commands["roles"].items()}
-        plan = {key: record.plan[key] for key in _SHOWN if key in record.plan}
+        whole_plan = LocalPlan.of(record.plan).for_dry_run()
+        plan = {key: whole_plan[key] for key in _SHOWN_KEYS if key in whole_plan}
         return [{"kind": record.kind, "name": record.name, **plan, "commands": commands}]
 
 
 def _as_shown(role: dict[str, Any]) -> Any:
+    """Return a role's command in the form of a container, for `--dry-run` to print."""
     env = [{"name": name, "value": value} for name, value in role["env"]]
-    return shown(
-        Document({"command": role["words"], "env": env, "workingDir": role["folder"]}).root
-    )
+    container = Document({"command": role["words"], "env": env, "workingDir": role["folder"]})
+    return shown(container.root)
 
 
 class _LocalJob:
     """The commands of a spec's job, and what running them as processes leaves out."""
 
     def __init__(self, document: Document, companions: list[Document], folder: Path) -> None:
-        root, self._companions, self._folder = document.root, companions, folder
+        root = document.root
+        self.left_out: list[str] = []
+        self._companions = companions
+        self._folder = folder
         self._is_search = document.kind == kinds.EXPERIMENT
-        self._roles, self.left_out = kinds.roles_of(root), list[str]()
+        self._roles = kinds.roles_of(root)
         if not self._roles:
             message = f"Only a cluster can run this {document.kind}."
             raise Error("engine-unavailable", message, "Add `--on cluster`.")
@@ -80,92 +87,106 @@ class _LocalJob:
             kinds.waits_for_all(self._job),
         )
         if self._is_search:
-            self._collect(Collector.of(root["spec"]))
-        elif told := log_folder(self._roles[0]):
-            self.commands.event_folder = told.value
+            self._use_collector(Collector.of(root["spec"]))
+        elif event_folder := log_folder(self._roles[0]):
+            self.commands.event_folder = event_folder.value
 
-    def plan(self, name: str, search: Search | None, settings: Settings) -> Plan:
-        needed = sum(role.count * role.gpus for role in self._roles)
-        has_gpus = not needed or needed <= len(gpus.present())
-        self._leave_out("the GPUs, of which this machine has too few", not has_gpus)
-        commands = self.commands
-        if search and (commands.metrics_file or commands.event_folder) and not commands.private:
-            self._leave_out("parallel trials, which would share a folder", search.parallel > 1)
+    def plan(self, name: str, search: Search | None, settings: Settings) -> LocalPlan:
+        """Plan the job, or the search whose trials it is, and add to `left_out`."""
+        gpus_needed = sum(role.count * role.gpus for role in self._roles)
+        has_gpus = not gpus_needed or gpus_needed <= len(gpus.present())
+        if not has_gpus:
+            self._leave_out("the GPUs, of which this machine has too few")
+        writes_metrics = bool(self.commands.metrics_file or self.commands.event_folder)
+        if search and search.parallel > 1 and writes_metrics and not self.commands.private:
+            self._leave_out("parallel trials, which would share a folder")
             search = dataclasses.replace(search, parallel=1)
         policy = kinds.run_policy(self._job)
-        self._leave_out("`suspend`", policy["suspend"].value)
+        if policy["suspend"].value:
+            self._leave_out("`suspend`")
         self.left_out += kinds.beyond_its_replicas(self._job)
-        restarts = any(role.restart_policy != "Never" for role in self._roles)
-        options = Options(
-            retries=min(max(policy["backoffLimit"].value or 0, 0), _MOST_RETRIES) * restarts,
-            timeout=(
-                policy["activeDeadlineSeconds"] or self._roles[0].pod["activeDeadlineSeconds"]
-            ).value,
-        )
+        options = self._options(policy)
         roles = [
-            jobs.Role(r.name, r.count, r.gpus * has_gpus, None, None, None, None)
-            for r in self._roles
+            Role(role.name, role.count, role.gpus if has_gpus else 0, None, None, None, None)
+            for role in self._roles
         ]
-        spec = jobs.JobSpec(
-            name, frameworks.NONE, roles, Mode.PLAIN, options, str(self._folder), [], search
-        )
-        return plan_job(spec, settings)[0] | {"warm_idle": None}
+        folder = str(self._folder)
+        spec = JobSpec(name, frameworks.NONE, roles, Mode.PLAIN, options, folder, [], search)
+        plan, _ = plan_job(spec, settings)
+        return dataclasses.replace(plan, warm_idle=None)
+
+    def _options(self, policy: Node) -> Options:
+        """Return the retries and the timeout that the spec asks for, as options."""
+        retries = 0
+        if any(role.restart_policy != "Never" for role in self._roles):
+            backoff_limit = int(policy["backoffLimit"].value or 0)
+            retries = min(max(backoff_limit, 0), _MOST_RETRIES)
+        deadline = policy["activeDeadlineSeconds"] or self._roles[0].pod["activeDeadlineSeconds"]
+        return Options(retries=retries, timeout=deadline.value)
 
     def _command(self, root: Node, role: kinds.Role) -> dict[str, Any]:
-        container, pod = role.container, role.pod
+        """Return the words, the environment and the folder of a role's process."""
+        container = role.container
         if not container["command"]:
             message = (
                 f"{container.where}: It has no `command`, and only its image knows what to run."
             )
             raise Error("no-command", message, "Add one, or use `--on cluster`.")
         wanted = container["workingDir"].text
-        folder = Path(wanted) if wanted and Path(wanted).is_dir() else self._folder
-        self._leave_out(f"the image {container['image'].text}", container["image"])
+        has_wanted_folder = bool(wanted) and Path(wanted).is_dir()
+        folder = Path(wanted) if has_wanted_folder else self._folder
+        if container["image"]:
+            self._leave_out(f"the image {container['image'].text}")
         for mount in container["volumeMounts"]:
-            self._leave_out(f"the volume at {mount['mountPath'].text}", True)
-        self._leave_out(
-            f"the folder {wanted} (it runs in {folder})", wanted and folder is self._folder
-        )
-        self._leave_out("the other containers", pod["initContainers"] or pod["containers"][1])
-        self._leave_out(
-            "limits on cores and memory",
-            role.resources["limits"]["cpu"] or role.resources["limits"]["memory"],
-        )
-        self._leave_out("`envFrom`", container["envFrom"])
+            self._leave_out(f"the volume at {mount['mountPath'].text}")
+        if wanted and not has_wanted_folder:
+            self._leave_out(f"the folder {wanted} (it runs in {folder})")
+        if role.pod["initContainers"] or role.pod["containers"][1]:
+            self._leave_out("the other containers")
+        if role.resources["limits"]["cpu"] or role.resources["limits"]["memory"]:
+            self._leave_out("limits on cores and memory")
+        if container["envFrom"]:
+            self._leave_out("`envFrom`")
+        variables = [self._variable(variable) for variable in container["env"]]
         command = {
             "words": [word.text for word in role.words],
-            "env": [pair for variable in container["env"] if (pair := self._variable(variable))],
+            "env": [pair for pair in variables if pair],
             "folder": str(folder),
         }
         return dict(searches.with_parameters(command, root)) if self._is_search else command
 
     def _variable(self, variable: Node) -> list[str] | None:
-        name, reference = variable["name"].text, variable["valueFrom"]["configMapKeyRef"]
+        """Return a variable's name and value, or None if only a cluster has its value."""
+        name = variable["name"].text
         if not variable["valueFrom"]:
             return [name, variable["value"].text]
-        for root in (each.root for each in self._companions if each.kind == "ConfigMap"):
-            if root["metadata"]["name"].text != reference["name"].text:
+        reference = variable["valueFrom"]["configMapKeyRef"]
+        config_maps = [each.root for each in self._companions if each.kind == "ConfigMap"]
+        for config_map in config_maps:
+            if config_map["metadata"]["name"].text != reference["name"].text:
                 continue
-            if (value := root["data"][reference["key"].text]).value is not None:
-                return [name, value.text.replace("$", "$$")]
+            entry = config_map["data"][reference["key"].text]
+            if entry.value is not None:
+                return [name, entry.text.replace("$", "$$")]
             if not reference["optional"].value:
                 message = f"{reference.where}: The ConfigMap has no key `{reference['key'].text}`."
                 raise Error("bad-reference", message, "Add it, or correct the key.")
-        self._leave_out(f"the variable {name} (`--env` gives it)", name not in os.environ)
+        if name not in os.environ:
+            self._leave_out(f"the variable {name} (`--env` gives it)")
         return None
 
-    def _collect(self, collector: Collector) -> None:
-        if collector.wraps_command:  # Katib wraps only the leading pods, and they share a role
-            role = self.commands.roles[self._roles[0].name]
+    def _use_collector(self, collector: Collector) -> None:
+        """Have the commands read a trial's metrics from where Katib's collector would."""
+        commands = self.commands
+        if collector.wraps_command:  # Katib wraps only the primary pods, and they share a role
+            role = commands.roles[self._roles[0].name]
             role["words"] = in_a_shell(role["words"])
-        self.commands.metrics_file = collector.path if collector.kind == FILE else None
-        self.commands.event_folder = collector.path if collector.kind == EVENTS else None
-        self.commands.private = (
-            mention_of(collector.path, self._roles[0]) if collector.path else None
-        )
-        private = self.commands.private
-        self._leave_out(f"writing to {private} (each trial has its own)", private)
+        commands.metrics_file = collector.path if collector.kind == FILE else None
+        commands.event_folder = collector.path if collector.kind == EVENTS else None
+        commands.private = mention_of(collector.path, self._roles[0]) if collector.path else None
+        if commands.private:
+            self._leave_out(f"writing to {commands.private} (each trial has its own)")
 
-    def _leave_out(self, what: str, applies: object) -> None:
-        if applies and what not in self.left_out:
+    def _leave_out(self, what: str) -> None:
+        if what not in self.left_out:
             self.left_out.append(what)

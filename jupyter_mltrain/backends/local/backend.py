@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ...config.job import JobSpec
-from ...config.options import DIRECT, LOCAL, Options
+from ...config.options import DIRECT, LOCAL, OPTUNA, Options
 from ...config.settings import Settings
+from ...errors import Error
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...runtime import event_stream
+from ...records.plans import LocalPlan, Plan
 from ...runtime.bundle import Program
+from ...runtime.events import Finding
 from ..base import Backend
 from ..direct import DirectStepRunner
-from ..runners import Execution, Plan, StepRunner, TrialRunner
+from ..runners import Execution, StepRunner, TrialRunner
 from ..specs import Placement, SpecRequest
 from . import warm
 from .execution import LocalExecution
@@ -24,25 +26,33 @@ from .trial_runner import LocalTrialRunner
 if TYPE_CHECKING:  # the run of a cell has no use for these
     from ...manifests.document import Diagnosis, Document
 
-_NOT_SHOWN = ("import_path", "preload")
-
 
 class LocalBackend(Backend):
+    """Runs jobs and searches here, and drives the pipelines whose steps the recorder starts."""
+
     name = LOCAL
     engines = (LOCAL, DIRECT)  # a direct pipeline has nothing of its own on a cluster
     settling_seconds = 1
 
-    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[event_stream.Event]]:
+    def check_options(self, options: Options, settings: Settings) -> None:
+        is_given = options.engine != settings["engine"]  # a default may be meant for the cluster
+        if is_given and options.engine not in (LOCAL, OPTUNA, DIRECT):
+            message = f"`--engine {options.engine}` needs a cluster, and this run is local."
+            hint = "Add `--on cluster`, or leave `--engine` out."
+            raise Error("engine-unavailable", message, hint)
+
+    def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Finding]]:
         return plan_job(spec, settings)
 
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
-        plan = {key: value for key, value in record.plan.items() if key not in _NOT_SHOWN}
+        plan = LocalPlan.of(record.plan).for_dry_run()
         settings = {"env": record.options["env"], "parameters": record.parameters}
         return [{"kind": record.kind, "name": record.name, **plan, **settings, **contents}]
 
     def prepare(self, home: Home, plan: Plan, program: Program) -> None:
-        if plan["warm_idle"]:
-            warm.Server(home, plan, program).connect().close()
+        local_plan = LocalPlan.of(plan)
+        if local_plan.warm_idle:
+            warm.Server(home, local_plan, program).connect().close()
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
         return LocalExecution(home, folder, record)
@@ -51,7 +61,7 @@ class LocalBackend(Backend):
         return LocalTrialRunner(home)
 
     def step_runner(self, home: Home, folder: RunFolder, record: Record) -> StepRunner:
-        return DirectStepRunner(home, outlives_recorder=record.plan["engine"] == DIRECT)
+        return DirectStepRunner(home, outlives_recorder=record.plan.engine == DIRECT)
 
     def place(self, document: Document, request: SpecRequest) -> Placement:
         from .applied import LocalPlacement

@@ -1,29 +1,29 @@
 """Carries out a local plan.
 
-Each replica writes to a file that it holds locked, so the file is both its output and its pulse,
-and neither depends on the recorder staying alive.
+Each replica writes to a file that it holds locked. The file is its output and the lock shows that
+it is alive, and neither depends on the recorder staying alive.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import shutil
 import socket
 import sys
 import time
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from ...records import locks
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...runtime import event_stream, failures, frameworks
+from ...records.plans import LocalPlan
+from ...runtime import events, failures, frameworks, serialization
 from ...runtime.bundle import Bundle
+from ...runtime.events import Event, Failure, Outcome
 from ...runtime.files import make_folder, write_json
-from ...runtime.launch import Launch, Mode, Peer
+from ...runtime.launch import Launch, Peer
 from .. import background
 from . import gpus, processes, warm
 
@@ -34,167 +34,198 @@ _GPU_POLL_SECONDS = 0.25
 
 @dataclass
 class _Replica:
+    """What is known about the process of one replica."""
+
     name: str
     launch_file: Path
     output: Path
-    offset: int = 0
-    gone: bool = True  # dead, and all that it wrote has been read
-    lives: int = 0  # how often it has been started, not counting forks that never happened
-    forked: bool = False
-    announced: bool = False
-    supervisors: list[int] = field(default_factory=list)
+    offset: int = 0  # how much of its output has been read
+    is_gone: bool = True  # it is dead, and all that it wrote has been read
+    starts: int = 0  # how often it has been started, not counting forks that never happened
+    is_forked: bool = False  # by the warm server
+    has_supervisor: bool = False  # its supervisor has reported since its last start
+    supervisor_pids: list[int] = field(default_factory=list)  # empty after the machine restarts
+
+    def write_launch(self, launch: Launch) -> None:
+        write_json(self.launch_file, serialization.to_json(launch))
 
 
 class LocalExecution:
+    """Starts the replicas of a job as processes, and replaces those that are lost."""
+
     outlives_recorder = False
 
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
-        self._home, self._folder, self._record, self._plan = home, folder, record, record.plan
-        self._framework = frameworks.of_plan(self._plan)
-        self._trial: dict[str, Any] = self._plan.get("trial", {})
+        self._home = home
+        self._folder = folder
+        self._record = record
+        self._plan = LocalPlan.of(record.plan)
+        self._framework = frameworks.named(self._plan.config.framework)
         scratch = make_folder(folder.scratch)
-        names = [replica["name"] for replica in self._plan["replicas"]]
+        names = [replica.name for replica in self._plan.replicas]
         self._replicas = {
             name: _Replica(name, scratch / f"{name}.json", scratch / f"{name}.out")
             for name in names
         }
         self._program = Bundle.read(folder.bundle_file).load_program(home.blobs)
-        self._gpus_needed = sum(replica["gpus"] for replica in self._plan["replicas"])
         self._gpus_present: list[str] | None = None
         self._reserved_ports: list[socket.socket] = []
-        self._attempt, self._reason = 0, ""
-        self._boot, self._same_boot = processes.boot_identity(), False
-        self._caught_up = False
-        self._strangers = processes.Strangers()
+        self._attempt = 0
+        self._waiting_reason = ""
+        self._boot = processes.boot_identity()
+        self._is_same_boot = False  # as that of the last launch
+        self._has_read_chief_output = False  # to its end
+        self._unrelated = processes.UnrelatedProcesses()
 
-    def observe(self, event: event_stream.Event) -> None:
-        if event["type"] == "launched":
-            replica = self._replicas[event["replica"]]
-            replica.lives, replica.forked = event["lives"], event["forked"]
-            replica.announced, self._same_boot = False, event["boot"] == self._boot
-        elif event["type"] == "supervisor":
-            replica = self._replicas[event["from"]]
-            # Its own word counts too, as ours is gone if the events have been cut short.
-            replica.announced, replica.lives = True, max(replica.lives, 1)
-            replica.supervisors = [event["pid"]] if self._same_boot else []
-        elif event["type"] == "retry":
-            self._attempt = event["attempt"]
+    def observe(self, event: Event) -> None:
+        match event:
+            case events.ProcessLaunched():
+                replica = self._replicas[event.replica]
+                replica.starts = event.starts
+                replica.is_forked = event.forked
+                replica.has_supervisor = False
+                self._is_same_boot = event.boot == self._boot
+            case events.SupervisorStarted():
+                replica = self._replicas[event.source]
+                replica.has_supervisor = True
+                # Its own word counts too, as ours is gone if the events have been cut short.
+                replica.starts = max(replica.starts, 1)
+                replica.supervisor_pids = [event.pid] if self._is_same_boot else []
+            case events.Retrying():
+                self._attempt = event.attempt
 
     def read(self) -> Iterator[tuple[str, bytes]]:
-        # The leader last: its verdict explains why the others have gone.
+        # The chief comes last, as its outcome explains why the others have gone.
         for replica in reversed(self._replicas.values()):
-            alive, chunk = locks.is_held(replica.output), b""
+            is_alive = locks.is_held(replica.output)
+            chunk = b""
             with contextlib.suppress(FileNotFoundError), replica.output.open("rb") as file:
                 file.seek(replica.offset)
                 chunk = file.read(_READ_BYTES)
             replica.offset += len(chunk)
-            self._caught_up = len(chunk) < _READ_BYTES
-            replica.gone = not alive and self._caught_up
+            is_at_end = len(chunk) < _READ_BYTES
+            replica.is_gone = not is_alive and is_at_end
+            self._has_read_chief_output = is_at_end  # the last round of the loop counts
             if chunk:
                 yield replica.name, chunk
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         replicas = list(self._replicas.values())
-        if not any(replica.lives or not replica.gone for replica in replicas):
-            devices = yield from self._wait_for_gpus()
+        is_first_start = all(replica.is_gone and not replica.starts for replica in replicas)
+        if is_first_start:
+            devices = yield from self._take_gpus()
             if devices is None:
                 return
-            self._strangers.note_all()
+            self._unrelated.note_all()
             self._write_launches(devices)
         for replica in replicas:
-            if not (replica.gone and self._caught_up):
+            if not (replica.is_gone and self._has_read_chief_output):
                 continue
-            if not replica.lives:
+            if not replica.starts:
                 yield from self._start(replica, 1)
-            elif replica.forked and not replica.announced:  # the warm server never got to it
-                yield from self._start(replica, replica.lives, may_fork=False)
+            elif replica.is_forked and not replica.has_supervisor:
+                # The warm server never got to it.
+                yield from self._start(replica, replica.starts, may_fork=False)
             else:
-                yield from self._replace(replica, is_chief_replica=replica is replicas[0])
+                yield from self._restart(replica, is_chief_replica=replica is replicas[0])
                 return
 
-    def halt(self) -> Iterator[event_stream.Event]:
+    def halt(self) -> Iterator[Event]:
         replicas = self._replicas.values()
         for replica in replicas:
             replica.launch_file.unlink(missing_ok=True)  # a supervisor leaves when it is gone
-        began = time.monotonic()
-        while (waited := time.monotonic() - began) < _EXIT_GRACE_SECONDS and any(
-            replica.announced and locks.is_held(replica.output) for replica in replicas
-        ):
-            time.sleep(min(0.0005 + waited / 10, 0.01))
-        supervisors = [pid for replica in replicas for pid in replica.supervisors]
-        if waited < _EXIT_GRACE_SECONDS:  # they are on their way out
-            self._strangers.add(supervisors)
-        processes.end_all(supervisors, self._folder.path, self._strangers)
+        have_left = self._wait_for_supervisors()
+        supervisors = [pid for replica in replicas for pid in replica.supervisor_pids]
+        if have_left:  # or at least they are on their way out
+            self._unrelated.add(supervisors)
+        processes.end_all(supervisors, self._folder.path, self._unrelated)
         return iter(())
 
     def release(self) -> None:
-        if self._gpus_needed:
+        if self._plan.gpus:
             gpus.Leases(self._home).release(self._record.name)
         for holder in self._reserved_ports:
             holder.close()
         shutil.rmtree(self._folder.scratch, ignore_errors=True)
 
-    def _wait_for_gpus(self) -> Generator[event_stream.Event, None, list[str] | None]:
-        if not self._gpus_needed:
+    def _wait_for_supervisors(self) -> bool:
+        """Wait a little for the supervisors to close their output. Return whether they all have."""
+        began = time.monotonic()
+        replicas = self._replicas.values()
+        while (waited := time.monotonic() - began) < _EXIT_GRACE_SECONDS:
+            if not any(each.has_supervisor and locks.is_held(each.output) for each in replicas):
+                return True
+            time.sleep(min(0.0005 + waited / 10, 0.01))
+        return False
+
+    def _take_gpus(self) -> Generator[Event, None, list[str] | None]:
+        """Return the GPUs of the job. If it cannot have them, yield why and return None."""
+        needed = self._plan.gpus
+        if not needed:
             return []
         if self._gpus_present is None:
             self._gpus_present = gpus.present()
-        if len(self._gpus_present) < self._gpus_needed:
-            message = f"The job needs {self._gpus_needed} GPUs, and only {len(self._gpus_present)} "
-            failure = failures.failure("too-few-gpus", message + "are left.", "Check `nvidia-smi`.")
-            yield event_stream.event("verdict", failure=failure)
+        if len(self._gpus_present) < needed:
+            message = f"The job needs {needed} GPUs, and only {len(self._gpus_present)} are left."
+            failure = Failure("too-few-gpus", message, "Check `nvidia-smi`.")
+            yield events.OutcomeDecided(Outcome(failure))
             return None
         leases = gpus.Leases(self._home)
-        devices, holders = leases.take(self._record.name, self._gpus_present, self._gpus_needed)
+        devices, holders = leases.take(self._record.name, self._gpus_present, needed)
         if devices:
             return devices
         reason = f"Waiting for GPUs, which are in use by {', '.join(holders)}"
-        if reason != self._reason:
-            self._reason = reason
-            yield event_stream.event("waiting", reason=reason)
+        if reason != self._waiting_reason:
+            self._waiting_reason = reason
+            yield events.Waiting(reason)
         time.sleep(_GPU_POLL_SECONDS)
         return None
 
     def _write_launches(self, devices: list[str]) -> None:
-        plan, folder = self._plan, self._folder
-        peers = [
-            Peer(r["role"], r["index"], [self._reserve_address() for _ in range(r["processes"])])
-            for r in plan["replicas"]
-        ]
-        shared = Launch(
+        """Write each replica's launch file, with its share of the GPUs."""
+        common = self._common_launch()
+        first_device = 0
+        for replica in self._plan.replicas:
+            launch = replace(
+                common,
+                replica=replica.name,
+                gpus=devices[first_device : first_device + replica.gpus],
+                threads=replica.threads,
+                memory_limit=replica.memory,
+            )
+            self._replicas[replica.name].write_launch(launch)
+            first_device += replica.gpus
+
+    def _common_launch(self) -> Launch:
+        """Reserve the job's ports, and return what all its replicas are told."""
+        plan = self._plan
+        peers = []
+        for replica in plan.replicas:
+            addresses = [self._reserve_address() for _ in range(replica.processes)]
+            peers.append(Peer(replica.role, replica.index, addresses))
+        timeout = plan.config.timeout
+        return Launch(
             run=self._record.name,
             token=self._record.token,
             replica="",
             peers=peers,
             coordinator=self._reserve_address(),
-            mode=Mode(plan["mode"]),
-            bundle=str(folder.bundle_file),
+            config=plan.config,
+            bundle=str(self._folder.bundle_file),
             blobs=str(self._home.blobs.folder),
-            results=str(folder.path),
-            scratch=str(folder.scratch),
-            workdir=plan["workdir"],
-            import_path=plan["import_path"],
-            retries=plan["retries"],
-            deadline=plan["timeout"] and time.time() + plan["timeout"],
+            results=str(self._folder.path),
+            scratch=str(self._folder.scratch),
+            workdir=plan.workdir,
+            import_path=plan.import_path,
+            deadline=time.time() + timeout if timeout else None,
             loopback_only=True,
-            framework=self._framework.name,
-            point=self._trial.get("point", {}),
-            # The recorder reads that of a spec's trial from its log.
-            objective=None if plan.get("applied") else self._trial.get("objective"),
+            point=plan.trial.point if plan.trial else {},
+            # The recorder reads the objective of a spec's trial from its log.
+            objective=plan.trial.objective if plan.trial and not plan.applied else None,
         )
-        for replica in plan["replicas"]:
-            own, devices = devices[: replica["gpus"]], devices[replica["gpus"] :]
-            launch = dataclasses.replace(
-                shared,
-                replica=replica["name"],
-                gpus=own,
-                threads=replica["threads"],
-                memory_limit=replica["memory"],
-            )
-            write_json(self._replicas[launch.replica].launch_file, launch.to_json())
 
     def _reserve_address(self) -> str:
-        """Linux keeps a bound port from others, yet lets the replica listen on it."""
+        """Return a free address. Linux keeps a bound port from others, yet lets replicas listen."""
         holder = socket.socket()
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -205,40 +236,33 @@ class LocalExecution:
             holder.close()
         return address
 
-    def _replace(
-        self, replica: _Replica, *, is_chief_replica: bool
-    ) -> Iterator[event_stream.Event]:
-        """The leader restarts the job after any loss but its own. We only refill the place."""
-        failure = failures.lost(self._record.name, replica.name)
-        retries = self._plan["retries"]
-        if replica.lives > retries or (is_chief_replica and self._attempt >= retries):
-            yield event_stream.event("verdict", failure=failure)
-            return
-        processes.end_all(replica.supervisors)
-        if is_chief_replica:
-            yield event_stream.event("retry", attempt=self._attempt + 1, failure=failure)
-        launch = dataclasses.replace(Launch.read(replica.launch_file), attempt=self._attempt)
-        write_json(replica.launch_file, launch.to_json())
-        yield from self._start(replica, replica.lives + 1)
+    def _restart(self, replica: _Replica, *, is_chief_replica: bool) -> Iterator[Event]:
+        """Start a lost replica again, or fail the job if no retry is left.
 
-    def _start(
-        self, replica: _Replica, lives: int, may_fork: bool = True
-    ) -> Iterator[event_stream.Event]:
+        The chief begins the next attempt after any loss but its own, which is left to us.
+        """
+        failure = failures.lost(self._record.name, replica.name)
+        retries = self._plan.config.retries
+        if replica.starts > retries or (is_chief_replica and self._attempt >= retries):
+            yield events.OutcomeDecided(Outcome(failure))
+            return
+        processes.end_all(replica.supervisor_pids)
+        if is_chief_replica:
+            yield events.Retrying(self._attempt + 1, failure)
+        replica.write_launch(replace(Launch.read(replica.launch_file), attempt=self._attempt))
+        yield from self._start(replica, replica.starts + 1)
+
+    def _start(self, replica: _Replica, starts: int, *, may_fork: bool = True) -> Iterator[Event]:
+        """Start a replica's supervisor. `starts` counts this time too."""
         plan = self._plan
-        forks = bool(may_fork and plan["warm_idle"] and plan["python"] == sys.executable)
-        if lives == 1:
-            yield event_stream.event("waiting", reason=f"Starting {self._framework.title}")
-        yield event_stream.event(
-            "launched", replica=replica.name, lives=lives, forked=forks, boot=self._boot
-        )
+        forks = may_fork and bool(plan.warm_idle) and plan.python == sys.executable
+        if starts == 1:
+            yield events.Waiting(f"Starting {self._framework.title}")
+        yield events.ProcessLaunched(replica.name, starts, forks, self._boot)
         with locks.holding(replica.output) as output:
             assert output is not None
             if forks:
-                with contextlib.suppress(OSError):  # it then counts as a fork that never happened
-                    group = (self._folder.parent or self._folder).name
-                    warm.Server(self._home, plan, self._program).fork(
-                        replica.launch_file, output, group
-                    )
+                self._fork(replica, output)
             else:
                 background.start(
                     "jupyter_mltrain.runtime.supervision.supervisor",
@@ -246,5 +270,12 @@ class LocalExecution:
                     [replica.launch_file],
                     output=output,
                     env=warm.start_environment(self._program.env),
-                    python=plan["python"],
+                    python=plan.python,
                 )
+
+    def _fork(self, replica: _Replica, output: int) -> None:
+        """Ask the warm server for the replica's supervisor."""
+        with contextlib.suppress(OSError):  # it then counts as a fork that never happened
+            group = (self._folder.parent or self._folder).name
+            server = warm.Server(self._home, self._plan, self._program)
+            server.fork(replica.launch_file, output, group)

@@ -1,4 +1,4 @@
-"""Whether each installed framework can be imported, and can take one step of training."""
+"""Checks that each installed framework can be imported, and can take one step of training."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ _TIMEOUT_SECONDS = 180
 
 
 def examine() -> list[Diagnosis]:
+    """Return a diagnosis of each installed framework, or a note that there is none."""
     choices = [each for each in frameworks.CHOICES.values() if not each.is_plain_python]
     installed = [each for each in choices if frameworks.is_installed(each)]
     if not installed:
@@ -31,7 +32,7 @@ def examine() -> list[Diagnosis]:
 
 
 def _try_in_child_process(framework: Framework) -> Diagnosis:
-    """A broken framework can crash or hang, and a working one cannot be unloaded."""
+    """Test a framework elsewhere, as a broken one can crash or hang, and none can be unloaded."""
     name = framework.title
     # A running job may need all of a GPU's memory.
     environment = {**frameworks.START_ENVIRONMENT, **os.environ, "CUDA_VISIBLE_DEVICES": ""}
@@ -52,7 +53,8 @@ def _try_in_child_process(framework: Framework) -> Diagnosis:
             return _broken(framework, message)
         if not report_file.exists():
             message = f"{name} ends the process that uses it: {_how_it_ended(child.returncode)}."
-            return _broken(framework, message, child.stderr.strip().rpartition("\n")[2])
+            last_line = child.stderr.strip().rpartition("\n")[2]
+            return _broken(framework, message, last_line)
         report = json.loads(report_file.read_bytes())
     if report["works"]:
         return Diagnosis(Severity.OK, "framework", report["message"], "")

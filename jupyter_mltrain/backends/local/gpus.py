@@ -1,4 +1,4 @@
-"""Which GPUs this machine has, and which run has each."""
+"""Finds the GPUs of this machine, and lends each to one run at a time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ...runtime.files import write_json
 
 
 def present() -> list[str]:
-    """Names that CUDA_VISIBLE_DEVICES accepts. Asking CUDA itself would start it."""
+    """Return the GPUs as CUDA_VISIBLE_DEVICES names them. Asking CUDA itself would start it."""
     installed = _ask_driver()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
@@ -26,11 +26,14 @@ def present() -> list[str]:
             return True
         return name.isdigit() and (installed is None or name in installed)
 
+    names = [name.strip() for name in visible.split(",")]
     # CUDA ignores everything after the first name that it does not know.
-    return list(dict.fromkeys(itertools.takewhile(exists, map(str.strip, visible.split(",")))))
+    usable = itertools.takewhile(exists, names)
+    return list(dict.fromkeys(usable))
 
 
 def _ask_driver() -> list[str] | None:
+    """Return the numbers of the installed GPUs, or None if `nvidia-smi` does not answer."""
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.TimeoutExpired):
@@ -40,14 +43,15 @@ def _ask_driver() -> list[str] | None:
 
 
 class Leases:
-    """A run keeps its GPUs for as long as its recorder or any of its replicas lives."""
+    """Says which run has each GPU. It keeps them while its recorder or any replica is alive."""
 
     def __init__(self, home: Home) -> None:
-        self._home, self._file = home, home.path / "gpus.json"
+        self._home = home
+        self._file = home.path / "gpus.json"
 
     def take(self, run: str, devices: list[str], count: int) -> tuple[list[str], list[str]]:
-        """All `count` devices or none; and the runs that hold the others."""
-        with self._others(run) as holders:
+        """Give a run `count` devices or none. Return them, and the runs that hold the others."""
+        with self._leases_without(run) as holders:
             free = [device for device in devices if device not in holders]
             others = sorted({holders[device] for device in devices if device in holders})
             taken = free[:count] if len(free) >= count else []
@@ -55,20 +59,22 @@ class Leases:
         return taken, others
 
     def release(self, run: str) -> None:
-        with self._others(run):
+        """Take back the GPUs of a run."""
+        with self._leases_without(run):
             pass
 
     @contextlib.contextmanager
-    def _others(self, run: str) -> Iterator[dict[str, str]]:
+    def _leases_without(self, run: str) -> Iterator[dict[str, str]]:
+        """Give the holder of each GPU, leaving out `run` and dead runs, and then store that."""
         with locks.holding(self._home.path / "gpus.lock"):
             stored = json.loads(self._file.read_bytes()) if self._file.exists() else {}
             holders = {
-                gpu: name for gpu, name in stored.items() if name != run and self._lives(name)
+                gpu: name for gpu, name in stored.items() if name != run and self._is_alive(name)
             }
             yield holders
             if holders != stored:
                 write_json(self._file, holders)
 
-    def _lives(self, run: str) -> bool:
+    def _is_alive(self, run: str) -> bool:
         folder = self._home.folder(run)
         return any(map(locks.is_held, [folder.recorder_lock, *folder.scratch.glob("*.out")]))

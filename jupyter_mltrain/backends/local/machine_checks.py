@@ -11,5 +11,7 @@ from . import framework_checks, gpus
 
 
 def diagnose() -> Iterator[Diagnosis]:
-    yield passed("local", f"This machine has {wording.counted(len(gpus.present()), 'GPU')}.")
+    """Yield how many GPUs this machine has, and whether its frameworks work."""
+    gpu_count = wording.counted(len(gpus.present()), "GPU")
+    yield passed("local", f"This machine has {gpu_count}.")
     yield from framework_checks.examine()

@@ -6,17 +6,20 @@ from collections.abc import Iterator
 
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...runtime import event_stream
+from ...runtime.events import Event
 from ..runners import Execution, TrialRunner
 from .execution import LocalExecution
 
 
 class LocalTrialRunner(TrialRunner):
+    """Runs each trial as a local job."""
+
     def __init__(self, home: Home) -> None:
         super().__init__()
-        self._home, self.is_ready = home, True
+        self._home = home
+        self.is_ready = True
 
-    def advance(self) -> Iterator[event_stream.Event]:
+    def advance(self) -> Iterator[Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from ...records import locks
 from ...records.home import Home
+from ...records.plans import LocalPlan
 from ...runtime import frameworks
 from ...runtime.bundle import Program
 from ...runtime.files import make_folder
 from .. import background
-from ..runners import Plan
 
 WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 
@@ -44,45 +44,59 @@ _INCIDENTAL = re.compile(
 
 # They start nothing when they are imported, and take a trial up to a second each.
 _SAFE_TO_PRELOAD = ("numpy", "scipy", "pandas", "sklearn")
+_MOST_PRELOADED = 200
 
 
 def safe_to_preload(modules: Iterable[str]) -> list[str]:
-    return sorted(name for name in modules if name.partition(".")[0] in _SAFE_TO_PRELOAD)[:200]
+    """Return those of the modules that a warm server may import before it forks."""
+    safe = sorted(name for name in modules if name.partition(".")[0] in _SAFE_TO_PRELOAD)
+    return safe[:_MOST_PRELOADED]
 
 
 def start_environment(env: dict[str, str]) -> dict[str, str]:
-    """What a replica's process starts with. The rest of `env` is applied by the runtime."""
+    """Return the variables that a replica starts with. The runtime applies the rest of `env`."""
     early = {name: value for name, value in env.items() if _READ_AT_IMPORT.match(name)}
     return {**frameworks.START_ENVIRONMENT, **os.environ, **early}
 
 
 class Server:
-    def __init__(self, home: Home, plan: Plan, program: Program) -> None:
-        framework = frameworks.of_plan(plan)
+    """The warm server that fits one plan and program. It is started when it is first needed."""
+
+    def __init__(self, home: Home, plan: LocalPlan, program: Program) -> None:
+        framework = frameworks.named(plan.config.framework)
         needs_only_shell = framework.is_plain_python and program.interactive
         self._folder = make_folder(home.path / "warm")
         self._content = WITH_SHELL if needs_only_shell else framework.name
-        self._environment, self._idle_seconds = start_environment(program.env), plan["warm_idle"]
-        self._preload = plan.get("preload", [])
+        self._environment = start_environment(program.env)
+        self._idle_seconds = plan.warm_idle
+        self._preload = plan.preload
         self._path = self._folder / f"{self._key()}.sock"
 
     def fork(self, launch_file: Path, output: int, group: str) -> None:
         """Ask for a replica that writes to `output`. A server that is starting will get to it."""
-        incidental = {name: v for name, v in self._environment.items() if _INCIDENTAL.match(name)}
-        request = {"launch": str(launch_file), "env": incidental, "group": group}
-        request["preload"] = self._preload
+        incidental = {
+            name: value for name, value in self._environment.items() if _INCIDENTAL.match(name)
+        }
+        request = {
+            "launch": str(launch_file),
+            "env": incidental,
+            "group": group,  # the run, or the search or pipeline that it is a part of
+            "preload": self._preload,
+        }
         with self.connect() as connection:
             socket.send_fds(connection, [json.dumps(request).encode()], [output])
 
     def connect(self) -> socket.socket:
-        with locks.holding(self._folder / "lock"), _short(self._path) as address:
+        """Return a connection to the server, which is started if it does not answer."""
+        with locks.holding(self._folder / "lock"), _short_address(self._path) as address:
             connection = socket.socket(socket.AF_UNIX)
-            if connection.connect_ex(address):
+            if connection.connect_ex(address) != 0:
                 self._start(address)
                 connection.connect(address)
         return connection
 
     def _start(self, address: str) -> None:
+        """Start the server, and end the oldest of the others if there are too many."""
         self._path.unlink(missing_ok=True)
         others = sorted(self._folder.glob("*.sock"), key=_modified, reverse=True)
         for path in others[_MOST_SERVERS - 1 :]:
@@ -102,7 +116,12 @@ class Server:
             )
 
     def _key(self) -> str:
-        variables = sorted(v for v in self._environment.items() if not _INCIDENTAL.match(v[0]))
+        """Return a digest of all that makes one server unfit to stand in for another."""
+        variables = sorted(
+            (name, value)
+            for name, value in self._environment.items()
+            if not _INCIDENTAL.match(name)
+        )
         # Installing, upgrading or removing a package changes its folder's time.
         folders = [*site.getsitepackages(), site.getusersitepackages()]
         packages = [_modified(Path(folder)) for folder in folders]
@@ -115,15 +134,16 @@ class Server:
             self._content,
             variables,
             packages,
+            self._idle_seconds,
         ]
-        return hashlib.sha256(json.dumps([*facts, self._idle_seconds]).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
 def stop_all(home: Home) -> int:
-    """A server exits once its socket is gone. Replicas that it forked are not affected."""
+    """Stop every warm server, but not the replicas that it has forked. Return their number."""
     sockets = list((home.path / "warm").glob("*.sock"))
     for path in sockets:
-        path.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)  # a server exits once its socket is gone
     return len(sockets)
 
 
@@ -135,8 +155,8 @@ def _modified(path: Path) -> int:
 
 
 @contextlib.contextmanager
-def _short(path: Path) -> Iterator[str]:
-    """A socket's address holds about 100 bytes, and the home folder's path may be longer."""
+def _short_address(path: Path) -> Iterator[str]:
+    """Give a short path to a socket. An address holds about 100 bytes, which may be too few."""
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}"

@@ -23,17 +23,19 @@ from ...runtime import frameworks
 from ...runtime.execution import worker
 from ...runtime.launch import Launch
 from ...runtime.masking import Masker
-from ...runtime.objective import Objective, Scorer
+from ...runtime.objective import Scorer
 from ...runtime.supervision.supervisor import supervise
 from .warm import WITH_SHELL
 
 _LONGEST_REQUEST = 1 << 16
+_POLL_SECONDS = 0.5
 
 
 def serve(descriptor: str, path: str, inode: str, idle_seconds: str, content: str) -> None:
+    """Fork replicas until the server is idle, its socket is removed, or a module has changed."""
     listener = socket.socket(fileno=int(descriptor))
 
-    def is_listed() -> bool:
+    def has_socket_file() -> bool:
         try:
             return Path(path).stat().st_ino == int(inode)
         except OSError:
@@ -41,40 +43,50 @@ def serve(descriptor: str, path: str, inode: str, idle_seconds: str, content: st
 
     try:
         _load(content)
-        files = [getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())]
-        loaded = _stamps([file for file in files if isinstance(file, str)])
+        loaded = _modification_times(_module_files())
         gc.freeze()  # collecting in a fork would touch, and so copy, every page
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        used, checked_for = time.monotonic(), None
+        last_used = time.monotonic()
+        checked_group = None
         while True:
-            if select.select([listener], [], [], 0.5)[0]:
+            readable, _, _ = select.select([listener], [], [], _POLL_SECONDS)
+            if readable:
                 request, outputs = _receive(listener)
                 # A file may have been changed in place. The parts of a run need one look.
-                is_checked = outputs and request["group"] == checked_for
-                if not is_checked and _stamps(list(loaded)) != loaded:
+                is_checked = bool(outputs) and request["group"] == checked_group
+                if not is_checked and _modification_times(list(loaded)) != loaded:
                     return
                 for output in outputs:
-                    checked_for = request["group"]
+                    checked_group = request["group"]
                     _fork(listener, request, output)
-                used = time.monotonic()
-            elif not is_listed() or time.monotonic() > used + float(idle_seconds):
+                last_used = time.monotonic()
+            elif not has_socket_file() or time.monotonic() > last_used + float(idle_seconds):
                 return
     finally:
-        # Requests that go unanswered release their output, and the engine starts them afresh.
-        if is_listed():
+        # Requests that go unanswered release their output, and the recorder starts them afresh.
+        if has_socket_file():
             Path(path).unlink()
         os._exit(0)
 
 
-def _stamps(files: list[str]) -> dict[str, int]:
-    stamps = {}
+def _module_files() -> list[str]:
+    """Return the files of the modules that have been imported."""
+    modules = list(sys.modules.values())
+    # Reading an attribute could make a lazy module load.
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+    return [file for file in files if isinstance(file, str)]
+
+
+def _modification_times(files: list[str]) -> dict[str, int]:
+    times = {}
     for file in files:
         with contextlib.suppress(OSError):
-            stamps[file] = os.stat(file).st_mtime_ns  # noqa: PTH116 (thousands, on the fast path)
-    return stamps
+            times[file] = os.stat(file).st_mtime_ns  # noqa: PTH116 (thousands, on the fast path)
+    return times
 
 
 def _load(content: str) -> None:
+    """Import the framework of that name, or start only IPython's shell."""
     "".encode("idna")  # the first connection would import it
     if content == WITH_SHELL:
         worker.start_shell_early()
@@ -86,12 +98,14 @@ def _load(content: str) -> None:
 
 
 def _receive(listener: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """Return the next request and its output. A connection that only wakes us has neither."""
     with listener.accept()[0] as connection:
         request, descriptors, _, _ = socket.recv_fds(connection, _LONGEST_REQUEST, 1)
     return json.loads(request or "{}"), descriptors
 
 
 def _fork(listener: socket.socket, request: dict[str, Any], output: int) -> None:
+    """Fork the replica that a request asks for."""
     _preload(request["preload"])
     with contextlib.suppress(OSError):  # the run has ended already
         _fill_caches(Launch.read(Path(request["launch"])))
@@ -102,11 +116,11 @@ def _fork(listener: socket.socket, request: dict[str, Any], output: int) -> None
 
 
 def _fill_caches(launch: Launch) -> None:
-    """Or every fork would, at the cost of a fifth of an empty trial."""
+    """Fill the caches that every fork would, at the cost of a fifth of an empty trial."""
     _thread_pools()
     Masker.of(os.environ)
     if launch.objective:
-        Scorer(Objective(**launch.objective), print)
+        Scorer(launch.objective, print)
 
 
 def _preload(modules: list[str]) -> None:
@@ -119,11 +133,12 @@ def _preload(modules: list[str]) -> None:
 
 @functools.cache
 def _thread_pools() -> Any:
-    """They were sized when their libraries were loaded, before any replica had its share."""
+    """Return the libraries' thread pools, which were sized before any replica had its share."""
     return threadpoolctl.ThreadpoolController()
 
 
 def _become_replica(request: dict[str, Any], output: int) -> None:
+    """Run a replica's supervisor in this forked process, and then exit."""
     try:
         os.setsid()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -137,5 +152,5 @@ def _become_replica(request: dict[str, Any], output: int) -> None:
     except BaseException:
         traceback.print_exc()
     finally:
-        os.closerange(1, 3)  # that tells the engine, sooner than giving its memory back would
+        os.closerange(1, 3)  # that tells the recorder, before the memory is given back
         os._exit(0)
