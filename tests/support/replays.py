@@ -7,53 +7,74 @@ from jupyter_mltrain.backends.kubernetes.katib.experiment_state import Experimen
 from jupyter_mltrain.backends.kubernetes.katib.following import LASTING_SECONDS
 from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import WorkloadState
 from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
-from jupyter_mltrain.records.snapshot import Status
 from support.upstream import recorded
 
 
 def replay_job(trace):
-    """The report after each change, with its time, up to the one in which the job ends."""
-    kind, picture, reports = KINDS[trace.partition("-")[0]], None, []
+    """Return the time and the report after each change, up to the one in which the job ends."""
+    kind = KINDS[trace.partition("-")[0]]
+    state = None
+    reports = []
     for record in recorded(trace):
         item = record.get("object")
-        if item and item["kind"] == kind.resource.kind and not picture:
-            names = [replica["name"] for replica in replicas_of(kind, item)]
-            picture = WorkloadState(kind, item["metadata"]["name"], names)
-        if item and picture:
-            picture.apply(record["type"], item)
-            reports.append((record["t"], picture.report()))
-            if reports[-1][1].ended:
+        if not item:
+            continue
+        if state is None and item["kind"] == kind.resource.kind:
+            names = [replica.name for replica in replicas_of(kind, item)]
+            state = WorkloadState(kind, item["metadata"]["name"], names)
+        if state:
+            state.apply(record["type"], item)
+            report = state.report()
+            reports.append((record["t"], report))
+            if report.ended:
                 break
     return reports
 
 
 class ExperimentReplay:
-    """An obstacle is a suspicion that lasts, or that is still there when the trace ends."""
+    """What following an Experiment has found by the end of its trace."""
 
     def __init__(self, trace):
-        picture, since, names, self.obstacles = ExperimentState("tune"), {}, [], {}
+        # The message of each suspicion that lasted, or was still there at the end, by its code.
+        self.blocking_findings = {}
+        self._state = ExperimentState("tune")
+        self._trial_names = []
+        self._suspected_since = {}
+        self.report = self._state.report()
         for record in recorded(f"experiment-{trace}"):
-            suspected = {finding.code: finding.message for finding in picture.report().suspicions}
-            for code in suspected.keys() & since.keys():
-                if record["t"] > since[code] + LASTING_SECONDS:
-                    self.obstacles[code] = suspected[code]
-            if item := record.get("object"):
-                picture.apply(record["type"], item)
-                names += [trial.name for trial in picture.take_new()]
-                if item["kind"] == "Experiment":
-                    self.search = reading.search_of(item)
-            self.report = picture.report()
-            since = {f.code: since.get(f.code, record["t"]) for f in self.report.suspicions}
-        self.obstacles |= {finding.code: finding.message for finding in self.report.suspicions}
-        ended = [trial for trial in map(picture.trial, names) if trial and trial.ending]
-        self.ends = [trial.last_events(self.search.objective) for trial in ended]
-        self.statuses = [Status.of_outcome(verdict) for _, verdict in self.ends]
-        self.failures = [verdict["failure"] for _, verdict in self.ends if verdict["failure"]]
+            self._apply(record)
+        for finding in self.report.suspicions:
+            self.blocking_findings[finding.code] = finding.message
+
+        trials = [self._state.trial(name) for name in self._trial_names]
+        ended = [trial for trial in trials if trial and trial.final_condition]
+        self.last_events = [trial.last_events(self.search.objective) for trial in ended]
+        outcomes = [decided.outcome for _, decided in self.last_events]
+        self.statuses = [outcome.status for outcome in outcomes]
+        self.failures = [outcome.failure for outcome in outcomes if outcome.failure]
+
+    def _apply(self, record):
+        """Let time pass until a record of the trace, and then take in its change."""
+        now = record["t"]
+        for finding in self.report.suspicions:
+            if now > self._suspected_since[finding.code] + LASTING_SECONDS:
+                self.blocking_findings[finding.code] = finding.message
+        if item := record.get("object"):
+            self._state.apply(record["type"], item)
+            self._trial_names += [trial.name for trial in self._state.take_new()]
+            if item["kind"] == "Experiment":
+                self.search = reading.search_of(item)
+        self.report = self._state.report()
+        self._suspected_since = {
+            finding.code: self._suspected_since.get(finding.code, now)
+            for finding in self.report.suspicions
+        }
 
 
 def replay_workflow(trace):
-    """The Workflow and its nodes after each change."""
-    workflow, pods = None, {}
+    """Yield the Workflow and its nodes after each change."""
+    workflow = None
+    pods = {}
     for record in recorded(trace):
         item = record.get("object", {})
         if item.get("kind") == "Workflow":

@@ -1,4 +1,4 @@
-"""The Experiments that we write, and real Katib's traces through the code that reads them."""
+"""Tests the Experiments that we write, and the reading of traces of a real Katib."""
 
 import json
 
@@ -13,6 +13,8 @@ FLOATS = {"x": "0.0..1.0", "y": "0.0..1.0"}
 
 @pytest.fixture
 def plan(capsys):
+    """Return a function that gives the first document in the dry run of a search."""
+
     def first_document(params, name="tune", **options):
         options = {"minimize": "val_loss", "on": "cluster", "dry_run": True, **options}
         mlt.experiment(f"print({', '.join(params)})", name, params=params, **options)
@@ -81,9 +83,13 @@ def test_what_katib_would_mean_otherwise_goes_to_optuna_or_is_refused(plan, para
 def test_a_healthy_search_raises_nothing(trace):
     replay = ExperimentReplay(trace)
 
-    assert (replay.report.is_over, replay.obstacles, replay.report.failure) == (True, {}, None)
+    assert replay.report.is_over
+    assert replay.report.failure is None
+    assert replay.blocking_findings == {}
     assert set(replay.statuses) == {"Succeeded"}
-    assert all(replay.search.objective.metric in metrics["points"] for metrics, _ in replay.ends)
+    assert all(
+        replay.search.objective.metric in metrics.points for metrics, _ in replay.last_events
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,7 +105,7 @@ def test_a_search_that_hangs_says_why(trace, code, words):
     replay = ExperimentReplay(trace)
 
     assert not replay.report.is_over
-    assert words in replay.obstacles[code]
+    assert words in replay.blocking_findings[code]
 
 
 @pytest.mark.parametrize(
@@ -115,14 +121,16 @@ def test_a_search_that_hangs_says_why(trace, code, words):
 def test_every_trial_failed_whatever_katib_says(trace, code, words):
     replay = ExperimentReplay(trace)
 
-    assert (replay.report.is_over, set(replay.statuses)) == (True, {"Failed"})
-    assert (replay.failures[0]["code"], words in replay.failures[0]["message"]) == (code, True)
+    assert replay.report.is_over
+    assert set(replay.statuses) == {"Failed"}
+    assert replay.failures[0].code == code
+    assert words in replay.failures[0].message
 
 
 def test_the_trial_that_katib_ranked_first_for_nan_has_failed():
     replay = ExperimentReplay("nan")
 
-    assert [failure["code"] for failure in replay.failures] == ["not-finite"]
+    assert [failure.code for failure in replay.failures] == ["not-finite"]
     assert replay.statuses.count("Succeeded") == 2
 
 
@@ -133,4 +141,6 @@ def test_an_early_stopped_trial_is_pruned_and_a_deleted_pod_fails_only_its_own()
 
 def test_the_reason_for_a_failed_algorithm_is_taken_from_its_suggestion():
     report = ExperimentReplay("bad-setting").report
-    assert (report.is_over, "Max Trial Count: 9" in report.failure.message) == (True, True)
+
+    assert report.is_over
+    assert "Max Trial Count: 9" in report.failure.message

@@ -1,11 +1,13 @@
-"""Every recorded trace gets its true cause, from the parts that the doctor draws on."""
+"""Tests that every recorded trace gets its true cause, from the parts that the doctor draws on."""
+
+from typing import NamedTuple
 
 import pytest
 from support.replays import ExperimentReplay, replay_job, replay_workflow
 from support.upstream import SHARED, recorded
 
 import jupyter_mltrain as mlt
-from jupyter_mltrain.backends.kubernetes.argo.foreign import ending, left_running
+from jupyter_mltrain.backends.kubernetes.argo.foreign import left_running, outcome_of
 from jupyter_mltrain.backends.kubernetes.jobs import foreign
 from jupyter_mltrain.backends.kubernetes.monitoring.workload_state import WorkloadState
 from jupyter_mltrain.backends.kubernetes.objects.workloads import KINDS
@@ -13,13 +15,31 @@ from jupyter_mltrain.manifests import checks, kinds
 from jupyter_mltrain.manifests.collector import Collector
 from jupyter_mltrain.manifests.document import Document
 from jupyter_mltrain.recorder.scraping import Scraper
+from jupyter_mltrain.records.plans import (
+    PLACEHOLDER_REPLICA,
+    ForeignObject,
+    KubernetesPlan,
+    TrialPlan,
+)
+from jupyter_mltrain.runtime import events
+from jupyter_mltrain.runtime.objective import Objective
 
 HEALTHY = [
-    *("tfjob-tensorflow-all-reduce", "pytorchjob-all-reduce", "trainjob-all-reduce"),
-    *("tfjob-pod-deleted-dynamic-worker", "cronworkflow-fires"),
-    *(f"experiment-{n}" for n in ("002-mended", "file-collector", "indexed-job-trials", "resumed")),
-    *(f"experiment-{n}" for n in ("empty-trials", "median-stop", "goal-reached")),
-    *(f"workflow-{n}" for n in ("five-empty-steps", "experiment-step", "fan-out-retry-skip")),
+    "cronworkflow-fires",
+    "experiment-002-mended",
+    "experiment-empty-trials",
+    "experiment-file-collector",
+    "experiment-goal-reached",
+    "experiment-indexed-job-trials",
+    "experiment-median-stop",
+    "experiment-resumed",
+    "pytorchjob-all-reduce",
+    "tfjob-pod-deleted-dynamic-worker",
+    "tfjob-tensorflow-all-reduce",
+    "trainjob-all-reduce",
+    "workflow-experiment-step",
+    "workflow-fan-out-retry-skip",
+    "workflow-five-empty-steps",
 ]
 CAUSES = {
     "tfjob-001-parameter-server": ("still-running", "not ps-0"),
@@ -62,81 +82,131 @@ CAUSES = {
     "workflow-tfjob-steps": ("argo-failed", "`bad` failed"),
 }
 TRACES = sorted(path.name.split(".")[0] for path in SHARED.glob("kubeflow/recorded/*"))
+REFUSED_TRACE = "experiment-unlabelled-namespace"  # it has a spec, and no run to follow
+
+
+class Said(NamedTuple):
+    """One thing that the user is told about a trace."""
+
+    code: str
+    message: str
+    is_error: bool
 
 
 def spec_of(trace):
+    """Return the last spec that was sent to the cluster in a trace."""
     bodies = [record.get("body") or {} for record in recorded(trace)]
     return [body for body in bodies if body.get("kind") in kinds.API_VERSIONS][-1]
 
 
-def of_the_spec(trace):
-    if trace == "experiment-unlabelled-namespace":
-        checks.check(document := Document(spec_of(trace)), checks.Context(namespace_labels={}))
-        return document.findings
-    return mlt.doctor(spec_of(trace)).findings
+def said_of_spec(trace):
+    if trace == REFUSED_TRACE:
+        document = Document(spec_of(trace))
+        checks.check(document, checks.Context(namespace_labels={}))
+        findings = document.findings
+    else:
+        findings = mlt.doctor(spec_of(trace)).findings
+    for finding in findings:
+        yield Said(finding.code, finding.message, is_error=finding.severity == "error")
 
 
-def of_a_job(trace):
+def said_of_run(trace):
+    kind = trace.partition("-")[0]
+    if kind == "experiment":
+        return said_of_search(trace)
+    if kind in ("workflow", "cronworkflow"):
+        return said_of_workflow(trace)
+    return said_of_job(trace)
+
+
+def said_of_job(trace):
     reports = [report for _, report in replay_job(trace)]
-    last, kind = reports[-1], KINDS[trace.partition("-")[0]]
-    yield from ((f.code, f.message, True) for report in reports for f in report.blocking_findings)
-    yield from ((problem.code, problem.what, False) for _, problem in last.losses)
+    last = reports[-1]
+    for report in reports:
+        for finding in report.blocking_findings:
+            yield Said(finding.code, finding.message, is_error=True)
+    for _, problem in last.losses:
+        yield Said(problem.code, problem.what, is_error=False)
     if last.ended == "Failed":
-        yield last.failure()["code"], last.failure()["message"], True
-    picture = WorkloadState(kind, spec_of(trace)["metadata"]["name"], list(last.replicas))
-    for record in (record for record in recorded(trace) if "object" in record):
-        picture.apply(record["type"], record["object"])
+        yield Said(last.failure().code, last.failure().message, is_error=True)
     if last.ended:
-        yield from ((f.code, f.message, False) for f in foreign.aftermath(picture.report()))
+        for finding in foreign.aftermath(report_after_trace(trace, list(last.replicas))):
+            yield Said(finding.code, finding.message, is_error=False)
 
 
-def scraped(trace, ends):
-    """The first trial's log and end, as its recorder reads them."""
-    collector = Collector.of(Document(spec_of(trace)).root["spec"])
-    aim = {"metric": collector.metrics[0]}
-    plan = {"foreign": {"name": ""}, "collector": vars(collector), "trial": {"objective": aim}}
-    lines = [record for record in recorded(trace) if record["type"] == "LOG"]
-    own = [record for record in lines if record["pod"] == lines[0]["pod"]]
-    source = (
-        "tensorflow" if any(r["container"] == "tensorflow" for r in own) else own[0]["container"]
-    )
-    text = "".join(f"{r['line'].partition(' ')[2]}\n" for r in own if r["container"] == source)
-    scraper = Scraper(plan, "worker-0", is_chief_replica=True)
-    return [event for item in (text.encode(), *ends) for event in scraper.feed(item)]
+def report_after_trace(trace, replicas):
+    """Return the report on a job after the whole trace, which goes on past the job's end."""
+    kind = KINDS[trace.partition("-")[0]]
+    state = WorkloadState(kind, spec_of(trace)["metadata"]["name"], replicas)
+    for record in recorded(trace):
+        if "object" in record:
+            state.apply(record["type"], record["object"])
+    return state.report()
 
 
-def of_a_search(trace):
+def said_of_search(trace):
     replay = ExperimentReplay(trace.removeprefix("experiment-"))
     failures = replay.failures
     if "002" in trace and failures:
-        failures = [scraped(trace, replay.ends[0])[-1]["failure"]]
-    yield from ((code, message, True) for code, message in replay.obstacles.items())
-    yield from ((failure["code"], failure["message"], True) for failure in failures)
+        last_event = scrape_first_trial(trace, replay)[-1]
+        failures = [last_event.outcome.failure]
+    for code, message in replay.blocking_findings.items():
+        yield Said(code, message, is_error=True)
+    for failure in failures:
+        yield Said(failure.code, failure.message, is_error=True)
 
 
-def of_a_workflow(trace):
+def said_of_workflow(trace):
     *_, (workflow, nodes) = replay_workflow(trace)
-    yield from ((f.code, f.message, False) for f in left_running(workflow))
-    if failure := ending(workflow, nodes)["failure"]:
-        yield failure["code"], f"{failure['message']} {failure['hint']}", True
+    for finding in left_running(workflow):
+        yield Said(finding.code, finding.message, is_error=False)
+    if failure := outcome_of(workflow, nodes).failure:
+        yield Said(failure.code, f"{failure.message} {failure.hint}", is_error=True)
+
+
+def first_log(trace):
+    """Return the log of the first pod that printed anything, without the lines' times."""
+    lines = [record for record in recorded(trace) if record["type"] == "LOG"]
+    of_pod = [record for record in lines if record["pod"] == lines[0]["pod"]]
+    containers = [record["container"] for record in of_pod]
+    container = "tensorflow" if "tensorflow" in containers else containers[0]
+    stamped = [record["line"] for record in of_pod if record["container"] == container]
+    return "".join(line.partition(" ")[2] + "\n" for line in stamped)
+
+
+def scrape_first_trial(trace, replay):
+    """Return the events that a recorder makes of the first trial's log and of its end."""
+    collector = Collector.of(Document(spec_of(trace)).root["spec"])
+    plan = KubernetesPlan(
+        engine="tfjob",
+        replicas=[PLACEHOLDER_REPLICA],
+        foreign=ForeignObject("tune", "uid"),
+        collector=collector,
+        trial=TrialPlan("tune", "1", {}, Objective(collector.metrics[0])),
+    )
+    scraper = Scraper(plan, plan.chief.name, is_chief_replica=True)
+    stream = [first_log(trace).encode(), *replay.last_events[0]]
+    return [event for item in stream for event in scraper.feed(item)]
 
 
 @pytest.mark.parametrize("trace", TRACES)
 def test_a_trace_gets_its_true_cause_and_a_healthy_one_no_error(trace):
-    kind, name = trace.partition("-")[0], trace.removesuffix("-v4")
-    follow = of_a_search if kind == "experiment" else of_a_workflow if "flow" in kind else of_a_job
-    said = [(f.code, f.message, f.severity == "error") for f in of_the_spec(trace)]
-    said += [] if "unlabelled" in trace else follow(trace)
+    name = trace.removesuffix("-v4")
+    said = list(said_of_spec(trace))
+    if trace != REFUSED_TRACE:
+        said += said_of_run(trace)
 
     if name in HEALTHY:
-        assert [(code, message) for code, message, is_error in said if is_error] == []
+        assert [each for each in said if each.is_error] == []
     else:
         code, words = CAUSES[name]
-        assert any(code == found and words in message for found, message, _ in said), said
+        assert any(each.code == code and words in each.message for each in said), said
 
 
 def test_curves_are_read_from_the_log_of_katibs_sidecar():
-    events = scraped("experiment-002-mended", ExperimentReplay("002-mended").ends[0])
-    points = [e["points"]["val_loss"] for e in events if "val_loss" in e.get("points", ())]
-    assert points == [(1, 0.6), (2, 0.3), (3, 0.2), (4, 0.15), (5, 0.12)]
-    assert [event["value"] for event in events if event["type"] == "score"] == [0.12]
+    scraped = scrape_first_trial("experiment-002-mended", ExperimentReplay("002-mended"))
+    logged = [event.points for event in scraped if isinstance(event, events.MetricsLogged)]
+    curve = [points["val_loss"] for points in logged if "val_loss" in points]
+
+    assert curve == [(1, 0.6), (2, 0.3), (3, 0.2), (4, 0.15), (5, 0.12)]
+    assert [event.value for event in scraped if isinstance(event, events.Scored)] == [0.12]

@@ -1,1 +1,1 @@
-"""Specs on a cluster: as they are where their operator runs, and else as plain Jobs."""
+"""Runs users' specs on a cluster: as they are where their operator runs, or else as plain Jobs."""

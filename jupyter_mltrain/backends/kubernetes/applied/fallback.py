@@ -2,205 +2,166 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....errors import Error
-from ....manifests import kinds, searches
-from ....manifests.collector import Collector
-from ....manifests.document import Document
+from ....manifests import kinds
 from ....records import locks
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.plans import (
-    KubernetesPlan,
-)
+from ....records.plans import KubernetesPlan
 from ....runtime import events
-from ....runtime.bundle import Bundle
 from ....runtime.events import Event, Outcome, Status
-from ....runtime.execution import commands
-from ....runtime.spaces import Point
 from ...runners import Execution, TrialRunner
 from .. import labels
 from ..client.connection import Cluster, reach
-from ..client.resources import JOBS, Object
+from ..client.resources import JOBS
 from ..jobs.foreign import ForeignExecution
 from ..jobs.lifecycle import cut_off_outcome, launch_failure, taken_back_on_failure
 from ..monitoring.observation import IGNORED_SECONDS, no_operator
 from ..monitoring.workload_state import Report
-from ..objects.pod_template import merge
-from ..objects.supporting import Planned
-from ..objects.workloads import FALLBACK, KIND_OF, KINDS
-from . import plain_jobs
-
-
-def planned(spec: Object, engine: str, run: str, name: str, point: Point) -> list[Planned]:
-    """The objects of a job, or of one trial of a search."""
-    root, job = Document(spec).root, spec
-    if spec["kind"] == kinds.EXPERIMENT:
-        job = commands.for_trial(
-            searches.with_parameters(kinds.job_of(root).value, root), name, point
-        )
-        _put_first(job, root["spec"]["trialTemplate"]["primaryContainerName"].text)
-        job = plain_jobs.as_trial(job, Collector.of(root["spec"]))
-    if (kind := KIND_OF[job["kind"]]).name != engine:
-        return plain_jobs.written(job, run, name)
-    metadata = {"name": name, "labels": plain_jobs.marks_of(run, name)}
-    return [(kind.resource, merge(job, {"metadata": metadata}))]
-
-
-def _put_first(job: Object, primary: str) -> None:
-    """On its own, a Job does not say which of its containers trains."""
-    for role in kinds.roles_of(Document(job).root):
-        (role.pod["containers"].value or []).sort(key=lambda each: each.get("name") != primary)
+from ..objects.workloads import FALLBACK, KINDS
+from .fallback_objects import FallbackObjects
 
 
 def submit(home: Home, folder: RunFolder, record: Record) -> None:
+    """Create the plain Jobs of a job. A search has no objects but those of its trials."""
     if record.search:
         return
-    cluster, own = reach(KubernetesPlan.of(record.plan).target), _Objects(home, folder, record)
-    with taken_back_on_failure(folder, lambda: own.delete(cluster, FALLBACK)):
-        own.create(cluster, FALLBACK)
+    cluster = reach(KubernetesPlan.of(record.plan).target)
+    objects = FallbackObjects(home, folder, record)
+    with taken_back_on_failure(folder, lambda: objects.delete(cluster, FALLBACK)):
+        objects.create(cluster, FALLBACK)
 
 
 def discard(cluster: Cluster, folder: RunFolder, record: Record) -> None:
-    """Its recorder has removed all, unless that was cut off."""
+    """Delete the run's workloads. Its recorder has done so, unless it was cut off."""
     selector = labels.selector(record.name)
     for resource in {JOBS, KINDS[record.plan.engine].resource}:
-        for item in cluster.listing(resource, labelSelector=selector)["items"]:
-            cluster.delete(resource, item["metadata"]["name"])
-
-
-class _Objects:
-    def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
-        self._spec = Bundle.read(folder.bundle_file).load_program(home.blobs).objects[0]
-        trial = record.plan.trial
-        self._about = (
-            (trial.search_name, record.name, trial.point)
-            if trial
-            else (record.name, record.name, {})
-        )
-        job = kinds.job_of(Document(self._spec).root)
-        self.kind, self.waits_for_all = job["kind"].text, kinds.waits_for_all(job)
-
-    def create(self, cluster: Cluster, engine: str) -> None:
-        """A Service belongs to the first Job, and so never outlives them all."""
-        *others, (resource, first) = reversed(planned(self._spec, engine, *self._about))
-        jobs = [cluster.create(*each) for each in others] if others else []
-        for owner in filter(None, jobs[-1:]):
-            facts = {key: owner["metadata"][key] for key in ("name", "uid")}
-            first["metadata"]["ownerReferences"] = [
-                {"apiVersion": "batch/v1", "kind": "Job", **facts}
-            ]
-        cluster.create(resource, first)
-
-    def delete(self, cluster: Cluster, engine: str) -> None:
-        for resource, body in planned(self._spec, engine, *self._about):
-            cluster.delete(resource, body["metadata"]["name"])
+        for workload in cluster.listing(resource, labelSelector=selector)["items"]:
+            cluster.delete(resource, workload["metadata"]["name"])
 
 
 class AppliedTrialRunner(TrialRunner):
+    """Runs the trials of a user's Experiment at the points that Optuna chooses."""
+
     outlives_recorder = True
 
     def __init__(self, home: Home) -> None:
         super().__init__()
-        self._home, self.is_ready, self._ignored = home, True, set[str]()
+        self.is_ready = True
+        self._home = home
+        self._kinds_without_operator: set[str] = set()
 
     def advance(self) -> Iterator[Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        return AppliedExecution(self._home, folder, record, self._ignored)
+        return AppliedExecution(self._home, folder, record, self._kinds_without_operator)
 
 
 class AppliedExecution(ForeignExecution):
-    """Unlike an operator, it removes the pods at the end. Their logs are here by then."""
+    """Follows a spec's job, or launches and follows one trial.
+
+    Unlike an operator, it removes the pods at the end. Their logs are here by then.
+    """
 
     def __init__(
-        self, home: Home, folder: RunFolder, record: Record, ignored: set[str] | None = None
+        self,
+        home: Home,
+        folder: RunFolder,
+        record: Record,
+        kinds_without_operator: set[str] | None = None,
     ) -> None:
-        """A trial is told the engines that have turned out to have nothing behind them."""
+        """Only a trial is given `kinds_without_operator`, which all trials of a search add to."""
         super().__init__(folder, record)
-        self._objects = _Objects(home, folder, record)
-        self._is_trial, self._ignored = (
-            ignored is not None,
-            ignored if ignored is not None else set(),
-        )
+        self._objects = FallbackObjects(home, folder, record)
+        self._is_trial = kinds_without_operator is not None
+        if kinds_without_operator is None:
+            kinds_without_operator = set()
+        self._kinds_without_operator = kinds_without_operator
+        # The kind of its workload. That of a job was created when it was submitted.
         self._launched_as = None if self._is_trial else FALLBACK
-        self._is_own_kind = self._objects.kind == kinds.JOB
 
     def observe(self, event: Event) -> None:
         if isinstance(event, events.WorkloadLaunched):
             self._launched_as = event.engine
 
+    @property
+    def _kind_to_launch(self) -> str:
+        if self._plan.engine in self._kinds_without_operator:
+            return FALLBACK
+        return self._plan.engine
+
+    def _is_split_into_jobs(self, kind_name: str | None) -> bool:
+        """Tell whether this kind of workload means a Job for each replica, not the spec's own."""
+        return kind_name == FALLBACK and self._objects.job_kind != kinds.JOB
+
     def _must_free(self) -> bool:
         return self._folder.path.exists()
 
     def _free(self, cluster: Cluster) -> None:
-        self._objects.delete(cluster, self._launched_as or self._engine)
+        self._objects.delete(cluster, self._launched_as or self._kind_to_launch)
         self._folder.mark_cleared()
-
-    @property
-    def _engine(self) -> str:
-        return FALLBACK if self._plan.engine in self._ignored else self._plan.engine
 
     def _start(self) -> Iterator[Event]:
         cluster = Cluster(self._plan.target)
-        if not self._is_trial:
-            with locks.holding(self._folder.submit_lock):
-                is_whole = self._folder.submitted_file.exists()
-            if not is_whole:
-                yield cut_off_outcome()
-                return
+        if not self._is_trial and self._was_cut_off():
+            yield cut_off_outcome()
+            return
         if self._launched_as is None:
+            kind_name = self._kind_to_launch
             try:
-                self._objects.create(cluster, engine := self._engine)
+                self._objects.create(cluster, kind_name)
             except Error as error:
                 yield events.OutcomeDecided(Outcome(launch_failure(error)))
                 return
-            yield events.WorkloadLaunched(engine=engine)
-        kind = self._observation.workload_state.kind = KINDS[self._launched_as or FALLBACK]
-        ours = f"{labels.TRIAL}={self._name}"
-        is_plain = kind.name == FALLBACK and not self._is_own_kind
-        yield events.EngineChosen(name=kind.name)
-        self._watch(
-            cluster, ours if is_plain else f"{kind.pod_label}={self._name}", labelSelector=ours
-        )
+            yield events.WorkloadLaunched(kind_name)
+        kind = KINDS[self._launched_as or FALLBACK]
+        self._observation.workload_state.kind = kind
+        yield events.EngineChosen(kind.name)
+        pod_label = labels.TRIAL if self._is_split_into_jobs(kind.name) else kind.pod_label
+        workloads = f"{labels.TRIAL}={self._name}"
+        self._watch(cluster, f"{pod_label}={self._name}", labelSelector=workloads)
+
+    def _was_cut_off(self) -> bool:
+        """Wait for the process that submits the job, and tell whether it died halfway."""
+        with locks.holding(self._folder.submit_lock):
+            return not self._folder.submitted_file.exists()
 
     def _follow(self, report: Report) -> Iterator[Event]:
-        if self._timers.held(
-            "ignored", report.is_ignored and self._launched_as != FALLBACK, IGNORED_SECONDS
-        ):
+        lacks_operator = report.is_ignored and self._launched_as != FALLBACK
+        if self._timers.held("ignored", lacks_operator, IGNORED_SECONDS):
             yield from self._do_without_operator()
             return
-        if self._launched_as == FALLBACK and not self._is_own_kind:
-            report = self._as_an_operator_ends_it(report)
+        if self._is_split_into_jobs(self._launched_as):
+            report = self._apply_success_policy(report)
         yield from super()._follow(report)
 
-    def _as_an_operator_ends_it(self, report: Report) -> Report:
-        states = list(report.replicas.items())
-        awaited = (
-            [s for n, s in states if n.startswith("worker")]
-            if self._objects.waits_for_all
-            else [states[0][1]]
-        )
+    def _apply_success_policy(self, report: Report) -> Report:
+        """Return a report on the replicas' Jobs that ends as the operator would end the job."""
+        replicas = report.replicas
+        if self._objects.waits_for_all_workers:
+            awaited = [state for name, state in replicas.items() if name.startswith("worker")]
+        else:
+            awaited = [replicas[self._plan.chief.name]]
         if all(state.status is Status.SUCCEEDED for state in awaited):
-            return dataclasses.replace(report, ended=Status.SUCCEEDED)
-        is_whole = report.workloads == len(states)
-        return (
-            report
-            if is_whole or report.ended is Status.FAILED
-            else dataclasses.replace(report, ended=None, workloads=0)
-        )
+            return replace(report, ended=Status.SUCCEEDED)
+        has_all_jobs = report.workloads == len(replicas)
+        if has_all_jobs or report.ended is Status.FAILED:
+            return report
+        return replace(report, ended=None, workloads=0)  # deleting one Job stops the whole
 
     def _rule(self, report: Report) -> Iterator[Event]:
-        return super()._rule(dataclasses.replace(report, lingering={}))
+        return super()._rule(replace(report, lingering={}))  # those pods are about to be removed
 
     def _do_without_operator(self) -> Iterator[Event]:
+        """Delete the workload that nothing picks up, so that `_start` launches plain Jobs."""
         kind = self._observation.workload_state.kind
         yield events.FindingAdded(no_operator(kind, "It runs as plain Jobs."))
-        self._ignored.add(kind.name)
-        yield events.WorkloadLaunched(engine=None)
+        self._kinds_without_operator.add(kind.name)
+        yield events.WorkloadLaunched(None)
         self._objects.delete(Cluster(self._plan.target), kind.name)
         self._observation.close()
         self._observation.followers.clear()

@@ -1,4 +1,4 @@
-"""A spec's job as a Job for each replica, with what its operator or Katib would have added.
+"""Writes a spec's job as a Job for each replica, with what its operator would have added.
 
 Nothing of ours runs in the pods, so each replica's variables have to be written out in full.
 """
@@ -6,17 +6,13 @@ Nothing of ours runs in the pods, so each replica's variables have to be written
 from __future__ import annotations
 
 import copy
-import shlex
 
 from ....manifests import kinds
-from ....manifests.arguments import code_under
-from ....manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ....manifests.document import Document, Node
 from ....manifests.kinds import Role
 from ....runtime.execution import commands
 from .. import labels
 from ..client.resources import JOBS, SERVICES, Object
-from ..monitoring.scalars import READER
 from ..objects import supporting
 from ..objects.pod_spec import without_empty
 from ..objects.pod_template import merge
@@ -24,102 +20,105 @@ from ..objects.supporting import Planned
 from ..objects.workloads import COMPLETION_INDEX
 
 _PORTS = {kinds.TFJOB: 2222, kinds.PYTORCHJOB: 23456, kinds.TRAINJOB: 29500}
-_USUAL_RESTARTS = 6  # a Job's own default
-_READER_VARIABLE = "MLTRAIN_EVENT_READER"
-_THEN = "({}\n) & trap 'exit 143' TERM; wait $!; status=$?; {}; exit $status"
-_NOT_CARRIED_OVER = (
-    *("elasticPolicy", "enableDynamicWorker", "initializer", "podSpecOverrides"),
-    *("podTemplateOverrides", "runtimePatches", "runtimeRef"),
+_DEFAULT_BACKOFF_LIMIT = 6  # a Job's own
+_TRAINER_FIELDS = ("image", "command", "args", "env")  # those that a container has too
+# Only an operator acts on these.
+_UNSUPPORTED_IN_SPEC = (
+    "elasticPolicy",
+    "enableDynamicWorker",
+    "initializer",
+    "podSpecOverrides",
+    "podTemplateOverrides",
+    "runtimePatches",
+    "runtimeRef",
 )
+_UNSUPPORTED_IN_RUN_POLICY = ("schedulingPolicy", "managedBy", "ttlSecondsAfterFinished")
 
 
 def left_out(job: Node) -> list[str]:
-    policy = job["spec"]["runPolicy"]
-    fields = [job["spec"][name] for name in _NOT_CARRIED_OVER]
-    fields += [policy["schedulingPolicy"], policy["managedBy"], policy["ttlSecondsAfterFinished"]]
-    return [f"`{node.key}`" for node in fields if node.value] + kinds.beyond_its_replicas(job)
+    """Return what a job asks for and will not get as plain Jobs."""
+    fields = [job["spec"][name] for name in _UNSUPPORTED_IN_SPEC]
+    fields += [job["spec"]["runPolicy"][name] for name in _UNSUPPORTED_IN_RUN_POLICY]
+    names = [f"`{field.key}`" for field in fields if field.value]
+    return names + kinds.beyond_its_replicas(job)
 
 
-def marks_of(run: str, name: str) -> dict[str, str]:
-    """`name` is the run's own, or its trial's."""
+def labels_of(run: str, name: str) -> dict[str, str]:
+    """Return our labels for a job's objects. `name` is the run's own, or its trial's."""
     return labels.of(run, labels.TRAINING) | {labels.TRIAL: name}
 
 
-def as_trial(job: Object, collector: Collector) -> Object:
-    """Its leader's command runs in a shell, as under Katib, and then prints what it has written."""
-    document = Document(copy.deepcopy(job))
-    role = kinds.roles_of(document.root)[0]
-    container = role.container.value
-    if not (collector.wraps_command and container.get("command")):
-        return job
-    words = [*container.pop("command"), *(container.pop("args", None) or ())]
-    (*shell, script), path = in_a_shell(words), shlex.quote(collector.path)
-    if collector.kind == FILE:
-        script = _THEN.format(script, f"echo; sed 's/^/{commands.COLLECTED}/' {path}")
-    elif collector.kind == EVENTS:
-        script = _THEN.format(script, f'echo; python3 -c "${_READER_VARIABLE}" {path}')
-        reader = {"name": _READER_VARIABLE, "value": READER.replace("$", "$$")}
-        container["env"] = [*(container.get("env") or ()), reader]
-    container["command"] = [*shell, script]
-    is_mounted = any(
-        m["mountPath"].text == collector.folder for m in role.container["volumeMounts"]
-    )
-    if collector.folder and role.pod and not (is_mounted or code_under(collector.folder, role)):
-        mount = {"name": "mltrain-metrics", "mountPath": collector.folder}
-        container["volumeMounts"] = [*(container.get("volumeMounts") or ()), mount]
-        volume = {"name": mount["name"], "emptyDir": {}}
-        role.pod.value["volumes"] = [*(role.pod.value.get("volumes") or ()), volume]
-    return dict(document.data)
-
-
-def written(job: Object, run: str, name: str) -> list[Planned]:
+def objects_for(job: Object, run: str, name: str) -> list[Planned]:
+    """Return the Service through which the replicas find each other, and then their Jobs."""
     root = Document(job).root
-    roles, marks, service = (
-        kinds.roles_of(root),
-        marks_of(run, name),
-        supporting.peers_service(name),
-    )
-    port, policy = _PORTS.get(job["kind"], 0), kinds.run_policy(root)
+    roles = kinds.roles_of(root)
+    our_labels = labels_of(run, name)
+    job_labels = (root["metadata"]["labels"].value or {}) | our_labels
+    service = supporting.peers_service(name)
+    service_spec = {"clusterIP": "None", "selector": our_labels, "publishNotReadyAddresses": True}
+    planned = [supporting.make(SERVICES, service, our_labels, spec=service_spec)]
+
+    port = _PORTS.get(job["kind"], 0)
     peers = {
-        r.name: [f"{name}-{r.name}-{n}.{service}:{port}" for n in range(r.count)] for r in roles
+        role.name: [f"{_host(name, role, index)}.{service}:{port}" for index in range(role.count)]
+        for role in roles
     }
-    names = {"clusterIP": "None", "selector": marks, "publishNotReadyAddresses": True}
-    planned = [supporting.make(SERVICES, service, marks, spec=names)]
     for role, index in kinds.replicas_of(roles):
-        host, processes = f"{name}-{role.name}-{index}", kinds.processes_of(root, role)
+        host = _host(name, role, index)
+        processes = kinds.processes_of(root, role)
         variables = commands.peer_variables(job["kind"], peers, role.name, index, processes)
-        restarts = role.restart_policy != "Never"
-        ours = {
+        additions = {
             "metadata": {
-                "labels": marks | {labels.ROLE: role.name},
+                "labels": our_labels | {labels.ROLE: role.name},
                 "annotations": {COMPLETION_INDEX: str(index)},
             },
             "spec": {
                 "hostname": host,
                 "subdomain": service,
-                "restartPolicy": "OnFailure" if restarts else "Never",
+                "restartPolicy": "OnFailure" if _may_restart(role) else "Never",
             },
         }
-        limit = policy["backoffLimit"].value
-        spec = {
-            "backoffLimit": restarts * (_USUAL_RESTARTS if limit is None else limit),
-            "activeDeadlineSeconds": policy["activeDeadlineSeconds"].value,
-            "suspend": bool(policy["suspend"].value or root["metadata"]["labels"][labels.QUEUE])
-            or None,
-            "template": merge(_template(role, variables), ours),
-        }
-        theirs = root["metadata"]["labels"].value or {}
-        planned.append(supporting.make(JOBS, host, theirs | marks, spec=without_empty(spec)))
+        template = merge(_pod_template(role, variables), additions)
+        spec = _job_spec(root, role, template)
+        planned.append(supporting.make(JOBS, host, dict(job_labels), spec=spec))
     return planned
 
 
-def _template(role: Role, variables: dict[str, str]) -> Object:
+def _host(name: str, role: Role, index: int) -> str:
+    return f"{name}-{role.name}-{index}"
+
+
+def _may_restart(role: Role) -> bool:
+    return role.restart_policy != "Never"
+
+
+def _job_spec(job: Node, role: Role, template: Object) -> Object:
+    """Return the spec of one replica's Job, which follows the run policy of the whole."""
+    policy = kinds.run_policy(job)
+    backoff_limit = policy["backoffLimit"].value
+    if not _may_restart(role):
+        backoff_limit = 0
+    elif backoff_limit is None:
+        backoff_limit = _DEFAULT_BACKOFF_LIMIT
+    is_suspended = policy["suspend"].value or job["metadata"]["labels"][labels.QUEUE]
+    spec = {
+        "backoffLimit": backoff_limit,
+        "activeDeadlineSeconds": policy["activeDeadlineSeconds"].value,
+        "suspend": True if is_suspended else None,
+        "template": template,
+    }
+    return without_empty(spec)
+
+
+def _pod_template(role: Role, variables: dict[str, str]) -> Object:
+    """Return a copy of a role's pod template, whose main container is first and has `variables`."""
     container = dict(role.container.value or {})
-    if not role.template:  # a TrainJob's
-        container = {k: v for k, v in container.items() if k in ("image", "command", "args", "env")}
+    if not role.template:  # a TrainJob has a trainer in place of a template
+        container = {key: value for key, value in container.items() if key in _TRAINER_FIELDS}
         container |= without_empty({"name": "node", "resources": role.resources.value})
-    told = [{"name": name, "value": value} for name, value in variables.items()]
-    container["env"] = [*told, *(container.get("env") or ())]
-    others = [c.value for c in role.pod["containers"] if c.path != role.container.path]
+    our_env = [{"name": name, "value": value} for name, value in variables.items()]
+    container["env"] = [*our_env, *(container.get("env") or ())]
+    others = [each.value for each in role.pod["containers"] if each.path != role.container.path]
     pod = (role.pod.value or {}) | {"containers": [container, *others]}
-    return dict(copy.deepcopy((role.template.value or {}) | {"spec": pod}))
+    template = (role.template.value or {}) | {"spec": pod}
+    return dict(copy.deepcopy(template))

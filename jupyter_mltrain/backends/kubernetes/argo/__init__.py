@@ -1,1 +1,1 @@
-"""Argo's Workflows: writing and following ours, and reading anyone's."""
+"""Writes our pipelines as Argo Workflows, and follows anyone's."""

@@ -1,12 +1,8 @@
-"""Anyone's Workflow as the graph that its author had in mind, without the helper nodes.
-
-A task that has not been reached has no node, so those are taken from the spec.
-"""
+"""Reads anyone's Workflow as the steps that its author had in mind, without the helper nodes."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 
 from ....records.steps import Node
 from ....runtime.events import Failure, Status
@@ -15,190 +11,158 @@ from ....runtime.values.blobs import digest_of
 from ..client.resources import Object
 from ..monitoring import diagnosis
 from . import status
+from .dag import WorkflowDag
 
-NODE_NAME = "workflows.argoproj.io/node-name"
+_NODE_NAME_ANNOTATION = "workflows.argoproj.io/node-name"
+_GROUP_TYPES = ("DAG", "Steps", "StepGroup", "TaskGroup")
+_LONGEST_VALUE = 300
 
-_KFP = "pipelines.kubeflow.org/"
-_GROUPS = ("DAG", "Steps", "StepGroup", "TaskGroup")
+# Kubeflow Pipelines (KFP) compiles to a Workflow.
+_KFP_RUN_NAME = "pipelines.kubeflow.org/run_name"
+_KFP_TASK_NAME = "pipelines.kubeflow.org/task_display_name"
 _KFP_DRIVERS = ("system-dag-driver", "system-container-driver")
 _KFP_EXECUTOR = "system-container-impl"
-_LOOPS = ("withItems", "withParam", "withSequence")
-_MOST_NODES, _DEEPEST, _LONGEST_VALUE = 3000, 6, 300
-
-
-def key_of(name: str) -> str:
-    return f"n{digest_of(name.encode())[:8]}"
-
-
-def step_of(node_name: str) -> str:
-    """Without the number of an attempt, as in `train(1)`."""
-    stem, bracket, rest = node_name.rpartition("(")
-    return stem if bracket and rest[:-1].isdigit() else node_name
-
-
-def title_of(workflow: Object) -> str:
-    """Kubeflow Pipelines has a name of its own for a run."""
-    metadata = workflow["metadata"]
-    return str(metadata.get("annotations", {}).get(f"{_KFP}run_name") or metadata["name"])
 
 
 def read(workflow: Object, pods: list[Object]) -> dict[str, Node]:
-    """`origin` is Argo's name for the node, if that has, or has had, a pod."""
-    return _Reading(workflow, pods).nodes()
+    """Return a Workflow's steps by key, each after those that it waits for.
+
+    A step's `origin` is Argo's name for its node, if that has, or has had, a pod.
+    """
+    return _StepReader(workflow, pods).steps()
 
 
-class _Reading:
+def title_of(workflow: Object) -> str:
+    """Return the name that Kubeflow Pipelines has for the run, or else the Workflow's."""
+    metadata = workflow["metadata"]
+    return str(metadata.get("annotations", {}).get(_KFP_RUN_NAME) or metadata["name"])
+
+
+def key_of(node_name: str) -> str:
+    """Return our key for a node of Argo's."""
+    return f"n{digest_of(node_name.encode())[:8]}"
+
+
+def node_name_of(pod: Object) -> str:
+    """Return the name of the node that stands for a pod's step, or "" if the pod names none."""
+    return _without_attempt(pod["metadata"].get("annotations", {}).get(_NODE_NAME_ANNOTATION, ""))
+
+
+def _without_attempt(node_name: str) -> str:
+    """Return a node's name without the number of an attempt, as in `train(1)`."""
+    stem, bracket, rest = node_name.rpartition("(")
+    is_attempt = bool(bracket) and rest[:-1].isdigit()
+    return stem if is_attempt else node_name
+
+
+class _StepReader:
+    """Turns Argo's nodes, with what their pods add, into the nodes of a pipeline."""
+
     def __init__(self, workflow: Object, pods: list[Object]) -> None:
-        self._workflow, whole = workflow, workflow.get("status", {})
-        self._spec = whole.get("storedWorkflowTemplateSpec") or workflow["spec"]
-        self._templates = {t["name"]: t for t in self._spec.get("templates", ())}
-        named = ((pod["metadata"].get("annotations", {}).get(NODE_NAME), pod) for pod in pods)
-        self._pods = {step_of(name): pod for name, pod in named if name}
-        known = status.nodes_of(workflow) or {}
-        self._nodes = {node["name"]: node for node in known.values()}
-        self._parents: dict[str, list[str]] = {name: [] for name in self._nodes}
-        for node in known.values():
-            for child in filter(known.get, node.get("children") or ()):
-                self._parents[known[child]["name"]].append(node["name"])
-        self._add_unreached()
+        self._workflow = workflow
+        self._dag = WorkflowDag(workflow)
+        self._pods = {node_name_of(pod): pod for pod in pods}
 
-    def nodes(self) -> dict[str, Node]:
-        found, nearest = {}, dict[str, list[str]]()
-        for name in self._in_order():
-            before = [*dict.fromkeys(n for p in self._parents[name] for n in nearest.get(p, ()))]
-            nearest[name] = before if self._is_hidden(name) else [key_of(name)]
-            if not self._is_hidden(name):
-                found[key_of(name)] = self._node(name, before)
-        return found
-
-    def _in_order(self) -> list[str]:
-        """Parents first, and otherwise by name, which stays the same as nodes come."""
-        done: dict[str, None] = {}
-        pending, entered = sorted(self._nodes, reverse=True), set()
-        while pending:
-            waiting = [p for p in self._parents[pending[-1]] if p not in entered]
-            entered.add(pending[-1])
-            if waiting:
-                pending += waiting
+    def steps(self) -> dict[str, Node]:
+        steps = {}
+        # By a node's name: its own key or, for a helper, the keys of the nearest steps before it.
+        nearest_keys: dict[str, list[str]] = {}
+        for name in self._dag.names_in_order():
+            parents = self._dag.parents[name]
+            keys_before = [key for parent in parents for key in nearest_keys.get(parent, ())]
+            after = list(dict.fromkeys(keys_before))
+            if self._is_helper(name):
+                nearest_keys[name] = after
             else:
-                done.setdefault(pending.pop())
-        return list(done)
+                step = self._step(name, after)
+                steps[step.key] = step
+                nearest_keys[name] = [step.key]
+        return steps
 
-    def _add_unreached(self) -> None:
-        root = self._workflow["metadata"]["name"]
-        if root not in self._nodes and self._spec.get("entrypoint") in self._templates:
-            self._add(root, {"name": root, "template": self._spec["entrypoint"]}, [], 0)
-        for name, node in list(self._nodes.items()):
-            if "phase" in node and node["type"] in ("DAG", "Steps"):
-                self._expand(name, 0)
-        if (handler := f"{root}.onExit") in self._nodes:  # it is a root of its own
-            self._parents[handler] = [n for n in self._ends(root) if not n.startswith(handler)]
-
-    def _expand(self, name: str, depth: int) -> None:
-        tasks = {own: (task, after) for own, task, after in self._tasks(name)}
-        while missing := [own for own in tasks if own not in self._nodes]:
-            ready = [own for own in missing if not set(tasks[own][1]) & set(missing)]
-            if not ready or len(self._nodes) > _MOST_NODES:
-                return
-            for own in ready:
-                task, after = tasks[own]
-                ends = [end for other in after if other in tasks for end in self._ends(other)]
-                self._add(own, task, ends or [name], depth)
-
-    def _add(self, name: str, task: Object, parents: list[str], depth: int) -> None:
-        template = self._templates.get(task.get("template", ""), {})
-        is_sure = depth < _DEEPEST and not task.keys() & {*_LOOPS, "when"}
-        kind = "DAG" if template.keys() & {"dag", "steps"} and is_sure else "Pod"
-        facts = {"displayName": task["name"], "type": kind, "templateName": task.get("template")}
-        self._nodes[name], self._parents[name] = {"name": name, **facts}, parents
-        if kind == "DAG":
-            self._expand(name, depth + 1)
-
-    def _tasks(self, name: str) -> Iterator[tuple[str, Object, list[str]]]:
-        """The names that the nodes of a DAG or of steps have, each with those that it waits for."""
-        template = self._templates.get(self._nodes[name].get("templateName", ""), {})
-        for task in template.get("dag", {}).get("tasks", ()):
-            words = task.get("depends", "").translate(str.maketrans("&|!()", "     ")).split()
-            after = task.get("dependencies") or [word.partition(".")[0] for word in words]
-            yield f"{name}.{task['name']}", task, [f"{name}.{other}" for other in after]
-        before: list[str] = []
-        for number, group in enumerate(template.get("steps", ())):
-            own = [f"{name}[{number}].{step['name']}" for step in group]
-            if f"{name}[{number}]" not in self._nodes:
-                yield from ((each, step, before) for each, step in zip(own, group, strict=True))
-            else:  # a loop among them has no node of its own
-                own = [f"{name}[{number}]"]
-                yield own[0], {}, []
-            before = own
-
-    def _ends(self, name: str) -> list[str]:
-        """The last nodes within a task, from which Argo hangs whatever follows it."""
-        inside = {
-            n
-            for n in self._nodes
-            if n == name or n.startswith((f"{name}.", f"{name}(", f"{name}["))
-        }
-        inside -= {n for n in inside if n.startswith(f"{name}.onExit")}
-        return sorted(inside - {parent for each in inside for parent in self._parents[each]})
-
-    def _is_hidden(self, name: str) -> bool:
-        node, whole = self._nodes[name], self._nodes.get(step_of(name), {})
+    def _is_helper(self, name: str) -> bool:
+        """Tell whether a node is not one of the author's steps."""
+        nodes = self._dag.nodes
+        node = nodes[name]
         if node["type"] == "Retry":  # it stands for its attempts, unless those are groups
-            return self._nodes.get(f"{name}(0)", {}).get("type") in _GROUPS
-        is_attempt = whole.get("type") == "Retry"
-        is_helper = node["type"] == "Container" or node.get("templateName") in _KFP_DRIVERS
-        return node["type"] in _GROUPS or is_attempt or is_helper
+            return nodes.get(f"{name}(0)", {}).get("type") in _GROUP_TYPES
+        is_attempt = nodes.get(_without_attempt(name), {}).get("type") == "Retry"
+        is_driver = node.get("templateName") in _KFP_DRIVERS
+        return is_attempt or is_driver or node["type"] in (*_GROUP_TYPES, "Container")
 
-    def _node(self, name: str, after: list[str]) -> Node:
-        raw = self._nodes[name]
-        state, reason = status.status_of(self._workflow, raw), raw.get("message", "")
-        node = Node(key_of(name), self._title(name), after=after, status=state, reason=reason[:600])
-        node.inputs, node.outputs = _shown(raw, "inputs"), _shown(raw, "outputs")
-        is_executor = raw.get("templateName", "").endswith(_KFP_EXECUTOR)
-        if is_executor:  # its parameters are plumbing, and the real ones are in Kubeflow's database
-            node.inputs = {}
-        if raw.get("memoizationStatus", {}).get("hit") or (
-            is_executor and raw.get("phase") == "Skipped"
-        ):
-            node.status, node.reason, node.is_cached = Status.SUCCEEDED, "", True
-            node.cache = "Reused from an earlier run."
-        elif state is not Status.SKIPPED and ("phase" in raw or name in self._pods):
-            node.started, node.finished = (
-                status.time_of(raw, f"{e}At") for e in ("started", "finished")
-            )
-            node.origin = name if raw["type"] in ("Pod", "Retry") else ""
-            self._freshen(node, self._pods.get(name))
-        elif "phase" not in raw and status.status_of(self._workflow).is_final:
-            node.status, node.reason = Status.SKIPPED, "It was never reached."
-        if node.status is Status.FAILED:
-            node.failure = status.failure_of(raw, "It")
-        return node
-
-    def _freshen(self, node: Node, pod: Object | None) -> None:
-        """Argo looks at its pods only every ten seconds."""
-        if pod is None or node.status.is_final:
-            return
-        main = diagnosis.main_container(pod, "main")
-        now = diagnosis.container_status(pod, main)["state"]
-        if now.keys() & {"running", "terminated"}:
-            node.status, node.reason = Status.RUNNING, ""
-        elif problem := diagnosis.why_waiting(pod, main, []):
-            node.status, node.reason = Status.PENDING, f"It {problem.what}."
-            node.failure = Failure(problem.code, node.reason, problem.hint)
+    def _step(self, name: str, after: list[str]) -> Node:
+        """Return the step that the node of this name stands for."""
+        node = self._dag.nodes[name]
+        step = Node(
+            key=key_of(name),
+            title=self._title(name),
+            after=after,
+            status=status.status_of(self._workflow, node),
+            reason=node.get("message", "")[:600],
+            inputs=_masked_values(node, "inputs"),
+            outputs=_masked_values(node, "outputs"),
+        )
+        if _is_kfp_executor(node):
+            step.inputs = {}  # they are plumbing, and the real ones are in Kubeflow's database
+        is_reached = "phase" in node
+        if _is_cached(node):
+            step.status = Status.SUCCEEDED
+            step.reason = ""
+            step.is_cached = True
+            step.cache = "Reused from an earlier run."
+        elif step.status is not Status.SKIPPED and (is_reached or name in self._pods):
+            step.started = status.time_of(node, "startedAt")
+            step.finished = status.time_of(node, "finishedAt")
+            step.origin = name if node["type"] in ("Pod", "Retry") else ""
+            if name in self._pods and not step.status.is_final:
+                _update_from_pod(step, self._pods[name])
+        elif not is_reached and status.status_of(self._workflow).is_final:
+            step.status = Status.SKIPPED
+            step.reason = "It was never reached."
+        if step.status is Status.FAILED:
+            step.failure = status.failure_of(node, "It")
+        return step
 
     def _title(self, name: str) -> str:
-        node = self._nodes[name]
-        template = node.get("templateName") or ""
-        if template.endswith(_KFP_EXECUTOR):
-            return str(self._nodes.get(name.rpartition(".")[0], node)["displayName"])
-        notes = self._templates.get(template, {}).get("metadata", {}).get("annotations", {})
-        return str(notes.get(f"{_KFP}task_display_name") or node.get("displayName", name))[:200]
+        node = self._dag.nodes[name]
+        if _is_kfp_executor(node):  # the author's name is on the task that holds it
+            task_name, _, _ = name.rpartition(".")
+            return str(self._dag.nodes.get(task_name, node)["displayName"])
+        template = self._dag.templates.get(node.get("templateName") or "", {})
+        annotations = template.get("metadata", {}).get("annotations", {})
+        return str(annotations.get(_KFP_TASK_NAME) or node.get("displayName", name))[:200]
 
 
-def _shown(node: Object, side: str) -> dict[str, str]:
+def _is_kfp_executor(node: Object) -> bool:
+    template_name: str = node.get("templateName") or ""
+    return template_name.endswith(_KFP_EXECUTOR)
+
+
+def _is_cached(node: Object) -> bool:
+    """Tell whether Argo or Kubeflow Pipelines has reused an earlier result for a node."""
+    if node.get("memoizationStatus", {}).get("hit"):
+        return True
+    return _is_kfp_executor(node) and node.get("phase") == "Skipped"
+
+
+def _update_from_pod(step: Node, pod: Object) -> None:
+    """Give a step the state of its pod, as Argo looks at its pods only every ten seconds."""
+    container = diagnosis.main_container(pod, "main")
+    state = diagnosis.container_status(pod, container)["state"]
+    if "running" in state or "terminated" in state:
+        step.status = Status.RUNNING
+        step.reason = ""
+    elif problem := diagnosis.why_waiting(pod, container, []):
+        step.status = Status.PENDING
+        step.reason = f"It {problem.what}."
+        step.failure = Failure(problem.code, step.reason, problem.hint)
+
+
+def _masked_values(node: Object, side: str) -> dict[str, str]:
+    """Return a node's "inputs" or "outputs" for display, with secrets masked."""
     values = status.parameters(node, side)
     with contextlib.suppress(KeyError):
         values["result"] = node[side]["result"]
-    values |= {each["name"]: "an artifact" for each in node.get(side, {}).get("artifacts") or ()}
-    mask = Masker.of(values)
-    return {name: mask.named(name, value)[:_LONGEST_VALUE] for name, value in values.items()}
+    for artifact in node.get(side, {}).get("artifacts") or ():
+        values[artifact["name"]] = "an artifact"
+    masker = Masker.of(values)
+    return {name: masker.named(name, value)[:_LONGEST_VALUE] for name, value in values.items()}

@@ -11,11 +11,7 @@ from ....config.options import DIRECT
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.plans import (
-    ArgoPlan,
-    KubernetesPlan,
-    Plan,
-)
+from ....records.plans import ArgoPlan, KubernetesPlan, Plan
 from ....runtime import events
 from ....runtime.events import Event, Failure, Finding, Outcome
 from ....runtime.storage import layout
@@ -26,41 +22,49 @@ from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import EVENTS, PODS, WORKFLOWS, Object
 from ..client.waiting import Timers
-from ..jobs import collect_results
 from ..jobs.lifecycle import Lifecycle, cut_off_outcome
+from ..jobs.retrying import insist
 from ..monitoring.observation import out_of_touch
 from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import WorkloadState, is_file_server
 from ..objects.workloads import FALLBACK, KINDS
 from ..storage.payload import Payload
 from ..storage.remote_store import RemoteStore
-from . import status, writing
-from .steps import STOPPED, Shared, StepExecution, StepTrialRunner
+from . import status, templates
+from .steps import StepExecution, WorkflowContext
+from .trial_runner import StepTrialRunner
 from .workflow_objects import WorkflowObjects
-
-_IGNORED_SECONDS = 10.0  # its controller reacts to a new Workflow within one
 
 
 class ArgoStepRunner(DirectStepRunner):
+    """Follows the steps that Argo starts, and starts them itself if Argo turns out not to run."""
+
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__(home, outlives_recorder=True)
-        self._folder, self._record, self._plan = folder, record, ArgoPlan.of(record.plan)
-        self.is_ready = self.starts_steps = False
-        self._lifecycle, self._timers = Lifecycle(home, folder, record, self._deploy), Timers()
+        self.is_ready = False
+        self.starts_steps = False
+        self._folder = folder
+        self._record = record
+        self._plan = ArgoPlan.of(record.plan)
+        self._lifecycle = Lifecycle(home, folder, record, self._get_objects)
+        self._timers = Timers()
         self._run_objects: WorkflowObjects | None = None
         self._file_server = WorkloadState(KINDS[FALLBACK], self._plan.owner or record.name, [])
         self._workflow: Object | None = None
-        self._endings: dict[str, Object] = {}  # the nodes that are over, by their pods' label
-        self._is_incomplete = self._has_started = False
+        self._ended_nodes: dict[str, Object] = {}  # by the name in their pods' label
+        self._has_started = False  # any of its steps
+        self._lacks_results = False
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, events.EngineChosen) and event.name == DIRECT:
-            self.is_ready = self.starts_steps = True
-            self.blocking_findings = []
-        elif isinstance(event, events.FindingAdded) and event.finding.code == "not-fetched":
-            self._is_incomplete = True
-        elif isinstance(event, events.NodeChanged) and event.started:
-            self._has_started = True
+        match event:
+            case events.EngineChosen() if event.name == DIRECT:
+                self.is_ready = True
+                self.starts_steps = True
+                self.blocking_findings = []
+            case events.FindingAdded(finding=Finding(code="not-fetched")):
+                self._lacks_results = True
+            case events.NodeChanged() if event.started:
+                self._has_started = True
 
     def advance(self) -> Iterator[Event]:
         if self.starts_steps:
@@ -77,120 +81,146 @@ class ArgoStepRunner(DirectStepRunner):
     def plan_for(self, key: str, plan: Plan) -> Plan:
         if self.starts_steps:
             return plan
-        run, workflow = self._shared.run_objects.run, self._shared.run_objects.workflow
+        run_objects = self._context.run_objects
         return replace(
             KubernetesPlan.of(plan),
-            workload=f"{workflow}-{key}",
-            stored_as=layout.stored_as(run, workflow, key),
+            workload=f"{run_objects.workflow}-{key}",
+            stored_as=layout.stored_as(run_objects.run, run_objects.workflow, key),
         )
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         if self.starts_steps:
             return super().execute(folder, record)
-        return StepExecution(self._home, folder, record, self._shared)
+        return StepExecution(self._home, folder, record, self._context)
 
     def trial_runner(self, folder: RunFolder, record: Record) -> TrialRunner:
         if self.starts_steps:
             return super().trial_runner(folder, record)
-        return StepTrialRunner(self._home, record, self._shared)
+        return StepTrialRunner(self._home, record, self._context)
 
     def close(self) -> None:
+        has_workflow = not self.starts_steps and not self._lifecycle.was_cut_off
         with contextlib.suppress(ClusterError):  # `advance` says why
-            if not (self.is_closed or self.starts_steps or self._lifecycle.was_cut_off):
-                self._deploy().terminate()
-                self._deploy().delete_children()
+            if has_workflow and not self.is_closed:
+                run_objects = self._get_objects()
+                run_objects.terminate()
+                run_objects.delete_children()
             self.is_closed = True
 
     def release(self, outcome: Outcome | None) -> None:
+        lifecycle = self._lifecycle
         if self.starts_steps:
-            self._lifecycle.release(None, has_started=self._has_sent(), is_collected=True)
+            lifecycle.release(None, has_started=self._has_data_in_store(), is_collected=True)
         elif not self._plan.owner:
-            has_started = self._has_started or not self._lifecycle.is_owner or self._has_sent()
-            self._lifecycle.release(
-                outcome, has_started=has_started, is_collected=not self._is_incomplete
-            )
-        elif self.is_closed and self._folder.path.exists():  # it may have made one more
+            has_started = self._has_started or not lifecycle.is_owner or self._has_data_in_store()
+            is_collected = not self._lacks_results
+            lifecycle.release(outcome, has_started=has_started, is_collected=is_collected)
+        elif self.is_closed and self._folder.path.exists():
+            # The objects are its schedule's, but Argo may have made one more job as it stopped.
             with contextlib.suppress(Error):
-                collect_results.insist(self._deploy().delete_children)
+                insist(self._get_objects().delete_children)
 
-    def _has_sent(self) -> bool:
-        """Whether its submit has put data in the store."""
-        is_there = self._folder.path.exists()
-        return is_there and bool(Payload(self._home, self._folder, self._record, self._plan).large)
+    def _has_data_in_store(self) -> bool:
+        """Tell whether submitting the pipeline has put data in the store."""
+        if not self._folder.path.exists():
+            return False
+        return bool(Payload(self._home, self._folder, self._record, self._plan).large)
 
-    def _deploy(self) -> WorkflowObjects:
-        parts = (self._folder, self._record, self._home.identity())
-        return self._run_objects or WorkflowObjects(Cluster(self._plan.target), *parts)
+    def _get_objects(self) -> WorkflowObjects:
+        reader = self._home.identity()
+        if self._run_objects:
+            return self._run_objects
+        return WorkflowObjects(Cluster(self._plan.target), self._folder, self._record, reader)
 
     def _connect(self) -> WorkflowObjects:
-        run_objects = self._deploy()
-        ours = labels.selector(run_objects.run)
-        shared_watches = SharedWatches(run_objects.cluster, ours, labelSelector=ours)
-        file_server = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
-        own = shared_watches.source(
-            "", lambda item: item["metadata"]["name"] == run_objects.workflow
+        """Watch the Workflow and the file server, and set up what the steps share."""
+        run_objects = self._get_objects()
+
+        def is_our_workflow(item: Object) -> bool:
+            return bool(item["metadata"]["name"] == run_objects.workflow)
+
+        selector = labels.selector(run_objects.run)
+        shared_watches = SharedWatches(run_objects.cluster, selector, labelSelector=selector)
+        watch_file_server = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
+        watch_workflow = shared_watches.source("", is_our_workflow)
+        watch_file_server(EVENTS, self._file_server.apply)
+        self._watches = [
+            watch_file_server(PODS, self._file_server.apply),
+            watch_workflow(WORKFLOWS, self._on_workflow),
+        ]
+        self._context = WorkflowContext(
+            run_objects=run_objects,
+            shared_watches=shared_watches,
+            remote_store=RemoteStore(run_objects, self._file_server.pods),
+            argo_outcome_of=self._argo_outcome_of,
+            is_owner=self._lifecycle.is_owner,
         )
-        file_server(EVENTS, self._file_server.apply)
-        self._watches = [file_server(PODS, self._file_server.apply), own(WORKFLOWS, self._note)]
-        remote_store, is_owner = (
-            RemoteStore(run_objects, self._file_server.pods),
-            self._lifecycle.is_owner,
-        )
-        self._shared = Shared(run_objects, shared_watches, remote_store, self._ending_of, is_owner)
         self._run_objects = run_objects
         return run_objects
 
-    def _note(self, change: str, workflow: Object) -> None:
+    def _on_workflow(self, change: str, workflow: Object) -> None:
+        """Keep the Workflow as the watch has seen it, and the nodes of steps that have ended."""
         for node in (status.nodes_of(workflow) or {}).values():
-            name = status.parameters(node, "inputs").get(writing.NAME)
-            # The pods of a search have its name too, but only its DAG says when it is over.
-            is_whole = not node.get("templateName", "").endswith("-best")
-            if name and is_whole and status.status_of(workflow, node).is_final:
-                self._endings.setdefault(name, node)
+            name = status.parameters(node, "inputs").get(templates.NAME)
+            # This pod has its search's name too, but only the search's DAG says when that is over.
+            picks_best = node.get("templateName", "").endswith(templates.BEST_TRIAL_SUFFIX)
+            if name and not picks_best and status.status_of(workflow, node).is_final:
+                self._ended_nodes.setdefault(name, node)
         self._workflow = None if change == "DELETED" else workflow
 
-    def _ending_of(self, name: str) -> Outcome | None:
-        """What stands if its pods have left no word. None while Argo is not done with it."""
-        workflow, node = self._workflow, self._endings.get(name)
+    def _argo_outcome_of(self, name: str) -> Outcome | None:
+        """Return a step's outcome if its pods report none, or None until Argo is done with it."""
+        workflow = self._workflow
+        node = self._ended_nodes.get(name)
         if workflow is None or workflow["spec"].get("shutdown"):
-            return STOPPED
-        if node is None and not status.status_of(workflow).is_final:
+            return Outcome(stopped=True)
+        if node:
+            return Outcome(status.failure_of(node, "It"))
+        if not status.status_of(workflow).is_final:
             return None
-        failed = (n for n in self._endings.values() if n.get("phase") == "Error")
-        cause = node or next(failed, workflow["status"])
-        return Outcome(status.failure_of(cause, "It" if node else "The Workflow"))
+        errors = (each for each in self._ended_nodes.values() if each.get("phase") == "Error")
+        cause = next(errors, workflow["status"])
+        return Outcome(status.failure_of(cause, "The Workflow"))
 
     def _advance(self, run_objects: WorkflowObjects) -> Iterator[Event]:
-        for error in filter(None, (watch.error for watch in self._watches)):
-            raise error
+        """Get ready to follow the steps, once Argo has picked up the Workflow or it has gone."""
+        for watch in self._watches:
+            if error := watch.error:
+                raise error
         if not all(watch.has_listed for watch in self._watches):
             return
-        self.blocking_findings, workflow = (
-            self._file_server.report().blocking_findings,
-            self._workflow,
-        )
-        if self.is_ready or (workflow and workflow.get("status", {}).get("phase")):
-            self.is_ready = True
-        elif workflow is None:  # it is still being submitted from elsewhere, or it has gone
+        self.blocking_findings = self._file_server.report().blocking_findings
+        if self.is_ready:
+            return
+        workflow = self._workflow
+        if workflow is None:
             if self._timers.every("looking", 0.5):
-                is_to_come = labels.UNLAUNCHED in (run_objects.annotations() or {})
-                self.is_ready = not (
-                    is_to_come or run_objects.cluster.get(WORKFLOWS, run_objects.workflow)
-                )
-        elif self._timers.held("ignored", True, _IGNORED_SECONDS):
+                self.is_ready = _has_workflow_gone(run_objects)
+        elif workflow.get("status", {}).get("phase"):
+            self.is_ready = True
+        elif self._timers.held("ignored", True, status.IGNORED_SECONDS):
             yield from self._do_without_argo(run_objects)
 
     def _do_without_argo(self, run_objects: WorkflowObjects) -> Iterator[Event]:
-        message = "Nothing has picked up the Workflow: Argo's controller is not running."
+        """Start the steps ourselves if we may. Otherwise say what is wrong, and fail in the end."""
         if self._lifecycle.is_owner and not self._plan.is_forced:
             hint = (
                 "The steps start while this machine is on. `--engine direct` goes straight to that."
             )
-            collect_results.insist(run_objects.delete_workloads)
-            yield events.FindingAdded(Finding("no-operator", message, hint))
-            yield events.EngineChosen(name=DIRECT)
+            insist(run_objects.delete_workloads)
+            yield events.FindingAdded(Finding("no-operator", status.NO_CONTROLLER, hint))
+            yield events.EngineChosen(DIRECT)
             return
         hint = "Tell your administrator, or use `--engine direct`, which needs none."
-        self.blocking_findings.append(Finding("no-operator", message, hint))
+        finding = Finding("no-operator", status.NO_CONTROLLER, hint)
+        self.blocking_findings.append(finding)
         if self._timers.held("for good", self._lifecycle.is_owner, self._plan.config.start_timeout):
-            yield events.OutcomeDecided(Outcome(Failure("no-operator", message, hint)))
+            yield events.OutcomeDecided(Outcome(Failure.from_finding(finding)))
+
+
+def _has_workflow_gone(run_objects: WorkflowObjects) -> bool:
+    """Tell whether a Workflow that the watch lacks has gone, and is not still to come."""
+    is_being_submitted = labels.UNLAUNCHED in (run_objects.annotations() or {})
+    if is_being_submitted:
+        return False
+    return not run_objects.cluster.get(WORKFLOWS, run_objects.workflow)

@@ -1,1 +1,1 @@
-"""Katib's Experiments: writing ours, and reading anyone's."""
+"""Writes our searches as Katib Experiments, and follows anyone's."""

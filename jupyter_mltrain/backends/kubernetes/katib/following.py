@@ -1,74 +1,93 @@
-"""Keeps the picture of an Experiment current, and tells what lasts from what passes."""
+"""Keeps the state of an Experiment current, and tells lasting problems from passing ones."""
 
 from __future__ import annotations
 
-import contextlib
-
 from ....runtime.events import Finding
-from ....runtime.spaces import Point, Space
 from ..client.connection import Cluster
 from ..client.resources import EVENTS, EXPERIMENTS, PODS, SUGGESTIONS, TRIALS
 from ..client.waiting import Timers
 from ..client.watch import Watch
-from .experiment_state import EXPERIMENT_LABEL, ExperimentState, KatibReport
+from .experiment_state import EXPERIMENT_LABEL, ExperimentReport, ExperimentState
+from .trial_state import KatibTrial
 
 LASTING_SECONDS = 4.0  # a controller reacts within a tenth of one, and a container within two
 
 _REPORT_SECONDS = 0.1
-# With no trial running, before it counts as stalled: with a known cause, and with none.
-_TROUBLE_SECONDS, _SILENCE_SECONDS = 20.0, 300.0
+# How long no trial may run before Katib counts as stalled: with a known cause, and with none.
+_BLOCKED_SECONDS = 20.0
+_SILENT_SECONDS = 300.0
 
 
-class Following:
+class ExperimentFollower:
+    """Watches one Experiment, with its Trials, its Suggestion and their pods."""
+
     def __init__(self, cluster: Cluster, name: str) -> None:
-        self.experiment_state, self._timers = ExperimentState(name), Timers()
-        by_name = {"fieldSelector": f"metadata.name={name}"}
-        by_label = {"labelSelector": f"{EXPERIMENT_LABEL}={name}"}
-        wanted = {EXPERIMENTS: by_name, TRIALS: by_label, SUGGESTIONS: by_name, PODS: by_label}
-        wanted[EVENTS] = {"fieldSelector": "type=Warning,involvedObject.kind=ReplicaSet"}
-        self._watches = [
-            Watch(cluster, r, self.experiment_state.apply, **s) for r, s in wanted.items()
-        ]
-        self._report: KatibReport | None = None
-        self._suspected: set[str] = set()
+        self.experiment_state = ExperimentState(name)
         self.blocking_findings: list[Finding] = []
+        self._timers = Timers()
+        self._report: ExperimentReport | None = None
+        self._suspected_codes: set[str] = set()
+
+        apply = self.experiment_state.apply
+        by_name = f"metadata.name={name}"
+        by_label = f"{EXPERIMENT_LABEL}={name}"
+        warnings = "type=Warning,involvedObject.kind=ReplicaSet"
+        self._required_watches = [
+            Watch(cluster, EXPERIMENTS, apply, fieldSelector=by_name),
+            Watch(cluster, TRIALS, apply, labelSelector=by_label),
+        ]
+        self._watches = [
+            *self._required_watches,
+            # These only explain what the others show.
+            Watch(cluster, SUGGESTIONS, apply, fieldSelector=by_name),
+            Watch(cluster, PODS, apply, labelSelector=by_label),
+            Watch(cluster, EVENTS, apply, fieldSelector=warnings),
+        ]
 
     @property
-    def reason(self) -> str:
-        is_starting = self._report and not self._report.trial_count
-        return "Katib is starting its algorithm, in a pod of its own" if is_starting else ""
+    def waiting_reason(self) -> str:
+        """What the search waits for before its first trial, or "" after that."""
+        if self._report and not self._report.trial_count:
+            return "Katib is starting its algorithm, in a pod of its own"
+        return ""
 
-    def report(self) -> KatibReport | None:
-        """None until it is known. Raises while the cluster is out of reach."""
-        for error in filter(None, (watch.error for watch in self._watches[:2])):  # the rest explain
-            raise error
-        is_known = all(watch.has_listed or watch.error for watch in self._watches)
-        if is_known and self._timers.every("report", _REPORT_SECONDS):
+    def report(self) -> ExperimentReport | None:
+        """Return a recent report, or None before the first. Raise while the cluster is away."""
+        for watch in self._required_watches:
+            if error := watch.error:
+                raise error
+        have_all_answered = all(watch.has_listed or watch.error for watch in self._watches)
+        if have_all_answered and self._timers.every("report", _REPORT_SECONDS):
             self._report = self.experiment_state.report()
-            self._keep_what_lasts(self._report.suspicions)
+            self._update_blocking_findings(self._report.suspicions)
         return self._report
 
-    def new_points(self, space: Space) -> list[tuple[float, str, Point]]:
-        """Of our own Experiment's trials: when each was made, its name and its point."""
-        found = []
-        for trial in self.experiment_state.take_new() if self._report else ():
-            with contextlib.suppress(KeyError, ValueError):  # made by hand, with our label
-                point = space.read([trial.assignments[name] for name in space])
-                found.append((trial.created, trial.name, point))
-        return found
+    def take_new_trials(self) -> list[KatibTrial]:
+        """Return the trials since the last call, oldest first, once there is a report."""
+        return self.experiment_state.take_new() if self._report else []
 
-    def why_stalled(self, *, is_idle: bool, patience: float | None) -> Finding | None:
-        """Once Katib cannot be expected to start another trial."""
-        held, trouble = self._timers.held, next(iter(self.blocking_findings), None)
-        if is_idle and self._report and self._report.failure:
-            return self._report.failure
-        if held("over", is_idle and self._report and self._report.is_over, LASTING_SECONDS):
+    def why_stalled(self, *, is_idle: bool, timeout: float | None) -> Finding | None:
+        """Return the cause, once Katib cannot be expected to start another trial.
+
+        `is_idle` says that no trial runs. A `timeout` replaces the usual times to wait.
+        """
+        report = self._report
+        if is_idle and report and report.failure:
+            return report.failure
+
+        is_over = report is not None and report.is_over
+        if self._timers.held("over", is_idle and is_over, LASTING_SECONDS):
             message = "Katib has ended the search early: it counts more failures than there were."
             return Finding("katib-failed", message, "")
-        is_absent = trouble and trouble.code == "no-operator"
-        if held("trouble", is_idle and trouble, patience or (0 if is_absent else _TROUBLE_SECONDS)):
-            return trouble
-        if held("silence", is_idle, seconds := patience or _SILENCE_SECONDS):
+
+        cause = self.blocking_findings[0] if self.blocking_findings else None
+        is_katib_absent = cause is not None and cause.code == "no-operator"
+        usual_seconds = 0 if is_katib_absent else _BLOCKED_SECONDS
+        if self._timers.held("blocked", is_idle and cause is not None, timeout or usual_seconds):
+            return cause
+
+        seconds = timeout or _SILENT_SECONDS
+        if self._timers.held("silent", is_idle, seconds):
             return Finding("katib-stuck", f"Katib has started no trial for {seconds:g} s.", "")
         return None
 
@@ -76,9 +95,13 @@ class Following:
         for watch in self._watches:
             watch.close()
 
-    def _keep_what_lasts(self, suspicions: list[Finding]) -> None:
-        """By code, as the words change while a container is restarted."""
-        now, before = {finding.code for finding in suspicions}, self._suspected
-        lasting = {c for c in now | before if self._timers.held(c, c in now, LASTING_SECONDS)}
-        self._suspected = now
+    def _update_blocking_findings(self, suspicions: list[Finding]) -> None:
+        """Keep the suspicions that have lasted."""
+        # They are told apart by code, as the words change while a container is restarted.
+        codes = {finding.code for finding in suspicions}
+        lasting = set()
+        for code in codes | self._suspected_codes:  # a code that has gone resets its timer
+            if self._timers.held(f"suspected {code}", code in codes, LASTING_SECONDS):
+                lasting.add(code)
+        self._suspected_codes = codes
         self.blocking_findings = [finding for finding in suspicions if finding.code in lasting]

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ....records.folder import Record, RunFolder
-from ....records.plans import (
-    KubernetesPlan,
-)
+from ....records.plans import KubernetesPlan
 from ....runtime import events
 from ....runtime.events import Event, Failure, Outcome, Status
 from ....runtime.storage.layout import trial_key
@@ -18,6 +16,7 @@ from ...runners import Execution, Proposal, TrialRunner
 from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
+from ..client.resources import Object
 from ..client.waiting import Timers
 from ..jobs import foreign
 from ..monitoring.observation import Observation, out_of_touch
@@ -25,24 +24,31 @@ from ..monitoring.shared_watches import SharedWatches
 from ..objects.workloads import KINDS
 from . import reading
 from .experiment_state import EXPERIMENT_LABEL, TRIAL_LABEL, ExperimentState
-from .following import Following
+from .following import ExperimentFollower
+from .trial_state import KatibTrial
 
-_LOG_SECONDS, _VALUES_SECONDS = 5, 10  # those of a trial that was stopped early come late
+# How long to wait once a trial has ended.
+_LOG_SECONDS = 5
+_METRICS_SECONDS = 10  # those of a trial that was stopped early come late
+_LONGEST_KEY = 20
 
 
 class ForeignTrialRunner(TrialRunner):
+    """Tells the recorder of the trials of a foreign Experiment, and of its end."""
+
     outlives_recorder = True
 
     def __init__(self, folder: RunFolder, record: Record) -> None:
         super().__init__()
+        self.proposes = True
         self._folder = folder
-        self._plan, self.proposes = KubernetesPlan.of(record.plan), True
-        self._katib: Following | None = None
+        self._plan = KubernetesPlan.of(record.plan)
+        self._katib: ExperimentFollower | None = None
 
     def advance(self) -> Iterator[Event]:
         try:
             katib = self._katib or self._connect()
-            report = katib and katib.report()
+            report = katib.report() if katib else None
         except ClusterError as error:
             self.blocking_findings = [out_of_touch(error)]
             time.sleep(1)
@@ -50,45 +56,48 @@ class ForeignTrialRunner(TrialRunner):
         if katib is None:
             yield events.OutcomeDecided(Outcome(stopped=True))
         elif report:
-            self.is_ready, self.blocking_findings = True, katib.blocking_findings
+            self.is_ready = True
+            self.blocking_findings = katib.blocking_findings
             if report.is_over or not report.exists:
                 failure = Failure.from_finding(report.failure) if report.failure else None
                 self.outcome = Outcome(failure, report.finished, stopped=not report.exists)
 
     def proposals(self) -> list[tuple[str, Proposal]]:
-        found = []
-        for trial in self._katib.experiment_state.take_new() if self._katib else ():
+        if self._katib is None:
+            return []
+        proposals = []
+        for trial in self._katib.experiment_state.take_new():
+            key = trial_key(trial.name)[-_LONGEST_KEY:].replace(".", "")
             plan = replace(self._plan, workload=trial.name, **foreign.plan_of_job(trial.job))
             point = reading.point_of(trial.assignments)
-            proposal = Proposal(point, plan, trial.created, is_numbered=False)
-            found.append((trial_key(trial.name)[-20:].replace(".", ""), proposal))
-        return found
+            proposals.append((key, Proposal(point, plan, trial.created, is_numbered=False)))
+        return proposals
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
         assert self._katib
-        return ForeignTrial(
+        return ForeignTrialExecution(
             folder, record, self._cluster, self._shared_watches, self._katib.experiment_state
         )
 
     def close(self) -> None:
-        """Katib has no way to stop a search but to delete it. Its trials are recorded here."""
+        # Katib has no way to stop a search but to delete it. Its trials are recorded here.
         with contextlib.suppress(ClusterError):  # `advance` says why
             if self._plan.applied and self._folder.stop_file.exists() and not self.is_closed:
                 foreign.delete(Cluster(self._plan.target), self._plan)
             self.is_closed = True
 
-    def _connect(self) -> Following | None:
-        """None if it is no longer there."""
-        self._cluster = cluster = Cluster(self._plan.target)
-        if self._plan.foreign and foreign.is_still_there(cluster, self._plan):
+    def _connect(self) -> ExperimentFollower | None:
+        """Start following the Experiment. Return None if it is no longer there."""
+        self._cluster = Cluster(self._plan.target)
+        if self._plan.foreign and foreign.is_still_there(self._cluster, self._plan):
             name = self._plan.foreign.name
-            self._shared_watches = SharedWatches(cluster, f"{EXPERIMENT_LABEL}={name}")
-            self._katib = Following(cluster, name)
+            self._shared_watches = SharedWatches(self._cluster, f"{EXPERIMENT_LABEL}={name}")
+            self._katib = ExperimentFollower(self._cluster, name)
         return self._katib
 
 
-class ForeignTrial:
-    """Katib says how it ends. Its pods, while they last, say the rest."""
+class ForeignTrialExecution:
+    """Follows one trial. Katib says how it ends, and its pods, while they last, say the rest."""
 
     outlives_recorder = True
 
@@ -98,18 +107,20 @@ class ForeignTrial:
         record: Record,
         cluster: Cluster,
         shared_watches: SharedWatches,
-        katib: ExperimentState,
+        experiment_state: ExperimentState,
     ) -> None:
-        plan, self._katib, self._timers = KubernetesPlan.of(record.plan), katib, Timers()
-        self._name = name = plan.workload or ""
-        self._folder, self._cluster, self._is_ours = folder, cluster, bool(plan.applied)
-        self._has_ruled = False
+        plan = KubernetesPlan.of(record.plan)
         assert plan.trial
+        self._folder = folder
+        self._cluster = cluster
+        self._experiment_state = experiment_state
+        self._name = plan.workload or ""
         self._objective = plan.trial.objective
-        self._observation = Observation(folder, record, KINDS[plan.engine], name)
-        source = shared_watches.source(
-            name, lambda item: name in (labels.on(item, TRIAL_LABEL), item["metadata"]["name"])
-        )
+        self._is_applied = bool(plan.applied)
+        self._timers = Timers()
+        self._has_outcome = False
+        self._observation = Observation(folder, record, KINDS[plan.engine], self._name)
+        source = shared_watches.source(self._name, self._belongs_to_trial)
         self._observation.start(cluster, source, None)
 
     def observe(self, event: Event) -> None:
@@ -119,29 +130,28 @@ class ForeignTrial:
         return self._observation.read()
 
     def advance(self) -> Iterator[Event]:
-        observation, trial = self._observation, self._katib.trial(self._name)
-        if self._has_ruled:
+        if self._has_outcome:
             return
+        trial = self._experiment_state.trial(self._name)
         if trial is None:
             yield events.OutcomeDecided(Outcome(stopped=True))
             return
-        if observation.is_current and (report := observation.report()).workloads:
-            yield from foreign.events_of(observation, report)
-        is_read = observation.is_current and all(f.is_done for f in observation.followers.values())
-        lacks_values = trial.ending == "EarlyStopped" and not trial.metrics
-        is_late = self._timers.held(
-            "end", trial.ending, _VALUES_SECONDS if lacks_values else _LOG_SECONDS
-        )
-        if is_late or (trial.ending and is_read and not lacks_values):
-            yield from self._as_it_ended(trial.ending == "Succeeded", trial.created)
-            self._has_ruled = True
-            for event in trial.last_events(self._objective):  # after all that it printed
-                observation.chief_log.add_event(event)
+        if self._observation.is_current:
+            report = self._observation.report()
+            if report.workloads:
+                yield from foreign.events_of(self._observation, report)
+        if self._is_over(trial):
+            yield from self._final_pod_events(trial)
+            self._has_outcome = True
+            # They go through the chief's log, so that they follow all that it printed.
+            for event in trial.last_events(self._objective):
+                self._observation.chief_log.add_event(event)
 
     def halt(self) -> Iterator[Event]:
-        if self._is_ours and self._folder.stop_file.exists() and not self._has_ruled:
+        if self._is_applied and self._folder.stop_file.exists() and not self._has_outcome:
+            # The job is made to fail, as deleting its Trial would hang the search.
             kind = self._observation.workload_state.kind
-            with contextlib.suppress(ClusterError):  # deleting its Trial would hang the search
+            with contextlib.suppress(ClusterError):
                 self._cluster.patch(kind.resource, self._name, kind.expiry())
         self._observation.close()
         return iter(())
@@ -149,11 +159,22 @@ class ForeignTrial:
     def release(self) -> None:
         self._observation.discard()
 
-    def _as_it_ended(self, has_succeeded: bool, started: float) -> Iterator[Event]:
-        """Katib may have deleted its pods before we saw them."""
-        for name in self._observation.logs:
-            event = events.PodChanged(
-                name, status=Status.SUCCEEDED if has_succeeded else Status.STOPPED
-            )
-            event.time = started
+    def _belongs_to_trial(self, item: Object) -> bool:
+        return self._name in (labels.on(item, TRIAL_LABEL), item["metadata"]["name"])
+
+    def _is_over(self, trial: KatibTrial) -> bool:
+        """Tell whether the trial has ended, and its logs and metrics have come or are late."""
+        has_ended = trial.final_condition is not None
+        has_logs = self._observation.is_current and self._observation.has_read_all_logs
+        lacks_metrics = trial.is_pruned and not trial.metrics
+        seconds = _METRICS_SECONDS if lacks_metrics else _LOG_SECONDS
+        is_late = self._timers.held("end", has_ended, seconds)
+        return is_late or (has_ended and has_logs and not lacks_metrics)
+
+    def _final_pod_events(self, trial: KatibTrial) -> Iterator[Event]:
+        """Give each replica a final status, as Katib may have deleted its pod before we saw it."""
+        status = Status.SUCCEEDED if trial.has_succeeded else Status.STOPPED
+        for replica in self._observation.logs:
+            event = events.PodChanged(replica, status=status)
+            event.time = trial.created
             yield event

@@ -1,4 +1,4 @@
-"""An Experiment that something else made, as a search of ours."""
+"""Reads an Experiment that something else made as a search of ours."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from ....runtime.objective import Objective
 from ....runtime.spaces import Choices, Dimension, Point, Range, Space
 from ..client.resources import Object
 
-_USUAL_PARALLEL, _MOST_FOLLOWED = 3, 64
+_DEFAULT_PARALLEL = 3  # Katib's own
+_MOST_PARALLEL = 64  # the trials that we follow at a time
 
 
 def search_of(experiment: Object) -> Search:
+    """Return the search that an Experiment describes."""
     spec = experiment["spec"]
-    metric = str(spec["objective"]["objectiveMetricName"])
-    strategies = {s["name"]: s["value"] for s in spec["objective"].get("metricStrategies", ())}
-    counts = "last" if strategies.get(metric) == "latest" else "best"
+    objective = _objective(spec["objective"])
+    space = Space({str(each["name"]): _dimension(each) for each in spec.get("parameters", ())})
     return Search(
-        Space({str(each["name"]): _dimension(each) for each in spec.get("parameters", ())}),
-        Objective(metric, spec["objective"]["type"] == "maximize", counts),
+        space,
+        objective,
         trials=int(spec.get("maxTrialCount") or MOST_TRIALS),
-        parallel=min(int(spec.get("parallelTrialCount") or _USUAL_PARALLEL), _MOST_FOLLOWED),
+        parallel=min(int(spec.get("parallelTrialCount") or _DEFAULT_PARALLEL), _MOST_PARALLEL),
         algorithm=str(spec["algorithm"]["algorithmName"]),
         engine=KATIB,
         is_foreign=True,
@@ -31,24 +32,35 @@ def search_of(experiment: Object) -> Search:
 
 
 def point_of(assignments: dict[str, str]) -> Point:
-    return {name: repr(_typed(text)) for name, text in assignments.items()}
+    """Return the point that a Trial's parameter assignments stand for."""
+    return {name: repr(_number_or_text(text)) for name, text in assignments.items()}
+
+
+def _objective(objective: Object) -> Objective:
+    metric = str(objective["objectiveMetricName"])
+    strategies = {each["name"]: each["value"] for each in objective.get("metricStrategies", ())}
+    counts = "last" if strategies.get(metric) == "latest" else "best"
+    return Objective(metric, objective["type"] == "maximize", counts)
 
 
 def _dimension(parameter: Object) -> Dimension:
-    space = parameter["feasibleSpace"]
-    if space.get("list"):
-        return Choices([repr(_typed(str(text))) for text in space["list"]])
-    kind = int if parameter["parameterType"] == "int" else float
-    low, high = sorted(kind(space[end]) for end in ("min", "max"))
+    """Return a parameter's choices or its range."""
+    feasible = parameter["feasibleSpace"]
+    if feasible.get("list"):
+        return Choices([repr(_number_or_text(str(choice))) for choice in feasible["list"]])
+    number_type = int if parameter["parameterType"] == "int" else float
+    low, high = sorted([number_type(feasible["min"]), number_type(feasible["max"])])
     if not math.isfinite(high - low):
         raise ValueError("a range has no end")
-    return Range(low, high, log=low > 0 and space.get("distribution", "").startswith("log"))
+    is_log = low > 0 and feasible.get("distribution", "").startswith("log")
+    return Range(low, high, log=is_log)
 
 
-def _typed(text: str) -> float | str:
-    """Katib has only text."""
-    for kind in (int, float):
+def _number_or_text(text: str) -> float | str:
+    """Return the finite number that a text spells, or else the text. Katib has only text."""
+    for number_type in (int, float):
         with contextlib.suppress(ValueError, OverflowError):
-            if math.isfinite(number := kind(text)):
+            number = number_type(text)
+            if math.isfinite(number):
                 return number
     return text

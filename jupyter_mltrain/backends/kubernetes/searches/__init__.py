@@ -1,1 +1,1 @@
-"""Our searches on a cluster. The trials share the search's Secret, Service, keeper and watches."""
+"""Runs our searches on a cluster. Trials share their search's supporting objects and watches."""

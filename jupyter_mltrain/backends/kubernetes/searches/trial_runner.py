@@ -1,9 +1,8 @@
-"""Readies a search's objects for its trials, and says who starts those."""
+"""Prepares a search's objects for its trials, and tells the recorder who starts the trials."""
 
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -13,10 +12,7 @@ from ....config.options import KATIB, OPTUNA
 from ....errors import Error
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.plans import (
-    KubernetesPlan,
-    Plan,
-)
+from ....records.plans import KubernetesPlan, Plan
 from ....runtime import events, failures
 from ....runtime.events import Event, Failure, Finding, Outcome, Status
 from ....runtime.spaces import Point
@@ -27,63 +23,78 @@ from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import EVENTS, PODS
 from ..client.waiting import Timers, after, in_background
-from ..jobs import collect_results
 from ..jobs.lifecycle import Lifecycle, cut_off_outcome, launch_failure
+from ..jobs.retrying import insist
 from ..katib import writing
-from ..katib.following import Following
+from ..katib.following import ExperimentFollower
 from ..monitoring.observation import out_of_touch
 from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import FILE_SERVER, WorkloadState, is_file_server
 from ..objects.workloads import FALLBACK, KINDS
 from ..storage.remote_store import RemoteStore
 from . import plans
-from .index import Index
+from .index import TrialIndex
+from .plans import StartedTrial
 from .search_objects import SearchObjects
-from .trial import Shared, TrialExecution
+from .trial import SearchContext, TrialExecution
 
-_CONFIG_MAP_SECONDS, _SPARING_SECONDS = 1.0, 5.0
-_KEY = re.compile(r"[a-z0-9]{1,20}")
+_CONFIG_MAP_SECONDS = 1.0  # between two reads of the search's ConfigMap
+_REMOVAL_SECONDS = 5.0  # between two removals of trials' files from the file server
+_LARGE_FOLDERS = ("outputs", "checkpoints", "scratch")
 
 
 class KubernetesTrialRunner(TrialRunner):
+    """Runs the trials of one of our searches on a cluster.
+
+    With Optuna, the recorder of the machine that owns the search starts them. With Katib, and on
+    every other machine, the recorder is told of trials that have started, and follows those.
+    """
+
     outlives_recorder = True
 
     def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
         super().__init__()
-        self._home, self._folder, self._record = home, folder, record
+        self._home = home
+        self._folder = folder
+        self._record = record
         self._plan = KubernetesPlan.of(record.plan)
-        self._search, self._timers = plans.search_of(self._plan), Timers()
-        self._lifecycle = Lifecycle(home, folder, record, self._deploy)
+        self._search = plans.search_of(self._plan)
+        self._timers = Timers()
+        self._lifecycle = Lifecycle(home, folder, record, self._get_objects)
+        self._is_closing = False
+
+        # What the cluster says.
         self._run_objects: SearchObjects | None = None
         self._file_server = WorkloadState(KINDS[FALLBACK], record.name, [])
-        self._notes: dict[str, str] | None = None  # the anchor's
-        self._katib: Following | None = None
-        self._index: Index | None = None
-        self._no_more_since: float | None = None  # as far as the index is concerned
-        self._engine, self._reason = self._search.engine, ""
-        self._active: set[str] = set()
-        self._stopped = self._allowed_for = 0
-        self._spared: list[str] = []
-        self._sparing: Future[None] | None = None
-        self._is_closing = self._is_config_map_stale = self._has_trials = self._is_incomplete = (
-            False
-        )
+        self._annotations: dict[str, str] | None = None  # of the search's ConfigMap
+        self._are_annotations_stale = False
+        self._katib: ExperimentFollower | None = None
+        self._index: TrialIndex | None = None
+        self._ended_since: float | None = None  # no trial enters the index after this
+        self._excused_count = 0  # the stopped trials that Katib's limit of failures allows for
+
+        # What the search's events say.
+        self._orchestrator = self._search.engine
+        self._waiting_reason = ""
+        self._active_keys: set[str] = set()
+        self._stopped_count = 0
+        self._has_trials = False
+        self._lacks_results = False
+
+        # The trials whose files the file server no longer needs to hold.
+        self._removable_keys: list[str] = []
+        self._removal: Future[None] | None = None
 
     def observe(self, event: Event) -> None:
         match event:
             case events.TrialAdded():
-                self._active.add(event.key)
+                self._active_keys.add(event.key)
             case events.TrialChanged() if event.status.is_final:
-                self._active.discard(event.key)
-                if event.status is Status.STOPPED:  # the anchor may say that all are being stopped
-                    self._stopped += 1
-                    self._is_config_map_stale = True
-                    self.is_ready = False
-                self._has_trials = self._has_trials or event.is_new
+                self._observe_trial_end(event)
             case events.EngineChosen():
-                self._engine = event.name
+                self._orchestrator = event.name
             case events.FindingAdded(finding=Finding(code="not-fetched")):
-                self._is_incomplete = True
+                self._lacks_results = True
 
     def advance(self) -> Iterator[Event]:
         if self._lifecycle.was_cut_off:
@@ -96,28 +107,27 @@ class KubernetesTrialRunner(TrialRunner):
             time.sleep(0.5)
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        return TrialExecution(self._home, folder, record, self._shared)
+        return TrialExecution(self._home, folder, record, self._context)
 
     def plan_for(self, key: str, point: Point) -> Plan:
         return plans.of_trial(self._plan, f"{self._record.name}-{key}", point)
 
     def proposals(self) -> list[tuple[str, Proposal]]:
-        entries = self._index.take_new() if self._index else []
-        entries += self._katib.new_points(self._search.space) if self._katib else []
-        found = []
-        for moment, workload, point in entries:
-            key = layout.trial_key(workload)
-            with contextlib.suppress(ValueError, SyntaxError, TypeError):
-                if _KEY.fullmatch(key) and self._search.space.holds(point):
-                    is_ours, run = plans.is_ours(key), self._record.name
-                    name = f"{run if is_ours else writing.name_for(run)}-{key}"
-                    plan = plans.of_trial(self._plan, name, point)
-                    found.append((key, Proposal(point, plan, moment, is_numbered=is_ours)))
-        return found
+        run = self._record.name
+        proposals = []
+        for trial in self._take_started_trials():
+            key = trial.key
+            if key is None:
+                continue
+            is_ours = plans.is_our_key(key)
+            prefix = run if is_ours else writing.experiment_name(run)
+            if proposal := trial.proposal(self._plan, f"{prefix}-{key}", is_numbered=is_ours):
+                proposals.append((key, proposal))
+        return proposals
 
     def spare(self, key: str) -> None:
-        if self._lifecycle.is_owner and not self._plan.store:  # a keeper has little room
-            self._spared.append(key)
+        if self._lifecycle.is_owner and not self._plan.store:  # a file server has little room
+            self._removable_keys.append(key)
 
     def close(self) -> None:
         if self._run_objects and not self._is_closing and self._folder.stop_file.exists():
@@ -128,84 +138,129 @@ class KubernetesTrialRunner(TrialRunner):
     def release(self, outcome: Outcome | None) -> None:
         if self._lifecycle.is_owner and self._run_objects and self._folder.path.exists():
             with contextlib.suppress(Error):
-                collect_results.insist(self._run_objects.delete_workloads)
-        is_collected = not self._is_incomplete
+                insist(self._run_objects.delete_workloads)
+        is_collected = not self._lacks_results
         has_started = self._has_trials or not self._lifecycle.is_owner
         self._lifecycle.release(outcome, has_started=has_started, is_collected=is_collected)
 
-    def _deploy(self) -> SearchObjects:
+    def _observe_trial_end(self, event: events.TrialChanged) -> None:
+        self._active_keys.discard(event.key)
+        if event.status is Status.STOPPED:
+            self._stopped_count += 1
+            # The ConfigMap may say that all are being stopped, so no trial starts until it is read.
+            self._are_annotations_stale = True
+            self.is_ready = False
+        if event.is_new:
+            self._has_trials = True
+
+    def _take_started_trials(self) -> list[StartedTrial]:
+        """Return the trials that the index or Katib has named since the last call."""
+        started = self._index.take_new() if self._index else []
+        if self._katib:
+            for trial in self._katib.take_new_trials():
+                # Someone may have made a Trial by hand, with our label.
+                with contextlib.suppress(KeyError, ValueError):
+                    point = trial.point_in(self._search.space)
+                    started.append(StartedTrial(trial.created, trial.name, point))
+        return started
+
+    def _get_objects(self) -> SearchObjects:
         reader = self._home.identity()
         return self._run_objects or SearchObjects(Cluster(self._plan.target), self._record, reader)
 
     def _connect(self) -> SearchObjects:
-        run_objects, ours = self._deploy(), labels.selector(self._record.name)
-        self._notes = run_objects.annotations()
-        shared_watches = SharedWatches(run_objects.cluster, ours, labelSelector=ours)
-        source = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
-        self._pods = source(PODS, self._file_server.apply)
-        source(EVENTS, self._file_server.apply)
-        remote_store = RemoteStore(run_objects, self._file_server.pods)
-        self._shared = Shared(
-            self._record, run_objects.cluster, shared_watches, remote_store, self._is_awaited
+        """Reach the cluster, watch the file server, and set up what the trials share."""
+        run_objects = self._get_objects()
+        self._annotations = run_objects.annotations()
+        selector = labels.selector(self._record.name)
+        shared_watches = SharedWatches(run_objects.cluster, selector, labelSelector=selector)
+        subscribe = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
+        self._pod_watch = subscribe(PODS, self._file_server.apply)
+        subscribe(EVENTS, self._file_server.apply)
+        self._context = SearchContext(
+            record=self._record,
+            cluster=run_objects.cluster,
+            shared_watches=shared_watches,
+            remote_store=RemoteStore(run_objects, self._file_server.pods),
+            is_unfinished_trial=self._is_unfinished_trial,
         )
         self._run_objects = run_objects
         return run_objects
 
-    def _is_awaited(self, workload: str) -> bool:
-        trial = katib.experiment_state.trial(workload) if (katib := self._katib) else None
-        return bool(trial and not trial.ending)
+    def _is_unfinished_trial(self, workload: str) -> bool:
+        katib = self._katib  # read once, as trials call this from their own threads
+        if katib is None:
+            return False
+        trial = katib.experiment_state.trial(workload)
+        return trial is not None and trial.final_condition is None
 
     def _advance(self, run_objects: SearchObjects) -> Iterator[Event]:
-        if self._pods.error:
-            raise self._pods.error
-        if self._is_config_map_stale or self._timers.every("anchor", _CONFIG_MAP_SECONDS):
-            self._notes, self._is_config_map_stale = run_objects.annotations(), False
-        if self._notes is None or labels.STOPPING in self._notes:
+        if self._pod_watch.error:
+            raise self._pod_watch.error
+        if self._are_annotations_stale or self._timers.every("config map", _CONFIG_MAP_SECONDS):
+            self._annotations = run_objects.annotations()
+            self._are_annotations_stale = False
+        if self._annotations is None or labels.STOPPING in self._annotations:
             self._folder.ask_to_stop()
-        self.blocking_findings, reason = self._file_server.report().blocking_findings, ""
-        if self._notes is None:  # it has been deleted from elsewhere
-            self.is_ready = self.is_closed = self.proposes = True
-        elif labels.UNLAUNCHED in self._notes:
+        self.blocking_findings = self._file_server.report().blocking_findings
+
+        if self._annotations is None:  # the search has been deleted from elsewhere
+            self.is_ready = True
+            self.is_closed = True
+            self.proposes = True
+            reason = ""
+        elif labels.UNLAUNCHED in self._annotations:
             yield from self._launch(run_objects)
-            reason, self.is_closed = self._lifecycle.reason, self._is_closing
+            self.is_closed = self._is_closing
+            reason = self._lifecycle.reason
         else:
-            yield from self._see_who_proposes(run_objects, self._notes)
-            reason = self._katib.reason if self._katib else ""
-            if not (self._lifecycle.is_owner or self._katib or self._active):
-                reason = "Its trials start while the machine that started it is on"
-            self._free_some_room()
-        if reason != self._reason:
-            self._reason = reason
-            yield events.Waiting(reason=reason)
+            yield from self._follow_orchestrator(run_objects, self._annotations)
+            reason = self._why_no_trial_starts()
+            self._start_removal_if_due()
+
+        if reason != self._waiting_reason:
+            self._waiting_reason = reason
+            yield events.Waiting(reason)
 
     def _launch(self, run_objects: SearchObjects) -> Iterator[Event]:
+        """Launch the search once its data has been sent. Only its owner does that."""
         if self._is_closing or not self._lifecycle.is_owner:
             return
         try:
-            if self._lifecycle.has_sent(self._shared.remote_store, lambda: self._is_closing):
+            if self._lifecycle.has_sent(self._context.remote_store, lambda: self._is_closing):
                 run_objects.launch(self._plan.engine)
-                self._notes = run_objects.annotations()
+                self._annotations = run_objects.annotations()
         except (Error, OSError) as error:
             yield events.OutcomeDecided(Outcome(launch_failure(error)))
-        if self._timers.held("stuck", self.blocking_findings, self._plan.config.start_timeout):
-            failure = failures.never_started([FILE_SERVER], self._plan.config.start_timeout)
-            yield events.OutcomeDecided(Outcome(failure))
+        timeout = self._plan.config.start_timeout
+        if self._timers.held("stuck", self.blocking_findings, timeout):
+            yield events.OutcomeDecided(Outcome(failures.never_started([FILE_SERVER], timeout)))
 
-    def _see_who_proposes(
-        self, run_objects: SearchObjects, notes: dict[str, str]
+    def _why_no_trial_starts(self) -> str:
+        """Return what a launched search waits for, or "" if there is nothing to say."""
+        if self._katib:
+            return self._katib.waiting_reason
+        if self._lifecycle.is_owner or self._active_keys:
+            return ""
+        return "Its trials start while the machine that started it is on"
+
+    def _follow_orchestrator(
+        self, run_objects: SearchObjects, annotations: dict[str, str]
     ) -> Iterator[Event]:
-        engine, is_owner = notes.get(labels.SEARCH_ENGINE, OPTUNA), self._lifecycle.is_owner
-        if engine != self._engine and engine in (KATIB, OPTUNA):
+        """Go by the orchestrator that the ConfigMap names, which may have changed."""
+        is_owner = self._lifecycle.is_owner
+        orchestrator = annotations.get(labels.SEARCH_ENGINE, OPTUNA)
+        if orchestrator != self._orchestrator and orchestrator in (KATIB, OPTUNA):
             if is_owner:
                 run_objects.delete_experiment()  # the last recorder may have died before it could
-            yield events.EngineChosen(name=engine)
-        self.proposes, self.is_ready = (
-            engine == KATIB or not is_owner,
-            engine != KATIB or self.is_closed,
-        )
+            yield events.EngineChosen(orchestrator)
+        uses_katib = orchestrator == KATIB
+        self.proposes = uses_katib or not is_owner
+        self.is_ready = self.is_closed or not uses_katib
         if not is_owner:
-            self._follow_index(notes.get(labels.ENDED, "").partition(" ")[0])
-        if engine == KATIB and not self.is_closed:
+            final_status, _, _ = annotations.get(labels.ENDED, "").partition(" ")
+            self._follow_index(final_status)
+        if uses_katib and not self.is_closed:
             yield from self._follow_katib(run_objects)
         else:
             self.is_closed = self._is_closing
@@ -213,44 +268,56 @@ class KubernetesTrialRunner(TrialRunner):
                 self._katib.close()
                 self._katib = None
 
-    def _follow_index(self, ending: str) -> None:
-        """With an ending, no more trials will be added to it."""
-        self._index = self._index or Index(self._shared.remote_store, self._record.name)
-        if ending:
-            self._no_more_since = self._no_more_since or time.monotonic()
-            if self._index.is_whole_as_of > self._no_more_since:
-                self.outcome = Outcome(stopped=ending == Status.STOPPED)
+    def _follow_index(self, final_status: str) -> None:
+        """Read the index. If the search has a final status, end it once all of that is read."""
+        if self._index is None:
+            self._index = TrialIndex(self._context.remote_store, self._record.name)
+        if not final_status:
+            return
+        if self._ended_since is None:
+            self._ended_since = time.monotonic()
+        if self._index.complete_as_of > self._ended_since:
+            self.outcome = Outcome(stopped=final_status == Status.STOPPED)
 
     def _follow_katib(self, run_objects: SearchObjects) -> Iterator[Event]:
-        name, is_owner = writing.name_for(run_objects.run), self._lifecycle.is_owner
-        katib = self._katib = self._katib or Following(run_objects.cluster, name)
-        if (report := katib.report()) is None:
+        """Act on the latest report about the search's Experiment."""
+        if self._katib is None:
+            name = writing.experiment_name(run_objects.run)
+            self._katib = ExperimentFollower(run_objects.cluster, name)
+        katib = self._katib
+        report = katib.report()
+        if report is None:
             return
         self.is_ready = True
         if self._is_closing:
             run_objects.delete_experiment()
             self.is_closed = True
         elif not report.exists:
-            if is_owner:
+            if self._lifecycle.is_owner:
                 self._follow_index(Status.STOPPED)
         elif report.is_over and report.trial_count >= writing.trial_count(self._search):
             self.outcome = Outcome()
         else:
             self.blocking_findings += katib.blocking_findings
-            if is_owner:
+            if self._lifecycle.is_owner:
                 self._excuse_stopped_trials(run_objects)
-                yield from self._do_without_katib(run_objects, katib)
+                yield from self._leave_katib_if_stalled(run_objects, katib)
 
     def _excuse_stopped_trials(self, run_objects: SearchObjects) -> None:
-        """Katib counts them as failed."""
-        stopping = sum(self._folder.trial(key).stop_file.exists() for key in self._active)
-        if self._search.max_failed and (count := self._stopped + stopping) > self._allowed_for:
-            run_objects.allow_failures(writing.most_failures(self._search, count))
-            self._allowed_for = count
+        """Raise Katib's limit of failures for each stopped trial, which it counts as failed."""
+        stopping = sum(self._folder.trial(key).stop_file.exists() for key in self._active_keys)
+        count = self._stopped_count + stopping
+        if self._search.max_failed and count > self._excused_count:
+            run_objects.allow_failures(writing.failure_limit(self._search, count))
+            self._excused_count = count
 
-    def _do_without_katib(self, run_objects: SearchObjects, katib: Following) -> Iterator[Event]:
-        patience = self._plan.config.start_timeout if self._search.is_forced else None
-        if not (cause := katib.why_stalled(is_idle=not self._active, patience=patience)):
+    def _leave_katib_if_stalled(
+        self, run_objects: SearchObjects, katib: ExperimentFollower
+    ) -> Iterator[Event]:
+        """Go on with Optuna if Katib has stalled, or fail if the user asked for Katib."""
+        timeout = self._plan.config.start_timeout if self._search.is_forced else None
+        cause = katib.why_stalled(is_idle=not self._active_keys, timeout=timeout)
+        if cause is None:
             return
         if self._search.is_forced:
             hint = "Leave `--engine` out, and Optuna takes over. Or tell your administrator."
@@ -258,21 +325,25 @@ class KubernetesTrialRunner(TrialRunner):
             return
         hint = "Optuna goes on with it, and starts trials only while this machine is on."
         yield events.FindingAdded(replace(cause, hint=hint))
-        run_objects.leave_katib()
-        self._notes = run_objects.annotations()
+        run_objects.switch_to_optuna()
+        self._annotations = run_objects.annotations()
 
-    def _free_some_room(self) -> None:
-        is_busy = self._sparing and not self._sparing.done()
-        if self._spared and not is_busy and self._timers.every("sparing", _SPARING_SECONDS):
-            keys, self._spared = self._spared, []
-            self._sparing = in_background(lambda: self._remove_outputs(keys))
+    def _start_removal_if_due(self) -> None:
+        """Free room on the file server in the background, one batch of trials at a time."""
+        is_removing = self._removal is not None and not self._removal.done()
+        if is_removing or not self._removable_keys:
+            return
+        if self._timers.every("removal", _REMOVAL_SECONDS):
+            keys = self._removable_keys
+            self._removable_keys = []
+            self._removal = in_background(lambda: self._remove_large_files(keys))
 
-    def _remove_outputs(self, keys: list[str]) -> None:
-        """They are in the trials' folders by now."""
-        with self._shared.remote_store.open(after(_SPARING_SECONDS)) as object_store:
-            for key in keys if not self._is_incomplete else ():
-                trial = layout.Paths(self._record.name, key).run
-                heavy = (f"{trial}{part}/" for part in ("outputs", "checkpoints", "scratch"))
-                object_store.remove(
-                    [path for folder in heavy for path in object_store.sizes(folder)]
-                )
+    def _remove_large_files(self, keys: list[str]) -> None:
+        """Remove these trials' large files from the store, as they are in the trials' folders."""
+        with self._context.remote_store.open(after(_REMOVAL_SECONDS)) as store:
+            if self._lacks_results:
+                return
+            for key in keys:
+                trial_folder = layout.Paths(self._record.name, key).run
+                folders = [f"{trial_folder}{name}/" for name in _LARGE_FOLDERS]
+                store.remove([path for folder in folders for path in store.sizes(folder)])
