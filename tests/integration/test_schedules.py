@@ -77,7 +77,7 @@ def test_a_job_is_listed_paused_resumed_replaced_and_deleted(own_home, tmp_path)
         assert server.call("POST", "schedules/tidy/pause", headers={})[0] == 403
         make_due(own_home, 1)
         [run] = until(mlt.runs)
-    assert run.wait().kind == "tfjob"
+    assert run.wait().kind == "job"
     assert run.logs() == "2\n"
     assert mlt.schedules()[0].missed == 0
 
