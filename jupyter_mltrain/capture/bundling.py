@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ PROVIDED = {*dir(builtins), "get_ipython", "exit", "quit"}
 
 @dataclass
 class StepContext:
-    """What the pipeline around a step means for its capture. A job has an empty one."""
+    """Says what the pipeline around a step means for its capture. A job has an empty one."""
 
     fed: set[str] = field(default_factory=set)  # names that earlier steps may give it
     replaced: set[str] = field(default_factory=set)  # those of them that they surely give
@@ -45,6 +46,8 @@ class StepContext:
 
 @dataclass
 class Capture:
+    """Holds all that a job's code needs, until it is stored."""
+
     program: Program
     parameters: dict[str, Any]
     distribution: Distribution
@@ -60,6 +63,7 @@ class Capture:
     is_fed_tensors: bool
 
     def store(self, blobs: Blobs) -> Bundle:
+        """Put the code, its values and its files in the blobs, and return their bundle."""
         chosen = self.distribution
         holds_tensors = self.is_fed_tensors or any(group.starts_framework for group in self.groups)
         return Bundle(
@@ -75,9 +79,27 @@ class Capture:
             joins_early=chosen.mode is Mode.PLAIN and chosen.code_joins_peers and holds_tensors,
             legacy_keras=chosen.uses_legacy_api,
             why_plain=chosen.why_plain,
-            files={n: included.store(p, blobs) for n, p in self.files.items() if not p.is_dir()},
+            files={
+                name: included.store(path, blobs)
+                for name, path in self.files.items()
+                if not path.is_dir()
+            },
             folders=[name for name, path in self.files.items() if path.is_dir()],
         )
+
+
+@dataclass
+class _Dependencies:
+    """Holds the code that a job can reach, and what that code imports and names."""
+
+    trees: list[ast.AST]  # all of it
+    reached: list[ast.AST]  # without the definitions of modules that nothing names
+    words: set[str]  # of `reached`, and of the values that are sent
+    imports: set[str]  # the words of the values, and the packages that the code itself imports
+    modules: dict[str, LocalModule]
+    submodules: list[str]
+    packages: tuple[str, ...]
+    labels: dict[str, str]  # how tracebacks name each source, by its filename
 
 
 def capture(
@@ -87,84 +109,141 @@ def capture(
     earlier: Space,
     step_context: StepContext,
 ) -> Capture:
-    """`earlier` is the space of the search that this one resumes."""
-    program, usage, values = code.program, scope.analyse(code.tree), code.values()
-    values = {name: value for name, value in values.items() if name not in step_context.replaced}
-    usage.needs = dict.fromkeys(step_context.also_reads, frozenset[str]()) | usage.needs
-    usage.required = (
-        dict.fromkeys(step_context.also_reads & {*values, *options.param}, 1) | usage.required
+    """Gather what the code needs. `earlier` is the space of the search that this one resumes."""
+    program = code.program
+    usage = scope.analyse(code.tree)
+    values = _without(code.values(), step_context.replaced)
+    _add_pipeline_reads(usage, step_context, {*values, *options.param})
+    packing = _pack_values(code, usage, values)
+    sent = {name: values[name] for name in packing.dumps}
+
+    varied = {*options.param, *earlier}
+    program.in_argv = sorted(name for name in varied if _is_in_argv(name, program))
+    if code.declared is None:
+        current = _find_parameters(code, usage, packing, sent)
+    else:
+        current = _declared_parameters(code, options, varied)
+    program.reads = [name for name in program.reads if name not in step_context.replaced]
+    current = _without(current, step_context.replaced)
+    space = _set_parameters(program, current, options, earlier, step_context.offered)
+    if code.declared is None:  # a notebook's magics can define any name
+        _check_can_travel(code, usage, packing)
+        _check_defined(code, usage, packing, values, step_context.fed)
+        _check_arguments(code, step_context.fed)
+    _check_out(options.out, program, {*usage.assigns, *sent, *step_context.fed})
+
+    needs = _find_dependencies(code, usage, packing, sent, step_context.words)
+    framework = request.resolve(frameworks.detect(needs.imports, needs.words), options)
+    chosen = distribution.decide(framework, options, needs.reached, needs.words)
+    roles = job.roles(options, needs_chief=chosen.needs_chief)
+
+    program.out = options.out
+    program.env = chosen.env | options.env
+    is_remote = options.on != "local"
+    if is_remote:
+        program.pip = options.pip
+        program.same_versions = distribution.versions_to_match(needs.words)
+    program.secrets = _secrets_in(
+        [*sent.items(), *code.defaults.items(), *_named_strings(needs.trees)]
     )
+    return Capture(
+        program=program,
+        parameters=_without(current | program.overrides, space),
+        distribution=chosen,
+        roles=roles,
+        groups=packing.groups(),
+        local_modules=needs.modules,
+        submodules=needs.submodules,
+        labels=needs.labels | {program.filename: code.label},
+        files=included.find(options.include) if is_remote else {},
+        framework=framework,
+        space=space,
+        packages=needs.packages,
+        is_fed_tensors=bool(step_context.words),
+    )
+
+
+def _without(values: dict[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def _add_pipeline_reads(usage: scope.Usage, step_context: StepContext, available: set[str]) -> None:
+    """Add what the functions of earlier steps read, and what later steps will."""
+    usage.needs = dict.fromkeys(step_context.also_reads, frozenset[str]()) | usage.needs
+    usage.required = dict.fromkeys(step_context.also_reads & available, 1) | usage.required
     usage.reads |= step_context.read_later
+
+
+def _pack_values(code: Code, usage: scope.Usage, values: dict[str, Any]) -> pack.Packing:
+    """Pickle the values that the code needs, and add their functions' globals to `usage`."""
     supports = frameworks.value_support()
     for name in _looked_up(code, values, supports):
         usage.needs.setdefault(name, frozenset())
     packing = pack.Packing(usage.needs, code.namespace, values, supports)
-    dumps = list(packing.dumps.values())
-    for function in (function for dump in dumps for function in dump.functions):
-        usage.assigns.update(bytecode.global_writes(function.__code__))
-        usage.reads.update(bytecode.global_reads(function.__code__))
-    sent = {name: values[name] for name in packing.dumps}
+    for dump in packing.dumps.values():
+        for function in dump.functions:
+            usage.assigns.update(bytecode.global_writes(function.__code__))
+            usage.reads.update(bytecode.global_reads(function.__code__))
+    return packing
 
-    varied = {*options.param, *earlier}
-    program.in_argv = sorted(n for n in varied if any(f"{{{n}}}" in w for w in program.argv[1:]))
-    if code.declared is None:
-        found = _find_parameters(code, usage, packing, sent)
-    else:
-        found = _declared_parameters(code, options, varied)
-    program.reads = [name for name in program.reads if name not in step_context.replaced]
-    found = {name: value for name, value in found.items() if name not in step_context.replaced}
-    given = options.set | {n: v for n, v in step_context.offered.items() if n in program.reads}
-    program.overrides = parameters.read_overrides(given, found, program.reads)
-    space = Space(earlier | parameters.read_space(options.param, found, program.reads))
+
+def _is_in_argv(name: str, program: Program) -> bool:
+    placeholder = "{" + name + "}"
+    return any(placeholder in argument for argument in program.argv[1:])
+
+
+def _set_parameters(
+    program: Program,
+    current: dict[str, Any],
+    options: Options,
+    earlier: Space,
+    offered: dict[str, Any],
+) -> Space:
+    """Note the values of `--set` in the program, and return the space of `--param`."""
+    from_pipeline = {name: value for name, value in offered.items() if name in program.reads}
+    given = options.set | from_pipeline
+    program.overrides = parameters.read_overrides(given, current, program.reads)
+    space = Space(earlier | parameters.read_space(options.param, current, program.reads))
     parameters.check_varied(space, program)
     program.overrides |= spaces.values_of(space.at(0))  # each trial has its own
-    if code.declared is None:  # a notebook's magics can define any name
-        _check_names(code, usage, packing, values, step_context.fed)
-    _check_out(options.out, program, {*usage.assigns, *sent, *step_context.fed})
+    return space
 
+
+def _find_dependencies(
+    code: Code, usage: scope.Usage, packing: pack.Packing, sent: dict[str, Any], fed_words: set[str]
+) -> _Dependencies:
+    """Follow the imports of the code, and of the values and functions that are sent with it."""
+    dumps = packing.dumps.values()
     sources = sorted(source for dump in dumps for source in dump.sources)
     references = {reference for dump in dumps for reference in dump.references}
-    trees: list[ast.AST] = [
-        code.tree,
-        *usage.inside_magics,
-        *(ast.parse(source.text) for _, source in sources),
-    ]
-    imported = [name for tree in trees for name in local_modules.imports_in(tree, program.package)]
-    modules = local_modules.find([*imported, *(m for m, _ in references)], code.import_path)
+    referenced = [module for module, _ in references]
+    trees: list[ast.AST] = [code.tree, *usage.inside_magics]
+    trees += [ast.parse(source.text) for _, source in sources]
+    package = code.program.package
+    imported = [name for tree in trees for name in local_modules.imports_in(tree, package)]
+    modules = local_modules.find(imported + referenced, code.import_path)
     module_trees = [module.tree for module in modules.values()]
-    words = words_of_values(sent, references) | step_context.words
-    imports = words | {name.partition(".")[0] for name in imported}
-    reached = distribution.reached(trees, module_trees, words)
-    trees += module_trees
-    words |= distribution.words_in(reached)
-    submodules = local_modules.submodules_used((m for m, name in references if not name), words)
-    modules |= local_modules.find(submodules, code.import_path)
-    framework = request.resolve(frameworks.detect(imports, words), options)
-    chosen = distribution.decide(framework, options, reached, words)
-    roles = job.roles(options, needs_chief=chosen.needs_chief)
 
-    program.out, program.env = options.out, chosen.env | options.env
-    is_remote = options.on != "local"
-    if is_remote:
-        program.pip, program.same_versions = options.pip, distribution.versions_to_match(words)
-    named = [*sent.items(), *code.defaults.items(), *_named_text(trees)]
-    program.secrets = sorted({s for name, value in named for s in find_secrets(name, value)})
-    labels = {source.filename: code.label_of(filename) for filename, source in sources}
-    return Capture(
-        program,
-        {n: value for n, value in (found | program.overrides).items() if n not in space},
-        chosen,
-        roles,
-        packing.groups(),
-        modules,
-        submodules,
-        labels | {program.filename: code.label},
-        included.find(options.include) if is_remote else {},
-        framework,
-        space,
-        tuple({*imported, *submodules, *(module for module, _ in references)}),
-        bool(step_context.words),
+    value_words = words_of_values(sent, references) | fed_words
+    reached = distribution.reached(trees, module_trees, value_words)
+    words = value_words | distribution.words_in(reached)
+    sent_modules = [module for module, name in references if not name]
+    submodules = local_modules.submodules_used(sent_modules, words)
+    modules |= local_modules.find(submodules, code.import_path)
+    return _Dependencies(
+        trees=[*trees, *module_trees],
+        reached=reached,
+        words=words,
+        imports=value_words | {name.partition(".")[0] for name in imported},
+        modules=modules,
+        submodules=submodules,
+        packages=tuple({*imported, *submodules, *referenced}),
+        labels={source.filename: code.label_of(filename) for filename, source in sources},
     )
+
+
+def _secrets_in(named_values: list[tuple[str, Any]]) -> list[str]:
+    return sorted({secret for name, value in named_values for secret in find_secrets(name, value)})
 
 
 def _looked_up(code: Code, values: dict[str, Any], supports: list[ValueSupport]) -> list[str]:
@@ -183,15 +262,15 @@ def _find_parameters(
     assignments = parameters.first_assignments(code.tree)
     own = {name: value for name, value in assignments.items() if name in usage.reads}
     outside = {*usage.required, *(packing.read_by.keys() - usage.assigns)} - {FUNCTION_NAME}
-    from_notebook = parameters.plain_ones({n: v for n, v in sent.items() if n in outside})
+    from_notebook = parameters.plain_ones({name: sent[name] for name in sent if name in outside})
     undefined = outside - sent.keys() - packing.problems.keys() - PROVIDED
-    mappings = {name for name in outside if type(sent.get(name)) in (dict, list, tuple)}
+    containers = {name for name in outside if type(sent.get(name)) in (dict, list, tuple)}
     code.program.reads = sorted(
         {
             *own,
             *from_notebook,
             *undefined,
-            *mappings,
+            *containers,
             *code.program.arguments,
             *code.program.in_argv,
         }
@@ -201,8 +280,11 @@ def _find_parameters(
 
 
 def _declared_parameters(code: Code, options: Options, varied: set[str]) -> dict[str, Any]:
+    """Return a notebook's parameters, and refuse the options that do not suit it."""
     declared = code.declared or {}
-    for name in sorted({*options.set, *varied} - declared.keys()):
+    unknown = {*options.set, *varied} - declared.keys()
+    if unknown:
+        name = min(unknown)
         known = f"It has: {', '.join(declared)}." if declared else "It has no such cell yet."
         message = f"`{name}` cannot be set: the cell tagged `parameters` does not assign it."
         raise Error("unknown-parameter", message, f"{did_you_mean(name, declared)}{known}")
@@ -214,35 +296,47 @@ def _declared_parameters(code: Code, options: Options, varied: set[str]) -> dict
     return parameters.plain_ones(declared)
 
 
-def _check_names(
-    code: Code, usage: scope.Usage, packing: pack.Packing, values: dict[str, Any], fed: set[str]
-) -> None:
-    program = code.program
+def _check_can_travel(code: Code, usage: scope.Usage, packing: pack.Packing) -> None:
+    """Refuse a value that the code needs and that cannot be pickled."""
     for name, reason in packing.problems.items():
         if name in usage.required or name not in usage.assigns:
+            subject = f"`{code.title}`" if name == FUNCTION_NAME else f"`{name}`"
             reader = packing.read_by.get(name)
-            shown = code.title if name == FUNCTION_NAME else name
+            if reader:
+                subject += f", which `{reader.__qualname__}` reads,"
             raise Error(
                 "cannot-travel",
-                f"`{shown}`{f', which `{reader.__qualname__}` reads,' if reader else ''} cannot "
-                f"be sent to the replicas: {reason}.",
+                f"{subject} cannot be sent to the replicas: {reason}.",
                 "Create it inside the job's code, so that each replica makes its own.",
             )
+
+
+def _check_defined(
+    code: Code, usage: scope.Usage, packing: pack.Packing, values: dict[str, Any], fed: set[str]
+) -> None:
+    """Refuse a name that the code reads and that nothing defines."""
     readers = {name: f"line {line}" for name, line in usage.required.items()}
     for name, function in packing.read_by.items():
         if name not in usage.assigns and not bytecode.expects_missing_names(function.__code__):
             readers.setdefault(name, f"`{function.__qualname__}`")
-    known = {*values, *fed, *PROVIDED, *program.overrides, *(["display"] * program.interactive)}
-    for name, where in readers.items():
+    known = {*values, *fed, *PROVIDED, *code.program.overrides}
+    if code.program.interactive:
+        known.add("display")
+    for name, reader in readers.items():
         if name not in known and not name.startswith("__"):
             raise Error(
                 "undefined-name",
-                f"`{name}`, which {where} reads, is not defined.",
+                f"`{name}`, which {reader} reads, is not defined.",
                 f"{did_you_mean(name, [*values, *usage.assigns - {name}])}Define or import it "
                 "first: a notebook may have a cell that has not been run yet.",
             )
-    for name in program.arguments:
-        if name not in {*code.defaults, *program.overrides, *fed}:
+
+
+def _check_arguments(code: Code, fed: set[str]) -> None:
+    """Refuse a function that would be called without one of its arguments."""
+    given = {*code.defaults, *code.program.overrides, *fed}
+    for name in code.program.arguments:
+        if name not in given:
             raise Error(
                 "undefined-name",
                 f"`{code.title}` needs a value for its argument `{name}`.",
@@ -251,6 +345,7 @@ def _check_names(
 
 
 def _check_out(out: list[str], program: Program, available: set[str]) -> None:
+    """Refuse a name in `--out` that the code will not have."""
     for name in out:
         if name not in available and program.kind != "function":
             raise Error(
@@ -261,14 +356,20 @@ def _check_out(out: list[str], program: Program, available: set[str]) -> None:
 
 
 def words_of_values(sent: dict[str, Any], references: set[tuple[str, str]]) -> set[str]:
-    """`Strategy` may be any name in the code; what it stands for is known only from its value."""
-    words = {name for _, name in references} | {type(v).__name__ for v in sent.values()}
-    packages = {type(value).__module__ for value in sent.values()} | {m for m, _ in references}
-    return words | {str(package).partition(".")[0] for package in packages}
+    """Return the names of the values' types and packages.
+
+    A strategy may have any name in the code, so what it is can be told only from its value.
+    """
+    words = {name for _, name in references}
+    modules = {module for module, _ in references}
+    for value in sent.values():
+        words.add(type(value).__name__)
+        modules.add(type(value).__module__)
+    return words | {str(module).partition(".")[0] for module in modules}
 
 
-def _named_text(trees: list[ast.AST]) -> list[tuple[str, str]]:
-    """Each string in the code, with the name that it is given, if any."""
+def _named_strings(trees: list[ast.AST]) -> list[tuple[str, str]]:
+    """Return each string in the code, with the name that it is given, if any."""
     pairs: list[tuple[Any, Any]] = []
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Assign):

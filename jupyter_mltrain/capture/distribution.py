@@ -16,7 +16,7 @@ from ..runtime.frameworks.planning import Distribution, JobRequest
 
 @dataclass(frozen=True)
 class FrameworkRequest:
-    """What the user has said about the framework, apart from the code itself."""
+    """Holds what the user has said about the framework, apart from the code itself."""
 
     given: str | None  # with `--framework`
     implied: Framework | None  # by the name of the magic or the function
@@ -31,31 +31,35 @@ class FrameworkRequest:
         if self.configured:
             return frameworks.named(self.configured)
         # A library may use the framework out of our sight, but only where it is installed.
-        has_own_image = options.on != "local" and (options.image or options.pod_template)
+        has_own_image = options.on != "local" and bool(options.image or options.pod_template)
         if self.implied and (has_own_image or frameworks.is_installed(self.implied)):
             return self.implied
         return frameworks.NONE
 
 
 def words_in(trees: Iterable[ast.AST]) -> set[str]:
-    """Names, attributes and imports, and the two strings by which code finds its role."""
+    """Return the names, attributes and imports, and the strings by which code finds its role."""
     words = set()
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Constant) and node.value in ("TF_CONFIG", "evaluator"):
             words.add(node.value)
         for attribute in ("id", "attr", "name", "module"):
-            if isinstance(text := getattr(node, attribute, None), str):
+            text = getattr(node, attribute, None)
+            if isinstance(text, str):
                 words.update(text.split("."))
     return words
 
 
 def reached(code: list[ast.AST], modules: list[ast.Module], known: set[str]) -> list[ast.AST]:
-    """The code, and the user's modules without the functions and classes that nothing names."""
+    """Return the code, and the user's modules without the definitions that nothing names."""
     definitions = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
     unused = [node for module in modules for node in module.body if isinstance(node, definitions)]
-    rest = [[node for node in m.body if not isinstance(node, definitions)] for m in modules]
-    new: list[ast.AST] = [*code, *(ast.Module(body, []) for body in rest)]
-    trees, words = list[ast.AST](), set(known)
+    new = list(code)
+    for module in modules:
+        statements = [node for node in module.body if not isinstance(node, definitions)]
+        new.append(ast.Module(statements, []))
+    trees: list[ast.AST] = []
+    words = set(known)
     while new:
         trees += new
         words |= words_in(new)

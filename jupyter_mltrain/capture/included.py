@@ -1,4 +1,4 @@
-"""The files that `--include` sends with the code."""
+"""Finds and stores the files that `--include` sends with the code."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from ..runtime.values.blobs import Blobs
 
 MOST_FILES = 10_000
 
-_CLUTTER = {".git", ".ipynb_checkpoints", ".venv", "__pycache__"}
+_SKIPPED_NAMES = {".git", ".ipynb_checkpoints", ".venv", "__pycache__"}
 
 
 def find(paths: list[str]) -> dict[str, Path]:
-    """By where each goes: at the same relative path, or else under its own name."""
+    """Return the files by where each goes: at the same relative path, or under its own name."""
     found: dict[str, Path] = {}
     for given in paths:
         top = Path(os.path.abspath(given))  # noqa: PTH100 (a link keeps its own name)
@@ -36,6 +36,7 @@ def find(paths: list[str]) -> dict[str, Path]:
 
 
 def store(path: Path, blobs: Blobs) -> dict[str, Any]:
+    """Put a file in the blobs, and return its entry in the bundle."""
     executable = os.access(path, os.X_OK)
     if not path.stat().st_size:
         return {"blob": blobs.put(b""), "executable": executable}
@@ -44,14 +45,15 @@ def store(path: Path, blobs: Blobs) -> dict[str, Any]:
     return {"blob": blobs.put(memoryview(mapped)), "executable": executable}
 
 
-def _files_of(top: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def _files_of(top: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield the files and the empty folders at or under a path."""
     if top.is_file():
         yield top
-    elif top.is_dir() and top.resolve() not in above:  # a link may lead in a circle
+    elif top.is_dir() and top.resolve() not in parents:  # a link may lead in a circle
         if not os.access(top, os.R_OK | os.X_OK):
             raise Error("bad-option", f"{top} cannot be read.", "Check its permissions.")
         if not any(top.iterdir()):
             yield top
         for path in sorted(top.iterdir()):
-            if path.name not in _CLUTTER:
-                yield from _files_of(path, (*above, top.resolve()))
+            if path.name not in _SKIPPED_NAMES:
+                yield from _files_of(path, (*parents, top.resolve()))

@@ -1,4 +1,4 @@
-"""What a step reads and what it leaves, as far as can be told without running it."""
+"""Finds what a step reads and what it leaves, as far as can be told without running it."""
 
 from __future__ import annotations
 
@@ -19,18 +19,38 @@ from .bundling import PROVIDED, words_of_values
 from .sources import Code
 
 # Methods that change their object, in Python's containers and in the usual frameworks.
-_CHANGING = {
-    *("append", "extend", "insert", "update", "add", "remove", "pop", "clear", "sort"),
-    *("setdefault", "fit", "fit_transform", "fit_predict", "partial_fit", "set_params"),
-    *("compile", "adapt", "load_weights", "set_weights", "train_on_batch", "load_state_dict"),
+_MUTATING_METHODS = {
+    "append",
+    "extend",
+    "insert",
+    "update",
+    "add",
+    "remove",
+    "pop",
+    "clear",
+    "sort",
+    "setdefault",
+    "fit",
+    "fit_transform",
+    "fit_predict",
+    "partial_fit",
+    "set_params",
+    "compile",
+    "adapt",
+    "load_weights",
+    "set_weights",
+    "train_on_batch",
+    "load_state_dict",
 }
 # These leave traces in a model, which mean nothing.
-_CONSULTING = {"predict", "predict_proba", "predict_on_batch", "evaluate", "summary", "save"}
+_READING_METHODS = {"predict", "predict_proba", "predict_on_batch", "evaluate", "summary", "save"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass
 class Interface:
+    """Lists the names that a step takes from other steps and gives to them."""
+
     reads: set[str] = field(default_factory=set)
     required: set[str] = field(default_factory=set)  # the reads that it cannot do without
     assigns: set[str] = field(default_factory=set)  # with those that it changes in place
@@ -43,38 +63,46 @@ class Interface:
 
 
 def interface_of(code: Code) -> Interface:
-    usage, values = scope.analyse(code.tree), code.values()
+    """Work out a step's interface from its code and from the functions that it calls."""
+    usage = scope.analyse(code.tree)
+    values = code.values()
     packing = pack.Packing(usage.needs, code.namespace, values, frameworks.value_support())
     dumps = packing.dumps.values()
-    functions = [function for dump in dumps for function in dump.functions]
-    usage.assigns.update(name for f in functions for name in bytecode.global_writes(f.__code__))
+    for dump in dumps:
+        for function in dump.functions:
+            usage.assigns.update(bytecode.global_writes(function.__code__))
     trees: list[ast.AST] = [code.tree, *usage.inside_magics]
-    statements = [node for tree in trees for node in _top_level(tree)]
+    nodes = [node for tree in trees for node in _top_level(tree)]
+
     reads = {*usage.needs, *packing.read_by, *code.program.arguments} - {FUNCTION_NAME}
+    required = {*usage.required, *code.program.arguments}
+    required -= {FUNCTION_NAME, *code.defaults, *PROVIDED}
     modules = {name for name in reads if isinstance(values.get(name), ModuleType)}
-    changed = {name for node in statements for name in _changed_by(node)} & reads
-    changed -= modules | PROVIDED - values.keys()
+    builtins = PROVIDED - values.keys()
+    changed = {name for node in nodes for name in _changed_by(node)} & reads
+    changed -= modules | builtins
+    sent = {name: values[name] for name in packing.dumps}
     references = {reference for dump in dumps for reference in dump.references}
-    found = Interface(
-        reads,
-        {*usage.required, *code.program.arguments} - {FUNCTION_NAME, *code.defaults, *PROVIDED},
-        usage.assigns | changed,
-        usage.bound,
-        changed,
-        {name: what for node in statements for name, what in _imported_by(node)},
-        {node.name: _read_by(node) for node in statements if isinstance(node, _DEFINITIONS)},
-        distribution.words_in(trees)
-        | words_of_values({name: values[name] for name in packing.dumps}, references),
+    interface = Interface(
+        reads=reads,
+        required=required,
+        assigns=usage.assigns | changed,
+        surely=usage.bound,
+        changes=changed,
+        imports={name: path for node in nodes for name, path in _imported_by(node)},
+        definitions={node.name: _read_by(node) for node in nodes if isinstance(node, _DEFINITIONS)},
+        words=distribution.words_in(trees) | words_of_values(sent, references),
+        consults={name for node in nodes for name in _consulted_by(node)},
     )
-    methods = (n for n in statements if isinstance(n, ast.Attribute) and n.attr in _CONSULTING)
-    found.consults = {node.value.id for node in methods if isinstance(node.value, ast.Name)}
     if code.program.kind == "function":
-        found.assigns = found.surely = _returned_by(values[FUNCTION_NAME])
-    return found
+        returned = _returned_by(values[FUNCTION_NAME])
+        interface.assigns = returned
+        interface.surely = returned
+    return interface
 
 
 def assigned_in(source: str) -> set[str]:
-    """Or changed in place, by a cell that has been run."""
+    """Return the names that a cell assigns or changes in place."""
     try:
         tree = ast.parse(source)
         changed = {name for node in _top_level(tree) for name in _changed_by(node)}
@@ -84,22 +112,28 @@ def assigned_in(source: str) -> set[str]:
 
 
 def seeds_in(cells: list[str], values: Mapping[str, Any]) -> dict[str, str]:
-    """The last call of each seeding function in the cells that have been run, with its values."""
-    found = {}
-    for cell in (cell for cell in cells if "seed(" in cell):
+    """Return the last call of each seeding function in these cells, with its whole numbers."""
+    seeds: dict[str, str] = {}
+    for cell in cells:
+        if "seed(" not in cell:
+            continue
         with contextlib.suppress(SyntaxError, ValueError):
-            for call in (
-                node for node in _top_level(ast.parse(cell)) if isinstance(node, ast.Call)
-            ):
-                if (function := ast.unparse(call.func)).endswith("seed"):
-                    names = sorted(node.id for node in ast.walk(call) if isinstance(node, ast.Name))
-                    given = [values[name] for name in names if type(values.get(name)) is int]
-                    found[function] = f"{ast.unparse(call)} {given}"
-    return found
+            calls = [node for node in _top_level(ast.parse(cell)) if isinstance(node, ast.Call)]
+            for call in calls:
+                function = ast.unparse(call.func)
+                if function.endswith("seed"):
+                    seeds[function] = _describe_call(call, values)
+    return seeds
+
+
+def _describe_call(call: ast.Call, values: Mapping[str, Any]) -> str:
+    names = sorted(node.id for node in ast.walk(call) if isinstance(node, ast.Name))
+    numbers = [values[name] for name in names if type(values.get(name)) is int]
+    return f"{ast.unparse(call)} {numbers}"
 
 
 def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
-    """Without the insides of definitions."""
+    """Yield every node of the tree, without the insides of definitions."""
     for node in ast.iter_child_nodes(tree):
         yield node
         if not isinstance(node, (*_DEFINITIONS, ast.Lambda)):
@@ -107,6 +141,7 @@ def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
 
 
 def _changed_by(node: ast.AST) -> Iterator[str]:
+    """Yield the name whose value the node changes in place, if there is one."""
     match node:
         case ast.Attribute() | ast.Subscript() if not isinstance(node.ctx, ast.Load):
             owner = node.value
@@ -115,23 +150,35 @@ def _changed_by(node: ast.AST) -> Iterator[str]:
             if isinstance(owner, ast.Name):
                 yield owner.id
         case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method)):
-            if method in _CHANGING or "inplace=True" in map(ast.unparse, node.keywords):
+            if method in _MUTATING_METHODS or "inplace=True" in map(ast.unparse, node.keywords):
                 yield name
 
 
+def _consulted_by(node: ast.AST) -> Iterator[str]:
+    """Yield the name of the model that the node only reads from, if there is one."""
+    match node:
+        case ast.Attribute(value=ast.Name(id=name), attr=method) if method in _READING_METHODS:
+            yield name
+
+
 def _imported_by(node: ast.AST) -> Iterator[tuple[str, str]]:
+    """Yield each name that an import binds, with the dotted path that it stands for."""
     if isinstance(node, (ast.Import, ast.ImportFrom)):
+        module = getattr(node, "module", None)
         for alias in node.names:
-            whole = ".".join(filter(None, (getattr(node, "module", ""), alias.name)))
-            yield (alias.asname or alias.name).partition(".")[0], whole
+            name = (alias.asname or alias.name).partition(".")[0]
+            path = f"{module}.{alias.name}" if module else alias.name
+            yield name, path
 
 
 def _read_by(definition: ast.stmt) -> set[str]:
-    return set(bytecode.global_reads(compile(ast.Module([definition], []), "", "exec")))
+    """Return the globals that a function or a class reads."""
+    code = compile(ast.Module([definition], []), "", "exec")
+    return set(bytecode.global_reads(code))
 
 
 def _returned_by(function: Any) -> set[str]:
-    """The keys of the dicts that it returns. Anything else is its `result`."""
+    """Return the keys of the dicts that a function returns. Anything else is its `result`."""
     names: set[str] = set()
     with contextlib.suppress(OSError, TypeError, SyntaxError):
         tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]

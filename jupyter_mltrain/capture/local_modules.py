@@ -17,28 +17,31 @@ _OUR_PACKAGE = __name__.partition(".")[0]
 
 @dataclass
 class LocalModule:
+    """Holds the file of one of the user's own modules."""
+
     path: str
     source: bytes
     tree: ast.Module
 
 
 def imports_in(tree: ast.AST, package: str | None) -> Iterator[str]:
-    """Names that may be modules: `from a import b` gives both `a` and `a.b`."""
+    """Yield the imported names that may be modules: `from a import b` gives `a.b`."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             with contextlib.suppress(ImportError):  # a relative import outside any package
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                relative_name = "." * node.level + (node.module or "")
+                base = importlib.util.resolve_name(relative_name, package)
                 yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
 def find(names: Iterable[str], import_path: list[str]) -> dict[str, LocalModule]:
-    """Nothing is imported to find them."""
+    """Return the local modules that these names lead to, without importing any."""
     found: dict[str, LocalModule] = {}
     pending = sorted(set(names))
     while pending:
-        for name, path, package in _files_along(pending.pop(), import_path):
+        for name, path, package in _local_files(pending.pop(), import_path):
             if name not in found:
                 source = Path(path).read_bytes()
                 try:
@@ -50,8 +53,8 @@ def find(names: Iterable[str], import_path: list[str]) -> dict[str, LocalModule]
     return dict(sorted(found.items()))
 
 
-def _files_along(dotted: str, search: list[str]) -> Iterator[tuple[str, str, str]]:
-    """The name, file and package of `a`, `a.b` and `a.b.c`, as far as they are local modules."""
+def _local_files(dotted: str, search: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield the name, file and package of `a`, `a.b` and `a.b.c`, as far as they are local."""
     name = ""
     if dotted.partition(".")[0] in ("", "__main__", _OUR_PACKAGE):
         return
@@ -63,10 +66,12 @@ def _files_along(dotted: str, search: list[str]) -> Iterator[tuple[str, str, str
             return
         search = list(spec.submodule_search_locations or ())
         if spec.origin and Path(spec.origin).is_file():
-            yield name, spec.origin, name if search else name.rpartition(".")[0]
+            package = name if search else name.rpartition(".")[0]
+            yield name, spec.origin, package
 
 
 def _is_local(origin: str) -> bool:
+    """Tell whether a file is Python source that is neither installed nor standard."""
     path = Path(origin)
     installed = {"site-packages", "dist-packages"} & set(path.parts)
     standard = path.is_relative_to(sysconfig.get_path("stdlib"))
@@ -74,7 +79,10 @@ def _is_local(origin: str) -> bool:
 
 
 def submodules_used(modules: Iterable[str], words: set[str]) -> list[str]:
-    """`sklearn.metrics.f1_score` works only after an earlier `import sklearn.metrics`."""
+    """List the imported submodules that the code's words name.
+
+    `sklearn.metrics.f1_score` works only after an earlier `import sklearn.metrics`.
+    """
     prefixes = tuple(f"{module}." for module in modules)
     return sorted(
         name

@@ -1,4 +1,4 @@
-"""A whole notebook as a job's code. Its parameters are what its `parameters` cell assigns."""
+"""Makes a job's code of a whole notebook, whose `parameters` cell declares its parameters."""
 
 from __future__ import annotations
 
@@ -14,19 +14,23 @@ from ..runtime.bundle import NOTEBOOK, Program
 from . import parameters
 from .sources import Code, absolute, parse
 
-_LARGEST_FILE, _LARGEST_CODE = 200 << 20, 10 << 20  # the first has the outputs
+_LARGEST_FILE = 200 << 20  # with its outputs
+_LARGEST_CODE = 10 << 20
 _STARTS_RUNS = re.compile(
     r"^\s*%(%(tfjob|pytorchjob|experiment)|pipeline|%?mltrain)\b", re.MULTILINE
 )
-_OF_PAPERMILL = {"injected-parameters", "papermill-error-cell-tag"}
+_PAPERMILL_TAGS = {"injected-parameters", "papermill-error-cell-tag"}
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 def from_notebook(path: Path) -> Code:
+    """Read a notebook's file as the code of a job."""
     from IPython.core.inputtransformer2 import TransformerManager
 
-    notebook, transform = _read(path), TransformerManager().transform_cell
-    body, declared = list[ast.stmt](), None
+    notebook = _read(path)
+    transform = TransformerManager().transform_cell
+    body: list[ast.stmt] = []
+    declared = None
     cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
     for number, cell in enumerate(cells, 1):
         tree = parse(transform(cell["source"]), f"{path}, code cell {number}", may_be_empty=True)
@@ -44,12 +48,13 @@ def from_notebook(path: Path) -> Code:
 
 
 def starts_runs(program: Program) -> bool:
+    """Tell whether the notebook has magics that start runs of their own."""
     cells = json.loads(program.source)["cells"]
     return any(_STARTS_RUNS.search(cell["source"]) for cell in cells if cell["cell_type"] == "code")
 
 
 def _read(path: Path) -> Any:
-    """Without what an earlier run has left in it."""
+    """Return a Python notebook, without what an earlier run has left in it."""
     import nbformat
 
     try:
@@ -58,23 +63,30 @@ def _read(path: Path) -> Any:
         data = json.loads(path.read_bytes())
         notebook = nbformat.convert(nbformat.reader.reads(json.dumps(data)), 4)
         kernel = notebook.metadata.get("kernelspec", {})
-        if (language := str(kernel.get("language") or "python")).lower() != "python":
+        language = str(kernel.get("language") or "python")
+        if language.lower() != "python":
             raise ValueError(f"it is in {language}, not Python")
-        notebook.cells = [
-            c for c in notebook.cells if not _OF_PAPERMILL & {*c.metadata.get("tags", ())}
-        ]
-        for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-            cell.update(outputs=[], execution_count=None, source=cell.source.replace("\r\n", "\n"))
-            cell.metadata.pop("trusted", None)
-        for stale in ("widgets", "papermill"):
-            notebook.metadata.pop(stale, None)
+        _clear_earlier_run(notebook)
         notebook.metadata["kernelspec"] = _KERNEL | kernel | {"language": "python"}
         if len(json.dumps(notebook)) > _LARGEST_CODE:
             raise ValueError("it is larger than 10 MiB without its outputs")
     except Exception as error:  # nbformat has many ways to refuse one
-        reason = getattr(error, "strerror", None) or (
-            error if type(error) is ValueError else describe(error)
-        )
+        reason = getattr(error, "strerror", None)
+        if not reason:
+            reason = str(error) if type(error) is ValueError else describe(error)
         hint = "Give the path of a Python notebook that JupyterLab opens."
         raise Error("bad-script", f"{path} cannot be read: {reason}.", hint) from None
     return notebook
+
+
+def _clear_earlier_run(notebook: Any) -> None:
+    """Remove outputs, the state of widgets, and whatever papermill has added."""
+    notebook.cells = [
+        cell for cell in notebook.cells if not _PAPERMILL_TAGS & set(cell.metadata.get("tags", ()))
+    ]
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.update(outputs=[], execution_count=None, source=cell.source.replace("\r\n", "\n"))
+            cell.metadata.pop("trusted", None)
+    for key in ("widgets", "papermill"):
+        notebook.metadata.pop(key, None)

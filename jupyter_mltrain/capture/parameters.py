@@ -1,4 +1,4 @@
-"""A run's parameters: the plain values that its code reads, and changes to them."""
+"""Finds a run's parameters, the plain values that its code reads, and reads changes to them."""
 
 from __future__ import annotations
 
@@ -15,37 +15,42 @@ from ..runtime.bundle import Program
 from ..runtime.execution import code
 from ..runtime.spaces import Space
 
-_LONGEST_LIST, _LONGEST_TEXT = 20, 500
+_LONGEST_LIST = 20
+_LONGEST_TEXT = 500
 _SCALARS = (type(None), bool, int, float, str)
 
 
 def is_plain(value: Any) -> bool:
-    value = _builtin(value)
+    """Tell whether a value is a scalar or a short list of them, and so can be a parameter."""
+    value = _as_builtin(value)
     if type(value) in (list, tuple):
-        return len(value) <= _LONGEST_LIST and all(_is_scalar(_builtin(item)) for item in value)
+        return len(value) <= _LONGEST_LIST and all(_is_scalar(_as_builtin(item)) for item in value)
     return _is_scalar(value)
 
 
 def plain_ones(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: _builtin(value) for name, value in values.items() if is_plain(value)}
+    """Return the values that can be parameters, in Python's own types."""
+    return {name: _as_builtin(value) for name, value in values.items() if is_plain(value)}
 
 
 def _is_scalar(value: Any) -> bool:
-    return type(value) in _SCALARS and not (type(value) is str and len(value) > _LONGEST_TEXT)
+    if type(value) is str:
+        return len(value) <= _LONGEST_TEXT
+    return type(value) in _SCALARS
 
 
-def _builtin(value: Any) -> Any:
-    """NumPy's scalars as Python's."""
+def _as_builtin(value: Any) -> Any:
+    """Turn a NumPy scalar, or those in a short list, into Python's."""
     if type(value) in (list, tuple) and len(value) <= _LONGEST_LIST:
         return type(value)(
-            item if type(item) in (list, tuple) else _builtin(item) for item in value
+            item if type(item) in (list, tuple) else _as_builtin(item) for item in value
         )
     is_numpy_scalar = any(base.__name__ == "generic" for base in type(value).__mro__)
     return value.item() if is_numpy_scalar else value
 
 
 def assigned_pairs(statement: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each target with its value, `a, b = 1, 2` taken apart."""
+    """Yield each target of an assignment with its value, taking `a, b = 1, 2` apart."""
     for target in code.targets_of(statement):
         if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
             yield from zip(target.elts, statement.value.elts, strict=False)
@@ -54,7 +59,7 @@ def assigned_pairs(statement: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 
 def first_assignments(tree: ast.Module) -> dict[str, ast.expr | None]:
-    """The names that the top level assigns, with the expression where it can be told."""
+    """Return the names that the top level assigns, with the expression where it is known."""
     found: dict[str, ast.expr | None] = {}
     for _, statement in code.top_level_assignments(tree.body):
         for target, value in assigned_pairs(statement):
@@ -68,10 +73,12 @@ def first_assignments(tree: ast.Module) -> dict[str, ast.expr | None]:
 def literals(
     assignments: Mapping[str, ast.expr | None], *, with_empty: bool = False
 ) -> dict[str, Any]:
+    """Return the values of the assignments whose expressions are literals."""
     values = {}
     for name, expression in assignments.items():
-        with contextlib.suppress(ValueError, TypeError):
-            values[name] = ast.literal_eval(expression or ast.Name("unknown"))
+        if expression is not None:
+            with contextlib.suppress(ValueError, TypeError):
+                values[name] = ast.literal_eval(expression)
     # An empty list is somewhere to collect results, not a setting.
     return {name: value for name, value in values.items() if with_empty or value != []}
 
@@ -79,26 +86,31 @@ def literals(
 def read_overrides(
     given: Mapping[str, Any], current: Mapping[str, Any], settable: Collection[str]
 ) -> dict[str, Any]:
+    """Check the values of `--set`, and convert each to its parameter's type."""
     overrides = {}
     for name, value in given.items():
         check_settable(name, current, settable)
-        overrides[name] = _read(name, current.get(name), value)
+        overrides[name] = _read_value(name, current.get(name), value)
     return overrides
 
 
 def read_space(
     given: Mapping[str, Any], current: Mapping[str, Any], settable: Collection[str]
 ) -> Space:
+    """Build a search's space from the values of `--param`."""
     space = Space()
     for name, values in given.items():
         check_settable(name, current, settable)
-        now = current.get(name)
-        read = partial(_read, name, now)
-        space[name] = spaces.dimension(name, values, read, is_fraction=isinstance(now, float))
+        current_value = current.get(name)
+        read = partial(_read_value, name, current_value)
+        space[name] = spaces.dimension(
+            name, values, read, is_fraction=isinstance(current_value, float)
+        )
     return space
 
 
 def check_varied(space: Space, program: Program) -> None:
+    """Refuse a varied name that is no parameter, or that is also set."""
     for name in space:
         check_settable(name, {}, program.reads)
         if name in program.overrides:
@@ -107,6 +119,7 @@ def check_varied(space: Space, program: Program) -> None:
 
 
 def check_settable(name: str, current: Mapping[str, Any], settable: Collection[str]) -> None:
+    """Refuse a name that the code does not read as a parameter."""
     if name not in settable:
         known = f"Its parameters are: {', '.join(current)}." if current else "It has none."
         raise Error(
@@ -118,12 +131,14 @@ def check_settable(name: str, current: Mapping[str, Any], settable: Collection[s
         )
 
 
-def _read(name: str, current: Any, value: Any) -> Any:
-    return _as_data(name, _interpret(name, value, current) if isinstance(value, Text) else value)
+def _read_value(name: str, current: Any, value: Any) -> Any:
+    if isinstance(value, Text):
+        value = _parse_text(name, value, current)
+    return _as_data(name, value)
 
 
-def _interpret(name: str, text: str, current: Any) -> Any:
-    """Typed text takes the type of the value that it replaces, where there is one."""
+def _parse_text(name: str, text: str, current: Any) -> Any:
+    """Convert typed text to the type of the value that it replaces, where there is one."""
     try:
         value = ast.literal_eval(text.strip())
     except (ValueError, SyntaxError, TypeError, RecursionError):
@@ -145,21 +160,27 @@ def _interpret(name: str, text: str, current: Any) -> Any:
             "Give true or false." if isinstance(current, bool) else "Give a number.",
         ) from None
     if isinstance(current, (list, tuple)) and value is not None:
-        return type(current)(value if isinstance(value, (list, tuple)) else _split(value))
+        return type(current)(_as_items(value))
     return value
 
 
-def _split(value: Any) -> list[Any]:
-    return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]
+def _as_items(value: Any) -> list[Any]:
+    """Return the items of a list, of comma-separated text, or of a single value."""
+    if isinstance(value, (list, tuple)):
+        return list(value)
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value]
 
 
 def _as_data(name: str, value: Any) -> Any:
+    """Return a value in Python's own types, or refuse one that is not plain data."""
     if type(value) in (list, tuple):
         return type(value)(_as_data(name, item) for item in value)
     if type(value) is dict:
         return {_as_data(name, key): _as_data(name, item) for key, item in value.items()}
-    if type(_builtin(value)) in _SCALARS:
-        return _builtin(value)
+    if type(_as_builtin(value)) in _SCALARS:
+        return _as_builtin(value)
     raise Error(
         "bad-parameter",
         f"`{name}` cannot be set to a {type(value).__name__}.",

@@ -1,4 +1,4 @@
-"""Which names a piece of code needs from outside. Source in, names out; nothing is run."""
+"""Finds the names that a piece of code needs from outside, without running it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from types import CodeType
 from ..runtime.values import bytecode
 
 _IDENTIFIER = re.compile(r"[^\W\d]\w*")
+_QUERY_VARIABLE = re.compile(r"@(\w+)")  # in the `query` of pandas
 _SHELL_EXPANSION = re.compile(r"\$\w+|\{[^{}]*\}")
 _MAGICS_THAT_RUN_PYTHON = ("time", "capture")
 _MAGICS_THAT_READ_PYTHON = ("timeit", "prun", *_MAGICS_THAT_RUN_PYTHON)
@@ -21,6 +22,8 @@ _LOOKUPS_BY_TEXT = {"eval", "exec", "globals", "locals", "vars", "query"}
 
 @dataclass
 class Usage:
+    """Lists the names that a piece of code reads and assigns."""
+
     # Each name that may be read before the code assigns it, with what is surely assigned by then.
     needs: dict[str, frozenset[str]] = field(default_factory=dict)
     required: dict[str, int] = field(default_factory=dict)  # those that must exist, by line
@@ -31,87 +34,94 @@ class Usage:
 
 
 def analyse(tree: ast.Module) -> Usage:
-    flow = _Flow()
-    flow.block(tree.body)
-    return flow.finish(tree)
+    """Return how the code uses names."""
+    analyser = _Analyser()
+    analyser.follow_block(tree.body)
+    return analyser.finish(tree)
 
 
-class _Flow:
+class _Analyser:
     """Follows the top level in order. The compiler does the scoping of each simple statement."""
 
     def __init__(self) -> None:
         self._usage = Usage()
         self._bound: set[str] = set()
         self._bodies: dict[str, list[CodeType]] = {}  # read when the name is first used
-        self._late: dict[str, int] = {}  # read by code that may run after any assignment
-        self._tolerant = False  # whether a missing name is expected, or may come from `import *`
+        self._late_reads: dict[str, int] = {}  # read by code that may run after any assignment
+        self._tolerates_missing = False  # as any name may come from `import *`
 
     def finish(self, tree: ast.Module) -> Usage:
+        """Add the reads that may happen at any time, and return the result."""
         usage = self._usage
         usage.bound = set(self._bound)
         while self._bodies:
             self._enter_bodies(next(iter(self._bodies)))
-        for name, line in self._late.items():
-            if name not in usage.assigns and not self._tolerant:
+        for name, line in self._late_reads.items():
+            if name not in usage.assigns and not self._tolerates_missing:
                 usage.required.setdefault(name, line)
-        nodes = list(ast.walk(tree))
-        words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
-        if words & _LOOKUPS_BY_TEXT:
-            self._bound.clear()
-            for node in nodes:
-                if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                    by_query = re.findall(r"@(\w+)", node.value)
-                    only_query = words & _LOOKUPS_BY_TEXT == {"query"}
-                    self._maybe_read(by_query if only_query else _IDENTIFIER.findall(node.value))
+        self._read_names_in_strings(tree)
         return usage
 
-    def block(self, statements: list[ast.stmt]) -> None:
-        for statement in statements:
-            self._statement(statement)
+    def _read_names_in_strings(self, tree: ast.Module) -> None:
+        """Take the words of strings for names, if the code looks names up by text."""
+        nodes = list(ast.walk(tree))
+        words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
+        lookups = words & _LOOKUPS_BY_TEXT
+        if not lookups:
+            return
+        pattern = _QUERY_VARIABLE if lookups == {"query"} else _IDENTIFIER
+        self._bound.clear()
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                self._maybe_read(pattern.findall(node.value))
 
-    def _statement(self, node: ast.stmt) -> None:
+    def follow_block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            self._follow_statement(statement)
+
+    def _follow_statement(self, node: ast.stmt) -> None:
         match node:
             case ast.If():
-                self._simple(node.test)
-                self._bound = self._branch(node.body) & self._branch(node.orelse)
+                self._follow_simple(node.test)
+                self._bound = self._follow_branch(node.body) & self._follow_branch(node.orelse)
             case ast.For() | ast.AsyncFor():
-                self._simple(node.iter)
-                self._loop([_assignment(node.target), *node.body], node.orelse)
+                self._follow_simple(node.iter)
+                self._follow_loop([_assignment(node.target), *node.body], node.orelse)
             case ast.While():
-                self._simple(node.test)
-                self._loop(node.body, node.orelse)
+                self._follow_simple(node.test)
+                self._follow_loop(node.body, node.orelse)
             case ast.With() | ast.AsyncWith():
                 for item in node.items:
-                    self._simple(item.context_expr)
+                    self._follow_simple(item.context_expr)
                     if item.optional_vars:
-                        self._simple(_assignment(item.optional_vars))
-                self.block(node.body)
+                        self._follow_simple(_assignment(item.optional_vars))
+                self.follow_block(node.body)
             case ast.Try() | ast.TryStar():
-                self._try(node)
+                self._follow_try(node)
             case ast.Match():
-                self._simple(node.subject)
+                self._follow_simple(node.subject)
                 for case in node.cases:
-                    test = ast.match_case(case.pattern, case.guard, [ast.Pass()])
-                    self._branch(
-                        case.body, ast.copy_location(ast.Match(node.subject, [test]), node)
-                    )
+                    empty_case = ast.match_case(case.pattern, case.guard, [ast.Pass()])
+                    test = ast.copy_location(ast.Match(node.subject, [empty_case]), node)
+                    self._follow_branch(case.body, test)
             case ast.ImportFrom(names=[ast.alias(name="*")]):
-                self._tolerant = True
+                self._tolerates_missing = True
             case ast.Break() | ast.Continue() | ast.Global() | ast.ImportFrom(module="__future__"):
                 pass
             case _:
-                self._simple(node)
+                self._follow_simple(node)
 
-    def _branch(self, body: list[ast.stmt], opening: ast.stmt | None = None) -> set[str]:
+    def _follow_branch(self, body: list[ast.stmt], opening: ast.stmt | None = None) -> set[str]:
         """Follow a block that may not run, and return what is bound if it does."""
         before = set(self._bound)
         if opening:
-            self._simple(opening)
-        self.block(body)
-        after, self._bound = self._bound, before
+            self._follow_simple(opening)
+        self.follow_block(body)
+        after = self._bound
+        self._bound = before
         return after
 
-    def _loop(self, body: list[ast.stmt], orelse: list[ast.stmt]) -> None:
+    def _follow_loop(self, body: list[ast.stmt], orelse: list[ast.stmt]) -> None:
         # A pass may read what the one before it assigned. `total += x` cannot start that way.
         nodes = [node for statement in body for node in ast.walk(statement)]
         updated = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
@@ -122,38 +132,46 @@ class _Flow:
             and isinstance(node.ctx, ast.Store)
             and id(node) not in updated
         )
-        self._branch(body)
-        self._branch(orelse)
+        self._follow_branch(body)
+        self._follow_branch(orelse)
 
-    def _try(self, node: ast.Try | ast.TryStar) -> None:
-        caught = " ".join(ast.unparse(h.type) if h.type else "NameError" for h in node.handlers)
+    def _follow_try(self, node: ast.Try | ast.TryStar) -> None:
+        """Follow a `try`. Where it catches `NameError`, its body requires no name."""
+        caught = " ".join(
+            ast.unparse(handler.type) if handler.type else "NameError" for handler in node.handlers
+        )
         required = dict(self._usage.required)
-        ends = [self._branch([*node.body, *node.orelse])]
+        ends = [self._follow_branch([*node.body, *node.orelse])]
         if re.search(r"\b(NameError|Exception|BaseException)\b", caught):
             self._usage.required = required
         for handler in node.handlers:
             if handler.type:
-                self._simple(handler.type)
-            name = ast.copy_location(ast.Name(handler.name or "_", ast.Store()), handler)
-            ends.append(self._branch(handler.body, _assignment(name) if handler.name else None))
+                self._follow_simple(handler.type)
+            opening = None
+            if handler.name:
+                name = ast.copy_location(ast.Name(handler.name, ast.Store()), handler)
+                opening = _assignment(name)
+            ends.append(self._follow_branch(handler.body, opening))
         self._bound = set.intersection(*ends)
-        self.block(node.finalbody)
+        self.follow_block(node.finalbody)
 
-    def _simple(self, node: ast.stmt | ast.expr) -> None:
+    def _follow_simple(self, node: ast.stmt | ast.expr) -> None:
+        """Compile a definition, an expression or a simple statement, and follow its names."""
         statement = node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
         module = ast.fix_missing_locations(ast.Module([statement], []))
         code = compile(module, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
         self._usage.assigns.update(bytecode.global_writes(code))
         self._follow_magics(statement)
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-            self._define(node.name, code)
+            self._follow_definition(node.name, code)
             return
         for inner in bytecode.nested(code):
             self._read_late(inner)
-        conditional = {n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr)}
-        self._follow(code, conditional)
+        conditional = {part.target.id for part in ast.walk(node) if isinstance(part, ast.NamedExpr)}
+        self._follow_instructions(code, conditional)
 
-    def _define(self, name: str, code: CodeType) -> None:
+    def _follow_definition(self, name: str, code: CodeType) -> None:
+        """Follow a `def` or a `class`, and keep its function bodies until it is used."""
         bodies = []
         for scope in bytecode.walk(code):
             is_function = scope.co_flags & inspect.CO_NEWLOCALS
@@ -162,15 +180,17 @@ class _Flow:
                     self._read_late_name(read, scope.co_firstlineno)
             elif is_function:
                 bodies.append(scope)
-        self._follow(code, set())
+        self._follow_instructions(code, set())
         self._bodies[name] = [*self._bodies.get(name, ()), *bodies]
 
-    def _follow(self, code: CodeType, conditional: set[str]) -> None:
+    def _follow_instructions(self, code: CodeType, conditional: set[str]) -> None:
+        """Note each read and assignment. The names in `conditional` may stay unassigned."""
         for instruction in dis.get_instructions(code):
-            name, operation = instruction.argval, instruction.opname
+            name = instruction.argval
+            operation = instruction.opname
             if operation in (*bytecode.READS, "DELETE_NAME"):
-                if name not in self._usage.assigns and not self._tolerant:
-                    line = instruction.positions and instruction.positions.lineno
+                if name not in self._usage.assigns and not self._tolerates_missing:
+                    line = instruction.positions.lineno if instruction.positions else None
                     self._usage.required.setdefault(name, line or 1)
                 self._maybe_read([name])
             elif operation == "STORE_NAME":
@@ -179,6 +199,7 @@ class _Flow:
                     self._bound.add(name)
 
     def _maybe_read(self, names: Iterable[str]) -> None:
+        """Note that the names may be read here, and so that their functions may run."""
         for name in names:
             self._usage.reads.add(name)
             if name not in self._bound:
@@ -190,6 +211,7 @@ class _Flow:
             self._read_late(body)
 
     def _read_late(self, code: CodeType) -> None:
+        """Note the globals of code that may run after any assignment."""
         for name in bytecode.global_reads(code):
             if bytecode.expects_missing_names(code):
                 self._maybe_read([name])
@@ -197,22 +219,23 @@ class _Flow:
                 self._read_late_name(name, code.co_firstlineno)
 
     def _read_late_name(self, name: str, line: int) -> None:
-        self._late.setdefault(name, line)
+        self._late_reads.setdefault(name, line)
         self._maybe_read([name])
 
     def _follow_magics(self, statement: ast.stmt) -> None:
-        """IPython has turned `%time f(x)` and `!ls {path}` into calls that hold them as text."""
+        """Follow `%time f(x)` and `!ls {path}`, which IPython has turned into calls with text."""
         for node in ast.walk(statement):
             match node:
                 case ast.Call(
                     func=ast.Attribute(value=ast.Call(func=ast.Name(id="get_ipython"))),
                     args=[*arguments],
                 ):
-                    texts = [str(a.value) for a in arguments if isinstance(a, ast.Constant)]
+                    texts = [str(arg.value) for arg in arguments if isinstance(arg, ast.Constant)]
                     if texts:
                         self._follow_magic(texts[0], texts[-1], node.lineno)
 
     def _follow_magic(self, name: str, text: str, line: int) -> None:
+        """Follow a magic's text as code if it runs as such, or else read the names in it."""
         if name in _MAGICS_THAT_RUN_PYTHON:
             try:
                 body = ast.increment_lineno(ast.parse(text), line - 1).body
@@ -220,7 +243,7 @@ class _Flow:
                 pass
             else:
                 self._usage.inside_magics.append(ast.Module(body, []))
-                self.block(body)
+                self.follow_block(body)
                 return
         if name not in _MAGICS_THAT_READ_PYTHON:
             text = " ".join(_SHELL_EXPANSION.findall(text))
@@ -228,4 +251,5 @@ class _Flow:
 
 
 def _assignment(target: ast.expr) -> ast.stmt:
+    """Return a statement that assigns None to the target."""
     return ast.copy_location(ast.Assign([target], ast.Constant(None)), target)

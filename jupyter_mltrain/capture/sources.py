@@ -1,4 +1,4 @@
-"""The three kinds of code that a job can run: a cell, a script and a function."""
+"""Reads three kinds of code that a job can run: a cell, a script and a function."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _SHELL_NAMES = ("get_ipython", "exit", "quit", "open")
 
 @dataclass
 class Code:
+    """Holds the code of a job, and the values that it can see."""
+
     title: str  # empty if the code has no name of its own
     program: Program
     tree: ast.Module
@@ -36,19 +38,18 @@ class Code:
     declared: dict[str, Any] | None = None  # a notebook's parameters. `...` if not a literal
 
     def values(self) -> dict[str, Any]:
-        """What the code could be given, less what each process has its own of."""
+        """Return the values that the code could be given, less those that every process has."""
         hidden = getattr(current_shell(), "user_ns_hidden", {})
-        own = [name for name in _SHELL_NAMES if name in hidden]
         shared = self.namespace if self.seen is None else self.seen
-        return {
-            name: value
-            for name, value in {**shared, **self.local_values}.items()
-            if name == FUNCTION_NAME
-            or not (name.startswith("__") or (name in own and value is hidden[name]))
-        }
+        values = {}
+        for name, value in {**shared, **self.local_values}.items():
+            is_the_shells = name in _SHELL_NAMES and name in hidden and value is hidden[name]
+            if name == FUNCTION_NAME or not (name.startswith("__") or is_the_shells):
+                values[name] = value
+        return values
 
     def label_of(self, filename: str) -> str:
-        """What the user calls the place where a function was defined."""
+        """Return what the user calls the place where a function was defined."""
         shell = current_shell()
         cell = shell.compile.format_code_name(filename) if shell else None
         if cell:
@@ -64,13 +65,15 @@ def from_cell(
     first_line: int = 1,
     label: str = "The source text",
 ) -> Code:
+    """Make code of a cell's text, keeping its line numbers."""
     shell = current_shell()
     body = text.replace("\r\n", "\n")
     # IPython would hold the code under `%%time` as a string, hidden from analysis and tracebacks.
     body, timed = re.subn(r"\A(\s*)%%time[ \t]*$", r"\1", body, flags=re.MULTILINE)
     blank_lines = body[: len(body) - len(body.lstrip())].count("\n")
     body = textwrap.dedent(body.split("\n", blank_lines)[-1])
-    body = shell.transform_cell(body) if shell else body
+    if shell:
+        body = shell.transform_cell(body)
     source = "\n" * (first_line - 1 + blank_lines) + body
     program = Program(
         "cell", source, Source(source, 0).filename, interactive=bool(shell), timed=bool(timed)
@@ -79,6 +82,7 @@ def from_cell(
 
 
 def from_script(path: Path, arguments: list[str]) -> Code:
+    """Make code of a Python file and its command-line arguments."""
     try:
         if path.stat().st_size > _LARGEST_SCRIPT:
             raise ValueError("it is larger than 10 MiB")
@@ -95,13 +99,15 @@ def from_script(path: Path, arguments: list[str]) -> Code:
 
 
 def from_function(function: Callable[..., Any]) -> Code:
+    """Make code of a function, whose named arguments are the job's parameters."""
     inner: Any = function
     while isinstance(inner, functools.partial):
         inner = inner.func
     inner = inspect.unwrap(inner)
     namespace = getattr(inner, "__globals__", None) or vars(sys.modules["__main__"])
-    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    arguments = [p for p in inspect.signature(function).parameters.values() if p.kind in named]
+    named_kinds = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    signature = inspect.signature(function)
+    arguments = [each for each in signature.parameters.values() if each.kind in named_kinds]
     program = Program(
         "function",
         package=namespace.get("__package__"),
@@ -109,17 +115,18 @@ def from_function(function: Callable[..., Any]) -> Code:
         arguments=[argument.name for argument in arguments],
     )
     return Code(
-        getattr(inner, "__name__", ""),
-        program,
-        ast.parse(FUNCTION_NAME),
-        "",
-        namespace,
-        {FUNCTION_NAME: function},
-        {a.name: a.default for a in arguments if a.default is not inspect.Parameter.empty},
+        title=getattr(inner, "__name__", ""),
+        program=program,
+        tree=ast.parse(FUNCTION_NAME),
+        label="",
+        namespace=namespace,
+        local_values={FUNCTION_NAME: function},
+        defaults={each.name: each.default for each in arguments if each.default is not each.empty},
     )
 
 
 def parse(source: str, label: str, *, may_be_empty: bool = False) -> ast.Module:
+    """Parse source, and refuse it if it has a syntax error or no code."""
     try:
         # Compiled whole, as some errors, a stray `return` say, get past the parser.
         compile(source, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
@@ -127,7 +134,7 @@ def parse(source: str, label: str, *, may_be_empty: bool = False) -> ast.Module:
         line = getattr(error, "lineno", None) or 1
         text = "".join(source.split("\n")[line - 1 : line]).strip()[:200]
         message = f"{label}, line {line}: {getattr(error, 'msg', error)}."
-        raise Error("syntax-error", message, f"Mend this line: {text}") from None
+        raise Error("syntax-error", message, f"Fix this line: {text}") from None
     tree = ast.parse(source)
     if not (tree.body or may_be_empty):
         raise Error("no-code", f"{label} has no code to run.", "Write the training code in it.")
@@ -135,9 +142,11 @@ def parse(source: str, label: str, *, may_be_empty: bool = False) -> ast.Module:
 
 
 def current_shell() -> Any:
+    """Return the running IPython shell or None, without importing IPython."""
     ipython = sys.modules.get("IPython")
     return ipython.get_ipython() if ipython else None
 
 
 def absolute(paths: list[str]) -> list[str]:
+    """Return the paths as absolute ones, each once."""
     return list(dict.fromkeys(str(Path(path).absolute()) for path in paths))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import keras, none, pytorch, tensorflow
 from .base import Framework as Framework
@@ -37,12 +36,8 @@ THREAD_VARIABLES = (
 
 
 def named(name: str) -> Framework:
+    """Return the framework that has this name in `--framework` and in plans."""
     return CHOICES[name]
-
-
-def of_plan(plan: Mapping[str, Any]) -> Framework:
-    """Return the framework of a stored plan. The oldest plans name none, and are TensorFlow's."""
-    return named(plan.get("framework", tensorflow.TensorFlow.name))
 
 
 def of_kind(kind: str) -> Framework | None:
@@ -66,6 +61,7 @@ def stack(framework: Framework) -> list[Framework]:
 
 
 def is_installed(framework: Framework) -> bool:
+    """Tell whether this process could import the framework. Plain Python is never installed."""
     return not framework.is_plain_python and importlib.util.find_spec(framework.module) is not None
 
 

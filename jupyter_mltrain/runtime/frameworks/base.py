@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Packages:
-    """What a framework consists of, for Python's imports and for pip."""
+    """Says what a framework consists of, for Python's imports and for pip."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Packages:
 
 
 class Variables:
-    """The environment variables that a framework reads. They are set whatever the job uses."""
+    """Names the environment variables that a framework reads. Every job has them set."""
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Variables:
 
 
 class Session:
-    """A framework that is ready in one process of a job."""
+    """Stands for a framework that is ready in one process of a job."""
 
     @contextmanager
     def restoring(self) -> Iterator[None]:
@@ -62,7 +62,7 @@ class Session:
 
 
 class Framework:
-    """A library that trains models.
+    """Describes a library that trains models.
 
     A job is set up for one framework. Another may run on top of that one: it then shares the
     job's plan and session, and has no kind of run, image or environment of its own.
@@ -81,7 +81,7 @@ class Framework:
 
     @property
     def module(self) -> str:
-        """The name by which code imports it."""
+        """Return the name by which code imports it."""
         return self.packages.modules[0]
 
     @property

@@ -19,7 +19,7 @@ from ..job_config import Mode
 
 @dataclass(frozen=True)
 class JobRequest:
-    """The job's code, and the options that bear on how it is distributed."""
+    """Holds the job's code, and the options that bear on how it is distributed."""
 
     trees: list[ast.AST]
     words: set[str]  # the names, attributes and imports in the trees
@@ -41,7 +41,7 @@ class JobRequest:
 
 @dataclass
 class Distribution:
-    """How the processes of a job work together. Each framework of its stack fills in a part."""
+    """Says how a job's processes work together. Each framework of its stack fills in a part."""
 
     requirements: list[str]  # the versions that work together, for a hint about a missing one
     mode: Mode = Mode.PLAIN

@@ -17,16 +17,18 @@ def digest_of(data: bytes | memoryview) -> str:
 
 
 class Blobs:
-    """Blobs in `folder`. Those listed in `elsewhere` are used where they are, not stored again."""
+    """Keeps blobs in `folder`. Those in `elsewhere` are used where they are, not stored again."""
 
     def __init__(self, folder: Path, elsewhere: dict[str, Path] | None = None) -> None:
-        self.folder, self._elsewhere = folder, elsewhere or {}
+        self.folder = folder
+        self._elsewhere = elsewhere or {}
 
     def beside(self, folder: Path, digests: set[str]) -> Blobs:
-        """A store in another folder that reuses these blobs of this one."""
+        """Return a store in another folder that reuses these blobs of this one."""
         return Blobs(folder, {digest: self._path(digest) for digest in digests})
 
     def put(self, data: bytes | memoryview) -> str:
+        """Store the data unless it is there already, and return its digest."""
         digest = digest_of(data)
         path = self._path(digest)
         if not path.exists() or path.stat().st_size != len(data):
@@ -38,7 +40,10 @@ class Blobs:
         return self._path(digest).read_bytes()
 
     def buffer(self, digest: str) -> bytearray | mmap.mmap:
-        """Writable memory. Large buffers are shared between processes until one writes to them."""
+        """Return a blob as writable memory.
+
+        A large one is shared between processes until one of them writes to it.
+        """
         path = self._path(digest)
         if path.stat().st_size < _MAP_FROM_BYTES:
             return bytearray(path.read_bytes())

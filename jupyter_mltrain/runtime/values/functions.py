@@ -15,7 +15,6 @@ import importlib
 import linecache
 import marshal
 import sys
-from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -37,7 +36,7 @@ _LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 
 class Source(NamedTuple):
-    """One top-level statement, preceded by blank lines so that it keeps its line numbers."""
+    """Holds one top-level statement, after blank lines that keep its line numbers."""
 
     text: str
     flags: int
@@ -54,71 +53,76 @@ def register_source(filename: str, text: str) -> None:
 
 
 def reduce_function(function: FunctionType, *module: str) -> tuple[Reduced, Source | None]:
+    """Return how to rebuild a function, and its source if that can be found.
+
+    With a `module`, the rebuilt function takes that module's globals.
+    """
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     source, position = _locate(code, text)
-    recipe = (*source, code.co_name, code.co_firstlineno, position) if source else code
+    recipe: CodeType | tuple[Any, ...] = code
+    if source:
+        recipe = (source.text, source.flags, code.co_name, code.co_firstlineno, position)
     closure = dict(zip(code.co_freevars, function.__closure__ or ()))
     state = {name: getattr(function, name) for name in _ATTRIBUTES} | vars(function)
-    return (_make_function, (recipe, closure, *module), state, None, None, _set_attributes), source
+    reduced = (_make_function, (recipe, closure, *module), state, None, None, _set_attributes)
+    return reduced, source
 
 
 def reduce_inner_function(function: FunctionType) -> Reduced | None:
-    """A module's lambda or closure cannot be imported by name, but its globals can."""
+    """Reduce a module's lambda or closure, which cannot be imported, though its globals can."""
     name = function.__globals__.get("__name__", "__main__")
-    if (
-        name == "__main__"
-        or getattr(sys.modules.get(name), "__dict__", 0) is not function.__globals__
-    ):
+    if name == "__main__":
+        return None
+    module_globals = getattr(sys.modules.get(name), "__dict__", None)
+    if module_globals is not function.__globals__:
         return None
     reduced, source = reduce_function(function, name)
     return reduced if source else None
 
 
 def _locate(code: CodeType, text: str) -> tuple[Source | None, int]:
-    """Find the statement that `code` came from, and its position among its namesakes there."""
+    """Find the statement that `code` came from, and its position among same-named code there."""
     for first, last in _statement_lines(text):
         if first <= code.co_firstlineno <= last:
             lines = text.split("\n")[first - 1 : last]
-            source = Source(
-                "\n" * (first - 1) + "\n".join(lines), code.co_flags & _LAZY_ANNOTATIONS
-            )
+            padding = "\n" * (first - 1)
+            source = Source(padding + "\n".join(lines), code.co_flags & _LAZY_ANNOTATIONS)
             with contextlib.suppress(SyntaxError, ValueError):
-                found = _namesakes(source, code.co_name, code.co_firstlineno)
+                candidates = _code_named(source, code.co_name, code.co_firstlineno)
                 # Instructions tell lambdas on one line apart, but vary with the code around them.
-                outline: Callable[[CodeType], Any] = _outline if len(found) == 1 else _content
-                return source, [outline(other) for other in found].index(outline(code))
+                describe = _names_and_constants if len(candidates) == 1 else _names_and_instructions
+                descriptions = [describe(candidate) for candidate in candidates]
+                return source, descriptions.index(describe(code))
     return None, 0
 
 
-def _outline(code: CodeType) -> list[Any]:
-    return [
-        (
-            scope.co_names,
-            scope.co_varnames,
-            [value for value in scope.co_consts if not isinstance(value, CodeType)],
-        )
-        for scope in bytecode.walk(code)
-    ]
+def _names_and_constants(code: CodeType) -> list[Any]:
+    description = []
+    for scope in bytecode.walk(code):
+        constants = [value for value in scope.co_consts if not isinstance(value, CodeType)]
+        description.append((scope.co_names, scope.co_varnames, constants))
+    return description
 
 
-def _content(code: CodeType) -> list[Any]:
-    return [*_outline(code), *(scope.co_code for scope in bytecode.walk(code))]
+def _names_and_instructions(code: CodeType) -> list[Any]:
+    instructions = [scope.co_code for scope in bytecode.walk(code)]
+    return _names_and_constants(code) + instructions
 
 
 @functools.lru_cache(maxsize=64)
 def _statement_lines(text: str) -> list[tuple[int, int]]:
+    """Return the first and the last line of each top-level statement, with its decorators."""
     try:
         statements = ast.parse(text).body
     except (SyntaxError, ValueError):
         return []
-    return [
-        (
-            min(part.lineno for part in (node, *getattr(node, "decorator_list", ()))),
-            node.end_lineno or node.lineno,
-        )
-        for node in statements
-    ]
+    spans = []
+    for statement in statements:
+        decorators = getattr(statement, "decorator_list", ())
+        first = min(node.lineno for node in (statement, *decorators))
+        spans.append((first, statement.end_lineno or statement.lineno))
+    return spans
 
 
 @functools.lru_cache(maxsize=256)
@@ -128,7 +132,8 @@ def _compile(source: Source) -> CodeType:
     return code
 
 
-def _namesakes(source: Source, name: str, line: int) -> list[CodeType]:
+def _code_named(source: Source, name: str, line: int) -> list[CodeType]:
+    """Return the code objects of the source that have this name and start on this line."""
     scopes = bytecode.walk(_compile(source))
     return [code for code in scopes if (code.co_name, code.co_firstlineno) == (name, line)]
 
@@ -136,13 +141,14 @@ def _namesakes(source: Source, name: str, line: int) -> list[CodeType]:
 def _make_function(
     recipe: CodeType | tuple[Any, ...], closure: dict[str, CellType], module: str | None = None
 ) -> Any:
+    """Rebuild a function from its source, or from its code if it had no source."""
     if isinstance(recipe, CodeType):
         code = recipe
     else:
         text, flags, name, line, position = recipe
         source = Source(text, flags)
         register_source(source.filename, text)
-        code = _namesakes(source, name, line)[position]
+        code = _code_named(source, name, line)[position]
     cells = tuple(closure[name] for name in code.co_freevars)
     namespace = vars(importlib.import_module(module)) if module else loading.current.get().namespace
     return FunctionType(code, namespace, closure=cells)
@@ -154,7 +160,7 @@ def _set_attributes(target: Any, attributes: dict[str, Any]) -> None:
 
 
 def reduce_cell(cell: CellType) -> Reduced:
-    """Made empty and filled afterwards, as a closure may hold its own function."""
+    """Reduce a cell to an empty one that is filled later, as it may hold its own function."""
     try:
         state = {"cell_contents": cell.cell_contents}
     except ValueError:
@@ -167,7 +173,7 @@ def _make_cell() -> CellType:
 
 
 def reduce_cached(function: Any) -> Reduced:
-    """`functools.lru_cache` pickles by name, which the receiver's `__main__` does not have."""
+    """Reduce an `lru_cache`, which pickles by a name that the receiver's `__main__` lacks."""
     return _make_cached, (function.__wrapped__, function.cache_parameters())
 
 
@@ -176,7 +182,7 @@ def _make_cached(function: Any, parameters: dict[str, Any]) -> Any:
 
 
 def reduce_code(code: CodeType) -> Reduced:
-    """Code with no source goes as bytecode, which only the same Python version can run."""
+    """Reduce code with no source to bytecode, which only the same Python version can run."""
     # Format 2 has no back-references, so equal code always gives equal bytes.
     return _load_code, (_python_version(), code.co_name, marshal.dumps(code, 2))
 

@@ -10,44 +10,69 @@ from typing import Any
 
 _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _DATACLASS_TABLES = ("__dataclass_fields__", "__dataclass_params__")
-_TUPLE_METHODS = ("__new__", "_make", "_replace", "__replace__", "__repr__", "_asdict")
+_TUPLE_METHODS = (
+    "__new__",
+    "_make",
+    "_replace",
+    "__replace__",
+    "__repr__",
+    "_asdict",
+    "__getnewargs__",
+)
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 
 
 def leave_out(cls: type, fill: Any, state: Any) -> tuple[Any, ...]:
-    """A function that fills the class and its arguments, from cloudpickle's."""
+    """Return a function that fills the class, and its arguments, without the generated methods.
+
+    `fill` and `state` are what cloudpickle would use.
+    """
     members, slots = state
     if "__dataclass_params__" in members and "__slots__" not in members:
-        own = {n: v for n, v in members.items() if n not in _DATACLASS_TABLES and not _is_made(v)}
-        if own.get("__hash__", 0) is None:
-            del own["__hash__"]
-        options = {
-            name: getattr(members[_DATACLASS_TABLES[1]], name) for name in _DATACLASS_OPTIONS
-        }
-        annotated = members.get("__annotations__") or getattr(cls, "__annotations__", {})
-        fields = {
-            name: _describe(field)
-            for name, field in members[_DATACLASS_TABLES[0]].items()
-            if name in annotated
-        }
-        return _fill_dataclass, (own, slots), fill, options, fields
+        return _reduce_dataclass(cls, fill, members, slots)
     if issubclass(cls, tuple) and "_field_defaults" in members:
-        made = (*_TUPLE_METHODS, "__getnewargs__")
-        own = {n: v for n, v in members.items() if not (n in made and _is_made(v))}
-        return _fill_tuple, (own, slots), fill
+        written = {
+            name: member
+            for name, member in members.items()
+            if not (name in _TUPLE_METHODS and _is_generated(member))
+        }
+        return _fill_tuple, (written, slots), fill
     return fill, state
 
 
-def _is_made(member: Any) -> bool:
-    function = inspect.unwrap(getattr(member, "__func__", member)) if callable(member) else None
-    function = function or getattr(member, "__func__", None)
+def _reduce_dataclass(cls: type, fill: Any, members: dict[str, Any], slots: Any) -> tuple[Any, ...]:
+    written = {
+        name: member
+        for name, member in members.items()
+        if name not in _DATACLASS_TABLES and not _is_generated(member)
+    }
+    if "__hash__" in written and written["__hash__"] is None:
+        del written["__hash__"]
+    parameters = members["__dataclass_params__"]
+    options = {name: getattr(parameters, name) for name in _DATACLASS_OPTIONS}
+    annotated = members.get("__annotations__") or getattr(cls, "__annotations__", {})
+    fields = {
+        name: _describe_field(field)
+        for name, field in members["__dataclass_fields__"].items()
+        if name in annotated
+    }
+    return _fill_dataclass, (written, slots), fill, options, fields
+
+
+def _is_generated(member: Any) -> bool:
+    """Tell whether a member of a class is a method that the standard library wrote."""
+    function = None
+    if callable(member):
+        function = inspect.unwrap(getattr(member, "__func__", member))
+    if not function:  # a `classmethod` is not callable
+        function = getattr(member, "__func__", None)
     if type(function) is not FunctionType:
         return False
-    library = (dataclasses.__file__, collections.__file__)
-    return function.__code__.co_filename in ("<string>", *library)
+    return function.__code__.co_filename in ("<string>", dataclasses.__file__, collections.__file__)
 
 
-def _describe(field: Any) -> tuple[str, dict[str, Any]]:
+def _describe_field(field: Any) -> tuple[str, dict[str, Any]]:
+    """Return the kind of a dataclass's field, and the options that it was given."""
     options = {name: getattr(field, name, dataclasses.MISSING) for name in _FIELD_OPTIONS}
     given = {name: value for name, value in options.items() if value is not dataclasses.MISSING}
     return field._field_type.name, {**given, "metadata": dict(field.metadata)}
@@ -56,14 +81,18 @@ def _describe(field: Any) -> tuple[str, dict[str, Any]]:
 def _fill_dataclass(
     cls: Any, state: Any, fill: Any, options: dict[str, bool], fields: dict[str, Any]
 ) -> None:
+    """Fill the class with its written members, and generate the rest."""
     fill(cls, state)
-    annotations, known = state[0].get("__annotations__", {}), vars(dataclasses.Field)
-    # By their kinds, as annotations may be text that names modules which the receiver lacks.
+    members = state[0]
+    annotations = members.get("__annotations__", {})
+    known_options = vars(dataclasses.Field)
+    # Annotations may be text that names modules which the receiver lacks, so go by the kinds.
     kinds = {"_FIELD": object, "_FIELD_INITVAR": dataclasses.InitVar}
-    cls.__annotations__ = {n: kinds[kind] for n, (kind, _) in fields.items() if kind in kinds}
+    cls.__annotations__ = {name: kinds[kind] for name, (kind, _) in fields.items() if kind in kinds}
     for name in cls.__annotations__:
-        given = {option: value for option, value in fields[name][1].items() if option in known}
-        setattr(cls, name, dataclasses.field(**given))
+        _, given = fields[name]
+        usable = {option: value for option, value in given.items() if option in known_options}
+        setattr(cls, name, dataclasses.field(**usable))
     dataclasses.dataclass(cls, **options)
     cls.__annotations__ = annotations
     for name in annotations.keys() & cls.__dataclass_fields__.keys():
@@ -71,10 +100,11 @@ def _fill_dataclass(
 
 
 def _fill_tuple(cls: Any, state: Any, fill: Any) -> None:
+    """Give the class the methods of a new named tuple, and then its written members."""
     members = state[0]
     defaults = list(members["_field_defaults"].values())
-    model: Any = collections.namedtuple  # a call that type checkers would want to follow
-    twin = model(cls.__name__, members["_fields"], defaults=defaults, rename=True)
-    for name in vars(twin).keys() & {*_TUPLE_METHODS, "__getnewargs__"}:
-        setattr(cls, name, vars(twin)[name])
+    make_tuple: Any = collections.namedtuple  # a call that type checkers would want to follow
+    template = make_tuple(cls.__name__, members["_fields"], defaults=defaults, rename=True)
+    for name in vars(template).keys() & set(_TUPLE_METHODS):
+        setattr(cls, name, vars(template)[name])
     fill(cls, state)

@@ -1,4 +1,4 @@
-"""Process-wide state that code relies on without naming it: seeds, precision, layer names.
+"""Carries the process-wide state that code relies on: seeds, precision and layer names.
 
 It goes out with a job and comes back with the outputs, so that seeding in one cell, or running a
 cell twice, has the effect that it would have in one process.
@@ -17,6 +17,7 @@ from .support import ValueSupport
 
 
 def capture(supports: Iterable[ValueSupport]) -> bytes:
+    """Return this process's global state as a pickle."""
     state: dict[str, Any] = {"random": random.getstate(), "loggers": loggers.capture()}
     if "numpy" in sys.modules:
         kind, keys, *rest = sys.modules["numpy"].random.get_state()
@@ -27,10 +28,12 @@ def capture(supports: Iterable[ValueSupport]) -> bytes:
 
 
 def restore_loggers(data: bytes, *, with_files: bool) -> None:
+    """Set up the loggers as they were captured. Without `with_files`, files become stderr."""
     loggers.restore(pickle.loads(data)["loggers"], with_files=with_files)
 
 
 def restore(data: bytes, supports: Iterable[ValueSupport]) -> None:
+    """Take on the captured state, apart from the loggers."""
     state = pickle.loads(data)
     random.setstate(state["random"])
     if "numpy" in sys.modules:
@@ -46,7 +49,9 @@ def restore(data: bytes, supports: Iterable[ValueSupport]) -> None:
 def branch(label: str, supports: Iterable[ValueSupport]) -> None:
     """Go on with numbers that follow from the present state and the label, and differ by label."""
     random.seed(f"{random.random()} {label}")
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(random.Random(f"{numpy.random.random()} {label}").getrandbits(32))
+    numpy = sys.modules.get("numpy")
+    if numpy:
+        generator = random.Random(f"{numpy.random.random()} {label}")
+        numpy.random.seed(generator.getrandbits(32))
     for support in supports:
         support.branch_random_state(label)

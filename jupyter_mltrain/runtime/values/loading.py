@@ -7,12 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-# A function, and the object that it mends once all are loaded. It also gets the variables' keys.
+# A function, and the object that it fixes once all are loaded. It also gets the variables' keys.
 Repair = tuple[Callable[[Any, dict[str, str]], None], Any]
 
 
 @dataclass
 class Loading:
+    """Tells the rebuilding functions where they run, and collects what they leave for later."""
+
     namespace: dict[str, Any]  # becomes the globals of travelling functions
     in_job: bool = False
     cache_suffix: str = ""  # two processes cannot fill one `dataset.cache(file)`

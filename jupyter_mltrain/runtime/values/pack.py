@@ -37,13 +37,15 @@ class Packing:
         self.dumps: dict[str, Dump] = {}  # by name, dependencies first
         self.problems: dict[str, str] = {}  # name -> why it cannot travel
         self.read_by: dict[str, FunctionType] = {}  # name -> a function that needs it
-        self._namespace, self._values = namespace, values
+        self._namespace = namespace
+        self._values = values
         self._supports = supports
         self._attempted: dict[str, Dump] = {}
         for root, not_needed in roots.items():
             self._visit(root, set(not_needed))
 
     def groups(self) -> list[Dump]:
+        """Return one pickle for each set of values that share objects."""
         groups = []
         for names in self._names_that_share():
             dump = self.dumps[names[0]]
@@ -57,11 +59,13 @@ class Packing:
         return groups
 
     def _visit(self, name: str, seen: set[str]) -> None:
+        """Pickle one value, and then the values that its functions read."""
         seen.add(name)
         if name not in self._values or name in self.problems:
             return
         if name not in self._attempted:
-            dump = self._attempted[name] = Dump(self._namespace, self._supports)
+            dump = Dump(self._namespace, self._supports)
+            self._attempted[name] = dump
             try:
                 dump.add(name, self._values[name])
             except Exception as error:
@@ -75,11 +79,13 @@ class Packing:
         self.dumps.setdefault(name, self._attempted[name])
 
     def _names_that_share(self) -> list[list[str]]:
+        """Group the names whose values have a mutable object in common."""
         group_of = {name: {name} for name in self.dumps}
         first_holder: dict[int, str] = {}
         for name, dump in self.dumps.items():
             held = dump.mutable_objects().values()
-            for other in {first_holder.setdefault(id(value), name) for value in held}:
+            holders = {first_holder.setdefault(id(value), name) for value in held}
+            for other in holders:
                 merged = group_of[name] | group_of[other]
                 group_of.update(dict.fromkeys(merged, merged))
         ordered: dict[int, list[str]] = {}
@@ -89,6 +95,7 @@ class Packing:
 
 
 def store(dump: Dump, blobs: Blobs) -> dict[str, Any]:
+    """Put a group's pickle and buffers in the blobs, and return what `load` needs."""
     return {
         "names": dump.names,
         "pickle": blobs.put(dump.stream.getbuffer()),
@@ -99,20 +106,29 @@ def store(dump: Dump, blobs: Blobs) -> dict[str, Any]:
 def load(
     group: dict[str, Any], blobs: Blobs, context: loading.Loading
 ) -> tuple[dict[str, Any], dict[int, Any]]:
+    """Return the named values of a stored group, and every object in it by position."""
     buffers = (blobs.buffer(digest) for digest in group["buffers"])
     return pickler.load(blobs.read(group["pickle"]), buffers, context)
 
 
 def _explain(name: str, value: Any, culprit: Any, error: Exception) -> str:
+    """Say which part of a value cannot be pickled, and why."""
     path = _path_to(culprit, name, value)
-    subject = "it" if path == name else f"`{path}`" if path else "a part of it"
+    if path == name:
+        subject = "it"
+    elif path:
+        subject = f"`{path}`"
+    else:
+        subject = "a part of it"
     if isinstance(error, CannotTravel):
         return f"{subject} is {error}"
     return f"{subject} is of type `{type(culprit).__name__}` ({describe(error)})"
 
 
 def _path_to(culprit: Any, name: str, root: Any) -> str | None:
-    queue, seen = collections.deque([(name, root)]), {id(root)}
+    """Return the shortest expression, such as `a.b[0]`, that leads to the culprit."""
+    queue = collections.deque([(name, root)])
+    seen = {id(root)}
     while queue and len(seen) < _CULPRIT_SEARCH_LIMIT:
         path, value = queue.popleft()
         if value is culprit:
@@ -125,8 +141,12 @@ def _path_to(culprit: Any, name: str, root: Any) -> str | None:
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each item and attribute of a value, after the code that selects it."""
     if isinstance(value, dict):
-        yield from ((f"[{key!r}]", item) for key, item in value.items())
+        for key, item in value.items():
+            yield f"[{key!r}]", item
     elif isinstance(value, (list, tuple)):
-        yield from ((f"[{position}]", item) for position, item in enumerate(value))
-    yield from ((f".{key}", item) for key, item in getattr(value, "__dict__", {}).items())
+        for position, item in enumerate(value):
+            yield f"[{position}]", item
+    for name, attribute in getattr(value, "__dict__", {}).items():
+        yield f".{name}", attribute

@@ -1,4 +1,4 @@
-"""One pickle stream of named values, with large buffers kept outside it."""
+"""Writes and reads one pickle stream of named values, with large buffers kept outside it."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ _IMMUTABLE = (str, bytes, tuple, frozenset, range, type, enum.Enum, CodeType, Mo
 _CACHED_FUNCTION = type(functools.cache(len))
 
 # Classes that this process defined or has already rebuilt.
-_whole_classes: weakref.WeakSet[type] = weakref.WeakSet()
+_complete_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class CannotTravel(Exception):
-    """Raised by a reducer that knows why. Its text completes "it is ..."."""
+    """Says why a value cannot be pickled. Its text completes "it is ..."."""
 
 
 class Dump(cloudpickle.Pickler):
@@ -47,7 +47,7 @@ class Dump(cloudpickle.Pickler):
         self.stream = io.BytesIO()
         self.buffers: list[memoryview] = []
         super().__init__(
-            self.stream, protocol=5, buffer_callback=functools.partial(_set_aside, self.buffers)
+            self.stream, protocol=5, buffer_callback=functools.partial(_keep_in_band, self.buffers)
         )
         self.for_comparison = for_comparison
         self.names: list[str] = []
@@ -64,6 +64,7 @@ class Dump(cloudpickle.Pickler):
             self._registered.update(support.registered())
 
     def add(self, name: str, value: Any) -> None:
+        """Pickle a value under its name, followed by whatever its reducers postponed."""
         self.names.append(name)
         self.dump((name, value))
         while self._postponed:
@@ -81,7 +82,7 @@ class Dump(cloudpickle.Pickler):
         self.last_seen = None
 
     def mutable_objects(self) -> dict[int, Any]:
-        """What was pickled whose identity matters, by its position in the stream."""
+        """Return the pickled objects whose identity matters, by their position in the stream."""
         travelling = {id(function) for function in self.functions}
         return {
             position: value
@@ -90,6 +91,7 @@ class Dump(cloudpickle.Pickler):
         }
 
     def reducer_override(self, value: Any) -> Any:
+        """Return how to rebuild a value, or `NotImplemented` to leave that to pickle."""
         self.last_seen = value
         kind = type(value)
         if kind is _Call:
@@ -123,11 +125,13 @@ class Dump(cloudpickle.Pickler):
         return reduced
 
     def _keep_registered(self, definition: Any) -> None:
+        """Register a class or a function with its framework on arrival, if it is here."""
         if definition in self._registered:
             register, name = self._registered[definition]
             self.postpone(register, definition, name)
 
     def _reduce_module(self, module: ModuleType) -> Any:
+        """Reduce a module to its import, if it can be imported."""
         dir(module)  # a lazy module, such as `tf.keras`, learns its real name when first used
         if module.__name__ not in sys.modules:
             return NotImplemented
@@ -135,32 +139,39 @@ class Dump(cloudpickle.Pickler):
         return importlib.import_module, (module.__name__,)
 
     def _reduce_definition(self, value: Any) -> Any:
+        """Reduce a class, or a function that does not belong to the notebook."""
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             self.references.add((value.__module__ or "", value.__name__))
         elif type(value) is FunctionType:
             return functions.reduce_inner_function(value) or reduced
-        elif len(reduced) == 6:
-            _whole_classes.add(value)
+        elif len(reduced) == 6:  # a class that cloudpickle sends by value
+            _complete_classes.add(value)
             self._keep_registered(value)
             make, arguments, state, _, _, fill = reduced
-            return make, arguments, generated.leave_out(value, fill, state), None, None, _fill_class
+            recipe = generated.leave_out(value, fill, state)
+            return make, arguments, recipe, None, None, _fill_class
         return reduced
 
 
 class _Call:
+    """Pickles as a call of the function with these arguments."""
+
     def __init__(self, function: Any, arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments = function, arguments
+        self.function = function
+        self.arguments = arguments
 
 
 def is_mutable(value: Any) -> bool:
+    """Tell whether a value can change in place, so that its identity matters."""
     kind = type(value)
     if issubclass(kind, (*_IMMUTABLE, FunctionType, BuiltinFunctionType)):
         return False
     return not kind.__module__.endswith(".dtypes")  # NumPy's and the frameworks'
 
 
-def _set_aside(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+def _keep_in_band(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    """Tell whether a buffer stays in the stream. A large one is added to `buffers` instead."""
     view = buffer.raw()
     in_band = view.nbytes < _OUT_OF_BAND_FROM_BYTES
     if not in_band:
@@ -169,6 +180,7 @@ def _set_aside(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
 
 
 def _reduce_stream(stream: Any) -> Reduced:
+    """Reduce stdout or stderr to the receiver's own, and refuse any other file."""
     for name in ("stdout", "stderr"):
         if stream is getattr(sys, name):
             return getattr, (sys, name)
@@ -176,7 +188,7 @@ def _reduce_stream(stream: Any) -> Reduced:
 
 
 def _reduce_array(value: Any) -> Any:
-    """NumPy would copy these twice, into the stream."""
+    """Reduce the arrays that NumPy would copy twice, into the stream."""
     numpy = sys.modules.get("numpy")
     if numpy is None:
         return NotImplemented
@@ -188,11 +200,11 @@ def _reduce_array(value: Any) -> Any:
 
 
 def _fill_class(cls: type, recipe: tuple[Any, ...]) -> None:
-    """A class that comes home is the original, and keeps its own methods."""
+    """Fill a rebuilt class. One that comes back to its own process keeps its methods."""
     fill, state, *more = recipe
-    if cls not in _whole_classes:
+    if cls not in _complete_classes:
         fill(cls, state, *more)
-        _whole_classes.add(cls)
+        _complete_classes.add(cls)
     elif loading.current.get().updates_classes:
         for name, value in state[0].items():
             if not name.startswith("_") and not hasattr(value, "__get__"):
@@ -203,10 +215,11 @@ def _fill_class(cls: type, recipe: tuple[Any, ...]) -> None:
 def load(
     data: bytes, buffers: Iterable[Any], context: loading.Loading
 ) -> tuple[dict[str, Any], dict[int, Any]]:
-    """The named values of a stream, and every object in it by position."""
-    stream, values = io.BytesIO(data), {}
+    """Return the named values of a stream, and every object in it by position."""
+    stream = io.BytesIO(data)
+    values = {}
     unpickler = Unpickler(stream, buffers=buffers)
-    restore = loading.current.set(context)
+    token = loading.current.set(context)
     try:
         while stream.tell() < len(data):
             name, value = unpickler.load()
@@ -215,7 +228,7 @@ def load(
                 # The next value's `__setstate__` or `__hash__` may already need this one.
                 context.namespace.setdefault(name, value)
     finally:
-        loading.current.reset(restore)
+        loading.current.reset(token)
     for repair, target in context.repairs:
         repair(target, context.variable_keys)
     return values, unpickler.memo.copy()

@@ -10,7 +10,7 @@ Registration = tuple[Callable[[Any, str], None], str]
 
 
 class Pickling(Protocol):
-    """The pickler, as a reducer sees it."""
+    """Describes the pickler as a reducer sees it."""
 
     for_comparison: bool  # the stream only shows whether values have changed, and is never loaded
     starts_framework: bool  # a reducer sets it if loading the stream runs an operation
@@ -19,7 +19,7 @@ class Pickling(Protocol):
 
 
 class Updating(Protocol):
-    """An update in place, as a framework sees it."""
+    """Describes an update in place as a framework sees it."""
 
     writes: list[Callable[[], Any]]  # they run once everything has been compared
     variable_keys: dict[str, str]  # the key of a copied variable -> that of its original
@@ -28,7 +28,7 @@ class Updating(Protocol):
 
 
 class ValueSupport:
-    """A framework overrides the methods that it needs."""
+    """Moves one framework's values. A framework overrides the methods that it needs."""
 
     def reduce(self, dump: Pickling, value: Any) -> Any:
         """Return what `__reduce__` would, or `NotImplemented` for a value that is not its own."""

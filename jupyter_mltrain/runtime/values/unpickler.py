@@ -29,12 +29,19 @@ _MOVED = {
     "store.home": "records.home",
     "store.series": "records.series",
     "store.snapshot": "records.snapshot",
+    "store.snapshot.Failure": "runtime.events",
+    "store.snapshot.Finding": "runtime.events",
+    "store.snapshot.Progress": "runtime.events",
+    "store.snapshot.Status": "runtime.events",
 }
 
 
 class Unpickler(pickle.Unpickler):
+    """Loads a pickle, and finds each name of ours in the module that holds it today."""
+
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(_PACKAGE):
             path = module.removeprefix(_PACKAGE)
-            module = _PACKAGE + _MOVED.get(f"{path}.{name}", _MOVED.get(path, path))
+            moved_module = _MOVED.get(path, path)
+            module = _PACKAGE + _MOVED.get(f"{path}.{name}", moved_module)
         return super().find_class(module, name)

@@ -20,17 +20,19 @@ from typing import Any
 from .loading import Repair
 from .support import ValueSupport
 
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 _CONTAINERS = (collections.OrderedDict, dict, list, set, collections.deque)
 
 
 class _Plain:
-    pass
+    """Gives the size of an object that has nothing but a `__dict__`."""
 
 
 class InPlaceUpdate:
+    """Gives each original object the state of its copy."""
+
     def __init__(self, originals: dict[int, Any], supports: Sequence[ValueSupport]) -> None:
-        """`originals` maps the `id` of each copy to the object that it stands for."""
+        """Take `originals`, which maps the `id` of each copy to the object that it stands for."""
         self._originals = originals
         self._adopted: dict[int, tuple[Any, Any]] = {}
         self._unfilled: list[tuple[Any, Any]] = []
@@ -43,7 +45,8 @@ class InPlaceUpdate:
         result = {name: self.adopt(value) for name, value in values.items()}
         repairs = [(repair, self.adopt(target)) for repair, target in repairs]
         while self._unfilled:
-            self._fill(*self._unfilled.pop())
+            target, copy = self._unfilled.pop()
+            self._fill(target, copy)
         for write in self.writes:
             write()
         for repair, target in repairs:
@@ -52,13 +55,15 @@ class InPlaceUpdate:
 
     def adopt(self, copy: Any) -> Any:
         """Return the object to use for `copy`: its original where that can be updated."""
-        if type(copy) in _ATOMS:
+        if type(copy) in _SCALARS:
             return copy
         if id(copy) not in self._adopted:
-            self._adopted[id(copy)] = (copy, self._choose(copy))  # the copy keeps its id in use
+            # Holding the copy keeps its id in use.
+            self._adopted[id(copy)] = (copy, self._choose(copy))
         return self._adopted[id(copy)][1]
 
     def _choose(self, copy: Any) -> Any:
+        """Choose between a copy and its original, and note what has to be written to it."""
         kind = type(copy)
         original = self._originals.get(id(copy))
         if original is copy or issubclass(kind, (type, ModuleType)):
@@ -75,13 +80,17 @@ class InPlaceUpdate:
                 return chosen
         target = original if type(original) is kind else copy
         if kind is getattr(sys.modules.get("numpy"), "ndarray", None):
-            return copy if target is copy else self._assign_array(target, copy)
-        if not issubclass(kind, (*_CONTAINERS, CellType, FunctionType)) and not _is_plain(copy):
-            return self._restore_state(target, copy)
+            if target is copy:
+                return copy
+            return self._assign_array(target, copy)
+        is_container = issubclass(kind, (*_CONTAINERS, CellType, FunctionType))
+        if not is_container and not _has_only_attributes(copy):
+            return self._assign_generator(target, copy)
         self._unfilled.append((target, copy))
         return target
 
     def _assign_array(self, original: Any, copy: Any) -> Any:
+        """Return the original array if it can take the copy's values, or else the copy."""
         numpy = sys.modules["numpy"]
         if (original.shape, original.dtype) != (copy.shape, copy.dtype):
             return copy
@@ -93,15 +102,17 @@ class InPlaceUpdate:
         self.writes.append(lambda: numpy.copyto(original, copy))
         return original
 
-    def _restore_state(self, target: Any, copy: Any) -> Any:
-        """Of the objects with hidden state, NumPy's generators are the ones that get shared."""
+    def _assign_generator(self, target: Any, copy: Any) -> Any:
+        """Update a NumPy generator. Of the objects with hidden state, those get shared."""
         if target is copy or not type(copy).__module__.startswith("numpy.random"):
             return copy
-        source, destination = (getattr(rng, "bit_generator", rng) for rng in (copy, target))
+        source = getattr(copy, "bit_generator", copy)
+        destination = getattr(target, "bit_generator", target)
         self.writes.append(lambda: destination.__setstate__(source.__getstate__()))
         return target
 
     def _fill(self, target: Any, copy: Any) -> None:
+        """Give the target the copy's items and attributes, each adopted in turn."""
         kind = type(copy)
         if kind is CellType:
             with contextlib.suppress(ValueError):  # empty
@@ -113,20 +124,22 @@ class InPlaceUpdate:
         base = next((base for base in _CONTAINERS if issubclass(kind, base)), None)
         if base:
             self._refill(base, target, copy)
-        for slot in _slots(kind):
+        for slot in _slot_names(kind):
             with contextlib.suppress(AttributeError):  # not set
                 object.__setattr__(target, slot, self.adopt(object.__getattribute__(copy, slot)))
         if hasattr(copy, "__dict__"):
             # What `__getstate__` left behind, a connection say, stays with the original.
-            keeps = getattr(kind, "__getstate__", None) is not getattr(object, "__getstate__", None)
-            self._refill(dict, vars(target), vars(copy), keep_others=keeps)
+            default_getstate = getattr(object, "__getstate__", None)
+            has_own_getstate = getattr(kind, "__getstate__", None) is not default_getstate
+            self._refill(dict, vars(target), vars(copy), keep_others=has_own_getstate)
 
     def _refill(self, base: Any, target: Any, copy: Any, keep_others: bool = False) -> None:
-        """Through the base class, so that a subclass's hooks do not run a second time."""
+        """Replace a container's items through its base class, so that no hook runs twice."""
         is_mapping = issubclass(base, dict)
-        before = (
-            [x for pair in base.items(copy) for x in pair] if is_mapping else [*base.__iter__(copy)]
-        )
+        if is_mapping:  # keys and values alternate
+            before = [part for pair in base.items(copy) for part in pair]
+        else:
+            before = list(base.__iter__(copy))
         after = [self.adopt(item) for item in before]
         if target is copy and all(new is old for new, old in zip(after, before)):
             return
@@ -135,17 +148,19 @@ class InPlaceUpdate:
         if is_mapping:
             for key, item in zip(after[::2], after[1::2]):
                 base.__setitem__(target, key, item)
+        elif base is set:
+            base.update(target, after)
         else:
-            (base.update if base is set else base.extend)(target, after)
+            base.extend(target, after)
 
 
-def _slots(kind: type) -> list[str]:
+def _slot_names(kind: type) -> list[str]:
     names: list[str] = copyreg._slotnames(kind)  # type: ignore[attr-defined]
     return names
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether `__dict__` and `__slots__` hold all its state: there is no room in it for more."""
-    slots = _slots(type(value))
+def _has_only_attributes(value: Any) -> bool:
+    """Tell whether `__dict__` and `__slots__` hold all its state, as it has no room for more."""
+    slots = _slot_names(type(value))
     room = _Plain.__basicsize__ + len(slots) * struct.calcsize("P")
     return type(value).__basicsize__ <= room and bool(slots or hasattr(value, "__dict__"))

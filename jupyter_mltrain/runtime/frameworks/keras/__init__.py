@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Keras(Framework):
+    """Describes Keras, which runs on top of TensorFlow."""
+
     name = "keras"
     title = "Keras"
     runs_on = "tensorflow"

@@ -1,4 +1,4 @@
-"""What can be distributed, and the refusals for what cannot. Shared by the notebook and the job."""
+"""Refuses the uses of Keras that cannot be distributed, both in the notebook and in the job."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ ANY_KERAS_VARIABLE = "MLTRAIN_ANY_KERAS"
 
 
 def keras_requirement() -> str:
+    """Return pip's requirement for the tested versions."""
     (major, oldest), (_, newest) = TESTED_KERAS
     return f"keras>={major}.{oldest},<{major}.{newest + 1}"
 
 
 def keras_refusal(version: str, backend: str, environment: dict[str, str]) -> Error | None:
-    """Why this Keras cannot `fit` on several workers, if it cannot."""
+    """Return why this Keras cannot `fit` on several workers, or None if it can."""
     if backend != "tensorflow":
         return Error(
             "untested-keras",

@@ -19,8 +19,8 @@ from .workers import Workers
 
 def install(job: Job, keras: Any, workers: Workers) -> None:
     """Wrap the `fit` of `keras`, which is either of the two packages."""
-    legacy = keras.__name__.startswith("tf_keras")
-    reporter = type("Reporter", (Reporter, keras.callbacks.Callback), {})
+    is_legacy = keras.__name__.startswith("tf_keras")
+    reporter_class = type("Reporter", (Reporter, keras.callbacks.Callback), {})
     checkpoints = Checkpoints(job)
 
     @replaces(keras.Model, "fit")
@@ -34,18 +34,19 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
             return original(*call.args, **call.kwargs)
 
     def add_callbacks(model: Any, arguments: dict[str, Any]) -> None:
+        """Add our callbacks to the arguments of one `fit`."""
         given = arguments.get("callbacks")
         callbacks = tree.flatten(getattr(given, "callbacks", given) or [])
         for callback in callbacks:
             if isinstance(callback, keras.callbacks.TensorBoard):
                 artifacts.log_tensorboard(callback.log_dir)
         # The view shows progress, so Keras's own bar appears only where the code asks for it.
-        automatic = arguments.get("verbose", "auto") == "auto"
-        if automatic or not workers.is_chief:
+        is_automatic = arguments.get("verbose", "auto") == "auto"
+        if is_automatic or not workers.is_chief:
             arguments["verbose"] = 0
         callbacks = workers.callbacks_to_run(callbacks)
-        callbacks.append(reporter(job, prints=automatic))
-        if job.launch.config.retries and legacy:
+        callbacks.append(reporter_class(job, prints=is_automatic))
+        if job.launch.config.retries and is_legacy:
             callbacks += _legacy_backup(keras, checkpoints.shared_path(), callbacks)
         elif job.launch.config.retries:
             callbacks.append(Resume(job, workers, checkpoints.path(model, arguments), callbacks))
@@ -53,6 +54,7 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
 
 
 def _legacy_backup(keras: Any, path: Path, callbacks: list[Any]) -> list[Any]:
+    """Return the callback with which tf-keras resumes, unless the code has its own."""
     if any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in callbacks):
         return []
     return [keras.callbacks.BackupAndRestore(str(path), delete_checkpoint=False)]

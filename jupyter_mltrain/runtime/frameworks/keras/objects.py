@@ -1,4 +1,4 @@
-"""Keras 3 objects travel by their state, not by Keras's own archive format.
+"""Pickles Keras 3 objects by their state, not in Keras's own archive format.
 
 The archive rebuilds a model from its config, which loses notebook-defined layers, constructor
 arguments and `history`. The price of going by state is a few private names, all in this file.
@@ -34,7 +34,9 @@ _KEYED_BY_VARIABLE = (
 
 
 def reduce(dump: Pickling, value: Any) -> Any:
-    kind, callbacks = type(value), sys.modules["keras"].callbacks
+    """Return how to rebuild an object of Keras 3, or `NotImplemented` for any other."""
+    kind = type(value)
+    callbacks = sys.modules["keras"].callbacks
     if any(base.__name__ == "KerasSaveable" for base in kind.__mro__):
         state = dict(vars(value))
         state.update({name: None for name in _PROCESS_BOUND if name in state})
@@ -53,17 +55,16 @@ def reduce(dump: Pickling, value: Any) -> Any:
 
 
 def registered() -> dict[Any, str]:
-    """What `register_keras_serializable` was used on, with its name there."""
+    """Return what `register_keras_serializable` was used on, with its name there."""
     registry = sys.modules.get(_REGISTRY)
     return dict(registry.GLOBAL_CUSTOM_NAMES) if registry else {}
 
 
 def register(definition: Any, name: str) -> None:
+    """Register a class or a function, as `register_keras_serializable` would."""
     registry = importlib.import_module(_REGISTRY)
-    registry.GLOBAL_CUSTOM_OBJECTS[name], registry.GLOBAL_CUSTOM_NAMES[definition] = (
-        definition,
-        name,
-    )
+    registry.GLOBAL_CUSTOM_OBJECTS[name] = definition
+    registry.GLOBAL_CUSTOM_NAMES[definition] = name
 
 
 def _blank(kind: type) -> Any:
@@ -71,6 +72,7 @@ def _blank(kind: type) -> Any:
 
 
 def _fill(target: Any, state: dict[str, Any]) -> None:
+    """Give a blank object its state, and have its tables repaired once all are loaded."""
     vars(target).update(state)
     if "_distribution_strategy" in state:  # an optimizer's: its variables are made in this one
         vars(target)["_distribution_strategy"] = sys.modules["tensorflow"].distribute.get_strategy()
@@ -78,6 +80,7 @@ def _fill(target: Any, state: dict[str, Any]) -> None:
 
 
 def _fill_container(container: Any, state: tuple[dict[str, Any], Any]) -> None:
+    """Give one of Keras's tracked containers its items and attributes."""
     # Through the base class, as the container's own methods would track each item again.
     attributes, items = state
     if isinstance(items, list):

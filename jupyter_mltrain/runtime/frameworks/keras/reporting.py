@@ -15,7 +15,7 @@ _PROGRESS_SECONDS = 0.2
 
 
 class Reporter:
-    """Mixed into the `Callback` of Keras 3 or of tf-keras.
+    """Reports one `fit`. It is mixed into the `Callback` of Keras 3 or of tf-keras.
 
     It leaves `on_train_batch_end` alone: having that hook makes Keras wait for each batch.
     """
@@ -25,18 +25,22 @@ class Reporter:
     def __init__(self, job: Job, prints: bool) -> None:
         super().__init__()
         self._supports_tf_logs = True  # or tf-keras refuses a batch hook under parameter servers
-        self._job, self._prints = job, prints
-        self._epoch = self._batches = 0
-        self._epoch_began = self._reported = 0.0
+        self._job = job
+        self._prints = prints
+        self._epoch = 0
+        self._batches = 0
+        self._epoch_began = 0.0
+        self._reported_at = 0.0
         self._steps: int | None = None
         self._epoch_seconds: float | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch, self._epoch_began = epoch, time.monotonic()
+        self._epoch = epoch
+        self._epoch_began = time.monotonic()
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._batches = batch + 1
-        if time.monotonic() > self._reported + _PROGRESS_SECONDS:
+        if time.monotonic() > self._reported_at + _PROGRESS_SECONDS:
             self._report_progress(batch)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -44,7 +48,8 @@ class Reporter:
         # Steps count on through a second `fit`, so that its curve continues the first.
         self._job.epochs_reported = max(epoch + 1, self._job.epochs_reported + 1)
         self._job.log(values, self._job.epochs_reported, by_fit=True)
-        self._steps, self._epoch_seconds = self._batches, time.monotonic() - self._epoch_began
+        self._steps = self._batches
+        self._epoch_seconds = time.monotonic() - self._epoch_began
         self._report_progress(None)
         if self._prints:
             shown = "".join(f" - {name}: {value:.4g}" for name, value in values.items())
@@ -52,11 +57,20 @@ class Reporter:
             print(heading + shown, file=sys.stderr)
 
     def _report_progress(self, batch: int | None) -> None:
-        """`batch` is None once the epoch has ended."""
-        self._reported = time.monotonic()
-        epochs, steps = self.params["epochs"], self.params.get("steps") or self._steps
-        done = 1.0 if batch is None else min(batch / steps, 1.0) if steps else 0.0
-        pace = self._epoch_seconds or (done and (self._reported - self._epoch_began) / done)
+        """Report how far training has got. `batch` is None once the epoch has ended."""
+        self._reported_at = time.monotonic()
+        epochs = self.params["epochs"]
+        steps = self.params.get("steps") or self._steps
+        if batch is None:
+            done = 1.0  # the fraction of this epoch
+        elif steps:
+            done = min(batch / steps, 1.0)
+        else:
+            done = 0.0
+        epoch_seconds = self._epoch_seconds
+        if not epoch_seconds and done:
+            epoch_seconds = (self._reported_at - self._epoch_began) / done
+        epochs_left = epochs - self._epoch - done
         if self._job.replica.is_chief:
             progress = events.Progress(
                 epoch=self._epoch + 1,
@@ -64,13 +78,16 @@ class Reporter:
                 step=steps if batch is None else batch,
                 steps=steps,
                 fraction=(self._epoch + done) / epochs,
-                seconds_left=pace * (epochs - self._epoch - done) if pace else None,
+                seconds_left=epoch_seconds * epochs_left if epoch_seconds else None,
             )
             self._job.emit(events.ProgressMade(progress))
 
 
 def _scalars(logs: dict[str, Any]) -> dict[str, float]:
-    """A metric with a value for each class, such as F1, becomes `f1_0`, `f1_1` and so on."""
+    """Return the numbers in Keras's logs, by name.
+
+    A metric with a value for each class, such as F1, becomes `f1_0`, `f1_1` and so on.
+    """
     values = {}
     for name, value in logs.items():
         array = np.asarray(value)

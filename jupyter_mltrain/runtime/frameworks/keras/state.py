@@ -1,4 +1,4 @@
-"""A model's training state as plain arrays, to give to other workers or to a later attempt."""
+"""Holds a model's training state as plain arrays, for other workers or for a later attempt."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ import numpy as np
 
 
 def _optimizers(model: Any) -> list[Any]:
-    """A GAN keeps its optimizers in attributes of its own."""
+    """Return all the model's optimizers. A GAN keeps them in attributes of its own."""
     return [value for value in vars(model).values() if isinstance(value, keras.Optimizer)]
 
 
 def read(model: Any) -> dict[str, Any]:
+    """Return the values of the model's variables and of its optimizers'."""
     position = {id(variable): index for index, variable in enumerate(model.variables)}
     return {
         "build": model.get_build_config(),
@@ -30,11 +31,12 @@ def read(model: Any) -> dict[str, Any]:
 
 
 def write(model: Any, state: dict[str, Any]) -> bool:
-    """Return False, having changed no weight, if the state is that of another kind of model."""
+    """Give the model a state. If it is another model's, change no weight and return False."""
     if len(model.variables) != len(state["variables"]) and state["build"]:
         model.build_from_config(state["build"])
     variables = model.variables
-    if [tuple(v.shape) for v in variables] != [value.shape for value in state["variables"]]:
+    shapes = [tuple(variable.shape) for variable in variables]
+    if shapes != [value.shape for value in state["variables"]]:
         return False
     _assign(variables, state["variables"])
     for optimizer, (trained, values) in zip(_optimizers(model), state["optimizers"]):
@@ -45,6 +47,7 @@ def write(model: Any, state: dict[str, Any]) -> bool:
 
 
 def checksum(weights: list[Any]) -> int:
+    """Return a number by which workers tell whether their weights are the same."""
     total = 0
     for value in _values(weights):
         total = zlib.crc32(value.tobytes(), total)

@@ -13,6 +13,8 @@ _LAYER_NAMES = "object_name_uids"
 
 
 class KerasValues(ValueSupport):
+    """Moves models and their parts, the precision and the counters of layer names."""
+
     def reduce(self, dump: Pickling, value: Any) -> Any:
         reduced = NotImplemented
         if "keras" in sys.modules:

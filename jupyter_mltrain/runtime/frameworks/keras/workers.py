@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Workers:
-    """One process that trains alone. A backend that splits `fit` overrides these methods."""
+    """Stands for one process that trains alone. What splits `fit` overrides these methods."""
 
     is_chief = True
 

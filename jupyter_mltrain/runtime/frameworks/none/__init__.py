@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class NoFramework(Framework):
+    """Describes a job that runs plain Python."""
+
     name = "none"
     title = "Python"
     kind = "job"

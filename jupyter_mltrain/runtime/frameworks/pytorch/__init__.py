@@ -19,6 +19,8 @@ _USUAL_CUDA = "12.6"  # for a notebook whose own PyTorch has none
 
 
 class PyTorch(Framework):
+    """Describes PyTorch and its jobs."""
+
     name = "pytorch"
     title = "PyTorch"
     packages = Packages(modules=("torch",), builds=(("torch",),))
@@ -44,7 +46,8 @@ class PyTorch(Framework):
         from ..planning import installed_release
 
         torch = sys.modules.get("torch")
-        cuda = getattr(getattr(torch, "version", None), "cuda", None) or _USUAL_CUDA
+        version = getattr(torch, "version", None)
+        cuda = getattr(version, "cuda", None) or _USUAL_CUDA
         return f"pytorch/pytorch:{installed_release('torch')}-cuda{cuda}-cudnn9-runtime"
 
     def environment(self, job: Job) -> dict[str, str]:

@@ -9,6 +9,7 @@ from ...launch import split_address
 
 
 def variables(job: Job) -> dict[str, str]:
+    """Return the variables that tell a process its rank, its peers and its GPUs."""
     launch = job.launch
     host, port = split_address(launch.trainers[0])
     values = {

@@ -13,6 +13,8 @@ from ..base import Session
 
 
 class PyTorchSession(Session):
+    """Sets the threads and the GPU of a process, and reports workers that train apart."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         if job.launch.threads:  # a fork has read its variables already

@@ -12,6 +12,8 @@ from . import tensors
 
 
 class PyTorchValues(ValueSupport):
+    """Moves tensors, the random state and the default dtype."""
+
     def reduce(self, dump: Pickling, value: Any) -> Any:
         return tensors.reduce(value)
 

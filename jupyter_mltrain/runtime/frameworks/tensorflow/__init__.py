@@ -13,16 +13,18 @@ if TYPE_CHECKING:
     from ...values.support import ValueSupport
     from ..planning import Distribution, JobRequest
 
-_IN_IMAGES = ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tensorflow-rocm", "tf-nightly")
-_WITH_MATCHING_IMAGE = ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64")
+_BUILDS = ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tensorflow-rocm", "tf-nightly")
+_BUILDS_WITH_IMAGE = ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-aarch64")
 
 
 class TensorFlow(Framework):
+    """Describes TensorFlow and its jobs."""
+
     name = "tensorflow"
     title = "TensorFlow"
     packages = Packages(
         modules=("tensorflow",),
-        builds=(_IN_IMAGES,),
+        builds=(_BUILDS,),
         requirements=("tensorflow>=2.18",),
         dependency_bounds=("numpy>=1.26,<2.6",),  # 2.22 cannot be imported beside NumPy 2.6
     )
@@ -46,7 +48,7 @@ class TensorFlow(Framework):
         from ..planning import installed_release
 
         suffix = "-gpu" if with_gpus else ""
-        return f"tensorflow/tensorflow:{installed_release(*_WITH_MATCHING_IMAGE)}{suffix}"
+        return f"tensorflow/tensorflow:{installed_release(*_BUILDS_WITH_IMAGE)}{suffix}"
 
     def environment(self, job: Job) -> dict[str, str]:
         from . import environment

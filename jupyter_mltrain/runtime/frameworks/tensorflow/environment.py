@@ -10,6 +10,7 @@ from ...launch import Launch
 
 
 def variables(job: Job) -> dict[str, str]:
+    """Return TF_CONFIG, and the GPUs that this process may use."""
     launch = job.launch
     has_several_processes = len(launch.me.addresses) > 1
     gpus = [launch.gpus[job.local_rank]] if has_several_processes else launch.gpus
@@ -20,6 +21,7 @@ def variables(job: Job) -> dict[str, str]:
 
 
 def _tf_config(launch: Launch, local_rank: int) -> dict[str, Any]:
+    """Describe the job's processes, and this one's place among them, as TF_CONFIG does."""
     cluster: dict[str, list[str]] = {}
     task = {}
     for peer in launch.peers:
@@ -28,7 +30,7 @@ def _tf_config(launch: Launch, local_rank: int) -> dict[str, Any]:
             continue
         for position, address in enumerate(peer.addresses):
             # There is one chief, so the other processes of its replica count as workers.
-            role = "worker" if peer.role == "chief" and position else peer.role
+            role = "worker" if peer.role == "chief" and position > 0 else peer.role
             members = cluster.setdefault(role, [])
             if peer is launch.me and position == local_rank:
                 task = {"type": role, "index": len(members)}

@@ -15,6 +15,7 @@ _LOOP_METHODS = {"run", "reduce", "gather", "distribute_datasets_from_function"}
 
 
 def plan(request: JobRequest, distribution: Distribution) -> None:
+    """Choose the job's mode from the strategies and the servers that its code names."""
     request.require("tensorflow", distribution.requirements)
     has_servers = "ps" in request.extra_roles
     coordinates = bool(request.words & _COORDINATED)
@@ -43,6 +44,7 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
 
 
 def starts_a_server(words: set[str]) -> bool:
+    """Tell whether the code seems to start a `tf.distribute.Server` itself."""
     return "Server" in words and bool(words & {"join", "target", "ClusterSpec", "cluster_spec"})
 
 

@@ -25,10 +25,12 @@ _MULTI_WORKER = (
     tf.distribute.MultiWorkerMirroredStrategy,
     tf.distribute.experimental.ParameterServerStrategy,
 )
-_CHIEF_SECONDS, _POLL_SECONDS = 10.0, 0.005
+_CHIEF_SECONDS = 10.0
+_POLL_SECONDS = 0.005
 
 
 def start(job: Job, bundle: Bundle) -> TensorFlowSession:
+    """Return the session of this process. One that only serves the chief never returns."""
     if job.launch.config.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
         _serve(job)
     return TensorFlowSession(job, bundle)
@@ -45,29 +47,39 @@ def _serve(job: Job) -> NoReturn:
     raise RuntimeError("TensorFlow's server stopped by itself.")
 
 
-def _let_the_chief_listen_first(job: Job) -> None:
-    """gRPC waits a second after a refusal. Of a chief that stays silent, TensorFlow says more."""
-    chief, deadline = split_address(job.launch.trainers[0]), time.monotonic() + _CHIEF_SECONDS
-    while job.replica.rank and not is_listening(*chief) and time.monotonic() < deadline:
+def _wait_for_chief(job: Job) -> None:
+    """Wait a while for the chief to listen, as gRPC waits a second after a refusal.
+
+    If the chief stays silent, TensorFlow's own error says more than ours could.
+    """
+    host, port = split_address(job.launch.trainers[0])
+    deadline = time.monotonic() + _CHIEF_SECONDS
+    while job.replica.rank and not is_listening(host, port) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
 
 
 class TensorFlowSession(Session):
+    """Joins the job's other processes, and reports code that would not train together."""
+
     def __init__(self, job: Job, bundle: Bundle) -> None:
         self.weight_types: tuple[type, ...] = (tf.Variable,)  # a library on top adds its own
         self._job = job
-        self._why_plain = bundle.why_plain and f"`fit` is not distributed, as {bundle.why_plain}. "
+        self._why_plain = ""
+        if bundle.why_plain:
+            self._why_plain = f"`fit` is not distributed, as {bundle.why_plain}. "
         self._group: Group | None = None
         self._strategy: Any = None
         trains = job.replica.role in TRAINING_ROLES
         if trains and bundle.joins_early:
             # A process can join only before its first operation, and restoring a tensor is one.
-            _let_the_chief_listen_first(job)
+            _wait_for_chief(job)
             self._strategy = tf.distribute.MultiWorkerMirroredStrategy()
-            strategies.hand_out(tf.distribute.MultiWorkerMirroredStrategy, self._strategy)
+            strategies.replace_constructor(
+                tf.distribute.MultiWorkerMirroredStrategy, self._strategy
+            )
         self._notice_serving()
         self._separate_file_caches()
-        self._excuse_late_configuration()
+        self._tolerate_late_configuration()
         if trains and job.replica.world_size > 1:
             self._notice_training_alone()
         if job.launch.gpus and not tf.config.list_physical_devices("GPU"):
@@ -84,30 +96,35 @@ class TensorFlowSession(Session):
 
     def finish(self) -> None:
         if self._group:
-            self._group.meet(Point.END)
+            self._group.barrier(Point.END)
 
     def join_group(self) -> Group:
         """Join the other processes of a data-parallel job, before the first operation."""
         launch = self._job.launch
         names = [peer.name for peer in launch.training_peers for _ in peer.addresses]
-        _let_the_chief_listen_first(self._job)
+        _wait_for_chief(self._job)
         group = Group(self._job.replica.rank or 0, names, launch.loopback_only)
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
-        seeds.lend(zlib.crc32(launch.token.encode()) >> 1)
+        seeds.set_default(zlib.crc32(launch.token.encode()) >> 1)
         for kind in (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy):
-            strategies.hand_out(kind, strategies.StandIn(group))
+            strategies.replace_constructor(kind, strategies.PassiveStrategy(group))
         self._group = group
         return group
 
     def _separate_file_caches(self) -> None:
+        """Give this process its own file for each `dataset.cache(file)`."""
+
         @replaces(tf.data.Dataset, "cache")
         def cache(original: Any, dataset: Any, filename: Any = "", name: Any = None) -> Any:
             if isinstance(filename, (str, os.PathLike)) and filename:
                 filename = f"{filename}{self._job.cache_suffix}"
             return original(dataset, filename, name)
 
-    def _excuse_late_configuration(self) -> None:
-        """These calls work at the top of a notebook, but here TensorFlow may have started."""
+    def _tolerate_late_configuration(self) -> None:
+        """Turn a setting that comes after TensorFlow has started into a finding.
+
+        Such calls work at the top of a notebook, so they must not fail a job.
+        """
 
         def configure(original: Any, *args: Any, **kwargs: Any) -> None:
             try:
@@ -124,14 +141,20 @@ class TensorFlowSession(Session):
         replaces(tf.config.experimental, "set_memory_growth")(configure)
 
     def _notice_serving(self) -> None:
+        """Tell the supervisor when the code begins to serve the other replicas."""
+
         @replaces(tf.distribute.Server, "join")
         def join(original: Any, server: Any) -> None:
             self._job.emit(events.Serving())  # it never returns, so the job must not wait for it
             original(server)
 
     def _notice_training_alone(self) -> None:
+        """Report gradients of weights that are not exchanged with the other workers."""
+
         @replaces(tf.GradientTape, "gradient")
-        def gradient(original: Any, tape: Any, target: Any, sources: Any, *a: Any, **k: Any) -> Any:
+        def gradient(
+            original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
+        ) -> Any:
             if not self._communicates() and self._has_weights(sources):
                 self._job.finding(
                     "separate-copies",
@@ -140,14 +163,15 @@ class TensorFlowSession(Session):
                     f"{self._why_plain}Train with Keras 3 `fit` alone, or inside `strategy.run` "
                     "of a `MultiWorkerMirroredStrategy`.",
                 )
-            return original(tape, target, sources, *a, **k)
+            return original(tape, target, sources, *args, **kwargs)
 
     def _has_weights(self, sources: Any) -> bool:
         return any(isinstance(source, self.weight_types) for source in tf.nest.flatten(sources))
 
     def _communicates(self) -> bool:
+        """Tell whether a gradient that is computed now is shared with other processes."""
         if self._group:
             return self._group.in_step
-        return self._job.launch.has_servers or isinstance(
-            tf.distribute.get_strategy(), _MULTI_WORKER
-        )
+        if self._job.launch.has_servers:
+            return True
+        return isinstance(tf.distribute.get_strategy(), _MULTI_WORKER)

@@ -11,8 +11,8 @@ from ....errors import Error
 from .collectives import Group
 
 
-class StandIn:
-    """Serves the tutorial form, `fit` under a scope. The group does the distributing."""
+class PassiveStrategy:
+    """Lets code call `fit` under a strategy's scope, while the group does the distributing."""
 
     def __init__(self, group: Group) -> None:
         self.num_replicas_in_sync = group.size
@@ -37,7 +37,7 @@ class StandIn:
         )
 
 
-def hand_out(kind: Any, strategy: Any) -> None:
+def replace_constructor(kind: Any, strategy: Any) -> None:
     """Make `kind(...)` return `strategy`. The class itself changes, as it has several names."""
     kind.__new__ = staticmethod(lambda *args, **kwargs: strategy)
     kind.__init__ = lambda *args, **kwargs: None

@@ -1,4 +1,4 @@
-"""TensorFlow's values: tensors, variables, datasets, lookup tables, functions and strategies."""
+"""Pickles TensorFlow's tensors, variables, datasets, lookup tables, functions and strategies."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _TF_FUNCTION = type(tf.function(len))
 
 
 def reduce(dump: Pickling, value: Any) -> Any:
+    """Return how to rebuild a value of TensorFlow, or `NotImplemented` for any other."""
     kind = type(value)
     if issubclass(kind, tf.distribute.Strategy):
         return _strategy, (kind,)
@@ -39,13 +40,14 @@ def is_variable(value: Any) -> bool:
 
 
 def local_value(variable: Any) -> Any:
-    """This process's copy: reading across replicas would wait for peers that have finished."""
+    """Return this process's copy. Reading across replicas would wait for finished peers."""
     if isinstance(variable, tf.distribute.DistributedValues):
         variable = variable.values[0]
     return np.asarray(tf.convert_to_tensor(variable))
 
 
 def _reduce_data(value: Any) -> Any:
+    """Reduce the values whose rebuilding runs an operation."""
     kind = type(value)
     if issubclass(kind, tf.Variable):
         options = {
@@ -65,8 +67,9 @@ def _reduce_data(value: Any) -> Any:
     if issubclass(kind, tf.data.Dataset):
         return datasets.reduce(value)
     if issubclass(kind, (tf.lookup.StaticHashTable, tf.lookup.experimental.MutableHashTable)):
-        static = issubclass(kind, tf.lookup.StaticHashTable)
-        return _table, (static, *value.export(), value._default_value)
+        is_static = issubclass(kind, tf.lookup.StaticHashTable)
+        keys, values = value.export()
+        return _table, (is_static, keys, values, value._default_value)
     return NotImplemented
 
 
@@ -75,21 +78,24 @@ def _tensor(array: Any, dtype: Any) -> Any:
 
 
 def _variable(array: Any, options: dict[str, Any], key: str | None) -> Any:
+    """Rebuild a variable, and note which of the sender's keys it stands for."""
     variable = tf.Variable(array, **options)
     if key:
         loading.current.get().variable_keys[key] = variable._unique_id
     return variable
 
 
-def _table(static: bool, keys: Any, values: Any, default: Any) -> Any:
-    if static:
-        return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
+def _table(is_static: bool, keys: Any, values: Any, default: Any) -> Any:
+    if is_static:
+        initializer = tf.lookup.KeyValueTensorInitializer(keys, values)
+        return tf.lookup.StaticHashTable(initializer, default)
     table = tf.lookup.experimental.MutableHashTable(keys.dtype, values.dtype, default)
     table.insert(keys, values)
     return table
 
 
 def _reduce_function(function: Any) -> Reduced:
+    """Reduce a `tf.function` to its Python function and options, without its traces."""
     options = {
         "input_signature": function.input_signature,
         "autograph": function._autograph,
@@ -104,7 +110,7 @@ def _function(python_function: Any, options: dict[str, Any]) -> Any:
 
 
 def _strategy(kind: Any) -> Any:
-    """A strategy belongs to its process: a job makes its own, and a notebook needs none."""
+    """Return a strategy of this process: a job makes its own, and a notebook needs none."""
     mirrored = (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy)
     if loading.current.get().in_job and issubclass(kind, mirrored):
         return kind()

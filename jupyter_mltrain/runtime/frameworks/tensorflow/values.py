@@ -11,6 +11,8 @@ _PROXIES = "tensorflow.python.trackable.data_structures"
 
 
 class TensorFlowValues(ValueSupport):
+    """Moves tensors, variables, datasets and the global seed."""
+
     def reduce(self, dump: Pickling, value: Any) -> Any:
         return tensors.reduce(dump, value)
 
@@ -34,4 +36,5 @@ class TensorFlowValues(ValueSupport):
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if "tensorflow" in state:
-            seeds.restore(*state["tensorflow"])
+            seed, operation_seeds = state["tensorflow"]
+            seeds.restore(seed, operation_seeds)

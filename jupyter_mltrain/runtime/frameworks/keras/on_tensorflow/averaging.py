@@ -15,17 +15,25 @@ _SEED_STRIDE = 1_000_003
 
 
 def install(group: Group) -> None:
+    """Wrap the functions whose results depend on which rows a worker has."""
+
     # At the tape, not the optimizer: clipping by hand, loss scaling and accumulation come
     # afterwards, and so all see the global gradient.
     @replaces(tf.GradientTape, "gradient")
-    def gradient(original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kw: Any) -> Any:
-        result = original(tape, target, sources, *args, **kw)
-        return _mean_gradients(group, result, sources) if group.in_step else result
+    def gradient(
+        original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = original(tape, target, sources, *args, **kwargs)
+        if group.in_step:
+            return _mean_gradients(group, result, sources)
+        return result
 
     @replaces(keras.layers.BatchNormalization, "_moments")
     def moments(original: Any, layer: Any, inputs: Any, mask: Any) -> Any:
         local = original(layer, inputs, mask)
-        return _global_moments(group, local[0], local[1], mask) if group.in_step else local
+        if group.in_step:
+            return _global_moments(group, local[0], local[1], mask)
+        return local
 
     @replaces(keras_loss, "reduce_weighted_values")
     def reduce_loss(
@@ -71,24 +79,29 @@ def _is_weight(source: Any) -> bool:
 
 
 def _mean_gradients(group: Group, result: Any, sources: Any) -> Any:
-    gradients, dense = tf.nest.flatten(result), []
-    for slot, source in enumerate(tf.nest.flatten(sources)):
-        if gradients[slot] is None or not _is_weight(source):
+    """Return the gradients, with those of weights averaged over the group."""
+    gradients = tf.nest.flatten(result)
+    dense = []
+    for position, source in enumerate(tf.nest.flatten(sources)):
+        if gradients[position] is None or not _is_weight(source):
             continue  # a gradient with respect to the inputs belongs to this worker's rows
-        if isinstance(gradients[slot], tf.IndexedSlices):
-            gradients[slot] = group.mean_sparse(gradients[slot])
+        if isinstance(gradients[position], tf.IndexedSlices):
+            gradients[position] = group.mean_sparse(gradients[position])
         else:
-            gradients[slot] = tf.ensure_shape(gradients[slot], source.shape)
-            dense.append(slot)
-    for slot, mean in zip(dense, group.mean([gradients[slot] for slot in dense])):
-        gradients[slot] = mean
+            gradients[position] = tf.ensure_shape(gradients[position], source.shape)
+            dense.append(position)
+    means = group.mean([gradients[position] for position in dense])
+    for position, mean in zip(dense, means):
+        gradients[position] = mean
     return tf.nest.pack_sequence_as(result, gradients)
 
 
 def _global_moments(group: Group, mean: Any, variance: Any, mask: Any) -> tuple[Any, Any]:
+    """Return the mean and the variance of the global batch, from this worker's."""
     dtype = mean.dtype
     # In float64, because the variance is recovered as a difference of large numbers.
-    mean, variance = tf.cast(mean, tf.float64), tf.cast(variance, tf.float64)
+    mean = tf.cast(mean, tf.float64)
+    variance = tf.cast(variance, tf.float64)
     valid = tf.reduce_mean(tf.cast(True if mask is None else mask, tf.float64))
     valid, first, second = group.mean([valid, valid * mean, valid * (variance + mean**2)])
     mean = tf.math.divide_no_nan(first, valid)

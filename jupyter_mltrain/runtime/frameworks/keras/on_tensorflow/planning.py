@@ -23,6 +23,7 @@ _FINDS_ITS_ROLE = {
 
 
 def plan(request: JobRequest, distribution: Distribution) -> None:
+    """Make the job data-parallel if it can be, or refuse a `fit` that cannot work in it."""
     if _turns_on_legacy_keras(request.trees):
         distribution.env[_LEGACY_VARIABLE] = "1"
     setting = (request.environment | distribution.env).get(_LEGACY_VARIABLE, "")
@@ -43,6 +44,7 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
 
 
 def _check_roles(request: JobRequest, is_legacy: bool) -> None:
+    """Refuse a `fit` that the job's parameter servers or evaluator would get in the way of."""
     words = request.words
     can_use_servers = is_legacy or starts_a_server(words) or "ClusterCoordinator" in words
     if "ps" in request.extra_roles and not can_use_servers:
@@ -62,4 +64,5 @@ def _turns_on_legacy_keras(trees: list[ast.AST]) -> bool:
     """Find the code's own `os.environ[...] = "1"`, which would run after TensorFlow's import."""
     pattern = re.compile(rf"\['{_LEGACY_VARIABLE}'\] = '(1|[Tt]rue)'")
     statements = (node for tree in trees for node in getattr(tree, "body", ()))
-    return any(isinstance(s, ast.Assign) and pattern.search(ast.unparse(s)) for s in statements)
+    assignments = (node for node in statements if isinstance(node, ast.Assign))
+    return any(pattern.search(ast.unparse(node)) for node in assignments)

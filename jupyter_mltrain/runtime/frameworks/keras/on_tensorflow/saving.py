@@ -1,5 +1,8 @@
-"""Every worker saves a model by an atomic rename, so each can load the file at once, whether or
-not they share a disk. Remote paths are written by the chief alone."""
+"""Makes saving a model safe on several workers.
+
+Every worker saves by an atomic rename, so each can load the file at once, whether or not they
+share a disk. Remote paths are written by the chief alone.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ from ...tensorflow.collectives import Group
 
 
 def install(group: Group) -> None:
+    """Wrap `Model.save` and `Model.save_weights`."""
+
     def save(
         original: Any, model: Any, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any
     ) -> None:

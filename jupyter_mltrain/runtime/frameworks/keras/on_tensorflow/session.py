@@ -25,6 +25,7 @@ from . import averaging, lockstep, metrics, saving, steps
 
 
 def install(job: Job, bundle: Bundle, session: Session) -> None:
+    """Wrap Keras's `fit`, and split its steps if the job is data-parallel."""
     assert isinstance(session, TensorFlowSession)
     session.weight_types += (keras.Variable,)
     fit.install(job, keras, _join_workers(job, session))
@@ -33,6 +34,7 @@ def install(job: Job, bundle: Bundle, session: Session) -> None:
 
 
 def _join_workers(job: Job, session: TensorFlowSession) -> Workers:
+    """Return the processes that take part in `fit`, having joined them if there are several."""
     if job.launch.config.mode is not Mode.DATA_PARALLEL or job.replica.role not in TRAINING_ROLES:
         return _Unsplit(job)
     refusal = compat.keras_refusal(keras.__version__, keras.backend.backend(), dict(os.environ))
@@ -45,7 +47,7 @@ def _join_workers(job: Job, session: TensorFlowSession) -> Workers:
 
 
 class _Unsplit(Workers):
-    """A process that runs Keras's steps whole."""
+    """Stands for a process that runs Keras's steps whole."""
 
     def __init__(self, job: Job, refusal: Error | None = None) -> None:
         self._job = job
@@ -58,7 +60,7 @@ class _Unsplit(Workers):
 
 
 class _DataParallel(Workers):
-    """Processes that split each batch among them."""
+    """Stands for processes that split each batch among them."""
 
     def __init__(self, job: Job, group: Group) -> None:
         self.is_chief = group.is_chief
@@ -70,11 +72,11 @@ class _DataParallel(Workers):
 
     @contextlib.contextmanager
     def fitting(self) -> Iterator[None]:
-        with self._group.exclusively(), steps.explained():
+        with self._group.exclusively(), steps.explain_errors():
             yield
 
     def callbacks_to_run(self, callbacks: list[Any]) -> list[Any]:
-        return lockstep.around(self._group, callbacks)
+        return lockstep.callbacks_to_run(self._group, callbacks)
 
     def broadcast(self, data: bytes) -> bytes:
         return self._group.broadcast(data)

@@ -19,13 +19,14 @@ _OTHER_BATCH = "mltrain: the batches differ"
 
 
 def install(group: Group) -> None:
+    """Wrap the methods with which Keras builds its train and test functions."""
     for kind in ("train", "test"):
         make = functools.partial(_make_function, group, kind)
         replaces(keras.Model, f"make_{kind}_function")(make)
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
+def explain_errors() -> Iterator[None]:
     """Turn the checks that fail inside a step into errors that a user can act on."""
     try:
         yield
@@ -44,15 +45,17 @@ def explained() -> Iterator[None]:
 
 
 def _make_function(group: Group, kind: str, original: Any, model: Any, force: bool = False) -> Any:
+    """Have Keras build its function around a sharded step, unless this worker is alone."""
     current = getattr(model, f"{kind}_function")
     sharded = not group.alone
     if current is not None and getattr(current, "sharded", False) == sharded and not force:
         return current
     if not sharded:
         return original(model, force=True)
-    name, jit_compile = f"{kind}_step", model.jit_compile
+    name = f"{kind}_step"
+    jit_compile = model.jit_compile
     own_step = vars(model).get(name)
-    vars(model)[name] = _sharded(group, model, getattr(model, name))
+    vars(model)[name] = _shard_step(group, model, getattr(model, name))
     model.jit_compile = False  # XLA has no collectives over gRPC
     try:
         original(model, force=True)
@@ -61,15 +64,18 @@ def _make_function(group: Group, kind: str, original: Any, model: Any, force: bo
         del vars(model)[name]
         if own_step:
             vars(model)[name] = own_step
-    getattr(model, f"{kind}_function").sharded = True
-    return getattr(model, f"{kind}_function")
+    function = getattr(model, f"{kind}_function")
+    function.sharded = True
+    return function
 
 
-def _sharded(group: Group, model: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _shard_step(group: Group, model: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wrap a step so that it runs on this worker's rows, and reports on the whole batch."""
+
     def sharded_step(data: Any) -> dict[str, Any]:
         rows = _row_count(data)
-        _check_everyone_has(group, rows, data)
-        shard, share = _shard(group, rows, data)
+        _check_same_batch(group, rows, data)
+        shard, share = _own_rows(group, rows, data)
         before = {id(variable): tf.identity(variable) for variable in model.metrics_variables}
         graph = tf.compat.v1.get_default_graph()
         if tf.inside_function() and graph.seed is not None:
@@ -83,31 +89,40 @@ def _sharded(group: Group, model: Any, step: Callable[[Any], Any]) -> Callable[[
 
 def _row_count(data: Any) -> Any:
     first = next(part for part in tf.nest.flatten(data) if part is not None)
-    return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+    if isinstance(first, tf.RaggedTensor):
+        return first.nrows(tf.int32)
+    return tf.shape(first)[0]
 
 
-def _check_everyone_has(group: Group, rows: Any, data: Any) -> None:
-    """Inputs may differ, through random augmentation; labels and row counts may not."""
+def _check_same_batch(group: Group, rows: Any, data: Any) -> None:
+    """Assert that all workers are in a step, with the same labels and number of rows.
+
+    Their inputs may differ, through random augmentation.
+    """
     labels = tf.nest.flatten(data[1]) if isinstance(data, tuple) and len(data) > 1 else []
     digest = tf.zeros([], tf.int64)
     for label in labels:
         if isinstance(label, tf.Tensor):
             digest ^= tf.bitcast(tf.fingerprint(label[None])[0], tf.int64)
-    table = group.roll_call(Point.STEP, rows, digest)
+    table = group.exchange_points(Point.STEP, rows, digest)
     in_step = tf.reduce_all(table[:, 0] == int(Point.STEP))
     tf.Assert(in_step, [_NOT_IN_STEP])
     tf.Assert(tf.reduce_all(table == table[0]) | ~in_step, [_OTHER_BATCH])
 
 
-def _shard(group: Group, rows: Any, data: Any) -> tuple[Any, Any]:
-    start, stop = rows * group.rank // group.size, rows * (group.rank + 1) // group.size
+def _own_rows(group: Group, rows: Any, data: Any) -> tuple[Any, Any]:
+    """Return this worker's rows of the batch, and its share."""
+    start = rows * group.rank // group.size
+    stop = rows * (group.rank + 1) // group.size
     share = (stop - start) / rows
     # A worker left without rows borrows one, at share 0: empty tensors breed NaNs.
     stop = tf.maximum(stop, start + 1)
 
     def take(part: Any) -> Any:
+        if part is None:
+            return None
         if not isinstance(part, tf.SparseTensor):
-            return None if part is None else part[start:stop]
+            return part[start:stop]
         others = part.dense_shape[1:]
         begin = tf.concat([[tf.cast(start, tf.int64)], tf.zeros_like(others)], 0)
         size = tf.concat([[tf.cast(stop - start, tf.int64)], others], 0)
@@ -121,17 +136,21 @@ def _shard(group: Group, rows: Any, data: Any) -> tuple[Any, Any]:
 def _merge_metrics(
     group: Group, model: Any, logs: dict[str, Any], before: dict[int, Any], share: Any
 ) -> dict[str, Any]:
-    """Metric state is additive, so what the step added on each worker is summed."""
-    every = {id(variable): variable for variable in model.metrics_variables}
-    state = [variable for key, variable in every.items() if key not in group.whole_batch_state]
+    """Return the step's logs for the whole batch, and update the model's metrics to match.
+
+    Metric state is additive, so what the step added on each worker is summed.
+    """
+    variables = {id(variable): variable for variable in model.metrics_variables}
+    state = [variable for key, variable in variables.items() if key not in group.whole_batch_state]
     # A metric that the step itself built started from zero.
     old = [tf.cast(before.get(id(variable), 0), tf.float64) for variable in state]
-    counts = tf.cast(share > 0, tf.float64)
-    added = [(tf.cast(new, tf.float64) - start) * counts for new, start in zip(state, old)]
+    has_rows = tf.cast(share > 0, tf.float64)
+    added = [(tf.cast(new, tf.float64) - start) * has_rows for new, start in zip(state, old)]
     tracked = model.get_metrics_result()
-    loose = [name for name in logs if name not in tracked]
-    totals = group.sum([*added, *(tf.cast(logs[name], tf.float64) * share for name in loose)])
+    untracked = [name for name in logs if name not in tracked]
+    weighted = [tf.cast(logs[name], tf.float64) * share for name in untracked]
+    totals = group.sum([*added, *weighted])
     for variable, start, total in zip(state, old, totals):
         variable.assign(tf.cast(start + total, variable.dtype))
-    results = model.get_metrics_result() | dict(zip(loose, totals[len(state) :]))
+    results = model.get_metrics_result() | dict(zip(untracked, totals[len(state) :]))
     return {name: results[name] for name in logs}
