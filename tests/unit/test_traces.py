@@ -1,14 +1,21 @@
-"""What the real operators did, replayed through the code that reads a workload's state."""
+"""Replays what the real operators did through the code that reads a workload's state."""
 
 import pytest
 from support.replays import replay_job
+
+from jupyter_mltrain.backends.kubernetes.monitoring.outcomes import with_cause
+from jupyter_mltrain.runtime import failures
+from jupyter_mltrain.runtime.events import Outcome
 
 
 @pytest.mark.parametrize(
     "trace",
     [
-        *("tfjob-tensorflow-all-reduce", "pytorchjob-all-reduce", "trainjob-all-reduce"),
-        *("tfjob-chief-ends-first", "tfjob-001-parameter-server"),
+        "tfjob-tensorflow-all-reduce",
+        "pytorchjob-all-reduce",
+        "trainjob-all-reduce",
+        "tfjob-chief-ends-first",
+        "tfjob-001-parameter-server",
     ],
 )
 def test_a_healthy_job_raises_nothing(trace):
@@ -61,9 +68,21 @@ def test_what_holds_a_job_up_is_named(trace, code, words):
 @pytest.mark.parametrize("trace", ["tfjob-quota", "tfjob-quota-no-pod", "tfjob-long-name"])
 def test_a_job_with_no_status_is_not_taken_for_one_with_no_operator(trace):
     reports = replay_job(trace)
-    assert [
-        time for time, report in reports if report.is_ignored and time > reports[0][0] + 1
-    ] == []
+    start_time, _ = reports[0]
+    ignored_at = [time for time, report in reports if report.is_ignored and time > start_time + 1]
+
+    assert ignored_at == []
+
+
+def test_a_job_that_has_given_up_waiting_is_not_promised_a_start():
+    reports = [report for _, report in replay_job("tfjob-too-few-gpus")]
+    report = next(report for report in reports if report.blocking_findings)
+
+    failure = with_cause(Outcome(failures.never_started(["worker-1"], 60)), report).failure
+
+    assert report.blocking_findings[0].hint.endswith("or wait: it starts when GPUs are free.")
+    assert report.blocking_findings[0].message in failure.message
+    assert failure.hint.endswith("or wait. `--start-timeout` sets the wait.")
 
 
 def test_a_replaced_worker_counts_as_a_restart():

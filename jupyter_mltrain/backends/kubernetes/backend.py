@@ -31,10 +31,11 @@ from .argo import workflow_objects
 from .argo.preflight import plan_workflow
 from .client.connection import CONTACT_SECONDS, reach
 from .client.kubeconfig import ClusterError, current_target
-from .directory import Directory, Listed
+from .directory import Directory
 from .drivers import driver_of
 from .jobs import foreign, warm_pool
 from .katib.following import LASTING_SECONDS
+from .listing import Listed
 from .objects import run_objects, supporting
 from .objects.workloads import KINDS
 from .planner import plan_job
@@ -43,6 +44,8 @@ _UNASKED_SECONDS = 3.0  # how long to wait for a cluster that the user has not a
 
 
 class KubernetesBackend(RemoteBackend):
+    """The back end for a cluster. What depends on the kind of run is left to a driver."""
+
     name = "cluster"
     engines = (*KINDS, ARGO)
     settling_seconds = LASTING_SECONDS + 4
@@ -51,18 +54,20 @@ class KubernetesBackend(RemoteBackend):
         return plan_job(spec)
 
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
-        plan, run = KubernetesPlan.of(record.plan), record.name
-        files = (layout.RUNTIME, layout.SETUP, layout.SMALL_BLOBS)
-        notes = run_objects.engine_notes(plan)
+        plan = KubernetesPlan.of(record.plan)
+        secret_files = (layout.RUNTIME, layout.SETUP, layout.SMALL_BLOBS)
+        masked_secret = {file.name: MASK for file in secret_files}
+        annotations = run_objects.engine_notes(plan)
         planned = [
             *driver_of(record).workloads(),
-            *run_objects.supporting_objects(plan, run, {file.name: MASK for file in files}, 0),
-            supporting.config_map(run, "(the run's options and parameters)", notes),
+            *run_objects.supporting_objects(plan, record.name, masked_secret, 0),
+            supporting.config_map(record.name, "(the run's options and parameters)", annotations),
         ]
-        if namespace := plan.target.namespace:
-            for _, body in planned:
-                body["metadata"]["namespace"] = namespace
-        return [body for _, body in planned]
+        bodies = [body for _, body in planned]
+        if plan.target.namespace:
+            for body in bodies:
+                body["metadata"]["namespace"] = plan.target.namespace
+        return bodies
 
     def submit(self, home: Home, folder: RunFolder, record: Record) -> None:
         driver_of(record).submit(home, folder)
@@ -78,13 +83,11 @@ class KubernetesBackend(RemoteBackend):
 
     def check_can_stop(self, record: Record, parent: Record | None, status: Status) -> None:
         plan = record.plan
-        if parent and parent.plan.engine == ARGO:
-            is_search = isinstance(plan, KubernetesPlan) and plan.stored_as and plan.search
-            is_waiting = status is Status.PENDING  # Argo would make its pod again
-            if plan.foreign or is_search or is_waiting:
-                message = f"Argo cannot stop {record.name} alone."
-                raise Error("cannot-stop", message, f"Stop the whole pipeline, {parent.name}.")
-        if plan.foreign and (parent or record.search) and not plan.applied:
+        if parent and parent.plan.engine == ARGO and not _can_argo_stop_alone(plan, status):
+            message = f"Argo cannot stop {record.name} alone."
+            raise Error("cannot-stop", message, f"Stop the whole pipeline, {parent.name}.")
+        is_search_or_trial = parent is not None or record.search is not None
+        if is_search_or_trial and plan.foreign and not plan.applied:
             message = "Katib has no way to stop a search that something else made, or its trials."
             raise Error("cannot-stop", message, "Deleting the search ends it, for everyone.")
 
@@ -113,24 +116,25 @@ class KubernetesBackend(RemoteBackend):
         return True
 
     def directory(self, options: Options, *, watched: bool) -> Directory | None:
-        is_asked = options.on == self.name or options.namespace
+        is_asked_for = options.on == self.name or bool(options.namespace)
+        seconds = CONTACT_SECONDS if is_asked_for else _UNASKED_SECONDS
         try:
             target = current_target(options.context, options.namespace)
-            directory = Directory(reach(target, CONTACT_SECONDS if is_asked else _UNASKED_SECONDS))
+            directory = Directory(reach(target, seconds))
             if watched:
                 directory.keep_current()
             else:
                 directory.read_once()
         except Error:
-            if is_asked:
+            if is_asked_for:
                 raise
             return None
         return directory
 
     def fetch_spec(self, plan: Plan, context: Context) -> Any:
-        own = KubernetesPlan.of(plan)
-        cluster = reach(own.target)
-        spec = foreign.fetch(cluster, own)
+        cluster_plan = KubernetesPlan.of(plan)
+        cluster = reach(cluster_plan.target)
+        spec = foreign.fetch(cluster, cluster_plan)
         context.namespace_labels = namespace_labels(cluster)
         return spec
 
@@ -154,5 +158,13 @@ class KubernetesBackend(RemoteBackend):
     def runs_of(self, schedule: Record) -> tuple[Directory, list[Listed]]:
         directory = Directory(reach(KubernetesPlan.of(schedule.plan).target))
         directory.read_once()
-        runs = directory.runs()
-        return directory, [run for run in runs if run.source["metadata"]["name"] == schedule.name]
+        runs = [run for run in directory.runs() if run.source["metadata"]["name"] == schedule.name]
+        return directory, runs
+
+
+def _can_argo_stop_alone(plan: Plan, status: Status) -> bool:
+    """Tell whether a step of a Workflow can be stopped while the rest goes on."""
+    is_step_of_argo = isinstance(plan, KubernetesPlan) and bool(plan.stored_as)
+    is_search = is_step_of_argo and plan.search is not None
+    is_waiting = status is Status.PENDING  # Argo would make its pod again
+    return not (plan.foreign or is_search or is_waiting)

@@ -17,7 +17,7 @@ from .argo.foreign import ForeignStepRunner
 from .argo.step_runner import ArgoStepRunner
 from .client.connection import Cluster, reach
 from .jobs import foreign, warm_pool
-from .jobs.collect_results import clear_away
+from .jobs.cleanup import clear_away
 from .jobs.job import JobExecution, objects_of
 from .jobs.lifecycle import taken_back_on_failure
 from .katib.foreign import ForeignTrialRunner
@@ -31,7 +31,10 @@ from .storage.payload import Payload
 
 
 class Driver(abc.ABC):
-    """Each driver has those of the three ways to follow a run that its kind of run can need."""
+    """Drives one run.
+
+    Of `execute`, `trial_runner` and `step_runner`, it has those that its kind of run can need.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -46,12 +49,15 @@ class Driver(abc.ABC):
         """Create the run's objects."""
 
     def execute(self, home: Home, folder: RunFolder) -> Execution:
+        """Return what follows a job."""
         raise NotImplementedError
 
     def trial_runner(self, home: Home, folder: RunFolder) -> TrialRunner:
+        """Return what runs or follows the trials of a search."""
         raise NotImplementedError
 
     def step_runner(self, home: Home, folder: RunFolder) -> StepRunner:
+        """Return what follows the steps of a Workflow."""
         raise NotImplementedError
 
     @abc.abstractmethod
@@ -67,10 +73,10 @@ class JobDriver(Driver):
 
     def submit(self, home: Home, folder: RunFolder) -> None:
         plan = self._plan
-        folder.mark_cleared()
+        folder.mark_cleared()  # nothing of it is in the cluster yet
         payload = Payload(home, folder, self._record, plan)
         objects = self._objects(reach(plan.target), home, folder)
-        if not plan.config.keep_warm and plan.gpus:
+        if not plan.config.keep_warm and plan.gpus:  # idle pods may hold the GPUs that it needs
             warm_pool.release_idle_pods(home, only=plan.target)
         with taken_back_on_failure(folder, objects.remove):
             objects.create(payload.secret_data(), payload.large_bytes, is_listed=not folder.parent)
@@ -79,8 +85,9 @@ class JobDriver(Driver):
         return JobExecution(home, folder, self._record)
 
     def discard(self, cluster: Cluster, home: Home, folder: RunFolder) -> None:
-        if left := clear_away(self._objects(cluster, home, folder), folder):
-            warnings.warn(left, stacklevel=1)
+        warning = clear_away(self._objects(cluster, home, folder), folder)
+        if warning:
+            warnings.warn(warning, stacklevel=1)
 
     def _objects(self, cluster: Cluster, home: Home, folder: RunFolder) -> RunObjects:
         return objects_of(cluster, home, folder, self._record)
@@ -151,10 +158,13 @@ class ForeignDriver(Driver):
 
 
 def driver_of(record: Record) -> Driver:
+    """Return the driver for this kind of run."""
     if record.plan.foreign:
         return ForeignDriver(record)
     if record.plan.applied:
         return AppliedDriver(record)
     if record.is_pipeline:
         return WorkflowDriver(record)
-    return SearchDriver(record) if record.search else JobDriver(record)
+    if record.search:
+        return SearchDriver(record)
+    return JobDriver(record)

@@ -1,4 +1,4 @@
-"""How our objects are marked. Labels find things, and prove nothing."""
+"""The labels and annotations on our objects. They find things, and prove nothing."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ from typing import Any
 
 _PREFIX = "jupyter-mltrain"
 
-RUN, PART, ROLE = f"{_PREFIX}/run", f"{_PREFIX}/part", f"{_PREFIX}/role"
-TRAINING, FILE_SERVER = "training", "keeper"
-TRIAL = f"{_PREFIX}/trial"  # the name of its workload. Its run is the search
+RUN = f"{_PREFIX}/run"
+ROLE = f"{_PREFIX}/role"
+PART = f"{_PREFIX}/part"  # its value is one of the next two
+TRAINING = "training"
+FILE_SERVER = "keeper"
+TRIAL = f"{_PREFIX}/trial"  # the name of a trial's workload; the run is then the search
 # On an Experiment, whose labels Katib gives to a pod that the run's network policy must not cover.
 SEARCH = f"{_PREFIX}/search"
 JOB = f"{_PREFIX}/job"  # an annotation on an applied object, if we have added to its name
-# On Jobs that have been kept warm: the home folder; and between runs, which runs they would fit.
-KEPT_BY, IDLE = f"{_PREFIX}/kept-by", f"{_PREFIX}/idle"
 
-# On a run's ConfigMap.
+# On the Jobs of the warm pool.
+KEPT_BY = f"{_PREFIX}/kept-by"  # the home folder
+IDLE = f"{_PREFIX}/idle"  # between runs, the fingerprint of the runs that they would fit
+
+# Annotations on a run's ConfigMap.
 IDENTITY = f"{_PREFIX}/identity"
 ENGINE = f"{_PREFIX}/engine"
 SEARCH_ENGINE = f"{_PREFIX}/search-engine"
@@ -25,18 +30,25 @@ ENDED = f"{_PREFIX}/ended"  # "STATUS TIME"
 UNLISTED = f"{_PREFIX}/unlisted"  # it is a step or a schedule, and not a run in its own right
 READER = f"readers.{_PREFIX}/"  # one for each home folder that has yet to collect the results
 
+# Those of other projects.
 QUEUE = "kueue.x-k8s.io/queue-name"
 MESH = "sidecar.istio.io/inject"
 
 
 def of(run: str, part: str | None = None) -> dict[str, str]:
-    return {"app.kubernetes.io/managed-by": _PREFIX, RUN: run, **({PART: part} if part else {})}
+    """Return the labels for an object of a run."""
+    found = {"app.kubernetes.io/managed-by": _PREFIX, RUN: run}
+    if part:
+        found[PART] = part
+    return found
 
 
 def on(item: dict[str, Any], label: str) -> str | None:
+    """Return the value of a label on an object, or None if it lacks the label."""
     value: str | None = item["metadata"].get("labels", {}).get(label)
     return value
 
 
 def selector(run: str) -> str:
+    """Return the label selector for all objects of a run."""
     return f"{RUN}={run}"

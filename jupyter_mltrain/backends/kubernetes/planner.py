@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+from dataclasses import replace
 
 from ...config.job import JobSpec, Role
 from ...config.options import Options
 from ...errors import Error
-from ...records.plans import (
-    KubernetesPlan,
-    Plan,
-    Target,
-    job_config,
-)
+from ...records.plans import KubernetesPlan, Plan, Target, job_config
 from ...runtime.events import Finding
 from ...runtime.job_config import ReplicaPlan
 from .client.connection import Cluster, reach
@@ -28,84 +23,100 @@ _RESULTS_BYTES = 10 << 30
 
 
 def plan_job(spec: JobSpec) -> tuple[Plan, list[Finding]]:
-    candidates = _candidates(spec)
+    """Return the plan and the findings about it. A dry run can do without the cluster."""
+    candidates = _candidate_kinds(spec)
     try:
-        plan, findings = _fitted(spec, candidates)
+        return _plan_with_cluster(spec, candidates)
     except ClusterError as error:
         if not (spec.options.dry_run and error.may_pass):
             raise
-        plan, findings = _draft(spec, candidates[0], None), []
+        plan = _draft(spec, candidates[0], None)
         if plan.search:
-            plan, findings = plans.with_engine(None, plan, spec.name)
-    return plan, findings
+            return plans.with_engine(None, plan, spec.name)
+        return plan, []
 
 
-def _candidates(spec: JobSpec) -> list[WorkloadKind]:
+def _candidate_kinds(spec: JobSpec) -> list[WorkloadKind]:
+    """Return the kinds of workload that the job may run as, in order of preference."""
     if spec.options.keep_warm:
-        _check_can_be_kept(spec.options)
+        _check_can_keep_warm(spec.options)
         return [KINDS[FALLBACK]]
     suitable = [kind for kind in KINDS.values() if kind.name in spec.framework.workloads]
-    forced = [kind for kind in suitable if spec.options.workload in (None, kind.name)]
-    if not forced:
+    allowed = [kind for kind in suitable if spec.options.workload in (None, kind.name)]
+    if not allowed:
         raise Error(
             "engine-unavailable",
             f"`--engine {spec.options.engine}` cannot run a {spec.framework.title} job "
             "on a cluster.",
             f"Leave it out, or use one of: {', '.join(kind.name for kind in suitable)}.",
         )
-    return forced
+    return allowed
 
 
-def _check_can_be_kept(options: Options) -> None:
-    clashes = {
-        "`--retries`, as a lost pod is not replaced": options.retries,
-        "`--restart-policy OnFailure`": options.restart_policy == "OnFailure",
-        f"`--engine {options.engine}`: it uses Indexed Jobs": options.engine
-        not in (None, FALLBACK),
-    }
-    for clash in filter(clashes.get, clashes):
-        raise Error("bad-option", f"`--keep-warm` cannot go with {clash}.", "Leave one out.")
+def _check_can_keep_warm(options: Options) -> None:
+    if options.retries:
+        conflict = "`--retries`, as a lost pod is not replaced"
+    elif options.restart_policy == "OnFailure":
+        conflict = "`--restart-policy OnFailure`"
+    elif options.engine not in (None, FALLBACK):
+        conflict = f"`--engine {options.engine}`: it uses Indexed Jobs"
+    else:
+        return
+    raise Error("bad-option", f"`--keep-warm` cannot go with {conflict}.", "Leave one out.")
 
 
-def _fitted(spec: JobSpec, candidates: list[WorkloadKind]) -> tuple[KubernetesPlan, list[Finding]]:
+def _plan_with_cluster(
+    spec: JobSpec, candidates: list[WorkloadKind]
+) -> tuple[KubernetesPlan, list[Finding]]:
+    """Reach the cluster, and fit the plan to it. A search is checked by one example of a trial."""
     if spec.options.pod_template:  # its own faults come before the cluster's
         pod_spec.by_role(spec, None)
     cluster = reach(current_target(spec.options.context, spec.options.namespace))
     draft = _draft(spec, candidates[0], cluster)
     if not spec.search:
         return preflight.admit(cluster, draft, spec.name, candidates)
-    trial, findings = preflight.admit(
-        cluster, plans.example(draft, spec.name), spec.name, candidates
-    )
-    of_search = dataclasses.replace(trial, workload=None, point_words="")
-    plan, passed_over = plans.with_engine(cluster, of_search, spec.name)
-    return plan, [*passed_over, *findings]
+    example = plans.example(draft, spec.name)
+    trial_plan, findings = preflight.admit(cluster, example, spec.name, candidates)
+    search_plan = replace(trial_plan, workload=None, point_words="")
+    plan, orchestrator_findings = plans.with_engine(cluster, search_plan, spec.name)
+    return plan, [*orchestrator_findings, *findings]
 
 
 def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> KubernetesPlan:
+    """Return the plan that the options ask for, before any preflight check."""
     options = spec.options
     if options.retries and options.restart_policy == "Never":
         message = "With `--restart-policy Never`, a lost pod fails the job despite `--retries`."
         raise Error("bad-option", message, "Leave one of them out.")
     config = job_config(options, spec.framework.name, spec.mode, is_local=False)
+    results_bytes = options.results_size or _RESULTS_BYTES
     return KubernetesPlan(
         engine=kind.name,
-        replicas=[_replica(spec, role, n) for role in spec.roles for n in range(role.count)],
+        replicas=[
+            _plan_replica(spec, role, index) for role in spec.roles for index in range(role.count)
+        ],
+        config=replace(config, start_timeout=config.start_timeout or _START_SECONDS),
+        search=spec.search,
         target=cluster.target if cluster else Target(namespace=options.namespace),
-        config=dataclasses.replace(config, start_timeout=config.start_timeout or _START_SECONDS),
         templates=pod_spec.by_role(spec, cluster),
         restart_policy=options.restart_policy,
         queue=options.queue,
         workdir=options.workdir,
         moved_from=spec.folder,
         store=options.store,
-        claim_bytes=None if options.store else options.results_size or _RESULTS_BYTES,
-        search=spec.search,
+        claim_bytes=None if options.store else results_bytes,
     )
 
 
-def _replica(spec: JobSpec, role: Role, index: int) -> ReplicaPlan:
-    """Without a limit on threads, a framework starts one for each of the node's cores."""
-    processes, cores = spec.processes(role), role.cpu_limit or role.cpu
-    threads = math.ceil(cores / processes) if cores else None
-    return ReplicaPlan(f"{role.name}-{index}", role.name, index, processes, threads, role.gpus)
+def _plan_replica(spec: JobSpec, role: Role, index: int) -> ReplicaPlan:
+    processes = spec.processes(role)
+    cores = role.cpu_limit or role.cpu
+    return ReplicaPlan(
+        name=f"{role.name}-{index}",
+        role=role.name,
+        index=index,
+        processes=processes,
+        # Without a limit on threads, a framework starts one for each of the node's cores.
+        threads=math.ceil(cores / processes) if cores else None,
+        gpus=role.gpus,
+    )

@@ -1,11 +1,10 @@
-"""The end of a run: its pods are ended, and its logs and results are brought home."""
+"""Ends a job's pods, and fetches its logs and results."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any
 
 from ....errors import Error
 from ....records.folder import RunFolder
@@ -14,22 +13,29 @@ from ....runtime import events, serialization
 from ....runtime.events import Failure, Finding, Outcome, Status
 from ....runtime.files import make_folder
 from ....runtime.storage import object_store
+from ....runtime.storage.object_store import ObjectStore
 from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers, after
 from ..monitoring.observation import Observation
 from ..monitoring.outcomes import lost_results
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import StepPod
-from ..storage import stores
 from ..storage.remote_store import RemoteStore
+from .cleanup import FILE_SERVER_SECONDS
+from .retrying import insist, retry
 
-_COLLECTED = ("outputs/", "artifacts/", "checkpoints/")
-_PEERS_SECONDS = 35  # a pod that is deleted has 30 to put its files away
-_FILE_SERVER_SECONDS, _AFTER_FAILURE_SECONDS = 45, 300
-_STATUS_SECONDS, _PODS_GONE_SECONDS = 10, 20
+_RESULT_FOLDERS = ("outputs/", "artifacts/", "checkpoints/")
+_PEERS_SECONDS = 35  # a pod that is deleted has 30 to store its files
+_AFTER_FAILURE_SECONDS = 300  # how long to wait for the store of a job that has failed
+_STATUS_SECONDS = 10
 
 
 class ResultCollector:
+    """Collects the results of one job.
+
+    `departed` holds the replicas whose output has arrived whole. The recorder adds to it.
+    """
+
     def __init__(
         self,
         home: Home,
@@ -39,171 +45,167 @@ class ResultCollector:
         remote_store: RemoteStore,
         departed: set[str],
     ) -> None:
-        """`departed` are the replicas whose last words we have. The recorder adds to it."""
-        self._home, self._folder, self._run_objects = home, folder, run_objects
-        self._observation, self._remote_store, self._departed = observation, remote_store, departed
-        self._paths = observation.paths
         self.blocked_reason: str | None = None  # why the results have not come yet
         self.has_started = True
-        self.is_incomplete = False  # something was left in the depot, so that must stay
+        self.is_incomplete = False  # something was left in the store, so that must stay
+        self._home = home
+        self._folder = folder
+        self._run_objects = run_objects
+        self._observation = observation
+        self._remote_store = remote_store
+        self._departed = departed
+        self._paths = observation.paths
 
-    def settle(
-        self, heard: Outcome | None, decided: Outcome | None, *, is_launched: bool, has_run: bool
+    def collect(
+        self, reported: Outcome | None, decided: Outcome | None, *, is_launched: bool, has_run: bool
     ) -> Outcome | None:
-        """`heard` is the runtime's own account. With no `ruling`, the run was stopped."""
-        has_succeeded, known = bool(heard and not heard.failure), decided or heard
+        """End the pods, fetch the results, and return the outcome, or None for a stopped job.
+
+        `reported` is the runtime's own outcome. `decided` is the recorder's, or None if the job
+        is being stopped.
+        """
+        has_succeeded = reported is not None and reported.failure is None
+        has_failed = reported is not None and reported.failure is not None
+        known = decided or reported
         if insist(self._run_objects.annotations) is None:
-            return _lost("it was removed from the cluster") if has_succeeded else known
-        self.has_started = bool(heard) or (is_launched and self._has_started())
-        self._let_the_pods_go(has_succeeded=has_succeeded, may_stay=bool(heard) and has_run)
+            if has_succeeded:
+                return Outcome(lost_results("it was removed from the cluster"))
+            return known
+        self.has_started = reported is not None or (is_launched and self._may_have_started())
+        self._end_pods(has_succeeded=has_succeeded, may_stay_warm=reported is not None and has_run)
         if not self.has_started:
             return decided
-        # Unless it is known to have failed, the depot may hold a trained model.
-        has_failed, timers = bool(heard and heard.failure), Timers()
+        try:
+            return self._fetch_with_retries(reported, decided, self._time_limit(has_failed))
+        except (OSError, ClusterError):
+            self._give_up()
+            return None if has_succeeded else known
+        except Error as error:
+            return Outcome(Failure.from_error(error)) if has_succeeded else known
+
+    def _may_have_started(self) -> bool:
+        """Tell whether the job has started, or may have while we were not looking."""
+        workload_state = self._observation.workload_state
+        report = workload_state.report()
+        has_output = any(log.log_buffer.positions for log in self._observation.logs.values())
+        if has_output or report.ended:
+            return True
+        exists = report.workloads > 0
+        if not exists and isinstance(workload_state.kind, StepPod):  # it has no workload
+            exists = bool(workload_state.pods())
+        are_all_waiting = all(
+            state.status is Status.PENDING or state.problem for state in report.replicas.values()
+        )
+        return not (exists and are_all_waiting)
+
+    def _end_pods(self, *, has_succeeded: bool, may_stay_warm: bool) -> None:
+        """Delete the pods, let them end by themselves, or keep them warm. Wait for their output."""
+        run_objects = self._run_objects
+        wants_warm = bool(run_objects.plan.config.keep_warm) and not self._folder.stop_file.exists()
+        stays_warm = may_stay_warm and wants_warm and self._are_all_running()
+        if not (has_succeeded or stays_warm):
+            insist(run_objects.delete_workloads)
+        self._wait_for_replicas()
+        if not stays_warm:
+            return
+        have_all_departed = self._departed >= self._observation.logs.keys()
+        if have_all_departed:
+            insist(run_objects.keep_workloads)
+        else:
+            insist(run_objects.delete_workloads)
+
+    def _are_all_running(self) -> bool:
+        """Tell whether all pods still run. A short job can end before the cluster says they do."""
+        is_late = after(_STATUS_SECONDS)
+        while True:
+            report = self._observation.workload_state.report()
+            statuses = {state.status for state in report.replicas.values()}
+            if Status.PENDING not in statuses or is_late():
+                return statuses == {Status.RUNNING}
+            time.sleep(0.03)
+
+    def _wait_for_replicas(self) -> None:
+        """Wait until each replica has departed, or its log has been read to the end."""
+        is_late = after(_PEERS_SECONDS)
+        followers = self._observation.followers
+        while not is_late():
+            if all(name in self._departed or each.is_done for name, each in followers.items()):
+                return
+            time.sleep(0.03)
+
+    def _time_limit(self, has_failed: bool) -> Callable[[], bool]:
+        """Return a function that tells when to stop waiting for the store.
+
+        There is a limit only once the job has failed or is stopped, as otherwise the store may
+        hold a trained model.
+        """
+        timers = Timers()
 
         def gives_up() -> bool:
             is_stopped = self._folder.stop_file.exists() or not self._folder.path.exists()
-            patience = _FILE_SERVER_SECONDS if is_stopped else _AFTER_FAILURE_SECONDS
-            return timers.held("no contact", is_stopped or has_failed, patience)
+            seconds = FILE_SERVER_SECONDS if is_stopped else _AFTER_FAILURE_SECONDS
+            return timers.held("no contact", is_stopped or has_failed, seconds)
 
-        while True:
-            try:
-                with self._remote_store.open(gives_up) as source:
-                    return self._collect(source, heard, decided)
-            except (OSError, ClusterError) as error:
-                self.blocked_reason = getattr(error, "message", None) or f"{error}."
-                if gives_up():
-                    self._give_up()
-                    return None if has_succeeded else known
-                time.sleep(1)
-            except Error as error:
-                return _failed(error) if has_succeeded else known
+        return gives_up
 
-    def _let_the_pods_go(self, *, has_succeeded: bool, may_stay: bool) -> None:
-        run_objects = self._run_objects
-        is_wanted = run_objects.plan.config.keep_warm and not self._folder.stop_file.exists()
-        stays = may_stay and is_wanted and self._are_all_running()
-        if not (has_succeeded or stays):
-            insist(run_objects.delete_workloads)
-        self._wait_for_replicas()
-        if stays:
-            is_whole = self._departed >= self._observation.logs.keys()
-            insist(run_objects.keep_workloads if is_whole else run_objects.delete_workloads)
+    def _fetch_with_retries(
+        self, reported: Outcome | None, decided: Outcome | None, gives_up: Callable[[], bool]
+    ) -> Outcome | None:
+        def fetch() -> Outcome | None:
+            with self._remote_store.open(gives_up) as store:
+                return self._fetch_all(store, reported, decided)
 
-    def _are_all_running(self) -> bool:
-        """All have run, but a short job can end before the cluster says so."""
-        is_late = after(_STATUS_SECONDS)
-        while True:
-            found = {
-                state.status
-                for state in self._observation.workload_state.report().replicas.values()
-            }
-            if Status.PENDING not in found or is_late():
-                return found == {Status.RUNNING}
-            time.sleep(0.03)
+        def should_retry(error: BaseException) -> bool:
+            if not isinstance(error, (OSError, ClusterError)):
+                return False
+            self.blocked_reason = error.message if isinstance(error, ClusterError) else f"{error}."
+            return not gives_up()
+
+        return retry(fetch, should_retry)
 
     def _give_up(self) -> None:
-        self.is_incomplete, run = True, self._run_objects.run
+        """Leave the files where they are, and tell the user how to get or remove them."""
+        self.is_incomplete = True
+        run = self._run_objects.run
         message = f"Its files are still in the cluster or the store: {self.blocked_reason}"
         hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
-        finding = events.FindingAdded(Finding("not-fetched", message, hint))
-        self._observation.logs[self._run_objects.plan.chief.name].add_event(finding)
+        event = events.FindingAdded(Finding("not-fetched", message, hint))
+        self._observation.logs[self._run_objects.plan.chief.name].add_event(event)
 
-    def _has_started(self) -> bool:
-        """Or may have, while we were not looking."""
-        report = self._observation.workload_state.report()
-        has_spoken = any(log.log_buffer.positions for log in self._observation.logs.values())
-        waits = all(s.status is Status.PENDING or s.problem for s in report.replicas.values())
-        workload_state = self._observation.workload_state
-        is_there = report.workloads or (
-            isinstance(workload_state.kind, StepPod) and workload_state.pods()
-        )
-        return has_spoken or not (waits and is_there and not report.ended)
-
-    def _wait_for_replicas(self) -> None:
-        is_late, followers = after(_PEERS_SECONDS), self._observation.followers
-        while not is_late() and not all(
-            name in self._departed or follower.is_done for name, follower in followers.items()
-        ):
-            time.sleep(0.03)
-
-    def _collect(
-        self, source: object_store.ObjectStore, heard: Outcome | None, decided: Outcome | None
+    def _fetch_all(
+        self, store: ObjectStore, reported: Outcome | None, decided: Outcome | None
     ) -> Outcome | None:
+        """Fetch the rest of the logs and the results, and return the outcome."""
         for name, log in self._observation.logs.items():
             if name not in self._departed:
-                log.refill(source)
-        if heard:
-            outcome: Outcome | None = decided or heard
-        else:
-            stored = object_store.read_json(source, self._paths.outcome)
-            outcome = None if stored is None else serialization.from_json(Outcome, stored)
-        if outcome is None and decided:  # for other readers
-            object_store.write_json(source, self._paths.outcome, serialization.to_json(decided))
-        marks = source.sizes(self._paths.marks)
+                log.refill(store)
+        outcome = (decided or reported) if reported else self._read_outcome(store)
+        if outcome is None and decided:  # other readers get it from the store
+            object_store.write_json(store, self._paths.outcome, serialization.to_json(decided))
+        marks = store.sizes(self._paths.marks)
         if outcome and not outcome.failure and self._paths.outcome not in marks:
-            return _lost("the pod that held them was evicted")
-        for prefix in _COLLECTED:
-            for path, size in source.sizes(self._paths.run + prefix).items():
-                self._fetch(source, path, size)
+            return Outcome(lost_results("the pod that held them was evicted"))
+        for folder in _RESULT_FOLDERS:
+            for path, size in store.sizes(self._paths.run + folder).items():
+                self._fetch_file(store, path, size)
         return outcome or decided
 
-    def _fetch(self, source: object_store.ObjectStore, path: str, size: int) -> None:
+    def _read_outcome(self, store: ObjectStore) -> Outcome | None:
+        stored = object_store.read_json(store, self._paths.outcome)
+        return None if stored is None else serialization.from_json(Outcome, stored)
+
+    def _fetch_file(self, store: ObjectStore, path: str, size: int) -> None:
         name = path.removeprefix(self._paths.run)
-        if not name.startswith(_COLLECTED) or ".." in name.split("/"):
+        if not name.startswith(_RESULT_FOLDERS) or ".." in name.split("/"):
             return
         target = self._folder.inside(name)
         make_folder(target.parent)
         # A blob's name stands for its content, so one that is here already is not fetched again.
-        if name.startswith("outputs/") and not name.endswith(".json"):
+        is_blob = name.startswith("outputs/") and not name.endswith(".json")
+        if is_blob:
             with contextlib.suppress(OSError):
                 target.hardlink_to(self._home.blobs.folder / target.name)
             if target.exists() and target.stat().st_size == size:
                 return
-        object_store.download(source, path, target)
+        object_store.download(store, path, target)
         target.chmod(0o600)
-
-
-def clear_away(run_objects: RunObjects, folder: RunFolder, *, wrote: bool = True) -> str | None:
-    """Leave nothing of the run in the namespace. Return a remark if the store keeps some."""
-    remark, store = None, run_objects.plan.store
-    if store and wrote and run_objects.annotations() is not None:
-        run_objects.delete_workloads()
-        try:  # before the Secret goes, as a keeper needs it
-            with RemoteStore(run_objects, run_objects.pods).open(
-                after(_FILE_SERVER_SECONDS)
-            ) as files:
-                stores.erase(files, run_objects.run)
-        except OSError as error:
-            remark = f"The files of {run_objects.run} are still in {store}: {error}."
-    run_objects.remove()
-    is_late = after(_PODS_GONE_SECONDS)
-    while run_objects.pods() and not is_late():
-        time.sleep(0.2)
-    folder.mark_cleared()
-    return remark
-
-
-def _lost(why: str) -> Outcome:
-    return Outcome(lost_results(why))
-
-
-def outcome_event(outcome: Outcome | None) -> events.OutcomeDecided:
-    if outcome is None:
-        return events.OutcomeDecided(Outcome(stopped=True))
-    return events.OutcomeDecided(Outcome(outcome.failure, outcome.finished))
-
-
-def _failed(error: Error) -> Outcome:
-    return Outcome(Failure.from_error(error))
-
-
-def insist(request: Callable[[], Any]) -> Any:
-    """A run is not over while its pods may still hold GPUs."""
-    while True:
-        try:
-            return request()
-        except ClusterError as error:
-            if not error.may_pass:
-                raise
-            time.sleep(1)

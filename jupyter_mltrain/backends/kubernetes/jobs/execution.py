@@ -1,4 +1,4 @@
-"""Follows one of our workloads in a cluster. It needs none of this to go on, or to end."""
+"""Follows one of our workloads in a cluster. The workload goes on, and ends, without this."""
 
 from __future__ import annotations
 
@@ -9,58 +9,49 @@ from concurrent.futures import Future
 
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
-from ....records.plans import (
-    KubernetesPlan,
-)
+from ....records.plans import KubernetesPlan
 from ....runtime import events
 from ....runtime.events import Event, Finding, Outcome, Status
-from ..client.kubeconfig import ClusterError
 from ..client.waiting import Timers, in_background
 from ..client.watch import Source
-from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, out_of_touch
-from ..monitoring.outcomes import OutcomeDecider, is_vague, sharpened
+from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator
+from ..monitoring.outcomes import OutcomeDecider, is_unexplained, with_cause
 from ..monitoring.workload_state import Report
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..storage.remote_store import RemoteStore
-from . import collect_results
+from .base import ObservedExecution
 from .collect_results import ResultCollector
 
-_GOES_ON = "The job goes on while it has retries left."
+_RETRIES_LEFT_HINT = "The job goes on while it has retries left."
+# The replicas report their own exits, but cannot know of these.
+_UNREPORTED_LOSSES = ("evicted", "out-of-memory")
 
 
-class WorkloadExecution(abc.ABC):
-    """What a job and a trial have in common."""
+class WorkloadExecution(ObservedExecution):
+    """Launches a job, a trial or a step, reports on its pods, and collects its results."""
 
-    outlives_recorder = True
+    _pause_seconds = 0.5
 
     def __init__(self, home: Home, folder: RunFolder, record: Record, *, is_owner: bool) -> None:
-        self._home, self._folder, self._record = home, folder, record
-        self._plan, self._is_owner = KubernetesPlan.of(record.plan), is_owner
-        kind, name = KINDS[self._plan.engine], self._plan.workload or record.name
-        self._observation = Observation(folder, record, kind, name)
+        plan = KubernetesPlan.of(record.plan)
+        workload = plan.workload or record.name
+        super().__init__(Observation(folder, record, KINDS[plan.engine], workload))
+        self._home = home
+        self._folder = folder
+        self._record = record
+        self._plan = plan
+        self._is_owner = is_owner
         self._workload_state = self._observation.workload_state
-        self._run_objects: RunObjects | None = None
-        self._is_launched = self._has_run = False
-        self._heard: Outcome | None = None
-        self._departed: set[str] = set()
-        self._outcome: Outcome | None = None
-        self._settling: Future[None] | None = None
-        self._timers, self._decider = Timers(), OutcomeDecider(self._plan, may_give_up=is_owner)
-
-    @abc.abstractmethod
-    def _reach(self) -> tuple[RunObjects, Source, RemoteStore]: ...
-
-    @abc.abstractmethod
-    def _learn(self, run_objects: RunObjects) -> None:
-        """Find out whether it has been launched, and as which kind."""
-
-    @abc.abstractmethod
-    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]: ...
-
-    @abc.abstractmethod
-    def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
-        """Called until it has been."""
+        self._timers = Timers()
+        self._decider = OutcomeDecider(plan, may_give_up=is_owner)
+        self._run_objects: RunObjects | None = None  # once the cluster has been reached
+        self._is_launched = False
+        self._has_run = False  # its code has started
+        self._departed: set[str] = set()  # the replicas whose output has arrived whole
+        self._heard: Outcome | None = None  # the outcome that the runtime has reported
+        self._outcome: Outcome | None = None  # the one that has been recorded for the run
+        self._settling: Future[None] | None = None  # the collection of its results
 
     def observe(self, event: Event) -> None:
         match event:
@@ -75,62 +66,47 @@ class WorkloadExecution(abc.ABC):
             case events.OutcomeDecided():
                 self._outcome = self._outcome or event.outcome
 
-    def read(self) -> Iterator[tuple[str, bytes]]:
-        return self._observation.read()
-
-    def advance(self) -> Iterator[Event]:
-        if (yield from self._is_in_touch()):
-            try:
-                yield from self._advance(self._observation.report())
-            except ClusterError as error:
-                yield from self._lose_touch(error)
-
     def halt(self) -> Iterator[Event]:
         # Deleting a folder by hand is no reason to end a job, least of all another's.
         while not self._outcome and self._folder.path.exists():
             if self._settling and self._settling.done():
                 self._settling.result()
                 break
-            if (yield from self._is_in_touch()):
+            is_in_touch = yield from self._check_contact()
+            if is_in_touch:
                 yield from self._observation.back_in_touch()
                 self._settle(None)
             time.sleep(0.03)
         self._observation.close()
 
-    def release(self) -> None:
-        self._observation.discard()
+    @abc.abstractmethod
+    def _reach(self) -> tuple[RunObjects, Source, RemoteStore]:
+        """Connect to the cluster. Return the run's objects, a source of watches, and its store."""
 
-    def _is_in_touch(self) -> Generator[Event, None, bool]:
-        try:
-            self._connect()
-            trouble = self._observation.error
-        except ClusterError as error:
-            trouble = error
-        if trouble:
-            yield from self._lose_touch(trouble)
-        return not trouble and self._observation.is_current
+    @abc.abstractmethod
+    def _learn(self, run_objects: RunObjects) -> None:
+        """Find out whether the workload has been launched, and as which kind."""
 
-    def _lose_touch(self, error: ClusterError) -> Iterator[Event]:
-        yield from self._observation.blocking_findings([out_of_touch(error)])
-        time.sleep(0.5)
+    @abc.abstractmethod
+    def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:
+        """Replace the workload with one of another kind."""
 
-    def _connect(self) -> None:
-        if self._run_objects:
-            return
+    @abc.abstractmethod
+    def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
+        """Try to launch the workload. It is called until `_is_launched` is set."""
+
+    def _start(self) -> Iterator[Event]:
         run_objects, source, remote_store = self._reach()
         self._learn(run_objects)
         self._observation.start(run_objects.cluster, source, remote_store)
-        parts = (
-            self._home,
-            self._folder,
-            run_objects,
-            self._observation,
-            remote_store,
-            self._departed,
+        self._result_collector = ResultCollector(
+            self._home, self._folder, run_objects, self._observation, remote_store, self._departed
         )
-        self._result_collector, self._run_objects = ResultCollector(*parts), run_objects
+        self._run_objects = run_objects
+        return iter(())
 
     def _follow_as(self, engine: str | None) -> None:
+        """Follow the workload as this kind, if it is one that we know."""
         kind = KINDS.get(engine or "", self._workload_state.kind)
         if self._run_objects and kind is not self._workload_state.kind:
             self._observation.watch_workload(kind)
@@ -139,90 +115,100 @@ class WorkloadExecution(abc.ABC):
     def _advance(self, report: Report) -> Iterator[Event]:
         yield from self._observation.if_new(events.EngineChosen(self._workload_state.kind.name))
         if self._settling:
-            yield from self._describe_settling(self._settling, report)
+            yield from self._report_collection(self._settling, report)
             return
         if self._run_objects and not self._is_launched:
             yield from self._launch(self._run_objects)
         blocking_findings = report.blocking_findings
         if self._timers.held("ignored", self._is_launched and report.is_ignored, IGNORED_SECONDS):
             blocking_findings = yield from self._do_without_operator()
-        yield from self._describe(report, blocking_findings)
-        if self._is_launched and report.workloads < self._workload_state.kind.workload_count(
-            self._plan
-        ):
-            if self._timers.every("looking", 0.3) and self._is_withdrawn():
-                self._settle(None)
-        elif decided := self._decider.decide(report, self._heard):
-            self._settle(decided)
+        yield from self._report_pods(report)
+        if not self._heard:
+            yield from self._observation.blocking_findings(blocking_findings)
+            yield from self._report_starts_and_losses(report)
+        self._end_if_over(report)
 
-    def _describe(self, report: Report, blocking_findings: list[Finding]) -> Iterator[Event]:
-        say = self._observation.if_new
+    def _report_pods(self, report: Report) -> Iterator[Event]:
         for name, state in report.replicas.items():
-            # Once its container runs, the replica speaks for itself.
+            # Once its container runs, a replica reports its own status.
             if state.status is Status.PENDING and not self._heard:
-                yield from say(events.PodChanged(name, state.node, state.status, state.reason))
+                event = events.PodChanged(name, state.node, state.status, state.reason)
             else:
-                yield from say(events.PodChanged(name, state.node))
-        if self._heard:
-            return
-        yield from self._observation.blocking_findings(blocking_findings)
+                event = events.PodChanged(name, state.node)
+            yield from self._observation.if_new(event)
+
+    def _report_starts_and_losses(self, report: Report) -> Iterator[Event]:
         if self._is_launched and not self._has_run:
             started = sum(state.status is Status.RUNNING for state in report.replicas.values())
-            yield from say(events.Waiting(f"Pods started: {started} of {len(report.replicas)}"))
+            reason = f"Pods started: {started} of {len(report.replicas)}"
+            yield from self._observation.if_new(events.Waiting(reason))
         if self._plan.config.retries:
-            # The replicas report their own exits, but cannot know of these.
-            causes = [
-                loss for loss in report.losses if loss[1].code in ("evicted", "out-of-memory")
+            losses = [
+                (name, problem)
+                for name, problem in report.losses
+                if problem.code in _UNREPORTED_LOSSES
             ]
-            yield from self._observation.losses(causes, _GOES_ON)
+            yield from self._observation.losses(losses, _RETRIES_LEFT_HINT)
 
-    def _describe_settling(self, settling: Future[None], report: Report) -> Iterator[Event]:
-        if settling.done():
-            settling.result()  # raises what went wrong there
-        elif self._timers.held("settling", True, 1):
-            found = list(report.file_server_findings)
+    def _report_collection(self, collection: Future[None], report: Report) -> Iterator[Event]:
+        """Say what the results wait for, once they have taken a second."""
+        if collection.done():
+            collection.result()  # raises what went wrong there
+        elif self._timers.held("collecting", True, 1):
+            findings = list(report.file_server_findings)
             if blocked_reason := self._result_collector.blocked_reason:
                 message = f"The results have not come yet: {blocked_reason}"
-                found.append(Finding("not-fetched", message, "It keeps trying."))
+                findings.append(Finding("not-fetched", message, "It keeps trying."))
             yield from self._observation.if_new(events.Waiting("Fetching the results"))
-            yield from self._observation.blocking_findings(found)
+            yield from self._observation.blocking_findings(findings)
 
     def _do_without_operator(self) -> Generator[Event, None, list[Finding]]:
+        """Change to the fallback if we can. Return the findings that still block the job."""
         assert self._run_objects
-        kind, fallback = self._workload_state.kind, self._plan.fallback
-        if not (self._is_owner and fallback) or fallback == kind.name:
+        kind = self._workload_state.kind
+        fallback = self._plan.fallback
+        if not self._is_owner or not fallback or fallback == kind.name:
             return [no_operator(kind)]
         hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
         yield events.FindingAdded(no_operator(kind, hint))
         yield from self._change_engine(self._run_objects, fallback)
-        self._timers.held("ignored", False, 0)
+        self._timers.held("ignored", False, 0)  # the new workload gets the whole time again
         return []
 
-    def _is_withdrawn(self) -> bool:
-        """The watch may only be behind, or the owner may have changed the engine."""
+    def _end_if_over(self, report: Report) -> None:
+        """Start collecting the results if the workload has been deleted or has an outcome."""
+        expected = self._workload_state.kind.workload_count(self._plan)
+        if self._is_launched and report.workloads < expected:
+            if self._timers.every("looking", 0.3) and self._is_workload_deleted():
+                self._settle(None)
+        elif decided := self._decider.decide(report, self._heard):
+            self._settle(decided)
+
+    def _is_workload_deleted(self) -> bool:
+        """Ask the cluster, as the watch may be behind, or the owner may have changed the kind."""
         assert self._run_objects
         self._learn(self._run_objects)
-        return self._is_launched and not self._run_objects.has_workload(
-            self._workload_state.kind.name
-        )
+        if not self._is_launched:
+            return False
+        return not self._run_objects.has_workload(self._workload_state.kind.name)
 
     def _settle(self, decided: Outcome | None) -> None:
-        """With no ruling, it has been stopped."""
+        """Start collecting the results, once. With no outcome, the job has been stopped."""
         if self._settling:
             return
         report = self._workload_state.report()  # before our own deletions add to it
+        self._settling = in_background(lambda: self._collect_and_end(decided, report))
 
-        def settle() -> None:
-            outcome = self._result_collector.settle(
-                self._heard, decided, is_launched=self._is_launched, has_run=self._has_run
-            )
-            if outcome and not decided and is_vague(outcome):
-                outcome = None
-            elif outcome and outcome is not decided:
-                outcome = sharpened(outcome, report)
-            # Through the leader's stream, so that it follows all that was fetched.
-            self._observation.logs[self._plan.chief.name].add_event(
-                collect_results.outcome_event(outcome)
-            )
-
-        self._settling = in_background(settle)
+    def _collect_and_end(self, decided: Outcome | None, report: Report) -> None:
+        """Collect the results, and then end the run with its final outcome."""
+        outcome = self._result_collector.collect(
+            self._heard, decided, is_launched=self._is_launched, has_run=self._has_run
+        )
+        if outcome is None or (decided is None and is_unexplained(outcome)):
+            final = Outcome(stopped=True)
+        else:
+            if outcome is not decided:  # which has its cause already
+                outcome = with_cause(outcome, report)
+            final = Outcome(outcome.failure, outcome.finished)
+        # It goes through the chief's log, so that it follows all that was fetched.
+        self._observation.chief_log.add_event(events.OutcomeDecided(final))

@@ -7,13 +7,11 @@ import dataclasses
 import re
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from ....config.options import ARGO
 from ....records.folder import Record, RunFolder
-from ....records.plans import (
-    PLACEHOLDER_REPLICA,
-    KubernetesPlan,
-)
+from ....records.plans import PLACEHOLDER_REPLICA, KubernetesPlan
 from ....runtime import events
 from ....runtime.events import Event, Finding, Outcome, Status
 from ....runtime.job_config import ReplicaPlan
@@ -27,125 +25,36 @@ from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator, 
 from ..monitoring.scalars import ScalarFollower
 from ..monitoring.workload_state import Report
 from ..objects.workloads import FALLBACK, KIND_OF, KINDS, WorkloadKind
+from .base import ObservedExecution
 
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)  # anyone can write
+# What reading an object can raise, as anyone in the namespace may have written it.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 MOST_REPLICAS = 2002
 
 _ROLE = re.compile(r"[a-z0-9][a-z0-9-]{0,40}")
 _LOG_SECONDS = 5  # for the last lines, from pods that may run on
 
 
-def delete(cluster: Cluster, plan: KubernetesPlan) -> None:
-    if plan.foreign and is_still_there(cluster, plan):
-        # The runs of a schedule stay.
-        keeps_parts = plan.applied == CRON_WORKFLOWS.kind
-        cluster.delete(_resource(plan), plan.foreign.name, keeps_parts=keeps_parts)
+class ForeignExecution(ObservedExecution):
+    """Reports on the pods of a foreign job, and ends the run when its workload ends or goes."""
 
-
-def _resource(plan: KubernetesPlan) -> Resource:
-    if plan.engine == ARGO:
-        return CRON_WORKFLOWS if plan.applied == CRON_WORKFLOWS.kind else WORKFLOWS
-    return EXPERIMENTS if plan.search else KINDS[plan.engine].resource
-
-
-def fetch(cluster: Cluster, plan: KubernetesPlan) -> Object | None:
-    """None if it has gone. Another job may have taken its name."""
-    assert plan.foreign
-    found = cluster.get(_resource(plan), plan.foreign.name)
-    return found if found and found["metadata"]["uid"] == plan.foreign.uid else None
-
-
-def is_still_there(cluster: Cluster, plan: KubernetesPlan) -> bool:
-    return fetch(cluster, plan) is not None
-
-
-def replicas_of(kind: WorkloadKind, workload: Object) -> list[ReplicaPlan]:
-    return [
-        ReplicaPlan(f"{role}-{index}", role, index)
-        for role, count in kind.counts(workload).items()
-        for index in range(min(count, MOST_REPLICAS))
-    ]
-
-
-def is_well_named(replica: ReplicaPlan) -> bool:
-    """Its name goes into the names of files, and of the objects that Stop deletes."""
-    role, index = replica.role, replica.index
-    is_plain = _ROLE.fullmatch(role) and type(index) is int and 0 <= index <= MOST_REPLICAS
-    return bool(is_plain and replica.name == f"{role}-{index}")
-
-
-def plan_of_job(job: Object) -> Object:
-    """The engine and the replicas of a Katib trial. A kind that we do not know has one worker."""
-    with contextlib.suppress(*MALFORMED):
-        kind = KIND_OF[job["kind"]]
-        if (replicas := replicas_of(kind, job)) and all(map(is_well_named, replicas)):
-            return {"engine": kind.name, "replicas": replicas}
-    return {"engine": FALLBACK, "replicas": [PLACEHOLDER_REPLICA]}
-
-
-def events_of(observation: Observation, report: Report) -> Iterator[Event]:
-    for name, state in report.replicas.items():
-        yield from observation.if_new(
-            events.PodChanged(name, state.node, state.status, state.reason, state.restarts)
-        )
-    yield from observation.blocking_findings(report.blocking_findings)
-    yield from observation.losses([loss for loss in report.losses if not loss[1].is_deleted], None)
-
-
-def aftermath(report: Report) -> Iterator[Finding]:
-    """What the status of a job that has ended does not say."""
-    if report.lingering:
-        gpus, names = sum(report.lingering.values()), wording.listed(list(report.lingering))
-        message = f"The job has ended, but not {names}"
-        message += f", with {wording.counted(gpus, 'GPU')}." if gpus else "."
-        hint = (
-            "Deleting the run frees that. Next time, set `runPolicy.cleanPodPolicy` to `Running`."
-        )
-        yield Finding("still-running", message, hint)
-    deleted = [name for name, problem in report.losses if problem.is_deleted]
-    cut = [
-        n for n in deleted if n.startswith("worker") and report.replicas[n].status != "Succeeded"
-    ]
-    if report.ended is Status.SUCCEEDED and (cut := [n for n in cut if n not in report.lingering]):
-        message = f"The job ended with its leader, before {wording.listed(cut)} had finished."
-        hint = "The operator counts that as a success. `successPolicy: AllWorkers` waits for all."
-        yield Finding("cut-short", message, hint)
-
-
-def _outcome_of(report: Report) -> Event:
-    failure = report.failure() if report.ended is Status.FAILED else None
-    return events.OutcomeDecided(Outcome(failure, report.ended_at, stopped=not report.ended))
-
-
-class ForeignExecution:
-    outlives_recorder = True
+    _pause_seconds = 1.0
 
     def __init__(self, folder: RunFolder, record: Record) -> None:
-        self._folder, self._plan = folder, KubernetesPlan.of(record.plan)
-        self._name = self._plan.foreign.name if self._plan.foreign else record.name
-        self._observation = Observation(folder, record, KINDS[self._plan.engine], self._name)
+        plan = KubernetesPlan.of(record.plan)
+        name = plan.foreign.name if plan.foreign else record.name
+        super().__init__(Observation(folder, record, KINDS[plan.engine], name))
+        self._folder = folder
+        self._plan = plan
+        self._name = name
+        self._timers = Timers()
         self._scalars: ScalarFollower | None = None
-        self._timers, self._is_late = Timers(), after(float("inf"))
-        self._is_ending = self._has_ruled = False
+        self._is_ending = False  # the workload has ended or gone, and its logs are being read
+        self._are_logs_late = after(float("inf"))
+        self._has_outcome = False
 
     def observe(self, event: Event) -> None:
         pass
-
-    def read(self) -> Iterator[tuple[str, bytes]]:
-        return self._observation.read()
-
-    def advance(self) -> Iterator[Event]:
-        observation = self._observation
-        try:
-            if not observation.followers:
-                yield from self._start()
-            elif observation.error:
-                raise observation.error
-            elif observation.is_current and not self._has_ruled:
-                yield from self._follow(observation.report())
-        except ClusterError as error:
-            yield from observation.blocking_findings([out_of_touch(error)])
-            time.sleep(1)
 
     def halt(self) -> Iterator[Event]:
         while self._must_free():
@@ -157,19 +66,17 @@ class ForeignExecution:
                 if not error.may_pass:  # it has not been stopped, and the next recorder follows it
                     self._folder.stop_file.unlink(missing_ok=True)
                     raise
-                time.sleep(1)
+                time.sleep(self._pause_seconds)
         self._observation.close()
         if self._scalars:
             self._scalars.close()
 
-    def release(self) -> None:
-        self._observation.discard()
-
     def _must_free(self) -> bool:
+        """Tell whether halting has to free the job's pods."""
         return self._folder.stop_file.exists() and not self._is_ending
 
     def _free(self, cluster: Cluster) -> None:
-        """Stop suspends it, which frees its pods and leaves its owner the object."""
+        """Suspend the workload, which frees its pods and leaves its owner the object."""
         if is_still_there(cluster, self._plan):
             kind = self._observation.workload_state.kind
             cluster.patch(kind.resource, self._name, kind.suspension())
@@ -183,6 +90,7 @@ class ForeignExecution:
             yield events.OutcomeDecided(Outcome(stopped=True))
 
     def _watch(self, cluster: Cluster, pods: str, **workloads: str) -> None:
+        """Start observing the pods and the workloads that these selectors find."""
         observation = self._observation
         observation.start(cluster, own_source(cluster, pods, **workloads), None)
         if folder := self._plan.event_folder:
@@ -190,25 +98,148 @@ class ForeignExecution:
                 cluster, observation.workload_state, observation.chief_log, folder
             )
 
+    def _advance(self, report: Report) -> Iterator[Event]:
+        if not self._has_outcome:
+            yield from self._follow(report)
+
     def _follow(self, report: Report) -> Iterator[Event]:
+        """Report on the pods. Once the workload is over and its logs are in, end the run."""
         observation = self._observation
-        is_a_job = self._plan.engine == FALLBACK  # which may ask for more pods than we count
-        if not is_a_job and all(s.status is Status.SUCCEEDED for s in report.replicas.values()):
-            report.ended = report.ended or Status.SUCCEEDED  # its own status may never say so
-        if self._timers.held("unattended", report.is_ignored and not is_a_job, IGNORED_SECONDS):
-            report = dataclasses.replace(
-                report, blocking_findings=[no_operator(observation.workload_state.kind)]
-            )
+        has_operator = self._plan.engine != FALLBACK
+        # An operator's status may never say so. A plain Job may ask for more pods than we count.
+        if has_operator and _have_all_succeeded(report):
+            report.ended = report.ended or Status.SUCCEEDED
+        if self._timers.held("unattended", has_operator and report.is_ignored, IGNORED_SECONDS):
+            finding = no_operator(observation.workload_state.kind)
+            report = dataclasses.replace(report, blocking_findings=[finding])
         if report.workloads:
             yield from events_of(observation, report)
-        if report.ended or not report.workloads:
-            if not self._is_ending:
-                self._is_ending, self._is_late = True, after(_LOG_SECONDS)
-            if self._is_late() or all(f.is_done for f in observation.followers.values()):
-                yield from self._rule(report)
+        is_over = report.ended is not None or not report.workloads
+        if not is_over:
+            return
+        if not self._is_ending:
+            self._is_ending = True
+            self._are_logs_late = after(_LOG_SECONDS)
+        if self._are_logs_late() or observation.has_read_all_logs:
+            yield from self._rule(report)
 
     def _rule(self, report: Report) -> Iterator[Event]:
-        for finding in aftermath(report) if report.ended else ():
-            yield events.FindingAdded(finding)
-        self._has_ruled = True
-        self._observation.chief_log.add_event(_outcome_of(report))  # after all that it printed
+        """End the run as its workload ended, or as stopped if that has gone."""
+        if report.ended:
+            for finding in aftermath(report):
+                yield events.FindingAdded(finding)
+        self._has_outcome = True
+        failure = report.failure() if report.ended is Status.FAILED else None
+        outcome = Outcome(failure, report.ended_at, stopped=report.ended is None)
+        # It goes through the chief's log, so that it follows all that the job printed.
+        self._observation.chief_log.add_event(events.OutcomeDecided(outcome))
+
+
+def events_of(observation: Observation, report: Report) -> Iterator[Event]:
+    """Yield what is new in a report on a foreign job."""
+    for name, state in report.replicas.items():
+        event = events.PodChanged(name, state.node, state.status, state.reason, state.restarts)
+        yield from observation.if_new(event)
+    yield from observation.blocking_findings(report.blocking_findings)
+    losses = [(name, problem) for name, problem in report.losses if not problem.is_deleted]
+    yield from observation.losses(losses, None)
+
+
+def aftermath(report: Report) -> Iterator[Finding]:
+    """Yield what the status of a job that has ended does not say."""
+    if report.lingering:
+        gpus = sum(report.lingering.values())
+        message = f"The job has ended, but not {wording.listed(list(report.lingering))}"
+        message += f", with {wording.counted(gpus, 'GPU')}." if gpus else "."
+        hint = (
+            "Deleting the run frees that. Next time, set `runPolicy.cleanPodPolicy` to `Running`."
+        )
+        yield Finding("still-running", message, hint)
+    workers = _workers_cut_short(report)
+    if workers and report.ended is Status.SUCCEEDED:
+        message = f"The job ended with its chief, before {wording.listed(workers)} had finished."
+        hint = "The operator counts that as a success. `successPolicy: AllWorkers` waits for all."
+        yield Finding("cut-short", message, hint)
+
+
+def _workers_cut_short(report: Report) -> list[str]:
+    """Return the workers whose pods were deleted before they had succeeded."""
+    return [
+        name
+        for name, problem in report.losses
+        if problem.is_deleted
+        and name.startswith("worker")
+        and report.replicas[name].status is not Status.SUCCEEDED
+        and name not in report.lingering
+    ]
+
+
+def _have_all_succeeded(report: Report) -> bool:
+    return all(state.status is Status.SUCCEEDED for state in report.replicas.values())
+
+
+# The object of any foreign run: a job, an Experiment, a Workflow or a CronWorkflow.
+
+
+def fetch(cluster: Cluster, plan: KubernetesPlan) -> Object | None:
+    """Return a foreign run's object, or None if it has gone. Another may have taken its name."""
+    assert plan.foreign
+    found = cluster.get(_resource_of(plan), plan.foreign.name)
+    if found and found["metadata"]["uid"] == plan.foreign.uid:
+        return found
+    return None
+
+
+def is_still_there(cluster: Cluster, plan: KubernetesPlan) -> bool:
+    return fetch(cluster, plan) is not None
+
+
+def delete(cluster: Cluster, plan: KubernetesPlan) -> None:
+    """Delete a foreign run's object, if it is still there. The runs of a schedule stay."""
+    if plan.foreign and is_still_there(cluster, plan):
+        is_schedule = plan.applied == CRON_WORKFLOWS.kind
+        cluster.delete(_resource_of(plan), plan.foreign.name, keeps_parts=is_schedule)
+
+
+def _resource_of(plan: KubernetesPlan) -> Resource:
+    if plan.engine == ARGO:
+        return CRON_WORKFLOWS if plan.applied == CRON_WORKFLOWS.kind else WORKFLOWS
+    return EXPERIMENTS if plan.search else KINDS[plan.engine].resource
+
+
+def replicas_of(kind: WorkloadKind, workload: Object) -> list[ReplicaPlan]:
+    """Return the replicas that a workload asks for, with the chief first."""
+    return [
+        ReplicaPlan(f"{role}-{index}", role, index)
+        for role, count in kind.counts(workload).items()
+        for index in range(min(count, MOST_REPLICAS))
+    ]
+
+
+def are_well_named(replicas: list[ReplicaPlan]) -> bool:
+    """Tell whether there are replicas, and all their names are safe.
+
+    The names go into those of files, and of the objects that Stop deletes.
+    """
+    return bool(replicas) and all(map(_is_well_named, replicas))
+
+
+def _is_well_named(replica: ReplicaPlan) -> bool:
+    return (
+        _ROLE.fullmatch(replica.role) is not None
+        and 0 <= replica.index <= MOST_REPLICAS
+        and replica.name == f"{replica.role}-{replica.index}"
+    )
+
+
+def plan_of_job(job: Object) -> dict[str, Any]:
+    """Return the `engine` and the `replicas` for the plan of a Katib trial with this job.
+
+    A kind of job that we do not know has one worker.
+    """
+    with contextlib.suppress(*MALFORMED):
+        kind = KIND_OF[job["kind"]]
+        replicas = replicas_of(kind, job)
+        if are_well_named(replicas):
+            return {"engine": kind.name, "replicas": replicas}
+    return {"engine": FALLBACK, "replicas": [PLACEHOLDER_REPLICA]}

@@ -1,14 +1,12 @@
-"""Fits a plan to a cluster, and has the cluster pass it, before anything is created."""
+"""Fits a plan to a cluster, and has the cluster check it, before anything is created."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ....errors import Error
-from ....records.plans import (
-    KubernetesPlan,
-)
+from ....records.plans import KubernetesPlan
 from ....runtime.events import Finding
 from ....views import wording
 from ..client import rbac
@@ -19,113 +17,141 @@ from ..objects import supporting
 from ..objects.workloads import FALLBACK, KINDS, TFJob, TrainJob, WorkloadKind
 from ..storage import stores
 
-_KUEUE = "kueue.x-k8s.io"
+_KUEUE_GROUP = "kueue.x-k8s.io"
+_DAY_SECONDS = 86400
 
 
 def admit(
     cluster: Cluster, plan: KubernetesPlan, run: str, candidates: list[WorkloadKind]
 ) -> tuple[KubernetesPlan, list[Finding]]:
-    account = rbac.Rights(cluster)
-    missing = account.missing(rbac.ALWAYS | ({} if plan.uses_s3 else rbac.EXEC))
-    if missing := missing or account.missing(rbac.KEEP_WARM if plan.config.keep_warm else {}):
-        raise missing_right(missing, cluster.namespace)
-    plan = dataclasses.replace(plan, has_policy=not account.missing(rbac.POLICY))
+    """Return the plan as this cluster can run it, and the findings about that. Raise if it cannot.
+
+    `candidates` are the kinds of workload to try, in order of preference.
+    """
+    rights = rbac.Rights(cluster)
+    _check_rights(cluster, rights, plan)
+    plan = replace(plan, has_policy=not rights.missing(rbac.POLICY))
     # The server checks a Job's pods in full, which a custom resource's schema does not.
     for _, body in KINDS[FALLBACK].workloads(plan, run):
         cluster.create(JOBS, body, dry_run=True)
     if plan.store:
         stores.check(cluster, plan)
-    elif account.missing(rbac.OWN_CLAIM) or not _has_default_class(cluster, plan, run):
-        plan = dataclasses.replace(plan, claim_bytes=None)
-    chosen, passed_over = _choose(cluster, account, plan, run, candidates)
-    return chosen, [*passed_over, *_remarks(cluster, chosen)]
+    elif rights.missing(rbac.OWN_CLAIM) or not _has_default_storage_class(cluster, plan, run):
+        plan = replace(plan, claim_bytes=None)
+    plan, fallback_findings = _choose_workload(cluster, rights, plan, run, candidates)
+    return plan, [*fallback_findings, *_findings_about(cluster, plan)]
 
 
-def _has_default_class(cluster: Cluster, plan: KubernetesPlan, run: str) -> bool:
-    """Storage classes are not ours to list, but admission names the default in a trial claim."""
+def _check_rights(cluster: Cluster, rights: rbac.Rights, plan: KubernetesPlan) -> None:
+    """Raise if the account lacks a right that the job needs with any kind of workload."""
+    needed = rbac.ALWAYS if plan.uses_s3 else rbac.ALWAYS | rbac.EXEC
+    missing = rights.missing(needed)
+    if not missing and plan.config.keep_warm:
+        missing = rights.missing(rbac.KEEP_WARM)
+    if missing:
+        raise missing_right(missing, cluster.namespace)
+
+
+def _has_default_storage_class(cluster: Cluster, plan: KubernetesPlan, run: str) -> bool:
+    """Make a claim as a dry run, in which the server names the default. We may not list classes."""
+    resource, body = supporting.claim(run, plan.claim_bytes or 0)
     try:
-        claim = cluster.create(*supporting.claim(run, plan.claim_bytes or 0), dry_run=True)
+        claim = cluster.create(resource, body, dry_run=True)
     except ClusterError as error:
-        if error.code != "refused":  # as by a quota
-            raise
-        return False
+        if error.code == "refused":  # as by a quota
+            return False
+        raise
     return bool(claim and claim["spec"].get("storageClassName"))
 
 
-def _choose(
+def _choose_workload(
     cluster: Cluster,
-    account: rbac.Rights,
+    rights: rbac.Rights,
     plan: KubernetesPlan,
     run: str,
     candidates: list[WorkloadKind],
 ) -> tuple[KubernetesPlan, list[Finding]]:
-    passed_over: list[Finding] = []
+    """Return the plan for the first candidate that is accepted, and why earlier ones were not."""
+    findings: list[Finding] = []
     *preferred, last = candidates
-    for kind in (kind for kind in preferred if cluster.serves(kind.resource)):
+    for kind in preferred:
+        if not cluster.serves(kind.resource):
+            continue
         try:
-            chosen = _try(cluster, account, plan, run, kind)
-            return dataclasses.replace(chosen, fallback=last.name), passed_over
+            chosen = _plan_as(cluster, rights, plan, run, kind)
         except Error as error:
             if error.code == "cluster-unreachable":
                 raise
             message = f"It does not run as a {kind.resource.kind}. {error.message}"
             hint = "Another engine runs it in the same way. `--engine` chooses one outright."
-            passed_over.append(Finding(code="fallback", message=message, hint=hint))
-    if last.name == FALLBACK:
-        return dataclasses.replace(plan, engine=FALLBACK), passed_over
+            findings.append(Finding("fallback", message, hint))
+        else:
+            return replace(chosen, fallback=last.name), findings
+    if last.name == FALLBACK:  # which has been checked already
+        return replace(plan, engine=FALLBACK), findings
     if not cluster.serves(last.resource):
         message = f"The cluster has no {last.resource.kind} API."
         raise Error("engine-unavailable", message, "Leave `--engine` out, or use `--engine job`.")
-    return _try(cluster, account, plan, run, last), passed_over
+    return _plan_as(cluster, rights, plan, run, last), findings
 
 
-def _try(
-    cluster: Cluster, account: rbac.Rights, plan: KubernetesPlan, run: str, kind: WorkloadKind
+def _plan_as(
+    cluster: Cluster, rights: rbac.Rights, plan: KubernetesPlan, run: str, kind: WorkloadKind
 ) -> KubernetesPlan:
-    if missing := account.missing({kind.resource: rbac.WORKLOAD}):
+    """Return the plan for this kind of workload. Raise if the cluster would refuse it."""
+    if missing := rights.missing({kind.resource: rbac.WORKLOAD}):
         raise missing_right(missing, cluster.namespace)
-    plan = dataclasses.replace(plan, engine=kind.name)
+    plan = replace(plan, engine=kind.name)
     if isinstance(kind, TrainJob):
-        plan = dataclasses.replace(plan, patches_runtime=_takes_runtime_patches(cluster, kind, run))
+        plan = replace(plan, patches_runtime=_takes_runtime_patches(cluster, kind, run))
     for resource, body in kind.workloads(plan, run):
         cluster.create(resource, body, dry_run=True)
     return plan
 
 
 def _takes_runtime_patches(cluster: Cluster, kind: WorkloadKind, run: str) -> bool:
-    """Trainer 2.2 replaced a field without changing the API's version."""
+    """Tell whether Trainer is 2.2 or later, which replaced a field in the same API version."""
     spec = {"runtimeRef": {"name": "torch-distributed"}, "podTemplateOverrides": []}
+    resource, body = supporting.make(kind.resource, run, {}, spec=spec)
     try:
-        cluster.create(*supporting.make(kind.resource, run, {}, spec=spec), dry_run=True)
+        cluster.create(resource, body, dry_run=True)
     except ClusterError as error:
-        return "podTemplateOverrides" in error.message
+        return "podTemplateOverrides" in error.message  # Kubernetes names the unknown field
     return False
 
 
-def _remarks(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]:
+def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]:
+    """Yield what the user should know about how the plan runs on this cluster."""
     if not (plan.store or plan.claim_bytes):
+        days = supporting.FILE_SERVER_IDLE_SECONDS // _DAY_SECONDS
         yield Finding(
-            code="results-in-pod",
-            message="There is no store and no claim to be had, so uncollected results wait in a "
-            f"small pod, for {supporting.FILE_SERVER_IDLE_SECONDS // 86400} days at most.",
-            hint="To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
+            "results-in-pod",
+            "There is no store and no claim to be had, so uncollected results wait in a "
+            f"small pod, for {days} days at most.",
+            "To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
         )
     if plan.engine == TFJob.name and plan.config.retries and list(plan.counts) != ["worker"]:
         yield Finding(
-            code="retries-limited",
-            message="A TFJob outlives an evicted worker, but not an evicted pod of another role.",
-            hint="With `--engine job`, `--retries` covers every role.",
+            "retries-limited",
+            "A TFJob outlives an evicted worker, but not an evicted pod of another role.",
+            "With `--engine job`, `--retries` covers every role.",
         )
-    if plan.config.keep_warm and (gpus := plan.gpus):
+    if plan.config.keep_warm and plan.gpus:
+        gpus = wording.counted(plan.gpus, "GPU")
+        duration = wording.duration(plan.config.keep_warm)
         yield Finding(
-            code="kept-warm",
-            message=f"Its pods hold {wording.counted(gpus, 'GPU')} for "
-            f"{wording.duration(plan.config.keep_warm)} after it ends.",
-            hint="`mltrain clean` ends them sooner.",
+            "kept-warm",
+            f"Its pods hold {gpus} for {duration} after it ends.",
+            "`mltrain clean` ends them sooner.",
         )
-    if plan.queue and all(g["name"] != _KUEUE for g in cluster.request("GET", "/apis")["groups"]):
+    if plan.queue and not _has_kueue(cluster):
         yield Finding(
-            code="no-kueue",
-            message="The cluster has no Kueue, so the job waits until someone resumes it.",
-            hint="Leave `--queue` out.",
+            "no-kueue",
+            "The cluster has no Kueue, so the job waits until someone resumes it.",
+            "Leave `--queue` out.",
         )
+
+
+def _has_kueue(cluster: Cluster) -> bool:
+    groups = cluster.request("GET", "/apis")["groups"]
+    return any(group["name"] == _KUEUE_GROUP for group in groups)

@@ -1,4 +1,4 @@
-"""When a run is over, and why, from the runtime's own account and from its pods."""
+"""Decides when a run is over, and why, from what its runtime reports and what its pods show."""
 
 from __future__ import annotations
 
@@ -6,97 +6,120 @@ import importlib.metadata
 import sys
 from dataclasses import replace
 
-from ....records.plans import (
-    KubernetesPlan,
-)
+from ....records.plans import KubernetesPlan
 from ....runtime import failures
 from ....runtime.events import Failure, Outcome, Status
 from ..client.waiting import Timers
-from .workload_state import FILE_SERVER, Report, as_failure
+from .workload_state import Report
 
-_LAST_WORD_SECONDS = 2.0  # the two accounts arrive by different roads
-_WAITS_ITS_TURN = ("queued", "suspended")
+_GRACE_SECONDS = 2.0  # the runtime's outcome and the pods' states arrive by different routes
+_QUEUE_CODES = ("queued", "suspended")  # a job that waits its turn is not stuck
 
 
 class OutcomeDecider:
+    """Decides the outcome of one job. With `may_give_up`, a job that never starts fails."""
+
     def __init__(self, plan: KubernetesPlan, *, may_give_up: bool) -> None:
-        self._plan, self._may_give_up, self._timers = plan, may_give_up, Timers()
+        self._plan = plan
+        self._may_give_up = may_give_up
+        self._timers = Timers()
 
-    def decide(self, report: Report, heard: Outcome | None) -> Outcome | None:
-        """None while it goes on."""
-        if heard:
-            # The leader knows that a peer has gone a moment before Kubernetes says why.
-            lacks_cause = (
-                is_vague(heard)
-                and heard.failure
-                and heard.failure.replica not in dict(report.losses)
-            )
-            is_settled = not lacks_cause or self._timers.held("cause", True, 2 * _LAST_WORD_SECONDS)
-            return sharpened(heard, report) if is_settled else None
-        if failure := _hopeless(report) or self._never_starts(report):
-            return sharpened(Outcome(failure), report)
-        has_ended = (
-            report.ended or report.replicas[self._plan.chief.name].status is Status.SUCCEEDED
-        )
-        is_lost = report.losses and not self._plan.config.retries
-        if self._timers.held("last word", has_ended or is_lost, _LAST_WORD_SECONDS):
-            # Either gives way to an outcome in the depot.
-            is_clean = not report.losses and report.ended is not Status.FAILED
-            failure = lost_results("it left no word") if is_clean else report.failure()
-            return Outcome(failure, report.ended_at)
+    def decide(self, report: Report, reported: Outcome | None) -> Outcome | None:
+        """Return the outcome, or None while the job goes on. `reported` is the runtime's own."""
+        if reported:
+            if self._waits_for_cause(reported, report):
+                return None
+            return with_cause(reported, report)
+        failure = _hopeless_failure(report) or self._start_failure(report)
+        if failure:
+            return with_cause(Outcome(failure), report)
+        return self._outcome_from_pods(report)
+
+    def _waits_for_cause(self, reported: Outcome, report: Report) -> bool:
+        """Tell whether to wait, as the chief misses a peer a moment before Kubernetes says why."""
+        failure = reported.failure
+        if not (failure and failure.is_unexplained) or failure.replica in dict(report.losses):
+            return False
+        return not self._timers.held("cause", True, 2 * _GRACE_SECONDS)
+
+    def _start_failure(self, report: Report) -> Failure | None:
+        """Return a failure if no replica has started in time. Any that has gives up by itself."""
+        findings = report.blocking_findings
+        is_held_up = bool(findings) or report.is_ignored
+        is_queued = any(finding.code in _QUEUE_CODES for finding in findings)
+        are_all_pending = all(state.status is Status.PENDING for state in report.replicas.values())
+        is_stuck = is_held_up and not is_queued and are_all_pending
+        timeout = self._plan.config.start_timeout
+        if self._timers.held("stuck", is_stuck and self._may_give_up, timeout):
+            return failures.never_started(list(report.replicas), timeout)
         return None
 
-    def _never_starts(self, report: Report) -> Failure | None:
-        """Replicas that have started give up by themselves. This is for when none has."""
-        codes = [finding.code for finding in report.blocking_findings]
-        is_stuck = (codes or report.is_ignored) and not set(codes) & set(_WAITS_ITS_TURN)
-        is_stuck = is_stuck and all(s.status is Status.PENDING for s in report.replicas.values())
-        if self._timers.held(
-            "stuck", is_stuck and self._may_give_up, self._plan.config.start_timeout
-        ):
-            return failures.never_started(list(report.replicas), self._plan.config.start_timeout)
-        return None
+    def _outcome_from_pods(self, report: Report) -> Outcome | None:
+        """Return a failure if the pods have ended and the runtime has reported nothing.
+
+        It gives way to an outcome that is found in the store afterwards.
+        """
+        has_chief_succeeded = report.replicas[self._plan.chief.name].status is Status.SUCCEEDED
+        has_ended = report.ended is not None or has_chief_succeeded
+        is_lost = bool(report.losses) and not self._plan.config.retries
+        if not self._timers.held("unreported", has_ended or is_lost, _GRACE_SECONDS):
+            return None
+        if report.losses or report.ended is Status.FAILED:
+            return Outcome(report.failure(), report.ended_at)
+        return Outcome(lost_results("it did not report an outcome"), report.ended_at)
 
 
 def lost_results(why: str) -> Failure:
+    """Return the failure of a job that has ended, but whose results are gone."""
     message = f"It has ended, but its results cannot be fetched: {why}."
     return Failure("results-lost", message, "With `--store`, results are kept.")
 
 
-def is_vague(outcome: Outcome) -> bool:
-    """All that the leader knows is that a replica has gone, as they do when a job is stopped."""
+def is_unexplained(outcome: Outcome) -> bool:
+    """Tell whether the chief knows only that a replica has gone, as when a job is stopped."""
     return outcome.failure is not None and outcome.failure.is_unexplained
 
 
-def sharpened(outcome: Outcome, report: Report) -> Outcome:
-    """With what only the cluster, or only this machine, knows."""
-    failure = outcome.failure
-    if not failure:
+def with_cause(outcome: Outcome, report: Report) -> Outcome:
+    """Return the outcome with what only the cluster, or this machine, knows about its failure."""
+    if not outcome.failure:
         return outcome
-    if is_vague(outcome) and (problem := dict(report.losses).get(failure.replica)):
-        failure = as_failure(failure.replica, problem)
-    elif failure.code == "start-timeout" and report.blocking_findings:
-        cause = report.blocking_findings[0]
-        hint = f"{cause.hint.partition(': ')[0].rstrip('.')}. `--start-timeout` sets the wait."
-        failure = replace(failure, message=f"{failure.message} {cause.message}", hint=hint)
-    elif failure.module:
-        failure = replace(failure, hint=_how_to_install(failure) or failure.hint)
-    return replace(outcome, failure=failure)
+    return replace(outcome, failure=_explain(outcome.failure, report))
 
 
-def _how_to_install(failure: Failure) -> str | None:
-    packages = importlib.metadata.packages_distributions().get((failure.module or "").split(".")[0])
+def _explain(failure: Failure, report: Report) -> Failure:
+    loss = dict(report.losses).get(failure.replica)
+    if failure.is_unexplained and loss:
+        return loss.as_failure(failure.replica)
+    if failure.code == "start-timeout" and report.blocking_findings:
+        # The first finding is made from the first problem.
+        _, problem = report.problems()[0]
+        message = f"{failure.message} {report.blocking_findings[0].message}"
+        hint = f"{problem.advice} `--start-timeout` sets the wait."
+        return replace(failure, message=message, hint=hint)
+    if failure.module:
+        hint = _how_to_install(failure.module, failure.python) or failure.hint
+        return replace(failure, hint=hint)
+    return failure
+
+
+def _how_to_install(module: str, image_python: tuple[int, int] | None) -> str | None:
+    """Return a hint that names the package with this module, if this machine has it."""
+    top_level = module.partition(".")[0]
+    packages = importlib.metadata.packages_distributions().get(top_level)
     if not packages:
         return None
     requirement = f"{packages[0]}=={importlib.metadata.version(packages[0])}"
     hint = f"Add `--pip {requirement}`, or use another `--image`."
-    if failure.python and failure.python < sys.version_info[:2]:
-        hint += " Its Python {}.{} may need an older version.".format(*failure.python)
+    if image_python and image_python < sys.version_info[:2]:
+        major, minor = image_python
+        hint += f" Its Python {major}.{minor} may need an older version."
     return hint
 
 
-def _hopeless(report: Report) -> Failure | None:
-    for name, state in [*report.replicas.items(), (FILE_SERVER, report.file_server)]:
-        if state and state.problem and state.problem.is_hopeless:
-            return as_failure(name, state.problem)
+def _hopeless_failure(report: Report) -> Failure | None:
+    """Return the first problem that waiting cannot solve, as a failure."""
+    for name, problem in report.problems():
+        if problem.is_hopeless:
+            return problem.as_failure(name)
     return None

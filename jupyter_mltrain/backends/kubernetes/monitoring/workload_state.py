@@ -1,4 +1,4 @@
-"""What a workload is doing, pieced together from its pods and events.
+"""Works out what a workload is doing from its pods and events.
 
 Its own status is believed only about its end: it counts crashing pods as active, and says nothing
 of those that could not be created.
@@ -18,14 +18,17 @@ from ..objects.workloads import WorkloadKind
 from . import diagnosis
 from .diagnosis import Problem
 
-FILE_SERVER = "The run's keeper pod"
+FILE_SERVER = "The run's file server"  # stands where a replica has its name
 
+_FILE_SERVER_SUFFIX = "-keeper"  # follows the run's name in the name of the file server's Job
 _STARTING = "Starting its container, and pulling the image if the node lacks it"
 _ENDINGS = {"Failed": Status.FAILED, "Succeeded": Status.SUCCEEDED, "Complete": Status.SUCCEEDED}
 
 
 @dataclass
 class ReplicaState:
+    """What the cluster shows of one replica."""
+
     status: Status = Status.PENDING
     reason: str = ""
     node: str = ""
@@ -35,79 +38,64 @@ class ReplicaState:
 
 @dataclass
 class Report:
+    """What the cluster shows of a workload at one moment."""
+
     replicas: dict[str, ReplicaState]
     file_server: ReplicaState | None
-    losses: list[tuple[str, Problem]]  # the first is to blame for the others
+    losses: list[tuple[str, Problem]]  # by replica; the first is to blame for the others
     blocking_findings: list[Finding] = field(default_factory=list)
-    file_server_findings: list[Finding] = field(default_factory=list)
+    file_server_findings: list[Finding] = field(default_factory=list)  # those about it alone
     ended: Status | None = None
     ended_at: float | None = None
     end_message: str = ""
     lingering: dict[str, int] = field(default_factory=dict)  # replicas that run, with their GPUs
     is_ignored: bool = False  # nothing has reacted to the workload
-    workloads: int = 0
+    workloads: int = 0  # how many of its objects exist
 
     def failure(self) -> Failure:
-        for name, problem in self.losses[:1]:
-            return as_failure(name, problem)
-        if "deadline" in self.end_message:
+        """Return why the workload has failed, given that it has."""
+        if self.losses:
+            name, problem = self.losses[0]
+            return problem.as_failure(name)
+        if "deadline" in self.end_message:  # Kubernetes's words
             return failures.timed_out()
         message = f"The cluster ended the job. {self.end_message}".strip()
         return Failure("replica-lost", message, "The logs show what it printed.")
 
-
-def as_failure(name: str, problem: Problem) -> Failure:
-    return Failure(problem.code, f"{name} {problem.what}.", problem.hint, name)
-
-
-def moment(text: str) -> float:
-    return datetime.datetime.fromisoformat(text).timestamp()
-
-
-def ended_at(condition: Object) -> float | None:
-    return moment(when) if (when := condition.get("lastTransitionTime")) else None
-
-
-def joint_ending(workloads: list[Object]) -> tuple[Status, Object] | None:
-    """With the condition that says so, once one has failed or all have succeeded."""
-    ended = [found for found in map(_ending, workloads) if found]
-    failed = [found for found in ended if found[0] is Status.FAILED]
-    return (failed or ended)[0] if failed or (ended and len(ended) == len(workloads)) else None
-
-
-def true_conditions(item: Object) -> dict[str, Object]:
-    conditions = item.get("status", {}).get("conditions") or ()
-    return {c["type"]: c for c in conditions if c["status"] == "True"}
-
-
-def _ending(workload: Object) -> tuple[Status, Object] | None:
-    true = true_conditions(workload)
-    return next(((status, true[word]) for word, status in _ENDINGS.items() if word in true), None)
+    def problems(self) -> list[tuple[str, Problem]]:
+        """Return the problem of each replica that has one, and then the file server's."""
+        states = dict(self.replicas)
+        if self.file_server:
+            states[FILE_SERVER] = self.file_server
+        return [(name, state.problem) for name, state in states.items() if state.problem]
 
 
 class WorkloadState:
-    """Watches call `apply` from their own threads."""
+    """The pods, objects and warnings of one workload. Watches call `apply` from their threads."""
 
     def __init__(self, kind: WorkloadKind, name: str, replicas: list[str]) -> None:
-        self.kind, self._name, self._replicas = kind, name, replicas
-        self.version = 0
+        self.kind = kind
+        self.version = 0  # grows with every change
+        self._name = name
+        self._replicas = replicas
         self._lock = threading.RLock()
         self._pods: dict[str, Object] = {}
         self._workloads: dict[str, Object] = {}
         self._warnings: dict[str, dict[str, Object]] = {}  # by the uid of what they are about
-        self._lives: dict[str, dict[str, int]] = {}  # by replica and pod: restarts in that pod
-        self._losses: dict[tuple[str, str], Problem] = {}  # by replica and pod, as first seen
+        # These two go by replica and by the uid of a pod, and keep pods that have gone.
+        self._restart_counts: dict[str, dict[str, int]] = {}
+        self._losses: dict[tuple[str, str], Problem] = {}  # in the order first seen
 
     def apply(self, change: str, item: Object) -> None:
+        """Take in one change to an event, a pod or a workload."""
         with self._lock:
             if item["kind"] == EVENTS.kind:
-                about = item["involvedObject"]
                 if item.get("type") != "Warning" or not is_about(item, self._name):
                     return
-                table = self._warnings.setdefault(about.get("uid", ""), {})
+                table = self._warnings.setdefault(item["involvedObject"].get("uid", ""), {})
             elif item["kind"] == PODS.kind:
                 table = self._pods
-                self._note_life(item, change)
+                self._record_restarts_and_loss(item, change)
             elif item["kind"] == self.kind.resource.kind and not is_file_server(item):
                 table = self._workloads
             else:
@@ -118,156 +106,242 @@ class WorkloadState:
             self.version += 1
 
     def pods(self, replica: str | None = None) -> list[Object]:
-        """Oldest first."""
+        """Return the pods of one replica, or all pods, oldest first."""
         with self._lock:
-            found = [p for p in self._pods.values() if replica in (None, self._replica_of(p))]
+            found = list(self._pods.values())
+            if replica is not None:
+                found = [pod for pod in found if self._replica_of(pod) == replica]
         return sorted(found, key=lambda pod: (pod["metadata"]["creationTimestamp"], _is_live(pod)))
 
     def container(self, pod: Object) -> str:
+        """Return the name of the container that runs the code."""
         return diagnosis.main_container(pod, self.kind.container)
 
     def log_container(self, pod: Object) -> str:
-        """Katib's StdOut collector takes the output away from the code's own container."""
+        """Return the name of the container whose log has the code's output."""
         main = self.container(pod)
-        words = (
-            w for c in pod["spec"]["containers"] if c["name"] == main for w in c.get("args", ())
-        )
-        return (
-            any("1>/var/log/katib/" in word for word in words) and diagnosis.collector(pod)
-        ) or main
+        if _is_redirected_by_katib(pod, main):
+            return diagnosis.collector(pod) or main
+        return main
 
     def report(self) -> Report:
+        """Return what the workload is doing now."""
         with self._lock:
-            newest = {self._replica_of(pod): pod for pod in self.pods()}
-            workloads = [
-                w for w in self._workloads.values() if w["kind"] == self.kind.resource.kind
-            ]
-            suspended = next(filter(self.kind.is_suspended, workloads), None)
-            held_up = _suspension(suspended) if suspended else self._why_no_pod(file_server=False)
-            states = {name: self._state(name, newest.get(name), held_up) for name in self._replicas}
-            file_server_problem = self._why_no_pod(file_server=True)
-            has_file_server = FILE_SERVER in newest or file_server_problem
-            file_server = (
-                self._state(FILE_SERVER, newest.get(FILE_SERVER), file_server_problem)
-                if has_file_server
-                else None
+            newest_pods = {self._replica_of(pod): pod for pod in self.pods()}
+            kind = self.kind.resource.kind
+            workloads = [item for item in self._workloads.values() if item["kind"] == kind]
+            replicas = self._replica_states(newest_pods, workloads)
+            report = Report(
+                replicas=replicas,
+                file_server=self._file_server_state(newest_pods.get(FILE_SERVER)),
+                losses=self._losses_by_blame(),
+                lingering={
+                    name: diagnosis.gpus_of(newest_pods[name])
+                    for name, state in replicas.items()
+                    if state.status is Status.RUNNING
+                },
+                is_ignored=self._is_ignored(workloads),
+                workloads=len(workloads),
             )
-            report = Report(states, file_server, self._losses_by_blame(), workloads=len(workloads))
-            running = (n for n, state in states.items() if state.status is Status.RUNNING)
-            report.lingering = {name: diagnosis.gpus_of(newest[name]) for name in running}
-            report.is_ignored = bool(workloads) and not (
-                self._lives
-                or any(w.get("status") or w["metadata"]["uid"] in self._warnings for w in workloads)
-            )
-        report.blocking_findings = _blocking_findings(
-            {**states, **({FILE_SERVER: file_server} if file_server else {})}
-        )
-        if file_server and file_server.problem not in [s.problem for s in states.values()]:
-            report.file_server_findings = _blocking_findings({FILE_SERVER: file_server})
-        if ended := joint_ending(workloads):
-            report.ended, condition = ended
-            report.ended_at, report.end_message = ended_at(condition), condition.get("message", "")
+        report.file_server_findings = _file_server_findings(report)
+        report.blocking_findings = _replica_findings(replicas) + report.file_server_findings
+        if ending := joint_ending(workloads):
+            report.ended, condition = ending
+            report.ended_at = ended_at(condition)
+            report.end_message = condition.get("message", "")
         return report
 
     def _replica_of(self, pod: Object) -> str | None:
         return FILE_SERVER if is_file_server(pod) else self.kind.replica_of(pod)
 
-    def _note_life(self, pod: Object, change: str) -> None:
-        name, container = self._replica_of(pod), self.container(pod)
+    def _record_restarts_and_loss(self, pod: Object, change: str) -> None:
+        name = self._replica_of(pod)
         if name is None or name not in self._replicas:
             return
         if change == "DELETED":
             pod["metadata"].setdefault("deletionTimestamp", "")
-        uid, status = pod["metadata"]["uid"], diagnosis.container_status(pod, container)
-        self._lives.setdefault(name, {})[uid] = status.get("restartCount", 0)
-        problem, known = diagnosis.why_lost(pod, container), self._losses.get((name, uid))
+        uid = pod["metadata"]["uid"]
+        container = self.container(pod)
+        restarts = diagnosis.container_status(pod, container).get("restartCount", 0)
+        self._restart_counts.setdefault(name, {})[uid] = restarts
+        problem = diagnosis.why_lost(pod, container)
+        if problem is None:
+            return
         # Being deleted afterwards does not change why a pod failed.
-        if problem and not (known and problem.code == "evicted"):
+        if (name, uid) not in self._losses or problem.code != "evicted":
             self._losses[name, uid] = problem
 
     def _losses_by_blame(self) -> list[tuple[str, Problem]]:
-        """Controllers delete the peers of a pod that has failed, and we may hear of them first."""
+        """Return the losses, with the pods that were merely deleted last.
+
+        Controllers delete the peers of a pod that has failed, and we may hear of them first.
+        """
         losses = [(name, problem) for (name, _), problem in self._losses.items()]
         return sorted(losses, key=lambda loss: loss[1].is_deleted)
 
-    def _why_no_pod(self, *, file_server: bool) -> Problem | None:
-        events = (event for table in self._warnings.values() for event in table.values())
-        own = (
-            e for e in events if ("-keeper" in _about(e).removeprefix(self._name)) == file_server
+    def _is_ignored(self, workloads: list[Object]) -> bool:
+        """Tell whether the workload exists, and has never had a pod, a status or a warning."""
+        if not workloads or self._restart_counts:
+            return False
+        return not any(
+            workload.get("status") or workload["metadata"]["uid"] in self._warnings
+            for workload in workloads
         )
-        return next(filter(None, map(diagnosis.why_not_created, reversed(list(own)))), None)
 
-    def _state(self, name: str, pod: Object | None, held_up: Problem | None) -> ReplicaState:
-        lives = self._lives.get(name, {})
-        state = ReplicaState(restarts=max(sum(lives.values()) + len(lives) - 1, 0))
+    def _replica_states(
+        self, newest_pods: dict[str | None, Object], workloads: list[Object]
+    ) -> dict[str, ReplicaState]:
+        suspended = next(filter(self.kind.is_suspended, workloads), None)
+        problem = _why_suspended(suspended) if suspended else self._why_no_pod(of_file_server=False)
+        return {
+            name: self._state_of(name, newest_pods.get(name), problem) for name in self._replicas
+        }
+
+    def _file_server_state(self, pod: Object | None) -> ReplicaState | None:
+        """Return the file server's state, or None if there is no sign that the run has one."""
+        problem = self._why_no_pod(of_file_server=True)
+        if pod is None and problem is None:
+            return None
+        return self._state_of(FILE_SERVER, pod, problem)
+
+    def _why_no_pod(self, *, of_file_server: bool) -> Problem | None:
+        """Return the latest refusal of the file server's pod, or of the replicas' pods."""
+        warnings = [event for table in self._warnings.values() for event in table.values()]
+        for event in reversed(warnings):
+            suffix = event["involvedObject"]["name"].removeprefix(self._name)
+            is_of_file_server = _FILE_SERVER_SUFFIX in suffix
+            if is_of_file_server != of_file_server:
+                continue
+            if problem := diagnosis.why_not_created(event):
+                return problem
+        return None
+
+    def _state_of(
+        self, name: str, pod: Object | None, workload_problem: Problem | None
+    ) -> ReplicaState:
+        """Return the state of a replica, given its newest pod."""
         if pod is None:
-            state.problem, state.reason = held_up, "Waiting for its pod"
+            state = ReplicaState(reason="Waiting for its pod", problem=workload_problem)
         else:
-            self._describe(state, pod)
-            if held_up and held_up.code == diagnosis.NO_SERVICE:
-                state.problem = state.problem or held_up
+            state = self._state_of_pod(pod)
+            if workload_problem and workload_problem.code == diagnosis.NO_SERVICE:
+                state.problem = state.problem or workload_problem
+        if restart_counts := self._restart_counts.get(name):
+            replaced_pods = len(restart_counts) - 1
+            state.restarts = replaced_pods + sum(restart_counts.values())
         if state.problem and state.status is Status.PENDING:
-            brief = state.problem.what.partition(" (")[0].replace("`", "")
-            state.reason = brief[0].upper() + brief[1:]
+            summary = state.problem.summary.replace("`", "")
+            state.reason = summary[0].upper() + summary[1:]
         return state
 
-    def _describe(self, state: ReplicaState, pod: Object) -> None:
-        container, state.node = self.container(pod), pod["spec"].get("nodeName", "")
-        now = diagnosis.container_status(pod, container)["state"]
-        if now.get("terminated", {}).get("exitCode") == 0:
+    def _state_of_pod(self, pod: Object) -> ReplicaState:
+        container = self.container(pod)
+        container_state = diagnosis.container_status(pod, container)["state"]
+        state = ReplicaState(node=pod["spec"].get("nodeName", ""))
+        if container_state.get("terminated", {}).get("exitCode") == 0:
             state.status = Status.SUCCEEDED
-        elif "terminated" in now or not _is_live(pod):
-            lost = diagnosis.why_lost(pod, container)
-            state.status, state.reason = Status.FAILED, f"It {lost.what}" if lost else ""
-            state.problem = lost if lost and lost.is_hopeless else None
-            return
-        elif "running" in now:
+        elif "terminated" in container_state or not _is_live(pod):
+            state.status = Status.FAILED
+            if loss := diagnosis.why_lost(pod, container):
+                state.reason = f"It {loss.what}"
+                state.problem = loss if loss.is_hopeless else None
+            return state
+        elif "running" in container_state:
             state.status = Status.RUNNING
         else:
             warnings = list(self._warnings.get(pod["metadata"]["uid"], {}).values())
             state.problem = diagnosis.why_waiting(pod, container, warnings)
             state.reason = _STARTING if state.node else "Waiting for a node"
         state.problem = state.problem or diagnosis.lingering_sidecar(pod, container)
+        return state
+
+
+def moment(text: str) -> float:
+    """Return a Kubernetes timestamp as seconds since the epoch."""
+    return datetime.datetime.fromisoformat(text).timestamp()
+
+
+def ended_at(condition: Object) -> float | None:
+    """Return when a condition last changed, if it says."""
+    timestamp = condition.get("lastTransitionTime")
+    return moment(timestamp) if timestamp else None
+
+
+def true_conditions(item: Object) -> dict[str, Object]:
+    """Return an object's conditions that are true, by type."""
+    conditions = item.get("status", {}).get("conditions") or ()
+    return {each["type"]: each for each in conditions if each["status"] == "True"}
+
+
+def joint_ending(workloads: list[Object]) -> tuple[Status, Object] | None:
+    """Return a status and its condition, once one workload has failed or all have succeeded."""
+    endings = [ending for ending in map(_ending_of, workloads) if ending]
+    for status, condition in endings:
+        if status is Status.FAILED:
+            return status, condition
+    if endings and len(endings) == len(workloads):
+        return endings[0]
+    return None
 
 
 def is_about(event: Object, name: str) -> bool:
-    """Or about something that is named after it."""
+    """Tell whether an event is about the object of this name, or one that is named after it."""
     return f"{event['involvedObject'].get('name')}-".startswith(f"{name}-")
-
-
-def _about(event: Object) -> str:
-    return str(event["involvedObject"]["name"])
 
 
 def is_file_server(item: Object) -> bool:
     return labels.on(item, labels.PART) == labels.FILE_SERVER
 
 
+def _ending_of(workload: Object) -> tuple[Status, Object] | None:
+    conditions = true_conditions(workload)
+    for condition_type, status in _ENDINGS.items():
+        if condition_type in conditions:
+            return status, conditions[condition_type]
+    return None
+
+
 def _is_live(pod: Object) -> bool:
     return "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") != "Failed"
 
 
-def _suspension(workload: Object) -> Problem:
+def _is_redirected_by_katib(pod: Object, name: str) -> bool:
+    """Tell whether Katib's StdOut collector takes the output away from this container."""
+    for container in pod["spec"]["containers"]:
+        if container["name"] == name:
+            return any("1>/var/log/katib/" in word for word in container.get("args", ()))
+    return False
+
+
+def _why_suspended(workload: Object) -> Problem:
     if queue := labels.on(workload, labels.QUEUE):
-        hint = (
+        advice = (
             "It starts when Kueue admits it. `kubectl describe workloads` says what it waits for."
         )
-        return Problem("queued", f"waits in the queue `{queue}`", hint)
+        return Problem("queued", f"waits in the queue `{queue}`", advice)
     return Problem("suspended", "is suspended", "It starts again when someone resumes it.")
 
 
-def _blocking_findings(states: dict[str, ReplicaState]) -> list[Finding]:
-    sufferers: dict[Problem, list[str]] = {}
-    for name, state in states.items():
+def _replica_findings(replicas: dict[str, ReplicaState]) -> list[Finding]:
+    """Return one finding for each problem, however many replicas have it."""
+    names_by_problem: dict[Problem, list[str]] = {}
+    for name, state in replicas.items():
         if state.problem:
-            sufferers.setdefault(state.problem, []).append(name)
-    replicas = [state for name, state in states.items() if name != FILE_SERVER]
-    started = sum(state.status is Status.RUNNING for state in replicas)
+            names_by_problem.setdefault(state.problem, []).append(name)
+    started = sum(state.status is Status.RUNNING for state in replicas.values())
     findings = []
-    for problem, (first, *others) in sufferers.items():
-        more = len([name for name in others if name != FILE_SERVER])
-        message = f"{first}{f' (and {more} more)' if more else ''} {problem.what}."
-        if 0 < started < len(replicas) and first != FILE_SERVER:
+    for problem, (first, *others) in names_by_problem.items():
+        subject = f"{first} (and {len(others)} more)" if others else first
+        message = f"{subject} {problem.what}."
+        if 0 < started < len(replicas):
             message += f" {started} of {len(replicas)} replicas have started."
         findings.append(Finding(problem.code, message, problem.hint))
     return findings
+
+
+def _file_server_findings(report: Report) -> list[Finding]:
+    """Return a finding for the file server's problem, unless a replica has the same one."""
+    problem = report.file_server.problem if report.file_server else None
+    if problem is None or any(state.problem == problem for state in report.replicas.values()):
+        return []
+    return [problem.as_finding(FILE_SERVER)]
