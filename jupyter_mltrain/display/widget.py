@@ -1,4 +1,4 @@
-"""The live view as an ipywidgets widget, fed by the kernel instead of the server."""
+"""Shows a run as an ipywidgets widget, which is fed by the kernel instead of the server."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _REDRAW_SECONDS = 0.2
 
 
 class RunWidget(anywidget.AnyWidget):
+    """The live view of a run. labextension/src/widget.tsx is its front end."""
+
     _esm = static.script("widget")
     view = traitlets.Dict().tag(sync=True)
     problem = traitlets.Dict(default_value=None, allow_none=True).tag(sync=True)
@@ -29,7 +31,7 @@ class RunWidget(anywidget.AnyWidget):
     def __init__(self, live: LiveRun) -> None:
         self._live = live
         self._version = live.version()
-        super().__init__(**self._state())
+        super().__init__(**self._read_view())
         self.on_msg(self._answer)
         if self.view["finished"] is None:
             threading.Thread(target=self._follow, name=live.name, daemon=True).start()
@@ -37,14 +39,18 @@ class RunWidget(anywidget.AnyWidget):
     def __repr__(self) -> str:
         return str(self._live.drawn()["text/plain"])
 
-    def _state(self) -> dict[str, Any]:
+    def _read_view(self) -> dict[str, Any]:
         with self._live.lock:
-            view, state = asdict(self._live.view()), self._live.snapshot()
+            view = asdict(self._live.view())
+            state = self._live.snapshot()
             if isinstance(state, SearchSnapshot):
-                return {"view": view, "picture": chart.picture(state)}
-            return {"view": view, "picture": chart.url(wording.main_curves(state))}
+                picture = chart.main_search_plot(state)
+            else:
+                picture = chart.url(wording.main_curves(state))
+        return {"view": view, "picture": picture}
 
     def _follow(self) -> None:
+        """Send each change of the run to the page, until the run ends or the widget is closed."""
         try:
             for _ in self._live.follow():
                 if self.comm is None:  # closed
@@ -53,23 +59,25 @@ class RunWidget(anywidget.AnyWidget):
                 if version != self._version:
                     self._version = version
                     with self.hold_sync():
-                        for name, value in self._state().items():
+                        for name, value in self._read_view().items():
                             setattr(self, name, value)
                     time.sleep(_REDRAW_SECONDS)
         except Error as error:
             self.problem = error.as_json()
 
-    def _answer(self, _: Any, request: dict[str, Any], __: Any) -> None:
+    def _answer(self, widget: Any, request: dict[str, Any], buffers: Any) -> None:
+        """Reply to a request from the page, about the run or about one of its trials or steps."""
         reply: dict[str, Any] = {"id": request.get("id")}
         try:
             live = self._live.part(request["trial"]) if request.get("trial") else self._live
-            reply["result"] = _result(live, request["what"], request.get("arguments", {}))
+            reply["result"] = _carry_out(live, request["what"], request.get("arguments", {}))
         except Error as error:
             reply["problem"] = error.as_json()
         self.send(reply)
 
 
-def _result(live: LiveRun, what: str, arguments: dict[str, Any]) -> Any:
+def _carry_out(live: LiveRun, what: str, arguments: dict[str, Any]) -> Any:
+    """Do what the server's route of the same name would, and return the result."""
     match what:
         case "plotly":
             return static.script("plotly")

@@ -1,1 +1,1 @@
-"""Ways to draw a snapshot: HTML, text, a terminal, a plotly figure and JSON."""
+"""Draws a snapshot as HTML, text, a plotly figure or JSON."""

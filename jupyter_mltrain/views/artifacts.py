@@ -1,4 +1,4 @@
-"""An artifact's file, in the form that its viewer takes."""
+"""Reads an artifact's file into the form that its viewer takes."""
 
 from __future__ import annotations
 
@@ -15,30 +15,34 @@ _TABLE_ROWS = 5000
 
 
 def content(artifact: Artifact, path: Path) -> ArtifactContent:
+    """Return what the page needs to show an artifact. One that it cannot show has no data."""
     size = path.stat().st_size
-    shown = artifact.kind != "file" and size <= LARGEST_SHOWN
-    data = _data(artifact.kind, path.read_bytes()) if shown else None
+    is_shown = artifact.kind != "file" and size <= LARGEST_SHOWN
+    data = _parse(artifact.kind, path.read_bytes()) if is_shown else None
     return ArtifactContent(artifact.kind, size, filename(artifact), data)
 
 
 def filename(artifact: Artifact) -> str:
+    """Return a safe name under which to save an artifact."""
     suffix = Path(artifact.path).suffix
-    stem = "".join(c if c.isalnum() or c in " ._-" else "-" for c in artifact.name).strip(".-")
-    return (stem or "artifact").removesuffix(suffix) + suffix
+    characters = (char if char.isalnum() or char in " ._-" else "-" for char in artifact.name)
+    stem = "".join(characters).strip(".-") or "artifact"
+    return stem.removesuffix(suffix) + suffix
 
 
 def data_url(data: bytes, media_type: str = "application/octet-stream") -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
 
 
-def _data(kind: str, raw: bytes) -> Any:
+def _parse(kind: str, raw: bytes) -> Any:
+    """Return a file's content as the viewer for its kind takes it."""
     match kind:
         case "image":
             return data_url(raw, "image/png")
         case "html":
             return raw.decode(errors="replace")  # the page puts it in a sandbox
         case "markdown":
-            return _markdown(raw.decode(errors="replace"))
+            return _render_markdown(raw.decode(errors="replace"))
         case "notebook":  # Jupyter would sign one whose cells claim to be trusted
             notebook = json.loads(raw)
             for cell in notebook["cells"]:
@@ -51,15 +55,15 @@ def _data(kind: str, raw: bytes) -> Any:
             return json.loads(raw)
 
 
-def _markdown(text: str) -> str:
-    """HTML that is safe in the page itself: tags stay text, and no image is fetched."""
+def _render_markdown(text: str) -> str:
+    """Return HTML that is safe in the page itself: tags stay text, and no image is fetched."""
     from markdown_it import MarkdownIt
 
-    def link(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any:
+    def open_in_new_tab(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> Any:
         tokens[index].attrs.update(target="_blank", rel="noopener noreferrer")
         return renderer.renderToken(tokens, index, options, env)
 
     parser = MarkdownIt("js-default").disable("image")
-    parser.add_render_rule("link_open", link)
+    parser.add_render_rule("link_open", open_in_new_tab)
     html: str = parser.render(text)
     return html

@@ -1,4 +1,4 @@
-"""Where each trial lies on each axis of a parallel-coordinates plot."""
+"""Works out where each trial lies on each axis of a parallel-coordinates plot."""
 
 from __future__ import annotations
 
@@ -14,37 +14,52 @@ _MOST_LABELS = 12
 
 @dataclass
 class Axis:
+    """One axis of the plot. Positions on it go from 0 to 1."""
+
     name: str
-    places: list[float]  # from 0 to 1, one for each trial
-    labels: dict[float, str]
+    positions: list[float]  # one for each trial
+    labels: dict[float, str]  # by position
 
 
 def of(state: SearchSnapshot, trials: list[Trial]) -> list[Axis]:
-    """The parameters, and then the objective. The trials must have values."""
-    found = [
-        _of_parameter(name, dimension, [trial.params.get(name, "None") for trial in trials])
-        for name, dimension in state.search.space.items()
-    ]
-    return [*found, _numeric(state.search.objective.metric, [t.value or 0 for t in trials], False)]
+    """Return an axis for each parameter, and then the objective's. The trials must have values."""
+    axes = []
+    for name, dimension in state.search.space.items():
+        texts = [trial.params.get(name, "None") for trial in trials]
+        axes.append(_parameter_axis(name, dimension, texts))
+    scores = [trial.value or 0 for trial in trials]
+    axes.append(_numeric_axis(state.search.objective.metric, scores, log=False))
+    return axes
 
 
-def _of_parameter(name: str, dimension: Dimension, texts: list[str]) -> Axis:
-    """A resumed search can have trials from outside its own space."""
-    values = list(map(value_of, texts))
+def _parameter_axis(name: str, dimension: Dimension, texts: list[str]) -> Axis:
+    """Return a parameter's axis. A resumed search can have values from outside its own space."""
+    values = [value_of(text) for text in texts]
     if isinstance(dimension, Range) and all(type(value) in (int, float) for value in values):
-        return _numeric(name, values, dimension.log, (dimension.low, dimension.high))
-    known = [] if isinstance(dimension, Range) else dimension.choices
-    choices = list(dict.fromkeys([*known, *texts]))
-    place_of = {text: (index + 0.5) / len(choices) for index, text in enumerate(choices)}
-    labelled = choices[:: math.ceil(len(choices) / _MOST_LABELS) or 1]
-    labels = {place_of[text]: wording.parameter(text) for text in labelled}
-    return Axis(name, [place_of[text] for text in texts], labels)
+        bounds = (dimension.low, dimension.high)
+        return _numeric_axis(name, values, log=dimension.log, bounds=bounds)
+    declared = [] if isinstance(dimension, Range) else dimension.choices
+    choices = list(dict.fromkeys([*declared, *texts]))
+    position_of = {text: (index + 0.5) / len(choices) for index, text in enumerate(choices)}
+    stride = math.ceil(len(choices) / _MOST_LABELS) or 1
+    labels = {position_of[text]: wording.parameter(text) for text in choices[::stride]}
+    return Axis(name, [position_of[text] for text in texts], labels)
 
 
-def _numeric(name: str, values: list[float], log: bool, bounds: tuple[float, ...] = ()) -> Axis:
-    low, high = min((*values, *bounds), default=0), max((*values, *bounds), default=0)
-    scale = math.log if log and low > 0 else lambda value: value / 2  # halves cannot overflow
+def _numeric_axis(
+    name: str, values: list[float], *, log: bool, bounds: tuple[float, ...] = ()
+) -> Axis:
+    """Return an axis that spans the values and the bounds, with a label at each end."""
+    low = min((*values, *bounds), default=0)
+    high = max((*values, *bounds), default=0)
+
+    def scale(value: float) -> float:
+        if log and low > 0:
+            return math.log(value)
+        return value / 2  # the difference of two halves cannot overflow
+
     span = scale(high) - scale(low)
-    places = [(scale(value) - scale(low)) / span if span else 0.5 for value in values]
-    ends = {0: low, 1: high} if span else {0.5: low}
-    return Axis(name, places, {place: wording.number(value) for place, value in ends.items()})
+    if not span:
+        return Axis(name, [0.5] * len(values), {0.5: wording.number(low)})
+    positions = [(scale(value) - scale(low)) / span for value in values]
+    return Axis(name, positions, {0: wording.number(low), 1: wording.number(high)})

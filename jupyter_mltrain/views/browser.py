@@ -6,13 +6,13 @@ import itertools
 import math
 import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ..config.options import OPTIONS, Options
 from ..records import logs
 from ..records.folder import Record, RunFolder
 from ..records.series import Series
-from ..records.snapshot import Snapshot
+from ..records.snapshot import Replica, Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import Dimension, Range, value_of
@@ -34,201 +34,336 @@ from .model import (
     TrialRow,
 )
 
+T = TypeVar("T")
+
 LIVE_POINTS = 12_000  # over all the curves of a run
 
-_POINTS_IN_A_CURVE, _POINTS_IN_A_TRIAL = 1500, 120
-_LIVE_TRIALS, _SAVED_TRIALS = 50, 30
-_SAVED_NODES, _NODE_VALUES = 30, 50
+_LIVE_TRIALS = 50
+_FEWEST_CURVE_POINTS = 20
+_MOST_CURVE_POINTS = 1500
+_TRIAL_CURVE_POINTS = 120
+_NODE_VALUES = 50
+_LONGEST_TEXT = 300
+_LONGEST_CELL = 100
+
 # What a notebook saves of a run, to stay under 100 kB whatever the run did.
-_SAVED_POINTS, _SAVED_ITEMS, _SAVED_TEXT = 600, 20, 300
+_SAVED_POINTS = 600
+_SAVED_ITEMS = 20
+_SAVED_TRIALS = 30
+_SAVED_TRIAL_METRICS = 5
+_SAVED_NODES = 30
+_SAVED_TRACEBACK = 2000
 
 
 def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int) -> RunView:
-    telling = wording.most_telling_replica(snapshot).name
-    tail, start = logs.page(folder.log_file(telling), wording.LOG_LINES)
-    defaults, is_search = Options(), isinstance(snapshot, SearchSnapshot)
-    graph = _pipeline_view(snapshot, points) if isinstance(snapshot, PipelineSnapshot) else None
+    """Return the view of a run, with about so many points in all its curves together."""
+    log_tail = _log_tail(folder, snapshot)
+    search = _search_view(snapshot, points) if isinstance(snapshot, SearchSnapshot) else None
+    pipeline = _pipeline_view(snapshot, points) if isinstance(snapshot, PipelineSnapshot) else None
+    replicas = [] if search or pipeline else snapshot.replicas  # its trials or steps have them
     return RunView(
-        **{name: getattr(snapshot, name) for name in _AS_IN_SNAPSHOT},
-        parameters={name: as_typed(value) for name, value in snapshot.parameters.items()},
-        options={
-            OPTIONS[name].flag: as_typed(value)
-            for name, value in record.options.items()
-            if name in OPTIONS
-            and (value != getattr(defaults, name) or (name == "workers" and not graph))
-        },
+        name=snapshot.name,
+        job=snapshot.job,
+        kind=snapshot.kind,
+        engine=snapshot.engine,
+        status=snapshot.status,
+        reason=snapshot.reason,
+        created=snapshot.created,
+        started=snapshot.started,
+        finished=snapshot.finished,
+        elapsed=snapshot.elapsed,
+        parameters=_all_as_typed(snapshot.parameters),
+        options=_shown_options(record, is_pipeline=pipeline is not None),
         notebook=record.notebook,
-        notebook_parameters={name: as_typed(v) for name, v in record.notebook_parameters.items()},
+        notebook_parameters=_all_as_typed(record.notebook_parameters),
         cloned_from=record.cloned_from,
-        replicas=[
-            ReplicaView(
-                *(r.name, r.role, r.status, r.restarts, r.reason, r.node, r.gpus),
-                devices=wording.devices(r),
-                log_bytes=logs.size(folder.log_file(r.name)),
-            )
-            for r in snapshot.replicas
-            if not (is_search or graph)  # its parts have them
-        ],
+        replicas=[_replica_view(folder, replica) for replica in replicas],
+        progress=snapshot.progress,
         curves=curves(snapshot, points),
         findings=list(snapshot.findings),
         failure=Failure.of(snapshot.failure) if snapshot.failure else None,
-        artifacts=[ArtifactView(a.name, a.kind, a.replica, a.time) for a in snapshot.artifacts],
-        log_tail=LogPage(telling, [line[:_SAVED_TEXT] for line in tail], start, None),
-        search=_search_view(snapshot, points) if isinstance(snapshot, SearchSnapshot) else None,
+        artifacts=[
+            ArtifactView(artifact.name, artifact.kind, artifact.replica, artifact.time)
+            for artifact in snapshot.artifacts
+        ],
+        log_tail=log_tail,
+        search=search,
         trial_of=folder.parent.name if folder.parent else None,
-        pipeline=graph,
+        pipeline=pipeline,
         description=record.description,
         schedule=record.schedule,
     )
 
 
-_AS_IN_SNAPSHOT = (
-    *("name", "job", "kind", "engine", "status", "reason", "progress"),
-    *("created", "started", "finished", "elapsed"),
-)
-
-
 def saved_view(folder: RunFolder, record: Record, snapshot: Snapshot) -> RunView:
-    """The view that goes into a notebook, for when no server knows the run."""
+    """Return the small view that goes into a notebook, for when no server knows the run."""
     view = run_view(folder, record, _with_few_metrics(snapshot), _SAVED_POINTS)
-    parameters = list(view.parameters.items())[: 2 * _SAVED_ITEMS]
-    return replace(
-        view,
-        parameters={name: text[:_SAVED_TEXT] for name, text in parameters},
-        curves=[replace(curve, values=list(map(_short, curve.values))) for curve in view.curves],
-        findings=view.findings[-_SAVED_ITEMS:],
-        artifacts=view.artifacts[:_SAVED_ITEMS],
-        failure=view.failure and replace(view.failure, traceback=view.failure.traceback[-2000:]),
+    parameters = _first_items(view.parameters, 2 * _SAVED_ITEMS)
+    view.parameters = {name: text[:_LONGEST_TEXT] for name, text in parameters.items()}
+    view.curves = [_rounded(curve) for curve in view.curves]
+    view.findings = view.findings[-_SAVED_ITEMS:]
+    view.artifacts = view.artifacts[:_SAVED_ITEMS]
+    if view.failure:
+        view.failure.traceback = view.failure.traceback[-_SAVED_TRACEBACK:]
+    return view
+
+
+def summary(record: Record, snapshot: Snapshot, *, is_own: bool) -> RunSummary:
+    """Return a run as a list shows it."""
+    if isinstance(snapshot, (SearchSnapshot, PipelineSnapshot)):
+        fraction: float | None = snapshot.fraction
+    else:
+        fraction = snapshot.progress.fraction if snapshot.progress else None
+    return RunSummary(
+        name=snapshot.name,
+        job=snapshot.job,
+        status=snapshot.status,
+        created=snapshot.created,
+        finished=snapshot.finished,
+        fraction=fraction,
+        headline=_headline(snapshot),
+        notebook=record.notebook,
+        engine=snapshot.engine,
+        is_own=is_own,
     )
 
 
-def _search_view(state: SearchSnapshot, points: int) -> SearchView:
-    is_live = points == LIVE_POINTS
-    shown = table.leading(state, _LIVE_TRIALS if is_live else _SAVED_TRIALS)
-    limit = _POINTS_IN_A_TRIAL if is_live else points // _SAVED_TRIALS
-    best = state.best.params if state.best else {}
-    return SearchView(
-        metric=state.search.objective.metric,
-        maximizes=state.search.objective.maximizes,
-        dimensions=[_dimension(*item) for item in state.search.space.items()],
-        progress=wording.search_progress(state),
-        fraction=state.fraction,
-        count=len(state.trials),
-        best=trial_row(state.best) if state.best else None,
-        best_code="\n".join(f"{_identifier(n)} = {value_of(text)!r}" for n, text in best.items()),
-        importance=state.importance,
-        rows=list(map(trial_row, shown)),
-        curves={trial.key: trial_curves(trial, limit) for trial in shown},
-        revision=state.revision,
+def as_typed(value: Any) -> str:
+    """Return a value as one would type it after `--set name=`."""
+    return value if isinstance(value, str) else repr(value)
+
+
+def _all_as_typed(values: dict[str, Any]) -> dict[str, str]:
+    return {name: as_typed(value) for name, value in values.items()}
+
+
+def _first_items(values: dict[str, T], count: int) -> dict[str, T]:
+    return dict(itertools.islice(values.items(), count))
+
+
+def _headline(snapshot: Snapshot) -> str:
+    """Return why a run has failed or waits, or else how well it does."""
+    if snapshot.failure:
+        return snapshot.failure.message
+    if snapshot.blocking_findings and not snapshot.status.is_final:
+        return snapshot.blocking_findings[0].message
+    if snapshot.reason:
+        return snapshot.reason
+    if isinstance(snapshot, PipelineSnapshot):
+        return wording.steps_done(snapshot)
+    numbers = [f"{name} {value}" for name, value in wording.headline(snapshot).items()]
+    parts = numbers[-1:]
+    if isinstance(snapshot, SearchSnapshot):
+        parts.insert(0, wording.trials_done(snapshot))
+    return " · ".join(parts)
+
+
+def _shown_options(record: Record, *, is_pipeline: bool) -> dict[str, str]:
+    """Return, by flag, the options that are not at their defaults, and a job's `--workers`."""
+    defaults = Options()
+    shown = {}
+    for name, value in record.options.items():
+        if name not in OPTIONS:
+            continue
+        is_always_shown = name == "workers" and not is_pipeline
+        if is_always_shown or value != getattr(defaults, name):
+            shown[OPTIONS[name].flag] = as_typed(value)
+    return shown
+
+
+def _log_tail(folder: RunFolder, snapshot: Snapshot) -> LogPage:
+    replica = wording.replica_to_show(snapshot).name
+    lines, start = logs.page(folder.log_file(replica), wording.LOG_LINES)
+    return LogPage(replica, [line[:_LONGEST_TEXT] for line in lines], start, matches=None)
+
+
+def _replica_view(folder: RunFolder, replica: Replica) -> ReplicaView:
+    return ReplicaView(
+        name=replica.name,
+        role=replica.role,
+        status=replica.status,
+        restarts=replica.restarts,
+        reason=replica.reason,
+        node=replica.node,
+        gpus=replica.gpus,
+        devices=wording.devices(replica),
+        log_bytes=logs.size(folder.log_file(replica.name)),
     )
 
 
-def _pipeline_view(state: PipelineSnapshot, points: int) -> PipelineView:
-    drawn, is_live = layout.of(state), points == LIVE_POINTS
-    is_whole = is_live or len(state.nodes) <= _SAVED_NODES
-    nodes = [
-        NodeView(
-            *(node.key, node.title, node.kind, node.status, wording.node_note(node)),
-            list(drawn.places.get(node.key, ())),
-            *(node.is_cached, node.has_run, node.parent),
-            _details(state, node) if is_whole else None,
-        )
-        for node in (state.nodes.values() if is_whole else state.steps)
-    ]
-    arrows = [ArrowView(*ends, layout.path(p), list(p[-1])) for ends, p in drawn.arrows.items()]
-    sizes = ([drawn.width, drawn.height], [layout.WIDTH, layout.HEIGHT])
-    return PipelineView(wording.pipeline_progress(state), state.fraction, nodes, arrows, *sizes)
-
-
-def _details(state: PipelineSnapshot, node: Node) -> NodeDetails:
-    after = [state.nodes[key].title for key in node.after if key in state.nodes]
-    values = (
-        dict(itertools.islice(own.items(), _NODE_VALUES)) for own in (node.inputs, node.outputs)
-    )
-    return NodeDetails(after, node.reason, node.cache, node.started, node.finished, *values)
-
-
-def trial_row(trial: Trial) -> TrialRow:
-    params = {name: _as_cell(text) for name, text in trial.params.items()}
-    facts = (trial.key, trial.number, trial.status, trial.value, params)
-    return TrialRow(*facts, trial.reason[:_SAVED_TEXT], table.seconds(trial), trial.revision)
-
-
-def trial_curves(trial: Trial, limit: int = _POINTS_IN_A_TRIAL) -> list[Curve]:
-    found = [_curve(name, s, limit, None) for name, s in trial.curves.items() if s.values]
-    return [replace(curve, values=list(map(_short, curve.values))) for curve in found]
-
-
-def _dimension(name: str, dimension: Dimension) -> DimensionView:
-    if isinstance(dimension, Range):
-        return DimensionView(name, [dimension.low, dimension.high], dimension.log, [])
-    return DimensionView(name, [], False, list(map(_as_cell, dimension.choices[:_LIVE_TRIALS])))
-
-
-def _as_cell(text: str) -> str:
-    return as_typed(value_of(text))[:100]
-
-
-def _identifier(name: str) -> str:
-    """Katib's parameters can have any names."""
-    return re.sub(r"\W|^(?=\d)", "_", name)
-
-
-def _short(value: float | None) -> float | None:
-    return value and float(f"{value:.6g}")
-
-
-def _with_few_metrics(snapshot: Snapshot) -> Snapshot:
-    metrics = wording.main_curves(snapshot) | snapshot.chief.metrics
-    chief = replace(snapshot.chief, metrics=dict(list(metrics.items())[:_SAVED_ITEMS]))
-    return replace(
-        snapshot, replicas=[chief, *(replace(r, metrics={}) for r in snapshot.replicas[1:])]
-    )
+# Curves.
 
 
 def curves(
     snapshot: Snapshot, points: int, between: tuple[float, float] | None = None
 ) -> list[Curve]:
-    """The chief's, then those that only another replica has, or that an evaluator reports."""
+    """Return the chief's curves, then an evaluator's and those that only another replica has."""
     chosen = wording.main_curves(snapshot) | snapshot.chief.metrics
     for replica in snapshot.replicas[1:]:
         for name, series in replica.metrics.items():
             if replica.role == "evaluator" or name not in snapshot.chief.metrics:
                 chosen[f"{name} ({replica.name})"] = series
-    limit = min(max(points // max(len(chosen), 1), 20), _POINTS_IN_A_CURVE)
+    share = points // max(len(chosen), 1)
+    limit = min(max(share, _FEWEST_CURVE_POINTS), _MOST_CURVE_POINTS)
     return [_curve(name, series, limit, between) for name, series in chosen.items()]
+
+
+def trial_curves(trial: Trial, limit: int = _TRIAL_CURVE_POINTS) -> list[Curve]:
+    """Return the curves that a search keeps of a trial, each with about `limit` points."""
+    return [
+        _rounded(_curve(name, series, limit, between=None))
+        for name, series in trial.curves.items()
+        if series.values
+    ]
 
 
 def _curve(name: str, series: Series, limit: int, between: tuple[float, float] | None) -> Curve:
     points = series.thinned(limit, between)
-    values = [value if math.isfinite(value) else None for _, value in points]
-    steps = [step for step, _ in points]
-    return Curve(name, steps, values, len(series.values), wording.number(series.values[-1]))
-
-
-def summary(record: Record, snapshot: Snapshot, *, is_own: bool) -> RunSummary:
-    headline = [" ".join(pair) for pair in wording.headline(snapshot).items()][-1:]
-    fraction = snapshot.progress.fraction if snapshot.progress else None
-    if isinstance(snapshot, SearchSnapshot):
-        headline, fraction = [wording.trials_done(snapshot), *headline], snapshot.fraction
-    if isinstance(snapshot, PipelineSnapshot):
-        headline, fraction = [wording.steps_done(snapshot)], snapshot.fraction
-    blocking_findings = [] if snapshot.status.is_final else snapshot.blocking_findings
-    trouble = snapshot.failure or next(iter(blocking_findings), None)
-    return RunSummary(
-        snapshot.name,
-        snapshot.job,
-        snapshot.status,
-        snapshot.created,
-        snapshot.finished,
-        fraction,
-        trouble.message if trouble else snapshot.reason or " · ".join(headline),
-        record.notebook,
-        snapshot.engine,
-        is_own,
+    return Curve(
+        name=name,
+        steps=[step for step, _ in points],
+        values=[value if math.isfinite(value) else None for _, value in points],
+        count=len(series.values),
+        last=wording.number(series.values[-1]),
     )
 
 
-def as_typed(value: Any) -> str:
-    """As one would type it after `--set name=`."""
-    return value if isinstance(value, str) else repr(value)
+def _rounded(curve: Curve) -> Curve:
+    """Return the curve with six digits to a value, which makes its JSON much shorter."""
+    values = [None if value is None else float(f"{value:.6g}") for value in curve.values]
+    return replace(curve, values=values)
+
+
+def _with_few_metrics(snapshot: Snapshot) -> Snapshot:
+    """Return a copy that has only the chief's first metrics."""
+    metrics = wording.main_curves(snapshot) | snapshot.chief.metrics
+    chief = replace(snapshot.chief, metrics=_first_items(metrics, _SAVED_ITEMS))
+    others = [replace(replica, metrics={}) for replica in snapshot.replicas[1:]]
+    return replace(snapshot, replicas=[chief, *others])
+
+
+# Searches.
+
+
+def trial_rows(
+    state: SearchSnapshot, trials: list[Trial], most_metrics: int | None = None
+) -> list[TrialRow]:
+    """Return the rows of a table, each with what the filter sees of its trial."""
+    columns = table.columns(state, table.other_metrics(state, trials)[:most_metrics])
+    rows = []
+    for trial in trials:
+        searchable = table.searchable(columns, trial, _LONGEST_TEXT)
+        row = trial_row(trial)
+        row.fields = searchable.fields
+        row.text = searchable.text
+        rows.append(row)
+    return rows
+
+
+def trial_row(trial: Trial) -> TrialRow:
+    """Return a trial as it is shown outside the table, where no filter needs to see it."""
+    return TrialRow(
+        key=trial.key,
+        number=trial.number,
+        status=trial.status,
+        value=trial.value,
+        params={name: _as_cell(text) for name, text in trial.params.items()},
+        reason=trial.reason[:_LONGEST_TEXT],
+        seconds=table.seconds(trial),
+        revision=trial.revision,
+        fields={},
+        text="",
+    )
+
+
+def _search_view(state: SearchSnapshot, points: int) -> SearchView:
+    if points == LIVE_POINTS:
+        trials = table.leading(state, _LIVE_TRIALS)
+        rows = trial_rows(state, trials)
+        curve_points = _TRIAL_CURVE_POINTS
+    else:
+        trials = table.leading(state, _SAVED_TRIALS)
+        rows = trial_rows(state, trials, _SAVED_TRIAL_METRICS)
+        curve_points = points // _SAVED_TRIALS
+    return SearchView(
+        metric=state.search.objective.metric,
+        maximizes=state.search.objective.maximizes,
+        dimensions=[_dimension_view(name, each) for name, each in state.search.space.items()],
+        progress=wording.search_progress(state),
+        fraction=state.fraction,
+        count=len(state.trials),
+        best=trial_row(state.best) if state.best else None,
+        best_code=_assignments(state.best) if state.best else "",
+        importance=state.importance,
+        rows=rows,
+        curves={trial.key: trial_curves(trial, curve_points) for trial in trials},
+        revision=state.revision,
+    )
+
+
+def _dimension_view(name: str, dimension: Dimension) -> DimensionView:
+    if isinstance(dimension, Range):
+        return DimensionView(name, [dimension.low, dimension.high], dimension.log, choices=[])
+    choices = [_as_cell(text) for text in dimension.choices[:_LIVE_TRIALS]]
+    return DimensionView(name, bounds=[], log=False, choices=choices)
+
+
+def _as_cell(text: str) -> str:
+    return as_typed(value_of(text))[:_LONGEST_CELL]
+
+
+def _assignments(trial: Trial) -> str:
+    """Return code that assigns a trial's parameters."""
+    lines = []
+    for name, text in trial.params.items():
+        variable = re.sub(r"\W|^(?=\d)", "_", name)  # Katib's parameters can have any names
+        lines.append(f"{variable} = {value_of(text)!r}")
+    return "\n".join(lines)
+
+
+# Pipelines.
+
+
+def _pipeline_view(state: PipelineSnapshot, points: int) -> PipelineView:
+    graph = layout.of(state)
+    is_whole = points == LIVE_POINTS or len(state.nodes) <= _SAVED_NODES
+    shown = state.nodes.values() if is_whole else state.steps
+    nodes = [
+        NodeView(
+            key=node.key,
+            title=node.title,
+            kind=node.kind,
+            status=node.status,
+            note=wording.node_note(node),
+            place=list(graph.places.get(node.key, ())),
+            is_cached=node.is_cached,
+            has_run=node.has_run,
+            parent=node.parent,
+            details=_node_details(state, node) if is_whole else None,
+        )
+        for node in shown
+    ]
+    arrows = [
+        ArrowView(start, end, layout.path(route), tip=list(route[-1]))
+        for (start, end), route in graph.arrows.items()
+    ]
+    return PipelineView(
+        progress=wording.pipeline_progress(state),
+        fraction=state.fraction,
+        nodes=nodes,
+        arrows=arrows,
+        size=[graph.width, graph.height],
+        node_size=[layout.WIDTH, layout.HEIGHT],
+    )
+
+
+def _node_details(state: PipelineSnapshot, node: Node) -> NodeDetails:
+    return NodeDetails(
+        after=wording.titles_before(state, node),
+        reason=node.reason,
+        cache=node.cache,
+        started=node.started,
+        finished=node.finished,
+        inputs=_first_items(node.inputs, _NODE_VALUES),
+        outputs=_first_items(node.outputs, _NODE_VALUES),
+    )

@@ -1,4 +1,4 @@
-"""Plots as small SVG images, which need no script and suit light and dark pages alike."""
+"""Draws plots as small SVG images, which need no script and suit light and dark pages alike."""
 
 from __future__ import annotations
 
@@ -12,12 +12,23 @@ from ..records.trials import SearchSnapshot, Trial
 from . import axes, table, wording
 from .artifacts import data_url
 
-WIDTH, HEIGHT = 560, 200
-SMALL = 360  # the width of two that stand side by side
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 12, 26, 22
-_BLUE, _ORANGE, _GREY = "#2f86de", "#e8802a", "#888"
-_STROKES = (f'stroke="{_BLUE}"', f'stroke="{_ORANGE}" stroke-dasharray="6 3"')
-_BEST, _OTHER = f'stroke="{_ORANGE}"', f'stroke="{_BLUE}" opacity=".4"'
+WIDTH = 560
+HALF_WIDTH = 360  # of two images that stand side by side
+HEIGHT = 200
+
+# The margins around a plot.
+_LEFT = 52
+_RIGHT = 12
+_TOP = 26
+_BOTTOM = 22
+
+_BLUE = "#2f86de"
+_ORANGE = "#e8802a"
+_GREY = "#888"
+_CURVE_STROKES = (f'stroke="{_BLUE}"', f'stroke="{_ORANGE}" stroke-dasharray="6 3"')
+_BEST_STROKE = f'stroke="{_ORANGE}"'
+_OTHER_STROKE = f'stroke="{_BLUE}" opacity=".4"'
+
 _LARGEST = 1e300  # an axis around larger values would overflow
 _MOST_DOTS = 150
 
@@ -25,108 +36,143 @@ Points = Sequence[tuple[float, float]]
 
 
 class _Line(NamedTuple):
+    """A line of a plot. With a label, it is in the legend."""
+
     points: Points
     stroke: str
     label: str = ""
 
 
 def url(curves: dict[str, Series]) -> str:
-    """A data URL, as Jupyter strips inline SVG from untrusted notebooks; empty with no points."""
+    """Return a plot of up to two curves, or "" if they have no points.
+
+    Every image is a data URL, as Jupyter strips inline SVG from untrusted notebooks.
+    """
     lines = [
         _Line(wording.finite_points(series, 300), stroke, name)
-        for (name, series), stroke in zip(curves.items(), _STROKES, strict=False)
+        for (name, series), stroke in zip(curves.items(), _CURVE_STROKES, strict=False)
     ]
     return _plot(lines, WIDTH)
 
 
-def of_trials(state: SearchSnapshot, trials: list[Trial], width: int = SMALL) -> str:
-    metric, lines = wording.curve_metric(trials), []
-    for trial in _best_on_top(state, [trial for trial in trials if metric in trial.curves]):
-        points = wording.finite_points(trial.curves[metric or ""], 24)
-        label = f"trial {trial.number}, the best" if trial is state.best else ""
-        lines.append(_Line(points, _BEST if label else _OTHER, label))
-    return _plot([_Line((), _OTHER, f"{metric} by step"), *lines], width)
+def trial_curves(state: SearchSnapshot, trials: list[Trial], width: int = HALF_WIDTH) -> str:
+    """Return a plot with a curve for each trial, or "" if none has more than one value."""
+    metric = wording.curve_metric(trials)
+    if metric is None:
+        return ""
+    lines = [_Line((), _OTHER_STROKE, f"{metric} by step")]
+    for trial in _best_last(state, [trial for trial in trials if metric in trial.curves]):
+        points = wording.finite_points(trial.curves[metric], 24)
+        if trial is state.best:
+            lines.append(_Line(points, _BEST_STROKE, f"trial {trial.number}, the best"))
+        else:
+            lines.append(_Line(points, _OTHER_STROKE))
+    return _plot(lines, width)
 
 
-def best_so_far(state: SearchSnapshot, width: int = SMALL) -> str:
-    ranked, stairs = state.ranked(), list[tuple[float, float]]()
+def best_so_far(state: SearchSnapshot, width: int = HALF_WIDTH) -> str:
+    """Return a plot of the trials' values as dots, and of the best so far as stairs."""
+    stairs: list[tuple[float, float]] = []
     for number, value in table.best_so_far(state):
-        stairs += [*((number, before) for _, before in stairs[-1:]), (number, value)]
-    dotted = ranked[:: math.ceil(len(ranked) / _MOST_DOTS) or 1]
-    dots = [(trial.number, trial.value or 0) for trial in dotted]
+        if stairs:
+            _, previous = stairs[-1]
+            stairs.append((number, previous))
+        stairs.append((number, value))
+    ranked = state.ranked()
+    stride = math.ceil(len(ranked) / _MOST_DOTS) or 1
+    dots = [(trial.number, trial.value or 0) for trial in ranked[::stride]]
     label = f"best {state.search.objective.metric} so far, by trial"
-    return _plot([_Line(stairs, _BEST, label)], width, dots)
+    return _plot([_Line(stairs, _BEST_STROKE, label)], width, dots)
 
 
 def parallel(state: SearchSnapshot, trials: list[Trial]) -> str:
-    trials = _best_on_top(state, [trial for trial in trials if not state.cost(trial)[0]])
+    """Return a parallel-coordinates plot, or "" if fewer than two trials have a result."""
+    trials = _best_last(state, [trial for trial in trials if _is_ranked(state, trial)])
     if len(trials) < 2:
         return ""
-    found, parts = axes.of(state, trials), []
-    xs = [_LEFT + n * (SMALL - 2 * _LEFT) / (len(found) - 1) for n in range(len(found))]
+    all_axes = axes.of(state, trials)
+    axis_at = {
+        _LEFT + index * (HALF_WIDTH - 2 * _LEFT) / (len(all_axes) - 1): axis
+        for index, axis in enumerate(all_axes)
+    }
+    parts = []
     for index, trial in enumerate(trials):
-        points = [(x, _height(axis.places[index])) for x, axis in zip(xs, found, strict=True)]
-        parts.append(_polyline(points, _BEST if trial is state.best else _OTHER))
-    for x, axis in zip(xs, found, strict=True):
+        points = [(x, _y_at(axis.positions[index])) for x, axis in axis_at.items()]
+        parts.append(_polyline(points, _BEST_STROKE if trial is state.best else _OTHER_STROKE))
+    for x, axis in axis_at.items():
         parts.append(f'<path d="M{x:.1f} {_TOP}V{HEIGHT - _BOTTOM}" stroke="{_GREY}"/>')
         parts.append(_label(x, 14, axis.name, "middle"))
-        parts += [_label(x - 4, _height(at) + 4, text, "end") for at, text in axis.labels.items()]
-    return _image(parts, SMALL)
+        for position, text in axis.labels.items():
+            parts.append(_label(x - 4, _y_at(position) + 4, text, "end"))
+    return _image(parts, HALF_WIDTH)
 
 
-def picture(state: SearchSnapshot) -> str:
-    """The one that says most."""
-    return of_trials(state, table.leading(state, 20), WIDTH) or best_so_far(state, WIDTH)
+def main_search_plot(state: SearchSnapshot) -> str:
+    """Return the one plot that says most about a search."""
+    return trial_curves(state, table.leading(state, 20), WIDTH) or best_so_far(state, WIDTH)
 
 
-def _best_on_top(state: SearchSnapshot, trials: list[Trial]) -> list[Trial]:
+def _is_ranked(state: SearchSnapshot, trial: Trial) -> bool:
+    is_unranked, _, _ = state.cost(trial)
+    return not is_unranked
+
+
+def _best_last(state: SearchSnapshot, trials: list[Trial]) -> list[Trial]:
+    """Order the trials so that the best is drawn on top of the others."""
     return sorted(trials, key=lambda trial: trial is state.best)
 
 
 def _plot(lines: list[_Line], width: int, dots: Points = ()) -> str:
-    points = [*(point for line in lines for point in line.points), *dots]
+    """Return an image of lines and dots, with a grid and a legend, or "" if there is no point."""
+    points = [point for line in lines for point in line.points] + list(dots)
     if not points:
         return ""
-    steps, values = [step for step, _ in points], [_bounded(value) for _, value in points]
+    steps = [step for step, _ in points]
+    values = [_clamp(value) for _, value in points]
     first = min(steps)
-    last, ticks = max(*steps, first + 1), _ticks(min(values), max(values))
+    last = max(*steps, first + 1)
+    ticks = _ticks(min(values), max(values))
 
     def x(step: float) -> float:
         return _LEFT + (step - first) / (last - first) * (width - _LEFT - _RIGHT)
 
     def y(value: float) -> float:
-        return _height((_bounded(value) - ticks[0]) / (ticks[-1] - ticks[0]))
+        return _y_at((_clamp(value) - ticks[0]) / (ticks[-1] - ticks[0]))
 
     parts = []
     for tick in ticks:
-        grid = f'd="M{_LEFT} {y(tick):.1f}H{width - _RIGHT}" stroke="{_GREY}" opacity=".25"'
-        parts += [f"<path {grid}/>", _label(_LEFT - 6, y(tick) + 4, wording.number(tick), "end")]
+        grid_line = f"M{_LEFT} {y(tick):.1f}H{width - _RIGHT}"
+        parts.append(f'<path d="{grid_line}" stroke="{_GREY}" opacity=".25"/>')
+        parts.append(_label(_LEFT - 6, y(tick) + 4, wording.number(tick), "end"))
     for step in _ticks(first, last):
         if first <= step <= last and float(step).is_integer():
             parts.append(_label(x(step), HEIGHT - 6, f"{step:.0f}", "middle"))
     if dots:
         path = "".join(f"M{x(step):.0f} {y(value):.0f}h0" for step, value in dots)
-        parts.append(f'<path d="{path}" {_OTHER} stroke-width="6"/>')
-    legend = _LEFT
+        parts.append(f'<path d="{path}" {_OTHER_STROKE} stroke-width="6"/>')
+    legend_x = _LEFT
     for line in lines:
         parts.append(_polyline([(x(step), y(value)) for step, value in line.points], line.stroke))
         if line.label:
-            parts.append(f'<path d="M{legend} 10h18" {line.stroke} stroke-width="2"/>')
-            parts.append(_label(legend + 24, 14, line.label, "start"))
-            legend += 44 + 7 * len(line.label)
+            parts.append(f'<path d="M{legend_x} 10h18" {line.stroke} stroke-width="2"/>')
+            parts.append(_label(legend_x + 24, 14, line.label, "start"))
+            legend_x += 44 + 7 * len(line.label)
     return _image(parts, width)
 
 
-def _bounded(value: float) -> float:
+def _clamp(value: float) -> float:
     return max(-_LARGEST, min(value, _LARGEST))
 
 
-def _height(share: float) -> float:
-    return HEIGHT - _BOTTOM - share * (HEIGHT - _TOP - _BOTTOM)
+def _y_at(position: float) -> float:
+    """Return the coordinate of a position between the bottom, at 0, and the top, at 1."""
+    return HEIGHT - _BOTTOM - position * (HEIGHT - _TOP - _BOTTOM)
 
 
 def _polyline(points: Points, stroke: str) -> str:
-    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in [*points] * (1 + (len(points) == 1)))
+    if len(points) == 1:  # a line from it to itself shows as a dot
+        points = [points[0], points[0]]
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
     return f'<polyline points="{path}" {stroke} stroke-width="2"/>'
 
 
@@ -145,9 +191,12 @@ def _image(parts: list[str], width: int) -> str:
 
 
 def _ticks(low: float, high: float) -> list[float]:
-    """Round numbers that span the range."""
-    rough = max(high / 5 - low / 5, abs(high) * 1e-9) if high > low else abs(high) / 5 or 1
-    power = 10.0 ** math.floor(math.log10(max(rough, 1e-300)))
-    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= rough)
-    start = math.floor(low / step)
-    return [index * step for index in range(start, max(math.ceil(high / step), start + 1) + 1)]
+    """Return about five round numbers, and at least two, that span the range."""
+    least_step = abs(high) / 5 or 1  # for a flat line
+    if high > low:
+        least_step = max(high / 5 - low / 5, abs(high) * 1e-9)
+    power = 10.0 ** math.floor(math.log10(max(least_step, 1e-300)))
+    step = next(power * factor for factor in (1, 2, 5, 10, 20) if power * factor >= least_step)
+    first = math.floor(low / step)
+    last = max(math.ceil(high / step), first + 1)
+    return [index * step for index in range(first, last + 1)]

@@ -1,4 +1,4 @@
-"""A run as JSON, for `--json`."""
+"""Describes a run as JSON, for `--json`."""
 
 from __future__ import annotations
 
@@ -11,51 +11,102 @@ from ..records.snapshot import Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime import serialization, spaces
+from . import wording
 from .model import Failure
 
 
 def summary(snapshot: Snapshot) -> dict[str, Any]:
-    return {
+    """Return what a list says of a run."""
+    described = {
         "name": snapshot.name,
         "job": snapshot.job,
         "kind": snapshot.kind,
         "engine": snapshot.engine,
         "status": snapshot.status,
         "reason": snapshot.reason,
-        **{name: _moment(getattr(snapshot, name)) for name in ("created", "started", "finished")},
+        "created": timestamp(snapshot.created),
+        "started": timestamp(snapshot.started),
+        "finished": timestamp(snapshot.finished),
         "parameters": snapshot.parameters,
         "metrics": {name: series.values[-1] for name, series in snapshot.chief.metrics.items()},
         "failure": asdict(Failure.of(snapshot.failure)) if snapshot.failure else None,
-        **({"search": _search(snapshot)} if isinstance(snapshot, SearchSnapshot) else {}),
-        **({"steps": _steps(snapshot)} if isinstance(snapshot, PipelineSnapshot) else {}),
+    }
+    if isinstance(snapshot, SearchSnapshot):
+        return described | {"search": _search(snapshot)}
+    if isinstance(snapshot, PipelineSnapshot):
+        return described | {"steps": [_step(snapshot, node) for node in snapshot.steps]}
+    return described
+
+
+def details(snapshot: Snapshot) -> dict[str, Any]:
+    """Return all that `mltrain show` says of a run."""
+    has_parts = isinstance(snapshot, (SearchSnapshot, PipelineSnapshot))
+    replicas = [] if has_parts else snapshot.replicas  # its trials or steps have them
+    return {
+        **summary(snapshot),
+        "progress": asdict(snapshot.progress) if snapshot.progress else None,
+        "replicas": [
+            {name: value for name, value in vars(replica).items() if name != "metrics"}
+            for replica in replicas
+        ],
+        "history": snapshot.chief.history,
+        "findings": [asdict(finding) for finding in snapshot.findings],
+        "artifacts": [asdict(artifact) for artifact in snapshot.artifacts],
     }
 
 
 def trial(state: SearchSnapshot, row: Trial) -> dict[str, Any]:
+    """Return what `mltrain trials` says of a trial."""
     return {
         "name": state.name_of(row),
-        **{name: getattr(row, name) for name in ("number", "status", "value", "reason", "metrics")},
+        "number": row.number,
+        "status": row.status,
+        "value": row.value,
+        "reason": row.reason,
+        "metrics": row.metrics,
         "params": spaces.values_of(row.params),
-        "started": _moment(row.started),
-        "finished": _moment(row.finished),
+        "started": timestamp(row.started),
+        "finished": timestamp(row.finished),
     }
 
 
-def _steps(state: PipelineSnapshot) -> list[dict[str, Any]]:
-    def described(node: Node) -> dict[str, Any]:
-        return {
-            "name": node.title,
-            "run": f"{state.name}-{node.key}" if node.has_run else None,
-            "after": [state.nodes[key].title for key in node.after if key in state.nodes],
-            **{name: getattr(node, name) for name in ("status", "reason", "inputs", "outputs")},
-            "cached": node.is_cached,
-            "cache_reason": node.cache,
-            "started": _moment(node.started),
-            "finished": _moment(node.finished),
-            "items": list(map(described, state.items_of(node))),
-        }
+def scrap(name: str, snapshot: Snapshot) -> dict[str, Any]:
+    """Return an output that scrapbook reads as data. A search's metrics are its best trial's."""
+    described = summary(snapshot)
+    if isinstance(snapshot, SearchSnapshot) and snapshot.best:
+        described["metrics"] = snapshot.best.metrics
+    plain = json.loads(dumps(described))
+    payload = {"name": name, "data": plain, "encoder": "json", "version": 1}
+    return {"application/scrapbook.scrap.json+json": payload}
 
-    return list(map(described, state.steps))
+
+def dumps(data: Any) -> str:
+    """Return strict JSON, in which NaN, infinity and objects of other types are text."""
+    return json.dumps(_with_json_numbers(data), indent=2, allow_nan=False, default=repr)
+
+
+def timestamp(seconds: float | None) -> str | None:
+    """Return a Unix time in the form of ISO 8601, in UTC."""
+    if seconds is None:
+        return None
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def _step(state: PipelineSnapshot, node: Node) -> dict[str, Any]:
+    return {
+        "name": node.title,
+        "run": f"{state.name}-{node.key}" if node.has_run else None,
+        "after": wording.titles_before(state, node),
+        "status": node.status,
+        "reason": node.reason,
+        "inputs": node.inputs,
+        "outputs": node.outputs,
+        "cached": node.is_cached,
+        "cache_reason": node.cache,
+        "started": timestamp(node.started),
+        "finished": timestamp(node.finished),
+        "items": [_step(state, item) for item in state.items_of(node)],
+    }
 
 
 def _search(state: SearchSnapshot) -> dict[str, Any]:
@@ -64,48 +115,17 @@ def _search(state: SearchSnapshot) -> dict[str, Any]:
         "algorithm": state.search.algorithm,
         "space": {name: str(dimension) for name, dimension in state.search.space.items()},
         "planned": state.planned,
-        "counts": dict(+state.counts),
-        "best": state.best and trial(state, state.best),
+        "counts": {status: count for status, count in state.counts.items() if count > 0},
+        "best": trial(state, state.best) if state.best else None,
         "importance": state.importance,
     }
 
 
-def details(snapshot: Snapshot) -> dict[str, Any]:
-    return {
-        **summary(snapshot),
-        "progress": snapshot.progress and asdict(snapshot.progress),
-        "replicas": [
-            {name: value for name, value in vars(replica).items() if name != "metrics"}
-            for replica in snapshot.replicas
-            if type(snapshot) is Snapshot  # or else its parts have them
-        ],
-        "history": snapshot.chief.history,
-        "findings": [asdict(finding) for finding in snapshot.findings],
-        "artifacts": [asdict(artifact) for artifact in snapshot.artifacts],
-    }
-
-
-def scrap(name: str, snapshot: Snapshot) -> dict[str, Any]:
-    """A cell's output that scrapbook reads as data. A search's metrics are its best trial's."""
-    best = snapshot.best if isinstance(snapshot, SearchSnapshot) else None
-    told = json.loads(dumps(summary(snapshot) | ({"metrics": best.metrics} if best else {})))
-    payload = {"name": name, "data": told, "encoder": "json", "version": 1}
-    return {"application/scrapbook.scrap.json+json": payload}
-
-
-def dumps(data: Any) -> str:
-    return json.dumps(_finite(data), indent=2, allow_nan=False, default=repr)
-
-
-def _finite(value: Any) -> Any:
+def _with_json_numbers(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: _with_json_numbers(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_finite(item) for item in value]
-    return serialization.json_number(value) if isinstance(value, float) else value
-
-
-def _moment(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+        return [_with_json_numbers(item) for item in value]
+    if isinstance(value, float):
+        return serialization.json_number(value)
+    return value

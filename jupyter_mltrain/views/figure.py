@@ -1,62 +1,62 @@
-"""A run's plots as plotly figures."""
+"""Draws a run's plots as plotly figures."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from html import escape
 from typing import Any
 
 from ..errors import Error, did_you_mean
+from ..records.series import Series
 from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
-from ..records.trials import SearchSnapshot
+from ..records.trials import SearchSnapshot, Trial
 from . import axes, diagram, layout, table, wording
 
 _KINDS = ("curves", "best", "parallel", "importance")
 _MOST_CURVES = 100
-_as_label = partial(escape, quote=False)  # plotly reads tags, links included
 
 
 def curves(snapshot: Snapshot, names: Sequence[str]) -> Any:
-    """With no names, the main curves are drawn and the others wait in the legend."""
+    """Draw these metrics. With no names, draw the main ones and put the others in the legend."""
     metrics = snapshot.chief.metrics
     for name in names:
         _check_metric(snapshot, name, list(metrics))
     visible = names or wording.main_curves(snapshot)
-    figure = _figure(snapshot, "epoch or step", None)
+    figure = _new_figure(snapshot, x_title="epoch or step")
     for name in names or metrics:
-        shown = True if name in visible else "legendonly"
-        x, y = metrics[name].steps.tolist(), metrics[name].values.tolist()
-        figure.add_scatter(x=x, y=y, name=name, visible=shown)
+        figure.add_scatter(
+            x=metrics[name].steps.tolist(),
+            y=metrics[name].values.tolist(),
+            name=name,
+            visible=True if name in visible else "legendonly",
+        )
     return figure.update_layout(showlegend=True)
 
 
 def of_search(
     state: SearchSnapshot, kind: str, names: Sequence[str], snapshot_of: Callable[[str], Snapshot]
 ) -> Any:
-    """With no names, and no trial that has more than one value, curves give way to `best`."""
+    """Draw one kind of plot. With no names and no curve to show, "curves" gives way to "best"."""
     if kind not in _KINDS:
         hint = f"{did_you_mean(str(kind), _KINDS)}The kinds are: {', '.join(_KINDS)}."
         raise Error("bad-option", f"A search has no plot of the kind `{kind}`.", hint)
     if kind == "parallel":
         return _parallel(state)
     trials = table.leading(state, _MOST_CURVES)
-    usual = wording.curve_metric(trials)
-    if kind == "best" or not (names or usual):
+    default_metric = wording.curve_metric(trials)
+    if not names and default_metric:
+        names = [default_metric]
+    if kind == "best" or not names:
         return _best_so_far(state)
-    figure = _figure(state, "epoch or step", ", ".join(names) or usual)
-    for name in names or [usual or ""]:
-        is_in_rows = any(name in trial.curves for trial in trials)
-        metrics = [t.curves if is_in_rows else snapshot_of(t.key).chief.metrics for t in trials]
-        _check_metric(state, name, list({key: None for each in metrics for key in each}))
-        for trial, series in (
-            (t, m[name]) for t, m in zip(trials, metrics, strict=True) if name in m
-        ):
+    figure = _new_figure(state, x_title="epoch or step", y_title=", ".join(names))
+    for name in names:
+        suffix = f" {name}" if len(names) > 1 else ""
+        for trial, series in _curves_of_trials(state, trials, name, snapshot_of):
             figure.add_scatter(
                 x=series.steps.tolist(),
                 y=series.values.tolist(),
-                name=_as_label(f"trial {trial.number}{f' {name}' * (len(names) > 1)}"),
+                name=_as_label(f"trial {trial.number}{suffix}"),
                 hovertext=_as_label(wording.point(trial)),
                 line_width=4 if trial is state.best else 1.5,
             )
@@ -64,63 +64,105 @@ def of_search(
 
 
 def of_pipeline(state: PipelineSnapshot, names: Sequence[str]) -> Any:
-    for name in names:
-        hint = f'Its steps have the metrics: `run.steps[NAME].plot("{name}")`.'
-        raise Error("no-such-metric", f"{state.name} has no metric `{name}`.", hint)
-    drawn, figure, steps = layout.of(state), _figure(state, None, None), state.steps
-    middle = {
-        k: (x + layout.WIDTH // 2, y + layout.HEIGHT // 2) for k, (x, y) in drawn.places.items()
+    """Draw the graph of the steps. A pipeline has no metrics, so any name is refused."""
+    if names:
+        hint = f'Its steps have the metrics: `run.steps[NAME].plot("{names[0]}")`.'
+        raise Error("no-such-metric", f"{state.name} has no metric `{names[0]}`.", hint)
+    graph = layout.of(state)
+    centres = {
+        key: (x + layout.WIDTH // 2, y + layout.HEIGHT // 2) for key, (x, y) in graph.places.items()
     }
-    ends = [point for a, b in drawn.arrows for point in (middle[a], middle[b], (None, None))]
+    line: list[tuple[int | None, int | None]] = []
+    for start, end in graph.arrows:
+        line += [centres[start], centres[end], (None, None)]  # plotly leaves a gap at None
+    figure = _new_figure(state)
     figure.add_scatter(
-        x=[x for x, _ in ends], y=[y for _, y in ends], mode="lines", line_color=diagram.GREY
+        x=[x for x, _ in line], y=[y for _, y in line], mode="lines", line_color=diagram.GREY
     )
+    steps = state.steps
     figure.add_scatter(
-        x=[middle[node.key][0] for node in steps],
-        y=[middle[node.key][1] for node in steps],
+        x=[centres[node.key][0] for node in steps],
+        y=[centres[node.key][1] for node in steps],
         text=[_as_label(f"{node.title}: {wording.node_state(node)}") for node in steps],
-        marker={"size": 18, "color": [diagram.COLOURS.get(n.status, diagram.GREY) for n in steps]},
+        marker={"size": 18, "color": [diagram.colour_of(node) for node in steps]},
         mode="markers+text",
         textposition="middle right",
     )
-    figure.update_xaxes(visible=False).update_yaxes(visible=False, autorange="reversed")
+    figure.update_xaxes(visible=False)
+    figure.update_yaxes(visible=False, autorange="reversed")
     return figure.update_layout(showlegend=False)
 
 
 def importance(state: SearchSnapshot, shares: dict[str, float]) -> Any:
-    figure = _figure(state, "importance", None).update_yaxes(autorange="reversed")
-    return figure.add_bar(x=list(shares.values()), y=list(map(_as_label, shares)), orientation="h")
+    """Draw a bar for each parameter's share."""
+    figure = _new_figure(state, x_title="importance")
+    figure.update_yaxes(autorange="reversed")
+    labels = [_as_label(name) for name in shares]
+    return figure.add_bar(x=list(shares.values()), y=labels, orientation="h")
+
+
+def _curves_of_trials(
+    state: SearchSnapshot, trials: list[Trial], name: str, snapshot_of: Callable[[str], Snapshot]
+) -> list[tuple[Trial, Series]]:
+    """Return each trial that has a metric, with its curve. Raise if none has it."""
+    if any(name in trial.curves for trial in trials):
+        metrics = [trial.curves for trial in trials]
+    else:  # the search keeps only a few curves, so the trials' own folders are read
+        metrics = [snapshot_of(trial.key).chief.metrics for trial in trials]
+    known = dict.fromkeys(metric for own in metrics for metric in own)
+    _check_metric(state, name, list(known))
+    return [(trial, own[name]) for trial, own in zip(trials, metrics, strict=True) if name in own]
 
 
 def _best_so_far(state: SearchSnapshot) -> Any:
-    ranked, records = state.ranked(), table.best_so_far(state)
-    figure = _figure(state, "trial", state.search.objective.metric)
-    x, y = [trial.number for trial in ranked], [trial.value for trial in ranked]
+    ranked = state.ranked()
+    improvements = table.best_so_far(state)
+    figure = _new_figure(state, x_title="trial", y_title=state.search.objective.metric)
     figure.add_scatter(
-        x=x, y=y, hovertext=[_as_label(wording.point(t)) for t in ranked], name="trials"
+        x=[trial.number for trial in ranked],
+        y=[trial.value for trial in ranked],
+        hovertext=[_as_label(wording.point(trial)) for trial in ranked],
+        mode="markers",
+        name="trials",
     )
-    x, y = [number for number, _ in records], [value for _, value in records]
-    figure.update_traces(mode="markers")
-    return figure.add_scatter(x=x, y=y, mode="lines", line_shape="hv", name="best so far")
+    return figure.add_scatter(
+        x=[number for number, _ in improvements],
+        y=[value for _, value in improvements],
+        mode="lines",
+        line_shape="hv",
+        name="best so far",
+    )
 
 
 def _parallel(state: SearchSnapshot) -> Any:
     ranked = state.ranked()
     dimensions = [
-        {"label": _as_label(axis.name), "values": axis.places, "range": [0, 1]}
-        | {"tickvals": list(axis.labels), "ticktext": list(map(_as_label, axis.labels.values()))}
+        {
+            "label": _as_label(axis.name),
+            "values": axis.positions,
+            "range": [0, 1],
+            "tickvals": list(axis.labels),
+            "ticktext": [_as_label(text) for text in axis.labels.values()],
+        }
         for axis in axes.of(state, ranked)
     ]
-    line = {"color": [state.cost(trial)[1] for trial in ranked], "colorscale": "Blues_r"}
-    return _figure(state, None, None).add_parcoords(dimensions=dimensions, line=line)
+    costs = [cost for _, cost, _ in map(state.cost, ranked)]
+    line = {"color": costs, "colorscale": "Blues_r"}
+    return _new_figure(state).add_parcoords(dimensions=dimensions, line=line)
 
 
-def _figure(snapshot: Snapshot, across: str | None, up: str | None) -> Any:
+def _new_figure(snapshot: Snapshot, x_title: str | None = None, y_title: str | None = None) -> Any:
     import plotly.graph_objects as go
 
+    y_label = None if y_title is None else _as_label(y_title)
     return go.Figure(
-        layout={"title": snapshot.name, "xaxis_title": across, "yaxis_title": up and _as_label(up)}
+        layout={"title": snapshot.name, "xaxis_title": x_title, "yaxis_title": y_label}
     )
+
+
+def _as_label(text: str) -> str:
+    """Escape a text, as plotly reads tags in labels, links included."""
+    return escape(text, quote=False)
 
 
 def _check_metric(snapshot: Snapshot, name: str, known: list[str]) -> None:

@@ -1,39 +1,52 @@
-"""Where the nodes and arrows of a graph go. Every view draws this, so all look alike.
+"""Works out where the nodes and arrows of a graph go. Every view draws this, so all look alike.
 
-Nodes are put in rows. An arrow that crosses a row has a place in it, so it passes behind nothing.
+Nodes are put in rows. An arrow that crosses a row has a waypoint in it, which takes a place as a
+node does, so that the arrow passes behind nothing.
 """
 
 from __future__ import annotations
 
 import functools
+import graphlib
 import itertools
 import statistics
 from dataclasses import dataclass
 
 from ..records.steps import PipelineSnapshot
 
-WIDTH, HEIGHT = 176, 48  # of a node
-_GAP, _ROW_GAP, _MARGIN, _SWEEPS = 20, 36, 12, 4
+# The size of a node.
+WIDTH = 176
+HEIGHT = 48
 
-Shape = tuple[tuple[str, tuple[str, ...]], ...]  # each key, with those that it comes after
+_GAP = 20
+_ROW_GAP = 36
+_MARGIN = 12
+_SWEEPS = 5  # odd, so that the last one goes down
+
+Point = tuple[int, int]
+_Graph = dict[str, list[str]]  # each key's neighbours in one direction
+_Shape = tuple[tuple[str, tuple[str, ...]], ...]  # each key, with those that it comes after
 
 
 @dataclass(frozen=True)
 class Layout:
-    places: dict[str, tuple[int, int]]  # top left corners
-    arrows: dict[tuple[str, str], list[tuple[int, int]]]
+    """The geometry of a graph, in pixels."""
+
+    places: dict[str, Point]  # the top left corner of each node
+    arrows: dict[tuple[str, str], list[Point]]  # the route from each start to each end
     width: int
     height: int
 
 
 def of(state: PipelineSnapshot) -> Layout:
-    """It depends on the shape alone, so nothing moves while a run goes on."""
+    """Return a pipeline's layout. It depends on the shape alone, so nothing moves during a run."""
     return _lay_out(tuple((node.key, tuple(node.after)) for node in state.steps))
 
 
-def path(points: list[tuple[int, int]]) -> str:
-    """As SVG."""
-    parts = ["M{} {}".format(*points[0])]
+def path(points: list[Point]) -> str:
+    """Return an arrow's route as an SVG path."""
+    start_x, start_y = points[0]
+    parts = [f"M{start_x} {start_y}"]
     for (x0, y0), (x1, y1) in itertools.pairwise(points):
         middle = (y0 + y1) // 2
         parts.append(f"V{y1}" if x0 == x1 else f"C{x0} {middle} {x1} {middle} {x1} {y1}")
@@ -41,94 +54,115 @@ def path(points: list[tuple[int, int]]) -> str:
 
 
 @functools.lru_cache(64)
-def _lay_out(shape: Shape) -> Layout:
-    row_of, above = _rows(shape)
-    routes: dict[tuple[str, str], list[str]] = {}
-    for key, parents in list(above.items()):
-        above[key] = []
-        for parent in parents:
-            stops = {f"{parent} {key} {row}": row for row in range(row_of[parent] + 1, row_of[key])}
-            row_of |= stops
-            routes[parent, key] = list(stops)
-            for upper, lower in itertools.pairwise([parent, *stops, key]):
-                above.setdefault(lower, []).append(upper)
+def _lay_out(shape: _Shape) -> Layout:
+    row_of, parents = _assign_rows(shape)
+    routes = _add_waypoints(row_of, parents)
     rows: list[list[str]] = [[] for _ in range(max(row_of.values(), default=0) + 1)]
     for key, row in row_of.items():
         rows[row].append(key)
-    widths = dict.fromkeys(row_of, 0) | {key: WIDTH for key, _ in shape}
-    centres = _centres(rows, above, widths)
-    left = min((centres[key] - widths[key] / 2 for key in centres), default=0) - _MARGIN
+    widths = {key: WIDTH if key in parents else 0 for key in row_of}  # a waypoint has none
+    centres = _centres(rows, list(routes.values()), widths)
 
-    def at(key: str, share: int) -> tuple[int, int]:
-        return round(centres[key] - left), _MARGIN + row_of[key] * (
-            HEIGHT + _ROW_GAP
-        ) + share * HEIGHT
+    left_edge = min((centres[key] - widths[key] / 2 for key in centres), default=0) - _MARGIN
+    x = {key: round(centre - left_edge) for key, centre in centres.items()}
+    top = {key: _MARGIN + row * (HEIGHT + _ROW_GAP) for key, row in row_of.items()}
+
+    def points_along(route: list[str]) -> list[Point]:
+        points = []
+        for upper, lower in itertools.pairwise(route):
+            points += [(x[upper], top[upper] + HEIGHT), (x[lower], top[lower])]
+        return points
 
     return Layout(
-        {key: (at(key, 0)[0] - WIDTH // 2, at(key, 0)[1]) for key, _ in shape},
-        {
-            (a, b): [at(a, 1), *(at(stop, share) for stop in stops for share in (0, 1)), at(b, 0)]
-            for (a, b), stops in routes.items()
-        },
-        max((at(key, 0)[0] + widths[key] // 2 for key in centres), default=0) + _MARGIN,
-        len(rows) * (HEIGHT + _ROW_GAP) - _ROW_GAP + 2 * _MARGIN,
+        places={key: (x[key] - WIDTH // 2, top[key]) for key in parents},
+        arrows={ends: points_along(route) for ends, route in routes.items()},
+        width=max((x[key] + widths[key] // 2 for key in x), default=0) + _MARGIN,
+        height=len(rows) * (HEIGHT + _ROW_GAP) - _ROW_GAP + 2 * _MARGIN,
     )
 
 
-def _rows(shape: Shape) -> tuple[dict[str, int], dict[str, list[str]]]:
-    """Each node's row, and its parents less those that another parent already waits for."""
-    after, row_of = dict(shape), dict[str, int]()
-    ancestors, above = dict[str, set[str]](), dict[str, list[str]]()
-    pending, entered = list(reversed(after)), set()
-    while pending:
-        entered.add(key := pending[-1])
-        if waiting := [p for p in after[key] if p in after and p not in entered]:
-            pending += waiting
-            continue
-        parents = [parent for parent in after[pending.pop()] if parent in row_of and parent != key]
-        implied = set[str]().union(*(ancestors[parent] for parent in parents))
-        ancestors[key], above[key] = (
-            implied.union(parents),
-            [p for p in parents if p not in implied],
-        )
-        row_of[key] = max((row_of[parent] + 1 for parent in parents), default=0)
-    return row_of, above
+def _assign_rows(shape: _Shape) -> tuple[dict[str, int], _Graph]:
+    """Return each node's row, and its parents less those that a longer path implies."""
+    row_of = {key: 0 for key, _ in shape}
+    parents = {key: [parent for parent in after if parent in row_of] for key, after in shape}
+    ancestors: dict[str, set[str]] = {}
+    for key in _order_breaking_cycles(parents):
+        row_of[key] = max((row_of[parent] + 1 for parent in parents[key]), default=0)
+        implied = set[str]().union(*(ancestors[parent] for parent in parents[key]))
+        ancestors[key] = implied.union(parents[key])
+        parents[key] = [parent for parent in parents[key] if parent not in implied]
+    return row_of, parents
+
+
+def _order_breaking_cycles(parents: _Graph) -> list[str]:
+    """Return the keys with parents first, after taking an arrow out of each cycle in `parents`.
+
+    A Workflow that something else made can say anything, and must still be drawn.
+    """
+    while True:
+        try:
+            return list(graphlib.TopologicalSorter(parents).static_order())
+        except graphlib.CycleError as error:
+            parent, child, *_ = error.args[1]
+            parents[child].remove(parent)
+
+
+def _add_waypoints(row_of: dict[str, int], parents: _Graph) -> dict[tuple[str, str], list[str]]:
+    """Add a waypoint to `row_of` wherever an arrow crosses a row. Return each arrow's keys."""
+    routes = {}
+    for key, own_parents in parents.items():
+        for parent in own_parents:
+            crossed = range(row_of[parent] + 1, row_of[key])
+            waypoints = {f"{parent} {key} {row}": row for row in crossed}
+            row_of.update(waypoints)
+            routes[parent, key] = [parent, *waypoints, key]
+    return routes
 
 
 def _centres(
-    rows: list[list[str]], above: dict[str, list[str]], widths: dict[str, int]
+    rows: list[list[str]], routes: list[list[str]], widths: dict[str, int]
 ) -> dict[str, float]:
-    """Down and up in turn, each node goes as near to the middle of its neighbours as it can."""
-    below: dict[str, list[str]] = {key: [] for key in widths}
-    for key, parents in above.items():
-        for parent in parents:
-            below[parent].append(key)
+    """Sweep down and up in turn, and move each key as near to its neighbours' mean as it can go."""
+    above: _Graph = {key: [] for key in widths}
+    below: _Graph = {key: [] for key in widths}
+    for route in routes:
+        for upper, lower in itertools.pairwise(route):
+            above[lower].append(upper)
+            below[upper].append(lower)
+
     centres: dict[str, float] = {}
     for row in rows:
         centres |= _spread(dict.fromkeys(row, 0.0), widths)
-    for sweep in range(_SWEEPS + 1):
-        neighbours = below if sweep % 2 else above
-        for row in reversed(rows) if sweep % 2 else rows:
-            wishes = {
-                k: statistics.fmean(map(centres.__getitem__, neighbours[k] or [k])) for k in row
-            }
-            row.sort(key=wishes.__getitem__)
-            centres |= _spread({key: wishes[key] for key in row}, widths)
+    for sweep in range(_SWEEPS):
+        goes_down = sweep % 2 == 0
+        neighbours = above if goes_down else below
+        for row in rows if goes_down else reversed(rows):
+            targets = {}
+            for key in row:
+                anchors = neighbours[key] or [key]
+                targets[key] = statistics.fmean([centres[anchor] for anchor in anchors])
+            row.sort(key=targets.__getitem__)
+            centres |= _spread({key: targets[key] for key in row}, widths)
     return centres
 
 
-def _spread(wishes: dict[str, float], widths: dict[str, int]) -> dict[str, float]:
-    """The nearest places, in this order, at which nothing overlaps."""
-    offsets, edge = [], 0.0
-    for key in wishes:
-        offsets.append(edge + widths[key] / 2)
+def _spread(targets: dict[str, float], widths: dict[str, int]) -> dict[str, float]:
+    """Return the centres nearest to the targets, in this order, at which nothing overlaps."""
+    packed = {}  # each centre, were the row packed tight from 0
+    edge = 0.0
+    for key in targets:
+        packed[key] = edge + widths[key] / 2
         edge += widths[key] + _GAP
-    blocks: list[tuple[float, int]] = []  # of nodes that push each other: their shift, their count
-    for wish, offset in zip(wishes.values(), offsets, strict=True):
-        shift, count = wish - offset, 1
+
+    # Keys that push each other form a block, which moves by the mean of the shifts that they want.
+    blocks: list[tuple[float, int]] = []  # the shift and the size of each
+    for key, target in targets.items():
+        shift = target - packed[key]
+        size = 1
         while blocks and blocks[-1][0] > shift:
-            other, more = blocks.pop()
-            shift, count = (other * more + shift * count) / (more + count), more + count
-        blocks.append((shift, count))
-    shifts = (shift for shift, count in blocks for _ in range(count))
-    return {key: offset + shift for key, offset, shift in zip(wishes, offsets, shifts, strict=True)}
+            other_shift, other_size = blocks.pop()
+            shift = (other_shift * other_size + shift * size) / (other_size + size)
+            size += other_size
+        blocks.append((shift, size))
+    shifts = [shift for shift, size in blocks for _ in range(size)]
+    return {key: packed[key] + shift for key, shift in zip(targets, shifts, strict=True)}

@@ -1,4 +1,4 @@
-"""What the browser is sent. `labextension/src/model.ts` is generated from this file."""
+"""Declares what the browser is sent. `labextension/src/model.ts` is generated from this file."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class Failure:
 
 @dataclass
 class Curve:
+    """The points of one metric, thinned."""
+
     name: str
     steps: list[int]
     values: list[float | None]  # None where it was NaN or infinite
@@ -37,6 +39,8 @@ class Curve:
 
 @dataclass
 class ReplicaView:
+    """One replica of a job."""
+
     name: str
     role: str
     status: Status
@@ -50,6 +54,8 @@ class ReplicaView:
 
 @dataclass
 class ArtifactView:
+    """An artifact, without its content."""
+
     name: str
     kind: str
     replica: str
@@ -58,6 +64,8 @@ class ArtifactView:
 
 @dataclass
 class LogPage:
+    """Some lines of a replica's log."""
+
     replica: str
     lines: list[str]
     start: int  # the byte at which it begins: pass it as `before` for the page above
@@ -66,6 +74,8 @@ class LogPage:
 
 @dataclass
 class RunSummary:
+    """A run as a list shows it."""
+
     name: str
     job: str
     status: Status | None  # None when the run is damaged
@@ -80,6 +90,8 @@ class RunSummary:
 
 @dataclass
 class TrialRow:
+    """One trial of a search."""
+
     key: str  # its name is the search's, a dash and this
     number: int
     status: Status
@@ -88,16 +100,23 @@ class TrialRow:
     reason: str
     seconds: float | None
     revision: int
+    # What the filter sees: see `trial_filter.Searchable`. Both are empty in `SearchView.best`.
+    fields: dict[str, str]
+    text: str
 
 
 @dataclass
 class TrialPage:
+    """The rows of a search that have changed since some revision."""
+
     rows: list[TrialRow]
     revision: int  # pass it as `since` for the rows that change from now on
 
 
 @dataclass
 class DimensionView:
+    """The values that a search can give one parameter."""
+
     name: str
     bounds: list[float]  # empty for a list
     log: bool
@@ -106,6 +125,8 @@ class DimensionView:
 
 @dataclass
 class SearchView:
+    """What the view of a search has beyond that of any run."""
+
     metric: str
     maximizes: bool
     dimensions: list[DimensionView]
@@ -115,13 +136,15 @@ class SearchView:
     best: TrialRow | None
     best_code: str  # assigns the best trial's parameters
     importance: dict[str, float]
-    rows: list[TrialRow]  # those that are going, and the best. The route `trials` has all
+    rows: list[TrialRow]  # those that are active, and the best. The route `trials` has all
     curves: dict[str, list[Curve]]  # by the key of a row
     revision: int
 
 
 @dataclass
 class NodeDetails:
+    """What the side panel says of a node."""
+
     after: list[str]  # titles
     reason: str
     cache: str
@@ -133,12 +156,14 @@ class NodeDetails:
 
 @dataclass
 class NodeView:
+    """A step of a pipeline, or one of its items or conditions."""
+
     key: str  # its run's name is the pipeline's, a dash and this
     title: str
     kind: str  # "step", "job", "search", "each", or "gate" for what works out a condition or a list
     status: Status
     note: str  # the line under its title
-    place: list[int]  # its top left corner. Items and gates have none
+    place: list[int]  # its top left corner. Items and conditions have none
     is_cached: bool
     has_run: bool
     parent: str | None
@@ -147,6 +172,8 @@ class NodeView:
 
 @dataclass
 class ArrowView:
+    """An arrow between two steps."""
+
     start: str
     end: str
     path: str  # as SVG
@@ -155,6 +182,8 @@ class ArrowView:
 
 @dataclass
 class PipelineView:
+    """What the view of a pipeline has beyond that of any run."""
+
     progress: str
     fraction: float
     nodes: list[NodeView]
@@ -165,6 +194,8 @@ class PipelineView:
 
 @dataclass
 class ScheduleView:
+    """A schedule as a list shows it."""
+
     name: str  # its job's
     cron: str
     timezone: str
@@ -177,6 +208,8 @@ class ScheduleView:
 
 @dataclass
 class RunView:
+    """All that is needed to draw a run."""
+
     name: str
     job: str
     kind: str
@@ -208,6 +241,8 @@ class RunView:
 
 @dataclass
 class ArtifactContent:
+    """An artifact in the form that its viewer takes."""
+
     kind: str
     size: int
     filename: str
@@ -216,6 +251,8 @@ class ArtifactContent:
 
 @dataclass
 class Problem:
+    """An error with which a request was refused."""
+
     code: str
     message: str
     hint: str
@@ -223,6 +260,8 @@ class Problem:
 
 @dataclass
 class NotebookForm:
+    """What the form of "Run this notebook…" starts with."""
+
     name: str
     parameters: dict[str, str]  # empty text where the notebook works the value out
     targets: list[str]
@@ -230,6 +269,8 @@ class NotebookForm:
 
 @dataclass
 class DoctorFinding:
+    """One thing that the doctor has found."""
+
     severity: str  # "error", "warning", "note", or "ok" for a part of the set-up that works
     code: str
     message: str
@@ -240,6 +281,8 @@ class DoctorFinding:
 
 @dataclass
 class DoctorReport:
+    """All that the doctor has found about one subject."""
+
     subject: str
     ok: bool
     summary: str

@@ -1,4 +1,4 @@
-"""The scripts that the build puts in the package."""
+"""Reads the scripts that the build puts in the package."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from ..errors import Error
 
 
 def script(name: str) -> str:
+    """Return the text of one script."""
+    path = Path(__file__).parents[1] / "static" / f"{name}.js"
     try:
-        return (Path(__file__).parents[1] / "static" / f"{name}.js").read_text(encoding="utf-8")
+        return path.read_text(encoding="utf-8")
     except FileNotFoundError:
         hint = "Install the package with pip, or run `make` in a checkout."
         raise Error("missing-package", f"{name}.js has not been built.", hint) from None

@@ -1,4 +1,4 @@
-"""A search's trials as a table: its columns, its order, its filter, and CSV."""
+"""Makes a table of a search's trials: its columns, its order, and its forms as text and CSV."""
 
 from __future__ import annotations
 
@@ -6,140 +6,174 @@ import csv
 import heapq
 import io
 import itertools
-import re
+import math
 import time
 from collections.abc import Callable, Iterable
-from operator import eq, ge, gt, le, lt, ne
+from functools import partial
 from typing import Any
 
 from ..errors import Error, did_you_mean
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import value_of
-from . import wording
+from . import trial_filter, wording
+from .trial_filter import GRAMMAR, Condition, Searchable
 
 BEST_MARK = "★"
 
-Columns = dict[str, Callable[[Trial], Any]]
+Column = Callable[[Trial], Any]  # reads a trial's value
+Columns = dict[str, Column]
 
-_CONDITION = re.compile(r"([^<>=!]+)(<=|>=|!=|<|>|=)(.+)")
-_AROUND_SIGN = re.compile(r"\s*(<=|>=|!=|==?|<|>)\s*")
-_TESTS = {"<": lt, "<=": le, ">": gt, ">=": ge, "=": eq, "!=": ne}
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
-def columns(state: SearchSnapshot, trials: Iterable[Trial]) -> Columns:
-    """The objective, the parameters, and then the last values of the other metrics."""
-    own: Columns = {"trial": lambda t: t.number, "name": state.name_of}
-    own["status"] = lambda t: str(t.status)
-    last: Columns = {"seconds": seconds, "reason": lambda t: t.reason}
-    objective = state.search.objective.metric
+def columns(state: SearchSnapshot, metrics: Iterable[str]) -> Columns:
+    """Return the columns, with the objective, the parameters and these metrics in the middle.
 
-    def add(group: str, name: str, read: Callable[[Trial], Any]) -> None:
-        own[f"{group}.{name}" if name in own or name in last else name] = read
+    One whose name is taken gets its group as a prefix, as in `params.status`.
+    """
+    first: Columns = {
+        "trial": lambda trial: trial.number,
+        "name": state.name_of,
+        "status": lambda trial: str(trial.status),
+    }
+    last: Columns = {"seconds": seconds, "reason": lambda trial: trial.reason}
 
-    def add_named(group: str, name: str, read: Callable[[Trial, str], Any]) -> None:
-        add(group, name, lambda trial: read(trial, name))
+    def add(group: str, name: str, column: Column) -> None:
+        is_taken = name in first or name in last
+        first[f"{group}.{name}" if is_taken else name] = column
 
-    add("objective", objective, lambda t: t.value)
+    add("objective", state.search.objective.metric, lambda trial: trial.value)
     for name in state.search.space:
-        add_named("params", name, lambda t, n: value_of(t.params[n]) if n in t.params else None)
-    for name in dict.fromkeys(name for t in trials for name in t.metrics if name != objective):
-        add_named("metrics", name, lambda t, n: t.metrics.get(n))
-    return own | last
+        add("params", name, partial(_parameter, name))
+    for name in metrics:
+        add("metrics", name, partial(_metric, name))
+    return first | last
+
+
+def other_metrics(state: SearchSnapshot, trials: Iterable[Trial]) -> list[str]:
+    """Return the names of the metrics that these trials have beside the objective."""
+    names = dict.fromkeys(name for trial in trials for name in trial.metrics)
+    names.pop(state.search.objective.metric, None)
+    return list(names)
 
 
 def seconds(trial: Trial) -> float | None:
-    return trial.started and round(max((trial.finished or time.time()) - trial.started, 0), 3)
+    """Return how long a trial has run, or None if it has not started."""
+    if not trial.started:
+        return None
+    end = trial.finished or time.time()
+    return round(max(end - trial.started, 0), 3)
 
 
 def leading(state: SearchSnapshot, count: int) -> list[Trial]:
-    """What a short table shows: the trials that are going, and then the best."""
+    """Return what a short table shows: the trials that are active, and then the best."""
     active = list(itertools.islice(state.active.values(), count // 2))
     ended = (trial for trial in state.trials.values() if trial.status.is_final)
     return [*active, *heapq.nsmallest(count - len(active), ended, key=state.cost)]
 
 
 def best_so_far(state: SearchSnapshot) -> list[tuple[int, float]]:
-    """By trial number: each new record, and the last one again at the end."""
-    records: list[Trial] = []
+    """Return the number and value of each trial that beat all before it.
+
+    The last value comes again at the last trial, so that a line reaches the end of the plot.
+    """
+    improvements: list[Trial] = []
     for trial in state.ranked():
-        if not records or state.cost(trial) < state.cost(records[-1]):
-            records.append(trial)
-    points = [(trial.number, trial.value or 0) for trial in records]
-    return [*points, *((state.last_number, value) for _, value in points[-1:])]
+        if not improvements or state.cost(trial) < state.cost(improvements[-1]):
+            improvements.append(trial)
+    points = [(trial.number, trial.value or 0) for trial in improvements]
+    if points:
+        points.append((state.last_number, points[-1][1]))
+    return points
+
+
+def searchable(known: Columns, trial: Trial, longest: int | None = None) -> Searchable:
+    """Return what a filter sees of a trial, with each value cut to `longest` characters."""
+    values = {name: column(trial) for name, column in known.items()}
+    fields = {name: str(value)[:longest] for name, value in values.items() if value is not None}
+    texts = (str(trial.status), trial.reason, *trial.params.values())
+    return Searchable(fields, " ".join(text[:longest] for text in texts).lower())
 
 
 def select(state: SearchSnapshot, sort: str | None, words: str | None) -> list[Trial]:
-    known = columns(state, state.trials.values())
+    """Return the trials that pass a filter, in the order of a column or else from the best."""
+    known = columns(state, other_metrics(state, state.trials.values()))
+    terms = trial_filter.parse(words or "")
+    for term in terms:
+        if isinstance(term, Condition) and term.column not in GRAMMAR.headings:
+            _check_column(known, term.column)
+
+    def passes(trial: Trial) -> bool:
+        seen = searchable(known, trial)
+        return all(term.holds(seen) for term in terms)
+
     chosen = sorted(state.trials.values(), key=state.cost)
-    for word in _AROUND_SIGN.sub(r"\1", words or "").replace("==", "=").split():
-        chosen = list(filter(_test(known, word), chosen))
+    if terms:
+        chosen = [trial for trial in chosen if passes(trial)]
     if sort:
-        read = _column(known, sort)
-        chosen.sort(key=lambda trial: _in_order(read(trial)))
+        _check_column(known, sort)
+        column = known[sort]
+        chosen.sort(key=lambda trial: _sort_key(column(trial)))
     return chosen
 
 
 def records(state: SearchSnapshot, trials: list[Trial]) -> tuple[list[str], list[list[Any]]]:
-    known = columns(state, trials)
-    return list(known), [[read(trial) for read in known.values()] for trial in trials]
+    """Return the names of all columns, and each trial's values in them."""
+    known = columns(state, other_metrics(state, trials))
+    rows = [[column(trial) for column in known.values()] for trial in trials]
+    return list(known), rows
 
 
 def as_csv(state: SearchSnapshot, trials: list[Trial]) -> str:
     heading, rows = records(state, trials)
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in [heading, *rows])
+    csv.writer(text).writerows(map(_escape_formula, row) for row in [heading, *rows])
     return text.getvalue()
 
 
 def as_text(state: SearchSnapshot, trials: list[Trial]) -> list[tuple[str, ...]]:
-    """For people: a heading, and rows with short numbers."""
-    names = list(state.search.space)
-    rows = [
-        (
-            f"{trial.number}{f' {BEST_MARK}' * (trial is state.best)}",
-            wording.status(trial.status),
-            "" if trial.value is None else wording.number(trial.value),
-            *(wording.parameter(trial.params.get(name, "''")) for name in names),
-            "" if (taken := seconds(trial)) is None else wording.duration(taken),
-            wording.shortened(trial.reason, 70),
-        )
-        for trial in trials
-    ]
-    return [("Trial", "Status", state.search.objective.metric, *names, "Time", ""), *rows]
+    """Return a heading and rows for people to read, with short numbers."""
+    heading = ("Trial", "Status", state.search.objective.metric, *state.search.space, "Time", "")
+    return [heading, *(_text_row(state, trial) for trial in trials)]
 
 
-def _column(known: Columns, name: str) -> Callable[[Trial], Any]:
+def _text_row(state: SearchSnapshot, trial: Trial) -> tuple[str, ...]:
+    taken = seconds(trial)
+    return (
+        f"{trial.number} {BEST_MARK}" if trial is state.best else str(trial.number),
+        wording.status(trial.status),
+        "" if trial.value is None else wording.number(trial.value),
+        *(wording.parameter(trial.params.get(name, "''")) for name in state.search.space),
+        "" if taken is None else wording.duration(taken),
+        wording.shortened(trial.reason, 70),
+    )
+
+
+def _parameter(name: str, trial: Trial) -> Any:
+    return value_of(trial.params[name]) if name in trial.params else None
+
+
+def _metric(name: str, trial: Trial) -> float | None:
+    return trial.metrics.get(name)
+
+
+def _check_column(known: Columns, name: str) -> None:
     if name not in known:
         hint = f"{did_you_mean(name, known)}The columns are: {wording.listed(list(known))}."
         raise Error("bad-option", f"The trials have no column `{name}`.", hint)
-    return known[name]
 
 
-def _test(known: Columns, word: str) -> Callable[[Trial], bool]:
-    if not (condition := _CONDITION.fullmatch(word)):
-
-        def mentions(trial: Trial) -> bool:
-            texts = (trial.status, trial.reason, *trial.params.values())
-            return word == str(trial.number) or word.lower() in " ".join(texts).lower()
-
-        return mentions
-    read, holds = _column(known, condition[1]), _TESTS[condition[2]]
-    try:
-        wanted: Any = float(condition[3])
-    except ValueError:
-        wanted = condition[3]
-    goal = _in_order(wanted)
-    return lambda trial: (value := read(trial)) is not None and holds(_in_order(value), goal)
-
-
-def _in_order(value: Any) -> tuple[int, float, str]:
-    """Numbers, then all else as text, then what is missing."""
-    if type(value) in (int, float) and value == value:
+def _sort_key(value: Any) -> tuple[int, float, str]:
+    """Return a key that puts numbers first, then all else as text, and then what is missing."""
+    if value is None:
+        return 2, 0, ""
+    if type(value) is int or (type(value) is float and not math.isnan(value)):
         return 0, value, ""
-    return 1 + (value is None), 0, str(value).lower()
+    return 1, 0, str(value).lower()
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run such text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell
+def _escape_formula(cell: Any) -> Any:
+    """Put a quote before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA):
+        return f"'{cell}"
+    return cell

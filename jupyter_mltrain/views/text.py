@@ -1,4 +1,4 @@
-"""A run as plain text."""
+"""Draws a run as plain text."""
 
 from __future__ import annotations
 
@@ -8,81 +8,40 @@ from ..config.pipeline import PIPELINE
 from ..records.series import Series
 from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
-from ..records.trials import SearchSnapshot
+from ..records.trials import SearchSnapshot, Trial
 from . import table, wording
 
 LIST_HEADING = ("NAME", "STATUS", "CREATED", "TIME", "ENGINE", "REPLICAS", "METRICS")
 
-_BARS = "▁▂▃▄▅▆▇█"
-_BAR_WIDTH, _TRIALS = 24, 10
+_SPARKS = "▁▂▃▄▅▆▇█"
+_BAR_WIDTH = 24
+_LISTED_TRIALS = 10
 
 
 def render(snapshot: Snapshot, log_tail: list[str]) -> str:
+    """Return the text of a run, with these lines of its log."""
     elapsed = wording.duration(snapshot.elapsed)
-    head = f"{snapshot.name}  {wording.status(snapshot.status)}  {elapsed}  ({snapshot.engine})"
+    heading = f"{snapshot.name}  {wording.status(snapshot.status)}  {elapsed}  ({snapshot.engine})"
     if isinstance(snapshot, PipelineSnapshot):
-        lines = [f"{_bar(snapshot.fraction)}  {wording.pipeline_progress(snapshot)}"]
-        lines += aligned(wording.step_rows(snapshot))
+        lines = _pipeline_lines(snapshot)
+    elif isinstance(snapshot, SearchSnapshot):
+        lines = _search_lines(snapshot)
     else:
-        lines = _search(snapshot) if isinstance(snapshot, SearchSnapshot) else _job(snapshot)
+        lines = _job_lines(snapshot)
     if snapshot.parameters:
         lines.append(f"Parameters: {wording.parameters(snapshot.parameters)}")
     if snapshot.artifacts:
-        lines.append(f"Artifacts: {wording.listed([a.name for a in snapshot.artifacts])}")
+        lines.append(f"Artifacts: {wording.artifacts(snapshot)}")
     for finding in snapshot.findings[-wording.MOST_LISTED :]:
         lines += [f"! {finding.message} [{finding.code}]", f"  {finding.hint}"]
     if log_tail:
-        lines.append(f"Log of {wording.most_telling_replica(snapshot).name}:")
+        lines.append(f"Log of {wording.replica_to_show(snapshot).name}:")
         lines += [f"│ {line}" for line in log_tail]
-    return "\n  ".join([head, *lines])
-
-
-def aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _job(snapshot: Snapshot) -> list[str]:
-    lines, width = [], max(len(replica.name) for replica in snapshot.replicas)
-    for replica in snapshot.replicas:
-        status, details = wording.status(replica.status), wording.replica_details(replica)
-        lines.append(f"{replica.name:{width}}  {status}  {details}".rstrip())
-    if snapshot.progress:
-        lines.append(f"{_bar(snapshot.progress.fraction)}  {wording.progress(snapshot)}")
-    elif snapshot.reason:
-        lines.append(snapshot.reason)
-    curves, latest = wording.main_curves(snapshot), wording.latest_metrics(snapshot)
-    width = max(map(len, latest), default=0)
-    for name, value in latest.items():
-        spark = _sparkline(curves[name]) if name in curves else ""
-        lines.append(f"{name:{width}}  {value:9} {spark}".rstrip())
-    return lines
-
-
-def _search(state: SearchSnapshot) -> list[str]:
-    lines = [f"{_bar(state.fraction)}  {wording.search_progress(state)}"]
-    if state.best:
-        lines.append(f"Best: {wording.best(state)}")
-    if shown := table.leading(state, _TRIALS):
-        metric, rows = wording.curve_metric(shown), table.as_text(state, shown)
-        if metric:
-            sparks = (_sparkline(trial.curves.get(metric, Series()), 16) for trial in shown)
-            curves = zip(rows, [f"{metric} by step", *sparks], strict=True)
-            rows = [(*row[:-1], curve, row[-1]) for row, curve in curves]
-        lines += aligned(rows)
-    if more := len(state.trials) - len(shown):
-        lines.append(f"`mltrain trials {state.name}` lists {more:,} more.")
-    if state.importance:
-        shares = [f"{name} {share:.0%}" for name, share in state.importance.items()]
-        lines.append(f"Importance: {wording.listed(shares)}")
-    return lines
-
-
-def _bar(fraction: float) -> str:
-    return ("━" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, "┄")
+    return "\n  ".join([heading, *lines])
 
 
 def list_row(snapshot: Snapshot) -> tuple[str, ...]:
+    """Return a run's cells under `LIST_HEADING`."""
     numbers = wording.headline(snapshot)
     if isinstance(snapshot, SearchSnapshot):
         numbers["trials"] = f"{snapshot.ended_count}/{snapshot.planned}"
@@ -99,9 +58,72 @@ def list_row(snapshot: Snapshot) -> tuple[str, ...]:
     )
 
 
+def aligned(rows: list[tuple[str, ...]]) -> list[str]:
+    """Return a line for each row, padded so that the columns line up."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _job_lines(snapshot: Snapshot) -> list[str]:
+    lines = []
+    width = max(len(replica.name) for replica in snapshot.replicas)
+    for replica in snapshot.replicas:
+        status = wording.status(replica.status)
+        details = wording.replica_details(replica)
+        lines.append(f"{replica.name:{width}}  {status}  {details}".rstrip())
+    if snapshot.progress:
+        lines.append(f"{_progress_bar(snapshot.progress.fraction)}  {wording.progress(snapshot)}")
+    elif snapshot.reason:
+        lines.append(snapshot.reason)
+    curves = wording.main_curves(snapshot)
+    latest = wording.latest_metrics(snapshot)
+    width = max(map(len, latest), default=0)
+    for name, value in latest.items():
+        sparkline = _sparkline(curves[name]) if name in curves else ""
+        lines.append(f"{name:{width}}  {value:9} {sparkline}".rstrip())
+    return lines
+
+
+def _pipeline_lines(state: PipelineSnapshot) -> list[str]:
+    progress = f"{_progress_bar(state.fraction)}  {wording.pipeline_progress(state)}"
+    return [progress, *aligned(wording.step_rows(state))]
+
+
+def _search_lines(state: SearchSnapshot) -> list[str]:
+    lines = [f"{_progress_bar(state.fraction)}  {wording.search_progress(state)}"]
+    if state.best:
+        lines.append(f"Best: {wording.best(state)}")
+    listed = table.leading(state, _LISTED_TRIALS)
+    if listed:
+        lines += aligned(_trial_rows(state, listed))
+    unlisted = len(state.trials) - len(listed)
+    if unlisted:
+        lines.append(wording.more_trials(state, unlisted))
+    if state.importance:
+        lines.append(f"Importance: {wording.importance(state)}")
+    return lines
+
+
+def _trial_rows(state: SearchSnapshot, trials: list[Trial]) -> list[tuple[str, ...]]:
+    """Return the table of these trials, with any curves as sparklines before its last column."""
+    rows = table.as_text(state, trials)
+    metric = wording.curve_metric(trials)
+    if not metric:
+        return rows
+    column = [f"{metric} by step"]
+    column += [_sparkline(trial.curves.get(metric, Series()), width=16) for trial in trials]
+    return [(*row[:-1], cell, row[-1]) for row, cell in zip(rows, column, strict=True)]
+
+
+def _progress_bar(fraction: float) -> str:
+    return ("━" * round(fraction * _BAR_WIDTH)).ljust(_BAR_WIDTH, "┄")
+
+
 def _sparkline(series: Series, width: int = 40) -> str:
-    values = [value / 2 for _, value in wording.finite_points(series, width)]  # no span overflows
+    # The difference of two halves cannot overflow.
+    values = [value / 2 for _, value in wording.finite_points(series, width)]
     if not values:
         return ""
-    low, span = min(values), (max(values) - min(values)) or 1
-    return "".join(_BARS[round((value - low) / span * (len(_BARS) - 1))] for value in values)
+    low = min(values)
+    span = (max(values) - low) or 1
+    return "".join(_SPARKS[round((value - low) / span * (len(_SPARKS) - 1))] for value in values)

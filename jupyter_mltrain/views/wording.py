@@ -1,4 +1,4 @@
-"""Phrases and choices that every view shares."""
+"""Holds the phrases that every view shares, and their choices of what to show."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from ..records.trials import SearchSnapshot, Trial
 from ..runtime.events import Finding, Progress, Status
 from ..runtime.spaces import value_of
 
-LOG_LINES, MOST_LISTED = 8, 20
+LOG_LINES = 8
+MOST_LISTED = 20
 _STEP_ROWS = 30
 
 # A status is never told by colour alone.
@@ -29,16 +30,22 @@ ICONS = {
 }
 
 
+# Values.
+
+
 def status(value: Status) -> str:
     return f"{ICONS[value]} {value}"
 
 
 def duration(seconds: float) -> str:
-    minutes, whole = divmod(round(seconds), 60)
+    """Return a time such as "45s", "2m 05s" or "1h 30m"."""
+    minutes, whole_seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours}h {minutes:02}m"
-    return f"{minutes}m {whole:02}s" if minutes else f"{whole}s"
+    if minutes:
+        return f"{minutes}m {whole_seconds:02}s"
+    return f"{whole_seconds}s"
 
 
 def number(value: float) -> str:
@@ -46,52 +53,51 @@ def number(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def epoch(at: Progress) -> str:
-    return f"Epoch {at.epoch}/{at.epochs}"
+    """Return a phrase such as "1 trial" or "1,200 trials"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def shortened(text: str, length: int) -> str:
+    """Return the text as one line of at most this length."""
     line = " ".join(text.split())
     return line if len(line) <= length else f"{line[: length - 1]}…"
 
 
-def parameter(text: str) -> str:
-    """One value of a trial, briefly."""
-    value = value_of(text)
-    return number(value) if isinstance(value, float) else shortened(str(value), 30)
+def listed(items: list[str], most: int = MOST_LISTED) -> str:
+    """Join the first items with commas, and say how many more there are."""
+    text = ", ".join(item[:100] for item in items[:most])
+    if len(items) > most:
+        text += f" and {len(items) - most} more"
+    return text
 
 
-def point(trial: Trial) -> str:
-    return listed([f"{name}={parameter(text)}" for name, text in trial.params.items()])
+def dotted(parts: list[str]) -> str:
+    """Join the parts that are not empty, with a dot between them."""
+    return " · ".join(part for part in parts if part)
 
 
-def trial_failure(trial: Trial) -> str:
-    cause = trial.failure and trial.failure.message
-    return f"Trial {trial.number} ({point(trial)}) failed: {cause}"
+# Any run.
 
 
-def trials_done(state: SearchSnapshot) -> str:
-    return f"{state.ended_count:,} of {counted(state.planned, 'trial')}"
+def parameters(values: dict[str, Any]) -> str:
+    return listed([f"{name}={value!r:.60}" for name, value in values.items()])
 
 
-def search_progress(state: SearchSnapshot) -> str:
-    counts = [f"{state.counts[each]:,} {each.lower()}" for each in Status if state.counts[each]]
-    aim = f"{state.search.algorithm}, to {state.search.objective}"
-    return " · ".join(filter(None, [trials_done(state), ", ".join(counts), aim, state.reason]))
+def artifacts(snapshot: Snapshot) -> str:
+    return listed([artifact.name for artifact in snapshot.artifacts])
 
 
-def best(state: SearchSnapshot) -> str:
-    trial, metric = state.best, state.search.objective.metric
-    if trial is None:
-        return ""
-    return f"{metric} {number(trial.value or 0)} in trial {trial.number}: {point(trial)}"
+def headline(snapshot: Snapshot) -> dict[str, str]:
+    """Return the numbers that stand for a run in a list, by metric."""
+    if not isinstance(snapshot, SearchSnapshot):
+        return {name: number(series.values[-1]) for name, series in main_curves(snapshot).items()}
+    if not snapshot.best:
+        return {}
+    return {snapshot.search.objective.metric: number(snapshot.best.value or 0)}
 
 
 def doing(run: Snapshot) -> str:
-    """For the row or the node of a run that is a part of another."""
+    """Return what a trial or a step is doing, or why it has failed, for its row or its node."""
     if run.status.is_final:
         return run.failure.message if run.failure else ""
     if run.blocking_findings:
@@ -101,66 +107,20 @@ def doing(run: Snapshot) -> str:
     return epoch(run.progress) if run.progress else run.reason
 
 
-def steps_done(state: PipelineSnapshot) -> str:
-    return f"{state.ended_count:,} of {counted(len(state.steps), 'step')}"
+def is_fatal(snapshot: Snapshot, finding: Finding) -> bool:
+    """Tell whether the finding is the one with which the run has failed."""
+    return snapshot.failure is not None and finding.message == snapshot.failure.message
 
 
-def pipeline_progress(state: PipelineSnapshot) -> str:
-    counts = collections.Counter(node_state(node).lower() for node in state.steps)
-    parts = ", ".join(f"{count:,} {word}" for word, count in counts.items())
-    return " · ".join(filter(None, [steps_done(state), parts, state.reason]))
+# Jobs.
 
 
-def step_rows(state: PipelineSnapshot) -> list[tuple[str, ...]]:
-    """A heading and a row for each step. Of very many, those that need attention."""
-    steps = state.steps
-    pressing = sorted(steps, key=lambda node: node.status not in (Status.FAILED, Status.RUNNING))
-    shown = {node.key for node in pressing[:_STEP_ROWS]}
-    rows = [
-        (
-            shortened(node.title, 40),
-            f"{ICONS[node.status]} {node_state(node)}",
-            duration((node.finished or time.time()) - node.started)
-            if node.started and not node.is_cached
-            else "",
-            listed([state.nodes[key].title for key in node.after if key in state.nodes], 3),
-            shortened(node.reason or node.cache, 110),
-        )
-        for node in steps
-        if node.key in shown
-    ]
-    more = [(f"{len(steps) - len(rows):,} more", "", "", "", "")] * (len(steps) > len(rows))
-    return [("Step", "Status", "Time", "After", "Why"), *rows, *more]
-
-
-def node_state(node: Node) -> str:
-    return "Cached" if node.is_cached else node.status
-
-
-def node_note(node: Node) -> str:
-    """The line under its title in a graph."""
-    if node.status is Status.RUNNING and node.reason:
-        return shortened(node.reason, 26)
-    if node.started and node.finished and not node.is_cached:
-        return f"{node.status} · {duration(node.finished - node.started)}"
-    return node_state(node)
-
-
-def headline(snapshot: Snapshot) -> dict[str, str]:
-    """The numbers that stand for a run in a list."""
-    if isinstance(snapshot, SearchSnapshot):
-        trial, metric = snapshot.best, snapshot.search.objective.metric
-        return {metric: number(trial.value or 0)} if trial else {}
-    return {name: number(series.values[-1]) for name, series in main_curves(snapshot).items()}
-
-
-def curve_metric(trials: list[Trial]) -> str | None:
-    """The first metric of which some trial has more than one value."""
-    curves = (curve for trial in trials for curve in trial.curves.items())
-    return next((name for name, series in curves if len(series.values) > 1), None)
+def epoch(at: Progress) -> str:
+    return f"Epoch {at.epoch}/{at.epochs}"
 
 
 def progress(snapshot: Snapshot) -> str:
+    """Return how far a job's training has got, or else why the job waits."""
     at = snapshot.progress
     if at is None:
         return snapshot.reason
@@ -170,63 +130,173 @@ def progress(snapshot: Snapshot) -> str:
             parts.append(f"step {at.step}/{at.steps or '?'}")
         if at.seconds_left is not None and at.fraction < 1:
             parts.append(f"{duration(at.seconds_left)} left")
-    return " · ".join(parts)
+    return dotted(parts)
 
 
 def devices(replica: Replica) -> str:
-    """Such as "2 x NVIDIA A100, 87% busy, 61.2/80 GiB"."""
+    """Return a phrase such as "2 x NVIDIA A100, 87% busy, 61.2/80 GiB"."""
     if not replica.devices:
         return ""
-    count, models = len(replica.devices), dict.fromkeys(d["model"] for d in replica.devices)
-    parts = [f"{f'{count} x ' * (count > 1)}{' and '.join(models)}"]
-    percent, used, total = (
-        [d[key] for d in replica.devices] for key in ("percent", "used", "total")
-    )
-    if replica.status is Status.RUNNING and None not in percent:
-        parts.append(f"{sum(percent) / count:.0f}% busy")
-    if replica.status is Status.RUNNING and None not in (*used, *total):
-        parts.append(f"{sum(used) / 1024:.1f}/{sum(total) / 1024:.0f} GiB")
+    count = len(replica.devices)
+    models = " and ".join(dict.fromkeys(device["model"] for device in replica.devices))
+    parts = [f"{count} x {models}" if count > 1 else models]
+    if replica.status is Status.RUNNING:
+        percent = [device["percent"] for device in replica.devices]
+        used = [device["used"] for device in replica.devices]
+        total = [device["total"] for device in replica.devices]
+        if None not in percent:
+            parts.append(f"{sum(percent) / count:.0f}% busy")
+        if None not in used and None not in total:
+            parts.append(f"{sum(used) / 1024:.1f}/{sum(total) / 1024:.0f} GiB")
     return ", ".join(parts)
 
 
 def replica_details(replica: Replica) -> str:
-    parts = [
-        devices(replica) or (f"GPU {', '.join(replica.gpus)}" if replica.gpus else ""),
-        f"{replica.restarts} restart{'s' * (replica.restarts > 1)}" if replica.restarts else "",
-        replica.reason if replica.status is not Status.FAILED else "",  # a finding has it in full
-    ]
-    return " · ".join(filter(None, parts))
+    """Return a replica's GPUs, its restarts and the reason for its status."""
+    parts = []
+    if replica.devices:
+        parts.append(devices(replica))
+    elif replica.gpus:
+        parts.append(f"GPU {', '.join(replica.gpus)}")
+    if replica.restarts:
+        parts.append(counted(replica.restarts, "restart"))
+    if replica.status is not Status.FAILED:  # a finding has that reason in full
+        parts.append(replica.reason)
+    return dotted(parts)
 
 
-def parameters(values: dict[str, Any]) -> str:
-    return listed([f"{name}={value!r:.60}" for name, value in values.items()])
-
-
-def listed(items: list[str], most: int = MOST_LISTED) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(item[:100] for item in items[:most]) + more
-
-
-def latest_metrics(snapshot: Snapshot) -> dict[str, str]:
-    metrics = list((main_curves(snapshot) | snapshot.chief.metrics).items())[:MOST_LISTED]
-    return {name: number(series.values[-1]) for name, series in metrics}
+def replica_to_show(snapshot: Snapshot) -> Replica:
+    """Return the replica whose log says most: the one that has failed, or else the chief."""
+    culprit = snapshot.replica(snapshot.failure.replica) if snapshot.failure else None
+    return culprit or snapshot.chief
 
 
 def main_curves(snapshot: Snapshot) -> dict[str, Series]:
-    """`loss` and `val_loss`, or else the first metric that there is."""
+    """Return `loss` and `val_loss`, or else the first metric that there is."""
     metrics = snapshot.chief.metrics
-    names = [name for name in ("loss", "val_loss") if name in metrics] or list(metrics)[:1]
+    losses = [name for name in ("loss", "val_loss") if name in metrics]
+    names = losses or list(metrics)[:1]
     return {name: metrics[name] for name in names}
 
 
+def latest_metrics(snapshot: Snapshot) -> dict[str, str]:
+    """Return the last values of the chief's first metrics, with the main ones in front."""
+    metrics = main_curves(snapshot) | snapshot.chief.metrics
+    return {name: number(metrics[name].values[-1]) for name in list(metrics)[:MOST_LISTED]}
+
+
 def finite_points(series: Series, limit: int) -> list[tuple[int, float]]:
-    return [point for point in series.thinned(limit) if math.isfinite(point[1])]
+    """Return about `limit` points of a curve, less those that cannot be drawn."""
+    return [(step, value) for step, value in series.thinned(limit) if math.isfinite(value)]
 
 
-def most_telling_replica(snapshot: Snapshot) -> Replica:
-    """Whose log to show."""
-    return (snapshot.failure and snapshot.replica(snapshot.failure.replica)) or snapshot.chief
+# Searches.
 
 
-def is_fatal(snapshot: Snapshot, finding: Finding) -> bool:
-    return snapshot.failure is not None and finding.message == snapshot.failure.message
+def parameter(text: str) -> str:
+    """Return a short form of one of a trial's parameters, from its `repr`."""
+    value = value_of(text)
+    return number(value) if isinstance(value, float) else shortened(str(value), 30)
+
+
+def point(trial: Trial) -> str:
+    return listed([f"{name}={parameter(text)}" for name, text in trial.params.items()])
+
+
+def trial_failure(trial: Trial) -> str:
+    cause = trial.failure.message if trial.failure else None
+    return f"Trial {trial.number} ({point(trial)}) failed: {cause}"
+
+
+def trials_done(state: SearchSnapshot) -> str:
+    return f"{state.ended_count:,} of {counted(state.planned, 'trial')}"
+
+
+def more_trials(state: SearchSnapshot, count: int) -> str:
+    return f"`mltrain trials {state.name}` lists {count:,} more."
+
+
+def search_progress(state: SearchSnapshot) -> str:
+    """Return how many trials have each status, and what the search is after."""
+    counts = [f"{state.counts[each]:,} {each.lower()}" for each in Status if state.counts[each]]
+    aim = f"{state.search.algorithm}, to {state.search.objective}"
+    return dotted([trials_done(state), ", ".join(counts), aim, state.reason])
+
+
+def best(state: SearchSnapshot) -> str:
+    """Return the value, number and parameters of the best trial, or "" while there is none."""
+    trial = state.best
+    if trial is None:
+        return ""
+    metric = state.search.objective.metric
+    return f"{metric} {number(trial.value or 0)} in trial {trial.number}: {point(trial)}"
+
+
+def importance(state: SearchSnapshot) -> str:
+    return listed([f"{name} {share:.0%}" for name, share in state.importance.items()])
+
+
+def curve_metric(trials: list[Trial]) -> str | None:
+    """Return the first metric of which some trial has more than one value."""
+    for trial in trials:
+        for name, series in trial.curves.items():
+            if len(series.values) > 1:
+                return name
+    return None
+
+
+# Pipelines.
+
+
+def steps_done(state: PipelineSnapshot) -> str:
+    return f"{state.ended_count:,} of {counted(len(state.steps), 'step')}"
+
+
+def pipeline_progress(state: PipelineSnapshot) -> str:
+    """Return how many steps are in each state."""
+    counts = collections.Counter(node_state(node).lower() for node in state.steps)
+    by_state = ", ".join(f"{count:,} {word}" for word, count in counts.items())
+    return dotted([steps_done(state), by_state, state.reason])
+
+
+def step_rows(state: PipelineSnapshot) -> list[tuple[str, ...]]:
+    """Return a heading and a row for each step. Of very many, failed and running ones are kept."""
+    steps = state.steps
+    urgent = (Status.FAILED, Status.RUNNING)
+    urgent_first = sorted(steps, key=lambda node: node.status not in urgent)
+    shown = {node.key for node in urgent_first[:_STEP_ROWS]}
+    rows = [_step_row(state, node) for node in steps if node.key in shown]
+    if len(steps) > len(rows):
+        rows.append((f"{len(steps) - len(rows):,} more", "", "", "", ""))
+    return [("Step", "Status", "Time", "After", "Why"), *rows]
+
+
+def _step_row(state: PipelineSnapshot, node: Node) -> tuple[str, ...]:
+    taken = ""
+    if node.started and not node.is_cached:
+        taken = duration((node.finished or time.time()) - node.started)
+    return (
+        shortened(node.title, 40),
+        f"{ICONS[node.status]} {node_state(node)}",
+        taken,
+        listed(titles_before(state, node), 3),
+        shortened(node.reason or node.cache, 110),
+    )
+
+
+def titles_before(state: PipelineSnapshot, node: Node) -> list[str]:
+    """Return the titles of the steps that a node comes after."""
+    return [state.nodes[key].title for key in node.after if key in state.nodes]
+
+
+def node_state(node: Node) -> str:
+    return "Cached" if node.is_cached else node.status
+
+
+def node_note(node: Node) -> str:
+    """Return the line under a node's title in a graph."""
+    if node.status is Status.RUNNING and node.reason:
+        return shortened(node.reason, 26)
+    if node.started and node.finished and not node.is_cached:
+        return f"{node.status} · {duration(node.finished - node.started)}"
+    return node_state(node)

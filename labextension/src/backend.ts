@@ -15,7 +15,7 @@ export interface Backend {
   query<What extends keyof Answers>(what: What, args: Arguments): Promise<Answers[What]>;
   download(args: Arguments): Promise<void>;
   view(): Promise<RunView>;
-  /** For a trial or a step of this run. */
+  /** Returns the backend of a trial or a step of this run. */
   part(name: string): Backend;
   stop?: () => Promise<unknown>;
   tensorboardUrl?: string;
@@ -23,18 +23,21 @@ export interface Backend {
   whenStopIsSlow?: string;
 }
 
+/** An error of ours, with which a request was refused. Asking again will not help. */
 export class Refusal extends Error {
   constructor(readonly problem: Problem) {
     super(problem.message);
   }
 }
 
+/** Returns what to tell the user of anything that was thrown. */
 export function problemOf(error: unknown): Problem {
   if (error instanceof Refusal) return error.problem;
   const message = error instanceof Error ? error.message : String(error);
   return { code: "", message, hint: "Check the connection to Jupyter, and try again." };
 }
 
+/** Has the browser download a URL. */
 export function save(url: string, filename = ""): void {
   const link = document.createElement("a");
   link.href = url;

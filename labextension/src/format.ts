@@ -5,7 +5,8 @@ export const isFinal = (status: Status | null): boolean =>
 
 export function duration(seconds: number): string {
   const whole = Math.max(Math.round(seconds), 0);
-  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  const hours = Math.floor(whole / 3600);
+  const minutes = Math.floor(whole / 60) % 60;
   const padded = (value: number) => String(value).padStart(2, "0");
   if (hours) return `${hours}h ${padded(minutes)}m`;
   return minutes ? `${minutes}m ${padded(whole % 60)}s` : `${whole}s`;
@@ -27,15 +28,18 @@ export function bytes(size: number): string {
   return `${Number((size / 1000 ** power).toFixed(1))} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
+/** Returns a number with four digits, or a whole number in full. */
 export function number(value: number): string {
   const short = Number(value.toPrecision(4));
-  const isExtreme = short && (Math.abs(short) < 1e-4 || Math.abs(short) >= 1e9);
-  return isExtreme ? short.toExponential() : String(Number.isInteger(value) ? value : short);
+  const isExtreme = short !== 0 && (Math.abs(short) < 1e-4 || Math.abs(short) >= 1e9);
+  if (isExtreme) return short.toExponential();
+  return String(Number.isInteger(value) ? value : short);
 }
 
 export const counted = (count: number, noun: string, plural = `${noun}s`): string =>
   `${count.toLocaleString()} ${count === 1 ? noun : plural}`;
 
+/** Returns how far a job's training has got, or else why the job waits. */
 export function progressText({ progress, status, reason }: RunView): string {
   if (!progress) return reason;
   const parts = [`Epoch ${progress.epoch}/${progress.epochs}`];
@@ -48,7 +52,7 @@ export function progressText({ progress, status, reason }: RunView): string {
   return parts.join(" · ");
 }
 
-/** `loss` and `val_loss`, or else the first metric that there is. */
+/** Returns `loss` and `val_loss`, or else the first metric that there is. */
 export function mainMetrics(curves: Curve[]): string[] {
   const names = curves.map((curve) => curve.name);
   const losses = ["loss", "val_loss"].filter((name) => names.includes(name));

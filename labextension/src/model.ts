@@ -1,12 +1,5 @@
-// Generated from jupyter_mltrain/views/model.py by tests/test_wire_types.py.
-
-export interface Failure {
-  code: string;
-  message: string;
-  hint: string;
-  replica: string;
-  traceback: string;
-}
+// Generated from model.py and trial_filter.py in jupyter_mltrain/views,
+// by tests/unit/test_front_end_types.py.
 
 export interface Finding {
   code: string;
@@ -21,6 +14,14 @@ export interface Progress {
   steps: number | null;
   fraction: number;
   seconds_left: number | null;
+}
+
+export interface Failure {
+  code: string;
+  message: string;
+  hint: string;
+  replica: string;
+  traceback: string;
 }
 
 export interface Curve {
@@ -88,6 +89,8 @@ export interface TrialRow {
   reason: string;
   seconds: number | null;
   revision: number;
+  fields: Record<string, string>;
+  text: string;
 }
 
 export interface TrialPage {
@@ -240,3 +243,20 @@ export interface Push {
   removed: string[];
   is_whole_list: boolean;
 }
+
+export interface Grammar {
+  spaced_operator: string;
+  condition: string;
+  number: string;
+  operators: Record<string, number[]>;
+  headings: Record<string, string>;
+}
+
+// prettier-ignore
+export const TRIAL_FILTER: Grammar = {
+  spaced_operator: "\\s*(<=|>=|!=|==|<|>|=)\\s*",
+  condition: "^([^<>=!]+)(<=|>=|!=|==|<|>|=)(.+)$",
+  number: "^[+-]?(inf|([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(e[+-]?[0-9]+)?)$",
+  operators: {"<=": [-1, 0], ">=": [0, 1], "!=": [-1, 1], "==": [0], "<": [-1], ">": [1], "=": [0]},
+  headings: {"Trial": "trial", "Status": "status", "Time": "seconds", "Reason": "reason"},
+};

@@ -3,7 +3,7 @@ import styles from "./style.css";
 
 const STYLE_ID = "mltrain-styles";
 
-/** A saved output can hold anything, and must not take its notebook down. */
+/** Catches errors of drawing: a saved output can hold anything, and must not break its notebook. */
 class Boundary extends Component<{ children: ComponentChildren }, { broken: boolean }> {
   static override getDerivedStateFromError = () => ({ broken: true });
 
@@ -20,9 +20,11 @@ class Boundary extends Component<{ children: ComponentChildren }, { broken: bool
   }
 }
 
+/** Draws into an element, and gives the page our styles if it lacks them. */
 export function mount(content: ComponentChildren, host: HTMLElement): void {
   if (!document.getElementById(STYLE_ID)) {
-    const style = Object.assign(document.createElement("style"), { id: STYLE_ID });
+    const style = document.createElement("style");
+    style.id = STYLE_ID;
     style.textContent = styles;
     document.head.append(style);
   }

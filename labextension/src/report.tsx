@@ -36,8 +36,9 @@ const LEFT_OUT = {
 const refuse = () => Promise.reject(new Refusal(LEFT_OUT));
 const ABSENT: Backend = { query: refuse, download: refuse, view: refuse, part: () => ABSENT };
 
+/** Returns a backend that answers from the report's own data. */
 function backendOf({ view, logs, artifacts, search, steps }: Run): Backend {
-  function part<Key extends "content" | "file">(name: unknown, key: Key) {
+  function ofArtifact<Key extends "content" | "file">(name: unknown, key: Key) {
     const artifact = artifacts.find((each) => each.name === name);
     if (!artifact?.[key]) throw new Refusal(artifact?.problem ?? LEFT_OUT);
     return artifact[key];
@@ -52,13 +53,15 @@ function backendOf({ view, logs, artifacts, search, steps }: Run): Backend {
   const answers: { [What in keyof Answers]: (args: Arguments) => Answers[What] } = {
     logs: log,
     curves: () => view.curves,
-    artifact: ({ name }) => part(name, "content"),
+    artifact: ({ name }) => ofArtifact(name, "content"),
     trials: () => search!.page,
     "trial-curves": () => search!.curves,
   };
   function download(args: Arguments): void {
-    if ("artifact" in args || "trials" in args) {
-      const { url, filename } = "trials" in args ? search!.csv : part(args.artifact, "file");
+    if ("trials" in args) {
+      save(search!.csv.url, search!.csv.filename);
+    } else if ("artifact" in args) {
+      const { url, filename } = ofArtifact(args.artifact, "file");
       save(url, filename);
     } else {
       const text = new Blob([log(args).lines.join("\n")]);

@@ -19,6 +19,7 @@ interface Reply {
   problem?: Problem;
 }
 
+/** Sends a request to the kernel, and returns its reply. */
 function ask<T>(model: AnyModel<State>, request: object): Promise<T> {
   const id = Math.random().toString(36); // every page that shows the widget hears every reply
   return new Promise((resolve, reject) => {

@@ -94,7 +94,8 @@ def test_the_table_fills_while_the_cell_waits(lab, jupyter):
 def test_the_table_sorts_and_filters_and_the_plots_follow(window, jupyter, many):
     lab = window(jupyter).open()
     lab.command("mltrain:open", name=many.name)
-    page, frame = lab.main, many.to_dataframe()
+    page = lab.main
+    frame = many.to_dataframe()
     ranked = frame[frame["status"] == "Succeeded"].sort_values("val_loss")["trial"].tolist()
 
     expect(page.get_by_role("table", name="Trials")).to_have_attribute("aria-rowcount", "151")
@@ -111,6 +112,8 @@ def test_the_table_sorts_and_filters_and_the_plots_follow(window, jupyter, many)
     page.locator(".mlt-trials").evaluate("frame => frame.scrollTo(0, 1e6)")
     expect(row(page, by_rate[-1])).to_contain_text("The loss exploded")
 
+    page.get_by_label("Filter trials").fill(f"name = {many.name}-{ranked[-1]}")
+    until(lambda: numbers(page) == [ranked[-1]])  # a row that had to be fetched
     page.get_by_label("Filter trials").fill("layers <= 2 sgd")
     wanted = frame[(frame["layers"] <= 2) & (frame["optimizer"] == "sgd")]
     until(lambda: sorted(numbers(page)) == wanted["trial"].tolist())

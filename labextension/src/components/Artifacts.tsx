@@ -2,8 +2,9 @@ import { useContext, useState } from "preact/hooks";
 import type { Backend } from "../backend";
 import { bytes } from "../format";
 import type { ArtifactView, RunView } from "../model";
-import { Note, useAction, useAnswer } from "./parts";
-import { Surroundings } from "./surroundings";
+import { useAction, useAnswer } from "./hooks";
+import { Note } from "./parts";
+import { LabActions } from "./labActions";
 import { Viewer } from "./viewers";
 
 export function Artifacts({ view, backend }: { view: RunView; backend: Backend | null }) {
@@ -27,16 +28,19 @@ export function Artifacts({ view, backend }: { view: RunView; backend: Backend |
         ))}
       </div>
       <div class="mlt-artifact" key={current.name}>
-        {current.kind === "tensorboard" ? (
-          <TensorBoard run={view.name} url={backend?.tensorboardUrl} />
-        ) : backend ? (
-          <Stored run={view.name} artifact={current} backend={backend} />
-        ) : (
-          <p class="mlt-empty">Artifacts are kept with the run, not in the notebook.</p>
-        )}
+        <Artifact run={view.name} artifact={current} backend={backend} />
       </div>
     </div>
   );
+}
+
+function Artifact(props: { run: string; artifact: ArtifactView; backend: Backend | null }) {
+  const { run, artifact, backend } = props;
+  if (artifact.kind === "tensorboard")
+    return <TensorBoard run={run} url={backend?.tensorboardUrl} />;
+  if (!backend)
+    return <p class="mlt-empty">Artifacts are kept with the run, not in the notebook.</p>;
+  return <StoredArtifact run={run} artifact={artifact} backend={backend} />;
 }
 
 function TensorBoard({ run, url }: { run: string; url?: string }) {
@@ -54,16 +58,16 @@ function TensorBoard({ run, url }: { run: string; url?: string }) {
   );
 }
 
-function Stored(props: { run: string; artifact: ArtifactView; backend: Backend }) {
+function StoredArtifact(props: { run: string; artifact: ArtifactView; backend: Backend }) {
   const { run, artifact, backend } = props;
   const { name } = artifact;
-  const { openCopy } = useContext(Surroundings);
+  const { openCopy } = useContext(LabActions);
   const answer = useAnswer(() => backend.query("artifact", { name }), name, artifact.time);
   const action = useAction();
   const problem = action.problem ?? answer.problem;
   const notebook = artifact.kind === "notebook" ? answer.value?.data : null;
-  // One that is still running changes, so each state of it has a name of its own.
-  const state = new Date(artifact.time * 1000).toTimeString().slice(0, 8).replaceAll(":", "");
+  // A notebook that is still running changes, so each copy is named after its time.
+  const savedAt = new Date(artifact.time * 1000).toTimeString().slice(0, 8).replaceAll(":", "");
   return (
     <>
       <div class="mlt-row">
@@ -71,7 +75,7 @@ function Stored(props: { run: string; artifact: ArtifactView; backend: Backend }
         {openCopy && !!notebook && (
           <button
             class="mlt-button mlt-primary"
-            onClick={() => action.run(() => openCopy(`${run}-${state}.ipynb`, notebook))}
+            onClick={() => action.run(() => openCopy(`${run}-${savedAt}.ipynb`, notebook))}
           >
             Open a copy
           </button>
@@ -84,11 +88,8 @@ function Stored(props: { run: string; artifact: ArtifactView; backend: Backend }
         </button>
       </div>
       {problem && <Note problem={problem} fatal />}
-      {answer.value ? (
-        <Viewer name={name} content={answer.value} />
-      ) : (
-        !problem && <p class="mlt-empty">Loading…</p>
-      )}
+      {answer.value && <Viewer name={name} content={answer.value} />}
+      {!answer.value && !problem && <p class="mlt-empty">Loading…</p>}
     </>
   );
 }

@@ -2,7 +2,8 @@ import { useMemo, useState } from "preact/hooks";
 import type { Backend } from "../backend";
 import { isFinal, mainMetrics } from "../format";
 import type { Curve, RunView } from "../model";
-import { Check, useAnswer } from "./parts";
+import { useAnswer } from "./hooks";
+import { Check } from "./parts";
 import { asLabel, colour, Plot, themed, type Layout, type Range, type Trace } from "./Plot";
 
 const MARKERS_UP_TO = 40;
@@ -20,7 +21,7 @@ export function trace(curve: Curve, name: string, index: number): Trace {
   };
 }
 
-/** plotly keeps the user's zoom for as long as an axis's `uirevision` stays the same. */
+/** Returns the layout. plotly keeps the zoom for as long as an axis's `uirevision` is the same. */
 export function curveLayout(logScale: boolean, shown: string[], lastStep: number): Layout {
   return themed({
     uirevision: "kept",
@@ -37,10 +38,12 @@ export function curveLayout(logScale: boolean, shown: string[], lastStep: number
 export const lastStep = (curves: Curve[]): number =>
   Math.max(0, ...curves.map((curve) => curve.steps.at(-1) ?? 0));
 
-/** The overview, with the stretch that `detail` covers replaced by it. */
+/** Returns the thinned curve, with the stretch that its detail covers replaced by that. */
 export function refined(curve: Curve, details: Curve[] | undefined): Curve {
   const detail = details?.find(({ name }) => name === curve.name);
-  const stepsRise = curve.steps.every((step, index) => !index || step >= curve.steps[index - 1]!);
+  const stepsRise = curve.steps.every(
+    (step, index) => index === 0 || step >= curve.steps[index - 1]!,
+  );
   if (!detail?.steps.length || !stepsRise) return curve;
   const before = curve.steps.filter((step) => step < detail.steps[0]!).length;
   const upTo = curve.steps.filter((step) => step <= detail.steps.at(-1)!).length;
@@ -51,15 +54,14 @@ export function refined(curve: Curve, details: Curve[] | undefined): Curve {
   };
 }
 
-/** Each backend's curves for the range that the user has zoomed into, if they were thinned. */
+/** Fetches each backend's curves for the range that the user has zoomed into, if they were thinned. */
 export function useZoom(curves: Curve[], backends: Backend[]) {
   const [zoom, setZoom] = useState<Range | null>(null);
   const isThinned = curves.some((curve) => curve.count > curve.steps.length);
+  const fetchRange = ([from, to]: Range) =>
+    Promise.all(backends.map((backend) => backend.query("curves", { from, to })));
   const { value } = useAnswer(
-    zoom && isThinned
-      ? () =>
-          Promise.all(backends.map((each) => each.query("curves", { from: zoom[0], to: zoom[1] })))
-      : null,
+    zoom && isThinned ? () => fetchRange(zoom) : null,
     String([zoom, backends.length]),
     Math.min(lastStep(curves), zoom?.[1] ?? 0),
   );
@@ -75,13 +77,13 @@ export function Curves(props: { view: RunView; backend: Backend | null; picture?
 
   const [details, setZoom] = useZoom(view.curves, backend ? [backend] : []);
 
-  const data = JSON.stringify([shown, view.curves.map(({ count, last }) => [count, last])]);
+  const version = JSON.stringify([shown, view.curves.map(({ count, last }) => [count, last])]);
   const traces = useMemo(
     () =>
       view.curves.flatMap((curve, index) =>
         shown.includes(curve.name) ? [trace(refined(curve, details?.[0]), curve.name, index)] : [],
       ),
-    [data, details, backend],
+    [version, details, backend],
   );
   const layout = useMemo(
     () => curveLayout(logScale, shown, lastStep(view.curves)),

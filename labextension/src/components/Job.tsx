@@ -15,7 +15,8 @@ export function JobBody({ view, backend, picture }: RunProps) {
   const onlyPrints = !view.curves.length && !view.progress && view.log_tail.lines.length > 0;
   const tab = chosenTab ?? (onlyPrints ? "Logs" : "Metrics");
   const replica = chosenReplica ?? view.log_tail.replica;
-  const stay = () => setTab(tab);
+  // Once the user is reading a tab, the first metrics must not switch it.
+  const keepTab = () => setTab(tab);
   const showLog = (name: string) => {
     setReplica(name);
     setTab("Logs");
@@ -24,10 +25,10 @@ export function JobBody({ view, backend, picture }: RunProps) {
     <>
       <div class="mlt-tiles" role="group" aria-label="Replicas">
         {view.replicas.map((each, index) => (
-          <Tile
+          <ReplicaTile
             key={each.name}
             replica={each}
-            role={index ? each.role : "chief"}
+            role={index === 0 ? "chief" : each.role}
             onClick={() => showLog(each.name)}
           />
         ))}
@@ -46,7 +47,7 @@ export function JobBody({ view, backend, picture }: RunProps) {
         <Curves {...{ view, backend, picture }} />
       </div>
       {tab !== "Metrics" && (
-        <div role="tabpanel" aria-label={tab} onFocusIn={stay} onWheel={stay}>
+        <div role="tabpanel" aria-label={tab} onFocusIn={keepTab} onWheel={keepTab}>
           {tab === "Logs" ? (
             <Logs {...{ view, backend, replica }} onReplica={setReplica} />
           ) : (
@@ -58,13 +59,13 @@ export function JobBody({ view, backend, picture }: RunProps) {
   );
 }
 
-function Tile(props: { replica: ReplicaView; role: string; onClick: () => void }) {
+function ReplicaTile(props: { replica: ReplicaView; role: string; onClick: () => void }) {
   const { replica, role, onClick } = props;
   const details = [
     replica.devices || (replica.gpus.length ? `GPU ${replica.gpus.join(", ")}` : ""),
     replica.restarts ? counted(replica.restarts, "restart") : "",
     replica.reason,
-    replica.node && `on ${replica.node}`,
+    replica.node ? `on ${replica.node}` : "",
   ].filter(Boolean);
   return (
     <button class="mlt-tile" title={[...details, "Show its log"].join("\n")} onClick={onClick}>

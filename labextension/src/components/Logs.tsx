@@ -2,7 +2,8 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Backend } from "../backend";
 import { bytes, counted } from "../format";
 import type { LogPage, RunView } from "../model";
-import { Check, Note, useAction, useAnswer } from "./parts";
+import { useAction, useAnswer } from "./hooks";
+import { Check, Note } from "./parts";
 
 const AT_THE_END_PIXELS = 24;
 
@@ -13,6 +14,7 @@ interface Props {
   onReplica: (name: string) => void;
 }
 
+/** Shows a replica's log, which follows the run until the user scrolls up. */
 export function Logs({ view, backend, replica, onReplica }: Props) {
   const [search, setSearch] = useState("");
   const question = JSON.stringify([replica, search]);
@@ -24,21 +26,24 @@ export function Logs({ view, backend, replica, onReplica }: Props) {
   const fromTheEnd = useRef(0);
 
   const size = view.replicas.find(({ name }) => name === replica)?.log_bytes ?? 0;
+  // A search reads the whole log, so it is repeated only every two seconds, and at the end.
+  const version = search ? [Math.floor(view.elapsed / 2), view.status] : size;
   const latest = useAnswer(
     backend && !heldPage ? () => backend.query("logs", { replica, search }) : null,
     question,
-    search ? Math.floor(view.elapsed / 2) + view.status : size, // a search reads the whole log
+    version,
   );
   const saved = view.log_tail.replica === replica && !search ? view.log_tail : undefined;
   const page = heldPage ?? latest.value ?? saved;
 
   useLayoutEffect(() => {
     const pre = box.current;
-    if (pre)
-      pre.scrollTop = pre.scrollHeight - pre.clientHeight - (heldPage ? fromTheEnd.current : 0);
+    if (!pre) return;
+    const end = pre.scrollHeight - pre.clientHeight;
+    pre.scrollTop = heldPage ? end - fromTheEnd.current : end;
   }, [page, heldPage]);
 
-  const follow = (on: boolean) => setHeld(on || !page ? null : { question, page });
+  const follow = (on: boolean) => setHeld(page && !on ? { question, page } : null);
   const onScroll = () => {
     const { scrollHeight, scrollTop, clientHeight } = box.current!;
     fromTheEnd.current = scrollHeight - scrollTop - clientHeight;

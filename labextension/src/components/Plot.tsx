@@ -1,7 +1,8 @@
 import type * as PlotlyModule from "plotly.js";
 import { createContext, type ComponentChildren } from "preact";
 import { useContext, useLayoutEffect, useRef } from "preact/hooks";
-import { Note, useAnswer } from "./parts";
+import { useAnswer } from "./hooks";
+import { Note } from "./parts";
 
 type Plotly = typeof PlotlyModule;
 export type Trace = Partial<PlotlyModule.PlotData>;
@@ -15,17 +16,20 @@ export const PlotlySource = createContext<() => Promise<string>>(() =>
 
 // On the page itself, as each widget runs its own copy of this module.
 const page = globalThis as { mltrainPlotly?: Promise<Plotly>; mltrainPlotlyText?: Promise<string> };
-const PATIENCE_MILLISECONDS = 2000;
+const TIMEOUT_MILLISECONDS = 2000;
 
+/** Returns plotly.js, which all views of a page load only once between them. */
 export async function loadOnce(source: () => Promise<string>): Promise<Plotly> {
   if (!page.mltrainPlotly && page.mltrainPlotlyText) {
     // Another view has asked already. If that was a widget which has closed, no answer will come.
-    const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE_MILLISECONDS));
-    await Promise.race([page.mltrainPlotlyText.catch(() => null), patience]);
+    const timeout = new Promise((resolve) => setTimeout(resolve, TIMEOUT_MILLISECONDS));
+    await Promise.race([page.mltrainPlotlyText.catch(() => null), timeout]);
   }
   if (page.mltrainPlotly) return page.mltrainPlotly;
-  const text = await (page.mltrainPlotlyText = source());
-  return (page.mltrainPlotly ??= evaluate(text));
+  page.mltrainPlotlyText = source();
+  const text = await page.mltrainPlotlyText;
+  page.mltrainPlotly ??= evaluate(text);
+  return page.mltrainPlotly;
 }
 
 async function evaluate(text: string): Promise<Plotly> {
@@ -36,14 +40,14 @@ async function evaluate(text: string): Promise<Plotly> {
 const COLOURS = "#2f86de #e8802a #2fa866 #d6538b #9470d8 #19a7b5 #b59a1c #d9534a".split(" ");
 export const colour = (index: number): string => COLOURS[index % COLOURS.length]!;
 
-/** plotly reads tags in labels, links included. */
+/** Escapes a text, as plotly reads tags in labels, links included. */
 export const asLabel = (text: string): string =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 const GRID = "rgba(128,128,128,.22)";
 const AXIS = { gridcolor: GRID, zerolinecolor: GRID, automargin: true, ticklabelstandoff: 5 };
 
-/** Transparent, with text coloured by the style sheet, so that it follows the theme. */
+/** Makes a layout follow the theme: it is transparent, and the style sheet colours its text. */
 export const themed = (layout: Layout): Layout => ({
   height: 260,
   margin: { l: 44, r: 12, t: 10, b: 30 },
@@ -98,7 +102,9 @@ export function Plot(props: Props) {
     element.on("plotly_hover", (event) => latest.current.onPoint?.(dataOf(event)));
     element.on("plotly_unhover", () => latest.current.onPoint?.(null));
     element.on("plotly_click", (event) => latest.current.onPick?.(dataOf(event)));
-    const observer = new ResizeObserver(() => element.offsetWidth && plotly.Plots.resize(element));
+    const observer = new ResizeObserver(() => {
+      if (element.offsetWidth) void plotly.Plots.resize(element);
+    });
     observer.observe(element);
     return () => {
       observer.disconnect();

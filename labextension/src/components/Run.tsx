@@ -8,7 +8,7 @@ import { asCode, Facts, StatusLabel, Tabs } from "./parts";
 import { PipelineBody } from "./pipeline/Pipeline";
 import { SearchBody } from "./search/Search";
 
-/** A run in a cell, a widget or a report. */
+/** Shows a run in a cell, a widget or a report. */
 export function RunCard(
   props: RunProps & {
     actions?: ComponentChildren;
@@ -41,16 +41,18 @@ export function RunCard(
   );
 }
 
-/** The notebook would take Enter, the arrows and letters for its commands. It keeps the rest. */
+/** Keeps Enter, the arrows and letters from the notebook, which would take them for commands. */
 function claimKey(event: KeyboardEvent): void {
   const card = event.currentTarget as HTMLElement;
   const isCommand = event.ctrlKey || event.metaKey || event.altKey || event.key === "Escape";
-  const isOurs = !isCommand && !(event.shiftKey && event.key === "Enter");
+  const runsTheCell = event.shiftKey && event.key === "Enter";
+  const isOurs = !isCommand && !runsTheCell;
   card.toggleAttribute("data-lm-suppress-shortcuts", isOurs);
 }
 
 type Links = [string, ComponentChildren][];
 
+/** Shows a run and its config in two tabs. */
 export function RunPages(props: RunProps & { isLive: boolean; links?: Links }) {
   const first = props.view.pipeline ? "Graph" : "Overview";
   const [tab, setTab] = useState(first);

@@ -3,7 +3,8 @@ import { useEffect, useMemo, useState } from "preact/hooks";
 import type { Backend } from "../backend";
 import { duration, isFinal } from "../format";
 import type { RunView } from "../model";
-import { Note, useAction, useTicks } from "./parts";
+import { useAction, useTicks } from "./hooks";
+import { Note } from "./parts";
 
 const SLOW_STOP_MILLISECONDS = 4000;
 
@@ -17,9 +18,10 @@ export interface RunProps {
 export function Elapsed({ view, isLive }: { view: RunView; isLive: boolean }) {
   // Counted from when the view arrived, as this machine's clock may not be the server's.
   const arrived = useMemo(() => Date.now(), [view.elapsed]);
-  const runs = isLive && !isFinal(view.status);
-  useTicks(runs ? 1000 : null);
-  return <>{duration(view.elapsed + (runs ? (Date.now() - arrived) / 1000 : 0))}</>;
+  const isTicking = isLive && !isFinal(view.status);
+  useTicks(isTicking ? 1000 : null);
+  const sinceArrival = isTicking ? (Date.now() - arrived) / 1000 : 0;
+  return <>{duration(view.elapsed + sinceArrival)}</>;
 }
 
 export function StopButton({ view, backend }: RunProps) {
@@ -31,10 +33,10 @@ export function StopButton({ view, backend }: RunProps) {
   }, [action.busy]);
   const stop = backend?.stop;
   if (!stop || isFinal(view.status)) return null;
-  const remark = action.problem?.message ?? (isSlow && backend.whenStopIsSlow);
+  const alert = action.problem?.message ?? (isSlow ? backend.whenStopIsSlow : null);
   return (
     <>
-      {remark && <span role="alert">{remark}</span>}
+      {alert && <span role="alert">{alert}</span>}
       <button class="mlt-button mlt-danger" disabled={action.busy} onClick={() => action.run(stop)}>
         {action.busy ? "Stopping…" : "Stop"}
       </button>

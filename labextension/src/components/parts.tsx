@@ -1,9 +1,6 @@
+// The small components that every view shares.
 import type { ComponentChildren } from "preact";
-import { useEffect, useRef, useState } from "preact/hooks";
-import { problemOf, Refusal } from "../backend";
 import type { Problem, Status } from "../model";
-
-const RETRY_MILLISECONDS = 2000;
 
 // Each status has a shape of its own, so colour is never the only sign.
 const SHAPES: Record<Status | "Cached" | "Damaged", string> = {
@@ -38,12 +35,15 @@ export function StatusLabel({ status }: { status: Status | "Cached" }) {
   );
 }
 
-/** Text in which `backticks` mark code. */
+/** Shows text in which `backticks` mark code. */
 export function Prose({ text }: { text: string }) {
   const parts = text.split("`");
-  return <>{parts.length % 2 ? parts.map((p, odd) => (odd % 2 ? <code>{p}</code> : p)) : text}</>;
+  const backticksPairUp = parts.length % 2 === 1;
+  if (!backticksPairUp) return <>{text}</>;
+  return <>{parts.map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>;
 }
 
+/** Shows a finding or an error, with its code and its hint. */
 export function Note(props: { problem: Problem; fatal?: boolean; children?: ComponentChildren }) {
   const { code, message, hint } = props.problem;
   return (
@@ -109,6 +109,7 @@ export function Check(props: { label: string; value: boolean; onChange: (on: boo
   );
 }
 
+/** Shows a table of names and values. */
 export function Facts({ title, rows }: { title: string; rows: [string, ComponentChildren][] }) {
   return (
     <table class="mlt-facts">
@@ -130,63 +131,9 @@ export function Facts({ title, rows }: { title: string; rows: [string, Component
   );
 }
 
+/** Returns rows for `Facts` whose values are shown as code. */
 export const asCode = (values: Record<string, string>) =>
   Object.entries(values).map(([name, text]): [string, ComponentChildren] => [
     name,
     <code>{text}</code>,
   ]);
-
-/** Runs something that the user asked for, and keeps what went wrong. */
-export function useAction() {
-  const [state, setState] = useState<{ busy: boolean; problem?: Problem }>({ busy: false });
-  const run = (action: () => Promise<unknown>) => {
-    setState({ busy: true });
-    action().then(
-      () => setState({ busy: false }),
-      (error) => setState({ busy: false, problem: problemOf(error) }),
-    );
-  };
-  return { ...state, run };
-}
-
-/**
- * The answer for `question`, asked again whenever `version` changes. One request is out at a
- * time, so a fast stream of changes neither piles up requests nor starves the view.
- */
-export function useAnswer<T>(ask: (() => Promise<T>) | null, question: string, version?: unknown) {
-  const [state, setState] = useState<{ question?: string; value?: T; problem?: Problem }>({});
-  const [finished, setFinished] = useState(0);
-  const request = useRef({ isOut: false, key: "" }).current;
-  const key = ask ? JSON.stringify([question, version]) : "";
-  useEffect(() => {
-    if (!ask || request.isOut || request.key === key) return;
-    Object.assign(request, { isOut: true, key });
-    void ask()
-      .then(
-        (value) => setState({ question, value }),
-        (error) => {
-          setState({ question, problem: problemOf(error) });
-          if (error instanceof Refusal) return;
-          setTimeout(() => {
-            request.key = ""; // the connection may be back
-            setFinished((count) => count + 1);
-          }, RETRY_MILLISECONDS);
-        },
-      )
-      .then(() => {
-        request.isOut = false;
-        setFinished((count) => count + 1);
-      });
-  }, [key, finished]);
-  return state.question === question ? state : {};
-}
-
-/** Redraws every so many milliseconds, if any are given. */
-export function useTicks(milliseconds: number | null): void {
-  const [, redraw] = useState({});
-  useEffect(() => {
-    if (milliseconds === null) return;
-    const timer = setInterval(() => redraw({}), milliseconds);
-    return () => clearInterval(timer);
-  }, [milliseconds]);
-}

@@ -11,7 +11,7 @@ const ROWS_AT_A_TIME = 200;
 const DRAWABLE =
   /^(scatter|scattergl|scatterternary|bar|box|violin|pie|image|heatmap|contour|histogram.*)$/;
 // With this, and no `allow-same-origin`, its scripts can reach neither Jupyter nor the network.
-const SEALED =
+const SANDBOX_HEAD =
   '<!doctype html><meta http-equiv="Content-Security-Policy" content="default-src \'none\'; ' +
   "script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; font-src data:\">";
 
@@ -25,7 +25,7 @@ export function Viewer({ name, content }: { name: string; content: ArtifactConte
     case "table":
       return <Table data={data} />;
     case "html":
-      return <iframe title={name} sandbox="allow-scripts" srcdoc={SEALED + String(data)} />;
+      return <iframe title={name} sandbox="allow-scripts" srcdoc={SANDBOX_HEAD + String(data)} />;
     case "markdown": // made safe in Python, and never taken from a notebook's saved output
       return <div class="mlt-markdown" dangerouslySetInnerHTML={{ __html: data }} />;
     case "image":
@@ -55,7 +55,7 @@ function ConfusionMatrix({ data }: { data: { labels: string[]; matrix: number[][
   }, [data]);
   if (labels.length > CLASSES_IN_A_TABLE) return <Plot label="Confusion matrix" {...heatmap} />;
 
-  const most = Math.max(...matrix.flat().map((value) => Number(value) || 0)) || 1;
+  const largest = Math.max(...matrix.flat().map((value) => Number(value) || 0)) || 1;
   return (
     <table class="mlt-matrix">
       <caption>True class by row, predicted class by column</caption>
@@ -72,7 +72,7 @@ function ConfusionMatrix({ data }: { data: { labels: string[]; matrix: number[][
           <tr>
             <th scope="row">{labels[index]}</th>
             {row.map((value) => (
-              <td style={{ background: `rgba(47,134,222,${(0.65 * value) / most})` }}>
+              <td style={{ background: `rgba(47,134,222,${(0.65 * value) / largest})` }}>
                 {shown(value)}
               </td>
             ))}
@@ -83,10 +83,16 @@ function ConfusionMatrix({ data }: { data: { labels: string[]; matrix: number[][
   );
 }
 
+/** Returns the area under a curve, by the trapezoid rule. */
+function areaUnder(x: number[], y: number[]): number {
+  let area = 0;
+  for (let i = 1; i < x.length; i++) area += ((x[i]! - x[i - 1]!) * (y[i]! + y[i - 1]!)) / 2;
+  return Math.abs(area);
+}
+
 function Roc({ data }: { data: { fpr: number[]; tpr: number[] } }) {
   const { fpr, tpr } = data;
-  const slice = (i: number) => (i ? ((fpr[i]! - fpr[i - 1]!) * (tpr[i]! + tpr[i - 1]!)) / 2 : 0);
-  const area = Math.abs(fpr.reduce((sum, _, index) => sum + slice(index), 0));
+  const area = areaUnder(fpr, tpr);
   const plot = useMemo(() => {
     const chance = { color: "#888", dash: "dot", width: 1 } as const;
     const traces: Trace[] = [
@@ -148,18 +154,18 @@ function Table({ data }: { data: { columns: string[]; rows: Cell[][]; total: num
 
 function Figure({ name, figure }: { name: string; figure: { data: Trace[]; layout: Layout } }) {
   const plot = useMemo(() => {
-    const traces = figure.data.map((t): Trace =>
-      t.type === "scattergl" ? { ...t, type: "scatter" } : t,
+    const traces = figure.data.map((trace): Trace =>
+      trace.type === "scattergl" ? { ...trace, type: "scatter" } : trace,
     );
     // Images could come from anywhere.
     const template = { ...(figure.layout.template as { layout?: Layout }) };
     template.layout = { ...template.layout, images: [] };
     return { traces, layout: { height: 420, ...figure.layout, template, images: [] } };
   }, [figure]);
-  const other = figure.data.find(({ type }) => !DRAWABLE.test(type ?? "scatter"));
-  return other ? (
+  const undrawable = figure.data.find(({ type }) => !DRAWABLE.test(type ?? "scatter"));
+  return undrawable ? (
     <p class="mlt-empty">
-      A {other.type} plot cannot be drawn here. Download it, and open it with{" "}
+      A {undrawable.type} plot cannot be drawn here. Download it, and open it with{" "}
       <code>plotly.io.read_json</code>.
     </p>
   ) : (

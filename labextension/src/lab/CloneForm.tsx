@@ -1,5 +1,6 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { Note, useAction } from "../components/parts";
+import { useAction } from "../components/hooks";
+import { Note } from "../components/parts";
 import type { RunSummary, RunView } from "../model";
 import { Command, useLab } from "./context";
 
@@ -26,7 +27,7 @@ export function CloneForm({ view, onClose }: { view: RunView; onClose: () => voi
     const { schedule, timezone, ...rest } = texts;
     const body = {
       ...rest,
-      ...(repeats && { schedule, timezone }),
+      ...(repeats ? { schedule, timezone } : {}),
       parameters: Object.fromEntries(changed),
     };
     const { name } = await lab.server.call<RunSummary>("POST", view.name, "clone", body);
@@ -50,7 +51,9 @@ export function CloneForm({ view, onClose }: { view: RunView; onClose: () => voi
       class="mlt-form"
       ref={form}
       aria-label={`Clone ${view.name}`}
-      onKeyDown={(event) => event.key === "Escape" && onClose()}
+      onKeyDown={(event) => {
+        if (event.key === "Escape") onClose();
+      }}
       onSubmit={(event) => {
         event.preventDefault();
         action.run(start);

@@ -38,12 +38,14 @@ export function Compare({ names }: { names: string[] }) {
   }, [states, metric, logScale, details]);
 
   const lastValues = (view: RunView) =>
-    Object.fromEntries(view.curves.map((c) => [c.name, c.last]));
+    Object.fromEntries(view.curves.map((curve) => [curve.name, curve.last]));
   const section = (
     title: string,
     read: (view: RunView) => Record<string, string>,
-    marks = true,
-  ) => <Section title={title} columns={views.map(read)} {...{ marks, onlyDifferences }} />;
+    marksDifferences = true,
+  ) => (
+    <Section title={title} columns={views.map(read)} {...{ marksDifferences, onlyDifferences }} />
+  );
   return (
     <div class="mlt-page">
       <header class="mlt-row">
@@ -90,11 +92,11 @@ export function Compare({ names }: { names: string[] }) {
 interface SectionProps {
   title: string;
   columns: Record<string, string>[];
-  marks: boolean;
+  marksDifferences: boolean;
   onlyDifferences: boolean;
 }
 
-function Section({ title, columns, marks, onlyDifferences }: SectionProps) {
+function Section({ title, columns, marksDifferences, onlyDifferences }: SectionProps) {
   const maps = columns.map((column) => new Map(Object.entries(column)));
   const rows = [...new Set(columns.flatMap((column) => Object.keys(column)))]
     .map((name) => ({ name, values: maps.map((column) => column.get(name) ?? "–") }))
@@ -109,9 +111,9 @@ function Section({ title, columns, marks, onlyDifferences }: SectionProps) {
         </th>
       </tr>
       {rows.map(({ name, values, differs }) => (
-        <tr key={name} data-differs={marks && differs}>
+        <tr key={name} data-differs={marksDifferences && differs}>
           <th scope="row">
-            {name} {marks && differs && <span class="mlt-count">differs</span>}
+            {name} {marksDifferences && differs && <span class="mlt-count">differs</span>}
           </th>
           {values.map((value) => (
             <td>{value}</td>

@@ -36,7 +36,7 @@ export function Details({ name }: { name: string }) {
         <button class="mlt-button" onClick={() => lab.execute(Command.diagnose, { name })}>
           Diagnose
         </button>
-        <CloneAndRefresh name={name} onClone={backend && (() => lab.cloning.set(name))} />
+        <CloneAndRefresh name={name} onClone={backend ? () => lab.cloning.set(name) : null} />
         {view && <StopButton view={view} backend={backend} />}
       </header>
       <ConnectionNote />

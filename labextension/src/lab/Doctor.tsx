@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
-import { Note, Prose, useAction, useAnswer } from "../components/parts";
+import { useAction, useAnswer } from "../components/hooks";
+import { Note, Prose } from "../components/parts";
 import type { DoctorFinding } from "../model";
 import { useLab } from "./context";
 

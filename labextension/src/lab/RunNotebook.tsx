@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
-import { Note, useAction, useAnswer } from "../components/parts";
+import { useAction, useAnswer } from "../components/hooks";
+import { Note } from "../components/parts";
 import type { NotebookForm, RunSummary } from "../model";
 import { Command, useLab } from "./context";
 

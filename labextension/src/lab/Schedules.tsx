@@ -1,6 +1,7 @@
 import { Dialog, showDialog } from "@jupyterlab/apputils";
 import { useState } from "preact/hooks";
-import { Note, useAction, useAnswer, useTicks } from "../components/parts";
+import { useAction, useAnswer, useTicks } from "../components/hooks";
+import { Note } from "../components/parts";
 import type { ScheduleView } from "../model";
 import { useLab } from "./context";
 
@@ -13,7 +14,7 @@ export function Schedules({ words }: { words: string }) {
   useTicks(REFRESH_MILLISECONDS);
   const version = [changes, Math.floor(Date.now() / REFRESH_MILLISECONDS)];
   const ask = () => server.callSchedules<{ schedules: ScheduleView[] }>("GET");
-  const { value, problem } = useAnswer(ask, "", version);
+  const { value, problem: listProblem } = useAnswer(ask, "", version);
   const change = (method: string, path: string) =>
     server.callSchedules(method, path).then(() => setChanges(changes + 1));
   const remove = async (name: string) => {
@@ -25,11 +26,12 @@ export function Schedules({ words }: { words: string }) {
     });
     if (button.accept) await change("DELETE", name);
   };
-  const trouble = action.problem ?? problem;
-  const shown = value?.schedules.filter(({ name }) => name.includes(words.replace("job:", "")));
+  const problem = action.problem ?? listProblem;
+  const wanted = words.replace("job:", "");
+  const shown = value?.schedules.filter(({ name }) => name.includes(wanted));
   return (
     <>
-      {trouble && <Note problem={trouble} fatal />}
+      {problem && <Note problem={problem} fatal />}
       {value?.schedules.length === 0 && (
         <p class="mlt-empty">
           No schedules. Add <code>--schedule "0 2 * * *"</code> to a job or a pipeline, or choose

@@ -1,5 +1,6 @@
 import { useMemo, useRef, useState } from "preact/hooks";
-import { StatusIcon, Tabs, useTicks } from "../components/parts";
+import { useTicks } from "../components/hooks";
+import { StatusIcon, Tabs } from "../components/parts";
 import { ago, counted, isFinal } from "../format";
 import type { RunSummary } from "../model";
 import { useStore } from "../store";
@@ -79,19 +80,19 @@ export function Sidebar() {
   );
 }
 
-/** Selecting a run moves the rows, so the second click of a double click may land on anything. */
+/** Opens the run of a double click's first click, as that moves the rows under the second. */
 function useDoubleClick() {
   const lab = useLab();
-  const first = useRef<string | undefined>(undefined);
+  const firstClicked = useRef<string | undefined>(undefined);
   return {
     onClickCapture(event: MouseEvent) {
       if (event.detail <= 1) {
-        first.current = (event.target as Element).closest(".mlt-run-name")?.parentElement?.dataset
-          .run;
-      } else if (first.current) {
+        const row = (event.target as Element).closest(".mlt-run-name")?.parentElement;
+        firstClicked.current = row?.dataset.run;
+      } else if (firstClicked.current) {
         event.stopPropagation();
         event.preventDefault();
-        lab.execute(Command.open, { name: first.current });
+        lab.execute(Command.open, { name: firstClicked.current });
       }
     },
   };
@@ -99,12 +100,16 @@ function useDoubleClick() {
 
 function matches(run: RunSummary, word: string): boolean {
   if (word.startsWith("job:")) return word === `job:${run.job}`;
-  return `${run.name} ${run.status ?? "damaged"} ${run.notebook ?? ""} ${whereabouts(run) || "local"}`
-    .toLowerCase()
-    .includes(word);
+  const texts = [
+    run.name,
+    run.status ?? "damaged",
+    run.notebook ?? "",
+    whereItRuns(run) || "local",
+  ];
+  return texts.join(" ").toLowerCase().includes(word);
 }
 
-function whereabouts({ engine, is_own }: RunSummary): string {
+function whereItRuns({ engine, is_own }: RunSummary): string {
   if (engine === "local") return "";
   return is_own ? "cluster" : "cluster, started elsewhere";
 }
@@ -140,7 +145,10 @@ function More({ hidden, onClick }: { hidden: number; onClick: () => void }) {
 function Jobs({ runs }: { runs: RunSummary[] }) {
   const [limit, setLimit] = useState(ROWS_AT_A_TIME / 2);
   const jobs = new Map<string, RunSummary[]>();
-  for (const run of runs) (jobs.get(run.job) ?? jobs.set(run.job, []).get(run.job)!).push(run);
+  for (const run of runs) {
+    if (!jobs.has(run.job)) jobs.set(run.job, []);
+    jobs.get(run.job)!.push(run);
+  }
   return (
     <>
       {[...jobs].slice(0, limit).map(([job, own]) => (
@@ -159,8 +167,9 @@ function Jobs({ runs }: { runs: RunSummary[] }) {
 function Runs({ runs, atFirst }: { runs: RunSummary[]; atFirst: number }) {
   const [more, setMore] = useState(0);
   const lab = useLab();
-  const [selected, compared] = [useStore(lab.selected), useStore(lab.compared)];
-  // A run that is still going is never folded away.
+  const selected = useStore(lab.selected);
+  const compared = useStore(lab.compared);
+  // A run that is still active is never folded away.
   const shown = runs.filter((run, index) => index < atFirst + more || !isFinal(run.status));
   return (
     <>
@@ -179,13 +188,14 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
   const { name, status } = run;
   const lab = useLab();
   const open = () => lab.execute(Command.open, { name });
-  const actions: [string, string, unknown][] = [
-    ["Details", Command.open, status],
+  const isReadable = status !== null;
+  const actions: [label: string, command: string, applies: boolean][] = [
+    ["Details", Command.open, isReadable],
     ["Stop", Command.stop, !isFinal(status)],
-    ["Clone", Command.clone, status && run.is_own],
-    ["Diagnose", Command.diagnose, status],
-    ["Attach in notebook", Command.attach, status],
-    ["Open its notebook", Command.openNotebook, run.notebook],
+    ["Clone", Command.clone, isReadable && run.is_own],
+    ["Diagnose", Command.diagnose, isReadable],
+    ["Attach in notebook", Command.attach, isReadable],
+    ["Open its notebook", Command.openNotebook, !!run.notebook],
     ["Delete", Command.delete, true],
   ];
   const others = compared.filter((other) => other !== name);
@@ -196,14 +206,16 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
         aria-expanded={isSelected}
         title={run.headline}
         onClick={() => lab.selected.set(name)}
-        onKeyDown={(event) => event.key === "Enter" && isSelected && open()}
+        onKeyDown={(event) => {
+          if (event.key === "Enter" && isSelected) open();
+        }}
       >
         <StatusIcon status={status} />
         <span>
           {name} <small class="mlt-muted">{ago(run.created)}</small>
         </span>
         <span class="mlt-muted">
-          {[status ?? "Damaged", whereabouts(run), run.headline].filter(Boolean).join(" · ")}
+          {[status ?? "Damaged", whereItRuns(run), run.headline].filter(Boolean).join(" · ")}
         </span>
         {status === "Running" && run.fraction !== null && (
           <progress aria-label="Training progress" max={1} value={run.fraction} />
@@ -222,7 +234,7 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
         <div class="mlt-row">
           {actions.map(
             ([label, command, applies]) =>
-              !!applies && (
+              applies && (
                 <button
                   key={label}
                   class="mlt-button"

@@ -13,6 +13,10 @@ const CHECK_SPEC = "mltrain:check-spec";
 const RUN_SELECTED = "mltrain:run-selected";
 // Unlike `%load_ext`, it is silent when the extension is loaded already.
 const LOAD = "%reload_ext jupyter_mltrain";
+const NOTIFICATION_TYPES: Record<string, "error" | "success"> = {
+  Failed: "error",
+  Succeeded: "success",
+};
 
 export function addCommands(
   { commands }: JupyterFrontEnd,
@@ -22,7 +26,7 @@ export function addCommands(
 ): void {
   const { server } = lab;
 
-  /** Below the output of the run `after` if the notebook shows that, or else the active cell. */
+  /** Inserts a cell below the output of the run `after`, or else below the active cell. */
   async function insertCell(code: string, after?: string): Promise<void> {
     if (!notebooks?.currentWidget) await commands.execute("notebook:create-new");
     const panel = notebooks?.currentWidget;
@@ -38,8 +42,8 @@ export function addCommands(
     notebook.activeCell?.model.sharedModel.setSource(code);
   }
 
-  /** A command on the run that its `name` argument gives, or else on the selected one. */
-  function onRun(
+  /** Adds a command on the run that its `name` argument gives, or else on the selected one. */
+  function addRunCommand(
     id: string,
     verb: string,
     act: (name: string) => unknown,
@@ -87,8 +91,8 @@ export function addCommands(
     execute: ({ names }) =>
       pages.showComparison((names as string[] | undefined) ?? lab.compared.value),
   });
-  onRun(Command.open, "Open Details of …", (name) => pages.showDetails(name));
-  onRun(Command.diagnose, "Diagnose …", (run) => pages.showDoctor({ run }));
+  addRunCommand(Command.open, "Open Details of …", (name) => pages.showDetails(name));
+  addRunCommand(Command.diagnose, "Diagnose …", (run) => pages.showDoctor({ run }));
   commands.addCommand(Command.runNotebook, {
     label: "Run This Notebook…",
     execute: async () => {
@@ -102,17 +106,17 @@ export function addCommands(
     label: "Check the Set-up",
     execute: () => pages.showDoctor({}),
   });
-  onRun(
+  addRunCommand(
     Command.stop,
     "Stop …",
     (name) => server.backend(name).stop?.(),
     (run) => !isFinal(run.status),
   );
-  onRun(Command.clone, "Clone …", async (name) => {
+  addRunCommand(Command.clone, "Clone …", async (name) => {
     await pages.showDetails(name);
     lab.cloning.set(name);
   });
-  onRun(Command.delete, "Delete …", async (name) => {
+  addRunCommand(Command.delete, "Delete …", async (name) => {
     const whose =
       server.runs.value?.get(name)?.is_own === false
         ? "It was started elsewhere, and is deleted from the cluster for everyone. "
@@ -127,13 +131,13 @@ export function addCommands(
     await server.call("DELETE", name);
     pages.closeDetails(name);
   });
-  onRun(Command.attach, "Attach … in Notebook", (name) =>
+  addRunCommand(Command.attach, "Attach … in Notebook", (name) =>
     insertCell(`${LOAD}\n%mltrain attach ${name}`),
   );
   commands.addCommand(INSERT_CELL, {
     execute: ({ code, after }) => insertCell(code as string, after as string),
   });
-  onRun(
+  addRunCommand(
     Command.openNotebook,
     "Open the Notebook of …",
     (name) => commands.execute("docmanager:open", { path: server.runs.value?.get(name)?.notebook }),
@@ -141,6 +145,7 @@ export function addCommands(
   );
 }
 
+/** Adds the commands of the file browser's context menu. */
 export function addFileCommands(
   app: JupyterFrontEnd,
   pages: Pages,
@@ -163,22 +168,29 @@ export function addFileCommands(
   }
 }
 
+/** Shows a notification whenever a run that this home folder has started ends. */
 export function notifyOfEndings(lab: Lab): void {
   let before: Map<string, RunSummary> | null = null;
   lab.server.runs.subscribe((runs) => {
-    for (const { name, status, headline, is_own } of before && runs ? runs.values() : []) {
-      const was = before?.get(name);
-      if (!is_own || !status || !isFinal(status) || (was && isFinal(was.status))) continue;
-      const failed = status === "Failed";
-      Notification.emit(
-        `${name} ${status.toLowerCase()}${headline && `: ${headline}`}`,
-        failed ? "error" : status === "Succeeded" ? "success" : "info",
-        {
-          autoClose: failed ? 15_000 : 6000,
-          actions: [{ label: "Details", callback: () => lab.execute(Command.open, { name }) }],
-        },
-      );
+    if (before && runs) {
+      for (const run of runs.values()) {
+        if (run.is_own && hasJustEnded(run, before.get(run.name))) notify(lab, run);
+      }
     }
     before = runs;
+  });
+}
+
+function hasJustEnded(run: RunSummary, before: RunSummary | undefined): boolean {
+  const hadEnded = before !== undefined && isFinal(before.status);
+  return run.status !== null && isFinal(run.status) && !hadEnded;
+}
+
+function notify(lab: Lab, { name, status, headline }: RunSummary): void {
+  const ending = `${name} ${status!.toLowerCase()}`;
+  const type = NOTIFICATION_TYPES[status!] ?? "info";
+  Notification.emit(headline ? `${ending}: ${headline}` : ending, type, {
+    autoClose: status === "Failed" ? 15_000 : 6000,
+    actions: [{ label: "Details", callback: () => lab.execute(Command.open, { name }) }],
   });
 }

@@ -1,7 +1,7 @@
 import { Widget } from "@lumino/widgets";
 import { createContext, type ComponentChildren } from "preact";
 import { useContext, useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { Surroundings } from "../components/surroundings";
+import { LabActions } from "../components/labActions";
 import { Note } from "../components/parts";
 import { PlotlySource } from "../components/Plot";
 import { mount, unmount } from "../mount";
@@ -37,7 +37,7 @@ export class Lab {
   readonly compared = new Store<string[]>([]);
   /** The run whose details page is asked to show its Clone form. */
   readonly cloning = new Store<string | null>(null);
-  readonly surroundings = {
+  readonly actions = {
     insertCell: (code: string, after: string) => this.execute(INSERT_CELL, { code, after }),
     openPage: (name: string) => this.execute(Command.open, { name }),
     openCopy: (filename: string, notebook: unknown) => this.openCopy(filename, notebook),
@@ -53,6 +53,7 @@ export class Lab {
 const LabContext = createContext<Lab | null>(null);
 export const useLab = (): Lab => useContext(LabContext)!;
 
+/** A widget of JupyterLab whose content is one of our components. */
 export class PreactWidget extends Widget {
   constructor(
     protected lab: Lab,
@@ -66,9 +67,9 @@ export class PreactWidget extends Widget {
   protected draw(content: ComponentChildren): void {
     mount(
       <LabContext.Provider value={this.lab}>
-        <Surroundings.Provider value={this.lab.surroundings}>
+        <LabActions.Provider value={this.lab.actions}>
           <PlotlySource.Provider value={this.lab.server.plotly}>{content}</PlotlySource.Provider>
-        </Surroundings.Provider>
+        </LabActions.Provider>
       </LabContext.Provider>,
       this.node,
     );
@@ -84,18 +85,20 @@ export class PreactWidget extends Widget {
   }
 }
 
+/** Follows these runs through the server, and returns their states by name. */
 export function useRuns(names: string[]): Record<string, Watched> {
   const { server } = useLab();
   const [states, setStates] = useState<Record<string, Watched>>({});
   useLayoutEffect(() => {
-    const ends = names.map((name) =>
+    const unwatchers = names.map((name) =>
       server.watch(name, (state) => setStates((others) => ({ ...others, [name]: state }))),
     );
-    return () => ends.forEach((end) => end());
+    return () => unwatchers.forEach((unwatch) => unwatch());
   }, [names.join()]);
   return states;
 }
 
+/** Follows one run. It has a backend only while the server can read it. */
 export function useRun(name: string) {
   const { server } = useLab();
   const state = useRuns([name])[name] ?? {};

@@ -2,7 +2,10 @@ import type { JupyterFrontEnd } from "@jupyterlab/application";
 
 const FOLDER = "mltrain-notebooks";
 
-/** JupyterLab opens only what is under its root. A copy that is there already may have been edited. */
+/**
+ * Copies a notebook to under JupyterLab's root, as it opens nothing else, and opens it. A copy that
+ * is there already is kept, as it may have been edited.
+ */
 export async function openCopy(
   app: JupyterFrontEnd,
   filename: string,

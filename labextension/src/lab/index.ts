@@ -46,7 +46,7 @@ function activate(
   }
 }
 
-/** It takes longer to load than any run does to open. Those who have no runs never pay for it. */
+/** Loads plotly.js as soon as there is any run, as it takes longer than a run does to open. */
 function preloadPlotly(server: Server): void {
   const unsubscribe = server.runs.subscribe((runs) => {
     if (!runs?.size) return;

@@ -34,17 +34,20 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
   const shown = view && (backend || view.elapsed > saved.elapsed) ? view : saved;
   const html = model.data["text/html"];
   const open = () => lab.execute(Command.open, { name: saved.name });
-  const isLikeItsPage = !!backend && !!shown.pipeline;
+  // A pipeline's output has the header of its details page.
+  const hasPageHeader = !!backend && !!shown.pipeline;
+  // It is no problem that the server does not know a run which has ended.
+  const showsProblem = problem && (problem.code !== "no-such-run" || !isFinal(shown.status));
   return (
     <RunCard
       title={
-        isLikeItsPage ? <Breadcrumb name={saved.name} view={shown} onClick={open} /> : undefined
+        hasPageHeader ? <Breadcrumb name={saved.name} view={shown} onClick={open} /> : undefined
       }
       view={shown}
       backend={backend}
       picture={typeof html === "string" ? PICTURE.exec(html)?.[0] : undefined}
       notice={
-        problem && (problem.code !== "no-such-run" || !isFinal(shown.status)) ? (
+        showsProblem ? (
           <Note problem={{ ...problem, hint: `This is how it was last seen. ${problem.hint}` }} />
         ) : (
           <>
@@ -56,7 +59,7 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
       actions={
         backend ? (
           <>
-            {isLikeItsPage && (
+            {hasPageHeader && (
               <CloneAndRefresh name={saved.name} onClone={() => setCloning(true)} />
             )}
             <button class="mlt-button" onClick={open}>

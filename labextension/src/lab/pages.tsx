@@ -43,7 +43,7 @@ export class Pages {
     });
   }
 
-  /** Call it once the commands exist. */
+  /** Has the pages come back after a reload. Call it once the commands exist. */
   restoreWith(restorer: ILayoutRestorer): void {
     restorer.add(this.sidebar, this.sidebar.id);
     const options = {
@@ -73,7 +73,7 @@ export class Pages {
     );
   }
 
-  /** An earlier report on it is out of date, and makes way. */
+  /** Opens the doctor's report, in place of any earlier one on the same subject. */
   showDoctor(subject: Subject): Promise<void> {
     const name = subject.run ?? subject.path ?? "set-up";
     const label = `Doctor: ${name.split("/").pop()}`;
@@ -98,6 +98,7 @@ export class Pages {
     this.details.find((page) => page.title.label === name)?.dispose();
   }
 
+  /** Brings a page to the front, and makes it first if it is not open. */
   private async show(
     tracker: WidgetTracker<MainAreaWidget>,
     key: string,

@@ -27,33 +27,39 @@ export class Server {
 
   constructor(private settings: ServerConnection.ISettings) {
     this.connect();
-    document.addEventListener("visibilitychange", () => this.sendWishes());
+    document.addEventListener("visibilitychange", () => this.sendWatchList());
   }
 
-  /** Follow a run until the returned function is called. */
+  /** Follows a run until the returned function is called. */
   watch(name: string, listener: (state: Watched) => void): () => void {
     const entry = this.watched.get(name) ?? { store: new Store<Watched>({}), users: 0 };
     this.watched.set(name, entry);
     const unsubscribe = entry.store.subscribe(listener);
     listener(entry.store.value);
-    if (entry.users++ === 0) this.sendWishes([name]);
+    entry.users += 1;
+    if (entry.users === 1) this.sendWatchList([name]);
     return () => {
       unsubscribe();
-      if (--entry.users > 0) return;
+      entry.users -= 1;
+      if (entry.users > 0) return;
       this.watched.delete(name);
-      this.sendWishes();
+      this.sendWatchList();
     };
   }
 
   refresh(name: string): void {
-    this.sendWishes([name]);
+    this.sendWatchList([name]);
   }
 
-  /** Whether this home folder started the run, or the one that it is a part of. */
+  /** Tells whether this home folder started the run, or the one that it is a part of. */
   isOwn(name: string): boolean {
+    // The name of a trial or a step begins with that of its run.
     const words = name.split("-");
-    const wholes = words.map((_, cut) => words.slice(0, words.length - cut).join("-"));
-    return wholes.map((each) => this.runs.value?.get(each)).find(Boolean)?.is_own !== false;
+    for (let count = words.length; count > 0; count--) {
+      const run = this.runs.value?.get(words.slice(0, count).join("-"));
+      if (run) return run.is_own;
+    }
+    return true;
   }
 
   backend(name: string): Backend {
@@ -67,7 +73,7 @@ export class Server {
         return Promise.resolve();
       },
       stop: async () => {
-        if (this.isOwn(name) || (await mayStop(name))) await this.call("POST", name, "stop");
+        if (this.isOwn(name) || (await confirmStop(name))) await this.call("POST", name, "stop");
       },
       tensorboardUrl: this.url(name, "tensorboard/"),
     };
@@ -90,13 +96,16 @@ export class Server {
     return this.answer(url, { method, body: JSON.stringify(body) });
   }
 
-  readonly plotly = (): Promise<string> =>
-    (this.plotlyText ??= this.request(URLExt.join(this.settings.baseUrl, PREFIX, "plotly.js"), {})
+  /** Returns the text of plotly.js. It is fetched once, unless that fails. */
+  readonly plotly = (): Promise<string> => {
+    this.plotlyText ??= this.request(URLExt.join(this.settings.baseUrl, PREFIX, "plotly.js"), {})
       .then((response) => response.text())
       .catch((error: unknown) => {
         this.plotlyText = null;
         throw error;
-      }));
+      });
+    return this.plotlyText;
+  };
 
   private url(name: string, path: string): string {
     const run = `${URLExt.join(this.settings.baseUrl, PREFIX)}/runs/${encodeURIComponent(name)}`;
@@ -123,7 +132,7 @@ export class Server {
     const socket = new this.settings.WebSocket(url);
     socket.onopen = () => {
       this.socket = socket;
-      this.sendWishes();
+      this.sendWatchList();
     };
     socket.onmessage = (event) => this.receive(JSON.parse(event.data as string) as Push);
     socket.onclose = () => {
@@ -134,7 +143,8 @@ export class Server {
     };
   }
 
-  private sendWishes(again: string[] = []): void {
+  /** Tells the server which runs to push, and which of them to send anew. */
+  private sendWatchList(again: string[] = []): void {
     // A hidden tab needs only the list, for its notifications.
     const runs = document.hidden ? [] : [...this.watched.keys()];
     this.socket?.send(JSON.stringify({ runs, again, list: true }));
@@ -143,8 +153,9 @@ export class Server {
   private receive(push: Push): void {
     this.retryIn = FIRST_RETRY_MILLISECONDS;
     if (this.isLost.value) this.isLost.set(false);
-    for (const [name, view] of Object.entries(push.views))
+    for (const [name, view] of Object.entries(push.views)) {
       this.watched.get(name)?.store.set({ view });
+    }
     for (const [name, problem] of Object.entries(push.problems)) {
       const store = this.watched.get(name)?.store;
       store?.set({ ...store.value, problem });
@@ -158,8 +169,8 @@ export class Server {
   }
 }
 
-/** It may be a colleague's. */
-async function mayStop(name: string): Promise<boolean> {
+/** Asks before a run that was started elsewhere is stopped, as it may be a colleague's. */
+async function confirmStop(name: string): Promise<boolean> {
   const { button } = await showDialog({
     title: `Stop ${name}?`,
     body: "It was started elsewhere, and stops for everyone.",

@@ -3,7 +3,8 @@ import type { NodeView, PipelineView } from "../../model";
 import { StatusIcon } from "../parts";
 
 const ZOOM_STEP = 1.25;
-const ZOOM_RANGE = [0.02, 2.5] as const;
+const LEAST_ZOOM = 0.02;
+const MOST_ZOOM = 2.5;
 const LEAST_READABLE_ZOOM = 0.5;
 const DRAG_PIXELS = 4;
 const KEY_PIXELS = 60;
@@ -20,53 +21,61 @@ interface Props {
   onChoose: (key: string) => void;
 }
 
+/** Draws the steps and their arrows, in a frame that can be panned and zoomed. */
 export function Graph({ pipeline, chosen, onChoose }: Props) {
   const [width, height] = pipeline.size as [number, number];
   const [nodeWidth, nodeHeight] = pipeline.node_size as [number, number];
   const frame = useRef<HTMLDivElement>(null);
-  const [room, setRoom] = useState({ width: 0, height: 0 });
+  const [frameSize, setFrameSize] = useState({ width: 0, height: 0 });
   // Until the user moves it, it follows the frame's size.
   const [moved, move] = useState<Camera | null>(null);
   const drag = useRef<{ x: number; y: number; from: Camera } | null>(null);
   useLayoutEffect(() => {
-    const measure = () =>
-      frame.current?.clientWidth &&
-      setRoom({ width: frame.current.clientWidth, height: frame.current.clientHeight });
+    const measure = () => {
+      if (!frame.current?.clientWidth) return; // it is hidden
+      setFrameSize({ width: frame.current.clientWidth, height: frame.current.clientHeight });
+    };
     const observer = new ResizeObserver(measure);
     observer.observe(frame.current!);
     measure();
     return () => observer.disconnect();
   }, []);
 
-  // Of a graph that is too large, the part to look at first. It is chosen once, so nothing moves.
-  const [failed] = useState(() => pipeline.nodes.find((n) => n.status === "Failed" && !n.parent));
+  const steps = pipeline.nodes.filter((node) => !node.parent);
+  // A graph that is too large opens at this step. It is chosen once, so nothing moves.
+  const [failed] = useState(() => steps.find((step) => step.status === "Failed"));
 
   const fitted = (leastZoom: number): Camera => {
-    const zoom = Math.max(Math.min(room.width / width, room.height / height, 1), leastZoom);
-    const place = (space: number, size: number, middle: number) =>
-      size * zoom <= space
-        ? (space - size * zoom) / 2
-        : Math.min(Math.max(space / 2 - middle * zoom, space - size * zoom), 0);
+    const zoom = Math.max(
+      Math.min(frameSize.width / width, frameSize.height / height, 1),
+      leastZoom,
+    );
+    // Centres the graph if it fits, and else `focus`, as far as that leaves no gap at an edge.
+    const offset = (space: number, size: number, focus: number) => {
+      const spare = space - size * zoom;
+      if (spare >= 0) return spare / 2;
+      return Math.min(Math.max(space / 2 - focus * zoom, spare), 0);
+    };
     const [x, y] = failed?.place ?? [(width - nodeWidth) / 2, 0];
     return {
-      x: place(room.width, width, x! + nodeWidth / 2),
-      y: place(room.height, height, y! + nodeHeight / 2),
+      x: offset(frameSize.width, width, x! + nodeWidth / 2),
+      y: offset(frameSize.height, height, y! + nodeHeight / 2),
       zoom,
     };
   };
   const camera = moved ?? fitted(LEAST_READABLE_ZOOM);
   const pan = (x: number, y: number, from = camera) =>
     move({ ...from, x: from.x + x, y: from.y + y });
-  const zoomBy = (factor: number, x = room.width / 2, y = room.height / 2) => {
-    const zoom = Math.min(Math.max(camera.zoom * factor, ZOOM_RANGE[0]), ZOOM_RANGE[1]);
+  const zoomBy = (factor: number, x = frameSize.width / 2, y = frameSize.height / 2) => {
+    const zoom = Math.min(Math.max(camera.zoom * factor, LEAST_ZOOM), MOST_ZOOM);
     const ratio = zoom / camera.zoom;
     move({ x: x - (x - camera.x) * ratio, y: y - (y - camera.y) * ratio, zoom });
   };
   const bringIntoView = ({ place }: NodeView) => {
     const x = camera.x + (place[0]! + nodeWidth / 2) * camera.zoom;
     const y = camera.y + (place[1]! + nodeHeight / 2) * camera.zoom;
-    if (x < 0 || y < 0 || x > room.width || y > room.height) {
-      pan(room.width / 2 - x, room.height / 2 - y);
+    if (x < 0 || y < 0 || x > frameSize.width || y > frameSize.height) {
+      pan(frameSize.width / 2 - x, frameSize.height / 2 - y);
     }
   };
   const keys: Record<string, () => void> = {
@@ -96,10 +105,14 @@ export function Graph({ pipeline, chosen, onChoose }: Props) {
         zoomBy(ZOOM_STEP ** (-event.deltaY / 100), event.clientX - left, event.clientY - top);
         event.preventDefault();
       }}
-      onPointerDown={({ clientX: x, clientY: y }) => (drag.current = { x, y, from: camera })}
+      onPointerDown={(event) => {
+        drag.current = { x: event.clientX, y: event.clientY, from: camera };
+      }}
       onPointerMove={(event) => {
-        if (!drag.current || !event.buttons) return void (drag.current = null);
-        const [x, y] = [event.clientX - drag.current.x, event.clientY - drag.current.y];
+        if (!event.buttons) drag.current = null;
+        if (!drag.current) return;
+        const x = event.clientX - drag.current.x;
+        const y = event.clientY - drag.current.y;
         // Capturing takes the click away from a node, so it waits for a real move.
         if (Math.hypot(x, y) > DRAG_PIXELS) event.currentTarget.setPointerCapture(event.pointerId);
         if (event.currentTarget.hasPointerCapture(event.pointerId)) pan(x, y, drag.current.from);
@@ -121,26 +134,23 @@ export function Graph({ pipeline, chosen, onChoose }: Props) {
             </g>
           ))}
         </svg>
-        {pipeline.nodes.map(
-          (node) =>
-            !node.parent && (
-              <button
-                key={node.key}
-                class="mlt-node"
-                data-node={node.title}
-                data-status={node.status}
-                aria-pressed={node.key === chosen}
-                title={[node.title, node.details?.reason || node.details?.cache].join("\n").trim()}
-                style={`left:${node.place[0]}px;top:${node.place[1]}px;width:${nodeWidth}px;height:${nodeHeight}px`}
-                onClick={() => onChoose(node.key)}
-                onFocus={() => bringIntoView(node)}
-              >
-                <b>{node.title}</b>
-                <StatusIcon status={node.is_cached ? "Cached" : node.status} />
-                <span class="mlt-muted">{node.note}</span>
-              </button>
-            ),
-        )}
+        {steps.map((node) => (
+          <button
+            key={node.key}
+            class="mlt-node"
+            data-node={node.title}
+            data-status={node.status}
+            aria-pressed={node.key === chosen}
+            title={[node.title, node.details?.reason || node.details?.cache].join("\n").trim()}
+            style={`left:${node.place[0]}px;top:${node.place[1]}px;width:${nodeWidth}px;height:${nodeHeight}px`}
+            onClick={() => onChoose(node.key)}
+            onFocus={() => bringIntoView(node)}
+          >
+            <b>{node.title}</b>
+            <StatusIcon status={node.is_cached ? "Cached" : node.status} />
+            <span class="mlt-muted">{node.note}</span>
+          </button>
+        ))}
       </div>
       <div class="mlt-zoom">
         <button class="mlt-button" aria-label="Zoom in" onClick={keys["+"]}>
@@ -149,7 +159,7 @@ export function Graph({ pipeline, chosen, onChoose }: Props) {
         <button class="mlt-button" aria-label="Zoom out" onClick={keys["-"]}>
           −
         </button>
-        <button class="mlt-button" onClick={() => move(fitted(ZOOM_RANGE[0]))}>
+        <button class="mlt-button" onClick={() => move(fitted(LEAST_ZOOM))}>
           Fit
         </button>
       </div>

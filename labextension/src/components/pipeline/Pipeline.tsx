@@ -42,9 +42,10 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
                 const { right, width } = split.current!.getBoundingClientRect();
                 resize(((right - event.clientX) / width) * 100);
               }}
-              onKeyDown={({ key }) =>
-                resize(percent + PANEL_PERCENT.byKey * ({ ArrowLeft: 1, ArrowRight: -1 }[key] ?? 0))
-              }
+              onKeyDown={({ key }) => {
+                if (key === "ArrowLeft") resize(percent + PANEL_PERCENT.byKey);
+                if (key === "ArrowRight") resize(percent - PANEL_PERCENT.byKey);
+              }}
             />
             <aside class="mlt-panel" aria-label={`Step ${node.title}`} style={`width:${percent}%`}>
               <StepPanel

@@ -7,33 +7,36 @@ import { Artifacts } from "../Artifacts";
 import { Findings, StopButton } from "../header";
 import { JobBody } from "../Job";
 import { Logs } from "../Logs";
+import { usePart } from "../hooks";
 import { asCode, Facts, Note, Prose, StatusLabel, Tabs } from "../parts";
 import { SearchBody } from "../search/Search";
-import { Surroundings } from "../surroundings";
-import { usePart } from "../usePart";
+import { LabActions } from "../labActions";
 
 const TABS = ["Artifacts", "Task configuration", "Logs"];
+const CONDITION = "gate"; // the stored kind of such a node
 
 interface Props {
   run: string;
   step: NodeView;
-  /** Its gate and its items. */
+  /** Its condition and its items. */
   parts: NodeView[];
   parent: Backend | null;
   onClose: () => void;
 }
 
+/** Shows one step, or one of its items, beside the graph. */
 export function StepPanel({ run, step, parts, parent, onClose }: Props) {
-  const { openPage } = useContext(Surroundings);
+  const { openPage } = useContext(LabActions);
   const [chosenTab, setTab] = useState<string | null>(null);
   const [chosenItem, setItem] = useState<string | null>(null);
-  const items = parts.filter(({ kind }) => kind !== "gate");
+  const items = parts.filter(({ kind }) => kind !== CONDITION);
   const failed = items.find(({ status }) => status === "Failed");
   const node = items.find(({ key }) => key === chosenItem) ?? failed ?? items[0] ?? step;
-  // Until a step has a run of its own, its gate's is all that there is to see.
+  // Until a step has a run of its own, its condition's is all that there is to see.
   const source = node.has_run || items.length ? node : parts[0];
   const name = source?.has_run ? `${run}-${source.key}` : null;
   const own = usePart(parent, name, !!source && !isFinal(source.status));
+  // The logs and artifacts of a search are its best trial's.
   const best = own.view?.search?.best;
   const trial = usePart(own.backend, best ? `${name}-${best.key}` : null, false);
   const { view, backend } = own.view?.search ? trial : own;
@@ -41,10 +44,9 @@ export function StepPanel({ run, step, parts, parent, onClose }: Props) {
   const detail = { job: "Replicas", search: "Trials" }[node.kind];
   const first = detail ?? (own.view?.curves.length ? "Metrics" : null);
   const tabs = first ? [first, ...TABS] : TABS;
-  const tab = chosenTab && tabs.includes(chosenTab) ? chosenTab : usualTab(node, first, view);
-  const absent = (
-    <p class="mlt-empty">{whyAbsent(node, parent, !!name && !own.view && !own.problem)}</p>
-  );
+  const tab = chosenTab && tabs.includes(chosenTab) ? chosenTab : defaultTab(node, first, view);
+  const isLoading = !!name && !own.view && !own.problem;
+  const absent = <p class="mlt-empty">{whyAbsent(node, parent, isLoading)}</p>;
   return (
     <>
       <header class="mlt-row">
@@ -85,19 +87,13 @@ export function StepPanel({ run, step, parts, parent, onClose }: Props) {
         {tab === "Artifacts" && (view ? <Artifacts {...{ view, backend }} /> : absent)}
         {tab === "Logs" && (view ? <StepLogs {...{ view, backend }} /> : absent)}
         {tab === first &&
-          (!own.view || !node.has_run ? (
-            absent
-          ) : own.view.search ? (
-            <SearchBody view={own.view} search={own.view.search} backend={own.backend} />
-          ) : (
-            <JobBody view={own.view} backend={own.backend} />
-          ))}
+          (own.view && node.has_run ? <StepRun view={own.view} backend={own.backend} /> : absent)}
       </div>
     </>
   );
 }
 
-function usualTab(node: NodeView, first: string | null, view?: RunView): string {
+function defaultTab(node: NodeView, first: string | null, view?: RunView): string {
   if (!node.has_run) return "Task configuration";
   if (first) return first;
   if (view?.artifacts.length) return "Artifacts";
@@ -109,6 +105,11 @@ function whyAbsent(node: NodeView, parent: Backend | null, isLoading: boolean): 
   if (isLoading) return "Loading…";
   if (node.kind === "search" && node.has_run) return "These are the best trial's. None has ended.";
   return isFinal(node.status) ? "It did not run." : "It has not started yet.";
+}
+
+function StepRun({ view, backend }: { view: RunView; backend: Backend | null }) {
+  if (view.search) return <SearchBody view={view} search={view.search} backend={backend} />;
+  return <JobBody view={view} backend={backend} />;
 }
 
 function StepLogs({ view, backend }: { view: RunView; backend: Backend | null }) {

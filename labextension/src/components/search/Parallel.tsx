@@ -5,19 +5,29 @@ import type { DimensionView, TrialRow } from "../../model";
 import type { Links } from "./plots";
 import { asCell, describe, isRanked, shown, thinned } from "./rows";
 
-const [WIDTH, HEIGHT, SIDE, TOP, BOTTOM] = [860, 290, 80, 34, 14];
+const WIDTH = 860;
+const HEIGHT = 290;
+const MARGIN = { side: 80, top: 34, bottom: 14 };
 const MOST_LINES = 400;
 const MOST_LABELS = 12;
 
 interface Axis {
   name: string;
-  /** From 0 to 1. */
+  /** Returns a trial's position on it, from 0 to 1. */
   place: (row: TrialRow) => number;
   labels: [number, string][];
 }
 
-function numeric(name: string, read: (row: TrialRow) => number, span: number[], log = false): Axis {
-  const [low, high] = [Math.min(...span), Math.max(...span)];
+/** Returns an axis that covers the values of `span`, with a label at each end. */
+function numericAxis(
+  name: string,
+  read: (row: TrialRow) => number,
+  span: number[],
+  log = false,
+): Axis {
+  const low = Math.min(...span);
+  const high = Math.max(...span);
+  // The difference of two halves cannot overflow.
   const scale = log && low > 0 ? Math.log : (value: number) => value / 2;
   const place = (value: number) =>
     low < high ? (scale(value) - scale(low)) / (scale(high) - scale(low)) : 0.5;
@@ -28,14 +38,15 @@ function numeric(name: string, read: (row: TrialRow) => number, span: number[], 
   return { name, place: (row) => place(read(row)), labels };
 }
 
-function axisOf({ name, bounds, log, choices }: DimensionView, rows: TrialRow[]): Axis {
+function parameterAxis({ name, bounds, log, choices }: DimensionView, rows: TrialRow[]): Axis {
   const read = (row: TrialRow) => Number(row.params[name]);
   if (bounds.length && rows.map(read).every(Number.isFinite)) {
-    return numeric(name, read, [...bounds, ...rows.map(read)], log);
+    return numericAxis(name, read, [...bounds, ...rows.map(read)], log);
   }
   const all = [...new Set([...choices, ...rows.map((row) => row.params[name] ?? "")])];
   const place = (text: string) => (all.indexOf(text) + 0.5) / all.length;
-  const labelled = all.filter((_, index) => index % Math.ceil(all.length / MOST_LABELS) === 0);
+  const stride = Math.ceil(all.length / MOST_LABELS);
+  const labelled = all.filter((_, index) => index % stride === 0);
   return {
     name,
     place: (row) => place(row.params[name] ?? ""),
@@ -52,10 +63,15 @@ export function Parallel({ search, rows, pointed, opened, onPoint, onPick }: Lin
   if (!drawn.length) return <p class="mlt-empty">No trial here has succeeded.</p>;
 
   const values = drawn.map((row) => row.value!);
-  const objective = numeric(search.metric, (row) => row.value!, values);
-  const axes = [...search.dimensions.map((dimension) => axisOf(dimension, drawn)), objective];
-  const x = (index: number) => SIDE + (index * (WIDTH - 2 * SIDE)) / (axes.length - 1);
-  const y = (place: number) => HEIGHT - BOTTOM - place * (HEIGHT - TOP - BOTTOM);
+  const objective = numericAxis(search.metric, (row) => row.value!, values);
+  const axes = [
+    ...search.dimensions.map((dimension) => parameterAxis(dimension, drawn)),
+    objective,
+  ];
+  const x = (index: number) =>
+    MARGIN.side + (index * (WIDTH - 2 * MARGIN.side)) / (axes.length - 1);
+  const y = (place: number) =>
+    HEIGHT - MARGIN.bottom - place * (HEIGHT - MARGIN.top - MARGIN.bottom);
   // By rank, so that one trial that blew up does not make all the others look alike.
   const fromWorst = drawn.toSorted((a, b) => (a.value! - b.value!) * (search.maximizes ? 1 : -1));
   return (
@@ -81,7 +97,7 @@ export function Parallel({ search, rows, pointed, opened, onPoint, onPick }: Lin
       ))}
       {axes.map(({ name, labels }, index) => (
         <g key={index} transform={`translate(${x(index)})`}>
-          <path d={`M0 ${TOP}V${HEIGHT - BOTTOM}`} />
+          <path d={`M0 ${MARGIN.top}V${HEIGHT - MARGIN.bottom}`} />
           <text y={18} text-anchor="middle" font-weight={600}>
             {name}
           </text>

@@ -4,35 +4,38 @@ import { counted, isFinal, number } from "../../format";
 import type { SearchView, TrialRow } from "../../model";
 import { Findings, Progress, StopButton, type RunProps } from "../header";
 import { JobBody } from "../Job";
-import { Note, StatusLabel, Tabs, useAction } from "../parts";
-import { Surroundings } from "../surroundings";
-import { usePart } from "../usePart";
+import { useAction, usePart } from "../hooks";
+import { Note, StatusLabel, Tabs } from "../parts";
+import { LabActions } from "../labActions";
+import { filtered } from "./filter";
 import { Parallel } from "./Parallel";
 import { BestSoFar, Importance, TrialCurves, type Links } from "./plots";
-import { columnsOf, describe, filtered, ordered, useRows, type Order } from "./rows";
+import { columnsOf, describe, ordered, useRows, type Order } from "./rows";
 import { TrialTable } from "./TrialTable";
 
 const TABS = ["Curves", "Best so far", "Parallel coordinates", "Importance"] as const;
 
+/** Shows a search: its best trial, its table, its plots, and the trial that has been opened. */
 export function SearchBody({ view, search, backend, picture }: RunProps & { search: SearchView }) {
   const [words, setWords] = useState("");
   const [order, setOrder] = useState<Order | null>(null);
   const [chosenTab, setTab] = useState<(typeof TABS)[number] | null>(null);
   const [opened, setOpened] = useState<string | null>(null);
-  // Each marks the other's. A plot that was redrawn under the mouse would lose its tooltip.
-  const [inTable, pointInTable] = useState<string | null>(null);
-  const [inPlot, pointInPlot] = useState<string | null>(null);
+  // The table and the plot each mark the trial that is pointed at in the other. They are kept
+  // apart, as a plot that was redrawn under the mouse would lose its tooltip.
+  const [pointedInTable, pointInTable] = useState<string | null>(null);
+  const [pointedInPlot, pointInPlot] = useState<string | null>(null);
   const download = useAction();
 
   const all = useRows(search, backend);
   const columns = columnsOf(search);
   const rows = useMemo(
-    () => ordered(filtered(all, columns, words), search, order),
+    () => ordered(filtered(all, words, search.metric), search, order),
     [all, words, order],
   );
   const onPick = (key: string) => setOpened(key === opened ? null : key);
   const shared = { search, rows, opened, onPick };
-  const links: Links = { ...shared, pointed: inTable, onPoint: pointInPlot };
+  const links: Links = { ...shared, pointed: pointedInTable, onPoint: pointInPlot };
   const hasCurves = Object.values(search.curves).some((own) => own.some(({ count }) => count > 1));
   const tab = chosenTab ?? (hasCurves || !search.best ? "Curves" : "Best so far");
   const nameOf = (row: TrialRow) => `${view.name}-${row.key}`;
@@ -69,7 +72,7 @@ export function SearchBody({ view, search, backend, picture }: RunProps & { sear
           {download.problem && <Note problem={download.problem} />}
           <TrialTable
             {...{ ...shared, columns, order }}
-            pointed={inPlot}
+            pointed={pointedInPlot}
             onPoint={pointInTable}
             onOrder={setOrder}
             backendOf={(row) => backend?.part(nameOf(row))}
@@ -78,7 +81,9 @@ export function SearchBody({ view, search, backend, picture }: RunProps & { sear
           <div role="tabpanel" aria-label={tab}>
             {tab === "Curves" && <TrialCurves {...{ ...links, backend, picture }} />}
             {tab === "Best so far" && <BestSoFar {...{ ...links, picture }} />}
-            {tab === "Parallel coordinates" && <Parallel {...links} pointed={inTable ?? inPlot} />}
+            {tab === "Parallel coordinates" && (
+              <Parallel {...links} pointed={pointedInTable ?? pointedInPlot} />
+            )}
             {tab === "Importance" && <Importance search={search} />}
           </div>
         </>
@@ -98,10 +103,13 @@ export function SearchBody({ view, search, backend, picture }: RunProps & { sear
 
 function Best(props: { run: string; search: SearchView; onPick: (key: string) => void }) {
   const { best, best_code: code, metric } = props.search;
-  const { insertCell } = useContext(Surroundings);
+  const { insertCell } = useContext(LabActions);
   const [isShown, setShown] = useState(false);
   if (!best) return null;
-  const insert = () => (insertCell ? insertCell(code, props.run) : setShown(!isShown));
+  const insertOrShow = () => {
+    if (insertCell) insertCell(code, props.run);
+    else setShown(!isShown);
+  };
   return (
     <>
       <div class="mlt-row" role="group" aria-label="Best trial">
@@ -112,7 +120,7 @@ function Best(props: { run: string; search: SearchView; onPick: (key: string) =>
           </button>
           : {describe(best)}
         </span>
-        <button class="mlt-button" onClick={insert}>
+        <button class="mlt-button" onClick={insertOrShow}>
           {insertCell ? "Insert best parameters" : "Best parameters as code"}
         </button>
       </div>
@@ -128,14 +136,15 @@ function Trial(props: {
   onClose: () => void;
 }) {
   const { row, name, parent } = props;
-  const { openPage } = useContext(Surroundings);
+  const { openPage } = useContext(LabActions);
   const { view, problem, backend } = usePart(parent, name, !isFinal(row.status));
+  // A new function is called anew, so it scrolls when it opens and again when its view has come.
+  const scrollIntoView = useMemo(
+    () => (node: HTMLElement | null) => node?.scrollIntoView({ block: "nearest" }),
+    [!view],
+  );
   return (
-    <section
-      class="mlt-trial"
-      aria-label={`Trial ${row.number}`}
-      ref={useMemo(() => (node) => node?.scrollIntoView({ block: "nearest" }), [!view])}
-    >
+    <section class="mlt-trial" aria-label={`Trial ${row.number}`} ref={scrollIntoView}>
       <header class="mlt-row">
         <b class="mlt-name">{name}</b>
         <StatusLabel status={row.status} />

@@ -3,13 +3,14 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Backend } from "../../backend";
 import { duration, isFinal } from "../../format";
 import type { TrialRow } from "../../model";
-import { StatusLabel, useAction } from "../parts";
+import { useAction } from "../hooks";
+import { StatusLabel } from "../parts";
 import type { Links } from "./plots";
 import { shown, type Column, type Order } from "./rows";
 
 const ROW_PIXELS = 28;
-const IN_SIGHT = 10;
-const SPARE = 8;
+const VISIBLE_ROWS = 10;
+const SPARE_ROWS = 8;
 const WIDTHS: Record<string, number> = { trial: 108, status: 112, seconds: 66, reason: 150 };
 
 interface Props extends Links {
@@ -23,28 +24,31 @@ export function TrialTable(props: Props) {
   const { rows, columns, order, onOrder, opened } = props;
   const frame = useRef<HTMLDivElement>(null);
   const [top, setTop] = useState(0);
-  const first = Math.max(Math.min(top, rows.length - IN_SIGHT) - SPARE, 0);
-  const drawn = rows.slice(first, first + IN_SIGHT + 2 * SPARE);
+  const first = Math.max(Math.min(top, rows.length - VISIBLE_ROWS) - SPARE_ROWS, 0);
+  const drawn = rows.slice(first, first + VISIBLE_ROWS + 2 * SPARE_ROWS);
 
   useLayoutEffect(() => frame.current?.scrollTo({ top: 0 }), [order]);
   useLayoutEffect(() => {
     const place = rows.findIndex((row) => row.key === opened);
-    if (place >= 0 && (place < top || place >= top + IN_SIGHT)) {
+    if (place >= 0 && (place < top || place >= top + VISIBLE_ROWS)) {
       frame.current?.scrollTo({ top: place * ROW_PIXELS });
     }
   }, [opened]);
 
   const sortBy = (column: string) => {
     if (order?.column !== column) onOrder({ column, descending: false });
-    else onOrder(order.descending ? null : { column, descending: true });
+    else if (!order.descending) onOrder({ column, descending: true });
+    else onOrder(null);
   };
   const width = ({ id, name }: Column) => WIDTHS[id] ?? Math.max(8 * name.length + 30, 92);
-  const gap = (count: number) => <tr aria-hidden style={{ height: `${count * ROW_PIXELS}px` }} />;
+  const spacer = (count: number) => (
+    <tr aria-hidden style={{ height: `${count * ROW_PIXELS}px` }} />
+  );
   return (
     <div
       class="mlt-trials"
       ref={frame}
-      style={{ maxHeight: `${(IN_SIGHT + 1) * ROW_PIXELS}px`, "--mlt-row": `${ROW_PIXELS}px` }}
+      style={{ maxHeight: `${(VISIBLE_ROWS + 1) * ROW_PIXELS}px`, "--mlt-row": `${ROW_PIXELS}px` }}
       onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_PIXELS))}
       onKeyDown={moveFocus}
       onMouseLeave={() => props.onPoint(null)}
@@ -57,12 +61,12 @@ export function TrialTable(props: Props) {
         <thead>
           <tr>
             {columns.map((column) => {
-              const way = order?.descending ? "descending" : "ascending";
+              const direction = order?.descending ? "descending" : "ascending";
               return (
                 <th
                   key={column.id}
                   scope="col"
-                  aria-sort={order?.column === column.id ? way : undefined}
+                  aria-sort={order?.column === column.id ? direction : undefined}
                   style={column.id === "reason" ? undefined : { width: `${width(column)}px` }}
                 >
                   <button onClick={() => sortBy(column.id)}>{column.name}</button>
@@ -72,17 +76,18 @@ export function TrialTable(props: Props) {
           </tr>
         </thead>
         <tbody>
-          {gap(first)}
+          {spacer(first)}
           {drawn.map((row, index) => (
             <Row key={row.key} {...props} row={row} place={first + index} />
           ))}
-          {gap(rows.length - first - drawn.length)}
+          {spacer(rows.length - first - drawn.length)}
         </tbody>
       </table>
     </div>
   );
 }
 
+/** Moves the focus to the row above or below, on an arrow key. */
 function moveFocus(event: KeyboardEvent): void {
   const row = (event.target as Element).closest("tr");
   const next = { ArrowUp: row?.previousElementSibling, ArrowDown: row?.nextElementSibling };
@@ -115,7 +120,7 @@ function Row(props: Props & { row: TrialRow; place: number }) {
       case "seconds":
         return row.seconds !== null && duration(row.seconds);
       case "reason":
-        return <Remark row={row} backend={props.backendOf(row)} />;
+        return <Reason row={row} backend={props.backendOf(row)} />;
       default:
         return shown(read(row));
     }
@@ -139,7 +144,8 @@ function Row(props: Props & { row: TrialRow; place: number }) {
   );
 }
 
-function Remark({ row, backend }: { row: TrialRow; backend?: Backend }) {
+/** Shows why a trial waits or has failed, with a button to stop it while it is active. */
+function Reason({ row, backend }: { row: TrialRow; backend?: Backend }) {
   const action = useAction();
   const stop = isFinal(row.status) ? undefined : backend?.stop;
   return (

@@ -2,13 +2,16 @@ import { useMemo, useState } from "preact/hooks";
 import type { Backend } from "../../backend";
 import type { SearchView, TrialRow } from "../../model";
 import { curveLayout, lastStep } from "../Curves";
-import { Check, useAnswer } from "../parts";
+import { useAnswer } from "../hooks";
+import { Check } from "../parts";
 import { asLabel, colour, Plot, themed, type Trace } from "../Plot";
 import { describe, isRanked, thinned } from "./rows";
 
 const MOST_CURVES = 50;
 const MOST_DOTS = 1000;
-const [PLAIN, BEST, MARKED] = [colour(0), colour(1), colour(3)];
+const PLAIN = colour(0);
+const BEST = colour(1);
+const MARKED = colour(3);
 
 /** What ties the table and the plots together. Trials are named by their keys. */
 export interface Links {
@@ -24,18 +27,19 @@ export interface Links {
 const label = (row: TrialRow) => asLabel(`Trial ${row.number}: ${describe(row)}`);
 const title = (text: string) => ({ text: asLabel(text), font: { size: 11 }, standoff: 4 });
 
+/** Plots one metric of the table's first rows, and of any trial that is marked. */
 export function TrialCurves(props: Links & { backend: Backend | null; picture?: string }) {
   const { search, rows, backend, pointed, opened, picture } = props;
   const [chosen, setChosen] = useState<string | null>(null);
   const [logScale, setLogScale] = useState(false);
   const marked = [pointed, opened];
   const drawn = rows.filter((row, place) => place < MOST_CURVES || marked.includes(row.key));
-  const lacking = drawn.filter((row) => !(row.key in search.curves));
-  const keys = lacking.map((row) => row.key).join();
+  const withoutCurves = drawn.filter((row) => !(row.key in search.curves));
+  const keys = withoutCurves.map((row) => row.key).join();
   const { value: fetched } = useAnswer(
     backend && keys ? () => backend.query("trial-curves", { keys }) : null,
     "curves",
-    lacking.map((row) => row.revision),
+    withoutCurves.map((row) => row.revision),
   );
   const curvesOf = (row: TrialRow) => search.curves[row.key] ?? fetched?.[row.key] ?? [];
   const all = drawn.flatMap(curvesOf);
@@ -43,9 +47,13 @@ export function TrialCurves(props: Links & { backend: Backend | null; picture?: 
   const metric = chosen ?? (metrics.includes(search.metric) ? search.metric : metrics[0]);
 
   const plot = useMemo(() => {
-    const weight = ({ key }: TrialRow) => (marked.includes(key) ? 2 : +(key === search.best?.key));
+    // A curve with more emphasis is drawn later, and so on top.
+    const emphasis = ({ key }: TrialRow) => {
+      if (marked.includes(key)) return 2;
+      return key === search.best?.key ? 1 : 0;
+    };
     const traces = drawn
-      .toSorted((a, b) => weight(a) - weight(b))
+      .toSorted((a, b) => emphasis(a) - emphasis(b))
       .flatMap((row): Trace[] =>
         curvesOf(row)
           .filter(({ name }) => name === metric)
@@ -55,8 +63,8 @@ export function TrialCurves(props: Links & { backend: Backend | null; picture?: 
             name: `Trial ${row.number}`,
             customdata: steps.map(() => row.key),
             mode: steps.length > 1 ? "lines" : "markers",
-            opacity: weight(row) || row.status === "Running" ? 1 : 0.4,
-            line: { color: [PLAIN, BEST, MARKED][weight(row)], width: weight(row) ? 3 : 1.5 },
+            opacity: emphasis(row) || row.status === "Running" ? 1 : 0.4,
+            line: { color: [PLAIN, BEST, MARKED][emphasis(row)], width: emphasis(row) ? 3 : 1.5 },
             hovertemplate: `%{y:.5~g} · ${label(row).replaceAll("%", "&#37;")}<extra></extra>`,
           })),
       );
@@ -93,22 +101,28 @@ export function TrialCurves(props: Links & { backend: Backend | null; picture?: 
   );
 }
 
+/** Plots the trials' values as dots, and the best so far as stairs. */
 export function BestSoFar(props: Links & { picture?: string }) {
   const { search, rows, pointed, opened, picture } = props;
   const [logScale, setLogScale] = useState(false);
   const plot = useMemo(() => {
     const ranked = rows.filter(isRanked).sort((a, b) => a.number - b.number);
     const sign = search.maximizes ? -1 : 1;
-    const records: TrialRow[] = [];
+    const improvements: TrialRow[] = [];
     for (const row of ranked) {
-      if (!records.length || sign * (row.value! - records.at(-1)!.value!) < 0) records.push(row);
+      const best = improvements.at(-1);
+      if (!best || sign * row.value! < sign * best.value!) improvements.push(row);
     }
-    const dots = thinned(ranked, MOST_DOTS, [pointed, opened, ...records.map(({ key }) => key)]);
+    const dots = thinned(ranked, MOST_DOTS, [
+      pointed,
+      opened,
+      ...improvements.map(({ key }) => key),
+    ]);
     const isMarked = ({ key }: TrialRow) => key === pointed || key === opened;
     const traces: Trace[] = [
       {
-        x: [...records, ...ranked.slice(-1)].map((row) => row.number),
-        y: [...records, ...records.slice(-1)].map((row) => row.value),
+        x: [...improvements, ...ranked.slice(-1)].map((row) => row.number),
+        y: [...improvements, ...improvements.slice(-1)].map((row) => row.value),
         mode: "lines",
         line: { color: BEST, width: 2.5, shape: "hv" },
         hoverinfo: "skip",

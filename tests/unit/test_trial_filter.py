@@ -1,0 +1,142 @@
+"""One table of cases holds the command line's filter and the browser's to the same language."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.files import ROOT
+
+from jupyter_mltrain.config.search import Search
+from jupyter_mltrain.errors import Error
+from jupyter_mltrain.records.trials import SearchSnapshot, Trial
+from jupyter_mltrain.runtime.events import Status
+from jupyter_mltrain.runtime.objective import Objective
+from jupyter_mltrain.runtime.spaces import Choices, Space
+from jupyter_mltrain.views import browser, table
+
+# The parameter `status` has the name of a column.
+PARAMETERS = ("lr", "optimizer", "dropout", "status")
+TRIALS = [
+    # Its status, its loss, its parameters, its other metrics, its seconds and its reason.
+    (Status.SUCCEEDED, 0.5, (0.01, "adam", None, "a"), {"acc": 0.9}, 10, ""),
+    (Status.SUCCEEDED, 0.25, (1e-05, "AdamW", 0.5, "=1+1"), {"acc": float("-inf")}, 20, ""),
+    (Status.FAILED, None, (1, "sgd", 0.25, "5"), {"acc": float("nan")}, 30, "Out of Memory"),
+    (Status.PENDING, None, (0.1, "é", True, "a"), {}, None, ""),
+]
+
+# Each filter, and the numbers of the trials that pass it.
+CASES = {
+    "": [1, 2, 3, 4],
+    # Words.
+    "failed": [3],
+    "ADAM": [1, 2],
+    "'adam'": [1],
+    "memory": [3],
+    "none": [1],
+    "É": [4],
+    "4": [4],
+    "lr<": [],
+    # Operators.
+    "lr<0.01": [2],
+    "lr<=0.01": [1, 2],
+    "lr>0.1": [3],
+    "lr>=.1": [3, 4],
+    "lr=1.0": [3],
+    "lr==1E-5": [2],
+    "lr!=1": [1, 2, 4],
+    # All terms must hold, and spaces around an operator do not count.
+    "  lr <= 0.1   adam ": [1, 2],
+    "loss<1 optimizer = adam": [1],
+    # Columns.
+    "loss<0.3": [2],
+    "trial>2": [3, 4],
+    "name=tune-ab12-2": [2],
+    "seconds>=20": [2, 3],
+    "acc=0.9": [1],
+    "status=failed": [3],
+    "params.status=a": [1, 4],
+    "Trial<2 Status=succeeded Time=10": [1],
+    "Reason>a": [3],
+    # A missing value fails every condition.
+    "loss!=0.5": [2],
+    "dropout!=0.5": [3, 4],
+    "dropout=None": [],
+    # Numbers come before text, and case does not count.
+    "optimizer=adamw": [2],
+    "optimizer>b": [3, 4],
+    "dropout=true": [4],
+    "dropout>0.3": [2, 4],
+    "params.status=5.0": [3],
+    "params.status===1+1": [2],
+    "acc<0": [2],
+    "acc=-inf": [2],
+    "acc=nan": [3],
+    "lr=0x1": [],
+}
+UNKNOWN_COLUMNS = ["lss<1", "constructor!=1"]
+# What can be asked of the rows that the first release saved in a notebook.
+CASES_FOR_SAVED_ROWS = ["failed", "4", "lr<=0.01", "loss!=0.5", "status=failed", "Reason>a"]
+
+FILTER_IN_NODE = """
+import { filtered } from "./src/components/search/filter";
+const { rows, filters } = INPUT;
+const numbers = (filter) => filtered(rows, filter, "loss").map((row) => row.number);
+console.log(JSON.stringify(Object.fromEntries(filters.map((filter) => [filter, numbers(filter)]))));
+"""
+
+
+@pytest.fixture(scope="module")
+def search():
+    space = Space({name: Choices([]) for name in PARAMETERS})
+    plan = Search(space, Objective("loss"), len(TRIALS))
+    state = SearchSnapshot("tune-ab12", "tune", "experiment", "local", 0, {}, [], search=plan)
+    for number, (status, loss, values, metrics, seconds, reason) in enumerate(TRIALS, 1):
+        params = dict(zip(PARAMETERS, map(repr, values), strict=True))
+        trial = Trial(str(number), number, params, status, loss, reason, metrics=metrics)
+        if seconds:
+            trial.started = 100
+            trial.finished = 100 + seconds
+        state.trials[trial.key] = trial
+    return state
+
+
+@pytest.fixture(scope="module")
+def rows(search):
+    return [vars(row) for row in browser.trial_rows(search, list(search.trials.values()))]
+
+
+def filter_in_typescript(rows, filters):
+    """Return the numbers of the rows that pass each filter."""
+    folder = ROOT / "labextension"
+    source = FILTER_IN_NODE.replace("INPUT", json.dumps({"rows": rows, "filters": filters}))
+    # Node is installed beside this Python.
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    options = {"cwd": folder, "env": environment, "encoding": "utf-8"}
+    esbuild = folder / "node_modules/.bin/esbuild"
+    bundle = subprocess.check_output([esbuild, "--bundle"], input=source, **options)
+    return json.loads(subprocess.check_output(["node"], input=bundle, **options))
+
+
+@pytest.mark.parametrize(("words", "expected"), CASES.items())
+def test_the_command_line_filters(search, words, expected):
+    assert [trial.number for trial in table.select(search, "trial", words)] == expected
+
+
+def test_the_browser_filters_alike(rows):
+    assert filter_in_typescript(rows, list(CASES)) == CASES
+
+
+def test_an_unknown_column_matches_nothing_and_the_command_line_says_why(search, rows):
+    assert filter_in_typescript(rows, UNKNOWN_COLUMNS) == {words: [] for words in UNKNOWN_COLUMNS}
+    for words in UNKNOWN_COLUMNS:
+        with pytest.raises(Error, match="The trials have no column"):
+            table.select(search, None, words)
+
+
+def test_rows_that_the_first_release_saved_can_be_filtered(rows):
+    saved = [{key: row[key] for key in row.keys() - {"fields", "text"}} for row in rows]
+    expected = {words: CASES[words] for words in CASES_FOR_SAVED_ROWS}
+    assert filter_in_typescript(saved, CASES_FOR_SAVED_ROWS) == expected
