@@ -1,1 +1,1 @@
-"""The doctor: says what is wrong with the set-up, a spec or a run, and how to mend it."""
+"""The doctor says what is wrong with the set-up, a spec or a run, and how to fix it."""

@@ -1,4 +1,4 @@
-"""What the doctor has found."""
+"""Holds what the doctor has found."""
 
 from __future__ import annotations
 
@@ -12,69 +12,89 @@ from ..views import wording
 
 
 class Report:
+    """The doctor's findings about the set-up, a spec or a run.
+
+    `fix` returns the corrected spec, and `examine` the findings about such a text. They are called
+    only when their results are asked for.
+    """
+
     def __init__(
         self,
         subject: str,
         findings: list[Diagnosis],
-        mend: Callable[[], str | None] = lambda: None,
+        fix: Callable[[], str | None] = lambda: None,
         examine: Callable[[str], list[Diagnosis]] = lambda text: [],
     ) -> None:
         self.subject = subject
         self.findings = findings
-        self._mend = mend
+        self._fix = fix
         self._examine = examine
 
     @property
     def ok(self) -> bool:
         """Whether there is no error."""
-        return all(finding.severity is not Severity.ERROR for finding in self.findings)
+        return not _errors(self.findings)
 
     @functools.cached_property
     def fixed(self) -> str | None:
-        """The spec with all that has a sure fix mended. None if there is no spec to mend."""
-        return self._mend()
+        """The spec with every sure fix applied, or None if there is no spec to fix."""
+        return self._fix()
 
     @functools.cached_property
     def uncovered_errors(self) -> list[Diagnosis]:
         """The errors of `fixed` that the spec as it was written did not show."""
+        if not self.fixed:
+            return []
         known = {finding.message for finding in self.findings}
-        findings = self._examine(self.fixed) if self.fixed else []
-        return [f for f in findings if f.severity is Severity.ERROR and f.message not in known]
+        return [error for error in _errors(self._examine(self.fixed)) if error.message not in known]
 
     @property
     def is_mended(self) -> bool:
         """Whether `fixed` has no error left."""
-        errors = (finding for finding in self.findings if finding.severity is Severity.ERROR)
-        all_have_a_fix = all(finding.edits for finding in errors)
+        all_have_a_fix = all(error.edits for error in _errors(self.findings))
         return self.fixed is not None and all_have_a_fix and not self.uncovered_errors
 
     @property
     def summary(self) -> str:
+        """A sentence that counts the errors and the warnings."""
         counts = collections.Counter(finding.severity for finding in self.findings)
-        told = [
-            wording.counted(counts[s], s.value)
-            for s in (Severity.ERROR, Severity.WARNING)
-            if counts[s]
+        phrases = [
+            wording.counted(counts[severity], severity.value)
+            for severity in (Severity.ERROR, Severity.WARNING)
+            if counts[severity]
         ]
-        return f"{self.subject}: {', '.join(told) or 'nothing is wrong'}."
+        return f"{self.subject}: {', '.join(phrases) or 'nothing is wrong'}."
 
     def as_json(self) -> dict[str, Any]:
-        findings = [finding.as_json() for finding in self.findings]
         return {
             "subject": self.subject,
             "ok": self.ok,
             "summary": self.summary,
-            "findings": findings,
+            "findings": [finding.as_json() for finding in self.findings],
         }
 
     def __repr__(self) -> str:
-        lines = []
-        for finding in self.findings:
-            code = f" [{finding.code}]" * (finding.severity is not Severity.OK)
-            lines.append(f"{finding.severity.value:8}{finding.message}{code}")
-            told = {"at": finding.evidence, "fix": finding.hint}
-            lines += [f"{label:>7} {text}" for label, text in told.items() if text]
-            lines += [""] * bool(finding.evidence or finding.hint)
-        fixable = sum(bool(finding.edits) for finding in self.findings)
-        closing = f" `--fix` prints the spec with {wording.counted(fixable, 'finding')} mended."
-        return "\n".join([*lines, self.summary + closing * bool(fixable)])
+        lines = [line for finding in self.findings for line in _lines_of(finding)]
+        closing = self.summary
+        fixable = [finding for finding in self.findings if finding.edits]
+        if fixable:
+            count = wording.counted(len(fixable), "finding")
+            closing += f" `--fix` prints the spec with {count} fixed."
+        return "\n".join([*lines, closing])
+
+
+def _errors(findings: list[Diagnosis]) -> list[Diagnosis]:
+    return [finding for finding in findings if finding.severity is Severity.ERROR]
+
+
+def _lines_of(finding: Diagnosis) -> list[str]:
+    """Return a finding as the doctor prints it. A blank line follows any evidence or hint."""
+    code = "" if finding.severity is Severity.OK else f" [{finding.code}]"
+    lines = [f"{finding.severity.value:8}{finding.message}{code}"]
+    if finding.evidence:
+        lines.append(f"     at {finding.evidence}")
+    if finding.hint:
+        lines.append(f"    fix {finding.hint}")
+    if finding.evidence or finding.hint:
+        lines.append("")
+    return lines

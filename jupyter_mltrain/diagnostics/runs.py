@@ -1,4 +1,4 @@
-"""Why a run waits or has failed, from what its recorder sees and from its spec."""
+"""Says why a run waits or has failed, from what its recorder sees and from its spec."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ from ..runtime.masking import MASK
 from ..views import wording
 from .report import Report
 
-_PASSING = ("queued", "suspended", "claim-pending")
+# The codes of blocking findings that usually pass by themselves.
+_TRANSIENT = ("queued", "suspended", "claim-pending")
+# The codes of findings that are only for information.
 _HARMLESS = (
     "repaired",
     "left-out",
@@ -39,118 +41,152 @@ _HARMLESS = (
     "space-covered",
     "ignored-locally",
 )
-_QUIET_SECONDS, _LOG_LINES = 600, 2000
+_QUIET_SECONDS = 600
+_LOG_LINES = 2000
 
 
 def examine(run: LiveRun) -> Report:
-    state = _settled(run)
-    telling = _telling(run)
+    """Return the report on a run."""
+    state = _wait_until_settled(run)
+    part = _part_to_examine(run)
     with run.lock:
-        findings = [_graded(finding, state, telling) for finding in state.findings]
-        findings += _of_its_silence(run, state)
-    tail = logs.page(telling.folder.log_file(telling.snapshot().chief.name), _LOG_LINES)[0]
-    file = _spec_of(run.parent or run, as_printed("\n".join(tail)))
-    for own in file.findings if file else ():
-        twins = [finding for finding in findings if own.message in finding.message]
-        if own.code != "repaired":
-            findings = [*(f for f in findings if f not in twins), own]
-        if own.severity is Severity.ERROR and state.status is Status.SUCCEEDED:
-            own.severity = Severity.WARNING  # it has worked all the same
-    findings = by_severity(findings)
-    return Report(f"{run.name} ({state.status})", findings, lambda: _fixed(file) if file else None)
-
-
-def _fixed(file: SpecFile) -> str:
-    text = fixed(file)
-    return f"# Put each credential back in place of {MASK}.\n" * (MASK in text) + text
+        findings = [_diagnose(finding, state, part) for finding in state.findings]
+        findings += _diagnose_silence(run, state)
+    log = _log_tail(part, part.snapshot().chief.name, _LOG_LINES)
+    file = _checked_spec(run.parent or run, log)
+    subject = f"{run.name} ({state.status})"
+    if file is None:
+        return Report(subject, by_severity(findings))
+    for spec_finding in file.findings:
+        if spec_finding.code != "repaired":  # it replaces the run's findings that quote it
+            findings = [each for each in findings if spec_finding.message not in each.message]
+            findings.append(spec_finding)
+        if spec_finding.severity is Severity.ERROR and state.status is Status.SUCCEEDED:
+            spec_finding.severity = Severity.WARNING  # it has worked all the same
+    return Report(subject, by_severity(findings), fix=lambda: _fixed_text(file))
 
 
 def as_printed(log: str) -> str:
+    """Return a log as the code printed it and a screen would show it."""
     lines = map(as_the_code_printed, logs.as_left_on_screen(log).split("\n"))
     return "\n".join(line for line in lines if line is not None)
 
 
-def _settled(run: LiveRun) -> Snapshot:
-    """A recorder that has only just started needs a while to tell what lasts from what passes."""
+def _log_tail(run: LiveRun, replica: str, count: int) -> str:
+    lines, _ = logs.page(run.folder.log_file(replica), count)
+    return as_printed("\n".join(lines))
+
+
+def _fixed_text(file: SpecFile) -> str:
+    text = fixed(file)
+    if MASK in text:
+        return f"# Put each credential back in place of {MASK}.\n{text}"
+    return text
+
+
+def _wait_until_settled(run: LiveRun) -> Snapshot:
+    """Return the run's state, once a new recorder has had time to tell a lasting problem."""
     plans = [run.record.plan, *(step.work.plan for step in run.record.steps)]
-    patience = max(registry.of_plan(plan).settling_seconds for plan in plans)
+    timeout = max(registry.of_plan(plan).settling_seconds for plan in plans)
     with contextlib.suppress(WaitTimeout):
-        for state in run.follow(patience):
+        for state in run.follow(timeout):
             if state.blocking_findings:
                 break
     return run.snapshot()
 
 
-def _telling(run: LiveRun) -> LiveRun:
-    """The trial or the step whose log says most."""
+def _part_to_examine(run: LiveRun) -> LiveRun:
+    """Return the trial or the step whose log says most, or else the run itself."""
     state = run.snapshot()
     if isinstance(state, PipelineSnapshot):
         failed = [node for node in state.nodes.values() if node.failure and node.has_run]
-        return _telling(run.step(failed[0].key)) if failed else run
+        return _part_to_examine(run.step(failed[0].key)) if failed else run
     if isinstance(state, SearchSnapshot) and state.failures:
-        return run.trial(next(iter(state.failures.values())).key)
+        first_failed = next(iter(state.failures.values()))
+        return run.trial(first_failed.key)
     return run.telling_run()
 
 
-def _graded(finding: Finding, state: Snapshot, telling: LiveRun) -> Diagnosis:
-    told, severity = (
-        telling.snapshot(),
-        Severity.NOTE if finding.code in _HARMLESS else Severity.WARNING,
-    )
-    evidence = ""
+def _diagnose(finding: Finding, state: Snapshot, part: LiveRun) -> Diagnosis:
+    """Give one of a run's findings a severity, and evidence from `part`."""
+    part_state = part.snapshot()
+    part_failed_so = part_state.failure is not None and part_state.failure.code == finding.code
+    severity = _severity(finding, state, part_failed_so=part_failed_so)
     if finding in state.blocking_findings:
-        severity = Severity.WARNING if finding.code in _PASSING else Severity.ERROR
-        waiting = (r for r in told.replicas if r.reason and r.status is Status.PENDING)
-        evidence = next((f"{r.name} is Pending: {r.reason}" for r in waiting), "")
-        evidence = (
-            evidence
-            or f"{state.name} has been {state.status} for {wording.duration(state.elapsed)}"
-        )
-    elif told.failure and told.failure.code == finding.code:
-        is_going_well = getattr(state, "best", None) or state.status is Status.SUCCEEDED
-        severity = Severity.WARNING if is_going_well else Severity.ERROR
-    if wording.is_fatal(state, finding):
-        severity = Severity.ERROR
-    if not evidence and (
-        severity is Severity.ERROR or (told.failure and told.failure.code == finding.code)
-    ):
-        replica = wording.most_telling_replica(told).name
-        lines = as_printed("\n".join(logs.page(telling.folder.log_file(replica), 20)[0])).strip()
-        last = lines.rpartition("\n")[2][:300]
-        evidence = f"{telling.name}, {replica}'s last line: {last}" if last else ""
+        evidence = _evidence_of_waiting(state, part_state)
+    elif severity is Severity.ERROR or part_failed_so:
+        evidence = _evidence_from_log(part, wording.replica_to_show(part_state).name)
+    else:
+        evidence = ""
     return Diagnosis(severity, finding.code, finding.message, finding.hint, evidence)
 
 
-def _of_its_silence(run: LiveRun, state: Snapshot) -> Iterator[Diagnosis]:
+def _severity(finding: Finding, state: Snapshot, *, part_failed_so: bool) -> Severity:
+    """Grade a finding. With `part_failed_so`, the part that is examined failed with its code."""
+    if wording.is_fatal(state, finding):
+        return Severity.ERROR
+    if finding in state.blocking_findings:
+        return Severity.WARNING if finding.code in _TRANSIENT else Severity.ERROR
+    if part_failed_so:
+        has_best_trial = isinstance(state, SearchSnapshot) and state.best is not None
+        is_going_well = has_best_trial or state.status is Status.SUCCEEDED
+        return Severity.WARNING if is_going_well else Severity.ERROR
+    return Severity.NOTE if finding.code in _HARMLESS else Severity.WARNING
+
+
+def _evidence_of_waiting(state: Snapshot, part_state: Snapshot) -> str:
+    for replica in part_state.replicas:
+        if replica.reason and replica.status is Status.PENDING:
+            return f"{replica.name} is Pending: {replica.reason}"
+    return f"{state.name} has been {state.status} for {wording.duration(state.elapsed)}"
+
+
+def _evidence_from_log(run: LiveRun, replica: str) -> str:
+    last_line = _log_tail(run, replica, 20).strip().rpartition("\n")[2]
+    return f"{run.name}, {replica}'s last line: {last_line[:300]}" if last_line else ""
+
+
+def _diagnose_silence(run: LiveRun, state: Snapshot) -> Iterator[Diagnosis]:
+    """Tell of a run that has not started, or has long been quiet, with no finding to say why."""
     if state.status.is_final or state.blocking_findings:
         return
-    written = [*run.folder.path.rglob("logs/*.log"), run.folder.events_file]
-    quiet = time.time() - max(path.stat().st_mtime for path in written)
+    files = [*run.folder.path.rglob("logs/*.log"), run.folder.events_file]
+    quiet_seconds = time.time() - max(path.stat().st_mtime for path in files)
     if state.status is Status.PENDING:
         reason = state.reason or state.chief.reason or "It has not started yet"
         yield Diagnosis(Severity.NOTE, "waiting", f"{reason}.", "", state.name)
-    elif quiet > _QUIET_SECONDS:
-        message = f"It has printed nothing for {wording.duration(quiet)}."
+    elif quiet_seconds > _QUIET_SECONDS:
+        message = f"It has printed nothing for {wording.duration(quiet_seconds)}."
         hint = "It may wait for a peer or for data, or buffer its output: set PYTHONUNBUFFERED=1."
         yield Diagnosis(Severity.WARNING, "silent", message, hint, state.name)
 
 
-def _spec_of(run: LiveRun, log: str) -> SpecFile | None:
-    """As the cluster has it, or as it was applied. A cell's run has none but our own."""
-    plan, objects, context = run.record.plan, list[Any](), checks.Context(log=log)
-    backend = registry.of_plan(plan)
-    if plan.foreign and isinstance(backend, RemoteBackend):
-        with contextlib.suppress(Error):
-            objects = [backend.fetch_spec(plan, context)]
-    if plan.applied and run.trusted and not any(objects):
-        objects = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs).objects
-        context.has_katib = context.has_operator = bool(plan.foreign)
+def _checked_spec(run: LiveRun, log: str) -> SpecFile | None:
+    """Return the run's spec with its findings, or None for a run that was not made from one."""
+    context = checks.Context(log=log)
+    objects = _spec_objects(run, context)
     if not any(objects):
         return None
-    file = SpecFile(as_yaml([shown(Document(each).root) for each in objects]), run.name, Path.cwd())
+    text = as_yaml([shown(Document(each).root) for each in objects])
+    file = SpecFile(text, run.name, Path.cwd())
     context.companions = file.companions
     for spec in file.specs:
         spec.written.has_lines = False
         if spec in file.runnable and spec.job:
             checks.check(spec.job, context)
     return file
+
+
+def _spec_objects(run: LiveRun, context: checks.Context) -> list[Any]:
+    """Return the spec as the cluster has it, or else as it was applied, and fill in `context`."""
+    plan = run.record.plan
+    backend = registry.of_plan(plan)
+    objects: list[Any] = []
+    if plan.foreign and isinstance(backend, RemoteBackend):
+        with contextlib.suppress(Error):
+            objects = [backend.fetch_spec(plan, context)]
+    if plan.applied and run.trusted and not any(objects):
+        objects = Bundle.read(run.folder.bundle_file).load_program(run.home.blobs).objects
+        context.has_katib = bool(plan.foreign)
+        context.has_operator = bool(plan.foreign)
+    return objects

@@ -1,4 +1,4 @@
-"""Whether this machine and its cluster have what runs need."""
+"""Says whether this machine and its cluster have what runs need."""
 
 from __future__ import annotations
 
@@ -17,54 +17,59 @@ from ..records.home import Home
 from ..runtime.files import make_folder
 from .report import Report
 
-_LITTLE_ROOM = 1 << 30
-_REINSTALL = "Install jupyter-mltrain where Jupyter is installed, and restart Jupyter."
+_SUBJECT = "The set-up"
+_FEW_FREE_BYTES = 1 << 30
 
 
 def examine(on: str | None, namespace: str | None, folder: Path) -> Report:
+    """Return the report on the set-up, with the settings that apply in this folder."""
     try:
-        options, found = settings.resolve({"on": on, "namespace": namespace}, folder)
+        options, loaded = settings.resolve({"on": on, "namespace": namespace}, folder)
     except Error as error:
         if error.code != "bad-settings":
             raise
-        return Report("The set-up", [failed(error)])
+        return Report(_SUBJECT, [failed(error)])
     findings = [
-        Diagnosis(Severity.WARNING, "bad-settings", w, "Or move it.") for w in found.warnings
+        Diagnosis(Severity.WARNING, "bad-settings", warning, "Or move it.")
+        for warning in loaded.warnings
     ]
-    findings += [*_of_home(), *registry.named(LOCAL).diagnose(options), *_of_extension()]
-    for backend in registry.remote_backends(options, found):
+    findings.append(_diagnose_home())
+    findings += registry.named(LOCAL).diagnose(options)
+    findings += _diagnose_extensions()
+    for backend in registry.remote_backends(options, loaded):
         findings += backend.diagnose(options)
-    return Report("The set-up", findings)
+    return Report(_SUBJECT, findings)
 
 
-def _of_home() -> Iterator[Diagnosis]:
+def _diagnose_home() -> Diagnosis:
+    """Tell whether the home folder can be written to, and has room."""
     home = Home()
     try:
         with home.adding(), tempfile.TemporaryFile(dir=make_folder(home.path)):
             free = shutil.disk_usage(home.path).free
     except Error as error:
-        yield failed(error)
-        return
+        return failed(error)
     message = f"Runs are kept in {home.path}, with {free / 1e9:,.1f} GB free."
-    if free < _LITTLE_ROOM:
-        yield Diagnosis(Severity.WARNING, "cannot-store", message, "`mltrain clean` frees some.")
-    else:
-        yield passed("home", message)
+    if free < _FEW_FREE_BYTES:
+        return Diagnosis(Severity.WARNING, "cannot-store", message, "`mltrain clean` frees some.")
+    return passed("home", message)
 
 
-def _of_extension() -> Iterator[Diagnosis]:
+def _diagnose_extensions() -> Iterator[Diagnosis]:
+    """Tell whether Jupyter has our server extension and our JupyterLab extension."""
     from jupyter_core import paths
     from jupyter_server.extension.config import ExtensionConfigManager
 
     configuration = ExtensionConfigManager(read_config_path=paths.jupyter_config_path())
-    is_served = configuration.get_jpserver_extensions().get("jupyter_mltrain")
-    folders = map(Path, paths.jupyter_path("labextensions", "jupyter-mltrain"))
-    package = next((f / "package.json" for f in folders if (f / "package.json").is_file()), None)
-    if not is_served:
+    has_server_extension = configuration.get_jpserver_extensions().get("jupyter_mltrain")
+    folders = paths.jupyter_path("labextensions", "jupyter-mltrain")
+    has_lab_extension = any(Path(folder, "package.json").is_file() for folder in folders)
+    if not has_server_extension:
         hint = "Run `jupyter server extension enable jupyter_mltrain`, and restart Jupyter."
         yield Diagnosis(Severity.WARNING, "no-extension", "The server extension is off.", hint)
-    if package is None:
+    if not has_lab_extension:
         message = "JupyterLab has no panel of ours, so cells show a widget."
-        yield Diagnosis(Severity.WARNING, "no-extension", message, _REINSTALL)
-    elif is_served:
+        hint = "Install jupyter-mltrain where Jupyter is installed, and restart Jupyter."
+        yield Diagnosis(Severity.WARNING, "no-extension", message, hint)
+    if has_server_extension and has_lab_extension:
         yield passed("extension", "The server extension is on, and JupyterLab has the panel.")

@@ -1,4 +1,4 @@
-"""Says what is wrong with a spec, and mends what it can."""
+"""Says what is wrong with a spec, and fixes what it can."""
 
 from __future__ import annotations
 
@@ -19,37 +19,42 @@ _MOST_ROUNDS = 3
 
 
 def of_spec(source: Source, given: dict[str, Any], **more: Any) -> Report:
-    """Against the cluster if one answers. It is checked for a cluster even where none is used."""
+    """Return the report on a spec, which is checked against the cluster if one answers.
+
+    It is checked for what a cluster needs even where none is used.
+    """
     try:
         applying = Applying(source, given | {"dry_run": True}, is_examined=True, **more)
     except Unreadable as error:
         if error.code == "no-such-file":
             raise
-        return Report(
-            error.diagnosis.evidence.rpartition(", line")[0] or "the spec", [error.diagnosis]
-        )
+        file_name = error.diagnosis.evidence.rpartition(", line")[0]
+        return Report(file_name or "the spec", [error.diagnosis])
     file = applying.file
-    findings = [*applying.findings, *_once_readable(file, more.get("log", ""))]
-    if applying.applications and not any(
-        each.placement.namespace for each in applying.applications
-    ):
+    findings = [*applying.findings, *_findings_once_readable(file, more.get("log", ""))]
+    has_asked_cluster = any(each.placement.namespace for each in applying.applications)
+    if applying.applications and not has_asked_cluster:
         hint = "With a cluster in reach, its schemas, objects, quota and rights are checked too."
         findings.append(Diagnosis(Severity.NOTE, "offline", "No cluster has been asked.", hint))
-    is_whole = all(spec.job for spec in file.specs) or any(f.edits for f in findings)
+    is_readable = all(spec.job for spec in file.specs)
+    can_be_fixed = is_readable or any(finding.edits for finding in findings)
     return Report(
         file.name,
         by_severity(findings),
-        mend=lambda: _mended(file) if is_whole else None,
-        examine=lambda text: [f for spec in _checked(text, file).specs for f in spec.findings],
+        fix=lambda: _fix_repeatedly(file) if can_be_fixed else None,
+        examine=lambda text: _findings_of_text(text, file),
     )
 
 
-def _once_readable(file: SpecFile, log: str) -> Iterator[Diagnosis]:
-    """What a spec that cannot be read as it is will have, once its fields are where they belong."""
-    for spec in (spec for spec in file.specs if not (spec.job or spec.submarine)):
+def _findings_once_readable(file: SpecFile, log: str) -> Iterator[Diagnosis]:
+    """Yield the findings that unreadable specs will have once their fields are in place."""
+    for spec in file.specs:
+        if spec.job or spec.submarine:
+            continue
         document = Document(copy.deepcopy(spec.written.data), file.name, spec.written.line)
-        for edit in (edit for finding in spec.findings for edit in finding.edits):
-            could_apply(edit, document.data)
+        for finding in spec.findings:
+            for edit in finding.edits:
+                could_apply(edit, document.data)
         if isinstance(document.data, dict):
             conform_object(document.root)
         if document.kind in kinds.API_VERSIONS and document.is_sound:
@@ -58,20 +63,26 @@ def _once_readable(file: SpecFile, log: str) -> Iterator[Diagnosis]:
             yield from as_told(document.findings, [document])
 
 
-def _mended(file: SpecFile) -> str:
-    """One fix can bring another to light."""
+def _fix_repeatedly(file: SpecFile) -> str:
+    """Return the corrected text after a few rounds, as one fix can bring another to light."""
     text = fixed(file)
     for _ in range(_MOST_ROUNDS):
         before = text
-        text = fixed(_checked(text, file))
+        text = fixed(_read_and_check(text, file))
         if text == before:
             break
     return text
 
 
-def _checked(text: str, original: SpecFile) -> SpecFile:
+def _findings_of_text(text: str, original: SpecFile) -> list[Diagnosis]:
+    file = _read_and_check(text, original)
+    return [finding for spec in file.specs for finding in spec.findings]
+
+
+def _read_and_check(text: str, original: SpecFile) -> SpecFile:
     """Read and check a corrected text, without asking a cluster."""
     file = SpecFile(text, original.name, original.folder)
-    for document in (spec.job for spec in file.runnable if spec.job):
-        checks.check(document, checks.Context(folder=file.folder, companions=file.companions))
+    for spec in file.runnable:
+        if spec.job:
+            checks.check(spec.job, checks.Context(folder=file.folder, companions=file.companions))
     return file

@@ -1,4 +1,4 @@
-"""The Jupyter Server extension: routes under `mltrain/api/v1/`. See docs/server.md."""
+"""The Jupyter Server extension serves the routes under `mltrain/api/v1/`. See docs/server.md."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from jupyter_server.utils import url_path_join
 
 from ..monitor.queries import QUERIES
 from . import clock, handlers, notebooks, push, submarine, tensorboard
-from .handlers import PREFIX
+from .base import PREFIX
 from .service import Service
 
 _RUN = r"runs/([^/]+)"
@@ -36,8 +36,10 @@ _ROUTES = (
 
 
 def _load_jupyter_server_extension(app: Any) -> None:
-    app.web_app.settings["mltrain"] = service = Service(app.root_dir)
+    """Add the routes and start the clock of the schedules. Jupyter calls this."""
+    service = Service(app.root_dir)
+    app.web_app.settings["mltrain"] = service
     clock.start(service.home, app.log)
     app.web_app.settings["mltrain_boards"] = tensorboard.Boards()
-    base = url_path_join(app.base_url, PREFIX)
-    app.web_app.add_handlers(".*$", [(f"{base}/{path}", handler) for path, handler in _ROUTES])
+    prefix = url_path_join(app.base_url, PREFIX)
+    app.web_app.add_handlers(".*$", [(f"{prefix}/{path}", handler) for path, handler in _ROUTES])

@@ -15,22 +15,27 @@ _TICK_SECONDS = 1.0
 
 
 def start(home: Home, log: logging.Logger) -> None:
-    threading.Thread(target=_tick, args=(home, log), name="schedules", daemon=True).start()
+    """Start a thread that fires each schedule when it is due, for as long as the server lives."""
+    threading.Thread(
+        target=_fire_schedules, args=(home, log), name="schedules", daemon=True
+    ).start()
 
 
-def _tick(home: Home, log: logging.Logger) -> None:
+def _fire_schedules(home: Home, log: logging.Logger) -> None:
     while True:
         time.sleep(_TICK_SECONDS)
-        with _logging(log, "The schedules could not be read."):
+        with _errors_logged(log, "The schedules could not be read."):
             for schedule in schedules.of_home(home):
-                with _logging(log, f"The schedule {schedule.name} could not be started."):
-                    if remark := schedule.fire_if_due():
-                        log.warning("The schedule %s", remark)
+                with _errors_logged(log, f"The schedule {schedule.name} could not be started."):
+                    warning = schedule.fire_if_due()
+                    if warning:
+                        log.warning("The schedule %s", warning)
 
 
 @contextlib.contextmanager
-def _logging(log: logging.Logger, message: str) -> Iterator[None]:
+def _errors_logged(log: logging.Logger, message: str) -> Iterator[None]:
+    """Log any exception and go on, so that one schedule cannot hold up the others."""
     try:
         yield
-    except Exception:  # the others go on
+    except Exception:
         log.exception(message)

@@ -1,4 +1,4 @@
-"""The routes behind "Run this notebook…"."""
+"""Serves the routes behind "Run this notebook…"."""
 
 from __future__ import annotations
 
@@ -19,64 +19,69 @@ from ..errors import Error
 from ..runtime.masking import Masker
 from ..views.browser import as_typed
 from ..views.model import NotebookForm
-from .handlers import Api
+from .base import MALFORMED_BODY, Api
 
-_FIELDS = ("name", "on", "workers", "gpus")
+_FIELDS = {"name", "on", "workers", "gpus"}  # each is the option of that name
+_FLAGS_THAT_START_NO_RUN = ("--dry-run", "--schedule", "--help", "-h")
 
 
 class Notebook(Api):
+    """Gives the form for a notebook, and starts the notebook as a job."""
+
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        path = await self.file(self.arguments.get("path", ""))
-        self.reply(vars(await asyncio.to_thread(_form_for, path)))
+        path = await self.find_file(self.arguments.get("path", ""))
+        form = await asyncio.to_thread(_form_for, path)
+        self.reply(vars(form))
 
     @web.authenticated
     @authorized(action="execute")
     async def post(self) -> None:
-        path, words = await self.file(self.arguments.get("path", "")), self._words()
-        name = await asyncio.to_thread(self._start, path, words)
-        run = await self.run(name)
+        path = await self.find_file(self.arguments.get("path", ""))
+        options = self._read_form()
+        name = await asyncio.to_thread(self._start, path, options)
+        run = await self.find_run(name)
+        summary = await asyncio.to_thread(run.summary)
         self.set_status(201)
-        self.reply(self.service.located(await asyncio.to_thread(run.summary)))
+        self.reply(self.service.to_json(summary))
 
-    def _words(self) -> list[str]:
-        with contextlib.suppress(ValueError, AttributeError, TypeError, RecursionError):
+    def _read_form(self) -> list[str]:
+        """Return the body as options of `mltrain run`."""
+        with contextlib.suppress(*MALFORMED_BODY):
             form = json.loads(self.request.body or "{}")
-            values = form.pop("parameters", {}).items()
-            words = [f"--set={name}={v if isinstance(v, str) else repr(v)}" for name, v in values]
-            words += shlex.split(form.pop("options", ""))
-            is_a_run = not any(
-                word.startswith(("--dry-run", "--schedule", "--help", "-h")) for word in words
-            )
-            if form.keys() <= {*_FIELDS} and is_a_run:
-                return [
-                    *(f"--{name}={value}" for name, value in form.items() if value != ""),
-                    *words,
-                ]
+            parameters = form.pop("parameters", {})
+            options = [f"--set={name}={as_typed(value)}" for name, value in parameters.items()]
+            options += shlex.split(form.pop("options", ""))
+            starts_a_run = not any(word.startswith(_FLAGS_THAT_START_NO_RUN) for word in options)
+            if form.keys() <= _FIELDS and starts_a_run:
+                filled_in = [f"--{name}={value}" for name, value in form.items() if value != ""]
+                return filled_in + options
         hint = "Close any quote in the options, which must start a run now. See docs/server.md."
         raise Error("bad-request", "The form cannot be read.", hint)
 
-    def _start(self, path: Path, words: list[str]) -> str:
+    def _start(self, path: Path, options: list[str]) -> str:
+        """Start the notebook from its kernel's environment, and return the name of the run."""
         python = self._python_of(path)
-        done = subprocess.run(
+        process = subprocess.run(
             [python, "-P", "-m", "jupyter_mltrain.cli.for_server"],
-            input=json.dumps(["run", "--detach", *words, str(path)]),
+            input=json.dumps(["run", "--detach", *options, str(path)]),
             cwd=path.parent,
             capture_output=True,
             text=True,
         )
-        if done.returncode == 0:
-            return done.stdout.split()[-1]
-        last = done.stderr.strip().rpartition("\n")[2]
-        with contextlib.suppress(ValueError, TypeError):
-            raise Error(*json.loads(last))
+        if process.returncode == 0:
+            return process.stdout.split()[-1]
+        last_line = process.stderr.strip().rpartition("\n")[2]
+        with contextlib.suppress(ValueError, TypeError):  # only our own errors come as JSON
+            raise Error(*json.loads(last_line))
         hint = "Install jupyter-mltrain in the environment of the notebook's kernel."
-        raise Error("missing-package", f"{python} could not start it: {last[:300]}", hint)
+        raise Error("missing-package", f"{python} could not start it: {last_line[:300]}", hint)
 
     def _python_of(self, path: Path) -> str:
-        """That of its kernel, which has its packages."""
-        kernel = json.loads(from_notebook(path).program.source)["metadata"]["kernelspec"]["name"]
+        """Return the Python of the notebook's kernel, which has its packages, or else our own."""
+        notebook = json.loads(from_notebook(path).program.source)
+        kernel = notebook["metadata"]["kernelspec"]["name"]
         with contextlib.suppress(KeyError, IndexError):
             program = Path(self.kernel_spec_manager.get_kernel_spec(kernel).argv[0])
             if program.is_absolute() and program.name.startswith("python"):
@@ -85,9 +90,12 @@ class Notebook(Api):
 
 
 def _form_for(path: Path) -> NotebookForm:
-    declared, found = from_notebook(path).declared or {}, settings.load(path.parent)
-    mask = Masker.of(declared)
-    shown = {
-        name: "" if v is ... else as_typed(mask.named(name, v)) for name, v in declared.items()
+    """Return the form for a notebook, with any credentials among its parameters masked."""
+    declared = from_notebook(path).declared or {}
+    profiles = settings.load(path.parent).profiles
+    masker = Masker.of(declared)
+    parameters = {
+        name: "" if value is ... else as_typed(masker.named(name, value))
+        for name, value in declared.items()
     }
-    return NotebookForm(path.stem, shown, [*settings.TARGETS, *found.profiles])
+    return NotebookForm(path.stem, parameters, targets=[*settings.TARGETS, *profiles])

@@ -1,4 +1,4 @@
-"""What the handlers share. Its methods read the disk, so they are called off the event loop."""
+"""Finds and lists runs for the handlers."""
 
 from __future__ import annotations
 
@@ -17,42 +17,62 @@ _OPEN_RUNS = 64
 
 
 class Service:
+    """The state that all handlers share. Finding and listing read the disk: use a thread."""
+
     def __init__(self, root: str) -> None:
         self.home = Home()
         self._listing = Listing(self.home)
         self.root = Path(root).expanduser().absolute()
         self._cluster = remote.Watched(self.root)
-        self._open = functools.lru_cache(_OPEN_RUNS)(self._read)
+        self._open_cached = functools.lru_cache(_OPEN_RUNS)(self._open)
 
-    def run(self, name: str) -> LiveRun:
-        name = self.folder(name).name
-        return self._open(name, self.home.stamp(name))
+    def find_run(self, name: str) -> LiveRun:
+        """Return the run of that name, or the latest of the job of that name."""
+        name = self.find_folder(name).name
+        return self._open_cached(name, self.home.stamp(name))
 
-    def folder(self, name: str) -> RunFolder:
-        """A run that is only listed becomes this home folder's when it is first asked for."""
-        if not self.home.stamp(name) and (directory := self._cluster.directory):
-            for listed in (run for run in directory.runs() if run.name == name):
-                return directory.adopt(self.home, listed)
+    def find_folder(self, name: str) -> RunFolder:
+        """Return a run's folder. One that only the cluster has gets it when first asked for."""
+        directory = None if self.home.stamp(name) else self._cluster.directory
+        if directory:
+            for listed in directory.runs():
+                if listed.name == name:
+                    return directory.adopt(self.home, listed)
         return self.home.find(name)
 
     def summaries(self) -> dict[str, RunSummary]:
-        found = self._listing.summaries()
+        """Return the runs of the home folder and of the cluster, by name."""
+        summaries = self._listing.summaries()
         for run in remote.unknown_runs(self.home, self._cluster.directory):
-            facts = (run.name, run.job, run.status, run.created, run.finished)
-            found[run.name] = RunSummary(*facts, None, "", None, run.engine, is_own=False)
-        return found
+            summaries[run.name] = RunSummary(
+                name=run.name,
+                job=run.job,
+                status=run.status,
+                created=run.created,
+                finished=run.finished,
+                fraction=None,
+                headline="",
+                notebook=None,
+                engine=run.engine,
+                is_own=False,
+            )
+        return summaries
 
-    def located(self, item: RunSummary | RunView) -> dict[str, object]:
-        """As JSON, with its notebook named as this server names files, if it can open it."""
+    def to_json(self, item: RunSummary | RunView) -> dict[str, object]:
+        """Return JSON data in which the notebook's path is relative to this server's root."""
+        # A summary is flat, and `asdict` is slow for a long list of them.
         data = dict(vars(item)) if isinstance(item, RunSummary) else asdict(item)
-        return data | {"notebook": item.notebook and self._relative(item.notebook)}
+        if item.notebook:
+            data["notebook"] = self._relative_path(item.notebook)
+        return data
 
-    def _relative(self, notebook: str) -> str | None:
-        prefix = f"{self.root}/".replace("//", "/")
+    def _relative_path(self, notebook: str) -> str | None:
+        """Return a notebook's path under the root, or None if this server cannot open it."""
+        prefix = f"{self.root}/".replace("//", "/")  # the root may be "/"
         return notebook.removeprefix(prefix) if notebook.startswith(prefix) else None
 
-    def _read(self, name: str, stamp: int) -> LiveRun:
+    def _open(self, name: str, stamp: int) -> LiveRun:
+        """Open a run. `stamp` is in the cache's key, so that a changed record is read anew."""
         folder = self.home.folder(name)
-        return LiveRun(
-            self.home, folder, parent=self.run(folder.parent.name) if folder.parent else None
-        )
+        parent = self.find_run(folder.parent.name) if folder.parent else None
+        return LiveRun(self.home, folder, parent=parent)

@@ -1,10 +1,10 @@
-"""A Jupyter server with this extension alone, for commands that need a page."""
+"""Runs a Jupyter server with this extension alone, for commands that need a page."""
 
 from __future__ import annotations
 
 from jupyter_server.serverapp import ServerApp
 
-from .handlers import PREFIX
+from .base import PREFIX
 
 
 def serve(page: str, port: int, *, open_browser: bool) -> None:

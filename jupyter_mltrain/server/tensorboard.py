@@ -1,4 +1,4 @@
-"""TensorBoard behind Jupyter's login. It is started on demand, and listens on a private socket."""
+"""Serves TensorBoard behind Jupyter's login. It starts on demand, on a private socket."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jupyter_server.auth.decorator import authorized
 from tornado import web
@@ -23,11 +23,11 @@ from ..errors import Error
 from ..monitor.live import LiveRun
 from ..monitor.outputs import untrusted
 from ..records import logs
-from .handlers import Base
+from .base import PREFIX, Base
 
 _START_SECONDS = 120
-_PASSED_ON = ("Accept", "Content-Type")
-_PASSED_BACK = ("Content-Type", "Content-Disposition", "Cache-Control")
+_REQUEST_HEADERS = ("Accept", "Content-Type")
+_RESPONSE_HEADERS = ("Content-Type", "Content-Disposition", "Cache-Control")
 
 # TensorBoard's page posts some of its queries, and knows nothing of Jupyter's XSRF token.
 _XSRF_SCRIPT = b"""
@@ -42,9 +42,12 @@ _XSRF_HASH = f"'sha256-{base64.b64encode(hashlib.sha256(_XSRF_SCRIPT).digest()).
 
 
 def folders_of(run: LiveRun) -> tuple[str, ...]:
-    """What TensorBoard would show. Raises if it cannot."""
-    boards = (a for a in run.snapshot().artifacts if a.kind == "tensorboard")
-    folders = tuple(a.path if a.is_elsewhere else str(run.folder.inside(a.path)) for a in boards)
+    """Return the folders that TensorBoard would show for a run. Raise if it cannot show them."""
+    folders = tuple(
+        artifact.path if artifact.is_elsewhere else str(run.folder.inside(artifact.path))
+        for artifact in run.snapshot().artifacts
+        if artifact.kind == "tensorboard"
+    )
     if not folders:
         hint = "Train with Keras's `TensorBoard` callback, or call `mlt.log_tensorboard(folder)`."
         raise Error("no-such-artifact", f"{run.name} has no TensorBoard logs.", hint)
@@ -56,7 +59,9 @@ def folders_of(run: LiveRun) -> tuple[str, ...]:
     return folders
 
 
-class _Board(http.client.HTTPConnection):
+class _UnixConnection(http.client.HTTPConnection):
+    """An HTTP connection over a Unix socket."""
+
     def __init__(self, path: Path) -> None:
         super().__init__("localhost", timeout=_START_SECONDS)
         self._path = path
@@ -67,56 +72,74 @@ class _Board(http.client.HTTPConnection):
         self.sock.connect(str(self._path))
 
 
+class _Board(NamedTuple):
+    """One TensorBoard."""
+
+    process: subprocess.Popen[bytes]
+    private_folder: Path  # has its socket and its log
+
+
+def _start_board(folders: tuple[str, ...]) -> _Board:
+    """Start TensorBoard on a socket that only this user can reach."""
+    private_folder = Path(tempfile.mkdtemp(prefix="mltrain-tensorboard-"))
+    program = Path(__file__).with_name("tensorboard_process.py")
+    with socket.socket(socket.AF_UNIX) as listener, (private_folder / "log").open("wb") as log:
+        listener.bind(str(private_folder / "socket"))
+        listener.listen(socket.SOMAXCONN)  # requests queue while it starts
+        process = subprocess.Popen(
+            [sys.executable, "-P", program, str(listener.fileno()), *folders],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    return _Board(process, private_folder)
+
+
 class Boards:
-    """A process for each set of folders. It exits when idle, or when this server does."""
+    """Keeps a TensorBoard for each set of folders. Each exits when idle, or with this server."""
 
     def __init__(self) -> None:
-        self._running: dict[tuple[str, ...], tuple[subprocess.Popen[bytes], Path]] = {}
+        self._running: dict[tuple[str, ...], _Board] = {}
         self._lock = threading.Lock()
 
     def request(
         self, run: LiveRun, method: str, path: str, body: bytes, headers: dict[str, str]
     ) -> tuple[http.client.HTTPResponse, bytes]:
-        private = self._start(folders_of(run))
-        connection = _Board(private / "socket")
+        """Send a request to the run's TensorBoard, and return the response and its body."""
+        board = self._find_or_start(folders_of(run))
+        connection = _UnixConnection(board.private_folder / "socket")
         try:
             connection.request(method, path, body, headers)
             response = connection.getresponse()
             return response, response.read()
         except (OSError, http.client.HTTPException) as error:
-            reason = "".join(logs.page(private / "log", 1)[0]) or error
+            last_lines, _ = logs.page(board.private_folder / "log", 1)
+            reason = "".join(last_lines) or error
+            message = f"TensorBoard did not answer: {reason}"
             hint = "Check that `tensorboard --version` works, then reload."
-            raise Error(
-                "tensorboard-failed", f"TensorBoard did not answer: {reason}", hint
-            ) from None
+            raise Error("tensorboard-failed", message, hint) from None
         finally:
             connection.close()
 
-    def _start(self, folders: tuple[str, ...]) -> Path:
+    def _find_or_start(self, folders: tuple[str, ...]) -> _Board:
         with self._lock:
-            for key, (process, private) in list(self._running.items()):
-                if process.poll() is not None:
-                    shutil.rmtree(private, ignore_errors=True)
-                    del self._running[key]
+            self._forget_exited()
             if folders not in self._running:
-                private = Path(tempfile.mkdtemp(prefix="mltrain-tensorboard-"))
-                with socket.socket(socket.AF_UNIX) as listener, (private / "log").open("wb") as log:
-                    listener.bind(str(private / "socket"))
-                    listener.listen(socket.SOMAXCONN)  # requests queue while it starts
-                    program = Path(__file__).with_name("tensorboard_process.py")
-                    process = subprocess.Popen(
-                        [sys.executable, "-P", program, str(listener.fileno()), *folders],
-                        stdin=subprocess.PIPE,
-                        stdout=log,
-                        stderr=log,
-                        pass_fds=[listener.fileno()],
-                        start_new_session=True,
-                    )
-                self._running[folders] = (process, private)
-            return self._running[folders][1]
+                self._running[folders] = _start_board(folders)
+            return self._running[folders]
+
+    def _forget_exited(self) -> None:
+        for folders, board in list(self._running.items()):
+            if board.process.poll() is not None:
+                shutil.rmtree(board.private_folder, ignore_errors=True)
+                del self._running[folders]
 
 
 class Proxy(Base):
+    """Passes requests on to a run's TensorBoard."""
+
     @web.authenticated
     @authorized
     async def get(self, name: str, path: str | None) -> None:
@@ -131,20 +154,25 @@ class Proxy(Base):
         await self._forward(name)
 
     async def _forward(self, name: str) -> None:
-        request, run = self.request, await self.run(name)
-        rest = request.path.partition("mltrain/api/v1/runs/")[2].split("/", 2)[2:]
+        request = self.request
+        run = await self.find_run(name)
+        # The route's own argument has been unquoted, and TensorBoard needs the path as it came.
+        route = request.path.partition(f"{PREFIX}/runs/")[2]  # RUN/tensorboard/REST
+        rest = route.split("/", 2)[2:]
+        is_main_page = rest == [""]
         path = f"/{''.join(rest)}?{request.query}"
-        headers = {key: request.headers[key] for key in _PASSED_ON if key in request.headers}
+        headers = {key: request.headers[key] for key in _REQUEST_HEADERS if key in request.headers}
         boards: Any = self.settings["mltrain_boards"]
         response, body = await asyncio.to_thread(
             boards.request, run, request.method, path, request.body, headers
         )
         self.set_status(response.status)
-        for key in _PASSED_BACK:
-            if value := response.getheader(key):
+        for key in _RESPONSE_HEADERS:
+            value = response.getheader(key)
+            if value:
                 self.set_header(key, value)
         policy = response.getheader("Content-Security-Policy", "default-src 'none'")
-        if rest == [""]:
+        if is_main_page:
             _ = self.xsrf_token  # sets the cookie that the script reads
             policy = policy.replace("script-src", f"script-src {_XSRF_HASH}")
             body += b"<script>" + _XSRF_SCRIPT + b"</script>"

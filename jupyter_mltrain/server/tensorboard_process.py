@@ -13,35 +13,39 @@ from pathlib import Path
 from typing import Any
 
 _IDLE_SECONDS = 1800
+_CHECK_SECONDS = 10
 
 
 def main(descriptor: int, folders: list[str]) -> None:
+    """Serve the folders until nothing has been asked for a while, or Jupyter's server ends."""
     from tensorboard import program
     from werkzeug import serving
 
     with socket.socket(fileno=os.dup(descriptor)) as listener:
         path = listener.getsockname()
-    used = time.monotonic()
+    used_at = time.monotonic()
 
     def serve(application: Any, flags: Any) -> Any:
-        def noting_use(environment: Any, respond: Any) -> Any:
-            nonlocal used
-            used = time.monotonic()
+        def record_use(environment: Any, respond: Any) -> Any:
+            nonlocal used_at
+            used_at = time.monotonic()
             return application(environment, respond)
 
-        server = serving.make_server(f"unix://{path}", 0, noting_use, threaded=True, fd=descriptor)
+        server = serving.make_server(f"unix://{path}", 0, record_use, threaded=True, fd=descriptor)
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        # Standard input ends when the server that started us does.
-        while (
-            not select.select([sys.stdin], [], [], 10)[0]
-            and time.monotonic() < used + _IDLE_SECONDS
-        ):
-            pass
+        while True:
+            # Standard input ends when the server that started us does.
+            has_ended, _, _ = select.select([sys.stdin], [], [], _CHECK_SECONDS)
+            if has_ended or time.monotonic() >= used_at + _IDLE_SECONDS:
+                break
         shutil.rmtree(Path(path).parent, ignore_errors=True)
         os._exit(0)
 
-    named = ",".join(f"{number}:{folder}" for number, folder in enumerate(folders, 1))
-    source = f"--logdir_spec={named}" if len(folders) > 1 else f"--logdir={folders[0]}"
+    if len(folders) > 1:
+        numbered = ",".join(f"{number}:{folder}" for number, folder in enumerate(folders, 1))
+        source = f"--logdir_spec={numbered}"
+    else:
+        source = f"--logdir={folders[0]}"
     board = program.TensorBoard(server_class=serve)
     board.configure(["", source, "--load_fast=false"])  # the fast loader opens a port
     board.main()
