@@ -176,6 +176,7 @@ class TestARecorderThatIsGivenAMalformedEvent:
         assert snapshot.status is Status.SUCCEEDED
 
 
+@pytest.mark.usefixtures("plain_python")
 def test_a_malformed_event_fails_a_real_run_in_its_own_processes():
     source = (
         "from jupyter_mltrain.runtime import events, job\n"
