@@ -35,7 +35,7 @@ def config(on: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(data.dumps({name: setting._asdict() for name, setting in shown.items()}))
         return
-    rows = [("SETTING", "VALUE", "FROM")]
+    rows: list[tuple[str, ...]] = [("SETTING", "VALUE", "FROM")]
     for name, setting in shown.items():
         value = "-" if setting.value in (None, [], {}) else str(setting.value)
         rows.append((name, value, setting.source))

@@ -27,7 +27,7 @@ def list_schedules(as_json: bool) -> None:
     elif not views:
         click.echo('No schedules. Add `--schedule "0 2 * * *"` to a job or a pipeline.')
     else:
-        rows = [("NAME", "CRON", "ZONE", "BY", "NEXT", "")]
+        rows: list[tuple[str, ...]] = [("NAME", "CRON", "ZONE", "BY", "NEXT", "")]
         for view in views:
             next_time = view.next or "paused"
             rows.append((view.name, view.cron, view.timezone, view.engine, next_time, view.note))

@@ -283,7 +283,7 @@ class LiveRun:
                     node for node in nodes if state.nodes[node.parent or node.key].title == only
                 ]
             labelled = [(state.label_of(node), node) for node in nodes]
-        files = {}
+        files: dict[str, Path] = {}
         for label, node in labelled:
             files |= self._log_files_of_node(label, node)
         return files
