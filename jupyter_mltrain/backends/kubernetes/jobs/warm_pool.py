@@ -26,6 +26,7 @@ from ....runtime.storage import layout
 from ....runtime.values.blobs import digest_of
 from .. import labels
 from ..client.connection import Cluster, reach
+from ..client.pod_exec import executing
 from ..client.resources import JOBS, PODS, SECRETS, Object
 from ..client.waiting import in_background
 from ..objects import pod_spec
@@ -33,7 +34,6 @@ from ..objects.pod_template import CONTAINER
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import FALLBACK, KINDS
 from ..storage import payload
-from ..storage.remote_store import executing
 
 _KIND = KINDS[FALLBACK]
 _TARGET_FILES = "warm/*.cluster"  # each names a namespace where the home folder may have warm pods

@@ -10,8 +10,8 @@ import threading
 
 from ....runtime import events, serialization, tfevents
 from ..client.connection import Cluster
+from ..client.pod_exec import executing
 from ..client.resources import Object
-from ..storage.remote_store import executing
 from . import diagnosis
 from .logs import ReplicaLog
 from .workload_state import WorkloadState, moment
