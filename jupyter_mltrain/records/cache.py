@@ -70,7 +70,7 @@ def _without_metrics_to_json(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def _snapshot_from_json(data: dict[str, Any]) -> Snapshot:
-    typed = {
+    typed: dict[str, Any] = {
         "status": Status(data["status"]),
         "replicas": [Replica(**r | {"status": Status(r["status"])}) for r in data["replicas"]],
         "progress": from_json(Progress, data["progress"]) if data["progress"] else None,

@@ -153,9 +153,7 @@ class SearchExecution:
         """Fail a trial whose recording has failed."""
         trial = self._state.trials[key]
         traceback.print_exception(error)
-        shutil.rmtree(
-            self._folder.trial(key).scratch, ignore_errors=True
-        )  # so its replicas leave
+        shutil.rmtree(self._folder.trial(key).scratch, ignore_errors=True)  # so its replicas leave
         failure = children.lost(self._folder, getattr(error, "message", None) or describe(error))
         failed = replace(
             trial,
