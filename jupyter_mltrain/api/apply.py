@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..submit.specs.applying import Applying
+from ..submit.specs.applying import SpecSubmission
 from ..submit.specs.request import Source
 from .lookup import handles_of
 
@@ -19,7 +19,7 @@ def apply(spec: Source, name: str | None = None, *, force: bool = False, **given
     The keywords are `on`, `namespace`, `context`, `engine`, `env`, `image`, `description`,
     `dry_run`, and `set`, as in `set={"epochs": 5, "spec.maxTrialCount": 3}`.
     """
-    applying = Applying(spec, given, title=name)
+    applying = SpecSubmission(spec, given, title=name)
     applying.refuse_errors(force=force)
     if applying.options.dry_run:
         applying.print_plan()

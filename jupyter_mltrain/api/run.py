@@ -58,12 +58,14 @@ class Run:
     @property
     def replicas(self) -> list[Replica]:
         """Its replicas as they are now, with the chief first."""
-        return [copy.copy(replica) for replica in self._live.telling_run().snapshot().replicas]
+        return [
+            copy.copy(replica) for replica in self._live.representative_run().snapshot().replicas
+        ]
 
     @property
     def history(self) -> dict[str, list[float]]:
         """The chief's metrics: each name with its values so far."""
-        live = self._live.telling_run()
+        live = self._live.representative_run()
         with live.lock:
             return live.snapshot().chief.history
 
@@ -75,7 +77,7 @@ class Run:
     @property
     def artifacts(self) -> list[Artifact]:
         """What `mlt.log_*` kept. Each has a `name`, a `kind` and an absolute `path`."""
-        live = self._live.telling_run()
+        live = self._live.representative_run()
         return [_with_absolute_path(artifact, live) for artifact in live.snapshot().artifacts]
 
     @property
@@ -136,7 +138,7 @@ class Run:
         return hash(self.folder)
 
     def _repr_html_(self) -> str:
-        return str(self._live.drawn()["text/html"])
+        return str(self._live.mime_bundle()["text/html"])
 
     def _ipython_display_(self) -> None:
         watching.show(self._live)

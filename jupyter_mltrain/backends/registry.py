@@ -6,30 +6,24 @@ import functools
 import importlib
 from collections.abc import Iterator
 
-from ..config.options import LOCAL, Options
+from ..config.options import BACKENDS, Options
 from ..config.settings import Settings
 from ..errors import Error
 from ..records.plans import Plan
 from .base import Backend, RemoteBackend
 
-# By the value of `--on`: the module and the class. The local one is first, as it is asked first.
-_BACKENDS = {
-    LOCAL: (".local.backend", "LocalBackend"),
-    "cluster": (".kubernetes.backend", "KubernetesBackend"),
-}
-
 
 @functools.cache
 def named(name: str) -> Backend:
     """Return the back end that this value of `--on` stands for."""
-    module, class_name = _BACKENDS[name]
-    backend: Backend = getattr(importlib.import_module(module, __package__), class_name)()
+    module, _, class_name = BACKENDS[name].rpartition(".")
+    backend: Backend = getattr(importlib.import_module(f"{__package__}.{module}"), class_name)()
     return backend
 
 
 def all_backends() -> Iterator[Backend]:
     """Yield every back end. Each is imported only when its turn comes."""
-    return map(named, _BACKENDS)
+    return map(named, BACKENDS)
 
 
 def choose(options: Options, settings: Settings) -> Backend:

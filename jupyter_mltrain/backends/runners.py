@@ -81,7 +81,7 @@ class TrialRunner(abc.ABC):
         """Return the trials proposed since the last call, oldest first, each with its key."""
         return []
 
-    def spare(self, key: str) -> None:  # noqa: B027
+    def note_beaten(self, key: str) -> None:  # noqa: B027
         """Take note that a trial has ended, and will never be the best."""
 
     def close(self) -> None:

@@ -102,7 +102,7 @@ def trials(
 @parsing.json_option
 def logs(run: str, replica: str | None, follow: bool, as_json: bool) -> None:
     """Print what the replicas printed. For a search, those of its best trial."""
-    found = find(run).telling_run()
+    found = find(run).representative_run()
     if as_json:
         if follow:
             raise click.UsageError("--json cannot be used with --follow.")
@@ -192,7 +192,7 @@ def tensorboard(run: str, port: int, no_browser: bool) -> None:
     from ..server import standalone
     from ..server.tensorboard import folders_of
 
-    found = find(run).telling_run()
+    found = find(run).representative_run()
     folders_of(found)  # raises if the run has none
     if current_notebook():
         click.echo("In JupyterLab, TensorBoard opens from the Artifacts tab of this view.")

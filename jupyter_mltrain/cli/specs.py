@@ -40,12 +40,14 @@ def apply(file: str | None, name: str | None, force: bool, **options: Any) -> No
     FILE is YAML or JSON, or `-` for standard input. It goes to the cluster if one is set up.
     `--set` takes a flag or a variable of its command, `workers`, or the path of any field.
     """
-    from ..submit.specs.applying import Applying
+    from ..submit.specs.applying import SpecSubmission
 
     text = _cell_text(file)
     if not (text or file):
         raise click.UsageError("Name the spec's file.")
-    applying = Applying(text or Path(file or ""), parsing.given(options), title=name, label=_CELL)
+    applying = SpecSubmission(
+        text or Path(file or ""), parsing.given(options), title=name, label=_CELL
+    )
     applying.refuse_errors(force=force)
     if applying.options.dry_run:
         applying.print_plan()
@@ -89,8 +91,8 @@ def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **pla
     if report.fixed is not None and not as_json:
         click.echo(report.fixed, nl=False)
     for error in report.uncovered_errors:
-        click.echo(f"The corrected spec still has an error. {error.placed}", err=True)
-    return 0 if report.is_mended else 1
+        click.echo(f"The corrected spec still has an error. {error.with_evidence}", err=True)
+    return 0 if report.is_fixed else 1
 
 
 @click.command()

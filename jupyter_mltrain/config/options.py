@@ -23,6 +23,8 @@ OPTUNA = "optuna"
 ARGO = "argo"
 DIRECT = "direct"
 LOCAL = "local"
+# The values of `--on`, each with its class under `backends`. The local one is asked first.
+BACKENDS = {LOCAL: "local.backend.LocalBackend", "cluster": "kubernetes.backend.KubernetesBackend"}
 # `--engine` names one of two things: what a job runs as, or what drives a search or a pipeline.
 WORKLOADS = (LOCAL, "tfjob", "pytorchjob", "trainjob", "job")
 ORCHESTRATORS = (KATIB, OPTUNA, ARGO, DIRECT)
@@ -285,7 +287,7 @@ class Options:
 
     on: str = _row("local", "local|cluster|PROFILE", parsers.text,
         "Where to run: here, on Kubernetes, or as a profile of mltrain.toml says.",
-        scope=Scope.START, choices=("local", "cluster"), for_spec=True)
+        scope=Scope.START, choices=tuple(BACKENDS), for_spec=True)
     engine: str | None = _row(None, "NAME", parsers.one_of(*ENGINES),
         "Force an engine: `tfjob`, `pytorchjob`, `trainjob` or `job`; for a search also `katib` or "
         "`optuna`; for a pipeline or a schedule `argo` or `direct`. The default is the first that "
@@ -336,7 +338,6 @@ def _names_in(scope: Scope) -> list[str]:
 SEARCH_OPTIONS = _names_in(Scope.SEARCH)
 STEP_OPTIONS = _names_in(Scope.STEP)
 PIPELINE_OPTIONS = _names_in(Scope.PIPELINE)
-START_OPTIONS = _names_in(Scope.START)
 COMMON_SCOPES = (Scope.JOB, Scope.CLUSTER, Scope.START)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 from ..errors import Error
 from ..runtime.objective import Objective
@@ -34,20 +33,6 @@ class Search:
     engine: str = OPTUNA
     is_forced: bool = False  # no other orchestrator may take over
     is_foreign: bool = False  # something else made it, and we only watch
-
-    @classmethod
-    def of(cls, stored: dict[str, Any]) -> Search:
-        known = {
-            part.name: stored[part.name] for part in dataclasses.fields(cls) if part.name in stored
-        }
-        parts: dict[str, Any] = {
-            "space": Space.of(stored["space"]),
-            "objective": Objective(**stored["objective"]),
-        }
-        return cls(**known | parts)
-
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"space": self.space.to_json(), "objective": vars(self.objective)}
 
     def check_stored(self) -> None:
         """Check a search that was read from a cluster, where anyone may have written it."""

@@ -18,10 +18,9 @@ import platformdirs
 
 from ..errors import Error, did_you_mean
 from . import parsers
-from .options import OPTIONS, Option, Options, read_options
+from .options import BACKENDS, OPTIONS, Option, Options, read_options
 
 FILE_NAME = "mltrain.toml"
-TARGETS = ("local", "cluster")
 
 _LARGEST_FILE = 1 << 20
 _PATH_SETTINGS = ("include", "pod_template")  # relative to the settings file that names them
@@ -113,14 +112,14 @@ def _find_project_file(folder: Path, settings: Settings) -> Path | None:
 def _profile(chosen: Setting, profiles: dict[str, dict[str, Setting]]) -> dict[str, Setting]:
     """Return the settings that the chosen target or profile stands for."""
     name = chosen.value
-    if name not in (*TARGETS, *profiles):
+    if name not in (*BACKENDS, *profiles):
         raise Error(
             "bad-option",
             f"`--on {name}` is neither a target nor a profile.",
-            f"{did_you_mean(name, [*TARGETS, *profiles])}Use `local` or `cluster`, or add "
+            f"{did_you_mean(name, [*BACKENDS, *profiles])}Use `local` or `cluster`, or add "
             f"`[profiles.{name}]` to {FILE_NAME}.",
         )
-    target = chosen if name in TARGETS else Setting("cluster", f"profile {name}")
+    target = chosen if name in BACKENDS else Setting("cluster", f"profile {name}")
     return {"on": target, **profiles.get(name, {})}
 
 
@@ -174,7 +173,7 @@ def _read_file(path: Path, settings: Settings) -> None:
         found = _read_table(profile, f"profile {name} of {path}", path.parent)
         if "on" in found:
             # A profile names a target, and never another profile.
-            target = Option("on", "", "", parsers.one_of(*TARGETS))
+            target = Option("on", "", "", parsers.one_of(*BACKENDS))
             target.read(found["on"].value, f"`on` in {name}")
         settings.profiles.setdefault(name, {}).update(found)
 

@@ -49,7 +49,7 @@ class Report:
         return [error for error in _errors(self._examine(self.fixed)) if error.message not in known]
 
     @property
-    def is_mended(self) -> bool:
+    def is_fixed(self) -> bool:
         """Whether `fixed` has no error left."""
         all_have_a_fix = all(error.edits for error in _errors(self.findings))
         return self.fixed is not None and all_have_a_fix and not self.uncovered_errors

@@ -104,7 +104,7 @@ def _part_to_examine(run: LiveRun) -> LiveRun:
     if isinstance(state, SearchSnapshot) and state.failures:
         first_failed = next(iter(state.failures.values()))
         return run.trial(first_failed.key)
-    return run.telling_run()
+    return run.representative_run()
 
 
 def _diagnose(finding: Finding, state: Snapshot, part: LiveRun) -> Diagnosis:

@@ -9,9 +9,9 @@ from typing import Any
 from ..manifests import checks, kinds
 from ..manifests.conforming import conform_object
 from ..manifests.document import Diagnosis, Document, Severity, Unreadable, by_severity
-from ..manifests.fixing import could_apply, fixed
-from ..manifests.loading import SpecFile, as_told
-from ..submit.specs.applying import Applying
+from ..manifests.fixing import fixed, try_apply
+from ..manifests.loading import SpecFile, for_display
+from ..submit.specs.applying import SpecSubmission
 from ..submit.specs.request import Source
 from .report import Report
 
@@ -24,7 +24,7 @@ def of_spec(source: Source, given: dict[str, Any], **more: Any) -> Report:
     It is checked for what a cluster needs even where none is used.
     """
     try:
-        applying = Applying(source, given | {"dry_run": True}, is_examined=True, **more)
+        applying = SpecSubmission(source, given | {"dry_run": True}, is_examined=True, **more)
     except Unreadable as error:
         if error.code == "no-such-file":
             raise
@@ -54,13 +54,13 @@ def _findings_once_readable(file: SpecFile, log: str) -> Iterator[Diagnosis]:
         document = Document(copy.deepcopy(spec.written.data), file.name, spec.written.line)
         for finding in spec.findings:
             for edit in finding.edits:
-                could_apply(edit, document.data)
+                try_apply(edit, document.data)
         if isinstance(document.data, dict):
             conform_object(document.root)
-        if document.kind in kinds.API_VERSIONS and document.is_sound:
+        if document.kind in kinds.API_VERSIONS and document.is_valid:
             document.findings.clear()
             checks.check(document, checks.Context(folder=file.folder, log=log))
-            yield from as_told(document.findings, [document])
+            yield from for_display(document.findings, [document])
 
 
 def _fix_repeatedly(file: SpecFile) -> str:

@@ -86,7 +86,7 @@ class CellView:
 
     def _draw(self) -> dict[str, Any]:
         """Return the forms of the output, by MIME type."""
-        forms = self._run.drawn()
+        forms = self._run.mime_bundle()
         if self._is_headless:
             with self._run.lock:
                 forms |= data.scrap(self._scrap_name(), self._run.snapshot())

@@ -38,7 +38,7 @@ def render(live: LiveRun) -> str:
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{escape(live.name)}</title>
-<body><main id="report">{live.drawn()["text/html"]}</main>
+<body><main id="report">{live.mime_bundle()["text/html"]}</main>
 <script type="application/json" id="data">{payload}</script>
 <script type="module">
 const data = JSON.parse(document.getElementById("data").textContent);

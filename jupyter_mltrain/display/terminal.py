@@ -64,7 +64,7 @@ class TerminalView:
     def _coloured_text(self) -> Any:
         from rich.text import Text
 
-        text = Text(self._run.drawn()["text/plain"])
+        text = Text(self._run.mime_bundle()["text/plain"])
         for status, colour in _COLOURS.items():
             text.highlight_words([wording.status(status)], colour)
         return text

@@ -36,7 +36,7 @@ def watch(run: LiveRun) -> None:
                 if progress_lines:
                     progress_lines.print_if_due(snapshot)
                 redrawn_at = time.monotonic()
-    files = run.telling_run().folder.path / FILES
+    files = run.representative_run().folder.path / FILES
     if files.is_dir():
         stream = sys.stdout if shell else sys.stderr
         print(f"The files that the job wrote are in {files}", file=stream)
@@ -48,7 +48,7 @@ def show(run: LiveRun) -> None:
     if shell:
         CellView(run, shell).close()
     else:
-        print(run.drawn()["text/plain"])
+        print(run.mime_bundle()["text/plain"])
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ class RunWidget(anywidget.AnyWidget):
             threading.Thread(target=self._follow, name=live.name, daemon=True).start()
 
     def __repr__(self) -> str:
-        return str(self._live.drawn()["text/plain"])
+        return str(self._live.mime_bundle()["text/plain"])
 
     def _read_view(self) -> dict[str, Any]:
         with self._live.lock:

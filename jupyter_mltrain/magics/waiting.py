@@ -56,7 +56,7 @@ def _bring_outputs(shell: Any, run: LiveRun, originals: Originals) -> None:
         declared = Declared.of(shell.user_ns)
         before = declared.without_results(shell.user_ns)
         values, problems = Pipeline(run).outputs.load_into(shell.user_ns)
-        declared.bring(values, before)
+        declared.note_results(values, before)
         shell.user_ns.update(values)
     else:
         if record.search and record.search.resumes:

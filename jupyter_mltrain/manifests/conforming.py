@@ -54,7 +54,7 @@ def conform_object(root: Node) -> None:
             conform(root["metadata"], "V1ObjectMeta")
     elif kind in kinds.API_VERSIONS:
         conform(root, kind)
-        if root["apiVersion"] or root.document.is_sound:
+        if root["apiVersion"] or root.document.is_valid:
             _check_version(root["apiVersion"], kind)
 
 

@@ -124,7 +124,7 @@ class Diagnosis:
     edits: list[Edit] = field(default_factory=list, repr=False)  # what `--fix` does
 
     @property
-    def placed(self) -> str:
+    def with_evidence(self) -> str:
         """Return the message with the evidence in front of it."""
         return f"{self.evidence}: {self.message}" if self.evidence else self.message
 
@@ -144,7 +144,7 @@ class Unreadable(Error):
 
     def __init__(self, code: str, message: str, hint: str, evidence: str = "") -> None:
         self.diagnosis = Diagnosis(Severity.ERROR, code, message, hint, evidence)
-        super().__init__(code, self.diagnosis.placed, hint)
+        super().__init__(code, self.diagnosis.with_evidence, hint)
 
 
 @dataclass
@@ -167,7 +167,7 @@ class Document:
         return self.root["kind"].text
 
     @property
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         """Return whether no finding is an error."""
         return all(finding.severity is not Severity.ERROR for finding in self.findings)
 

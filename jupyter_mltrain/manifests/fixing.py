@@ -30,7 +30,7 @@ def fixed(file: SpecFile) -> str:
     expected = copy.deepcopy(file.originals)
     applied = []
     for edit in _edits_of(file):
-        if could_apply(edit, expected):
+        if try_apply(edit, expected):
             applied.append(edit)
     if not applied:
         return file.text.strip("\n") + "\n"
@@ -77,7 +77,7 @@ def _edits_of(file: SpecFile) -> Iterator[Edit]:
             yield Edit((*spec.position, *edit.path), edit.value, to)
 
 
-def could_apply(edit: Edit, data: Any) -> bool:
+def try_apply(edit: Edit, data: Any) -> bool:
     """Apply an edit to `data`, and return whether that worked.
 
     It fails if an earlier edit has moved its field. The doctor's next round then finds it again.
@@ -114,7 +114,7 @@ def _edit_keeping_comments(text: str, edits: list[Edit]) -> str | None:
     try:
         documents = [each for each in editor.load_all(text[start:]) if each is not None]
         for edit in edits:
-            could_apply(dataclasses.replace(edit, value=_for_ruamel(edit.value)), documents)
+            try_apply(dataclasses.replace(edit, value=_for_ruamel(edit.value)), documents)
         editor.dump_all(documents, output)
     except (YAMLError, ValueError):
         return None

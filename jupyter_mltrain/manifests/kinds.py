@@ -104,7 +104,7 @@ def roles_of(root: Node) -> list[Role]:
     return sorted(roles, key=lambda role: _ROLE_RANKS.get(role.name, len(_ROLE_RANKS)))
 
 
-def beyond_its_replicas(job: Node) -> list[str]:
+def ignored_counts(job: Node) -> list[str]:
     """Name the counts that are ignored when a Job without indices is run as one replica."""
     if job["kind"].text != JOB or _is_indexed(job):
         return []

@@ -78,7 +78,7 @@ class SpecFile:
         changes = changes or Changes()
         for spec in self.specs:
             _make_job(spec, changes)
-        if not all(spec.written.is_sound for spec in self.specs):
+        if not all(spec.written.is_valid for spec in self.specs):
             return
         if self.runnable:
             _apply_changes(self.runnable, changes)
@@ -128,10 +128,10 @@ class SpecFile:
     def findings(self) -> list[Diagnosis]:
         """Return the findings of the whole file, ready to show."""
         found = [*self._repairs, *(finding for spec in self.specs for finding in spec.findings)]
-        return as_told(found, [spec.written for spec in self.specs])
+        return for_display(found, [spec.written for spec in self.specs])
 
 
-def as_told(findings: list[Diagnosis], documents: list[Document]) -> list[Diagnosis]:
+def for_display(findings: list[Diagnosis], documents: list[Document]) -> list[Diagnosis]:
     """Prepare findings for the user: mask credentials, merge repeats, and sort by severity.
 
     A merged finding has the edits of all its repeats. Errors merge only if they share a line.
@@ -187,19 +187,19 @@ def _make_job(spec: Spec, changes: Changes) -> None:
     else:
         conform_object(document.root)
         _check_kind(document)
-        spec.job = document if document.is_sound else None
+        spec.job = document if document.is_valid else None
 
 
 def _job_of_submarine(document: Document, form: str, changes: Changes) -> Document | None:
     """Convert a Submarine spec, once the `--set` values that name its own fields are in it."""
     conform(document.root, form)
-    if not document.is_sound:
+    if not document.is_valid:
         return None
     own_fields = [name for name in changes.values if overrides.has_path(document, name)]
     for name in own_fields:
         overrides.change(document, name, changes.values[name])
         _conform_again(document, form)
-    return submarine.converted(document, form, changes.image) if document.is_sound else None
+    return submarine.converted(document, form, changes.image) if document.is_valid else None
 
 
 def _apply_changes(specs: list[Spec], changes: Changes) -> None:

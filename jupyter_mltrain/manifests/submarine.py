@@ -73,7 +73,7 @@ def converted(spec: Document, form: str, image: str | None) -> Document | None:
         metadata = _experiment_metadata(name)
         body["runPolicy"] = {"backoffLimit": 3}  # Submarine puts it where it has no effect
     _report_unused_fields(root)
-    if not spec.is_sound:
+    if not spec.is_valid:
         return None
     data = {
         "apiVersion": kinds.API_VERSIONS[kind],

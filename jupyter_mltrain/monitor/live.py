@@ -247,7 +247,7 @@ class LiveRun:
         known = spaces.values_of(point)
         return Outputs(self.home, folder, known, succeeded=succeeded, trusted=self.trusted)
 
-    def telling_run(self) -> LiveRun:
+    def representative_run(self) -> LiveRun:
         """Return the run whose logs and history stand for this one's.
 
         For a search that is its best trial, or else one that has failed, or else its latest.
@@ -305,7 +305,7 @@ class LiveRun:
 
     def log_reader(self, only: str | None) -> logs.JoinedLogs:
         """Return a reader of all the run's logs, or of those of one replica or step."""
-        run = self.telling_run()
+        run = self.representative_run()
         is_marked = run.record.is_pipeline and only is None
         return logs.JoinedLogs(lambda: run.log_files(only), is_always_marked=is_marked)
 
@@ -326,7 +326,7 @@ class LiveRun:
         with self.lock:
             return browser.summary(self.record, self.snapshot(), is_own=not self.is_adopted)
 
-    def drawn(self) -> dict[str, Any]:
+    def mime_bundle(self) -> dict[str, Any]:
         """Return the forms of a cell's output that need no kernel, by MIME type."""
         with self.lock:
             snapshot = self.snapshot()

@@ -57,8 +57,8 @@ def _trials(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
     since = _number(arguments, "since") if "since" in arguments else 0
     with live.lock:
         state = live.trials()
-        changed = (trial for trial in state.trials.values() if trial.revision > since)
-        rows = [vars(browser.trial_row(trial)) for trial in changed]
+        changed = [trial for trial in state.trials.values() if trial.revision > since]
+        rows = [vars(row) for row in browser.trial_rows(state, changed)]
         return {"rows": rows, "revision": state.revision}
 
 

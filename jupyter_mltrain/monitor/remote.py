@@ -79,7 +79,7 @@ def unknown_runs(home: Home, directory: RunDirectory | None) -> list[ListedRun]:
     return [run for run in directory.runs() if run.name not in known] if directory else []
 
 
-class Watched:
+class WatchedDirectory:
     """The namespace's runs for a server, which must never wait for a cluster."""
 
     def __init__(self, folder: Path) -> None:

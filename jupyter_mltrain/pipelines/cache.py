@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..config.options import OPTIONS, PIPELINE_OPTIONS, START_OPTIONS, STEP_OPTIONS, Options
+from ..config.options import OPTIONS, Options
 from ..records.folder import RunFolder
 from ..records.home import Home
 from ..records.steps import Node
@@ -29,17 +29,6 @@ from . import folders
 Recipe = dict[str, dict[str, str]]
 
 _MOST_ENTRIES = 20  # for one step
-_OPTIONS_WITHOUT_EFFECT_ON_THE_RESULT = {
-    *STEP_OPTIONS,
-    *PIPELINE_OPTIONS,
-    *(name for name in START_OPTIONS if name != "on"),
-    "retries",
-    "timeout",
-    "start_timeout",
-    "queue",
-    "restart_policy",
-    "parallel",
-}
 
 
 def digest(value: Any) -> str:
@@ -78,7 +67,7 @@ def _digest_options(options: Options) -> dict[str, str]:
     """Return, by flag, a digest of each option that affects the result and is not its default."""
     digests = {}
     for name, value in vars(options).items():
-        if name in _OPTIONS_WITHOUT_EFFECT_ON_THE_RESULT:
+        if not OPTIONS[name].affects_result:
             continue
         default = getattr(Options, name, type(value)())  # the class holds no empty list or dict
         if value != default:

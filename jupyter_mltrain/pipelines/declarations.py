@@ -16,15 +16,6 @@ from ..errors import Error
 from ..runtime.execution.code import names_in
 from ..views import wording
 
-_OPTIONS_OF_THE_PIPELINE = {
-    *options.PIPELINE_OPTIONS,
-    "detach",
-    "dry_run",
-    "as_",
-    "description",
-    "schedule",
-    "timezone",
-}
 _NAME_IN_NAMESPACE = "__mltrain_steps__"  # there, `%reset` clears the steps too
 _ABSENT = object()
 
@@ -40,7 +31,8 @@ class StepDeclaration:
 
     def __post_init__(self) -> None:
         self.name = OPTIONS["after"].read(self.name, "A step's name")[0]
-        misplaced = options.read_options(self.given).keys() & _OPTIONS_OF_THE_PIPELINE
+        given = options.read_options(self.given)
+        misplaced = [name for name in given if not OPTIONS[name].for_step]
         if misplaced:
             flag = OPTIONS[min(misplaced)].flag
             message = f"`{flag}` is for a whole pipeline, and `{self.name}` is a step."
@@ -139,7 +131,7 @@ class Declared:
         """Remove the steps that the cells with these ids have declared."""
         self.steps = {name: step for name, step in self.steps.items() if step.cell not in cells}
 
-    def bring(self, values: dict[str, Any], before: dict[str, Any]) -> None:
+    def note_results(self, values: dict[str, Any], before: dict[str, Any]) -> None:
         """Note the values that a pipeline puts in the notebook. `before` is what it saw there."""
         cell_count = len(cells_run())
         for name, value in values.items():

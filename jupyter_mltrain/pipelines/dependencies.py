@@ -35,7 +35,7 @@ class ConnectedStep:
     declaration: StepDeclaration
     options: dict[str, Any]  # its own, parsed
     work: Part
-    gate: Part | None = None  # its condition
+    condition: Part | None = None
 
     @property
     def item(self) -> str | None:
@@ -53,7 +53,7 @@ class ConnectedStep:
     def interface_with_condition(self) -> Interface:
         """Return a copy of the step's interface, with what its condition reads."""
         work = self.work.interface
-        condition = self.gate.interface if self.gate else Interface()
+        condition = self.condition.interface if self.condition else Interface()
         return dataclasses.replace(
             work, reads=work.reads | condition.reads, required=work.required | condition.required
         )
@@ -226,7 +226,7 @@ def _add_conditions(steps: dict[str, ConnectedStep], in_notebook: set[str]) -> N
     for step in steps.values():
         code = conditions.code_of(step.work.code, step.options, defined)
         if code:
-            step.gate = Part(code, interface_of(code))
+            step.condition = Part(code, interface_of(code))
 
 
 def _reads_through_functions(steps: dict[str, ConnectedStep]) -> dict[str, set[str]]:

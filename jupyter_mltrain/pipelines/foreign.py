@@ -16,7 +16,7 @@ from . import folders
 _MOST_FOLLOWED = 32
 
 
-class WatchedPipeline:
+class ForeignPipelineExecution:
     """Gives each step that starts a run of its own, which collects its log."""
 
     outlives_recorder = True

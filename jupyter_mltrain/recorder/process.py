@@ -52,7 +52,7 @@ def _execution(
 
     if isinstance(snapshot, PipelineSnapshot):
         from ..pipelines.execution import PipelineExecution
-        from ..pipelines.foreign import WatchedPipeline
+        from ..pipelines.foreign import ForeignPipelineExecution
 
         own_runner = backend.step_runner(home, folder, record)
 
@@ -60,7 +60,7 @@ def _execution(
             execute_step = functools.partial(_execution, home, step, own_runner)
             return ChildRecording(home, step, execute_step, wake)
 
-        execution_class = WatchedPipeline if record.plan.foreign else PipelineExecution
+        execution_class = ForeignPipelineExecution if record.plan.foreign else PipelineExecution
         return execution_class(home, folder, record, snapshot, own_runner, follow_step)
 
     if isinstance(snapshot, SearchSnapshot):

@@ -140,7 +140,7 @@ class SearchExecution:
             self._forget(trial)
             beaten = best_before if trial is self._state.best else trial
             if beaten:
-                self._runner.spare(beaten.key)
+                self._runner.note_beaten(beaten.key)
         elif self._sampler and self._sampler.should_prune(trial) and not self._beats_best(trial):
             self._follower.ask_to_stop(key, Status.PRUNED)
 

@@ -15,6 +15,7 @@ from tornado import web
 
 from ..capture.notebooks import from_notebook
 from ..config import settings
+from ..config.options import BACKENDS
 from ..errors import Error
 from ..runtime.masking import Masker
 from ..views.browser import as_typed
@@ -98,4 +99,4 @@ def _form_for(path: Path) -> NotebookForm:
         name: "" if value is ... else as_typed(masker.named(name, value))
         for name, value in declared.items()
     }
-    return NotebookForm(path.stem, parameters, targets=[*settings.TARGETS, *profiles])
+    return NotebookForm(path.stem, parameters, targets=[*BACKENDS, *profiles])

@@ -23,7 +23,7 @@ class Service:
         self.home = Home()
         self._listing = Listing(self.home)
         self.root = Path(root).expanduser().absolute()
-        self._cluster = remote.Watched(self.root)
+        self._cluster = remote.WatchedDirectory(self.root)
         self._open_cached = functools.lru_cache(_OPEN_RUNS)(self._open)
 
     def find_run(self, name: str) -> LiveRun:

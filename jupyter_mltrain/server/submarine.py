@@ -104,9 +104,9 @@ class _Runs(_Enveloped):
 
     def _start(self) -> dict[str, Any]:
         """Start the spec in the body, and describe its run."""
-        from ..submit.specs.applying import Applying
+        from ..submit.specs.applying import SpecSubmission
 
-        applying = Applying(self.request.body, {}, label="the body", folder=self.service.root)
+        applying = SpecSubmission(self.request.body, {}, label="the body", folder=self.service.root)
         applying.refuse_errors()
         if [spec.submarine for spec in applying.file.specs] != [self.form]:
             hint = "`jobs` takes one spec with `librarySpec`, and `experiment` one with `meta`."

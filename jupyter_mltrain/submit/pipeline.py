@@ -109,7 +109,9 @@ class PipelineSubmission(Submittable):
         is_search = _is_search(step)
         kind = EXPERIMENT if is_search else STEP
         try:
-            condition = self._plan_condition(title, step.gate, given) if step.gate else None
+            condition = (
+                self._plan_condition(title, step.condition, given) if step.condition else None
+            )
             work = self._plan_work(title, key, step.work, kind, given)
         except Error as error:
             error.message = f"In the step `{title}`: {error.message}"

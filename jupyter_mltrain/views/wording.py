@@ -96,7 +96,7 @@ def headline(snapshot: Snapshot) -> dict[str, str]:
     return {snapshot.search.objective.metric: number(snapshot.best.value or 0)}
 
 
-def doing(run: Snapshot) -> str:
+def activity(run: Snapshot) -> str:
     """Return what a trial or a step is doing, or why it has failed, for its row or its node."""
     if run.status.is_final:
         return run.failure.message if run.failure else ""

@@ -142,7 +142,7 @@ def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
     namespace.apply(kube.make("ResourceQuota", "none", spec={"hard": {"pods": "0"}}))
     until(lambda: namespace.get("resourcequotas")[0].get("status", {}).get("used"))
 
-    assert "keeper pod does not fit" in kube.finding(run, "quota").message
+    assert "file server does not fit" in kube.finding(run, "quota").message
     namespace.kubectl("delete", "resourcequota/none")
     assert (run.wait().outputs["answer"], run.logs()) == (42, "trained\n")
 

@@ -162,10 +162,13 @@ def test_settings_in_order_of_strength(script, tmp_path, monkeypatch):
     assert found["env"]["API_KEY"] == "********"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_settings_file_saved_on_windows_reads_the_same(encoding):
-    Path("mltrain.toml").write_bytes("workers = 3\r\nwarm-idle = '1m'\r\n".encode(encoding))
+def test_a_settings_file_saved_on_windows_reads_the_same_or_is_refused():
+    text = "workers = 3\r\nwarm-idle = '1m'\r\n"
+    Path("mltrain.toml").write_bytes(text.encode("utf-8-sig"))
     assert [settings()[name] for name in ("workers", "warm_idle")] == [3, 60]
+
+    Path("mltrain.toml").write_bytes(text.encode("utf-16"))
+    assert "save it as UTF-8" in mltrain("config", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def test_a_framework_that_fails_to_import_is_named_by_the_run_and_the_doctor(ins
             assert words in text
     assert finding.hint == diagnosis["hint"]
     assert '"numpy>=1.26,<2.6"' in finding.hint
-    assert "Mend the code" not in said
+    assert "Fix the code" not in said
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,9 @@ from jupyter_mltrain.magics.line import Line
 from jupyter_mltrain.records.series import Series
 from jupyter_mltrain.runtime import event_stream
 from jupyter_mltrain.runtime.agent import frames
+from jupyter_mltrain.runtime.events import MetricsLogged
 from jupyter_mltrain.runtime.objective import Objective, Scorer
-from jupyter_mltrain.runtime.supervision.printed import Printed
+from jupyter_mltrain.runtime.supervision.printed import CellOutput
 from jupyter_mltrain.views import chart
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -109,7 +110,7 @@ def test_output_comes_through_a_pods_log_exactly(writes):
 @seeded
 @given(st.integers(1, 20_000))
 def test_the_start_of_a_flood_is_shown_however_it_arrives(size):
-    lines, printed = [f"{number}\n" for number in range(20_000)], Printed("run")
+    lines, printed = [f"{number}\n" for number in range(20_000)], CellOutput("run")
     shown = "".join(printed.add("".join(lines[at : at + size])) for at in range(0, 20_000, size))
     assert shown == "".join(lines[:1830])
     assert printed.rest().endswith("19998\n19999\n")
@@ -134,6 +135,6 @@ def test_any_text_is_a_space_whose_points_reach_a_pod_or_is_refused(text, index)
 @given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(["=", ": ", " = "]))
 def test_a_printed_objective_is_recorded_exactly(value, sign):
     events = []
-    scorer = Scorer(Objective("loss"), lambda kind, **fields: events.append(fields))
+    scorer = Scorer(Objective("loss"), events.append)
     scorer.on_text("stdout", f"val_loss{sign}7 - loss{sign}{value!r}, step 3\n")
-    assert events == [{"points": {"loss": (1, value)}}]
+    assert events == [MetricsLogged({"loss": (1, value)})]

@@ -318,7 +318,7 @@ def check_that_doctor_and_apply_agree(spec):
     assert (refusals[1] is None) == report.ok, (report, refusals)
     for problem in [*report.findings, *filter(None, refusals)]:
         assert all((problem.code, problem.message, problem.hint)), problem
-    if report.is_mended:
+    if report.is_fixed:
         assert mlt.doctor(report.fixed.encode()).ok
 
 

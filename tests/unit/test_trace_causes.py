@@ -130,7 +130,7 @@ def said_of_job(trace):
     if last.ended == "Failed":
         yield Said(last.failure().code, last.failure().message, is_error=True)
     if last.ended:
-        for finding in foreign.aftermath(report_after_trace(trace, list(last.replicas))):
+        for finding in foreign.findings_after_end(report_after_trace(trace, list(last.replicas))):
             yield Said(finding.code, finding.message, is_error=False)
 
 

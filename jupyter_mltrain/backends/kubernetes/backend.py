@@ -57,7 +57,7 @@ class KubernetesBackend(RemoteBackend):
         plan = KubernetesPlan.of(record.plan)
         secret_files = (layout.RUNTIME, layout.SETUP, layout.SMALL_BLOBS)
         masked_secret = {file.name: MASK for file in secret_files}
-        annotations = run_objects.engine_notes(plan)
+        annotations = run_objects.engine_annotations(plan)
         planned = [
             *driver_of(record).workloads(),
             *run_objects.supporting_objects(plan, record.name, masked_secret, 0),

@@ -19,7 +19,7 @@ from .client.connection import Cluster, reach
 from .jobs import foreign, warm_pool
 from .jobs.cleanup import clear_away
 from .jobs.job import JobExecution, objects_of
-from .jobs.lifecycle import taken_back_on_failure
+from .jobs.lifecycle import rolled_back_on_failure
 from .katib.foreign import ForeignTrialRunner
 from .objects.run_objects import RunObjects
 from .objects.supporting import Planned
@@ -78,7 +78,7 @@ class JobDriver(Driver):
         objects = self._objects(reach(plan.target), home, folder)
         if not plan.config.keep_warm and plan.gpus:  # idle pods may hold the GPUs that it needs
             warm_pool.release_idle_pods(home, only=plan.target)
-        with taken_back_on_failure(folder, objects.remove):
+        with rolled_back_on_failure(folder, objects.remove):
             objects.create(payload.secret_data(), payload.large_bytes, is_listed=not folder.parent)
 
     def execute(self, home: Home, folder: RunFolder) -> Execution:

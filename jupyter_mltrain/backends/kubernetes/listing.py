@@ -100,7 +100,7 @@ def listed_of(workload: Object) -> Listed:
         job=job,
         engine=_engine_of(workload),
         status=status,
-        created=workload_state.moment(metadata["creationTimestamp"]),
+        created=workload_state.parse_time(metadata["creationTimestamp"]),
         finished=finished,
         source=workload,
     )
@@ -141,7 +141,7 @@ def _own_run(config_map: Object, workloads: list[Object]) -> Listed:
         job=_job_of(config_map),
         engine=annotations.get(labels.SEARCH_ENGINE) or annotations.get(labels.ENGINE, ""),
         status=status,
-        created=workload_state.moment(metadata["creationTimestamp"]),
+        created=workload_state.parse_time(metadata["creationTimestamp"]),
         finished=finished,
         source=config_map,
     )

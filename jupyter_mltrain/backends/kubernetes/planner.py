@@ -28,7 +28,7 @@ def plan_job(spec: JobSpec) -> tuple[Plan, list[Finding]]:
     try:
         return _plan_with_cluster(spec, candidates)
     except ClusterError as error:
-        if not (spec.options.dry_run and error.may_pass):
+        if not (spec.options.dry_run and error.is_transient):
             raise
         plan = _draft(spec, candidates[0], None)
         if plan.search:

@@ -104,7 +104,7 @@ class _LocalJob:
         policy = kinds.run_policy(self._job)
         if policy["suspend"].value:
             self._leave_out("`suspend`")
-        self.left_out += kinds.beyond_its_replicas(self._job)
+        self.left_out += kinds.ignored_counts(self._job)
         options = self._options(policy)
         roles = [
             Role(role.name, role.count, role.gpus if has_gpus else 0, None, None, None, None)

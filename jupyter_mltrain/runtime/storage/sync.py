@@ -50,7 +50,7 @@ class Storage:
         if setup.s3:
             from . import s3
 
-            access = setup.s3 | s3.access_in(environment)
+            access: dict[str, Any] = setup.s3 | s3.access_in(environment)
             self.object_store = s3.S3Store(**access)
         elif setup.keeper:
             connect = functools.partial(file_server.connect, setup.keeper, setup.keeper_key)

@@ -14,7 +14,7 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _OVERWRITTEN = re.compile(r"(?<![^\n\r])[^\n\r]*\r(?!\n)")
 
 
-class Printed:
+class CellOutput:
     """Lets the head of the output through as it comes, and holds its tail until the end."""
 
     def __init__(self, run: str) -> None:

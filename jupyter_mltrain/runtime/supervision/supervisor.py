@@ -27,7 +27,7 @@ from . import memory
 from .child import Child
 from .coordinator import Coordinator
 from .gpu_usage import GpuUsage
-from .printed import Printed
+from .printed import CellOutput
 
 _STDOUT = 1
 _TICK_SECONDS = 0.1
@@ -61,7 +61,7 @@ class _Supervisor:
         self._busy_ranks: set[int] = set()  # those that have not finished the code
         self._is_serving = False
         self._is_over = False
-        self._printed = Printed(launch.run)
+        self._printed = CellOutput(launch.run)
         self._memory_checked_at = 0.0
         self._oom_kills = memory.oom_kills()
         self._saw_first_attempt = launch.attempt == 0

@@ -102,7 +102,7 @@ class Application:
         if self._is_search and not self.placement.is_as_it_is:
             search, left_out = searches.search_of(root)
         findings = [
-            Finding(diagnosis.code, diagnosis.placed, diagnosis.hint)
+            Finding(diagnosis.code, diagnosis.with_evidence, diagnosis.hint)
             for diagnosis in self._request.file.findings
             if _is_for_the_run(diagnosis)
         ]

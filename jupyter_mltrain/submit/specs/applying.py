@@ -21,7 +21,7 @@ from .request import Request, Source
 _MOST_ERRORS_TOLD = 5
 
 
-class Applying:
+class SpecSubmission:
     """All the specs of a file, checked where they would run. Nothing exists until `start`."""
 
     def __init__(
@@ -48,17 +48,20 @@ class Applying:
             return
         first, *others = errors[:_MOST_ERRORS_TOLD]
         hints = [first.hint]
-        hints += [f"Also, {other.placed} {other.hint}" for other in others]
+        hints += [f"Also, {other.with_evidence} {other.hint}" for other in others]
         closing = "`mltrain doctor` has all the findings"
         closing += ", and its `--fix` prints a corrected spec." if first.edits else "."
         if is_readable:
             closing += " `--force` applies it as it is."
-        raise Error(first.code, first.placed, "\n".join([*hints, closing]))
+        raise Error(first.code, first.with_evidence, "\n".join([*hints, closing]))
 
     def print_plan(self) -> None:
         """Print what `--dry-run` shows, with the findings on standard error."""
         for finding in self.findings:
-            print(f"{finding.severity.title()}: {finding.placed} [{finding.code}]", file=sys.stderr)
+            print(
+                f"{finding.severity.title()}: {finding.with_evidence} [{finding.code}]",
+                file=sys.stderr,
+            )
         companions = [] if self._is_local else [shown(each.root) for each in self.file.companions]
         documents = []
         for application in self.applications:
@@ -108,7 +111,7 @@ def apply_again(
         "description": description,
         "context": plan.target.context if isinstance(plan, KubernetesPlan) else None,
     }
-    applying = Applying(
+    applying = SpecSubmission(
         program.objects,
         given,
         title=title,

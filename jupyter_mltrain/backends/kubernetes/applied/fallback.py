@@ -18,7 +18,7 @@ from .. import labels
 from ..client.connection import Cluster, reach
 from ..client.resources import JOBS
 from ..jobs.foreign import ForeignExecution
-from ..jobs.lifecycle import cut_off_outcome, launch_failure, taken_back_on_failure
+from ..jobs.lifecycle import cut_off_outcome, launch_failure, rolled_back_on_failure
 from ..monitoring.observation import IGNORED_SECONDS, no_operator
 from ..monitoring.workload_state import Report
 from ..objects.workloads import FALLBACK, KINDS
@@ -31,7 +31,7 @@ def submit(home: Home, folder: RunFolder, record: Record) -> None:
         return
     cluster = reach(KubernetesPlan.of(record.plan).target)
     objects = FallbackObjects(home, folder, record)
-    with taken_back_on_failure(folder, lambda: objects.delete(cluster, FALLBACK)):
+    with rolled_back_on_failure(folder, lambda: objects.delete(cluster, FALLBACK)):
         objects.create(cluster, FALLBACK)
 
 
@@ -153,8 +153,8 @@ class AppliedExecution(ForeignExecution):
             return report
         return replace(report, ended=None, workloads=0)  # deleting one Job stops the whole
 
-    def _rule(self, report: Report) -> Iterator[Event]:
-        return super()._rule(replace(report, lingering={}))  # those pods are about to be removed
+    def _end_run(self, report: Report) -> Iterator[Event]:
+        return super()._end_run(replace(report, lingering={}))  # those pods are about to be removed
 
     def _do_without_operator(self) -> Iterator[Event]:
         """Delete the workload that nothing picks up, so that `_start` launches plain Jobs."""

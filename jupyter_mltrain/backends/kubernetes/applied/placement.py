@@ -83,7 +83,7 @@ class KubernetesPlacement(Placement):
         namespace_checks.check(cluster, self._document, context.companions)
         if self._document.kind == kinds.CRON_WORKFLOW and self.is_as_it_is and not is_examined:
             self._check_schedule_name_is_free(cluster)
-        if self._document.is_sound:
+        if self._document.is_valid:
             self._check_with_server(cluster)
 
     def plan(self, name: str, search: Search | None, left_out: list[str]) -> SpecPlan:
@@ -222,7 +222,7 @@ class KubernetesPlacement(Placement):
 
     def _check_schedule_name_is_free(self, cluster: Cluster) -> None:
         name = self._document.root["metadata"]["name"]
-        if name and self._document.is_sound and cluster.get(self._resource, name.text):
+        if name and self._document.is_valid and cluster.get(self._resource, name.text):
             message = (
                 f"The namespace has a CronWorkflow `{name.text}` already, and both would fire."
             )
@@ -235,7 +235,7 @@ class KubernetesPlacement(Placement):
             try:
                 cluster.create(resource, body, dry_run=True)
             except ClusterError as error:
-                if error.may_pass:
+                if error.is_transient:
                     raise
                 is_never_created = self.is_as_it_is and resource is not self._resource
                 if is_never_created and error.code == "missing-right":
@@ -278,6 +278,6 @@ def _reach(document: Document, options: Options) -> Cluster | None:
     try:
         return reach(current_target(options.context, namespace))
     except ClusterError as error:
-        if options.dry_run and error.may_pass:
+        if options.dry_run and error.is_transient:
             return None
         raise

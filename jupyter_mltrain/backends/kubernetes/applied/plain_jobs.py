@@ -40,7 +40,7 @@ def left_out(job: Node) -> list[str]:
     fields = [job["spec"][name] for name in _UNSUPPORTED_IN_SPEC]
     fields += [job["spec"]["runPolicy"][name] for name in _UNSUPPORTED_IN_RUN_POLICY]
     names = [f"`{field.key}`" for field in fields if field.value]
-    return names + kinds.beyond_its_replicas(job)
+    return names + kinds.ignored_counts(job)
 
 
 def labels_of(run: str, name: str) -> dict[str, str]:

@@ -98,7 +98,7 @@ class ForeignStepRunner(StepRunner):
                 cluster.patch(WORKFLOWS, self._name, {"spec": {"shutdown": "Stop"}})
             self.is_closed = True
         except ClusterError as error:
-            if not error.may_pass:  # it has not been stopped, and the next recorder follows it
+            if not error.is_transient:  # it has not been stopped, and the next recorder follows it
                 self._folder.stop_file.unlink()
                 raise
 

@@ -49,7 +49,7 @@ def _own_account(cluster: Cluster) -> str | None:
     try:
         review = cluster.request("POST", path, body={})
     except ClusterError as error:
-        if error.may_pass:
+        if error.is_transient:
             raise
         return None
     user = review["status"]["userInfo"]["username"]

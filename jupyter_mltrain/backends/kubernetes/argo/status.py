@@ -9,7 +9,7 @@ import zlib
 
 from ....runtime.events import Failure, Status
 from ..client.resources import Object
-from ..monitoring.workload_state import moment
+from ..monitoring.workload_state import parse_time
 
 NO_CONTROLLER = "Nothing has picked up the Workflow: Argo's controller is not running."
 IGNORED_SECONDS = 10.0  # the controller reacts to a new Workflow within one
@@ -41,7 +41,7 @@ def status_of(workflow: Object, node: Object | None = None) -> Status:
 
 def time_of(state: Object, field: str) -> float | None:
     """Return a time from a node or from a Workflow's status, or None if it is not set."""
-    return moment(state[field]) if state.get(field) else None
+    return parse_time(state[field]) if state.get(field) else None
 
 
 def nodes_of(workflow: Object) -> dict[str, Object] | None:

@@ -60,12 +60,12 @@ class StepExecution(WorkloadExecution):
     def _advance(self, report: Report) -> Iterator[Event]:
         has_objects = bool(report.workloads or self._workload_state.pods())
         argo_outcome = self._workflow.argo_outcome_of(self._name_in_argo)
-        has_ended_silently = argo_outcome is not None and not self._heard
+        has_ended_silently = argo_outcome is not None and not self._reported_outcome
         seconds = _OWN_OUTCOME_SECONDS if has_objects else 0
         if self._timers.held("over", has_ended_silently, seconds):
             assert argo_outcome
-            self._settle(None if argo_outcome.stopped else argo_outcome)
-        if has_objects or self._settling or self._heard or report.losses:
+            self._start_collecting(None if argo_outcome.stopped else argo_outcome)
+        if has_objects or self._collection or self._reported_outcome or report.losses:
             yield from super()._advance(report)
         else:
             yield from self._observation.if_new(events.Waiting("Waiting for Argo to start it"))
@@ -80,7 +80,7 @@ class StepExecution(WorkloadExecution):
     def _belongs_to_step(self, item: Object) -> bool:
         return labels.on(item, labels.TRIAL) == self._workload
 
-    def _learn(self, run_objects: RunObjects) -> None:
+    def _read_launch_state(self, run_objects: RunObjects) -> None:
         self._is_launched = True
 
     def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:

@@ -109,7 +109,7 @@ class TemplateWriter:
         plan = replace(plan, replicas=plan.replicas[:1], workload=None, point_words="")
         template = self._pod_template(step.key + BEST_TRIAL_SUFFIX, plan)
         template["container"]["command"] = pod_spec.command("best")
-        template["container"]["resources"] = supporting.SMALL
+        template["container"]["resources"] = supporting.SMALL_RESOURCES
         self.templates.append(template)
         return template
 

@@ -17,7 +17,7 @@ from ..client.connection import Cluster, reach
 from ..client.resources import CRON_WORKFLOWS, EXPERIMENTS, WORKFLOWS, Resource
 from ..client.waiting import after
 from ..jobs.cleanup import clear_away
-from ..jobs.lifecycle import launch_failure, taken_back_on_failure
+from ..jobs.lifecycle import launch_failure, rolled_back_on_failure
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..searches.plans import uses_katib
@@ -83,7 +83,7 @@ def submit(home: Home, folder: RunFolder, record: Record) -> None:
     folder.mark_cleared()
     payload = Payload(home, folder, record, plan)
     run_objects = WorkflowObjects(reach(plan.target), folder, record, home.identity())
-    with taken_back_on_failure(folder, run_objects.remove):
+    with rolled_back_on_failure(folder, run_objects.remove):
         run_objects.create(payload.secret_data(), payload.large_bytes, is_listed=plan.cron is None)
         if payload.large:
             _upload(payload, run_objects)

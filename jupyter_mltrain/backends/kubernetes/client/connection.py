@@ -142,7 +142,7 @@ class Cluster:
         url = re.sub("^http", "ws", f"{self._settings.host}{path}?{urlencode(query)}")
         try:
             connect = functools.partial(create_websocket, self._settings, url, self._auth_headers())
-            return promptly(connect, _ANSWER_SECONDS)
+            return call_with_timeout(connect, _ANSWER_SECONDS)
         except Exception as error:
             if getattr(error, "status_code", 0) == 401:
                 self._log_in()
@@ -257,13 +257,13 @@ def reach(target: Target, seconds: float = CONTACT_SECONDS) -> Cluster:
 
     for library in ("kubernetes", "tenacity"):  # a slow disk must not pass for a slow cluster
         importlib.import_module(library)
-    cluster = promptly(connect, seconds)
+    cluster = call_with_timeout(connect, seconds)
     if cluster.target != target:  # a plan has been made for it, and a submit will follow
         _reusable[cluster.target] = (cluster, after(_REUSE_SECONDS))
     return cluster
 
 
-def promptly(function: Callable[[], T], seconds: float = CONTACT_SECONDS) -> T:
+def call_with_timeout(function: Callable[[], T], seconds: float = CONTACT_SECONDS) -> T:
     """Call a function with a time limit, as name lookups and login helpers have none."""
     future = in_background(function)
     if not concurrent.futures.wait([future], seconds).done:

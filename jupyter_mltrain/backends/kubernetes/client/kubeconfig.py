@@ -21,7 +21,7 @@ class ClusterError(Error):
         self.status = status  # of HTTP, or 0 if there was no answer
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether the same request may succeed later."""
         return self.code in OUT_OF_TOUCH
 

@@ -17,7 +17,7 @@ _STDIN = b"\0"
 _STDOUT = b"\1"
 
 
-def executing(cluster: Cluster, pod: str, container: str, command: list[str]) -> IO[bytes]:
+def open_exec(cluster: Cluster, pod: str, container: str, command: list[str]) -> IO[bytes]:
     """Start a command in a container, and return the stream to and from it."""
     query = [("command", word) for word in command]
     query += [("container", container), ("stdin", "true"), ("stdout", "true")]

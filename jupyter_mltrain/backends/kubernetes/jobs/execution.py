@@ -49,14 +49,14 @@ class WorkloadExecution(ObservedExecution):
         self._is_launched = False
         self._has_run = False  # its code has started
         self._departed: set[str] = set()  # the replicas whose output has arrived whole
-        self._heard: Outcome | None = None  # the outcome that the runtime has reported
+        self._reported_outcome: Outcome | None = None  # the outcome that the runtime has reported
         self._outcome: Outcome | None = None  # the one that has been recorded for the run
-        self._settling: Future[None] | None = None  # the collection of its results
+        self._collection: Future[None] | None = None  # the collection of its results
 
     def observe(self, event: Event) -> None:
         match event:
             case events.OutcomeStored():
-                self._heard = self._heard or event.outcome
+                self._reported_outcome = self._reported_outcome or event.outcome
             case events.ReplicaLeft():
                 self._departed.add(event.source)
             case events.ReplicaPreparing():
@@ -69,13 +69,13 @@ class WorkloadExecution(ObservedExecution):
     def halt(self) -> Iterator[Event]:
         # Deleting a folder by hand is no reason to end a job, least of all another's.
         while not self._outcome and self._folder.path.exists():
-            if self._settling and self._settling.done():
-                self._settling.result()
+            if self._collection and self._collection.done():
+                self._collection.result()
                 break
             is_in_touch = yield from self._check_contact()
             if is_in_touch:
                 yield from self._observation.back_in_touch()
-                self._settle(None)
+                self._start_collecting(None)
             time.sleep(0.03)
         self._observation.close()
 
@@ -84,7 +84,7 @@ class WorkloadExecution(ObservedExecution):
         """Connect to the cluster. Return the run's objects, a source of watches, and its store."""
 
     @abc.abstractmethod
-    def _learn(self, run_objects: RunObjects) -> None:
+    def _read_launch_state(self, run_objects: RunObjects) -> None:
         """Find out whether the workload has been launched, and as which kind."""
 
     @abc.abstractmethod
@@ -97,7 +97,7 @@ class WorkloadExecution(ObservedExecution):
 
     def _start(self) -> Iterator[Event]:
         run_objects, source, remote_store = self._reach()
-        self._learn(run_objects)
+        self._read_launch_state(run_objects)
         self._observation.start(run_objects.cluster, source, remote_store)
         self._result_collector = ResultCollector(
             self._home, self._folder, run_objects, self._observation, remote_store, self._departed
@@ -114,8 +114,8 @@ class WorkloadExecution(ObservedExecution):
 
     def _advance(self, report: Report) -> Iterator[Event]:
         yield from self._observation.if_new(events.EngineChosen(self._workload_state.kind.name))
-        if self._settling:
-            yield from self._report_collection(self._settling, report)
+        if self._collection:
+            yield from self._report_collection(self._collection, report)
             return
         if self._run_objects and not self._is_launched:
             yield from self._launch(self._run_objects)
@@ -123,7 +123,7 @@ class WorkloadExecution(ObservedExecution):
         if self._timers.held("ignored", self._is_launched and report.is_ignored, IGNORED_SECONDS):
             blocking_findings = yield from self._do_without_operator()
         yield from self._report_pods(report)
-        if not self._heard:
+        if not self._reported_outcome:
             yield from self._observation.blocking_findings(blocking_findings)
             yield from self._report_starts_and_losses(report)
         self._end_if_over(report)
@@ -131,7 +131,7 @@ class WorkloadExecution(ObservedExecution):
     def _report_pods(self, report: Report) -> Iterator[Event]:
         for name, state in report.replicas.items():
             # Once its container runs, a replica reports its own status.
-            if state.status is Status.PENDING and not self._heard:
+            if state.status is Status.PENDING and not self._reported_outcome:
                 event = events.PodChanged(name, state.node, state.status, state.reason)
             else:
                 event = events.PodChanged(name, state.node)
@@ -180,29 +180,29 @@ class WorkloadExecution(ObservedExecution):
         expected = self._workload_state.kind.workload_count(self._plan)
         if self._is_launched and report.workloads < expected:
             if self._timers.every("looking", 0.3) and self._is_workload_deleted():
-                self._settle(None)
-        elif decided := self._decider.decide(report, self._heard):
-            self._settle(decided)
+                self._start_collecting(None)
+        elif decided := self._decider.decide(report, self._reported_outcome):
+            self._start_collecting(decided)
 
     def _is_workload_deleted(self) -> bool:
         """Ask the cluster, as the watch may be behind, or the owner may have changed the kind."""
         assert self._run_objects
-        self._learn(self._run_objects)
+        self._read_launch_state(self._run_objects)
         if not self._is_launched:
             return False
         return not self._run_objects.has_workload(self._workload_state.kind.name)
 
-    def _settle(self, decided: Outcome | None) -> None:
+    def _start_collecting(self, decided: Outcome | None) -> None:
         """Start collecting the results, once. With no outcome, the job has been stopped."""
-        if self._settling:
+        if self._collection:
             return
         report = self._workload_state.report()  # before our own deletions add to it
-        self._settling = in_background(lambda: self._collect_and_end(decided, report))
+        self._collection = in_background(lambda: self._collect_and_end(decided, report))
 
     def _collect_and_end(self, decided: Outcome | None, report: Report) -> None:
         """Collect the results, and then end the run with its final outcome."""
         outcome = self._result_collector.collect(
-            self._heard, decided, is_launched=self._is_launched, has_run=self._has_run
+            self._reported_outcome, decided, is_launched=self._is_launched, has_run=self._has_run
         )
         if outcome is None or (decided is None and is_unexplained(outcome)):
             final = Outcome(stopped=True)

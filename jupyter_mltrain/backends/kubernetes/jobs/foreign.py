@@ -63,7 +63,9 @@ class ForeignExecution(ObservedExecution):
                 break
             except ClusterError as error:
                 yield from self._observation.blocking_findings([out_of_touch(error)])
-                if not error.may_pass:  # it has not been stopped, and the next recorder follows it
+                if (
+                    not error.is_transient
+                ):  # it has not been stopped, and the next recorder follows it
                     self._folder.stop_file.unlink(missing_ok=True)
                     raise
                 time.sleep(self._pause_seconds)
@@ -121,12 +123,12 @@ class ForeignExecution(ObservedExecution):
             self._is_ending = True
             self._are_logs_late = after(_LOG_SECONDS)
         if self._are_logs_late() or observation.has_read_all_logs:
-            yield from self._rule(report)
+            yield from self._end_run(report)
 
-    def _rule(self, report: Report) -> Iterator[Event]:
+    def _end_run(self, report: Report) -> Iterator[Event]:
         """End the run as its workload ended, or as stopped if that has gone."""
         if report.ended:
-            for finding in aftermath(report):
+            for finding in findings_after_end(report):
                 yield events.FindingAdded(finding)
         self._has_outcome = True
         failure = report.failure() if report.ended is Status.FAILED else None
@@ -145,7 +147,7 @@ def events_of(observation: Observation, report: Report) -> Iterator[Event]:
     yield from observation.losses(losses, None)
 
 
-def aftermath(report: Report) -> Iterator[Finding]:
+def findings_after_end(report: Report) -> Iterator[Finding]:
     """Yield what the status of a job that has ended does not say."""
     if report.lingering:
         gpus = sum(report.lingering.values())

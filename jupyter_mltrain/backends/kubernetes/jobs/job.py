@@ -42,7 +42,7 @@ class JobExecution(WorkloadExecution):
     def release(self) -> None:
         has_started = True
         is_collected = True
-        if self._settling:
+        if self._collection:
             has_started = self._result_collector.has_started
             is_collected = not self._result_collector.is_incomplete
         self._lifecycle.release(self._outcome, has_started=has_started, is_collected=is_collected)
@@ -61,7 +61,7 @@ class JobExecution(WorkloadExecution):
         self._remote_store = RemoteStore(run_objects, self._workload_state.pods)
         return run_objects, source, self._remote_store
 
-    def _learn(self, run_objects: RunObjects) -> None:
+    def _read_launch_state(self, run_objects: RunObjects) -> None:
         """Read from the run's ConfigMap how far its owner has got."""
         annotations = run_objects.annotations() or {}
         self._is_launched = labels.UNLAUNCHED not in annotations
@@ -69,7 +69,7 @@ class JobExecution(WorkloadExecution):
 
     def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:
         run_objects.change_engine(self._workload_state.kind.name, engine)
-        self._learn(run_objects)
+        self._read_launch_state(run_objects)
         return iter(())
 
     def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
@@ -80,10 +80,10 @@ class JobExecution(WorkloadExecution):
                 self._is_launched = True
                 return
         except (Error, OSError) as error:
-            self._settle(Outcome(launch_failure(error)))
+            self._start_collecting(Outcome(launch_failure(error)))
         yield from self._observation.if_new(events.Waiting(self._lifecycle.reason))
         if not self._is_owner and self._timers.every("looking", 2):
-            self._learn(run_objects)
+            self._read_launch_state(run_objects)
 
     def _is_ending(self) -> bool:
-        return self._settling is not None
+        return self._collection is not None

@@ -11,7 +11,7 @@ from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....runtime import events
 from ....runtime.events import Failure, Outcome, Status
-from ..client.connection import promptly
+from ..client.connection import call_with_timeout
 from ..client.kubeconfig import ClusterError
 from ..objects.run_objects import RunObjects
 from ..storage.remote_store import RemoteStore
@@ -70,14 +70,14 @@ class Lifecycle:
 
 
 @contextlib.contextmanager
-def taken_back_on_failure(folder: RunFolder, remove: Callable[[], object]) -> Iterator[None]:
+def rolled_back_on_failure(folder: RunFolder, remove: Callable[[], object]) -> Iterator[None]:
     """Call `remove` if the block that creates a run's objects fails or is interrupted."""
     folder.cleared_file.unlink(missing_ok=True)
     try:
         yield
     except BaseException:
         with contextlib.suppress(Error):  # the recorder then goes on trying
-            promptly(remove, _ROLLBACK_SECONDS)
+            call_with_timeout(remove, _ROLLBACK_SECONDS)
             folder.mark_cleared()
         raise
 
@@ -91,7 +91,7 @@ def cut_off_outcome() -> events.OutcomeDecided:
 
 def launch_failure(error: Error | OSError) -> Failure:
     """Return the failure of a run that could not be launched. Raise an error that may pass."""
-    if isinstance(error, ClusterError) and error.may_pass:
+    if isinstance(error, ClusterError) and error.is_transient:
         raise error  # it will be tried again
     if isinstance(error, Error):
         return Failure.from_error(error)

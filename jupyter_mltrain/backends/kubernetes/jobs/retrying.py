@@ -22,4 +22,4 @@ def retry(request: Callable[[], T], should_retry: Callable[[BaseException], bool
 
 def insist(request: Callable[[], T]) -> T:
     """Make a request until the cluster answers, as a run is not over while it may hold GPUs."""
-    return retry(request, lambda error: isinstance(error, ClusterError) and error.may_pass)
+    return retry(request, lambda error: isinstance(error, ClusterError) and error.is_transient)

@@ -26,7 +26,7 @@ from ....runtime.storage import layout
 from ....runtime.values.blobs import digest_of
 from .. import labels
 from ..client.connection import Cluster, reach
-from ..client.pod_exec import executing
+from ..client.pod_exec import open_exec
 from ..client.resources import JOBS, PODS, SECRETS, Object
 from ..client.waiting import in_background
 from ..objects import pod_spec
@@ -88,7 +88,9 @@ class WarmPoolObjects(RunObjects):
                 last_run = labels.on(chosen[0], labels.RUN)
                 chosen = [job for job in chosen if labels.on(job, labels.RUN) == last_run]
             _delete_jobs(self.cluster, [job for job in idle if job not in chosen])
-            self._reassign(chosen, {labels.RUN: self.run, labels.IDLE: None}, self._config_map())
+            self._reassign(
+                chosen, {labels.RUN: self.run, labels.IDLE: None}, self._config_map_reference()
+            )
         return chosen
 
     def _reassign(self, jobs: list[Object], new_labels: Object, owner: Object | None) -> None:
@@ -158,7 +160,7 @@ class WarmPoolObjects(RunObjects):
 
     def _reserve(self, pod: str) -> IO[bytes]:
         """Reserve a pod for this run, and return the stream on which it waits for the run."""
-        stream = executing(self.cluster, pod, CONTAINER, pod_spec.command("receive", self.run))
+        stream = open_exec(self.cluster, pod, CONTAINER, pod_spec.command("receive", self.run))
         _expect_acceptance(stream)
         return stream
 

@@ -11,7 +11,7 @@ from ....runtime.objective import Objective
 from ....runtime.spaces import Point, Space
 from ..client.resources import Object
 from ..monitoring.diagnosis import Problem
-from ..monitoring.workload_state import ended_at, moment, true_conditions
+from ..monitoring.workload_state import ended_at, parse_time, true_conditions
 
 # If several are true, the first counts.
 _FINAL_CONDITIONS = ("EarlyStopped", "Failed", "MetricsUnavailable", "Killed", "Succeeded")
@@ -42,7 +42,7 @@ class KatibTrial:
         observation = trial.get("status", {}).get("observation") or {}
         return KatibTrial(
             name=trial["metadata"]["name"],
-            created=moment(trial["metadata"]["creationTimestamp"]),
+            created=parse_time(trial["metadata"]["creationTimestamp"]),
             assignments={each["name"]: str(each["value"]) for each in assignments},
             job=spec.get("runSpec", {}),
             final_condition=final_condition,

@@ -10,11 +10,11 @@ import threading
 
 from ....runtime import events, serialization, tfevents
 from ..client.connection import Cluster
-from ..client.pod_exec import executing
+from ..client.pod_exec import open_exec
 from ..client.resources import Object
 from . import diagnosis
 from .logs import ReplicaLog
-from .workload_state import WorkloadState, moment
+from .workload_state import WorkloadState, parse_time
 
 READER = inspect.getsource(tfevents)
 _MOST_SILENT_TRIES = 3  # the image may have no Python, or the account no `exec`
@@ -54,9 +54,11 @@ class ScalarFollower:
 
     def _read(self, pod: Object, container: str) -> None:
         """Run the reader in the pod, and take what it prints until it ends."""
-        since = moment(pod["metadata"]["creationTimestamp"])  # a claim may hold earlier runs' files
+        since = parse_time(
+            pod["metadata"]["creationTimestamp"]
+        )  # a claim may hold earlier runs' files
         command = ["python3", "-c", READER, self._folder, str(since)]
-        with executing(self._cluster, pod["metadata"]["name"], container, command) as lines:
+        with open_exec(self._cluster, pod["metadata"]["name"], container, command) as lines:
             for line in map(bytes.decode, lines):
                 if self._closed.is_set():
                     return

@@ -256,7 +256,7 @@ class WorkloadState:
         return state
 
 
-def moment(text: str) -> float:
+def parse_time(text: str) -> float:
     """Return a Kubernetes timestamp as seconds since the epoch."""
     return datetime.datetime.fromisoformat(text).timestamp()
 
@@ -264,7 +264,7 @@ def moment(text: str) -> float:
 def ended_at(condition: Object) -> float | None:
     """Return when a condition last changed, if it says."""
     timestamp = condition.get("lastTransitionTime")
-    return moment(timestamp) if timestamp else None
+    return parse_time(timestamp) if timestamp else None
 
 
 def true_conditions(item: Object) -> dict[str, Object]:

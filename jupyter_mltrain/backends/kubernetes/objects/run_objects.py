@@ -35,7 +35,7 @@ def _without_local_paths(plan: Plan) -> Plan:
     return plan
 
 
-def engine_notes(plan: KubernetesPlan) -> dict[str, str]:
+def engine_annotations(plan: KubernetesPlan) -> dict[str, str]:
     """Return the annotations that name a run's workload and the orchestrator of its search."""
     annotations = {labels.ENGINE: plan.engine}
     if plan.search:
@@ -166,7 +166,7 @@ class RunObjects:
     def _create_config_map(self, is_listed: bool) -> None:
         annotations = {
             labels.IDENTITY: self._identity,
-            **engine_notes(self.plan),
+            **engine_annotations(self.plan),
             self._reader_annotation: "",
             labels.UNLAUNCHED: "",
         }
@@ -199,7 +199,7 @@ class RunObjects:
             self.cluster.delete(JOBS, name)
         self._delete(supporting.network(self.plan, self.run))
 
-    def _config_map(self) -> Object:
+    def _config_map_reference(self) -> Object:
         """Return the owner reference to the run's ConfigMap."""
         if self._owner_reference is None:
             self.annotations()
@@ -209,7 +209,7 @@ class RunObjects:
 
     def _create(self, planned: list[Planned]) -> None:
         """Create objects that the run's ConfigMap owns."""
-        owner = self._config_map()
+        owner = self._config_map_reference()
         for resource, body in planned:
             body["metadata"]["ownerReferences"] = [owner]
             self.cluster.create(resource, body)

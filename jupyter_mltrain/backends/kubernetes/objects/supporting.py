@@ -23,7 +23,7 @@ from .pod_template import CONTAINER, merge
 Planned = tuple[Resource, Object]  # an object that is yet to be created
 
 FILE_SERVER_IDLE_SECONDS = 3 * 86400
-SMALL = {
+SMALL_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "64Mi"},
     "limits": {"cpu": "1", "memory": "256Mi"},
 }
@@ -128,7 +128,7 @@ def _file_server_container(plan: KubernetesPlan, chief_spec: Object) -> Object:
     return {
         **_pick(training, _INHERITED_FROM_CONTAINER),
         "command": pod_spec.command("keeper", idle_seconds, idle_seconds_once_over),
-        "resources": SMALL,
+        "resources": SMALL_RESOURCES,
     }
 
 

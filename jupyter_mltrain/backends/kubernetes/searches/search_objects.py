@@ -43,7 +43,7 @@ class SearchObjects(RunObjects):
             self.cluster.patch(EXPERIMENTS, writing.experiment_name(self.run), changes)
         except ClusterError as error:
             # Katib refuses once it has made its last trial, when the count no longer matters.
-            if error.may_pass:
+            if error.is_transient:
                 raise
 
     def delete_workloads(self) -> None:

@@ -68,7 +68,9 @@ class TrialExecution(WorkloadExecution):
         lacks_job = self._waits_for_katib(report)
         timeout = self._plan.config.start_timeout
         if self._timers.held("no job for good", lacks_job and self._is_owner, timeout):
-            self._settle(Outcome(failures.never_started([self._plan.chief.name], timeout)))
+            self._start_collecting(
+                Outcome(failures.never_started([self._plan.chief.name], timeout))
+            )
         elif self._timers.held("no job", lacks_job, LASTING_SECONDS):
             yield from self._observation.blocking_findings([self._missing_job_finding()])
         elif not lacks_job:
@@ -76,7 +78,7 @@ class TrialExecution(WorkloadExecution):
 
     def _waits_for_katib(self, report: Report) -> bool:
         """Tell whether Katib has made the Trial, but not its job."""
-        if report.workloads or self._settling:
+        if report.workloads or self._collection:
             return False
         return self._search.is_unfinished_trial(self._workload)
 
@@ -96,7 +98,7 @@ class TrialExecution(WorkloadExecution):
     def _belongs_to_trial(self, item: Object) -> bool:
         return labels.on(item, labels.TRIAL) == self._workload
 
-    def _learn(self, run_objects: RunObjects) -> None:
+    def _read_launch_state(self, run_objects: RunObjects) -> None:
         if self._is_katib_trial:
             self._is_launched = True
             return
@@ -111,16 +113,16 @@ class TrialExecution(WorkloadExecution):
     def _change_engine(self, run_objects: RunObjects, engine: str) -> Iterator[Event]:
         yield events.WorkloadLaunched(None)
         run_objects.change_engine(self._workload_state.kind.name, engine)
-        self._learn(run_objects)
+        self._read_launch_state(run_objects)
 
     def _launch(self, run_objects: RunObjects) -> Iterator[Event]:
         try:
             run_objects.launch(self._workload_state.kind.name)
         except Error as error:
             if error.code == "results-lost":  # the whole search has been deleted
-                self._settle(None)
+                self._start_collecting(None)
             else:
-                self._settle(Outcome(launch_failure(error)))
+                self._start_collecting(Outcome(launch_failure(error)))
             return
         # If the recorder dies before this event, the next finds that the workload exists.
         yield events.WorkloadLaunched(self._workload_state.kind.name)

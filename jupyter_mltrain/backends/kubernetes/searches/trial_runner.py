@@ -125,7 +125,7 @@ class KubernetesTrialRunner(TrialRunner):
                 proposals.append((key, proposal))
         return proposals
 
-    def spare(self, key: str) -> None:
+    def note_beaten(self, key: str) -> None:
         if self._lifecycle.is_owner and not self._plan.store:  # a file server has little room
             self._removable_keys.append(key)
 

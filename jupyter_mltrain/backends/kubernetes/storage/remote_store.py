@@ -14,7 +14,7 @@ from ....runtime.storage.object_store import ObjectStore
 from ....runtime.storage.remote import FileServerStore
 from .. import labels
 from ..client.kubeconfig import ClusterError
-from ..client.pod_exec import executing
+from ..client.pod_exec import open_exec
 from ..client.resources import Object
 from ..objects import pod_spec
 from ..objects.pod_template import CONTAINER
@@ -42,7 +42,7 @@ class RemoteStore:
             return
         pod = self._wait_for_file_server(gives_up)
         command = pod_spec.command("session")
-        connect = functools.partial(executing, self._run_objects.cluster, pod, CONTAINER, command)
+        connect = functools.partial(open_exec, self._run_objects.cluster, pod, CONTAINER, command)
         with contextlib.closing(FileServerStore(connect)) as store:
             yield store
 
