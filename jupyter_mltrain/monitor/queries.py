@@ -80,7 +80,7 @@ QUERIES: dict[str, Callable[[LiveRun, Arguments], Any]] = {
     "artifact": _artifact,
     "trials": _trials,
     "trial-curves": _trial_curves,
-    "output": lambda live, _: live.drawn(),
+    "output": lambda live, _: live.mime_bundle(),
 }
 
 

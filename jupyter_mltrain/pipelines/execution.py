@@ -130,7 +130,7 @@ class PipelineExecution:
             updated = replace(
                 node,
                 status=run.status,
-                reason=wording.doing(run),
+                reason=wording.activity(run),
                 failure=run.failure,
                 started=run.started,
                 finished=run.finished,

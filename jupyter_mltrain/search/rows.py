@@ -30,7 +30,7 @@ def changes(row: Trial, run: Snapshot, objective: Objective) -> Iterator[Event]:
         if start < max(len(series.steps), len(known.steps)):
             has_new_points = True
             yield points_event(row, metric, series, start)
-    updated = replace(row, status=run.status, reason=wording.doing(run), started=run.started)
+    updated = replace(row, status=run.status, reason=wording.activity(run), started=run.started)
     if has_new_points or run.status.is_final:
         updated.value = objective.score(metrics.get(objective.metric, Series()).values)
     if run.status.is_final:

@@ -15,13 +15,13 @@ from jupyter_mltrain.magics.line import Line
 from jupyter_mltrain.records.series import Series
 from jupyter_mltrain.runtime import event_stream
 from jupyter_mltrain.runtime.agent import frames
-from jupyter_mltrain.runtime.events import MetricsLogged
+from jupyter_mltrain.runtime.events import MetricsLogged, Printed
 from jupyter_mltrain.runtime.objective import Objective, Scorer
 from jupyter_mltrain.runtime.supervision.printed import CellOutput
 from jupyter_mltrain.views import chart
 
 seeded = settings(derandomize=True, deadline=None, database=None)
-EVENTS = st.builds(lambda text: {"type": "print", "text": text}, st.text())
+EVENTS = st.builds(Printed, st.text())
 
 
 @seeded
@@ -33,7 +33,7 @@ def test_a_stream_splits_the_same_however_it_is_chunked(parts, size):
     )
     splitter = event_stream.Splitter("token!")
     items = [i for at in range(0, len(stream), size) for i in splitter.feed(stream[at : at + size])]
-    for kind, join in ((bytes, b"".join), (dict, list)):
+    for kind, join in ((bytes, b"".join), (Printed, list)):
         expected = [part for part in [*parts, b"."] if isinstance(part, kind)]
         assert join(item for item in items if isinstance(item, kind)) == join(expected)
 
