@@ -68,7 +68,7 @@ class Capture:
         holds_tensors = self.is_fed_tensors or any(group.starts_framework for group in self.groups)
         return Bundle(
             program=self.program.store(blobs),
-            ambient=blobs.put(global_state.capture(frameworks.value_support())),
+            global_state=blobs.put(global_state.capture(frameworks.value_support())),
             groups=[pack.store(group, blobs) for group in self.groups],
             submodules=self.submodules,
             local_modules={

@@ -35,7 +35,7 @@ def code_of(
     label = "Its `--when` or `--for-each`"
     code = sources.from_cell(source, step_code.namespace, local_values=local_values, label=label)
     code.seen = step_code.seen
-    code.program.gate_of = str(item)
+    code.program.condition_item = str(item)
     code.program.interactive = step_code.program.interactive  # so that they share a warm server
     return code
 

@@ -38,7 +38,7 @@ def create(
     )
     children.create_folder(folder, step_record)
     if bundle:
-        write_json(folder.bundle_file, vars(bundle))
+        write_json(folder.bundle_file, bundle.to_json())
 
 
 def copy(source: RunFolder, target: RunFolder) -> None:
@@ -74,7 +74,7 @@ def manifest(folder: RunFolder, best: str | None) -> step_inputs.Manifest:
 def share_blobs(home: Home, bundle: Bundle, sources: list[RunFolder]) -> None:
     """Link the blobs of a bundle's step inputs into the home. Call it within `home.adding()`."""
     shared = make_folder(home.blobs.folder)
-    groups = step_inputs.groups_in(bundle.parcels)
+    groups = step_inputs.groups_in(bundle.step_inputs)
     wanted = {digest for group in groups for digest in step_inputs.digests_of(group)}
     for source in sources:
         for path in (source.path / "outputs").iterdir():

@@ -52,7 +52,7 @@ class InputResolver:
         return dataclasses.replace(
             bundle,
             feeds=self._still_to_come(bundle.feeds),
-            parcels=inputs,
+            step_inputs=inputs,
             recipe=cache.with_step_inputs(bundle.recipe, inputs) | {"place": place, "after": after},
             seed_label=seed_label,
         )
@@ -62,7 +62,7 @@ class InputResolver:
 
         Call it within `home.adding()`, and write the bundle before that ends.
         """
-        keys = {step_input["step"] for step_input in bundle.parcels}
+        keys = {step_input["step"] for step_input in bundle.step_inputs}
         if step.key in keys:  # an item, which comes from the step's condition
             keys.remove(step.key)
             keys.add(step.condition_key)
@@ -76,7 +76,7 @@ class InputResolver:
     def summaries(self, bundle: Bundle, step: StepPlan) -> dict[str, str]:
         """Return a few words about each input of a bundle, for the views."""
         summaries = {}
-        for step_input in bundle.parcels:
+        for step_input in bundle.step_inputs:
             if step_input.get("is_mate"):
                 continue
             if step_input["gathers"]:

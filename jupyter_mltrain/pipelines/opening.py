@@ -50,7 +50,7 @@ def _write_sent_bundles(
         for key, _ in step.works():
             bundle = input_resolver.bundle(step, key)
             input_resolver.share_blobs(bundle, step)
-            write_json(folder.sent_bundle(key), vars(bundle))
+            write_json(folder.sent_bundle(key), bundle.to_json())
 
 
 def _step_key(event: Event) -> str:

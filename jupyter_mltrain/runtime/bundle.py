@@ -20,6 +20,14 @@ from .values.unpickler import Unpickler
 FUNCTION_NAME = "__mltrain_function__"
 NOTEBOOK = "notebook"
 
+# The fields of `Program` and `Bundle` that are stored under another key than their name.
+_STORED_KEYS = {"condition_item": "gate_of", "global_state": "ambient", "step_inputs": "parcels"}
+_FIELD_NAMES = {key: name for name, key in _STORED_KEYS.items()}
+
+
+def _renamed(values: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    return {names.get(key, key): value for key, value in values.items()}
+
 
 @dataclass
 class Program:
@@ -45,13 +53,13 @@ class Program:
     # A step's outputs, even if they seem unchanged.
     assigns: list[str] = field(default_factory=list)
     # In a step's condition: the name of the step's item, or "" with no `--for-each`.
-    gate_of: str | None = None
+    condition_item: str | None = None
     objects: list[dict[str, Any]] = field(default_factory=list)  # a spec, then what came with it
     commands: dict[str, Any] = field(default_factory=dict)  # see commands.Commands
 
     def store(self, blobs: Blobs) -> str:
         """Store the program as a blob, and return its digest."""
-        return blobs.put(pickle.dumps(vars(self), protocol=4))
+        return blobs.put(pickle.dumps(_renamed(vars(self), _STORED_KEYS), protocol=4))
 
     @property
     def is_a_file(self) -> bool:
@@ -83,10 +91,10 @@ class Program:
 
 @dataclass
 class Bundle:
-    """The manifest of a job's inputs. The names of its fields are stored keys."""
+    """The manifest of a job's inputs."""
 
     program: str  # the digest of the `Program`
-    ambient: str  # the digest of the global state
+    global_state: str  # its digest
     groups: list[dict[str, Any]]  # see values.pack
     submodules: list[str]
     local_modules: dict[str, dict[str, Any]]  # see execution.modules
@@ -96,22 +104,25 @@ class Bundle:
     why_plain: str  # what kept the job from being data-parallel, if anything
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # `--include`, by relative path
     folders: list[str] = field(default_factory=list)  # the empty ones
-    # Only for a step. Its feeds become step inputs (`parcels`) once the steps before it have run.
+    # Only for a step. Its feeds become step inputs once the steps before it have run.
     feeds: Feeds = field(default_factory=dict)
-    parcels: list[StepInput] = field(default_factory=list)
+    step_inputs: list[StepInput] = field(default_factory=list)
     recipe: dict[str, dict[str, str]] = field(default_factory=dict)  # see pipelines.cache
     seed_label: str = ""  # sets its random numbers apart. `{run}` stands for the run's name
 
     @classmethod
     def read(cls, path: Path) -> Bundle:
-        return cls(**json.loads(path.read_bytes()))
+        return cls(**_renamed(json.loads(path.read_bytes()), _FIELD_NAMES))
+
+    def to_json(self) -> dict[str, Any]:
+        return _renamed(vars(self), _STORED_KEYS)
 
     @classmethod
     def of_commands(cls, program: Program, blobs: Blobs) -> Bundle:
         """Return the bundle of a spec, which needs nothing from a notebook."""
         return cls(
             program=program.store(blobs),
-            ambient=blobs.put(b""),
+            global_state=blobs.put(b""),
             groups=[],
             submodules=[],
             local_modules={},
@@ -122,14 +133,15 @@ class Bundle:
         )
 
     def load_program(self, blobs: Blobs) -> Program:
-        return Program(**Unpickler(io.BytesIO(blobs.read(self.program))).load())
+        stored = Unpickler(io.BytesIO(blobs.read(self.program))).load()
+        return Program(**_renamed(stored, _FIELD_NAMES))
 
     def digests(self) -> set[str]:
         """Return the digest of every blob that it points to."""
-        digests = {self.program, self.ambient}
+        digests = {self.program, self.global_state}
         for file in (*self.local_modules.values(), *self.files.values()):
             digests.add(file["blob"])
-        for group in (*self.groups, *groups_in(self.parcels)):
+        for group in (*self.groups, *groups_in(self.step_inputs)):
             digests.update(digests_of(group))
         return digests
 

@@ -92,7 +92,9 @@ class PipelineSubmission(Submittable):
             bundle = job.submission.store(home)[ONLY_BUNDLE]
             self._connect(bundle, job, bundles)
             # By its title, as its key depends on the pipeline's name.
-            bundle.seed_label = cache.digest([job.title, job.submission.captured.program.gate_of])
+            bundle.seed_label = cache.digest(
+                [job.title, job.submission.captured.program.condition_item]
+            )
             bundle.recipe = self._recipe(bundle, job.submission)
             bundles[key] = bundle
         # The next pipeline draws other numbers, as a cell run again would.

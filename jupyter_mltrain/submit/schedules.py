@@ -238,7 +238,7 @@ def _store(home: Home, record: Record, bundles: dict[str, Bundle], cron: Cron) -
         for key, bundle in bundles.items():
             bundle.seed_label += "{run}"  # or every run would draw the same numbers
             if backend:
-                write_json(folder.sent_bundle(key), vars(bundle))
+                write_json(folder.sent_bundle(key), bundle.to_json())
         starting.write_bundles(folder, bundles)
         folder.write_record(record)
         if backend and not record.plan.foreign:

@@ -75,7 +75,7 @@ def write_bundles(folder: RunFolder, bundles: dict[str, Bundle]) -> None:
     """Write each bundle to its file in the folder of a run or a schedule."""
     for key, bundle in bundles.items():
         path = folder.bundle_file if key == ONLY_BUNDLE else folder.step_bundle(key)
-        write_json(path, vars(bundle))
+        write_json(path, bundle.to_json())
 
 
 def read_bundles(folder: RunFolder, record: Record) -> dict[str, Bundle]:

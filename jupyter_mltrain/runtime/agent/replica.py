@@ -130,7 +130,7 @@ class Replica:
             inputs.place_sources(bundle, program, launch)
 
         self._supervise(launch, env)
-        is_condition = program.gate_of is not None
+        is_condition = program.condition_item is not None
         if is_condition and self._outcome and not self._outcome.failure:
             steps.tell_argo(self._storage.results)
 

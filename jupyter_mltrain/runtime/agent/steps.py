@@ -48,14 +48,14 @@ def resolve_inputs(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bun
         for digest in step_inputs.digests_of(group):
             inputs.fetch_blobs(storage, [digest], earlier.blob_folders[digest])
 
-    by_name = {step_input["name"]: step_input for step_input in (*bundle.parcels, *resolved)}
+    by_name = {step_input["name"]: step_input for step_input in (*bundle.step_inputs, *resolved)}
     complete = dataclasses.replace(
         bundle,
         feeds={},
-        parcels=list(by_name.values()),
+        step_inputs=list(by_name.values()),
         seed_label=bundle.seed_label + task.removeprefix(step),
     )
-    setup.bundle = Blobs(inputs.BLOBS).put(json.dumps(vars(complete)).encode())
+    setup.bundle = Blobs(inputs.BLOBS).put(json.dumps(complete.to_json()).encode())
     return complete
 
 

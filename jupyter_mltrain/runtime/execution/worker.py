@@ -176,7 +176,7 @@ class _Worker:
         """Give the namespace the notebook's values, the parameters and the step's inputs."""
         bundle = self._bundle
         program = self._program
-        state = self._blobs.read(bundle.ambient)
+        state = self._blobs.read(bundle.global_state)
         global_state.restore(state, frameworks.value_support())
         global_state.restore_loggers(state, with_files=self._job.replica.is_chief)
         for name in bundle.submodules:
@@ -186,7 +186,9 @@ class _Worker:
             values, objects = self._load(group)
             self._namespace.update(values)
             self._input_objects.append(objects)
-        self._step_values = step_inputs.unpack(bundle.parcels, lambda group: self._load(group)[0])
+        self._step_values = step_inputs.unpack(
+            bundle.step_inputs, lambda group: self._load(group)[0]
+        )
         for name, value in {**program.overrides, **self._step_values}.items():
             if name not in program.arguments:
                 self._namespace[name] = value
@@ -226,7 +228,7 @@ class _Worker:
         groups = [
             group for group in self._bundle.groups if group["names"][0] not in self._step_values
         ]
-        for step_input in self._bundle.parcels:
+        for step_input in self._bundle.step_inputs:
             if not step_input["gathers"]:
                 only_part = step_input["parts"][0]
                 groups += [group for group in only_part if group["names"] == [step_input["name"]]]
@@ -267,7 +269,7 @@ class _Worker:
 
     def _output_names(self, changes: outputs.Changes) -> list[str]:
         program = self._program
-        if program.gate_of is not None:  # a condition has only its answer
+        if program.condition_item is not None:  # a condition has only its answer
             return []
         if program.out:
             return program.out
@@ -285,7 +287,7 @@ class _Worker:
         if self._file_tracker:
             values = [*namespace.values(), *program.overrides.values(), *self._step_values.values()]
             details = self._file_tracker.finish(program.source, values)
-        if program.gate_of is not None:
+        if program.condition_item is not None:
             mask = self._job.masker
-            details["answer"] = condition.answer(program.gate_of, namespace, blobs, mask)
+            details["answer"] = condition.answer(program.condition_item, namespace, blobs, mask)
         return details
