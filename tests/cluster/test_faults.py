@@ -141,7 +141,9 @@ def test_a_submit_that_is_killed_and_repeated_makes_one_job(namespace, proxy):
 
     def hold_the_last_answer(line):
         if line.startswith("POST") and "/jobs?" in line and "dryRun" not in line:
-            is_last = sum(each == line for each in proxy.requests) == 2  # the keeper's comes first
+            is_last = (
+                sum(each == line for each in proxy.requests) == 2
+            )  # the file server's comes first
             if is_last and not killed.is_set():
                 reached.set()
                 return killed.wait()

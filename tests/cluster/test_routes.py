@@ -17,7 +17,7 @@ from support.waiting import gate, until
 import jupyter_mltrain as mlt
 
 STORES = ["shared claim", pytest.param("s3", marks=kube.takes_turns)]
-ROUTES = ["keeper pod", pytest.param("own claim", marks=kube.alone), *STORES]
+ROUTES = ["file server", pytest.param("own claim", marks=kube.alone), *STORES]
 
 
 def has_ended(namespace, count=2):
@@ -53,7 +53,7 @@ answer = 42
     until(has_ended(namespace))
     namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=training")
     where = request.node.callspec.params["route"]
-    if where == "own claim":  # its keeper leaves by itself after a while
+    if where == "own claim":  # its file server leaves by itself after a while
         namespace.kubectl(
             "delete", "jobs", "-l", "jupyter-mltrain/part=keeper", "--cascade=foreground"
         )
@@ -65,7 +65,7 @@ answer = 42
     sizes = {artifact.name: Path(artifact.path).stat().st_size for artifact in run.artifacts}
     assert sizes == dict.fromkeys(["worker-0", "worker-1", "large.bin"], 3_000_000)
     assert (run.folder / "checkpoints/last").read_text() == "weights"
-    assert codes(run) == ["results-in-pod"] * (where == "keeper pod")
+    assert codes(run) == ["results-in-pod"] * (where == "file server")
     kept = [f"secrets/{run.name}", f"configmaps/{run.name}"] * (where in ("shared claim", "s3"))
     until(lambda: namespace.leftovers() == kept)
 
@@ -123,7 +123,7 @@ def test_a_bucket_that_refuses_the_pods_fails_the_run_before_it_trains(namespace
 
 
 @pytest.mark.parametrize("route", ["shared claim"], indirect=True)
-def test_a_run_that_no_keeper_can_serve_is_still_removed(route, namespace):
+def test_a_run_that_no_file_server_can_serve_is_still_removed(route, namespace):
     run = mlt.tfjob("pass", image="127.0.0.1:1/absent:1")
     kube.finding(run, "image-pull")
     run.delete()
@@ -133,7 +133,7 @@ def test_a_run_that_no_keeper_can_serve_is_still_removed(route, namespace):
 
 @pytest.mark.parametrize("route", ["own claim"], indirect=True)
 @kube.alone
-def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
+def test_results_are_waited_for_as_long_as_their_file_server_takes(route, namespace):
     run = mlt.tfjob("print('trained')\nanswer = 42", engine="job")
     close_the_laptop(run)
     until(has_ended(namespace, 1))
@@ -147,7 +147,7 @@ def test_results_are_waited_for_as_long_as_their_keeper_takes(route, namespace):
     assert (run.wait().outputs["answer"], run.logs()) == (42, "trained\n")
 
 
-def test_results_that_were_lost_with_their_keeper_are_said_to_be(namespace):
+def test_results_that_were_lost_with_their_file_server_are_said_to_be(namespace):
     run = mlt.tfjob("answer = 42")
     close_the_laptop(run)
     until(has_ended(namespace, 1))
@@ -158,7 +158,7 @@ def test_results_that_were_lost_with_their_keeper_are_said_to_be(namespace):
     assert caught.value.code == "results-lost"
 
 
-def test_a_keeper_that_is_evicted_during_training_costs_nothing(namespace):
+def test_a_file_server_that_is_evicted_during_training_costs_nothing(namespace):
     run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}answer = 42")
     until(lambda: run.logs() == "waiting\n")
     namespace.kubectl("delete", "pods", "-l", "jupyter-mltrain/part=keeper")

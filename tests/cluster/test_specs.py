@@ -72,7 +72,7 @@ def test_a_tfjob_runs_with_its_peers_and_its_curves_and_leaves_nothing(namespace
     until(lambda: not namespace.leftovers())
 
 
-def test_a_failure_is_blamed_and_a_clone_mends_it_and_stop_frees_the_pods(namespace):
+def test_a_failure_is_blamed_and_a_clone_fixes_it_and_stop_frees_the_pods(namespace):
     code = f"import sys\nassert sys.argv[1] == '--mode=wait', 'bad mode'\nprint('up')\n{gate()}"
     run = mlt.apply(tfjob(Worker=role([*python(code), "--mode=fail"])))
     with pytest.raises(mlt.RunFailed, match="worker-0 exited with status 1"):

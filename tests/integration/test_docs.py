@@ -83,6 +83,20 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_paths_on_the_architecture_page_exist():
+    page = (ROOT / "docs/architecture.md").read_text().partition("## What is stored")[0]
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", page)
+    folders = [
+        "",
+        "jupyter_mltrain",
+        "jupyter_mltrain/runtime",
+        "jupyter_mltrain/backends/kubernetes",
+    ]
+
+    assert len(paths) > 40
+    assert [path for path in paths if not any((ROOT / f / path).exists() for f in folders)] == []
+
+
 def test_the_pipeline_pages_python_runs(notebook):
     [cell] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pipelines.md").read_text(), re.DOTALL)
     assert notebook.run(cell).displays[0]["text/plain"] == "(4950, False)"
