@@ -52,3 +52,8 @@ def on(item: dict[str, Any], label: str) -> str | None:
 def selector(run: str) -> str:
     """Return the label selector for all objects of a run."""
     return f"{RUN}={run}"
+
+
+def file_server_name(run: str) -> str:
+    """Return the name of the Job of a run's file server."""
+    return f"{run}-{FILE_SERVER}"

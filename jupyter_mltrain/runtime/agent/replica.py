@@ -70,7 +70,7 @@ class Replica:
         self._paths = self._storage.paths
         self._folder = setup.folder
         self._user_secrets = inputs.user_secrets()
-        self._hidden = [*self._user_secrets.values(), setup.keeper_key]
+        self._hidden = [*self._user_secrets.values(), setup.file_server_key]
         if setup.s3:
             self._hidden += [setup.s3[name] for name in ("key", "secret", "token")]
         self._mask = Masker(self._hidden)
@@ -106,7 +106,8 @@ class Replica:
         self._mask = program.masker(self._hidden)
         env = {**frameworks.START_ENVIRONMENT, **self._user_secrets, **os.environ, **program.env}
         self._storage.connect(env)
-        if not self._setup.keeper:  # a file server may yet start, but a store is there or not
+        # A file server may yet start, but a store is there or not.
+        if not self._setup.file_server_host:
             self._storage.retry(self._storage.push, _STORE_SECONDS)
         if self._may_restart:
             has_work = self._take_over()

@@ -27,9 +27,10 @@ def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
     """Run the program `keeper`, which serves the replicas until it has been idle for too long."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     setup = layout.Setup.read()
-    if setup.keeper:
+    if setup.file_server_host:
         listener = listen("", layout.FILE_SERVER_PORT)
-        threading.Thread(target=_accept, args=(listener, setup.keeper_key), daemon=True).start()
+        key = setup.file_server_key
+        threading.Thread(target=_accept, args=(listener, key), daemon=True).start()
 
     paths = layout.Paths(setup.run)
     # A replica that starts late must still learn that the job is over.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .. import serialization
 from ..job_config import JobConfig, ReplicaPlan
 from ..objective import Objective
 from ..serialization import INLINE, from_json
@@ -70,12 +71,13 @@ class JobSetup:
 
 @dataclass
 class Setup(JobSetup):
-    """What a run's pods are told, as `setup.json` in its Secret. Field names are stored keys."""
+    """What a run's pods are told, as `setup.json` in its Secret."""
 
     run: str
     token: str
-    keeper: str | None  # the file server's host, unless there is a store
-    keeper_key: str  # what a replica shows the file server
+    # With a store there is no file server. The key is what a replica shows it.
+    file_server_host: str | None = field(metadata=serialization.stored_as("keeper"))
+    file_server_key: str = field(metadata=serialization.stored_as("keeper_key"))
     s3: dict[str, Any] | None  # the arguments of `S3Store`
     steps: dict[str, JobSetup] | None = None
 

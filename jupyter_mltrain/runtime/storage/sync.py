@@ -52,8 +52,10 @@ class Storage:
 
             access: dict[str, Any] = setup.s3 | s3.access_in(environment)
             self.object_store = s3.S3Store(**access)
-        elif setup.keeper:
-            connect = functools.partial(file_server.connect, setup.keeper, setup.keeper_key)
+        elif setup.file_server_host:
+            connect = functools.partial(
+                file_server.connect, setup.file_server_host, setup.file_server_key
+            )
             self.object_store = FileServerStore(connect)
 
     def retry(self, action: Callable[[], T], seconds: float | None = None) -> T:

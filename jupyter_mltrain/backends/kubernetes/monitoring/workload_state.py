@@ -20,7 +20,6 @@ from .diagnosis import Problem
 
 FILE_SERVER = "The run's file server"  # stands where a replica has its name
 
-_FILE_SERVER_SUFFIX = "-keeper"  # follows the run's name in the name of the file server's Job
 _STARTING = "Starting its container, and pulling the image if the node lacks it"
 _ENDINGS = {"Failed": Status.FAILED, "Succeeded": Status.SUCCEEDED, "Complete": Status.SUCCEEDED}
 
@@ -209,7 +208,7 @@ class WorkloadState:
         warnings = [event for table in self._warnings.values() for event in table.values()]
         for event in reversed(warnings):
             suffix = event["involvedObject"]["name"].removeprefix(self._name)
-            is_of_file_server = _FILE_SERVER_SUFFIX in suffix
+            is_of_file_server = labels.file_server_name("") in suffix
             if is_of_file_server != of_file_server:
                 continue
             if problem := diagnosis.why_not_created(event):

@@ -118,7 +118,8 @@ def file_server(plan: KubernetesPlan, run: str, suffix: str = "") -> Planned:
     template = {"metadata": chief["metadata"], "spec": spec}
     template = attach_to_run(template, run, labels.FILE_SERVER, plan.shared_claim or own_claim)
     job = {"backoffLimit": 10, "ttlSecondsAfterFinished": 0, "template": template}
-    return make(JOBS, f"{run}-keeper{suffix}", labels.of(run, labels.FILE_SERVER), spec=job)
+    name = labels.file_server_name(run) + suffix
+    return make(JOBS, name, labels.of(run, labels.FILE_SERVER), spec=job)
 
 
 def _file_server_container(plan: KubernetesPlan, chief_spec: Object) -> Object:

@@ -111,8 +111,8 @@ class Payload:
             **vars(_job_setup(self._plan, self._bundle)),
             run=run,
             token=self._record.token,
-            keeper=None if self._plan.store else supporting.file_server_host(run),
-            keeper_key=secrets.token_hex(16),
+            file_server_host=None if self._plan.store else supporting.file_server_host(run),
+            file_server_key=secrets.token_hex(16),
             s3=stores.s3_access(self._plan),
             steps=self._steps or None,
         )
