@@ -141,7 +141,8 @@ class ArgoStepRunner(DirectStepRunner):
 
         selector = labels.selector(run_objects.run)
         shared_watches = SharedWatches(run_objects.cluster, selector, labelSelector=selector)
-        watch_file_server = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
+        file_server_name = labels.file_server_name(run_objects.run)
+        watch_file_server = shared_watches.source(file_server_name, is_file_server)
         watch_workflow = shared_watches.source("", is_our_workflow)
         watch_file_server(EVENTS, self._file_server.apply)
         self._watches = [
@@ -178,7 +179,8 @@ class ArgoStepRunner(DirectStepRunner):
             return Outcome(status.failure_of(node, "It"))
         if not status.status_of(workflow).is_final:
             return None
-        errors = (each for each in self._ended_nodes.values() if each.get("phase") == "Error")
+        ended_nodes = list(self._ended_nodes.values())  # a copy, as the watch's thread adds to them
+        errors = (each for each in ended_nodes if each.get("phase") == "Error")
         cause = next(errors, workflow["status"])
         return Outcome(status.failure_of(cause, "The Workflow"))
 

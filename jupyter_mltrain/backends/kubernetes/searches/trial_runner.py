@@ -174,7 +174,7 @@ class KubernetesTrialRunner(TrialRunner):
         self._annotations = run_objects.annotations()
         selector = labels.selector(self._record.name)
         shared_watches = SharedWatches(run_objects.cluster, selector, labelSelector=selector)
-        subscribe = shared_watches.source(f"{run_objects.run}-keeper", is_file_server)
+        subscribe = shared_watches.source(labels.file_server_name(run_objects.run), is_file_server)
         self._pod_watch = subscribe(PODS, self._file_server.apply)
         subscribe(EVENTS, self._file_server.apply)
         self._context = SearchContext(
