@@ -148,6 +148,14 @@ def test_case_002s_fix_runs_to_its_end_with_a_real_training_script():
     assert codes(run) == ["left-out"]
 
 
+@pytest.mark.parametrize("force", [False, True])
+def test_a_value_of_the_wrong_type_from_set_is_refused(force):
+    spec = experiment(role(["python", "train.py", SIZE]))
+    with pytest.raises(mlt.Error, match="`maxTrialCount` must be") as refusal:
+        mlt.apply(spec, on="local", force=force, set={"maxTrialCount": "abc"})
+    assert (refusal.value.code, mlt.runs()) == ("wrong-type", [])
+
+
 def test_a_search_says_what_katibs_collector_would_have_missed():
     write("train.py", PRINTS_LIKE_KERAS)
     spec = experiment(role(["python", "train.py", SIZE]), collector("TensorFlowEvent", "/train"))

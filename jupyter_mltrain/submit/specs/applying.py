@@ -11,6 +11,7 @@ from ...errors import Error
 from ...manifests.arguments import shown
 from ...manifests.document import Diagnosis, Severity
 from ...manifests.fixing import as_yaml
+from ...manifests.loading import Spec
 from ...monitor.live import LiveRun
 from ...records.plans import KubernetesPlan, LocalPlan
 from ...runtime.bundle import Bundle
@@ -32,7 +33,9 @@ class SpecSubmission:
         self.file = request.file
         self.options = request.options
         self._is_local = request.is_local
-        self.applications = [Application(request, spec, log) for spec in self.file.runnable]
+        self.applications = [
+            Application(request, spec, log) for spec in self.file.runnable if _is_readable(spec)
+        ]
         if not self._is_local:
             self._place_companions()
 
@@ -43,7 +46,7 @@ class SpecSubmission:
     def refuse_errors(self, *, force: bool = False) -> None:
         """Raise if the checks have found an error. `force` overrules that for a readable file."""
         errors = [finding for finding in self.findings if finding.severity is Severity.ERROR]
-        is_readable = all(spec.job for spec in self.file.specs) and bool(self.applications)
+        is_readable = all(map(_is_readable, self.file.specs)) and bool(self.applications)
         if not errors or (force and is_readable):
             return
         first, *others = errors[:_MOST_ERRORS_TOLD]
@@ -94,6 +97,13 @@ class SpecSubmission:
                 )
                 hint = "Give both one namespace, or use `--namespace`."
                 namespace.error("bad-reference", message, hint)
+
+
+def _is_readable(spec: Spec) -> bool:
+    """Tell whether a spec can be checked and run. `--set` may have given a field the wrong type."""
+    if spec.job is None:
+        return False
+    return all(finding.code != "wrong-type" for finding in spec.job.findings)
 
 
 def apply_again(
