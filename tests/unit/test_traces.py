@@ -4,7 +4,7 @@ import pytest
 from support.replays import replay_job
 
 from jupyter_mltrain.backends.kubernetes.monitoring.outcomes import with_cause
-from jupyter_mltrain.runtime import failures
+from jupyter_mltrain.runtime import failures, serialization
 from jupyter_mltrain.runtime.events import Outcome
 
 
@@ -83,6 +83,22 @@ def test_a_job_that_has_given_up_waiting_is_not_promised_a_start():
     assert report.blocking_findings[0].hint.endswith("or wait: it starts when GPUs are free.")
     assert report.blocking_findings[0].message in failure.message
     assert failure.hint.endswith("or wait. `--start-timeout` sets the wait.")
+
+
+def test_a_loss_that_the_first_release_stored_gets_its_cause():
+    _, report = replay_job("tfjob-pod-deleted-never")[-1]
+    lost = {
+        "code": "replica-lost",
+        "message": "worker-1 disappeared.",
+        "hint": "`--retries` restarts a job that loses a replica.",
+        "replica": "worker-1",
+    }
+    stored = {"finished": 5.0, "failure": lost, "score": None}
+
+    outcome = with_cause(serialization.from_json(Outcome, stored), report)
+
+    assert (outcome.failure.code, outcome.failure.replica) == ("evicted", "worker-1")
+    assert outcome.finished == 5.0
 
 
 def test_a_replaced_worker_counts_as_a_restart():

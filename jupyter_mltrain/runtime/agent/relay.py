@@ -14,6 +14,7 @@ from ..files import write_json
 from ..job_config import ReplicaPlan
 from ..launch import Launch, Peer, join_address
 from ..storage import layout
+from ..storage.setup import Setup
 from . import packages
 from .inputs import BLOBS
 
@@ -23,9 +24,7 @@ _LAUNCH_FILE = layout.LOCAL / "launch.json"
 # The agent's side.
 
 
-def launch_for(
-    setup: layout.Setup, replica: ReplicaPlan, results: Path, env: Mapping[str, str]
-) -> Launch:
+def launch_for(setup: Setup, replica: ReplicaPlan, results: Path, env: Mapping[str, str]) -> Launch:
     """Return what the supervisor of this pod's replica is told."""
     chief_host = "localhost" if replica == setup.chief else os.environ[layout.CHIEF]
     return Launch(

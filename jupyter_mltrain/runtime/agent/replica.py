@@ -23,6 +23,7 @@ from ..events import Event, Failure, Finding, Outcome
 from ..launch import Launch
 from ..masking import Masker
 from ..storage import layout, object_store
+from ..storage.setup import Setup
 from ..storage.sync import CARRIED_OVER, Storage
 from ..values.blobs import Blobs
 from . import frames, inputs, packages, relay, steps
@@ -41,7 +42,7 @@ _TERMINATION_LOG = Path("/dev/termination-log")
 def main() -> int:
     """Run the program `replica`."""
     inputs.unpack(layout.SMALL_BLOBS)
-    return Replica(layout.Setup.read()).run()
+    return Replica(Setup.read()).run()
 
 
 @dataclass
@@ -60,7 +61,7 @@ class _Evicted(BaseException):
 class Replica:
     """Prepares the pod, relays its supervisor's output, and stores the results and the outcome."""
 
-    def __init__(self, setup: layout.Setup) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._name = f"{os.environ[layout.ROLE]}-{os.environ[layout.INDEX]}"
         self._plan = next(replica for replica in setup.replicas if replica.name == self._name)

@@ -16,12 +16,13 @@ from ..bundle import Bundle
 from ..events import Outcome
 from ..execution.outputs import MANIFEST
 from ..storage import layout
+from ..storage.setup import Setup
 from ..storage.sync import Storage
 from ..values.blobs import Blobs
 from . import inputs
 
 
-def resolve_inputs(setup: layout.Setup, storage: Storage, bundle: Bundle) -> Bundle:
+def resolve_inputs(setup: Setup, storage: Storage, bundle: Bundle) -> Bundle:
     """Fetch what the step takes from earlier ones, and return the bundle that has those values.
 
     Afterwards, `setup` names the new bundle.
@@ -73,7 +74,7 @@ def choose_best() -> int:
 
     It fails if no trial has succeeded.
     """
-    setup = layout.Setup.read()
+    setup = Setup.read()
     assert setup.objective
     task = os.environ[layout.TASK]
     storage = Storage(setup, "", is_chief_replica=False)
@@ -106,7 +107,7 @@ def _stored_score(storage: Storage, trial: layout.Paths) -> float | None:
 class _EarlierSteps:
     """Reads what the earlier steps of this pod's Workflow have left in the store."""
 
-    def __init__(self, setup: layout.Setup, storage: Storage) -> None:
+    def __init__(self, setup: Setup, storage: Storage) -> None:
         self._setup = setup
         self._storage = storage
         self.blob_folders: dict[str, str] = {}  # by digest, for the manifests that have been read

@@ -22,6 +22,7 @@ from ..bundle import Program
 from ..events import Event
 from ..launch import Launch
 from ..storage import layout
+from ..storage.setup import Setup
 from . import handover, inputs, relay
 from .replica import EVICTED, Replica
 
@@ -30,7 +31,7 @@ _FOLDERS_OF_ONE_RUN = (layout.FOLDER, layout.OWN_STORE, inputs.BLOBS)
 
 def main() -> int:
     """Run the program `standby`, and return the exit status of its last run."""
-    setup = layout.Setup.read()
+    setup = Setup.read()
     small_blobs = layout.SMALL_BLOBS.read_bytes()
     fork_server: relay.Subprocess | None = None
     while True:
@@ -50,7 +51,7 @@ def main() -> int:
         next_run = handover.wait(setup.config.keep_warm or 0, after=setup.run)
         if not next_run:
             return status
-        setup = serialization.from_json(layout.Setup, next_run["setup"])
+        setup = serialization.from_json(Setup, next_run["setup"])
         small_blobs = base64.b64decode(next_run["blobs"])
         os.environ[layout.CHIEF] = next_run["leader"]
 
@@ -58,7 +59,7 @@ def main() -> int:
 class _WarmReplica(Replica):
     """A replica that reuses the packages and the fork server of the pod's first run."""
 
-    def __init__(self, setup: layout.Setup, fork_server: relay.Subprocess | None) -> None:
+    def __init__(self, setup: Setup, fork_server: relay.Subprocess | None) -> None:
         super().__init__(setup)
         self.fork_server = fork_server
 

@@ -14,7 +14,6 @@ import threading
 import time
 from typing import IO, Any, cast
 
-from ..channel import listen
 from . import layout, remote
 from .object_store import FolderStore
 
@@ -25,8 +24,12 @@ _SILENCE_SECONDS = 120
 
 def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
     """Run the program `keeper`, which serves the replicas until it has been idle for too long."""
+    # These are slow to import, and `session` starts at each `exec` without them.
+    from ..channel import listen
+    from .setup import Setup
+
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    setup = layout.Setup.read()
+    setup = Setup.read()
     if setup.file_server_host:
         listener = listen("", layout.FILE_SERVER_PORT)
         key = setup.file_server_key

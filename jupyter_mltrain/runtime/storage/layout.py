@@ -1,18 +1,11 @@
-"""What the back end and its pods agree on: folders, ports, variables and the run's set-up."""
+"""What the back end and its pods agree on: folders, ports, variables and paths in the store.
+
+It imports nothing of ours, as the programs that start at each `exec` have to be quick.
+"""
 
 from __future__ import annotations
 
-import json
-import os
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from .. import serialization
-from ..job_config import JobConfig, ReplicaPlan
-from ..objective import Objective
-from ..serialization import INLINE, from_json
-from ..spaces import Point, Space
 
 # Where the run's Secret is mounted, and what it holds.
 SECRET = Path("/mltrain/run")
@@ -54,83 +47,6 @@ STEP = "MLTRAIN_POD_STEP"  # a key of `Setup.steps`
 TASK = "MLTRAIN_POD_TASK"  # that key, with the number of an item if it has one
 
 JOB_HAS_FAILED = 3  # the exit status which says that another pod would not help
-
-
-@dataclass
-class JobSetup:
-    """The part of a set-up that the steps of a Workflow do not share."""
-
-    config: JobConfig = field(metadata=INLINE)
-    replicas: list[ReplicaPlan]  # the first is the chief
-    bundle: str  # the digest of its manifest
-    workdir: str | None
-    moved_from: str  # the folder that the run was started in
-    space: Space | None  # these two are for a search
-    objective: Objective | None
-
-
-@dataclass
-class Setup(JobSetup):
-    """What a run's pods are told, as `setup.json` in its Secret."""
-
-    run: str
-    token: str
-    # With a store there is no file server. The key is what a replica shows it.
-    file_server_host: str | None = field(metadata=serialization.stored_as("keeper"))
-    file_server_key: str = field(metadata=serialization.stored_as("keeper_key"))
-    s3: dict[str, Any] | None  # the arguments of `S3Store`
-    steps: dict[str, JobSetup] | None = None
-
-    @classmethod
-    def read(cls) -> Setup:
-        """Read this pod's set-up. In a Workflow, that of its step replaces the shared one."""
-        stored = json.loads(SETUP.read_bytes())
-        if STEP in os.environ:
-            stored |= stored["steps"][os.environ[STEP]]
-        return from_json(cls, stored)
-
-    @property
-    def chief(self) -> ReplicaPlan:
-        return self.replicas[0]
-
-    @property
-    def trial(self) -> str | None:
-        """The key of the trial that this pod belongs to, if any."""
-        if self.space and TRIAL in os.environ:
-            return trial_key(os.environ[TRIAL])
-        return None
-
-    @property
-    def name(self) -> str:
-        """The name of the job, step or trial that this pod belongs to."""
-        name = f"{os.environ[WORKFLOW]}-{os.environ[TASK]}" if STEP in os.environ else self.run
-        return f"{name}-{self.trial}" if self.trial else name
-
-    @property
-    def paths(self) -> Paths:
-        """Where the store has the files of that job, step or trial."""
-        if STEP in os.environ:
-            return self.paths_of(os.environ[TASK], self.trial)
-        return Paths(self.run, self.trial)
-
-    def paths_of(self, task: str, trial: str | None = None) -> Paths:
-        """Return where the store has the files of any task of this pod's Workflow."""
-        return Paths(stored_as(self.run, os.environ[WORKFLOW], task), trial)
-
-    @property
-    def point(self) -> Point:
-        """The values of this pod's trial. Outside a search there are none."""
-        return self.space.read(os.environ[POINT].split()) if self.space else {}
-
-    @property
-    def folder(self) -> Path:
-        """The folder that the code runs in."""
-        return FOLDER / (self.workdir or "")
-
-    @property
-    def moved_to(self) -> Path:
-        """The folder that stands in for the notebook's."""
-        return FOLDER if self.folder.is_relative_to(FOLDER) else self.folder
 
 
 def store_root() -> Path:

@@ -14,6 +14,7 @@ from ...errors import Error
 from . import file_server, layout, object_store
 from .object_store import FileVersion, FolderStore, ObjectStore
 from .remote import FileServerStore
+from .setup import Setup
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ CARRIED_OVER = ("checkpoints/", "scratch/")
 class Storage:
     """A replica's files in its pod, and its connection to the run's object store."""
 
-    def __init__(self, setup: layout.Setup, replica: str, *, is_chief_replica: bool) -> None:
+    def __init__(self, setup: Setup, replica: str, *, is_chief_replica: bool) -> None:
         self.root = layout.store_root()
         self.paths = setup.paths
         self.results = self.root / self.paths.run

@@ -19,6 +19,7 @@ from ....records.plans import KubernetesPlan
 from ....runtime.bundle import Bundle
 from ....runtime.serialization import to_json
 from ....runtime.storage import layout, object_store
+from ....runtime.storage.setup import JobSetup, Setup
 from ....runtime.values.blobs import digest_of
 from ..objects import supporting
 from . import stores
@@ -47,7 +48,7 @@ class Payload:
     def __init__(self, home: Home, folder: RunFolder, record: Record, plan: KubernetesPlan) -> None:
         self._record = record
         self._plan = plan
-        self._steps: dict[str, layout.JobSetup] = {}
+        self._steps: dict[str, JobSetup] = {}
         if record.steps:
             # A Workflow has a bundle for each step and condition that it runs, and none of its own.
             self._bundle = ""
@@ -105,9 +106,9 @@ class Payload:
                 break
         return chosen
 
-    def _setup(self) -> layout.Setup:
+    def _setup(self) -> Setup:
         run = self._record.name
-        return layout.Setup(
+        return Setup(
             **vars(_job_setup(self._plan, self._bundle)),
             run=run,
             token=self._record.token,
@@ -118,8 +119,8 @@ class Payload:
         )
 
 
-def _job_setup(plan: KubernetesPlan, bundle: str) -> layout.JobSetup:
-    return layout.JobSetup(
+def _job_setup(plan: KubernetesPlan, bundle: str) -> JobSetup:
+    return JobSetup(
         config=plan.config,
         replicas=plan.replicas,
         bundle=bundle,
