@@ -16,6 +16,10 @@ class KerasValues(ValueSupport):
     """Moves models and their parts, the precision and the counters of layer names."""
 
     def reduce(self, dump: Pickling, value: Any) -> Any:
+        # Our reducers follow an optimizer's weights by TensorFlow's keys for them. With another
+        # back end they would lose them, so Keras's own pickling is used.
+        if "tensorflow" not in sys.modules:
+            return NotImplemented
         reduced = NotImplemented
         if "keras" in sys.modules:
             reduced = objects.reduce(dump, value)
