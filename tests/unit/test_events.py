@@ -5,7 +5,9 @@ import math
 import tarfile
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import jupyter_mltrain as mlt
@@ -16,6 +18,8 @@ from jupyter_mltrain.records.home import Home
 from jupyter_mltrain.records.plans import PipelinePlan, Plan
 from jupyter_mltrain.runtime import event_stream, events, serialization
 from jupyter_mltrain.runtime.events import Failure, Finding, Outcome, Progress, Status
+from jupyter_mltrain.runtime.frameworks.keras.reporting import Reporter
+from jupyter_mltrain.runtime.job import Replica
 
 STORED = next(p / "stored" for p in Path(__file__).parents if (p / "stored").is_dir())
 FINDING = Finding("a-code", "A message.", "A hint.")
@@ -131,6 +135,19 @@ def test_an_event_survives_json(event):
     again = events.parse_line(events.json_line(event), is_fresh=True)
 
     assert (again, again.time, again.source) == (event, event.time, "worker-1")
+
+
+@pytest.mark.parametrize(
+    ("epochs", "steps"), [(np.int64(2), np.int64(4)), (2, np.ceil(3.5)), (True, None)]
+)
+def test_progress_can_be_read_whatever_numbers_fit_was_given(epochs, steps):
+    sent = []
+    reporter = Reporter(SimpleNamespace(replica=Replica(), emit=sent.append), prints=False)
+    reporter.params = {"epochs": epochs, "steps": steps}
+    reporter.on_train_batch_begin(1)
+
+    progress = events.parse_line(events.json_line(sent[0]), is_fresh=True).progress
+    assert (progress.epochs, progress.steps) == (epochs, steps)
 
 
 def test_a_node_changes_only_in_the_fields_that_are_set():

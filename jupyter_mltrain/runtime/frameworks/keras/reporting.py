@@ -59,8 +59,9 @@ class Reporter:
     def _report_progress(self, batch: int | None) -> None:
         """Report how far training has got. `batch` is None once the epoch has ended."""
         self._reported_at = time.monotonic()
-        epochs = self.params["epochs"]
-        steps = self.params.get("steps") or self._steps
+        # The code may have given NumPy's numbers to `fit`, and an event takes only Python's.
+        epochs = int(self.params["epochs"])
+        steps = np.asarray(self.params.get("steps") or self._steps).item()
         if batch is None:
             done = 1.0  # the fraction of this epoch
         elif steps:
