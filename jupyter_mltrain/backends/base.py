@@ -119,7 +119,9 @@ class RemoteBackend(Backend):
         """Tell whether this machine knows where the back end is, without contacting it."""
 
     @abc.abstractmethod
-    def directory(self, options: Options, *, watched: bool) -> RunDirectory | None:
+    def directory(
+        self, options: Options, *, watched: bool, is_asked_for: bool
+    ) -> RunDirectory | None:
         """List its runs, once or for good. Return None if it is out of reach and not asked for."""
 
     @abc.abstractmethod

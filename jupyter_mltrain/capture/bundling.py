@@ -40,7 +40,7 @@ class StepContext:
     also_reads: set[str] = field(default_factory=set)  # through the functions that they give
     read_later: set[str] = field(default_factory=set)
     offered: dict[str, Any] = field(default_factory=dict)  # the pipeline's `--set`
-    words: set[str] = field(default_factory=set)  # the frameworks of what it is fed
+    framework_modules: set[str] = field(default_factory=set)  # those of the steps that feed it
     image_for: Framework = frameworks.NONE
 
 
@@ -132,14 +132,14 @@ def capture(
         _check_arguments(code, step_context.fed)
     _check_out(options.out, program, {*usage.assigns, *sent, *step_context.fed})
 
-    needs = _find_dependencies(code, usage, packing, sent, step_context.words)
+    needs = _find_dependencies(code, usage, packing, sent, step_context.framework_modules)
     framework = request.resolve(frameworks.detect(needs.imports, needs.words), options)
     chosen = distribution.decide(framework, options, needs.reached, needs.words)
     roles = job.roles(options, needs_chief=chosen.needs_chief)
 
     program.out = options.out
     program.env = chosen.env | options.env
-    is_remote = options.on != "local"
+    is_remote = not options.is_local
     if is_remote:
         program.pip = options.pip
         program.same_versions = distribution.versions_to_match(needs.words)
@@ -159,7 +159,7 @@ def capture(
         framework=framework,
         space=space,
         packages=needs.packages,
-        is_fed_tensors=bool(step_context.words),
+        is_fed_tensors=bool(step_context.framework_modules),
     )
 
 
@@ -288,7 +288,7 @@ def _declared_parameters(code: Code, options: Options, varied: set[str]) -> dict
         known = f"It has: {', '.join(declared)}." if declared else "It has no such cell yet."
         message = f"`{name}` cannot be set: the cell tagged `parameters` does not assign it."
         raise Error("unknown-parameter", message, f"{did_you_mean(name, declared)}{known}")
-    if notebooks.starts_runs(code.program) and (options.on != "local" or options.workers > 1):
+    if notebooks.starts_runs(code.program) and (not options.is_local or options.workers > 1):
         message = f"{code.label} starts runs of its own, so it can only be one local worker."
         hint = "Give `--on` and `--workers` to its own magics, or take those away."
         raise Error("cannot-distribute", message, hint)

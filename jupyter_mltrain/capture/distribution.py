@@ -23,7 +23,11 @@ class FrameworkRequest:
     configured: str | None  # in the settings
 
     def resolve(self, used: Framework, options: Options) -> Framework:
-        """Choose the job's framework. `used` is the one that the code is seen to use."""
+        """Choose the job's framework. `used` is the one that the code is seen to use.
+
+        The option wins. Code that uses a framework then gets the magic's, or else its own. Code
+        that uses none gets the setting's, or else the magic's if that can be had.
+        """
         if self.given:
             return frameworks.named(self.given)
         if not used.is_plain_python:
@@ -31,7 +35,7 @@ class FrameworkRequest:
         if self.configured:
             return frameworks.named(self.configured)
         # A library may use the framework out of our sight, but only where it is installed.
-        has_own_image = options.on != "local" and bool(options.image or options.pod_template)
+        has_own_image = not options.is_local and bool(options.image or options.pod_template)
         if self.implied and (has_own_image or frameworks.is_installed(self.implied)):
             return self.implied
         return frameworks.NONE
@@ -76,7 +80,7 @@ def decide(
         trees=trees,
         words=words,
         environment={**os.environ, **options.env},
-        is_local=options.on == "local",
+        is_local=options.is_local,
         may_distribute=options.strategy != "none",
         extra_roles={role for role in ("chief", "ps", "evaluator") if getattr(options, role)},
         training_processes=_training_processes(options),

@@ -285,7 +285,7 @@ class Options:
     pod_template: str | None = _cluster(None, "FILE", parsers.existing("a file", Path.is_file),
         "A PodTemplateSpec to merge over ours.")
 
-    on: str = _row("local", "local|cluster|PROFILE", parsers.text,
+    on: str = _row(LOCAL, "|".join([*BACKENDS, "PROFILE"]), parsers.text,
         "Where to run: here, on Kubernetes, or as a profile of mltrain.toml says.",
         scope=Scope.START, choices=tuple(BACKENDS), for_spec=True)
     engine: str | None = _row(None, "NAME", parsers.one_of(*ENGINES),
@@ -313,6 +313,11 @@ class Options:
     as_: str | None = _start(None, "VARIABLE", parsers.identifier,
         "Put the `Run` in this variable of the notebook.",
         for_script=False, for_spec=True)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the replicas have this machine's packages and files."""
+        return self.on == LOCAL
 
     @property
     def workload(self) -> str | None:

@@ -113,10 +113,11 @@ def _profile(chosen: Setting, profiles: dict[str, dict[str, Setting]]) -> dict[s
     """Return the settings that the chosen target or profile stands for."""
     name = chosen.value
     if name not in (*BACKENDS, *profiles):
+        backends = " or ".join(f"`{backend}`" for backend in BACKENDS)
         raise Error(
             "bad-option",
-            f"`--on {name}` is neither a target nor a profile.",
-            f"{did_you_mean(name, [*BACKENDS, *profiles])}Use `local` or `cluster`, or add "
+            f"`--on {name}` is neither a back end nor a profile.",
+            f"{did_you_mean(name, [*BACKENDS, *profiles])}Use {backends}, or add "
             f"`[profiles.{name}]` to {FILE_NAME}.",
         )
     target = chosen if name in BACKENDS else Setting("cluster", f"profile {name}")

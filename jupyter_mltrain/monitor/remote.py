@@ -34,7 +34,9 @@ class Place:
         given = {"on": self.on, "namespace": self.namespace}
         options, found = settings.resolve(given, self.folder or Path.cwd())
         for backend in registry.remote_backends(options, found):
-            if directory := backend.directory(options, watched=watched):
+            # A namespace in the settings does not ask for it: local runs must stay in reach.
+            is_asked_for = options.on == backend.name or bool(self.namespace)
+            if directory := backend.directory(options, watched=watched, is_asked_for=is_asked_for):
                 return directory
         return None
 

@@ -139,7 +139,7 @@ class Dependencies:
                     context.replaced.add(name)
                 if is_work and not framework_of[source].is_plain_python:
                     # Its values may be of any library of its stack, and the top implies all.
-                    context.words.add(frameworks.stack(framework_of[source])[-1].module)
+                    context.framework_modules.add(frameworks.stack(framework_of[source])[-1].module)
         if is_work:
             context.also_reads = self._read_by_functions[title]
             context.read_later = part.interface.assigns & self._read_after(title)

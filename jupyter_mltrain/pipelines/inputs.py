@@ -47,7 +47,7 @@ class InputResolver:
             place = place | {"item": cache.digest([item["groups"], item["repeat"]])}
             seed_label = f"{seed_label}-{item_number}"
         # What `--after` waits for may be any effect at all, so only the same run of it will do.
-        awaited = [self._state.nodes[other] for other in step.told_after]
+        awaited = [self._state.nodes[other] for other in step.explicit_after]
         after = {node.title: node.origin for node in awaited}
         return dataclasses.replace(
             bundle,

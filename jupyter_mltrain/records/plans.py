@@ -100,7 +100,7 @@ class Plan:
 
     @staticmethod
     def class_for(stored: dict[str, Any]) -> type[Plan]:
-        """Return the class of a stored plan."""
+        """Return the class of a stored plan. An engine that is not named here is a cluster's."""
         if "steps" in stored:
             return ArgoPlan if stored.get("engine") == ARGO else PipelinePlan
         return LocalPlan if stored.get("engine") == LOCAL else KubernetesPlan
@@ -193,8 +193,10 @@ class KubernetesPlan(Plan):
     event_folder: str | None = None  # where a spec's code writes TensorBoard events
     # Only a trial or a step has these.
     workload: str | None = None  # the name of its workload
-    point_words: str = ""  # a trial's point, as its pods are told it
-    stored_as: str | None = None  # the name under which the store has a step that Argo runs
+    # A trial's point, as its pods are told it.
+    point_arguments: str = field(default="", metadata=stored_as("point_words"))
+    # The name under which the store has a step that Argo runs.
+    name_in_store: str | None = field(default=None, metadata=stored_as("stored_as"))
 
     @property
     def uses_s3(self) -> bool:
@@ -209,7 +211,7 @@ class KubernetesPlan(Plan):
         return claim, folder.strip("/") or "mltrain"
 
     def standalone(self) -> Self:
-        return replace(self, trial=None, workload=None, point_words="", stored_as=None)
+        return replace(self, trial=None, workload=None, point_arguments="", name_in_store=None)
 
 
 @dataclass(frozen=True)
@@ -229,7 +231,7 @@ class StepPlan:
     key: str  # its run's name is the pipeline's, a dash and this
     title: str
     after: list[str]  # the keys of all the steps that it waits for
-    told_after: list[str]  # those that `--after` names
+    explicit_after: list[str] = field(metadata=stored_as("told_after"))  # named by `--after`
     reads: list[str]
     assigns: list[str]
     work: Work
@@ -239,7 +241,9 @@ class StepPlan:
     item: str | None = None  # the variable of `--for-each`
     at_once: int | None = None  # how many of its items run at a time
     caches: bool = True
-    consults: list[str] = field(default_factory=list)  # see capture.interface
+    consults: list[str] = field(
+        default_factory=list
+    )  # the models that it only asks to predict or evaluate
     points: list[Point] = field(default_factory=list)  # of a search that Argo fans out
 
     @property

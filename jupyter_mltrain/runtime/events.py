@@ -358,6 +358,11 @@ class ArtifactSaved(Event, tag="artifact"):
     name: str
     path: str  # within the run's folder; for TensorBoard, wherever the code writes
 
+    @staticmethod
+    def migrate(stored: dict[str, Any]) -> dict[str, Any]:
+        """Make text of a name that the first release stored as the code gave it."""
+        return stored | {"name": str(stored["name"])} if "name" in stored else stored
+
 
 @dataclass
 class FileSent(Event, tag="file"):

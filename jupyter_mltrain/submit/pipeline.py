@@ -123,7 +123,7 @@ class PipelineSubmission(Submittable):
             key,
             title,
             after=[self._keys[other] for other in self._dependencies.graph.after[title]],
-            told_after=[self._keys[other] for other in step.options.get("after", ())],
+            explicit_after=[self._keys[other] for other in step.options.get("after", ())],
             reads=sorted(self._dependencies.reads[title]),
             assigns=sorted(step.work.interface.assigns),
             work=work,
@@ -283,7 +283,7 @@ def _suits_a_plain_job(kind: str, given: dict[str, Any]) -> bool:
         options.ps or options.chief or options.evaluator
     )
     has_own_engine = options.engine not in (None, *_PIPELINE_ENGINES)
-    return options.on != LOCAL and kind == STEP and has_one_replica and not has_own_engine
+    return not options.is_local and kind == STEP and has_one_replica and not has_own_engine
 
 
 def _users_parameters(parameters: dict[str, Any]) -> dict[str, Any]:

@@ -55,7 +55,9 @@ def with_engine(
 def _as_pipeline(job: Record) -> Record:
     """Return a pipeline whose only step is the job."""
     work = Work(job.kind, job.options, job.parameters, job.plan)
-    step = StepPlan(ONLY_STEP, job.title, after=[], told_after=[], reads=[], assigns=[], work=work)
+    step = StepPlan(
+        ONLY_STEP, job.title, after=[], explicit_after=[], reads=[], assigns=[], work=work
+    )
     plan = PipelinePlan(engine=LOCAL, steps=[step], at_once=1)
     return dataclasses.replace(job, kind=PIPELINE, plan=plan)
 

@@ -1,7 +1,9 @@
 """Real DistributedDataParallel, from a kernel that has a CPU build of PyTorch."""
 
 import json
+import os
 import site
+import subprocess
 
 import pytest
 from support import kube
@@ -130,3 +132,36 @@ def test_tensors_of_every_kind_come_back_equal(start_kernel, own_home):
 
 def test_the_example(start_kernel, own_home):
     assert accuracy_of_example("pytorch.ipynb", "--kernel", "torch") > 88
+
+
+def test_a_keras_model_on_pytorch_trains_on_in_a_job_and_after_it(tmp_path):
+    borrow_all_but_tensorflow = f"""
+        import sys
+        from importlib.machinery import PathFinder
+        sys.path += {[str(ROOT), *site.getsitepackages()]!r}
+        find = PathFinder.find_spec
+        PathFinder.find_spec = lambda name, *rest: (
+            None if name == "tensorflow" else find(name, *rest)
+        )
+    """
+    script = """
+        import keras, numpy, jupyter_mltrain as mlt
+        x = numpy.ones((4, 1), "float32")
+        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+        model.fit(x, x, verbose=0)
+
+        def train():
+            model.fit(x, x, verbose=0)
+            return {"trained": model}
+
+        trained = mlt.tfjob(train, framework="pytorch").wait().outputs["trained"]
+        trained.fit(x, x, verbose=0)
+        print(int(trained.optimizer.iterations))
+    """
+    hook = write(tmp_path / "site/sitecustomize.py", borrow_all_but_tensorflow)
+    variables = {"PYTHONPATH": str(hook.parent), "KERAS_BACKEND": "torch", "MLTRAIN_WARM": "0"}
+    command = [kube.given("TORCH_PYTHON"), write(tmp_path / "train.py", script)]
+
+    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
+    assert printed.splitlines()[-1] == "3"

@@ -1,12 +1,7 @@
 """What travels to the replicas, what comes back, and what is refused."""
 
-import os
-import site
-import subprocess
-
 import pytest
-from support import kube
-from support.files import ROOT, write
+from support.files import write
 
 
 def test_functions_classes_and_data_travel_as_the_kernel_holds_them(notebook):
@@ -317,36 +312,3 @@ def test_a_flood_of_prints_keeps_its_start_and_its_end(notebook):
     assert cell.stdout.endswith("99997\n99998\n")
     assert len(cell.stdout) < 40_000
     assert notebook.value("run.logs().count('\\n')") == 100_000
-
-
-def test_a_keras_model_on_pytorch_trains_on_in_a_job_and_after_it(tmp_path):
-    borrow_all_but_tensorflow = f"""
-        import sys
-        from importlib.machinery import PathFinder
-        sys.path += {[str(ROOT), *site.getsitepackages()]!r}
-        find = PathFinder.find_spec
-        PathFinder.find_spec = lambda name, *rest: (
-            None if name == "tensorflow" else find(name, *rest)
-        )
-    """
-    script = """
-        import keras, numpy, jupyter_mltrain as mlt
-        x = numpy.ones((4, 1), "float32")
-        model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-        model.compile("adam", "mse")
-        model.fit(x, x, verbose=0)
-
-        def train():
-            model.fit(x, x, verbose=0)
-            return {"trained": model}
-
-        trained = mlt.tfjob(train, framework="pytorch").wait().outputs["trained"]
-        trained.fit(x, x, verbose=0)
-        print(int(trained.optimizer.iterations))
-    """
-    hook = write(tmp_path / "site/sitecustomize.py", borrow_all_but_tensorflow)
-    variables = {"PYTHONPATH": str(hook.parent), "KERAS_BACKEND": "torch", "MLTRAIN_WARM": "0"}
-    command = [kube.given("TORCH_PYTHON"), write(tmp_path / "train.py", script)]
-
-    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
-    assert printed.splitlines()[-1] == "3"

@@ -162,6 +162,14 @@ def test_settings_in_order_of_strength(script, tmp_path, monkeypatch):
     assert found["env"]["API_KEY"] == "********"
 
 
+def test_a_namespace_in_the_settings_does_not_ask_for_a_cluster(own_home):
+    write("mltrain.toml", "namespace = 'team'")
+
+    assert json.loads(mltrain("list", "--json").stdout) == []
+    assert "[no-such-run]" in mltrain("show", "absent", status=2).stderr
+    assert "[no-cluster]" in mltrain("list", "--namespace", "team", status=2).stderr
+
+
 def test_a_settings_file_saved_on_windows_reads_the_same_or_is_refused():
     text = "workers = 3\r\nwarm-idle = '1m'\r\n"
     Path("mltrain.toml").write_bytes(text.encode("utf-8-sig"))

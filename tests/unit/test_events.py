@@ -239,3 +239,8 @@ def test_stored_plans_are_read_whole(stored_files):
     assert plans
     for stored in plans:
         assert holds(serialization.to_json(serialization.from_json(Plan, stored)), stored)
+
+
+def test_an_artifact_that_was_stored_with_a_number_for_its_name_is_read():
+    line = b'{"type": "artifact", "kind": "tensorboard", "name": 3, "path": "logs"}'
+    assert events.parse_line(line) == events.ArtifactSaved("tensorboard", "3", "logs")

@@ -115,8 +115,7 @@ class KubernetesBackend(RemoteBackend):
             return False
         return True
 
-    def directory(self, options: Options, *, watched: bool) -> Directory | None:
-        is_asked_for = options.on == self.name or bool(options.namespace)
+    def directory(self, options: Options, *, watched: bool, is_asked_for: bool) -> Directory | None:
         seconds = CONTACT_SECONDS if is_asked_for else _UNASKED_SECONDS
         try:
             target = current_target(options.context, options.namespace)
@@ -164,7 +163,7 @@ class KubernetesBackend(RemoteBackend):
 
 def _can_argo_stop_alone(plan: Plan, status: Status) -> bool:
     """Tell whether a step of a Workflow can be stopped while the rest goes on."""
-    is_step_of_argo = isinstance(plan, KubernetesPlan) and bool(plan.stored_as)
+    is_step_of_argo = isinstance(plan, KubernetesPlan) and bool(plan.name_in_store)
     is_search = is_step_of_argo and plan.search is not None
     is_waiting = status is Status.PENDING  # Argo would make its pod again
     return not (plan.foreign or is_search or is_waiting)

@@ -77,7 +77,7 @@ def _plan_with_cluster(
         return preflight.admit(cluster, draft, spec.name, candidates)
     example = plans.example(draft, spec.name)
     trial_plan, findings = preflight.admit(cluster, example, spec.name, candidates)
-    search_plan = replace(trial_plan, workload=None, point_words="")
+    search_plan = replace(trial_plan, workload=None, point_arguments="")
     plan, orchestrator_findings = plans.with_engine(cluster, search_plan, spec.name)
     return plan, [*orchestrator_findings, *findings]
 

@@ -42,8 +42,9 @@ def named(name: str) -> Framework:
 
 def of_kind(kind: str) -> Framework | None:
     """Return the framework that a kind of run, such as `tfjob`, asks for, if it asks for one."""
-    asked_for = (each for each in CHOICES.values() if each.kind == kind and each is not NONE)
-    return next(asked_for, None)
+    if kind == NONE.kind:
+        return None
+    return next((each for each in CHOICES.values() if each.kind == kind), None)
 
 
 def detect(*evidence: set[str]) -> Framework:

@@ -66,6 +66,9 @@ class Framework:
 
     A job is set up for one framework. Another may run on top of that one: it then shares the
     job's plan and session, and has no kind of run, image or environment of its own.
+
+    A subclass sets `name`, `title` and `packages`, and implements `default_image` for clusters and
+    `train_one_step` for the doctor. The other defaults suit a library that runs in one process.
     """
 
     name: str  # as in `--framework` and in stored plans
@@ -75,8 +78,8 @@ class Framework:
     variables = Variables()
     cache_folders: tuple[str, ...] = ()  # under the user's home; they are no input of a step
 
-    kind: str  # the kind of run
-    workloads: tuple[str, ...]  # what a job can run as on a cluster
+    kind = "job"  # the kind of run; any other, such as `tfjob`, asks for this framework
+    workloads: tuple[str, ...] = ("job",)  # what a job can run as on a cluster
     has_process_per_gpu = False  # even when the job is not data-parallel
 
     @property
@@ -105,7 +108,7 @@ class Framework:
 
     def environment(self, job: Job) -> dict[str, str]:
         """Return the variables that tell the process its peers and its GPUs."""
-        raise NotImplementedError
+        return {"CUDA_VISIBLE_DEVICES": ",".join(job.launch.gpus)}
 
     def preload(self) -> None:
         """Import it and our parts for it. No operation may run, as the process may yet fork."""
@@ -118,7 +121,9 @@ class Framework:
 
     def value_support(self) -> ValueSupport:
         """Return what moves its values and its global state between processes."""
-        raise NotImplementedError
+        from ..values.support import ValueSupport
+
+        return ValueSupport()
 
     def train_one_step(self) -> None:
         """Take one small step of training, to show that the installation works."""

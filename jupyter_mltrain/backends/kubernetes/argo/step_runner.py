@@ -85,7 +85,7 @@ class ArgoStepRunner(DirectStepRunner):
         return replace(
             KubernetesPlan.of(plan),
             workload=f"{run_objects.workflow}-{key}",
-            stored_as=layout.stored_as(run_objects.run, run_objects.workflow, key),
+            name_in_store=layout.stored_as(run_objects.run, run_objects.workflow, key),
         )
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:

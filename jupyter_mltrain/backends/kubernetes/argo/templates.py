@@ -106,7 +106,7 @@ class TemplateWriter:
     def _add_best_trial_pod(self, step: StepPlan) -> Object:
         """Add the small pod that picks a search's best trial."""
         plan = _plan_with_inputs(step, step.key, step.work)
-        plan = replace(plan, replicas=plan.replicas[:1], workload=None, point_words="")
+        plan = replace(plan, replicas=plan.replicas[:1], workload=None, point_arguments="")
         template = self._pod_template(step.key + BEST_TRIAL_SUFFIX, plan)
         template["container"]["command"] = pod_spec.command("best")
         template["container"]["resources"] = supporting.SMALL_RESOURCES
@@ -196,8 +196,8 @@ def _plan_with_inputs(step: StepPlan, key: str, work: Work) -> KubernetesPlan:
         if "{{" in json.dumps(_with_env(pod, env)):
             raise _refusal(step, "has `{{` in its pod, which Argo would replace")
         pods[role] = _with_env(pod, env + [dict(variable) for variable in variables])
-    point_words = _input(_POINT) if _takes_point(step, key) else ""
-    return replace(plan, templates=pods, workload=_input(NAME), point_words=point_words)
+    point_arguments = _input(_POINT) if _takes_point(step, key) else ""
+    return replace(plan, templates=pods, workload=_input(NAME), point_arguments=point_arguments)
 
 
 def _with_env(pod: Object, env: list[Object]) -> Object:

@@ -46,7 +46,9 @@ class StepTrialRunner(TrialRunner):
         if argo_outcome:
             if self._index is None:
                 self._ended_since = time.monotonic()
-                self._index = TrialIndex(self._workflow.remote_store, self._plan.stored_as or "")
+                self._index = TrialIndex(
+                    self._workflow.remote_store, self._plan.name_in_store or ""
+                )
             if self._index.complete_as_of > self._ended_since:
                 self.outcome = Outcome(stopped=argo_outcome.stopped)
         return iter(())

@@ -124,7 +124,7 @@ def _trial_template(plan: KubernetesPlan, run: str, parameter_names: list[str]) 
     trial_plan = replace(
         plan,
         workload=_placeholder("trial"),
-        point_words=" ".join(map(_placeholder, references)),
+        point_arguments=" ".join(map(_placeholder, references)),
         templates={role: _forwarding_signals(pod) for role, pod in plan.templates.items()},
     )
     kind = KINDS[plan.engine]

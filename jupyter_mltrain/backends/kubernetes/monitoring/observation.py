@@ -180,8 +180,8 @@ def no_operator(kind: WorkloadKind, hint: str | None = None) -> Finding:
 def _paths_in_store(run: str, plan: KubernetesPlan) -> Paths:
     """Return where the object store has a job's files. A trial's are among its search's."""
     if plan.trial:
-        return Paths(plan.stored_as or plan.trial.search_name, plan.trial.key)
-    return Paths(plan.stored_as or run, None)
+        return Paths(plan.name_in_store or plan.trial.search_name, plan.trial.key)
+    return Paths(plan.name_in_store or run, None)
 
 
 def _subject_of(event: Event) -> str:

@@ -110,7 +110,7 @@ class WorkloadKind:
             layout.MAY_RESTART: "1" if self.may_restart(plan) else "",
             layout.FAILURE_STATUS: str(failure_status),
             layout.TRIAL: plan.workload,
-            layout.POINT: plan.point_words,
+            layout.POINT: plan.point_arguments,
         }
         env: list[Object] = [
             {"name": name, "value": value} for name, value in values.items() if value

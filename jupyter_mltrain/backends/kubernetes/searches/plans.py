@@ -73,7 +73,7 @@ def is_katib_trial(plan: KubernetesPlan) -> bool:
 def of_trial(plan: KubernetesPlan, workload: str, point: Point) -> KubernetesPlan:
     """Return a search's plan, with the workload's name and the point of one trial."""
     words = search_of(plan).space.words(point)
-    return replace(plan, workload=workload, point_words=" ".join(words))
+    return replace(plan, workload=workload, point_arguments=" ".join(words))
 
 
 def example(plan: KubernetesPlan, run: str) -> KubernetesPlan:

@@ -18,7 +18,6 @@ class NoFramework(Framework):
 
     name = "none"
     title = "Python"
-    kind = "job"
     workloads = ("tfjob", "job")
 
     def __init__(self, libraries: Sequence[Framework]) -> None:
