@@ -241,9 +241,7 @@ class StepPlan:
     item: str | None = None  # the variable of `--for-each`
     at_once: int | None = None  # how many of its items run at a time
     caches: bool = True
-    consults: list[str] = field(
-        default_factory=list
-    )  # the models that it only asks to predict or evaluate
+    consults: list[str] = field(default_factory=list)  # the models that it does not train
     points: list[Point] = field(default_factory=list)  # of a search that Argo fans out
 
     @property
