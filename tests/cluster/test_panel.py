@@ -17,7 +17,7 @@ for step in range(1, 9): mlt.log(loss=1 / step)
 """
 
 
-@kube.takes_turns
+@kube.alone  # Chromium drops its requests when other tests' pods change the network
 def test_a_cell_says_why_it_waits_and_the_panel_lists_the_namespace(namespace, tmp_path):
     def picture(name):
         if folder := os.environ.get("SCREENSHOTS"):
