@@ -17,14 +17,18 @@ import jupyter_mltrain as mlt
 pytestmark = kube.alone
 
 
-@pytest.fixture(autouse=True, params=["", "argo-v4/"], ids=["v3", "v4"])
-def without_a_controller(request, namespace, monkeypatch):
+@pytest.fixture(scope="module", autouse=True, params=["argo-v4/", ""], ids=["v4", "v3"])
+def without_a_controller(request):
     if kube.has_argo():
         pytest.skip("The cluster has a controller.")
-    namespace.add_claim("shared")
-    monkeypatch.setenv("MLTRAIN_STORE", "pvc://shared")
     with kube.schemas("workflows", "cronworkflows", group="argoproj.io", folder=request.param):
         yield
+
+
+@pytest.fixture(autouse=True)
+def store(namespace, monkeypatch):
+    namespace.add_claim("shared")
+    monkeypatch.setenv("MLTRAIN_STORE", "pvc://shared")
 
 
 only_once = pytest.mark.parametrize("without_a_controller", ["argo-v4/"], indirect=True)

@@ -16,8 +16,8 @@ import jupyter_mltrain as mlt
 pytestmark = kube.alone
 
 
-@pytest.fixture(autouse=True)
-def without_controllers(namespace):
+@pytest.fixture(scope="module", autouse=True)
+def without_controllers():
     if kube.has_katib() or kube.served() != ["job"]:
         pytest.skip("The cluster has a controller.")
     with kube.schemas("experiments", "trials", "suggestions", "tfjobs"):

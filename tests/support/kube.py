@@ -49,7 +49,7 @@ def schemas(*plurals, group="kubeflow.org", folder=""):
     require_the_whole_cluster()
     files = [shared(f"kubeflow/crds/{folder}{group}_{plural}.yaml") for plural in plurals]
     sources = [word for file in files for word in ("-f", file)]
-    kubectl("create", *sources)
+    kubectl("create", "--validate=false", *sources)  # or it fetches every schema that there is
     try:
         until(lambda: {*plurals} <= {*kubectl("api-resources", f"--api-group={group}").split()})
         yield

@@ -23,9 +23,11 @@ CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", 
 NO_CHROMIUM = "Chromium is not on PATH. On Debian: apt-get install chromium"
 
 _QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+_QUIET_BROWSER += ["--disable-gpu"]  # a GPU in software costs more than it saves
 _QUIET_LAB = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.news_url=None",
+    "--LanguageServerManager.autodetect=False",
     "--LabApp.extension_manager=readonly",
     "--LabApp.expose_app_in_browser=True",
     "--JupyterNotebookApp.expose_app_in_browser=True",
@@ -39,7 +41,7 @@ class Jupyter:
         (self._own / "labconfig").mkdir(parents=True, exist_ok=True)
         off = dict.fromkeys(("@jupyterlab/apputils-extension:announcements", *disabled), True)
         (self._own / "labconfig/page_config.json").write_text(
-            json.dumps({"disabledExtensions": off})
+            json.dumps({"disabledExtensions": off, "buildCheck": False})
         )
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]

@@ -112,4 +112,9 @@ def _detach(name, command):
 
 def _env():
     path = f"{TOOLS / 'bin'}:{os.environ['PATH']}:/usr/sbin"
-    return {"PATH": path, "HOME": str(STATE), "KUBECONFIG": str(STATE / "kubeconfig")}
+    return {
+        "PATH": path,
+        "HOME": str(STATE),
+        "KUBECONFIG": str(STATE / "kubeconfig"),
+        "GOGC": "400",  # the daemons collect less often, and leave the cores to the tests
+    }
