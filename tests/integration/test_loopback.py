@@ -31,6 +31,7 @@ def test_the_server_answers_on_loopback_alone(own_home):
     if sys.platform != "linux" or subprocess.run([*in_namespace, OWN_NETWORK]).returncode:
         pytest.skip("needs a network namespace and iproute2")
     write("probe.py", PROBE)
-    job = f'{OWN_NETWORK.strip()} && "$0" -m jupyter_mltrain run probe.py --workers 2 --timeout 2m'
+    options = "--framework tensorflow --workers 2 --timeout 2m"
+    job = f'{OWN_NETWORK.strip()} && "$0" -m jupyter_mltrain run probe.py {options}'
     done = subprocess.run([*in_namespace, job, sys.executable], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "confined\n"), done.stderr

@@ -75,4 +75,5 @@ class Notebook:
         return cell.error
 
     def value(self, expression):
-        return ast.literal_eval(self.run(f"print(repr(({expression})))").stdout)
+        printed = self.run(f"print(repr(({expression})))").stdout
+        return ast.literal_eval(printed.splitlines()[-1])  # TensorFlow may have warned before it
