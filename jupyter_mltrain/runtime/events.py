@@ -23,7 +23,9 @@ Mask = Callable[[str], str]  # hides the secrets in a text
 
 # Only these keys are masked: a password such as "worker" must not break the protocol.
 _FREE_TEXT = ("message", "hint", "name", "traceback")
-_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_ENCODER = json.JSONEncoder(
+    separators=(",", ":"), allow_nan=False, default=serialization.stored_fields
+)
 
 
 # The records that events carry.
@@ -607,15 +609,23 @@ def from_json(data: object) -> Event:
     return serialization.from_json(classes[-1], data)
 
 
+def prepare_readers() -> None:
+    """Get ready to read every event, in a process whose forks would each have to."""
+    for classes in _CLASSES.values():
+        for kind in classes:
+            serialization.prepare_reader(kind)
+
+
 def json_line(event: Event, mask: Mask | None = None) -> bytes:
     """Return an event as one line of JSON, with `mask` applied to its free text."""
-    data = to_json(event)
+    data = {"type": event.tag, **serialization.stored_fields(event)}  # the encoder does the rest
     if mask:
         data |= {key: mask(data[key]) for key in _FREE_TEXT if key in data}
     try:
         text = _ENCODER.encode(data)
     except ValueError:  # it has NaN or infinity, which is too rare to look for every time
-        text = _ENCODER.encode(json.loads(json.dumps(data), parse_constant=_as_text))
+        lenient = json.dumps(serialization.to_json(data))
+        text = _ENCODER.encode(json.loads(lenient, parse_constant=_as_text))
     return text.encode() + b"\n"
 
 

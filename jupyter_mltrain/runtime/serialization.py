@@ -59,13 +59,18 @@ def to_json(value: object) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if dataclasses.is_dataclass(value):
-        return _write_record(value)
+        return to_json(stored_fields(value))
     return value
 
 
 def from_json(kind: type[T], data: object) -> T:
     """Build a value of this type from JSON data, or raise `MalformedData`."""
     return cast(T, _reader(cast(Any, kind))(data))
+
+
+def prepare_reader(kind: Any) -> None:
+    """Do now what the first `from_json` of this type would."""
+    _reader(kind)
 
 
 class _Field(NamedTuple):
@@ -92,14 +97,15 @@ def _fields(kind: Any) -> list[_Field]:
     ]
 
 
-def _write_record(record: Any) -> dict[str, Any]:
+def stored_fields(record: Any) -> dict[str, Any]:
+    """Return a dataclass's values by their stored keys. Unlike `to_json`, it converts none."""
     data = {}
     for name, key, is_inline, omits_default, declared in _fields(record.__class__):
         value = getattr(record, name)
         if is_inline:
-            data.update(_write_record(value))
+            data.update(stored_fields(value))
         elif not (omits_default and value == declared.default):
-            data[key] = to_json(value)
+            data[key] = value
     return data
 
 

@@ -19,7 +19,7 @@ from typing import Any
 
 import threadpoolctl
 
-from ...runtime import frameworks
+from ...runtime import events, frameworks
 from ...runtime.execution import worker
 from ...runtime.launch import Launch
 from ...runtime.masking import Masker
@@ -118,6 +118,7 @@ def _fork(listener: socket.socket, request: dict[str, Any], output: int) -> None
 def _fill_caches(launch: Launch) -> None:
     """Fill the caches that every fork would, at the cost of a fifth of an empty trial."""
     _thread_pools()
+    events.prepare_readers()
     Masker.of(os.environ)
     if launch.objective:
         Scorer(launch.objective, print)
