@@ -22,7 +22,13 @@ _PEER_ERRORS = re.compile(
 _MEMORY_ERRORS = ("ResourceExhaustedError", "OutOfMemoryError")
 _MISSING_FILE = re.compile(r"No such file|not found|does not exist|NotFoundError")
 # Frames in these files say nothing about the user's code.
-_INTERNAL_PATHS = ("/jupyter_mltrain/runtime/", "/IPython/core/", "/utils/traceback_utils.py")
+_INTERNAL_PATHS = (
+    "/jupyter_mltrain/runtime/",
+    "/IPython/core/",
+    "/utils/traceback_utils.py",
+    "/importlib/__init__.py",
+    "<frozen importlib.",
+)
 
 
 def lost(run: str, replica: str, wait_status: int | None = None) -> Failure:
@@ -150,7 +156,7 @@ def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:
     if known:
         step = f"`pip install {' '.join(known)}` installs versions that work together."
     else:
-        step = "Install a version of it that suits the others. `pip check` lists known conflicts."
+        step = "Install versions that work together. `pip check` lists the known conflicts."
     return f"The fault is in the installed packages, not in your code. {step}"
 
 
