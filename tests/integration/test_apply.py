@@ -149,7 +149,7 @@ def test_case_002s_fix_runs_to_its_end_with_a_real_training_script():
 
 
 @pytest.mark.parametrize("force", [False, True])
-def test_a_value_of_the_wrong_type_from_set_is_refused(force):
+def test_a_value_of_the_wrong_type_from_set_is_refused(own_home, force):
     spec = experiment(role(["python", "train.py", SIZE]))
     with pytest.raises(mlt.Error, match="`maxTrialCount` must be") as refusal:
         mlt.apply(spec, on="local", force=force, set={"maxTrialCount": "abc"})

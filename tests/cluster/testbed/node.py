@@ -105,6 +105,8 @@ def _start_api_server():
 def _start_control_plane():
     # This etcd reports progress only unasked, which watches need and WatchList cannot use.
     daemon("etcd", data_dir=STATE / "etcd", experimental_watch_progress_notify_interval="500ms")
+    # A test needs version 1 to be too old to watch from, so the API server starts at version 2.
+    wait_for("etcdctl", "put", "/testbed", "started")
     _start_api_server()
     alone = {"kubeconfig": KUBECONFIG, "leader_elect": "false", "secure_port": 0}
     daemon("kube-scheduler", **alone)
