@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from ....errors import Error
 from ....manifests import kinds
-from ....records import locks
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....records.plans import KubernetesPlan
@@ -18,7 +17,12 @@ from .. import labels
 from ..client.connection import Cluster, reach
 from ..client.resources import JOBS
 from ..jobs.foreign import ForeignExecution
-from ..jobs.lifecycle import cut_off_outcome, launch_failure, rolled_back_on_failure
+from ..jobs.lifecycle import (
+    cut_off_outcome,
+    launch_failure,
+    rolled_back_on_failure,
+    submit_was_cut_off,
+)
 from ..monitoring.observation import IGNORED_SECONDS, no_operator
 from ..monitoring.workload_state import Report
 from ..objects.workloads import FALLBACK, KINDS
@@ -107,7 +111,7 @@ class AppliedExecution(ForeignExecution):
 
     def _start(self) -> Iterator[Event]:
         cluster = Cluster(self._plan.target)
-        if not self._is_trial and self._was_cut_off():
+        if not self._is_trial and submit_was_cut_off(self._folder):
             yield cut_off_outcome()
             return
         if self._launched_as is None:
@@ -124,11 +128,6 @@ class AppliedExecution(ForeignExecution):
         pod_label = labels.TRIAL if self._is_split_into_jobs(kind.name) else kind.pod_label
         workloads = f"{labels.TRIAL}={self._name}"
         self._watch(cluster, f"{pod_label}={self._name}", labelSelector=workloads)
-
-    def _was_cut_off(self) -> bool:
-        """Wait for the process that submits the job, and tell whether it died halfway."""
-        with locks.holding(self._folder.submit_lock):
-            return not self._folder.submitted_file.exists()
 
     def _follow(self, report: Report) -> Iterator[Event]:
         lacks_operator = report.is_ignored and self._launched_as != FALLBACK

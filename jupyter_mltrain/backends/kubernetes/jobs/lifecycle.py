@@ -29,7 +29,7 @@ class Lifecycle:
         self, home: Home, folder: RunFolder, record: Record, get_objects: Callable[[], RunObjects]
     ) -> None:
         self.is_owner = home.started_here(record)
-        self.was_cut_off = self.is_owner and _was_cut_off(folder)
+        self.was_cut_off = self.is_owner and submit_was_cut_off(folder)
         self._folder = folder
         self._get_objects = get_objects
         self._upload = Upload(home, folder, record)
@@ -99,7 +99,7 @@ def launch_failure(error: Error | OSError) -> Failure:
     return Failure("cannot-store", f"Its data could not be sent: {error}.", hint)
 
 
-def _was_cut_off(folder: RunFolder) -> bool:
+def submit_was_cut_off(folder: RunFolder) -> bool:
     """Wait for the process that submits the run, and tell whether it failed to finish."""
     with locks.holding(folder.submit_lock):
         return not folder.submitted_file.exists()
