@@ -57,12 +57,13 @@ def last_loss(run):
     return float(run.logs().rpartition("last ")[2].split()[0])
 
 
-def test_a_tfjob_runs_as_processes_and_says_what_it_leaves_out():
+def test_a_tfjob_runs_as_processes_and_says_what_it_leaves_out(tmp_path):
     code = "import os, json; print(json.loads(os.environ['TF_CONFIG'])['task'], os.environ['B'])"
     env = [{"name": "A", "value": "a $$"}, {"name": "B", "value": "$(A) $(NONE) b"}]
     worker = role(python(code), 2, env=env, volumeMounts=[{"name": "v", "mountPath": "/data"}])
     worker["template"]["spec"]["volumes"] = [{"name": "v", "emptyDir": {}}]
-    spec = tfjob(Worker=worker, PS=role(python("import time; time.sleep(999)")))
+    server = f"import time; time.sleep(999)  # {tmp_path}"  # other tests have sleepers too
+    spec = tfjob(Worker=worker, PS=role(python(server)))
     write("job.yaml", yaml.safe_dump(spec))
 
     assert "'index': 0} a $ $(NONE) b" in mltrain("apply", "job.yaml", "--on", "local").stdout
@@ -70,7 +71,7 @@ def test_a_tfjob_runs_as_processes_and_says_what_it_leaves_out():
     assert (run.kind, [r.status for r in run.replicas]) == ("tfjob", ["Succeeded"] * 3)
     assert run.logs("worker-1") == "{'type': 'worker', 'index': 1} a $ $(NONE) b\n"
     assert "the image team/digits:1; the volume at /data" in message_of(run, "left-out")
-    assert not processes_with("time.sleep(999)")
+    assert not processes_with(server)
 
 
 def test_a_pytorchjob_has_its_variables_and_ends_with_its_master():
