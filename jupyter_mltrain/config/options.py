@@ -181,7 +181,14 @@ class Options:
         "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.",
         affects_result=False)
     strategy: str = _job("auto", "auto|none", parsers.one_of("auto", "none"),
-        "`auto` distributes Keras's `fit`. `none` only sets TF_CONFIG.")
+        "`auto` splits `fit` and `GradientTape` loops among the workers. `none` only sets "
+        "TF_CONFIG.")
+    batch_norm: str = _job("sync", "sync|per-worker", parsers.one_of("sync", "per-worker"),
+        "`sync` normalizes over the whole batch, as one process does. `per-worker` normalizes "
+        "each worker's rows by themselves, which is faster.")
+    input: str = _job("same", "same|own", parsers.one_of("same", "own"),
+        "`same`: the workers share each batch. `own`: each worker reads other rows, and a batch "
+        "is theirs together.")
     framework: str | None = _job(None, "|".join(frameworks.CHOICES),
         parsers.one_of(*frameworks.CHOICES),
         "What the replicas are set up for. `none` is plain Python. The default is the one in the "
