@@ -130,7 +130,8 @@ class _Worker:
             changes = self._watch_inputs()
             if self._program.is_step and job.replica.is_chief and not job.launch.moved_from:
                 self._file_tracker = FileTracker(self._blobs.folder.parent, job.masker)
-            self._run_code(show)
+            with session.running():
+                self._run_code(show)
             if job.replica.role in TRAINING_ROLES:
                 session.finish()
             if job.replica.is_chief:

@@ -57,6 +57,11 @@ class Session:
         """Enter the context in which values from the notebook are rebuilt."""
         yield
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Enter the context of the user's code, where its exceptions may become coded errors."""
+        yield
+
     def finish(self) -> None:
         """Act on the end of the user's code."""
 
