@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import events
-from ..runtime.events import Failure, Finding, Progress, Status
+from ..runtime.events import Failure, Finding, Progress, Speed, Split, Status
 from ..runtime.files import write_atomically
 from ..runtime.serialization import from_json, to_json
 from .series import Series
 from .snapshot import Artifact, Replica, Snapshot
 
-_VERSION = f"4-{sys.byteorder}"  # raise the number when the fold changes
+_VERSION = f"5-{sys.byteorder}"  # raise the number when the fold changes
 
 
 def save(path: Path, snapshot: Snapshot, offset: int) -> None:
@@ -69,11 +69,20 @@ def _without_metrics_to_json(snapshot: Snapshot) -> dict[str, Any]:
     return data
 
 
+def _replica_from_json(data: dict[str, Any]) -> Replica:
+    typed: dict[str, Any] = {
+        "status": Status(data["status"]),
+        "speed": from_json(Speed, data["speed"]) if data["speed"] else None,
+    }
+    return Replica(**data | typed)
+
+
 def _snapshot_from_json(data: dict[str, Any]) -> Snapshot:
     typed: dict[str, Any] = {
         "status": Status(data["status"]),
-        "replicas": [Replica(**r | {"status": Status(r["status"])}) for r in data["replicas"]],
+        "replicas": [_replica_from_json(replica) for replica in data["replicas"]],
         "progress": from_json(Progress, data["progress"]) if data["progress"] else None,
+        "split": Split(data["split"]) if data["split"] else None,
         "failure": from_json(Failure, data["failure"]) if data["failure"] else None,
         "findings": from_json(list[Finding], data["findings"]),
         "blocking_findings": from_json(list[Finding], data["blocking_findings"]),

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import OUT_OF_TOUCH
 from ..runtime import events
-from ..runtime.events import Event, Failure, Finding, Progress, Status
+from ..runtime.events import Event, Failure, Finding, Progress, Speed, Split, Status
 from .series import Series
 
 # These hold up the following of a run, and not the run itself.
@@ -49,6 +49,7 @@ class Replica:
     devices: list[dict[str, Any]] = field(default_factory=list)  # see events.GpuUsageMeasured
     pids: list[int] = field(default_factory=list)
     metrics: dict[str, Series] = field(default_factory=dict, repr=False)
+    speed: Speed | None = None
 
     @property
     def history(self) -> dict[str, list[float]]:
@@ -73,6 +74,8 @@ class Snapshot:
     finished: float | None = None
     attempt: int = 0
     progress: Progress | None = None
+    split: Split | None = None  # of the latest training on several workers
+    split_reason: str = ""
     failure: Failure | None = None
     findings: list[Finding] = field(default_factory=list)
     blocking_findings: list[Finding] = field(default_factory=list)  # the findings that may yet pass
@@ -103,6 +106,11 @@ class Snapshot:
                 _retract_metric(source, event)
             case events.ProgressMade():
                 self.progress = event.progress
+            case events.SpeedMeasured():
+                source.speed = event.speed
+            case events.SplitChosen():
+                self.split = event.way
+                self.split_reason = event.reason
             case events.Printed() | events.Displayed() | events.OutputCleared():
                 self.shown.append(event)
             case events.Waiting():

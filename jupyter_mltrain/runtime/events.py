@@ -148,6 +148,38 @@ class Progress:
     seconds_left: float | None
 
 
+class Split(str, enum.Enum):
+    """The way in which workers share a training step."""
+
+    BATCH = "batch"  # each runs the step on its own rows
+    CALL = "call"  # the step sees the whole batch, and the model's calls are split
+    NONE = "none"  # each computes the whole batch
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The parts of a training step's time, which add up to 1."""
+
+    input: float
+    compute: float
+    exchange: float  # includes waiting for the slowest worker
+
+
+@dataclass(frozen=True)
+class Speed:
+    """How fast a replica has trained of late. What has not been measured is None."""
+
+    steps_per_second: float
+    rows_per_second: float | None
+    shares: Shares | None
+
+
 class Unset(enum.Enum):
     """The type of `UNSET`, which stands for "no change" where None is a value."""
 
@@ -350,6 +382,21 @@ class ProgressMade(Event, tag="progress"):
     """The chief's training has got this far."""
 
     progress: Progress = field(metadata=INLINE)
+
+
+@dataclass
+class SplitChosen(Event, tag="split"):
+    """The workers share training steps in this way from now on."""
+
+    way: Split
+    reason: str  # a clause that can follow "because", or empty
+
+
+@dataclass
+class SpeedMeasured(Event, tag="speed"):
+    """A replica has trained at this speed since its last such event."""
+
+    speed: Speed = field(metadata=INLINE)
 
 
 @dataclass

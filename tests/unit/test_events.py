@@ -46,6 +46,8 @@ EXAMPLES = [
     events.MetricsRetracted("loss", 2),
     events.Scored(0.5),
     events.ProgressMade(Progress(1, 2, None, None, 0.5, None)),
+    events.SplitChosen(events.Split.CALL, "the loss `dice` is not an average over rows"),
+    events.SpeedMeasured(events.Speed(2.0, 64.0, events.Shares(0.25, 0.5, 0.25))),
     events.ArtifactSaved("file", "a", "artifacts/a"),
     events.FileSent("artifacts/a", "YQ=="),
     events.Printed("é\n"),

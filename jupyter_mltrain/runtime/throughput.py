@@ -1,0 +1,105 @@
+"""Reports how fast a worker trains, and where the time of its steps goes."""
+
+from __future__ import annotations
+
+import time
+
+from . import events, scaling
+from .job import Job
+from .rate_limit import RateLimit
+from .scaling import StepTimes
+
+_SHORTEST_INTERVAL_SECONDS = 1.0
+
+
+class Throughput:
+    """Sums up the training steps of one process. One lasts through all the loops of a job."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._split: events.SplitChosen | None = None
+        self._syncs_batch_norm = False
+        self._input_is_split = True
+        self._recent = StepTimes()  # since the last report
+        self._total = StepTimes()  # up to the last report
+        self._has_warned = False
+        self._reported_at = time.monotonic()
+        self._cpu_at_report = time.process_time()
+        self._limit = RateLimit(_SHORTEST_INTERVAL_SECONDS, self._reported_at)
+        self._limit.postpone(self._reported_at)
+
+    def set_split(self, way: events.Split, reason: str, *, syncs_batch_norm: bool = False) -> None:
+        """Note how the next steps are split. The chief reports each change of way."""
+        self._syncs_batch_norm = syncs_batch_norm
+        if self._split and self._split.way is way:
+            return
+        self._split = events.SplitChosen(way, reason)
+        self._recent = StepTimes()
+        self._total = StepTimes()
+        if self._job.replica.is_chief:
+            self._job.emit(self._split)
+
+    def add(
+        self,
+        rows: int,
+        seconds: float,
+        input_seconds: float,
+        exchange_seconds: float,
+        *,
+        input_is_split: bool,
+    ) -> None:
+        """Count one step on this process's rows. `seconds` includes the other two times."""
+        recent = self._recent
+        recent.steps += 1
+        recent.rows += rows
+        recent.seconds += seconds
+        recent.input_seconds += input_seconds
+        recent.exchange_seconds += exchange_seconds
+        self._input_is_split = input_is_split
+        if time.monotonic() >= self._limit.due:
+            self._report()
+
+    def flush(self) -> None:
+        """Report the steps so far if none has been reported, as a job may end within a second."""
+        if not self._total.steps:
+            self._report()
+
+    def _report(self) -> None:
+        recent = self._recent
+        if recent.seconds <= 0:
+            return
+        now = time.monotonic()
+        cpu = time.process_time()
+        share_in_steps = recent.seconds / max(now - self._reported_at, recent.seconds)
+        recent.cpu_seconds = (cpu - self._cpu_at_report) * share_in_steps
+        self._total += recent
+        self._recent = StepTimes()
+        self._reported_at = now
+        self._cpu_at_report = cpu
+        self._limit.postpone(now)
+        if self._job.local_rank == 0:
+            self._job.emit(events.SpeedMeasured(self._speed_of_replica(recent)))
+        if self._job.replica.is_chief and not self._has_warned:
+            self._warn_of_poor_scaling()
+
+    def _speed_of_replica(self, times: StepTimes) -> events.Speed:
+        """Return the speed of the whole replica, whose processes each take as many rows."""
+        processes = len(self._job.launch.me.addresses)
+        return events.Speed(
+            steps_per_second=times.steps / times.seconds,
+            rows_per_second=processes * float(times.rows) / times.seconds,
+            shares=times.shares(),
+        )
+
+    def _warn_of_poor_scaling(self) -> None:
+        setup = scaling.Setup(
+            workers=self._job.replica.world_size,
+            cores=scaling.shared_cores(self._job.launch),
+            split=self._split,
+            input_is_split=self._input_is_split,
+            syncs_batch_norm=self._syncs_batch_norm,
+        )
+        finding = scaling.diagnose(self._total, setup)
+        if finding:
+            self._has_warned = True
+            self._job.emit(events.FindingAdded(finding))
