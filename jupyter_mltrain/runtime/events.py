@@ -535,6 +535,16 @@ class CodeFinished(Event, tag="result"):
 
 
 @dataclass
+class ModelIdentified(Event, tag="model"):
+    """A trial ends with the weights of this epoch, or with None of no epoch that it has seen."""
+
+    epoch: int | None  # from 1, counted through every `fit`
+    value: float | None  # the objective in that epoch
+    epochs: int  # in all
+    models: int  # how many have reported the objective
+
+
+@dataclass
 class Serving(Event, tag="serving"):
     """One worker serves the others from now on, so the job must not wait for it."""
 
