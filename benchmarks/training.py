@@ -10,6 +10,7 @@ import inspect
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from measuring import SETUP, Kernel, Ways, alternate, compare, empty_home, kernel, peer
@@ -114,10 +115,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(names):
         parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(names)}")
-    functions = (steps.use_one_core, steps.build, steps.data_for, steps.seconds_a_step)
+    functions: list[Any] = [steps.use_one_core, steps.build, steps.data_for, steps.seconds_a_step]
     with empty_home(), kernel() as run:
         run(f"{SETUP}, os\nfrom typing import Any")
-        run("\n".join(map(inspect.getsource, functions)))
+        run("\n".join(inspect.getsource(function) for function in functions))
         for name in arguments.rows or names:
             if name in ROWS:
                 measure(run, ROWS[name], arguments.rounds)

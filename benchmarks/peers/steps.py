@@ -14,9 +14,11 @@ from typing import Any
 
 def use_one_core(index: int) -> None:
     """Threads alone would let one worker's reading and bookkeeping use an idle core."""
+    import psutil
+
     core = sorted(os.sched_getaffinity(0))[index]
-    for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), [core])
+    for thread in psutil.Process().threads():
+        os.sched_setaffinity(thread.id, [core])
 
 
 def build(keras: Any, name: str) -> Any:

@@ -126,6 +126,16 @@ class Plan:
         """The number of GPUs of all replicas together."""
         return sum(replica.gpus for replica in self.replicas)
 
+    def outline(self) -> dict[str, Any]:
+        """Return where the job runs and how its replicas work together, as plain data."""
+        config = self.config
+        shown = {"engine": self.engine, "framework": config.framework, "mode": config.mode.value}
+        if config.mode is Mode.DATA_PARALLEL:
+            shown["batch_norm"] = config.batch_norm
+            shown["input"] = config.input
+            shown["split"] = "chosen on the first batch"
+        return shown
+
     def for_trial(self, search_name: str, key: str, point: Point) -> Self:
         """Return the plan of one trial of this search."""
         assert self.search
@@ -160,9 +170,7 @@ class LocalPlan(Plan):
     def for_dry_run(self) -> dict[str, Any]:
         """Return what `--dry-run` prints of the plan."""
         shown = {
-            "engine": self.engine,
-            "framework": self.config.framework,
-            "mode": self.config.mode,
+            **self.outline(),
             "replicas": self.replicas,
             "retries": self.config.retries,
             "timeout": self.config.timeout,

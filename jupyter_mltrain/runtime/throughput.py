@@ -60,8 +60,8 @@ class Throughput:
             self._report()
 
     def flush(self) -> None:
-        """Report the steps so far if none has been reported, as a job may end within a second."""
-        if not self._total.steps:
+        """Report now if most steps are not reported yet, as a job may end within a second."""
+        if self._recent.steps > self._total.steps:
             self._report()
 
     def _report(self) -> None:

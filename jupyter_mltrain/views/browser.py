@@ -78,6 +78,7 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
         notebook_parameters=_all_as_typed(record.notebook_parameters),
         cloned_from=record.cloned_from,
         replicas=[_replica_view(folder, replica) for replica in replicas],
+        split=wording.split(snapshot),
         progress=snapshot.progress,
         curves=curves(snapshot, points),
         findings=list(snapshot.findings),
@@ -187,6 +188,8 @@ def _replica_view(folder: RunFolder, replica: Replica) -> ReplicaView:
         node=replica.node,
         gpus=replica.gpus,
         devices=wording.devices(replica),
+        speed=wording.speed(replica),
+        shares=replica.speed.shares if replica.speed else None,
         log_bytes=logs.size(folder.log_file(replica.name)),
     )
 

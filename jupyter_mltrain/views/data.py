@@ -7,7 +7,8 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from ..records.snapshot import Snapshot
+from ..records.plans import Plan
+from ..records.snapshot import Replica, Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime import serialization, spaces
@@ -45,14 +46,23 @@ def details(snapshot: Snapshot) -> dict[str, Any]:
     return {
         **summary(snapshot),
         "progress": asdict(snapshot.progress) if snapshot.progress else None,
-        "replicas": [
-            {name: value for name, value in vars(replica).items() if name != "metrics"}
-            for replica in replicas
-        ],
+        "split": snapshot.split,
+        "split_reason": snapshot.split_reason,
+        "replicas": [_replica(replica) for replica in replicas],
         "history": snapshot.chief.history,
         "findings": [asdict(finding) for finding in snapshot.findings],
         "artifacts": [asdict(artifact) for artifact in snapshot.artifacts],
     }
+
+
+def plan(planned: Plan, snapshot: Snapshot) -> dict[str, Any]:
+    """Return the outline of a plan, with the way of splitting that the run has taken."""
+    outline = planned.outline() | {"engine": snapshot.engine}
+    if "split" in outline and snapshot.status.is_final:
+        outline["split"] = None  # in case it has ended before any training
+    if snapshot.split:
+        outline |= {"split": snapshot.split.value, "split_reason": snapshot.split_reason}
+    return outline
 
 
 def trial(state: SearchSnapshot, row: Trial) -> dict[str, Any]:
@@ -90,6 +100,11 @@ def timestamp(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def _replica(replica: Replica) -> dict[str, Any]:
+    described = {name: value for name, value in vars(replica).items() if name != "metrics"}
+    return described | {"speed": asdict(replica.speed) if replica.speed else None}
 
 
 def _step(state: PipelineSnapshot, node: Node) -> dict[str, Any]:

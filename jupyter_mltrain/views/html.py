@@ -81,6 +81,7 @@ def _job_sections(snapshot: Snapshot) -> list[str]:
     ]
     return [
         "".join(map(_replica_tile, snapshot.replicas)),
+        _prose(wording.split(snapshot)),
         progress,
         _image(f"Curves of {' and '.join(curves)}", chart.url(curves), chart.WIDTH),
         " &emsp;".join(latest),
@@ -130,10 +131,11 @@ def _status(status: Status) -> str:
 
 
 def _replica_tile(replica: Replica) -> str:
+    speed = f"<br>{_muted(wording.speed_and_shares(replica))}" if replica.speed else ""
     return (
         f'<span style="display:inline-block;border:{_BORDER};border-radius:4px;padding:3px 8px;'
         f'margin:2px 6px 2px 0">{escape(replica.name)} &ensp;{_status(replica.status)} '
-        f"{_muted(wording.replica_details(replica))}</span>"
+        f"{_muted(wording.replica_details(replica))}{speed}</span>"
     )
 
 

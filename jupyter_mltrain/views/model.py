@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..runtime import events
-from ..runtime.events import Finding, Progress, Status
+from ..runtime.events import Finding, Progress, Shares, Status
 
 
 @dataclass
@@ -49,6 +49,8 @@ class ReplicaView:
     node: str
     gpus: list[str]
     devices: str  # their model, use and memory
+    speed: str  # its rows or steps a second
+    shares: Shares | None
     log_bytes: int
 
 
@@ -226,6 +228,7 @@ class RunView:
     notebook_parameters: dict[str, str]
     cloned_from: str | None
     replicas: list[ReplicaView]
+    split: str  # how the workers share a step, and why
     progress: Progress | None
     curves: list[Curve]
     findings: list[Finding]

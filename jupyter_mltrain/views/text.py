@@ -69,8 +69,11 @@ def _job_lines(snapshot: Snapshot) -> list[str]:
     width = max(len(replica.name) for replica in snapshot.replicas)
     for replica in snapshot.replicas:
         status = wording.status(replica.status)
-        details = wording.replica_details(replica)
+        speed = wording.speed_and_shares(replica)
+        details = wording.dotted([wording.replica_details(replica), speed])
         lines.append(f"{replica.name:{width}}  {status}  {details}".rstrip())
+    if snapshot.split:
+        lines.append(wording.split(snapshot))
     if snapshot.progress:
         lines.append(f"{_progress_bar(snapshot.progress.fraction)}  {wording.progress(snapshot)}")
     elif snapshot.reason:

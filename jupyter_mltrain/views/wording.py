@@ -11,7 +11,7 @@ from ..records.series import Series
 from ..records.snapshot import Replica, Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
-from ..runtime.events import Finding, Progress, Status
+from ..runtime.events import Finding, Progress, Split, Status
 from ..runtime.spaces import value_of
 
 LOG_LINES = 8
@@ -27,6 +27,11 @@ ICONS = {
     Status.STOPPED: "■",
     Status.SKIPPED: "↷",
     Status.PRUNED: "✂",
+}
+_SPLITS = {
+    Split.BATCH: "Each worker runs the step on its own rows of the batch",
+    Split.CALL: "The step sees the whole batch, and the workers share the model's calls",
+    Split.NONE: "Every worker computes the whole batch",
 }
 
 
@@ -50,6 +55,12 @@ def duration(seconds: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:.4g}"
+
+
+def rate(per_second: float, noun: str) -> str:
+    """Return a phrase such as "1,234 rows/s" or "0.25 steps/s"."""
+    amount = f"{per_second:,.0f}" if per_second >= 10 else f"{per_second:.2g}"
+    return f"{amount} {noun}/s"
 
 
 def counted(count: int, noun: str) -> str:
@@ -163,6 +174,31 @@ def replica_details(replica: Replica) -> str:
     if replica.status is not Status.FAILED:  # a finding has that reason in full
         parts.append(replica.reason)
     return dotted(parts)
+
+
+def speed(replica: Replica) -> str:
+    """Return a replica's rows a second, or its steps where the rows are not known."""
+    measured = replica.speed
+    if measured is None:
+        return ""
+    if measured.rows_per_second is None:
+        return rate(measured.steps_per_second, "steps")
+    return rate(measured.rows_per_second, "rows")
+
+
+def speed_and_shares(replica: Replica) -> str:
+    """Return a phrase such as "1,234 rows/s · input 5%, compute 80%, exchange 15%"."""
+    shares = vars(replica.speed.shares) if replica.speed and replica.speed.shares else {}
+    parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
+    return dotted([speed(replica), parts])
+
+
+def split(snapshot: Snapshot) -> str:
+    """Return a sentence on how the workers share a step and why, or "" if they share none."""
+    if snapshot.split is None:
+        return ""
+    because = f", because {snapshot.split_reason}" if snapshot.split_reason else ""
+    return f"{_SPLITS[snapshot.split]}{because}."
 
 
 def replica_to_show(snapshot: Snapshot) -> Replica:

@@ -16,6 +16,12 @@ export interface Progress {
   seconds_left: number | null;
 }
 
+export interface Shares {
+  input: number;
+  compute: number;
+  exchange: number;
+}
+
 export interface Failure {
   code: string;
   message: string;
@@ -50,6 +56,8 @@ export interface ReplicaView {
   node: string;
   gpus: string[];
   devices: string;
+  speed: string;
+  shares: Shares | null;
   log_bytes: number;
 }
 
@@ -187,6 +195,7 @@ export interface RunView {
   notebook_parameters: Record<string, string>;
   cloned_from: string | null;
   replicas: ReplicaView[];
+  split: string;
   progress: Progress | null;
   curves: Curve[];
   findings: Finding[];

@@ -20,6 +20,7 @@ from jupyter_mltrain.runtime import event_stream, events, serialization
 from jupyter_mltrain.runtime.events import Failure, Finding, Outcome, Progress, Status
 from jupyter_mltrain.runtime.frameworks.keras.reporting import Reporter
 from jupyter_mltrain.runtime.job import Replica
+from jupyter_mltrain.runtime.job_config import JobConfig
 
 STORED = next(p / "stored" for p in Path(__file__).parents if (p / "stored").is_dir())
 FINDING = Finding("a-code", "A message.", "A hint.")
@@ -60,6 +61,7 @@ EXAMPLES = [
     events.NodeChanged("a", status=Status.FAILED, best=None, failure=FAILURE),
     events.NodeRemoved("a"),
     events.CodeFinished(None, {"loss": 0.5}),
+    events.ModelIdentified(2, 0.5, 3, 1),
     events.Serving(),
     events.SyncRequested("out"),
     events.SupervisorExited(0),
@@ -144,7 +146,9 @@ def test_an_event_survives_json(event):
 )
 def test_progress_can_be_read_whatever_numbers_fit_was_given(epochs, steps):
     sent = []
-    reporter = Reporter(SimpleNamespace(replica=Replica(), emit=sent.append), prints=False)
+    launch = SimpleNamespace(config=JobConfig(), has_servers=True)
+    job = SimpleNamespace(launch=launch, local_rank=0, replica=Replica(), emit=sent.append)
+    reporter = Reporter(job, prints=False)
     reporter.params = {"epochs": epochs, "steps": steps}
     reporter.on_train_batch_begin(1)
 

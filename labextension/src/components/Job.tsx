@@ -1,13 +1,14 @@
 import { useState } from "preact/hooks";
 import { counted, progressText } from "../format";
-import type { ReplicaView } from "../model";
+import type { ReplicaView, Shares } from "../model";
 import { Artifacts } from "./Artifacts";
 import { Curves } from "./Curves";
 import { Findings, Progress, type RunProps } from "./header";
 import { Logs } from "./Logs";
-import { StatusLabel, Tabs } from "./parts";
+import { Prose, StatusLabel, Tabs } from "./parts";
 
 const TABS = ["Metrics", "Logs", "Artifacts"] as const;
+const PARTS_OF_A_STEP = ["input", "compute", "exchange"] as const;
 
 export function JobBody({ view, backend, picture }: RunProps) {
   const [chosenTab, setTab] = useState<(typeof TABS)[number] | null>(null);
@@ -33,6 +34,11 @@ export function JobBody({ view, backend, picture }: RunProps) {
           />
         ))}
       </div>
+      {view.split && (
+        <p class="mlt-muted">
+          <Prose text={view.split} />
+        </p>
+      )}
       <Progress view={view} text={progressText(view)} fraction={view.progress?.fraction ?? 0} />
       <Findings view={view} />
       <Tabs
@@ -70,7 +76,26 @@ function ReplicaTile(props: { replica: ReplicaView; role: string; onClick: () =>
   return (
     <button class="mlt-tile" title={[...details, "Show its log"].join("\n")} onClick={onClick}>
       <b>{replica.name}</b> <StatusLabel status={replica.status} />
-      <span class="mlt-muted">{[role, ...details].join(" · ")}</span>
+      <span class="mlt-muted">{[role, replica.speed, ...details].filter(Boolean).join(" · ")}</span>
+      {replica.shares && <StepShares shares={replica.shares} />}
     </button>
+  );
+}
+
+/** Shows where the time of a step goes, as a bar with its legend. */
+function StepShares({ shares }: { shares: Shares }) {
+  return (
+    <span class="mlt-shares">
+      <span class="mlt-shares-bar" aria-hidden="true">
+        {PARTS_OF_A_STEP.map((part) => (
+          <span key={part} data-part={part} style={{ width: `${100 * shares[part]}%` }} />
+        ))}
+      </span>
+      {PARTS_OF_A_STEP.map((part) => (
+        <span key={part} class="mlt-share mlt-muted" data-part={part}>
+          {part} {Math.round(100 * shares[part])}%{" "}
+        </span>
+      ))}
+    </span>
   );
 }

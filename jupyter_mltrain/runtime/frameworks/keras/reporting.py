@@ -1,4 +1,4 @@
-"""Reports every Keras metric by epoch, and progress within the epoch."""
+"""Reports every Keras metric by epoch, and progress and speed within the epoch."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ import numpy as np
 
 from ... import events
 from ...job import Job
+from ...job_config import Mode
+from ...rate_limit import RateLimit
+from .speed import SpeedReporter
 
 _PROGRESS_SECONDS = 0.2
 
@@ -30,7 +33,8 @@ class Reporter:
         self._epoch = 0
         self._batches = 0
         self._epoch_began = 0.0
-        self._reported_at = 0.0
+        self._progress_limit = RateLimit(_PROGRESS_SECONDS, time.monotonic())
+        self._speed = SpeedReporter(job, self) if _reports_speed(job) else None
         self._steps: int | None = None
         self._epoch_seconds: float | None = None
 
@@ -40,8 +44,15 @@ class Reporter:
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._batches = batch + 1
-        if time.monotonic() > self._reported_at + _PROGRESS_SECONDS:
+        now = time.monotonic()
+        if self._speed:
+            self._speed.begin_batch(batch, now)
+        if now >= self._progress_limit.due:
             self._report_progress(batch)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._speed:
+            self._speed.flush()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         values = _scalars(logs or {})
@@ -58,7 +69,8 @@ class Reporter:
 
     def _report_progress(self, batch: int | None) -> None:
         """Report how far training has got. `batch` is None once the epoch has ended."""
-        self._reported_at = time.monotonic()
+        now = time.monotonic()
+        self._progress_limit.postpone(now)
         # The code may have given NumPy's numbers to `fit`, and an event takes only Python's.
         epochs = int(self.params["epochs"])
         steps = np.asarray(self.params.get("steps") or self._steps).item()
@@ -70,7 +82,7 @@ class Reporter:
             done = 0.0
         epoch_seconds = self._epoch_seconds
         if not epoch_seconds and done:
-            epoch_seconds = (self._reported_at - self._epoch_began) / done
+            epoch_seconds = (now - self._epoch_began) / done
         epochs_left = epochs - self._epoch - done
         if self._job.replica.is_chief:
             progress = events.Progress(
@@ -84,14 +96,26 @@ class Reporter:
             self._job.emit(events.ProgressMade(progress))
 
 
+def _reports_speed(job: Job) -> bool:
+    """Tell whether the speed is ours to report.
+
+    A split step reports its own. Under parameter servers, a batch begins when it is queued.
+    """
+    is_split = job.launch.config.mode is Mode.DATA_PARALLEL
+    return job.local_rank == 0 and not is_split and not job.launch.has_servers
+
+
 def _scalars(logs: dict[str, Any]) -> dict[str, float]:
     """Return the numbers in Keras's logs, by name.
 
     A metric with a value for each class, such as F1, becomes `f1_0`, `f1_1` and so on.
     """
+    from keras import ops
+
     values = {}
     for name, value in logs.items():
-        array = np.asarray(value)
+        # NumPy cannot read a tensor of PyTorch's that is on a GPU or has a gradient.
+        array = np.asarray(ops.convert_to_numpy(value) if ops.is_tensor(value) else value)
         if array.dtype.kind not in "biuf":
             continue
         if array.size == 1:
