@@ -296,7 +296,7 @@ def _search_view(state: SearchSnapshot, points: int) -> SearchView:
         fraction=state.fraction,
         count=len(state.trials),
         best=trial_row(state.best) if state.best else None,
-        best_code=_assignments(state.best) if state.best else "",
+        best_code=_assignments(state, state.best) if state.best else "",
         importance=state.importance,
         rows=rows,
         curves={trial.key: trial_curves(trial, curve_points) for trial in trials},
@@ -315,12 +315,15 @@ def _as_cell(text: str) -> str:
     return as_typed(value_of(text))[:_LONGEST_CELL]
 
 
-def _assignments(trial: Trial) -> str:
+def _assignments(state: SearchSnapshot, trial: Trial) -> str:
     """Return code that assigns a trial's parameters."""
     lines = []
     for name, text in trial.params.items():
-        variable = re.sub(r"\W|^(?=\d)", "_", name)  # Katib's parameters can have any names
-        lines.append(f"{variable} = {value_of(text)!r}")
+        if not state.search.is_foreign and re.fullmatch(r"\w+(\.\w+)+", name):
+            lines.append(f"# {name} = {value_of(text)!r}")  # it may be a key or an attribute
+        else:
+            variable = re.sub(r"\W|^(?=\d)", "_", name)  # Katib's parameters can have any names
+            lines.append(f"{variable} = {value_of(text)!r}")
     return "\n".join(lines)
 
 
