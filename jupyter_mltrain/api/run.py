@@ -14,13 +14,14 @@ from ..monitor.live import LiveRun, delete
 from ..records.snapshot import Artifact, Replica
 from ..runtime.events import Finding, Status
 from ..submit.cloning import Clone
-from ..views import figure
+from ..views import data, figure
 
 
 class Run:
     """A job that is waiting, running or over. Get one from `tfjob`, `get` or `runs`."""
 
     _outputs: Mapping[str, Any] | None = None
+    _partial_outputs: Mapping[str, Any] | None = None
 
     def __init__(self, live: LiveRun) -> None:
         self._live = live
@@ -56,6 +57,12 @@ class Run:
         return self._live.snapshot().status
 
     @property
+    def plan(self) -> dict[str, Any]:
+        """Where it runs and how its workers share the work, with the `split` that they took."""
+        live = self._live.representative_run()
+        return data.plan(live.record.plan, live.snapshot())
+
+    @property
     def replicas(self) -> list[Replica]:
         """Its replicas as they are now, with the chief first."""
         return [
@@ -86,6 +93,13 @@ class Run:
         if not self._outputs:
             self._outputs = self._live.outputs()
         return self._outputs
+
+    @property
+    def partial_outputs(self) -> Mapping[str, Any]:
+        """What the code had assigned or changed when it raised. It is empty for any other run."""
+        if not self._partial_outputs:
+            self._partial_outputs = self._live.partial_outputs()
+        return self._partial_outputs
 
     def logs(self, replica: str | None = None) -> str:
         """Return one replica's log, or all of them with each line marked."""

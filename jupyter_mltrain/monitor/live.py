@@ -29,7 +29,7 @@ from ..runtime.files import FULL_DISK_SECONDS
 from ..views import browser, html, text
 from ..views.model import RunSummary, RunView
 from . import remote
-from .outputs import Outputs, untrusted
+from .outputs import Outputs, partial_outputs, untrusted
 
 MIME_TYPE = "application/vnd.mltrain.run+json"
 
@@ -245,7 +245,12 @@ class LiveRun:
             folder = folder.trial(snapshot.best.key)
             point = snapshot.best.params
         known = spaces.values_of(point)
-        return Outputs(self.home, folder, known, succeeded=succeeded, trusted=self.trusted)
+        return Outputs(self.home, folder, known, are_ready=succeeded, trusted=self.trusted)
+
+    def partial_outputs(self) -> Outputs:
+        """Return the variables that a failed run had when its code raised."""
+        has_failed = self.snapshot().status is Status.FAILED
+        return partial_outputs(self.home, self.folder, has_failed=has_failed, trusted=self.trusted)
 
     def representative_run(self) -> LiveRun:
         """Return the run whose logs and history stand for this one's.

@@ -9,15 +9,15 @@ from typing import Any
 from ..errors import Error, describe, did_you_mean
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..runtime import broken_packages, failures, frameworks, step_inputs
+from ..runtime import broken_packages, failures, frameworks, overrides, step_inputs
+from ..runtime.assignments import variable_of
 from ..runtime.bundle import Bundle
-from ..runtime.execution.outputs import MANIFEST
-from ..runtime.values import global_state, pack
+from ..runtime.execution.outputs import MANIFEST, PARTIAL_MANIFEST, lost_output
+from ..runtime.values import global_state, links, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.loading import Loading
 from ..runtime.values.update_in_place import InPlaceUpdate
-
-Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by group and position
+from .delivery import Delivery, Originals
 
 
 class MissingOutput(Error, KeyError):
@@ -25,7 +25,7 @@ class MissingOutput(Error, KeyError):
 
 
 class Outputs(Mapping[str, Any]):
-    """What the chief's code assigned, changed or returned. Only a successful run has any."""
+    """What the chief's code assigned, changed or returned."""
 
     def __init__(
         self,
@@ -33,16 +33,17 @@ class Outputs(Mapping[str, Any]):
         folder: RunFolder,
         known: dict[str, Any],
         *,
-        succeeded: bool,
+        are_ready: bool,
         trusted: bool,
+        manifest_file: str = MANIFEST,
     ) -> None:
         """Read the list of outputs. A `known` value wins over the code's of the same name."""
         self._home = home
         self._folder = folder
-        self._succeeded = succeeded
+        self._are_ready = are_ready
         self._trusted = trusted
         self._known = known
-        self._manifest = _read_manifest(folder) if succeeded else _empty_manifest()
+        self._manifest = _read_manifest(folder, manifest_file) if are_ready else _empty_manifest()
         self._names = dict.fromkeys([*self._manifest["names"], *known])
         self._values: dict[str, Any] | None = None
         self._problems: dict[str, Error] = {}
@@ -62,7 +63,7 @@ class Outputs(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in self:
             hint = "A run has outputs once it has succeeded: `run.wait()` waits for that."
-            if self._succeeded:
+            if self._are_ready:
                 hint = f"{did_you_mean(str(name), self)}It has: {', '.join(self) or 'none'}."
             message = f"{self._folder.name} has no output `{name}`."
             raise MissingOutput("no-such-output", message, hint)
@@ -75,19 +76,26 @@ class Outputs(Mapping[str, Any]):
             raise self._problems[name]
         return self._values[name]
 
-    def put_into(self, namespace: dict[str, Any], originals: Originals) -> list[Error]:
-        """Leave `namespace` as if the code had run in it. Return what could not be brought in."""
+    @property
+    def variables(self) -> list[str]:
+        """The notebook's variables that `deliver` assigns or deletes."""
+        return [*map(variable_of, self), *self._manifest["deleted"]]
+
+    def deliver(self, delivery: Delivery) -> list[Error]:
+        """Leave a notebook as if the code had run in it. Return what could not be brought in."""
         if not self._manifest.get("ambient"):
-            namespace.update(self._known)
-            return []
-        values, problems = self._load(Loading(namespace, updates_classes=True), originals)
-        namespace.update({name: value for name, value in values.items() if name in self})
-        for name in self._manifest["deleted"]:
-            namespace.pop(name, None)
-        namespace.update(self._known)
-        stored_state = self._blobs().read(self._manifest["ambient"])
-        global_state.restore(stored_state, frameworks.value_support())
-        return [problem for name, problem in problems.items() if name in self]
+            return delivery.put(overrides.variables(self._known, delivery.namespace))
+        context = Loading(delivery.namespace, updates_classes=True)
+        values, problems = self._load(context, delivery.originals)
+        values = {name: value for name, value in values.items() if name in self}
+        values |= overrides.variables(self._known, delivery.namespace | values)
+        deleted = [name for name in self._manifest["deleted"] if name not in values]
+        conflicts = delivery.put(values, deleted)
+        if delivery.restores_global_state:
+            stored_state = self._blobs().read(self._manifest["ambient"])
+            global_state.restore(stored_state, frameworks.value_support())
+        lost = [lost_output(*each) for each in self._manifest.get("lost", {}).items()]
+        return [*lost, *(each for name, each in problems.items() if name in self), *conflicts]
 
     def load_into(
         self, namespace: dict[str, Any], names: list[str]
@@ -115,6 +123,8 @@ class Outputs(Mapping[str, Any]):
         if not self._trusted:
             raise untrusted(self._folder.name, "Loading its outputs")
         blobs = self._blobs()
+        if self._manifest.get("ambient"):
+            frameworks.prepare_to_load(blobs.read(self._manifest["ambient"]))
         values: dict[str, Any] = {}
         problems: dict[str, Error] = {}
         for group in self._manifest["groups"]:
@@ -124,7 +134,7 @@ class Outputs(Mapping[str, Any]):
             context.repairs = []
             try:
                 loaded, objects = pack.load(group, blobs, context)
-                values |= _update_in_place(loaded, objects, group["links"], originals, context)
+                values |= _update_in_place(loaded, objects, group, originals, context)
             except Exception as error:
                 problems |= {name: self._problem(name, error) for name in group["names"]}
         return values, problems
@@ -142,15 +152,22 @@ class Outputs(Mapping[str, Any]):
         )
 
 
+def partial_outputs(home: Home, folder: RunFolder, *, has_failed: bool, trusted: bool) -> Outputs:
+    """Return the variables that the chief of a failed run had when its code raised."""
+    return Outputs(
+        home, folder, {}, are_ready=has_failed, trusted=trusted, manifest_file=PARTIAL_MANIFEST
+    )
+
+
 def _empty_manifest() -> dict[str, Any]:
     return {"names": [], "groups": [], "deleted": []}
 
 
-def _read_manifest(folder: RunFolder) -> dict[str, Any]:
+def _read_manifest(folder: RunFolder, file: str) -> dict[str, Any]:
     """Return the list of a run's outputs, and of the groups that they are stored in."""
     try:
-        manifest: dict[str, Any] = json.loads((folder.path / MANIFEST).read_bytes())
-    except FileNotFoundError:  # the chief only served
+        manifest: dict[str, Any] = json.loads((folder.path / file).read_bytes())
+    except FileNotFoundError:  # the chief only served, or its code did not raise
         return _empty_manifest()
     except ValueError as error:
         raise folder.damaged(f"its outputs cannot be read ({describe(error)})") from None
@@ -160,19 +177,12 @@ def _read_manifest(folder: RunFolder) -> dict[str, Any]:
 def _update_in_place(
     values: dict[str, Any],
     objects: dict[int, Any],
-    links: list[list[int]],
+    group: dict[str, Any],
     originals: Originals,
     context: Loading,
 ) -> dict[str, Any]:
-    """Give the notebook's objects the changes of their loaded copies, and return the values.
-
-    Each link has a position in `objects`, and the group and the position of its original.
-    """
-    original_of = {  # by the id of its copy
-        id(objects[position]): originals[group][original_position]
-        for position, group, original_position in links
-        if group < len(originals) and original_position in originals[group]
-    }
+    """Give the notebook's objects the changes of their loaded copies, and return the values."""
+    original_of = links.originals_of(group, objects, originals)
     if not original_of:
         return values
     result = InPlaceUpdate(original_of, frameworks.value_support()).apply(values, context.repairs)
@@ -182,9 +192,10 @@ def _update_in_place(
         for name, copy in values.items()
         if id(copy) in original_of and result[name] is copy
     }
-    for name, value in list(context.namespace.items()):
-        if id(value) in replaced:
-            context.namespace[name] = replaced[id(value)]
+    if replaced:
+        for name, value in list(context.namespace.items()):
+            if id(value) in replaced:
+                context.namespace[name] = replaced[id(value)]
     return result
 
 

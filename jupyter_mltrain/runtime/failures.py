@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import re
 import signal
 import sys
 import traceback
 from dataclasses import replace
+from pathlib import Path
 
 from ..errors import Error, describe
-from . import broken_packages, frameworks
+from . import broken_packages, collisions, frameworks
 from .events import Failure
 from .launch import Launch
+from .values import left_behind
 
 _LONGEST_TRACEBACK = 20_000
 _MOST_NAMED_REPLICAS = 5
@@ -82,12 +85,28 @@ def timed_out() -> Failure:
     return Failure("timeout", "The job reached its time limit.", hint, is_final=True)
 
 
-def from_exception(error: BaseException, launch: Launch, labels: dict[str, str]) -> Failure:
-    """Return the failure of a replica that has raised. `labels` names the cells by file name."""
+def folder_gone(launch: Launch) -> Error:
+    """Return the error of a replica whose working folder is not there."""
+    return Error(
+        "folder-gone",
+        f"The working folder {launch.workdir} has been deleted or moved.",
+        "Put it back, or start the run again from a folder that exists.",
+    )
+
+
+def from_exception(
+    error: BaseException, launch: Launch, labels: dict[str, str], setup: list[dict[str, str]]
+) -> Failure:
+    """Return the failure of a replica that has raised.
+
+    `labels` names the cells by file name. `setup` has the notebook's lines that did not travel.
+    """
     trace = format_traceback(error, labels)
     # One of our errors about an input has the real problem as its cause.
     cause = error.__cause__ if isinstance(error, Error) else error
     failure = _classify(error, cause, launch, trace)
+    if failure.code == "code-error" and (hint := left_behind.hint(error, setup)):
+        failure = replace(failure, hint=f"{hint} {failure.hint}")
     return replace(failure, is_missing_file=isinstance(cause, FileNotFoundError))
 
 
@@ -113,6 +132,8 @@ def _classify(
         hint = how_to_repair(broken.modules, in_pod=in_pod)
         message = broken.explain(replica)
         return Failure("broken-package", message, hint, replica, traceback=trace, is_final=True)
+    if _looks_like_missing_file(error) and not Path(launch.workdir).is_dir():
+        error = folder_gone(launch)
     if isinstance(error, Error):  # our own refusals would only be repeated by a retry
         message = f"{replica}: {error.message}"
         trace = trace.partition("\njupyter_mltrain.errors.")[0]
@@ -123,6 +144,8 @@ def _classify(
 def _code_error(error: BaseException, launch: Launch, trace: str) -> Failure:
     """Return the failure for an exception of the user's code, which a retry may get past."""
     code = "code-error"
+    description = describe(error)
+    message = f"{launch.replica} raised {description}"
     if isinstance(error, MemoryError) or type(error).__name__ in _MEMORY_ERRORS:
         code = "out-of-memory"
         hint = "Use smaller batches, or give the replicas more memory."
@@ -131,17 +154,34 @@ def _code_error(error: BaseException, launch: Launch, trace: str) -> Failure:
             "A pod has only the files that `--include` sends, at relative paths, and the "
             "claims that `--volume` mounts."
         )
+    elif collision := collisions.explain(error, launch):
+        cause, hint = collision
+        message = f"{message.rstrip('.')}. {cause}"
     else:
-        hint = f"Fix the code and run it again. {_see_logs(launch.run)}"
-    description = describe(error)
+        hint = f"{_next_step(error, launch)} {_see_logs(launch.run)}"
     return Failure(
         code,
-        f"{launch.replica} raised {description}",
+        message,
         hint,
         launch.replica,
         traceback=trace,
         needs_peer=bool(_PEER_ERRORS.match(description)),
     )
+
+
+def _next_step(error: BaseException, launch: Launch) -> str:
+    """Say where to look for an exception's cause, which need not be in the code."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space on the disk, and run it again."
+    if isinstance(error, FileNotFoundError):
+        return f"Check that the file is there. Relative paths start at {launch.workdir}."
+    if isinstance(error, ModuleNotFoundError):
+        return "Check the module's name, and that its package is installed."
+    if isinstance(error, EOFError) and "reading a line" in str(error):
+        return "A job cannot ask for input. Ask in an earlier cell, and use the answer here."
+    if _PEER_ERRORS.match(describe(error)) and len(launch.peers) > 1:
+        return "It may have lost touch with another replica. `--retries` restarts such a job."
+    return "The traceback shows where it was raised."
 
 
 def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:

@@ -58,6 +58,7 @@ class Launch:
     # In a trial. See `spaces` and `objective`.
     point: dict[str, str] = field(default_factory=dict)
     objective: Objective | None = None
+    search_scratch: str = ""  # shared by the trials that run in one folder of this machine
 
     @classmethod
     def read(cls, path: Path) -> Launch:

@@ -58,7 +58,7 @@ class LocalBackend(Backend):
         return LocalExecution(home, folder, record)
 
     def trial_runner(self, home: Home, folder: RunFolder, record: Record) -> TrialRunner:
-        return LocalTrialRunner(home)
+        return LocalTrialRunner(home, folder, LocalPlan.of(record.plan))
 
     def step_runner(self, home: Home, folder: RunFolder, record: Record) -> StepRunner:
         return DirectStepRunner(home, outlives_recorder=record.plan.engine == DIRECT)

@@ -55,7 +55,11 @@ class LocalExecution:
 
     outlives_recorder = False
 
-    def __init__(self, home: Home, folder: RunFolder, record: Record) -> None:
+    def __init__(
+        self, home: Home, folder: RunFolder, record: Record, search_scratch: Path | None = None
+    ) -> None:
+        """Prepare a job. A trial is given the scratch folder of its search."""
+        self._search_scratch = search_scratch
         self._home = home
         self._folder = folder
         self._record = record
@@ -222,6 +226,7 @@ class LocalExecution:
             point=plan.trial.point if plan.trial else {},
             # The recorder reads the objective of a spec's trial from its log.
             objective=plan.trial.objective if plan.trial and not plan.applied else None,
+            search_scratch=str(self._search_scratch or ""),
         )
 
     def _reserve_address(self) -> str:

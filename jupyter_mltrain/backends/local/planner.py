@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 import sys
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from ...errors import Error
 from ...records.plans import LocalPlan, job_config
 from ...runtime.events import Finding
 from ...runtime.job_config import ReplicaPlan
+from ...runtime.scaling import usable_cores
 from . import gpus, warm
 
 _MOST_REPLICAS = 64
@@ -30,7 +30,7 @@ def plan_job(spec: JobSpec, settings: Settings) -> tuple[LocalPlan, list[Finding
     _check_replica_count(spec)
     _check_memory(spec)
     _check_gpus(spec)
-    cores = _usable_cores()
+    cores = usable_cores()
     process_count = spec.at_once * sum(role.count * spec.processes(role) for role in spec.roles)
     replicas = [
         _plan_replica(role, index, spec.processes(role), cores // process_count)
@@ -61,14 +61,10 @@ def _plan_replica(role: Role, index: int, processes: int, fair_threads: int) -> 
         role=role.name,
         index=index,
         processes=processes,
-        threads=min(threads, _usable_cores()),
+        threads=min(threads, usable_cores()),
         gpus=role.gpus,
         memory=role.memory_limit or role.memory,
     )
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _check_workdir(workdir: Path) -> None:

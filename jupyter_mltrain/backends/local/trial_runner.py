@@ -1,26 +1,38 @@
-"""Runs the trials of a search on this machine, where there is nothing to set up for them."""
+"""Runs the trials of a search on this machine."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...runtime.events import Event
+from ...records.plans import LocalPlan
+from ...runtime.events import Event, Outcome
+from ...runtime.files import make_folder
 from ..runners import Execution, TrialRunner
 from .execution import LocalExecution
+from .working_folder import WorkingFolder
 
 
 class LocalTrialRunner(TrialRunner):
     """Runs each trial as a local job."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, folder: RunFolder, plan: LocalPlan) -> None:
         super().__init__()
         self._home = home
+        self._scratch = make_folder(folder.scratch)
+        self._working_folder = WorkingFolder(plan.workdir)
         self.is_ready = True
 
     def advance(self) -> Iterator[Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        return LocalExecution(self._home, folder, record)
+        plan = self._working_folder.followed(LocalPlan.of(record.plan))
+        return LocalExecution(self._home, folder, replace(record, plan=plan), self._scratch)
+
+    def release(self, outcome: Outcome | None) -> None:
+        self._working_folder.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)

@@ -6,13 +6,13 @@ import ast
 import asyncio
 import inspect
 import time
-from collections.abc import Iterator, Mapping
+import traceback
+from collections.abc import Mapping
 from typing import Any
 
+from .. import overrides
 from ..bundle import FUNCTION_NAME, Program
 from ..values.functions import register_source
-
-_OVERRIDES = "__mltrain_overrides__"
 
 
 class Stopwatch:
@@ -31,8 +31,7 @@ def call_function(
     program: Program, namespace: dict[str, Any], step_values: dict[str, Any]
 ) -> dict[str, Any]:
     """Call the program's function, and return its mapping, or any other result under one name."""
-    given = {**program.overrides, **step_values}
-    arguments = {name: value for name, value in given.items() if name in program.arguments}
+    arguments = overrides.prepare_call(program, namespace, step_values)
     result = namespace[FUNCTION_NAME](**arguments)
     if inspect.iscoroutine(result):
         result = asyncio.run(result)
@@ -42,16 +41,22 @@ def call_function(
     return {} if result is None else {name: result}
 
 
+def locals_at(error: BaseException, namespace: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables that the program's function had when the error left it."""
+    function_code = getattr(inspect.unwrap(namespace[FUNCTION_NAME]), "__code__", None)
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return next((dict(frame.f_locals) for frame in frames if frame.f_code is function_code), {})
+
+
 def run_source(program: Program, namespace: dict[str, Any]) -> Any:
     """Run the program, and return what a notebook would show: a last, bare expression's value."""
     register_source(program.filename, program.source)
     tree = ast.parse(program.source, program.filename)
-    _pin_overrides(tree.body, set(program.overrides))
-    namespace[_OVERRIDES] = program.overrides
     shown = _pop_shown_expression(tree, program.source)
     stopwatch = Stopwatch()
-    _evaluate(ast.fix_missing_locations(tree), "exec", program.filename, namespace)
-    value = _evaluate(shown, "eval", program.filename, namespace) if shown else None
+    with overrides.applied(program.overrides, namespace, tree):
+        _evaluate(ast.fix_missing_locations(tree), "exec", program.filename, namespace)
+        value = _evaluate(shown, "eval", program.filename, namespace) if shown else None
     if program.timed:
         stopwatch.print_times()
     return value
@@ -77,55 +82,3 @@ def _is_silenced(last: ast.Expr, source: str) -> bool:
     """Tell whether a semicolon follows the expression."""
     line = source.split("\n")[(last.end_lineno or last.lineno) - 1]
     return line.encode()[last.end_col_offset :].lstrip().startswith(b";")
-
-
-def top_level_assignments(body: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], Any]]:
-    """Yield the assignments that always run, each with the block that holds it."""
-    for statement in list(body):
-        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and statement.value:
-            yield body, statement
-        elif isinstance(statement, (ast.With, ast.If)) and _always_runs_its_body(statement):
-            yield from top_level_assignments(statement.body)
-
-
-def _always_runs_its_body(statement: ast.With | ast.If) -> bool:
-    if isinstance(statement, ast.With):
-        return True
-    return ast.unparse(statement.test) == "__name__ == '__main__'"
-
-
-def names_in(node: ast.AST, context: type) -> set[str]:
-    """Return the names that a node reads (`ast.Load`) or assigns (`ast.Store`)."""
-    found = (part for part in ast.walk(node) if isinstance(part, ast.Name))
-    return {name.id for name in found if isinstance(name.ctx, context)}
-
-
-def targets_of(statement: Any) -> list[ast.expr]:
-    """Return the targets of a plain or an annotated assignment."""
-    return getattr(statement, "targets", None) or [statement.target]
-
-
-def assigned_names(statement: Any) -> set[str]:
-    return {name for target in targets_of(statement) for name in names_in(target, ast.Store)}
-
-
-def pinned_names(program: Program) -> list[str]:
-    """Return the overridden names that the code assigns itself, as they are among its outputs."""
-    statements = top_level_assignments(ast.parse(program.source).body)
-    assigned = {name for _, statement in statements for name in assigned_names(statement)}
-    return [name for name in program.overrides if name in assigned]
-
-
-def _pin_overrides(body: list[ast.stmt], unpinned: set[str]) -> None:
-    """Assign each override again, right after the code's first assignment of its name.
-
-    So `--set lr=…` wins over `lr = 0.01`, but not over `lr = lr / 2`.
-    """
-    for block, statement in top_level_assignments(body):
-        assigned = unpinned & assigned_names(statement)
-        unpinned -= assigned
-        for name in assigned - names_in(statement.value, ast.Load):
-            pin = ast.parse(f"{name} = {_OVERRIDES}[{name!r}]").body[0]
-            for node in ast.walk(pin):
-                ast.copy_location(node, statement)
-            block.insert(block.index(statement) + 1, pin)

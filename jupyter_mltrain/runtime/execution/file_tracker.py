@@ -50,7 +50,7 @@ class FileTracker:
 
     def __init__(self, own_folder: Path, mask: Masker) -> None:
         self._mask = mask
-        self._ignored_prefixes = tuple(f"{each}/" for each in [own_folder, *_ignored_folders()])
+        self._ignored_prefixes = tuple(f"{each}/" for each in [own_folder, *ignored_folders()])
         self._read: dict[str, Stamp] = {}  # as they were when first opened
         self._written: set[str] = set()
         self._appended: set[str] = set()  # logs, which are nobody's input
@@ -78,7 +78,7 @@ class FileTracker:
     def _named_files(self, source: str, values: list[Any]) -> dict[str, Stamp]:
         """Return the stamps of the files that the step's code and values seem to name."""
         stamps = {}
-        for text in _texts_in(source, values):
+        for text in texts_in(source, values):
             has_secret = self._mask.text(text) != text
             if has_secret:
                 continue
@@ -117,7 +117,7 @@ class FileTracker:
         return None
 
 
-def _ignored_folders() -> list[str]:
+def ignored_folders() -> list[str]:
     """Return the folders of caches, of installed packages and of the system."""
     cache_names = [".cache", ".config", ".ipython"]
     for library in frameworks.LIBRARIES:
@@ -127,7 +127,7 @@ def _ignored_folders() -> list[str]:
     return [*caches, *installed, *_SYSTEM_FOLDERS]
 
 
-def _texts_in(source: str, values: list[Any]) -> set[str]:
+def texts_in(source: str, values: list[Any]) -> set[str]:
     """Return the short texts among the values, in the source and in the notebook's functions."""
     nodes = ast.walk(ast.parse(source))
     found = [node.value for node in nodes if isinstance(node, ast.Constant)]

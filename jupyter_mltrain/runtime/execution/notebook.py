@@ -21,7 +21,7 @@ import papermill
 from IPython import get_ipython
 from papermill.engines import Engine, papermill_engines
 
-from .. import artifacts, failures
+from .. import artifacts, failures, overrides
 from ..bundle import Program
 from ..job import Job
 from ..values.functions import Source
@@ -97,11 +97,17 @@ class NotebookRun:
         """Run one cell, and return whether the next is to run."""
         shell = get_ipython()
         self._outputs = cell.outputs
+        tags = cell.metadata.get("tags", ())
+        if "injected-parameters" in tags:
+            cell.source = overrides.as_cell(self._program.overrides, self._namespace)
+        pinned = self._program.overrides if "parameters" in tags else {}
         source = shell.transform_cell(cell.source)
         filename = Source(source, 0).filename
         self._labels[filename] = f"Cell In[{cell.execution_count}]"
         shell.execution_count = cell.execution_count
-        program = dataclasses.replace(self._program, source=source, filename=filename, overrides={})
+        program = dataclasses.replace(
+            self._program, source=source, filename=filename, overrides=pinned
+        )
         # A slow cell may be the last, so the notebook is saved while it runs.
         timer = threading.Timer(_SLOW_SECONDS, self._save)
         if self._job.replica.is_chief:

@@ -18,16 +18,19 @@ from types import ModuleType
 from typing import Any
 
 from ...errors import Error, describe
-from .. import events, failures, frameworks, spaces, step_inputs
+from .. import events, failures, frameworks, overrides, spaces, step_inputs
 from ..bundle import NOTEBOOK, Bundle, Program
+from ..files import write_json
 from ..job import Job
 from ..launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
 from ..objective import Objective, numbers_in
 from ..values import global_state, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
-from . import code, commands, condition, loopback, modules, outputs
-from .file_tracker import FileTracker
+from . import code, commands, concurrency, condition, loopback, modules, outputs
+from .file_tracker import FileTracker, texts_in
+from .summaries import summary
+from .trial_files.separation import Separation
 
 # A finished process stays for its peers' last messages. It then leaves, so that a peer which
 # still waits for it gets an error instead of hanging.
@@ -36,7 +39,7 @@ _LINGER_SECONDS = 5.0
 
 def run(launch: Launch, local_rank: int) -> None:
     """Run the job's program in this process, and tell the supervisor how it has ended."""
-    atexit._clear()  # the warm server's
+    concurrency.reset_exit_handlers()
     faulthandler.enable()
     bundle = Bundle.read(Path(launch.bundle))
     blobs = Blobs(Path(launch.blobs))
@@ -44,17 +47,25 @@ def run(launch: Launch, local_rank: int) -> None:
     program.overrides.update(spaces.values_of(launch.point))
     job = Job(launch, local_rank, program.masker(launch.hidden))
     Job.current = job
-    failure = None
-    numbers = {}
+    worker = None
     try:
         if program.kind == "command":
-            failure = commands.Commands(**program.commands).run(job)
+            finished = events.CodeFinished(commands.Commands(**program.commands).run(job), {})
         else:
             _prepare_process(job, program)
-            numbers = _Worker(job, bundle, blobs, program).run()
+            worker = _Worker(job, bundle, blobs, program)
+            finished = events.CodeFinished(None, worker.run())
     except BaseException as error:
-        failure = failures.from_exception(error, launch, bundle.labels)
-    job.emit(events.CodeFinished(failure, numbers))
+        failure = failures.from_exception(error, launch, bundle.labels, program.left_behind)
+        job.emit(events.CodeFinished(failure, {}))  # first, so that nothing can hide it
+        is_last_attempt = failure.is_final or launch.attempt >= launch.config.retries
+        is_keeper = job.replica.is_chief and outputs.keeps_partial_outputs(launch, program)
+        if is_last_attempt and is_keeper:
+            if worker:
+                worker.store_partial_outputs(error)
+            return  # the job ends when this process does
+    else:
+        job.emit(finished)
     time.sleep(_LINGER_SECONDS)
 
 
@@ -67,7 +78,10 @@ def _prepare_process(job: Job, program: Program) -> None:
         for name in frameworks.THREAD_VARIABLES:
             os.environ.setdefault(name, str(launch.threads))
     os.environ.update(program.env)
-    os.chdir(launch.workdir)
+    try:
+        os.chdir(launch.workdir)
+    except FileNotFoundError:
+        raise failures.folder_gone(launch) from None
     sys.path[:] = dict.fromkeys([*launch.import_path, *sys.path])  # without repeats
     if launch.moved_from and program.is_a_file:
         sys.path.insert(0, str(Path(launch.moved_script(program.filename)).parent))
@@ -114,6 +128,7 @@ class _Worker:
         self._step_values: dict[str, Any] = {}  # what earlier steps have left
         self._returned: dict[str, Any] | None = None  # by a function
         self._file_tracker: FileTracker | None = None
+        self._unfinished: outputs.Changes | None = None  # until the code has run to its end
 
     def run(self) -> dict[str, float]:
         """Run the program. In a trial, return its numbers, as one of them may be the objective."""
@@ -127,13 +142,19 @@ class _Worker:
                 show = stack.enter_context(import_shell().running(self._main))
             with session.restoring():
                 self._restore_inputs()
+            separation = self._separate_files()
             changes = self._watch_inputs()
             if self._program.is_step and job.replica.is_chief and not job.launch.moved_from:
                 self._file_tracker = FileTracker(self._blobs.folder.parent, job.masker)
+            self._unfinished = changes
             with session.running():
                 self._run_code(show)
+            if separation:
+                separation.report_shared(texts_in(self._program.source, self._held_values()))
+            job.end_code(self._namespace if self._returned is None else self._returned)
             if job.replica.role in TRAINING_ROLES:
                 session.finish()
+            self._unfinished = None
             if job.replica.is_chief:
                 self._store_outputs(changes)
         numbers = self._numbers(job.launch.objective) if job.launch.objective else {}
@@ -142,8 +163,18 @@ class _Worker:
 
     def _run_code(self, show: Callable[[Any], None] | None) -> None:
         """Run the user's code. `show` displays the result of a cell, if there is a shell."""
+        labels = self._bundle.labels
+        try:
+            with concurrency.waiting_for_threads(self._job), concurrency.exiting_in_forks(labels):
+                result = self._run_program(show)
+        finally:
+            outputs.flush_open_files()
+        if show:
+            show(result)
+
+    def _run_program(self, show: Callable[[Any], None] | None) -> Any:
+        """Run the program to its end or to `sys.exit(0)`, and return what is left to be shown."""
         program = self._program
-        result = None
         try:
             if program.kind == "function":
                 self._returned = code.call_function(program, self._namespace, self._step_values)
@@ -151,16 +182,12 @@ class _Worker:
                 from .notebook import NotebookRun
 
                 NotebookRun(self._job, program, self._namespace, self._bundle.labels).run(show)
-                return  # it has shown the result of each cell
             else:
-                result = code.run_source(program, self._namespace)
+                return code.run_source(program, self._namespace)
         except SystemExit as exit_request:
             if exit_request.code not in (None, 0):
                 raise
-        finally:
-            outputs.flush_open_files(self._namespace)
-        if show:
-            show(result)
+        return None
 
     def _numbers(self, objective: Objective) -> dict[str, float]:
         """Return the numbers that a function has returned, or else those in public variables."""
@@ -190,7 +217,8 @@ class _Worker:
         self._step_values = step_inputs.unpack(
             bundle.step_inputs, lambda group: self._load(group)[0]
         )
-        for name, value in {**program.overrides, **self._step_values}.items():
+        given = overrides.whole_variables(program.overrides, self._namespace)
+        for name, value in {**given, **self._step_values}.items():
             if name not in program.arguments:
                 self._namespace[name] = value
         # Rebuilding the values may have drawn random numbers.
@@ -214,6 +242,16 @@ class _Worker:
                 "Create it inside the cell, or install the package that it needs.",
             ) from error
 
+    def _separate_files(self) -> Separation | None:
+        """Keep a local trial from reading the files of the others."""
+        folder = self._job.launch.search_scratch
+        return Separation(self._job, Path(folder), self._namespace) if folder else None
+
+    def _held_values(self) -> list[Any]:
+        """Return the values of the variables, the parameters and the step's inputs."""
+        holders = (self._namespace, self._program.overrides, self._step_values)
+        return [value for holder in holders for value in list(holder.values())]
+
     def _watch_inputs(self) -> outputs.Changes:
         """Return what tells, once the code has run, which variables it has changed."""
         program = self._program
@@ -222,6 +260,8 @@ class _Worker:
         changes = outputs.Changes(self._namespace, list(dict.fromkeys(names)))
         if self._job.replica.is_chief and program.kind != "function" and not program.out:
             changes.watch(self._current_groups())
+            if not program.is_step:
+                changes.watch_modules(self._bundle.local_modules)
         return changes
 
     def _current_groups(self) -> list[dict[str, Any]]:
@@ -240,19 +280,50 @@ class _Worker:
         job = self._job
         program = self._program
         values = self._output_values(changes)
-        origins = {
-            id(value): (group, position)
-            for group, objects in enumerate(self._input_objects)
-            for position, value in objects.items()
-        }
-        # From a pod the outputs go whole, as they may be read on a machine that lacks the inputs.
-        reusable = set() if job.launch.moved_from else self._bundle.digests()
-        blobs = self._blobs.beside(job.results / "outputs", reusable)
         if program.is_step:  # the best trial's parameters flow on
-            values.update(spaces.values_of(job.launch.point))
-        deleted = [] if program.out else changes.deleted()
+            values.update(overrides.variables(spaces.values_of(job.launch.point), self._namespace))
+        blobs = self._output_blobs()
         step_details = self._step_details(blobs) if program.is_step else None
-        outputs.store(job, values, deleted, self._namespace, origins, blobs, step_details)
+        manifest = self._store(values, changes, blobs)
+        for name, reason in manifest.pop("lost").items():
+            problem = outputs.lost_output(name, reason)
+            job.finding(problem.code, problem.message, problem.hint)
+        if step_details is not None:
+            names = manifest["names"]
+            summaries = {name: summary(name, values[name], job.masker) for name in names}
+            manifest.update(step_details, summaries=summaries)
+        write_json(job.results / outputs.MANIFEST, manifest)
+
+    def store_partial_outputs(self, error: BaseException) -> None:
+        """Store the variables as they were when the code raised this error, if it did."""
+        changes = self._unfinished
+        if changes is None:
+            return
+        if self._program.kind == "function":
+            available = code.locals_at(error, self._namespace)
+            names = self._program.out or list(available)
+        else:
+            available = self._namespace
+            names = self._output_names(changes)
+        values = {name: available[name] for name in names if name in available}
+        manifest = self._store(values, changes, self._output_blobs())
+        mask = self._job.masker.text
+        manifest["lost"] = {name: mask(reason) for name, reason in manifest["lost"].items()}
+        write_json(self._job.results / outputs.PARTIAL_MANIFEST, manifest)
+
+    def _output_blobs(self) -> Blobs:
+        # From a pod the outputs go whole, as they may be read on a machine that lacks the inputs.
+        reusable = set() if self._job.launch.moved_from else self._bundle.digests()
+        return self._blobs.beside(self._job.results / "outputs", reusable)
+
+    def _store(
+        self, values: dict[str, Any], changes: outputs.Changes, blobs: Blobs
+    ) -> dict[str, Any]:
+        """Store the values, with their links to the notebook's objects. Return their manifest."""
+        deleted = [] if self._program.out else changes.deleted()
+        attributes = changes.changed_attributes()
+        inputs = self._input_objects
+        return outputs.store(values, deleted, self._namespace, inputs, blobs, attributes)
 
     def _output_values(self, changes: outputs.Changes) -> dict[str, Any]:
         """Return the outputs by name, and report each name of `--out` that has no value."""
@@ -278,7 +349,7 @@ class _Worker:
             return list(self._returned or {})
         if program.kind == NOTEBOOK:
             return [*changes.changed(), *program.overrides]
-        return [*changes.changed(), *code.pinned_names(program), *program.assigns]
+        return [*changes.changed(), *overrides.pinned_names(program), *program.assigns]
 
     def _step_details(self, blobs: Blobs) -> dict[str, Any]:
         """Return the rest of a step's manifest: the files it used, and a condition's answer."""
@@ -286,8 +357,7 @@ class _Worker:
         namespace = self._namespace
         details: dict[str, Any] = {"files": {}}
         if self._file_tracker:
-            values = [*namespace.values(), *program.overrides.values(), *self._step_values.values()]
-            details = self._file_tracker.finish(program.source, values)
+            details = self._file_tracker.finish(program.source, self._held_values())
         if program.condition_item is not None:
             mask = self._job.masker
             details["answer"] = condition.answer(program.condition_item, namespace, blobs, mask)

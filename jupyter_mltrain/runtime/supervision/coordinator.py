@@ -19,6 +19,7 @@ from .. import events, failures
 from ..channel import Channel, Loop, listen
 from ..events import Event, Failure, Finding, Outcome
 from ..launch import TRAINING_ROLES, Launch, split_address
+from .partial_outputs import PartialOutputs
 
 _EVALUATOR_GRACE_SECONDS = 30.0
 # A peer's death can reach TensorFlow a moment before it reaches us.
@@ -33,10 +34,17 @@ _EVALUATOR_STOPPED = Finding(
 class Coordinator:
     """Listens for the supervisors of all replicas, its own included, and gives them orders."""
 
-    def __init__(self, launch: Launch, loop: Loop, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        loop: Loop,
+        emit: Callable[[Event], None],
+        partial_outputs: PartialOutputs,
+    ) -> None:
         self._launch = launch
         self._loop = loop
         self._emit = emit
+        self._partial_outputs = partial_outputs
         self._attempt = launch.attempt
         self._deadline = launch.deadline
         self._replicas: dict[Channel, str] = {}  # the name of each that has shown the token
@@ -50,6 +58,9 @@ class Coordinator:
         # A failure that may only follow from another, which we wait a moment to hear of.
         self._peer_failure: Failure | None = None
         self._peer_failure_at = 0.0
+        # The job's failure, which is announced once the chief has stored its partial outputs.
+        self._unannounced: Failure | None = None
+        self._ended_at = 0.0
         host, port = split_address(launch.coordinator)
         self._listener = listen(host if launch.loopback_only else "", port)
         loop.watch(self._listener, self._accept)
@@ -57,6 +68,7 @@ class Coordinator:
     def tick(self) -> None:
         """Act on any time limit that has passed."""
         if self._has_ended:
+            self._announce_failure_when_due()
             return
         now = time.time()
         start_timeout = self._launch.config.start_timeout
@@ -176,6 +188,20 @@ class Coordinator:
 
     def _end(self, failure: Failure | None) -> None:
         self._has_ended = True
+        self._ended_at = time.time()
+        if failure is None:
+            self._announce(None)
+        else:
+            self._unannounced = failure
+            self._announce_failure_when_due()
+
+    def _announce_failure_when_due(self) -> None:
+        failure = self._unannounced
+        if failure and not self._partial_outputs.are_awaited(failure, self._ended_at):
+            self._unannounced = None
+            self._announce(self._partial_outputs.mention_in(failure))
+
+    def _announce(self, failure: Failure | None) -> None:
         self._emit(events.OutcomeDecided(Outcome(failure)))
         self._tell_all(events.EndJob(succeeded=failure is None))
 

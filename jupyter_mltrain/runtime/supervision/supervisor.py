@@ -19,14 +19,15 @@ from .. import event_stream, events, failures, files
 from ..bundle import Bundle
 from ..channel import Channel, Loop
 from ..events import Event, Failure, Outcome, Status
-from ..execution import worker
+from ..execution import outputs, worker
 from ..launch import Launch, split_address
-from ..objective import Scorer
+from ..scorer import Scorer
 from ..values.blobs import Blobs
 from . import memory
 from .child import Child
 from .coordinator import Coordinator
 from .gpu_usage import GpuUsage
+from .partial_outputs import PartialOutputs
 from .printed import CellOutput
 
 _STDOUT = 1
@@ -62,6 +63,8 @@ class _Supervisor:
         self._is_serving = False
         self._is_over = False
         self._printed = CellOutput(launch.run)
+        self._partial_outputs = PartialOutputs(launch)
+        self._keeps_partial_outputs = outputs.keeps_partial_outputs(launch, program)
         self._memory_checked_at = 0.0
         self._oom_kills = memory.oom_kills()
         self._saw_first_attempt = launch.attempt == 0
@@ -78,7 +81,7 @@ class _Supervisor:
         self._emit(events.SupervisorStarted(os.getpid()))
         coordinator = None
         if launch.is_chief_replica:
-            coordinator = Coordinator(launch, self._loop, self._emit)
+            coordinator = Coordinator(launch, self._loop, self._emit, self._partial_outputs)
         gpu_usage = GpuUsage(self._loop, launch.gpus, self._emit)
         try:
             while not self._is_over and self._launch_file.exists():
@@ -171,6 +174,8 @@ class _Supervisor:
                 on_text=functools.partial(self._on_text, rank),
                 on_event=functools.partial(self._on_event, rank),
             )
+        if self._keeps_partial_outputs:
+            self._partial_outputs.expect_from(self._children[0])
         pids = [child.pid for child in self._children.values()]
         node = "" if launch.host else socket.gethostname()  # the cluster says where a pod is
         self._emit(
@@ -221,18 +226,22 @@ class _Supervisor:
         """Act on a worker's event if it is meant for the supervisor, and else pass it on."""
         if self._scorer and rank == 0:
             self._score(self._scorer, event)
+        if isinstance(event, events.CodeFinished) and rank == 0:
+            self._partial_outputs.on_code_finished(event.failure)
         if isinstance(event, events.CodeFinished) and event.failure:
             if self._is_needed(rank):
                 self._fail(event.failure)
         elif isinstance(event, (events.CodeFinished, events.Serving)):
             self._on_finished(rank, is_serving=isinstance(event, events.Serving))
-        else:
+        elif not isinstance(event, events.ModelIdentified):  # that is only for the scorer
             self._emit(event)
 
     def _score(self, scorer: Scorer, event: Event) -> None:
         """Show an event to the scorer. If the code ends without a score, add that failure to it."""
         if isinstance(event, events.MetricsLogged):
             scorer.on_logged(event)
+        elif isinstance(event, events.ModelIdentified):
+            scorer.on_model(event)
         elif isinstance(event, events.CodeFinished) and not event.failure:
             scorer.on_variables(event.numbers)
             event.failure = scorer.conclude(

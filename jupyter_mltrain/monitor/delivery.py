@@ -1,0 +1,178 @@
+"""Puts a run's outputs in a notebook, without losing what the notebook has done since the start."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from ..errors import Error
+from ..records.folder import RunFolder
+from ..runtime import frameworks
+from ..runtime.values import pack
+from ..runtime.values.blobs import Blobs
+from ..runtime.values.loading import Loading
+from ..runtime.values.pickler import Dump
+from .baseline import Baseline, bundles_of
+from .merging import ABSENT, Conflict, Merge
+
+Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by group and position
+
+_SET_ASIDE = "before_attach"
+
+
+class Delivery:
+    """Serves a notebook that has done nothing but wait, so that every output is simply taken."""
+
+    def __init__(self, namespace: dict[str, Any], originals: Originals) -> None:
+        self.namespace = namespace
+        self.originals = originals  # those that may be updated in place
+        self.restores_global_state = True
+        self.taken: dict[str, Any] = {}  # the outputs that the notebook has as the run left them
+
+    def put(self, values: dict[str, Any], deleted: Collection[str] = ()) -> list[Error]:
+        """Assign and delete the variables, and return what the user has to be told."""
+        self.namespace.update(values)
+        self.taken.update(values)
+        for name in deleted:
+            self.namespace.pop(name, None)
+        return []
+
+
+class LateDelivery(Delivery):
+    """Serves a notebook that has run other cells, by merging their changes with the run's.
+
+    Where they conflict, the notebook's value stays if `baseline` shows that it is the newer. With
+    no baseline, as when the set-up has run again in a new kernel, it is set aside for the run's.
+    """
+
+    def __init__(
+        self,
+        namespace: dict[str, Any],
+        originals: Originals,
+        folder: RunFolder,
+        blobs: Blobs,
+        baseline: Baseline | None,
+        names: Collection[str],
+        source: str = "outputs",
+    ) -> None:
+        """Prepare for these variables, before any is loaded. `source` is the `Run`'s mapping."""
+        super().__init__(namespace, originals)
+        self._run = folder.name
+        self._source = source
+        self._blobs = blobs
+        self._baseline = baseline
+        self._groups = [group for bundle in bundles_of(folder) for group in bundle.groups]
+        self._group_of = {
+            name: index for index, group in enumerate(self._groups) for name in group["names"]
+        }
+        self._inputs_in = functools.cache(self._load_inputs)
+        self._own_members = baseline.changed_members() if baseline else []
+        changed = set(names)
+        if baseline:
+            changed = set(filter(baseline.has_changed, {*names, *self._group_of}))
+            if self._own_members:  # the groups have them under dotted names
+                changed.update(name for name in self._group_of if not name.isidentifier())
+            self._spare_originals(changed)
+            self.restores_global_state = not baseline.has_global_state_changed()
+        self._own = {name: namespace[name] for name in changed if name in namespace}
+
+    def put(self, values: dict[str, Any], deleted: Collection[str] = ()) -> list[Error]:
+        outputs = values | dict.fromkeys(deleted, ABSENT)
+        merged, conflicts = self._merge(outputs)
+        self.namespace.update(merged)
+        spared = {*merged, *conflicts} if self._baseline else set(merged)
+        super().put(
+            {name: value for name, value in values.items() if name not in spared},
+            [name for name in deleted if name not in spared],
+        )
+        conflicts = [name for name in conflicts if name != "_"]  # IPython keeps assigning it
+        if self._baseline:
+            kept = [self._kept(name, is_deleted=name in deleted) for name in conflicts]
+            return kept + self._put_members_back()
+        return [self._set_aside(conflicts)] if conflicts else []
+
+    def _put_members_back(self) -> list[Error]:
+        """Undo what loading has done to attributes that the notebook has changed, and name them."""
+        replaced = [
+            member
+            for member in self._own_members
+            if vars(member.owner).get(member.name, ABSENT) is not member.value
+        ]
+        for member in replaced:
+            setattr(*member)
+        hint = f"`%mltrain attach {self._run}` once more takes the run's."
+        return [self._conflict(member.title, hint) for member in replaced]
+
+    def _merge(self, outputs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """Merge the outputs that the notebook may have changed. Return those, and the conflicts."""
+        merged = {}
+        conflicts = []
+        writes = []
+        for name, theirs in outputs.items():
+            if name not in self._own:
+                continue
+            merge = Merge(self.namespace, may_be_repeated=self._baseline is None)
+            try:
+                value = merge.of(self._input(name), self._own[name], theirs)
+            except (Conflict, RecursionError):
+                conflicts.append(name)
+                continue
+            if value is not theirs:
+                merged[name] = value
+                writes += merge.writes
+        for write in writes:  # last, as two names may share an object
+            write()
+        return merged, conflicts
+
+    def _input(self, name: str) -> Any:
+        """Return a copy of the value that the run was given under this name."""
+        if name not in self._group_of:
+            return ABSENT
+        return self._inputs_in(self._group_of[name]).get(name, ABSENT)
+
+    def _load_inputs(self, index: int) -> dict[str, Any]:
+        try:
+            return pack.load(self._groups[index], self._blobs, Loading({"__name__": "__main__"}))[0]
+        except Exception:  # with nothing to compare them to, the two sides conflict
+            return {}
+
+    def _spare_originals(self, changed: set[str]) -> None:
+        """Keep from being updated in place the objects that only changed variables lead to."""
+        self.originals = list(self.originals)
+        for index, (group, objects) in enumerate(zip(self._groups, self.originals, strict=False)):
+            if changed.isdisjoint(group["names"]):
+                continue
+            unchanged = self._objects_in(name for name in group["names"] if name not in changed)
+            self.originals[index] = {
+                position: each for position, each in objects.items() if id(each) in unchanged
+            }
+
+    def _objects_in(self, names: Iterable[str]) -> set[int]:
+        """Return the ids of the mutable objects that these variables lead to."""
+        dump = Dump(self.namespace, frameworks.value_support())
+        for name in names:
+            dump.add(name, self.namespace.get(name))
+        return set(map(id, dump.mutable_objects().values()))
+
+    def _kept(self, name: str, *, is_deleted: bool) -> Error:
+        hint = f'`{name} = mlt.get("{self._run}").{self._source}["{name}"]` takes the run\'s.'
+        if is_deleted:
+            hint = f"The run deleted it, which `del {name}` does here."
+        return self._conflict(name, hint)
+
+    def _conflict(self, name: str, hint: str) -> Error:
+        message = f"`{name}` stays as it is here, where it has changed since {self._run} started."
+        return Error("output-conflict", message, hint)
+
+    def _set_aside(self, names: list[str]) -> Error:
+        """Keep the notebook's values of these names in a new variable."""
+        numbered = (f"{_SET_ASIDE}_{number}" for number in itertools.count(2))
+        choices = itertools.chain([_SET_ASIDE], numbered)
+        variable = next(choice for choice in choices if choice not in self.namespace)
+        self.namespace[variable] = {name: self._own[name] for name in names}
+        listed = ", ".join(f"`{name}`" for name in names)
+        message = f"{self._run} has replaced what the notebook had in {listed}."
+        hint = f"The notebook's own values are in the dict `{variable}`."
+        return Error("output-conflict", message, hint)
