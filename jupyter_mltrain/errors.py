@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 # The codes which say that a cluster cannot be asked just now.
@@ -85,3 +88,46 @@ def describe(error: BaseException) -> str:
     if not lines:
         return name
     return f"{name}: {lines[0].strip()[:_LONGEST_DESCRIPTION]}"
+
+
+def as_error(error: Exception) -> Error:
+    """Return any exception as one of ours, which is shown without a traceback."""
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, FileNotFoundError) and _is_current_folder_gone():
+        hint = "Change to one that exists, with `cd` in a shell or `%cd` in a notebook."
+        return Error("no-folder", "The current folder has been deleted.", hint)
+    if isinstance(error, OSError) and error.filename is not None:
+        message = f"{error.filename} cannot be used: {error.strerror}."
+        return Error("file-error", message, "Check the path, its permissions and the free space.")
+    package = Path(__file__).parent
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        f" at {Path(frame.filename).relative_to(package)}, line {frame.lineno}"
+        for frame in frames
+        if Path(frame.filename).is_relative_to(package)
+    ]
+    return Error(
+        "internal-error",
+        f"jupyter-mltrain has failed{places[-1] if places else ''}: {describe(error)}",
+        "Please report this message, with the command or the cell that led to it.",
+    )
+
+
+def _is_current_folder_gone() -> bool:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def only_our_errors() -> Iterator[None]:
+    """Raise any exception as one of ours, whose `__cause__` it is."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise as_error(error) from error

@@ -20,6 +20,7 @@ def apply(spec: Source, name: str | None = None, *, force: bool = False, **given
     `dry_run`, and `set`, as in `set={"epochs": 5, "spec.maxTrialCount": 3}`.
     """
     applying = SpecSubmission(spec, given, title=name)
+    applying.settings.print_warnings()
     applying.refuse_errors(force=force)
     if applying.options.dry_run:
         applying.print_plan()

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..config import options
 from ..config.search import EXPERIMENT
+from ..errors import only_our_errors
 from ..submit.submission import Submission
 from .submitting import add_options_to_docstring, source_of, submit, with_params
 
@@ -57,8 +58,9 @@ def experiment(
 def _submit_code(
     kind: str, code: Any, name: str | None, given: dict[str, Any], caller: FrameType
 ) -> Any:
-    submission = Submission(kind, source_of(kind, code, caller), name, given)
-    return submit(submission, caller.f_globals)
+    with only_our_errors():
+        submission = Submission(kind, source_of(kind, code, caller), name, given)
+        return submit(submission, caller.f_globals)
 
 
 add_options_to_docstring(tfjob)

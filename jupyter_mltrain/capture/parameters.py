@@ -4,20 +4,28 @@ from __future__ import annotations
 
 import ast
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
-from ..config import spaces
-from ..config.parsers import Text, flag
+from ..config import spaces, values
+from ..config.parsers import Text
+from ..config.values import UNKNOWN
 from ..errors import Error, did_you_mean
+from ..runtime.assignments import assigned_pairs, dotted_name, is_within, top_level
 from ..runtime.bundle import Program
-from ..runtime.execution import code
+from ..runtime.masking import find_secrets
+from ..runtime.path_text import PathText
 from ..runtime.spaces import Space
 
+_DEEPEST = 20
+_MOST_BITS = 1600  # of a whole number, which makes about as many digits as the longest text
 _LONGEST_LIST = 20
 _LONGEST_TEXT = 500
-_SCALARS = (type(None), bool, int, float, str)
+_MOST_LISTED = 30
+_SCALARS = (type(None), bool, int, float, str, PathText)
 
 
 def is_plain(value: Any) -> bool:
@@ -28,59 +36,89 @@ def is_plain(value: Any) -> bool:
     return _is_scalar(value)
 
 
-def plain_ones(values: Mapping[str, Any]) -> dict[str, Any]:
+def plain_ones(named: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values that can be parameters, in Python's own types."""
-    return {name: _as_builtin(value) for name, value in values.items() if is_plain(value)}
+    return {name: _as_builtin(value) for name, value in named.items() if is_plain(value)}
 
 
 def _is_scalar(value: Any) -> bool:
-    if type(value) is str:
+    if type(value) in (str, PathText):
         return len(value) <= _LONGEST_TEXT
+    if type(value) is int:
+        return value.bit_length() <= _MOST_BITS
     return type(value) in _SCALARS
 
 
 def _as_builtin(value: Any) -> Any:
-    """Turn a NumPy scalar, or those in a short list, into Python's."""
+    """Turn a NumPy scalar or a path, or those in a short list, into a plain value."""
     if type(value) in (list, tuple) and len(value) <= _LONGEST_LIST:
         return type(value)(
             item if type(item) in (list, tuple) else _as_builtin(item) for item in value
         )
+    if issubclass(type(value), PurePath):
+        return PathText(value)
     is_numpy_scalar = any(base.__name__ == "generic" for base in type(value).__mro__)
     return value.item() if is_numpy_scalar else value
 
 
-def assigned_pairs(statement: Any) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Yield each target of an assignment with its value, taking `a, b = 1, 2` apart."""
-    for target in code.targets_of(statement):
-        if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
-            yield from zip(target.elts, statement.value.elts, strict=False)
-        else:
-            yield target, statement.value
+def examples(named: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values whose types typed text follows. Of a large one, only the start is kept."""
+    found = {name: _example(value) for name, value in named.items()}
+    return {name: value for name, value in found.items() if value is not UNKNOWN}
+
+
+def _example(value: Any, depth: int = 2) -> Any:
+    length = _LONGEST_LIST if depth else 0
+    if type(value) in (list, tuple):
+        return type(value)(_example(item, depth - 1) for item in value[:length])
+    if type(value) is dict:
+        first = itertools.islice(value.items(), length)
+        return {key: _example(item, depth - 1) for key, item in first if type(key) in _SCALARS}
+    if type(value) is str:
+        return value[:_LONGEST_TEXT]
+    return _as_builtin(value) if is_plain(value) else UNKNOWN
 
 
 def first_assignments(tree: ast.Module) -> dict[str, ast.expr | None]:
-    """Return the names that the top level assigns, with the expression where it is known."""
+    """Return the variables that the top level assigns, with the expression where it is known."""
     found: dict[str, ast.expr | None] = {}
-    for _, statement in code.top_level_assignments(tree.body):
+    for _, statement in top_level(tree.body):
         for target, value in assigned_pairs(statement):
             if isinstance(target, ast.Name):
-                found.setdefault(target.id, value)
-        for unpacked in code.assigned_names(statement):
-            found.setdefault(unpacked, None)
+                found.setdefault(target.id, value if isinstance(value, ast.expr) else None)
     return found
+
+
+def literal(expression: Any) -> Any:
+    """Return the value of a literal, or of a path that is made of one, or else `UNKNOWN`."""
+    match expression:
+        case ast.Call(args=[ast.Constant(value=str(text))], keywords=[]):
+            is_path = dotted_name(expression.func) in ("Path", "pathlib.Path")
+            return PathText(text) if is_path else UNKNOWN
+        case ast.expr():
+            with contextlib.suppress(ValueError, TypeError):
+                return ast.literal_eval(expression)
+    return UNKNOWN
 
 
 def literals(
     assignments: Mapping[str, ast.expr | None], *, with_empty: bool = False
 ) -> dict[str, Any]:
     """Return the values of the assignments whose expressions are literals."""
-    values = {}
-    for name, expression in assignments.items():
-        if expression is not None:
-            with contextlib.suppress(ValueError, TypeError):
-                values[name] = ast.literal_eval(expression)
+    found = {name: literal(expression) for name, expression in assignments.items()}
     # An empty list is somewhere to collect results, not a setting.
-    return {name: value for name, value in values.items() if with_empty or value != []}
+    left_out = [UNKNOWN] if with_empty else [UNKNOWN, []]
+    return {name: value for name, value in found.items() if value not in left_out}
+
+
+def recorded(current: dict[str, Any], overrides: dict[str, Any], space: Space) -> dict[str, Any]:
+    """Return a run's parameters, without the varied ones and the fields of a replaced config."""
+    kept = {
+        name: value
+        for name, value in sorted(current.items())
+        if not any(name != other and is_within(name, other) for other in overrides)
+    }
+    return {name: value for name, value in (kept | overrides).items() if name not in space}
 
 
 def read_overrides(
@@ -90,7 +128,7 @@ def read_overrides(
     overrides = {}
     for name, value in given.items():
         check_settable(name, current, settable)
-        overrides[name] = _read_value(name, current.get(name), value)
+        overrides[name] = _read_value(name, current.get(name, UNKNOWN), values.read, value)
     return overrides
 
 
@@ -99,13 +137,11 @@ def read_space(
 ) -> Space:
     """Build a search's space from the values of `--param`."""
     space = Space()
-    for name, values in given.items():
+    for name, described in given.items():
         check_settable(name, current, settable)
-        current_value = current.get(name)
-        read = partial(_read_value, name, current_value)
-        space[name] = spaces.dimension(
-            name, values, read, is_fraction=isinstance(current_value, float)
-        )
+        present = current.get(name, UNKNOWN)
+        read = partial(_read_choice, name, present)
+        space[name] = spaces.dimension(name, described, read, type(present))
     return space
 
 
@@ -121,69 +157,71 @@ def check_varied(space: Space, program: Program) -> None:
 def check_settable(name: str, current: Mapping[str, Any], settable: Collection[str]) -> None:
     """Refuse a name that the code does not read as a parameter."""
     if name not in settable:
-        known = f"Its parameters are: {', '.join(current)}." if current else "It has none."
-        raise Error(
-            "unknown-parameter",
-            f"`{name}` cannot be set: the code never reads it as a parameter.",
-            f"{did_you_mean(name, settable)}{known} A parameter is a variable: write "
-            f"`config.{name} = {name}` in the code, or search a script with "
-            f"`-- --{name} {{{name}}}`.",
-        )
+        message = f"`{name}` cannot be set: the code never reads it as a parameter."
+        raise Error("unknown-parameter", message, _other_names(name, current, settable))
 
 
-def _read_value(name: str, current: Any, value: Any) -> Any:
-    if isinstance(value, Text):
-        value = _parse_text(name, value, current)
-    return _as_data(name, value)
+def _other_names(name: str, current: Mapping[str, Any], settable: Collection[str]) -> str:
+    """Return the hint for a name that cannot be set."""
+    field = next((other for other in settable if other.endswith(f".{name}")), None)
+    if field:
+        owner = field.removesuffix(f".{name}")
+        hint = f"It is a part of `{owner}`. Name it `{field}`, as in `--param {field}=…`"
+        if "." not in owner and isinstance(current.get(owner), dict):
+            hint += f', or write `{owner}["{name}"] = {name}` in the code'
+        return f"{hint}."
+    known = list(plain_ones(current))
+    listed = ", ".join(known[:_MOST_LISTED]) + (", …" if len(known) > _MOST_LISTED else "")
+    hint = did_you_mean(name, settable)
+    hint += f"Its parameters are: {listed}." if known else "It has none."
+    if "." in name:
+        return f"{hint} A dotted name is a field of a dict, a dataclass, a namespace or a class."
+    return (
+        f"{hint} Use `{name}` in the code itself, and not only in an earlier cell. A script that "
+        f"parses its own command line gets it with `-- --{name} {{{name}}}`."
+    )
 
 
-def _parse_text(name: str, text: str, current: Any) -> Any:
-    """Convert typed text to the type of the value that it replaces, where there is one."""
+def _read_choice(name: str, current: Any, value: Any) -> Any:
+    """Read one value of a list. A trial gets a path as text, unless it replaces another path."""
+    choice = _read_value(name, current, values.read_item, value)
+    if isinstance(choice, PathText) and not isinstance(current, str):
+        message = f"`{name}` does not hold a path, so a search cannot give it one."
+        hint = f"List the paths as text, and write `Path({name})` in the code."
+        raise Error("bad-parameter", message, hint)
+    return choice
+
+
+def _read_value(name: str, current: Any, read: Any, value: Any) -> Any:
+    """Read typed text with `read`, and check that the result, or any other value, is plain data."""
     try:
-        value = ast.literal_eval(text.strip())
-    except (ValueError, SyntaxError, TypeError, RecursionError):
-        value = str(text)
-        if text.lstrip()[:1] in ("[", "(", "{") and not isinstance(current, str):
-            message = f"The value given for `{name}` opens a bracket, but is not a list or a dict."
-            raise Error("bad-parameter", message, "Write it as in Python: [1, 2].") from None
-    if isinstance(current, str):
-        return value if isinstance(value, str) or value is None else str(text)
-    try:
-        if isinstance(current, bool):
-            return flag(text)
-        if isinstance(current, (int, float)) and isinstance(value, str):
-            return int(text) if text.strip().isdigit() else float(text)
-    except ValueError:
-        raise Error(
-            "bad-parameter",
-            f"`{name}` is {current!r}, and cannot be set to {str(text)!r}.",
-            "Give true or false." if isinstance(current, bool) else "Give a number.",
-        ) from None
-    if isinstance(current, (list, tuple)) and value is not None:
-        return type(current)(_as_items(value))
-    return value
+        return _as_data(name, read(value, current) if isinstance(value, Text) else value)
+    except values.Unreadable as error:
+        hint = str(error)
+    except RecursionError:
+        hint = "Nest it less deeply."
+    shown = "that value" if any(find_secrets(name, value)) else f"{value!r:.80}"
+    present = f" is {current!r}, and" if isinstance(current, (int, float)) else ""
+    raise Error("bad-parameter", f"`{name}`{present} cannot be set to {shown}.", hint)
 
 
-def _as_items(value: Any) -> list[Any]:
-    """Return the items of a list, of comma-separated text, or of a single value."""
-    if isinstance(value, (list, tuple)):
-        return list(value)
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return [value]
-
-
-def _as_data(name: str, value: Any) -> Any:
+def _as_data(name: str, value: Any, depth: int = 0) -> Any:
     """Return a value in Python's own types, or refuse one that is not plain data."""
-    if type(value) in (list, tuple):
-        return type(value)(_as_data(name, item) for item in value)
-    if type(value) is dict:
-        return {_as_data(name, key): _as_data(name, item) for key, item in value.items()}
-    if type(_as_builtin(value)) in _SCALARS:
+    if depth > _DEEPEST:
+        kind = "value that is nested so deeply"
+    elif type(value) in (list, tuple):
+        return type(value)(_as_data(name, item, depth + 1) for item in value)
+    elif type(value) is dict and all(type(_as_builtin(key)) in _SCALARS for key in value):
+        return {_as_builtin(key): _as_data(name, item, depth + 1) for key, item in value.items()}
+    elif type(value) is int and not _is_scalar(value):
+        kind = "number of so many digits"
+    elif type(_as_builtin(value)) in _SCALARS:
         return _as_builtin(value)
+    else:
+        kind = "dict with such keys" if type(value) is dict else type(value).__name__
     raise Error(
         "bad-parameter",
-        f"`{name}` cannot be set to a {type(value).__name__}.",
-        "A parameter holds numbers, text and booleans, or lists and dicts of them. Assign "
-        "anything else in the notebook.",
+        f"`{name}` cannot be set to a {kind}.",
+        "A parameter holds numbers, text, paths and booleans, or lists, tuples and dicts of them. "
+        "Assign anything else in the notebook.",
     )

@@ -9,17 +9,19 @@ def main() -> None:
     """Run the command line, and turn its errors into messages and exit statuses."""
     import click
 
-    from ..errors import Error
+    from ..config.words import repaired
+    from ..errors import as_error
     from .commands import mltrain
 
     try:
-        status = mltrain.main(prog_name="mltrain", standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
+        status = mltrain.main(repaired(sys.argv[1:]), prog_name="mltrain", standalone_mode=False)
+    except click.ClickException as misuse:
+        misuse.show()
         sys.exit(2)
     except click.Abort:
         sys.exit(130)
-    except Error as error:
+    except Exception as raised:
+        error = as_error(raised)
         click.echo("\n".join(error.lines()), err=True)
         sys.exit(error.exit_status)
     sys.exit(status if isinstance(status, int) else 0)

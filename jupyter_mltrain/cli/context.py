@@ -19,6 +19,7 @@ class InNotebook:
     """The notebook in which `%mltrain` runs a command."""
 
     attach_to: Callable[[LiveRun, bool], None]  # it also brings the outputs in
+    attach_later: Callable[[LiveRun, bool], None]  # True asks for its partial outputs
     namespace: dict[str, Any]
     cell: str | None  # the text under `%%mltrain`
 

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from ..errors import Error
+from ..errors import as_error
 from .commands import mltrain
 
 
@@ -15,9 +15,10 @@ def main() -> None:
     """Run the command on standard input, where other users cannot read its words."""
     try:
         mltrain.main(json.load(sys.stdin), standalone_mode=False)
-    except click.ClickException as error:
-        sys.exit(json.dumps(["bad-option", error.format_message(), "Correct the options."]))
-    except Error as error:
+    except click.ClickException as misuse:
+        sys.exit(json.dumps(["bad-option", misuse.format_message(), "Correct the options."]))
+    except Exception as raised:
+        error = as_error(raised)
         sys.exit(json.dumps([error.code, error.message, error.hint]))
 
 

@@ -25,8 +25,7 @@ _OLDER_THAN = Option("older_than", "", "", parsers.duration)
 def config(on: str | None, as_json: bool) -> None:
     """Show the settings that apply in this folder, and where each comes from."""
     found = settings.load(Path.cwd(), on)
-    for warning in found.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+    found.print_warnings()
     shown = {"home": settings.Setting(str(Home().path), "MLTRAIN_HOME, or the default")}
     shown |= {name: found.get(name) for name in settings.SETTINGS}
     mask = Masker.of(found["env"])

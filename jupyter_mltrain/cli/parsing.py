@@ -20,7 +20,7 @@ def parameters(options: Iterable[Option]) -> list[click.Parameter]:
         click.Option(
             [option.flag, option.name],
             is_flag=not option.metavar,
-            multiple=option.repeats,
+            multiple=option.repeats or option.refuses_repeats,
             metavar=option.metavar or None,
             default=None,
             help=option.help,

@@ -137,9 +137,17 @@ def wait(run: str, timeout: str | None, as_json: bool) -> None:
 @click.command(params=parsing.parameters(parsing.PLACE_OPTIONS))
 @parsing.run_argument
 @click.option("--trust", is_flag=True, help="Load its outputs although it was started elsewhere.")
-def attach(run: str, trust: bool, **place: Any) -> None:
+@click.option("--partial", is_flag=True, help="Bring in the variables that a failed run had.")
+def attach(run: str, trust: bool, partial: bool, **place: Any) -> None:
     """Watch a run until it ends. In a notebook, its outputs are then brought in."""
-    attach_to(find(run, trust=trust, place=remote.Place(**place)))
+    found = find(run, trust=trust, place=remote.Place(**place))
+    if notebook := current_notebook():
+        notebook.attach_later(found, partial)
+    elif partial:
+        hint = f'Use `%mltrain attach` in a notebook, or `mlt.get("{found.name}").partial_outputs`.'
+        raise Error("bad-option", "`--partial` brings variables into a notebook.", hint)
+    else:
+        attach_to(found)
 
 
 @click.command()

@@ -48,6 +48,7 @@ def apply(file: str | None, name: str | None, force: bool, **options: Any) -> No
     applying = SpecSubmission(
         text or Path(file or ""), parsing.given(options), title=name, label=_CELL
     )
+    applying.settings.print_warnings()
     applying.refuse_errors(force=force)
     if applying.options.dry_run:
         applying.print_plan()

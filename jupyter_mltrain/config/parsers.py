@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import datetime
+import itertools
 import keyword
 import math
 import operator
@@ -18,15 +19,23 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from . import values
+from .words import with_straight_quotes
+
 ROLES = ("chief", "worker", "ps", "evaluator")
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 _LEAST_MEMORY = 16 << 20
-_SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS_PER_UNIT = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+}
 _MOST_CORES = 1024
 _RESOURCE_ALIASES = {"gpu": "gpus", "nvidia.com/gpu": "gpus"}
-_TRUE_WORDS = ("1", "true", "yes", "on")
-_FALSE_WORDS = ("0", "false", "no", "off")
+_PARAMETER = r"[^\W\d][\w.\[\]'\"/-]*"
+_VARIABLE = r"[A-Z_][A-Z0-9_]*"  # only such a name starts a second pair: RUST_LOG=info,app=debug
 
 
 class Text(str):
@@ -38,10 +47,14 @@ def whole_number(least: int, most: int) -> Callable[[Any], int]:
     expected = f"a whole number from {least} to {most}"
 
     def parse(value: Any) -> int:
+        if isinstance(value, str):
+            value = values.number(value, prefers_whole=True)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
         try:
-            number = int(value) if isinstance(value, str) else operator.index(value)
-        except (TypeError, ValueError):
-            raise ValueError(expected) from None
+            number = operator.index(value)
+        except TypeError:
+            raise ValueError(f"{expected}, in digits alone") from None
         if isinstance(value, bool) or not least <= number <= most:
             raise ValueError(expected)
         return number
@@ -54,18 +67,20 @@ gpu_count = whole_number(0, 64)
 
 def number(value: Any) -> float:
     """Parse a finite number."""
+    if isinstance(value, str):
+        value = values.number(value)
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(float(value)):
             return float(value)
-    raise ValueError("a number")
+    raise ValueError("a number, such as 0.95 or 1e-3")
 
 
 def flag(value: Any) -> bool:
     """Parse a boolean, or a word for one such as `yes` or `off`."""
-    word = str(value).strip().lower()
-    if word not in _TRUE_WORDS + _FALSE_WORDS:
+    truth = values.boolean(str(value))
+    if truth is None:
         raise ValueError("true or false")
-    return word in _TRUE_WORDS
+    return truth
 
 
 def text(value: Any) -> str:
@@ -90,6 +105,7 @@ def step_name(value: Any) -> str:
 def condition(value: Any) -> str:
     """Accept a boolean or the source of a Python expression, and return it as source."""
     written = str(value) if isinstance(value, bool) else text(value).strip()
+    written = _as_python(written)
     if not _is_expression(written):
         raise ValueError('a Python expression in quotes, such as "accuracy > 0.9"')
     return written
@@ -103,12 +119,18 @@ def loop(value: Any) -> tuple[str, Any]:
         raise ValueError(form)
     [(name, items)] = pairs.items()
     if isinstance(items, str):
-        if not _is_expression(items.strip()):
+        written = _as_python(items.strip())
+        if not _is_expression(written):
             raise ValueError(form)
-        return identifier(name), Text(items.strip())
+        return identifier(name), Text(written)
     if not isinstance(items, Iterable):
         raise ValueError(form)
     return identifier(name), items
+
+
+def _as_python(written: str) -> str:
+    """Straighten curly quotes, unless they are inside the expression's own strings."""
+    return written if _is_expression(written) else with_straight_quotes(written)
 
 
 def _is_expression(written: str) -> bool:
@@ -138,9 +160,10 @@ def one_of(*choices: str) -> Callable[[Any], str]:
     """Return a parser that accepts only the given words."""
 
     def parse(value: Any) -> str:
-        if value not in choices:
-            raise ValueError(" or ".join(f"`{choice}`" for choice in choices))
-        return str(value)
+        for choice in choices:
+            if isinstance(value, str) and value.strip().lower().replace("_", "-") == choice.lower():
+                return choice
+        raise ValueError(" or ".join(f"`{choice}`" for choice in choices))
 
     return parse
 
@@ -164,10 +187,10 @@ def cores(value: Any) -> float:
 def memory(value: Any) -> int:
     """Parse an amount of memory into bytes.
 
-    It takes Kubernetes's units, also with a space before them or a `B` after them. It refuses `m`,
-    which Kubernetes reads as thousandths of a byte.
+    It takes Kubernetes's units in any case, also with a space before them or a `B` after them. It
+    refuses a bare `m`, which Kubernetes reads as thousandths of a byte.
     """
-    match = re.fullmatch(rf"{_NUMBER} ?([kKMGT]i?|)B?", str(value).strip())
+    match = re.fullmatch(rf"{_NUMBER}\s?(?!m$)(?i:([kmgt]i?|)b?)", str(value).strip())
     size = _quantity(match[1], match[2].capitalize()) if match else 0
     if not _LEAST_MEMORY <= size < math.inf:
         raise ValueError("an amount of 16Mi or more with its unit, such as 512Mi, 2048M or 4Gi")
@@ -191,9 +214,12 @@ def duration(value: Any) -> float:
     if re.fullmatch(_NUMBER, written):
         written += "s"
     seconds = 0.0
-    if re.fullmatch(rf"({_NUMBER}[smhd] ?)+", written):
-        parts = re.findall(rf"{_NUMBER}(\w)", written)
-        seconds = sum(float(count) * _SECONDS_PER_UNIT[unit] for count, unit in parts)
+    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", written):
+        written = "{}h{}m{}s".format(*clock.groups())
+    part = rf"{_NUMBER}\s?([a-z]+)\s?"
+    if re.fullmatch(f"(?:{part})+", written):
+        parts = re.findall(part, written)
+        seconds = sum(float(count) * _SECONDS_PER_UNIT.get(unit, math.nan) for count, unit in parts)
     if not 0 < seconds < math.inf:
         raise ValueError("a length of time, such as 90s, 15m or 1h30m")
     return seconds
@@ -239,7 +265,10 @@ _LABEL = r"[\w./-]+"
 namespace = matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name, such as team-a")
 object_name = matching(_NAME, "a name of lower-case letters, digits and dashes")
 image = matching(r"[\w][\w./:@-]*", "an image's name, such as tensorflow/tensorflow:2.22.0")
-requirement = matching(r"[^-\0][^\0]*", "a requirement, such as scikit-learn==1.7.0, and no flags")
+requirement = matching(
+    r"(?![\w.,=<>~!*-]+(,\s*|\s+)[A-Za-z])[^-<>=!\0][^\0]*",
+    "one requirement, such as scikit-learn==1.7.0, and no flags",
+)
 volume = matching(rf"{_NAME}{_FOLDER}*:{_FOLDER}+", "a claim and a path, such as datasets:/data")
 secret = matching(rf"{_NAME}(:{_FOLDER}+)?", "a Secret's name, and perhaps a path: keys:/etc/keys")
 store = matching(
@@ -254,12 +283,24 @@ toleration = matching(
 
 def labels(value: Any) -> dict[str, str]:
     """Parse `LABEL=VALUE` pairs."""
-    return {name: str(item) for name, item in _pairs(value, "LABEL=VALUE").items()}
+    return {name: str(item) for name, item in _pairs(_apart(value, _LABEL), "LABEL=VALUE").items()}
 
 
 def each(parse: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
-    """Return a parser that applies `parse` to every value of a repeated option."""
-    return lambda value: [parse(item) for item in _items(value)]
+    """Return a parser that applies `parse` to every value of a repeated option.
+
+    Text that is not one value may be several, with commas between them.
+    """
+
+    def parse_item(item: Any) -> list[Any]:
+        try:
+            return [parse(item)]
+        except ValueError:
+            if not isinstance(item, str):
+                raise
+        return [parse(piece.strip()) for piece in values.split(item)]
+
+    return lambda value: [parsed for item in _items(value) for parsed in parse_item(item)]
 
 
 def identifiers(value: Any) -> list[str]:
@@ -270,7 +311,8 @@ def identifiers(value: Any) -> list[str]:
 
 def environment(value: Any) -> dict[str, str]:
     """Parse `NAME=VALUE` pairs into environment variables."""
-    variables = {name: str(item) for name, item in _pairs(value, "NAME=VALUE").items()}
+    pairs = _pairs(_apart(value, _VARIABLE), "NAME=VALUE")
+    variables = {name: str(item) for name, item in pairs.items()}
     for name, item in variables.items():
         if not re.fullmatch(r"[A-Za-z_][\w.-]*", name) or "\0" in item:
             raise ValueError("NAME=VALUE, with a name made of letters, digits and underscores")
@@ -280,21 +322,67 @@ def environment(value: Any) -> dict[str, str]:
 
 
 def assignments(value: Any) -> dict[str, Any]:
-    """Parse `NAME=VALUE` pairs whose names are Python variables."""
-    return {identifier(name): item for name, item in _pairs(value, "NAME=VALUE").items()}
+    """Parse `NAME=VALUE` pairs whose names are parameters."""
+    return {parameter_name(name): item for name, item in paths(value).items()}
 
 
 def paths(value: Any) -> dict[str, Any]:
     """Parse `NAME=VALUE` pairs for a spec, where a name may be the path of a field."""
-    return _pairs(value, "NAME=VALUE")
+    return _pairs(_apart(value, _PARAMETER, may_be_prose=True), "NAME=VALUE")
 
 
 def spaces(value: Any) -> dict[str, Any]:
     """Parse `NAME=SPACE` pairs. `config.spaces` reads each space once its type is known."""
-    pairs = [pair for item in _items(value) for pair in _pairs(item, "NAME=SPACE").items()]
-    if len(dict(pairs)) < len(pairs):
+    items = _apart(value, _PARAMETER)
+    pairs = [pair for item in items for pair in _pairs(item, "NAME=SPACE").items()]
+    named = {parameter_name(name): space for name, space in pairs}
+    if len(named) < len(pairs):
         raise ValueError("each name once. List its values together, as in optimizer=adam,sgd")
-    return {identifier(name): space for name, space in pairs}
+    return named
+
+
+def parameter_name(name: str) -> str:
+    """Accept a variable or a field of one, and return `cfg["lr"]` as `cfg.lr`."""
+    dotted = re.sub(r"""\[['"]?([\w-]+)['"]?\]""", r".\1", name)
+    variable, *keys = dotted.split(".")
+    is_variable = variable.isidentifier() and not keyword.iskeyword(variable)
+    if not is_variable or not all(re.fullmatch(r"[\w-]+", key) for key in keys):
+        raise ValueError("the name of a variable, such as learning_rate, or of a field: cfg.lr")
+    return dotted
+
+
+def _apart(value: Any, name: str, *, may_be_prose: bool = False) -> list[Any]:
+    """Return the values of a repeated option, with `a=1,b=2` taken for two of them."""
+    found: list[Any] = []
+    for item in _items(value):
+        pairs = split_pairs(item, name) if isinstance(item, str) else [item]
+        if may_be_prose and any(_ends_like_prose(*two) for two in itertools.pairwise(pairs)):
+            raise ValueError(
+                "NAME=VALUE once for each name. Text with `, name=` in it needs quotes of its "
+                """own, as in "note='first, lr=0.1'\""""
+            )
+        found += pairs
+    return found
+
+
+def split_pairs(text: str, name: str = _PARAMETER) -> list[str]:
+    """Split text at each comma that a name and `=` follow, unless its first value has an `=`."""
+    first, *pieces = values.split(text)
+    if first.count("=") != 1:
+        return [text]
+    pairs = [first]
+    for piece in pieces:
+        if re.match(rf"\s*(?:{name})\s*=(?!=)", piece):
+            pairs.append(piece)
+        else:
+            pairs[-1] += f",{piece}"
+    return pairs
+
+
+def _ends_like_prose(pair: str, following: str) -> bool:
+    """Tell whether the comma between two pairs may be that of a sentence."""
+    value = pair.partition("=")[2].strip()
+    return not values.is_literal(value) and (" " in value or following[0].isspace())
 
 
 def resources(value: Any) -> dict[str, dict[str, Any]]:

@@ -6,10 +6,14 @@ the user's file.
 
 from __future__ import annotations
 
+import dataclasses
+import difflib
 import os
+import re
 import stat
+import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +21,24 @@ from typing import Any, NamedTuple
 import platformdirs
 
 from ..errors import Error, did_you_mean
-from . import parsers
-from .options import BACKENDS, OPTIONS, Option, Options, read_options
+from . import parsers, values
+from .options import BACKENDS, OPTIONS, SEARCH_OPTIONS, Option, Options, read_options
+from .pipeline import STEP
+from .search import EXPERIMENT
+from .words import with_straight_quotes
 
 FILE_NAME = "mltrain.toml"
 
 _LARGEST_FILE = 1 << 20
 _PATH_SETTINGS = ("include", "pod_template")  # relative to the settings file that names them
+_PREFIX = "MLTRAIN_"
+# The variables that other parts of the product read.
+_OTHER_VARIABLES = re.compile(
+    rf"{_PREFIX}(HOME|NCCL|SHARED_MEMORY|RUN_FOLDER|EVENT_READER|(SUBMITTER|POD(?!_TEMP))_\w+)"
+)
+# Kubernetes gives a pod such variables for each Service, whose name may start as ours do.
+_SERVICE_VARIABLE = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_\w+)")
+_OBJECTIVES = ("minimize", "maximize")
 _NON_OPTION_DEFAULTS = {"warm": True, "warm_idle": 600.0, "headless": None}
 SETTINGS = {
     option.name: option
@@ -49,7 +64,7 @@ class Setting(NamedTuple):
 
 @dataclass
 class Settings:
-    """The settings and profiles that were found, with warnings about ignored files."""
+    """The settings and profiles that were found, with warnings about what was ignored."""
 
     found: dict[str, Setting] = field(default_factory=dict)
     profiles: dict[str, dict[str, Setting]] = field(default_factory=dict)
@@ -57,6 +72,16 @@ class Settings:
 
     def __getitem__(self, name: str) -> Any:
         return self.get(name).value
+
+    def print_warnings(self) -> None:
+        for warning in self.warnings:
+            print(f"Warning: {warning}", file=sys.stderr)
+
+    def add(self, stronger: dict[str, Setting]) -> None:
+        """Put these settings over the others. An objective replaces one of either direction."""
+        if stronger.keys() & _OBJECTIVES:
+            self.found = _without(self.found, _OBJECTIVES)
+        self.found |= stronger
 
     def get(self, name: str) -> Setting:
         """Return a setting as it was found, or else its default."""
@@ -75,12 +100,29 @@ def resolve(given: Mapping[str, Any], folder: Path) -> tuple[Options, Settings]:
     options = read_options(given)
     settings = load(folder, options.pop("on", None))
     merged = {name: found.value for name, found in settings.found.items() if name in OPTIONS}
+    if "resume" in options:  # the earlier search has the defaults
+        merged = _without(merged, SEARCH_OPTIONS)
+    if options.keys() & _OBJECTIVES:
+        merged = _without(merged, _OBJECTIVES)
     for name, value in options.items():
         if isinstance(value, dict):
             merged[name] = {**merged.get(name, {}), **value}
         else:
             merged[name] = value
     return Options(**merged), settings
+
+
+def _without(named: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in named.items() if name not in names}
+
+
+def for_kind(options: Options, kind: str) -> Options:
+    """Return the options without the settings that are meant for other kinds of run."""
+    others = [] if kind == EXPERIMENT else list(SEARCH_OPTIONS)
+    if kind in (EXPERIMENT, STEP) or options.schedule:
+        others.append("keep_warm")
+    defaults = Options()
+    return dataclasses.replace(options, **{name: getattr(defaults, name) for name in others})
 
 
 def load(folder: Path, on: str | None = None) -> Settings:
@@ -93,11 +135,12 @@ def load(folder: Path, on: str | None = None) -> Settings:
     if project_file:
         _read_file(project_file, settings)
     variables = _read_environment()
+    settings.warnings += _ignored_variables()
     chosen = variables.pop("on", settings.get("on"))
     if on:
         chosen = Setting(on, "--on")
-    settings.found |= _profile(chosen, settings.profiles)
-    settings.found |= variables
+    settings.add(_profile(chosen, settings.profiles))
+    settings.add(variables)
     return settings
 
 
@@ -169,7 +212,7 @@ def _read_file(path: Path, settings: Settings) -> None:
     if not isinstance(profiles, dict) or not all(isinstance(p, dict) for p in profiles.values()):
         hint = "Write each as `[profiles.NAME]`."
         raise Error("bad-settings", f"`profiles` in {path} does not hold tables.", hint)
-    settings.found |= _read_table(table, str(path), path.parent)
+    settings.add(_read_table(table, str(path), path.parent))
     for name, profile in profiles.items():
         found = _read_table(profile, f"profile {name} of {path}", path.parent)
         if "on" in found:
@@ -181,12 +224,16 @@ def _read_file(path: Path, settings: Settings) -> None:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     """Parse a settings file, or raise `bad-settings`."""
+    text = ""
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 1 MiB")
-        return tomllib.loads(parsers.file_text(path))
+        text = parsers.file_text(path)
+        return tomllib.loads(text)
     except (OSError, ValueError, RecursionError) as error:
-        hint = "Write it as TOML, and save it as UTF-8."
+        hint = 'Write it as TOML, with text in quotes as in memory = "4Gi", and save it as UTF-8.'
+        if text != with_straight_quotes(text):
+            hint = 'Replace its curly quotes by straight ones, as in memory = "4Gi".'
         raise Error("bad-settings", f"{path} cannot be read: {error}.", hint) from None
 
 
@@ -194,14 +241,11 @@ def _read_table(table: dict[str, Any], source: str, folder: Path) -> dict[str, S
     """Parse a TOML table of settings. Relative paths in it start at `folder`."""
     found = {}
     for key, value in table.items():
-        option = SETTINGS.get(key.replace("-", "_"))
+        name = key.replace("-", "_")
+        option = SETTINGS.get(name)
         if option is None:
-            raise Error(
-                "bad-settings",
-                f"`{key}` in {source} is not a setting.",
-                f"{did_you_mean(key, [*SETTINGS, 'profiles'])}The settings are: "
-                f"{', '.join(SETTINGS)}.",
-            )
+            hint = _advice(name, did_you_mean(key.lower(), [*SETTINGS, "profiles"]))
+            raise Error("bad-settings", f"`{key}` in {source} is not a setting.", hint)
         if option.name in _PATH_SETTINGS:
             value = _from_folder(folder, value)
         found[option.name] = Setting(option.read(value, f"`{key}` in {source}"), source)
@@ -217,11 +261,40 @@ def _from_folder(folder: Path, paths: Any) -> Any:
     return paths
 
 
+def _advice(name: str, suggestion: str) -> str:
+    """Return the hint for a name that is not a setting."""
+    option = OPTIONS.get(name) or OPTIONS.get(f"{name}_")
+    if option and not option.is_setting:
+        return f"It belongs to one run, so give that run `{option.flag}`."
+    return f"{suggestion}The settings are the options of `mltrain run`, without the two dashes."
+
+
 def _read_environment() -> dict[str, Setting]:
     """Return the settings that `MLTRAIN_*` variables give."""
     found = {}
-    for option in SETTINGS.values():
-        variable = f"MLTRAIN_{option.name.upper()}"
-        if os.environ.get(variable):
-            found[option.name] = Setting(option.read(os.environ[variable], variable), variable)
+    for variable, option in _variables().items():
+        text = os.environ.get(variable, "").strip()
+        text = values.unquoted(text) or text  # a file of variables may leave its quotes on
+        if text:
+            found[option.name] = Setting(option.read(text, variable), variable)
     return found
+
+
+def _variables() -> dict[str, Option]:
+    return {_PREFIX + name.upper(): option for name, option in SETTINGS.items()}
+
+
+def _ignored_variables() -> list[str]:
+    """Return a warning for each `MLTRAIN_*` variable that nothing reads."""
+    known = _variables()
+    warnings = []
+    for variable, text in sorted(os.environ.items()):
+        is_read = variable in known or _OTHER_VARIABLES.fullmatch(variable)
+        if "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_VARIABLE.fullmatch(variable):
+            continue
+        if text and variable.upper().startswith(_PREFIX) and not is_read:
+            name = variable[len(_PREFIX) :].lower()
+            close = difflib.get_close_matches(name, [*SETTINGS, "home"], n=1, cutoff=0.7)
+            hint = _advice(name, f"Did you mean {_PREFIX}{close[0].upper()}? " if close else "")
+            warnings.append(f"{variable} is ignored: it is not a setting. {hint}")
+    return warnings

@@ -12,7 +12,9 @@ from ..errors import Error
 from ..runtime import spaces
 from ..runtime.masking import find_secrets
 from ..runtime.spaces import Choices, Dimension, Range
+from . import values
 from .parsers import Text
+from .words import with_hyphens
 
 MOST_CHOICES = 1000
 
@@ -23,23 +25,30 @@ _RANGE = re.compile(
     rf"(?P<low>{_NUMBER})\s*\.\.(?!\.)\s*(?P<high>{_NUMBER})"
     rf"(?:\s*:\s*(?:(?P<log>(?i:log))|(?P<step>{_NUMBER})))?"
 )
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
+# Other ways in which people write a range.
+_MISSPELLED_RANGE = re.compile(
+    rf"(?:(?:log)?uniform|range)\(\s*({_NUMBER})\s*,\s*({_NUMBER})\s*\)"
+    rf"|({_NUMBER})\s*(?:-|:|~|\.\.\.|\u2026|to)\s*({_NUMBER})(:log)?"
+)
 _FORMS = "A space is 16..20, 0.0..0.5, either with `:log` or `:STEP`, or a list such as adam,sgd."
 
 Reader = Callable[[Any], Any]  # gives a choice its type, or refuses it
 
 
-def dimension(name: str, given: Any, read: Reader, *, is_fraction: bool = False) -> Dimension:
+def dimension(name: str, given: Any, read: Reader, kind: type) -> Dimension:
     """Return the dimension that text, a `range` or a collection describes.
 
-    With `is_fraction`, whole bounds such as 0..1 give a range of floats.
+    `kind` is the type of the parameter: for a float 0..1 gives floats, and for an int 1e2..1e3
+    gives whole numbers.
     """
     try:
         if isinstance(given, str):
-            return _from_text(name, given.strip(), read, is_fraction)
+            return _from_text(name, given.strip(), read, kind)
         return _from_object(name, given, read)
     except _Malformed as error:
         raise Error("bad-space", f"The space of `{name}` {error.problem}.", error.hint) from None
+    except values.Unreadable as error:
+        raise Error("bad-space", f"The space of `{name}` cannot be read.", str(error)) from None
 
 
 class _Malformed(Exception):
@@ -70,21 +79,43 @@ def _from_object(name: str, given: Any, read: Reader) -> Dimension:
     return _choices(name, given, read)
 
 
-def _from_text(name: str, text: str, read: Reader, is_fraction: bool) -> Dimension:
+def _from_text(name: str, text: str, read: Reader, kind: type) -> Dimension:
     """Return the dimension of text such as `1..8:2` or `adam,sgd`."""
-    if match := _RANGE.fullmatch(text):
-        return _range_from_text(match, is_fraction)
-    pieces = _capitalize_booleans(_list_items(text))
+    if match := _RANGE.fullmatch(with_hyphens(text)):
+        return _range_from_text(match, kind)
+    _check_is_no_range(text)
+    pieces = _list_items(text)
+    if kind is not str:
+        values.check_commas(pieces)
+    if kind is float and pieces[::2] == ["0"] * (len(pieces) // 2) and len(pieces) > 2:
+        raise _Malformed("seems to have decimal commas", "Write them as points, as in 0.1,0.2.")
     choices = _choices(name, [Text(piece) for piece in pieces if piece], read)
     if choices.size == 1 and isinstance(spaces.value_of(choices.at(0)), str):
         raise _Malformed("is neither a range nor a list", f"{_FORMS} `--set` gives one value.")
     return choices
 
 
-def _range_from_text(match: re.Match[str], is_fraction: bool) -> Dimension:
+def _check_is_no_range(text: str) -> None:
+    """Refuse what looks like a range in another spelling, with ours."""
+    if match := _MISSPELLED_RANGE.fullmatch(with_hyphens(text)):
+        low, high = match[1] or match[3], match[2] or match[4]
+        if text.startswith("range") and high.isdigit():
+            high = str(int(high) - 1)
+        scale = ":log" if "log" in text else ""
+        hint = f"Write {low}..{high}{scale} for the range, or {low},{high} for the two values."
+        raise _Malformed("is neither a range nor a list", hint)
+    with_points = text.replace(",", ".")
+    if _RANGE.fullmatch(with_points):
+        has_thousands = re.search(r"[1-9]\d*,\d{3}\b", text)
+        meant = text.replace(",", "") if has_thousands else with_points
+        raise _Malformed("has a comma inside a number", f"Write {meant}.")
+
+
+def _range_from_text(match: re.Match[str], kind: type) -> Dimension:
     """Return the range that `_RANGE` has matched. If one of its numbers is a float, all are."""
-    numbers = {part: _number(match[part]) for part in ("low", "high", "step") if match[part]}
-    if is_fraction or any(isinstance(number, float) for number in numbers.values()):
+    written = {part: match[part] for part in ("low", "high", "step") if match[part]}
+    numbers = {part: _number(text, prefers_whole=kind is int) for part, text in written.items()}
+    if kind is float or any(isinstance(number, float) for number in numbers.values()):
         numbers = {part: float(number) for part, number in numbers.items()}
     return _range(numbers["low"], numbers["high"], log=bool(match["log"]), step=numbers.get("step"))
 
@@ -97,37 +128,19 @@ def _list_items(text: str) -> list[str]:
     if len(pieces) > 1 and not pieces[-1]:
         del pieces[-1]
     for piece in pieces:
-        looks_like_range = ".." in piece and "/" not in piece and not piece.startswith(("'", '"'))
+        looks_like_range = ".." in piece and "/" not in piece and values.unquoted(piece) is None
         is_missing = len(pieces) > 1 and not piece
         if looks_like_range or is_missing:
             raise _Malformed("is neither a range nor a list", _FORMS)
     return pieces
 
 
-def _capitalize_booleans(pieces: list[str]) -> list[str]:
-    """Spell `true,false` as Python does. Untyped, the text "false" would count as true."""
-    is_pair = sorted(piece.lower() for piece in pieces) == ["false", "true"]
-    return [piece.title() for piece in pieces] if is_pair else pieces
-
-
-def _number(text: str) -> float:
-    """Parse a bound or a step, as an `int` if it is written as one."""
-    try:
-        whole = int(text)
-    except ValueError:
-        return _float(text)
-    if abs(whole) > _LARGEST_WHOLE:
+def _number(text: str, *, prefers_whole: bool) -> float:
+    """Parse a bound or a step that is small enough for the width of any range to be finite."""
+    number = values.number(text, prefers_whole=prefers_whole)
+    if isinstance(number, int) and abs(number) > _LARGEST_WHOLE:
         raise _Malformed("has a bound that is too large", "Keep whole numbers below 2**53.")
-    return whole
-
-
-def _float(text: str) -> float:
-    """Parse a float that is small enough for the width of any range to be finite."""
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(2 * number):
+    if number is None or not math.isfinite(2 * number):
         raise _Malformed(f"has `{text:.40}` where a number should be", _FORMS)
     return number
 
@@ -148,19 +161,7 @@ def _range(low: float, high: float, *, log: bool, step: float | None) -> Dimensi
 
 
 def _split(text: str) -> list[str]:
-    """Split text at the commas that are outside brackets and quotes."""
-    pieces = [""]
-    depth = 0
-    for token in _TOKEN.findall(text):
-        if token in ("(", "[", "{"):
-            depth += 1
-        elif token in (")", "]", "}"):
-            depth -= 1
-        if token == "," and not depth:
-            pieces.append("")
-        else:
-            pieces[-1] += token
-    return [piece.strip() for piece in pieces]
+    return [piece.strip() for piece in values.split(text)]
 
 
 def _choices(name: str, given: Iterable[Any], read: Reader) -> Choices:
@@ -172,13 +173,13 @@ def _choices(name: str, given: Iterable[Any], read: Reader) -> Choices:
         raise _Malformed(
             f"lists more than {MOST_CHOICES:,} values", "Give a range, such as 1..5000."
         )
-    values = list(map(read, items))
-    if any(secret for value in values for secret in find_secrets(name, value)):
+    choices = list(map(read, items))
+    if any(secret for value in choices for secret in find_secrets(name, value)):
         hint = (
             "A search shows its values everywhere. Search over names, and look them up in the code."
         )
         raise _Malformed("looks like credentials", hint)
-    texts = list(dict.fromkeys(map(repr, values)))
+    texts = list(dict.fromkeys(map(repr, choices)))
     for text in texts:
         try:
             spaces.value_of(text[:_LONGEST_CHOICE])

@@ -74,7 +74,12 @@ def mltrain(shell: Any, text: str, cell: str | None) -> None:
             [line.as_text(word) for word in line.words] or ["--help"],
             prog_name="%mltrain",
             standalone_mode=False,
-            obj=InNotebook(functools.partial(waiting.attach_to, shell), shell.user_ns, cell),
+            obj=InNotebook(
+                functools.partial(waiting.attach_to, shell),
+                functools.partial(waiting.attach_later, shell),
+                shell.user_ns,
+                cell,
+            ),
         )
 
 

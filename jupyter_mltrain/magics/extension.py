@@ -18,6 +18,7 @@ from IPython.core.magic import (
 )
 
 from ..config.options import COMMON_SCOPES, OPTIONS, Scope, reference
+from ..errors import only_our_errors
 
 _OWN_SCOPES = {
     "%%tfjob": (),
@@ -47,7 +48,8 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.job("tfjob", self.shell, line, cell)
+        with only_our_errors():
+            actions.job("tfjob", self.shell, line, cell)
 
     tfjob.__doc__ = f"{inspect.getdoc(tfjob)}\n{reference()}"
 
@@ -63,7 +65,8 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.job("pytorchjob", self.shell, line, cell)
+        with only_our_errors():
+            actions.job("pytorchjob", self.shell, line, cell)
 
     pytorchjob.__doc__ = f"{inspect.getdoc(pytorchjob)}\n{reference()}"
 
@@ -79,7 +82,8 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.job("experiment", self.shell, line, cell)
+        with only_our_errors():
+            actions.job("experiment", self.shell, line, cell)
 
     experiment.__doc__ = f"{inspect.getdoc(experiment)}\n{reference(Scope.SEARCH)}"
 
@@ -95,7 +99,8 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.step(self.shell, line, cell)
+        with only_our_errors():
+            actions.step(self.shell, line, cell)
 
     step.__doc__ = f"{inspect.getdoc(step)}\n{reference(Scope.STEP, Scope.SEARCH)}"
 
@@ -111,7 +116,8 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.pipeline(self.shell, line)
+        with only_our_errors():
+            actions.pipeline(self.shell, line)
 
     pipeline.__doc__ = f"{inspect.getdoc(pipeline)}\n{reference(Scope.PIPELINE)}"
 
@@ -128,7 +134,8 @@ class TrainingMagics(Magics):
         """
         from . import actions
 
-        actions.mltrain(self.shell, line, cell)
+        with only_our_errors():
+            actions.mltrain(self.shell, line, cell)
 
 
 @context_matcher(identifier="jupyter_mltrain")

@@ -9,9 +9,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ..config.words import repaired
 from ..errors import Error, describe, did_you_mean
 
 _SLOT = re.compile("\0(\\d+)\0")
+_NAME = re.compile(r"[^\W\d][\w.\[\]-]*")
+_BRACKET_OR_QUOTED = re.compile(r"""[][()]|'[^']*'|"[^"]*["]""")
 _ESCAPES = ("{{", "}}", "$$", '\\"', "\\ ", "\\$", "\\'")  # each stands for its second character
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*)|\{([^\W\d]\w*)\})")
 
@@ -33,7 +36,7 @@ class Line:
         self._text = text
         self._namespace = namespace
         self._values: list[Any] = []  # by the number in their slot
-        self.words = self._split()
+        self.words = repaired(self._split())
 
     def as_text(self, word: str) -> str:
         """Return the word with its values written into it."""
@@ -48,7 +51,7 @@ class Line:
         if slot := _SLOT.fullmatch(word):
             return self._values[int(slot[1])]
         name, _, rest = word.partition("=")
-        if assigns and name.isidentifier() and _SLOT.fullmatch(rest):
+        if assigns and _NAME.fullmatch(name) and _SLOT.fullmatch(rest):
             return {name: self.as_value(rest)}
         return self.as_text(word)
 
@@ -72,7 +75,10 @@ class Line:
             character = self._text[position]
             if not quote and character.isspace():
                 break
-            if not quote and character in "'\"":
+            if not quote and "=" in word and (end := self._end_of_brackets(position)):
+                piece, position = self._read_brackets(position, end)
+                word += piece
+            elif not quote and character in "'\"":
                 quote = character
                 position += 1
             elif character == quote:
@@ -87,6 +93,29 @@ class Line:
         if quote:
             raise Error("bad-option", f"A {quote} in the line is never closed.", "Close the quote.")
         return word, position
+
+    def _end_of_brackets(self, position: int) -> int | None:
+        """Return the position after a `[...]` or `(...)` that starts here."""
+        if self._text[position] not in "[(":
+            return None
+        depth = 0
+        for token in _BRACKET_OR_QUOTED.finditer(self._text, position):
+            depth += {"[": 1, "(": 1, "]": -1, ")": -1}.get(token[0], 0)
+            if not depth:
+                return token.end()
+        return None
+
+    def _read_brackets(self, position: int, end: int) -> tuple[str, int]:
+        """Read a list such as `["a", 2]` in a value. As in Python, its quotes and spaces stay."""
+        text = ""
+        while position < end:
+            token = _BRACKET_OR_QUOTED.match(self._text, position)
+            if token and token[0].startswith("'"):
+                piece, position = token[0], token.end()
+            else:
+                piece, position = self._read_piece(position)
+            text += piece
+        return text, position
 
     def _read_piece(self, position: int) -> tuple[str, int]:
         """Return the character or the value's slot that starts here, and the position after it."""
@@ -107,9 +136,11 @@ class Line:
         closing_braces = [index for index in range(position, len(text)) if text[index] == "}"]
         for closing in closing_braces:
             expression = text[position + 1 : closing].strip()
+            written = text[position : closing + 1]
             if _compiles(expression):
-                end = closing + 1
-                return self._set_aside(expression, text[position:end]), end
+                return self._set_aside(expression, written), closing + 1
+            if text[position - 1] in "=,[( " and _compiles(written):  # a dict, as in w={0: 5.0}
+                return self._set_aside(written, written), closing + 1
         raise Error(
             "bad-option",
             f"The `{{` at column {position + 1} of the line does not hold a Python expression.",
@@ -136,6 +167,6 @@ class Line:
 def _compiles(expression: str) -> bool:
     try:
         compile(expression, "", "eval")
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError):
         return False
     return True

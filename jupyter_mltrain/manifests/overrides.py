@@ -22,7 +22,7 @@ def parameters_of(document: Document) -> dict[str, Any]:
     masked = Document(shown(document.root))
     parameters: dict[str, Any] = {}
     for argument in _arguments(masked.root):
-        text = argument.value
+        text = argument.value.replace("$$", "$") if _is_expanded(argument.node) else argument.value
         if "${trial" not in text and len(text) <= _LONGEST_SHOWN:
             value = value_of(text)
             parameters.setdefault(argument.name, value if repr(value) == text else text)
@@ -96,7 +96,20 @@ def _set_arguments(document: Document, arguments: list[Argument], value: str) ->
     """Give every argument the value. Several may be in the text of one node."""
     for argument in reversed(arguments):  # from the end, so that earlier spans stay valid
         argument.node = _follow(document.root, list(argument.node.path))  # with its latest text
-        argument.set(value).apply(document.data)
+        argument.set(_escaped(value) if _is_expanded(argument.node) else value).apply(document.data)
+
+
+def _is_expanded(node: Node) -> bool:
+    """Return whether Kubernetes expands `$(NAME)` here: in a command, or in a variable's value."""
+    keys = [key for key in node.path if isinstance(key, str)]
+    return keys[-1:] in (["command"], ["args"]) or keys[-2:] == ["env", "value"]
+
+
+def _escaped(value: Any) -> Any:
+    """Double each `$` that Kubernetes would take for the start of `$(NAME)` or of `$$`."""
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return re.sub(r"\$(?=[($])", "$$", value) if isinstance(value, str) else value
 
 
 def _counts(root: Node) -> dict[str, Node]:
@@ -174,6 +187,8 @@ def _set(target: Node, value: Any) -> None:
         value, written = _parse_value(value, is_text=isinstance(target.value, str))
     elif isinstance(value, tuple):
         value = list(value)
+    if _is_expanded(target):
+        value, written = _escaped(value), _escaped(written)
     target.set(value).apply(target.document.data)
     places_of(target.parent.value)[target.path[-1]] = Place(target.place.line, written)
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from ..capture import sources
 from ..capture.bundling import PROVIDED
+from ..capture.history import cells_run
 from ..capture.interface import Interface, assigned_in, interface_of
 from ..config import options
 from ..config.options import OPTIONS
 from ..config.pipeline import known_step
 from ..errors import Error
-from ..runtime.execution.code import names_in
+from ..runtime.assignments import names_in, variable_of
 from ..views import wording
 
 _NAME_IN_NAMESPACE = "__mltrain_steps__"  # there, `%reset` clears the steps too
@@ -54,8 +55,9 @@ class StepDeclaration:
         item = set(given.get("for_each", ())[:1])
         found.reads = found.reads - varied - item
         found.required = found.required - varied - item
-        found.assigns = found.assigns | varied
-        found.surely = found.surely | varied
+        variables = set(map(variable_of, varied))  # `cfg` is still read if `cfg.lr` is varied
+        found.assigns = found.assigns | variables
+        found.surely = found.surely | variables
         if item:  # a list of modules, or of one function, is of no use
             found.assigns = found.assigns - found.imports.keys() - found.definitions.keys()
             found.surely = found.assigns
@@ -153,12 +155,6 @@ class Declared:
             else:
                 del self._results[name]
         return seen
-
-
-def cells_run() -> list[str]:
-    """Return the code of every cell that this kernel has run, in order."""
-    shell = sources.current_shell()
-    return list(shell.history_manager.input_hist_parsed) if shell else []
 
 
 def _is_assigned(name: str, cells: list[str]) -> bool:

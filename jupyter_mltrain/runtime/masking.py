@@ -21,6 +21,11 @@ _SECRET_NAME = re.compile(
     r"|[a-z]+_pwd|(db|ftp|mail|smtp|sql|user)_pass"
     r"|(api|access|secret|private|account|license|hf|openai|wandb)_?key)(_id|_value|_?\d+)?$"
 )
+# A config under such a name holds credentials, whatever its fields are called.
+_SECRET_CONFIG = re.compile(
+    r"(^|[._])(secrets?|credentials?|creds|passwords?|auth)\.|(^|\.)(api_?|access_?)?(keys|tokens)\."
+    r"|\.(pwd?|pass|passwords|secrets|cookie|(api|access)_?(keys|tokens))$"
+)
 _VOCABULARY_TOKEN = re.compile(r"(^|_)(bos|cls|end|eos|mask|oov|pad|sep|start|stop|unk)_token")
 _SECRET_SHAPE = re.compile(
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)[\w-]{20,}"
@@ -34,6 +39,8 @@ _SECRET_SHAPE = re.compile(
 @functools.lru_cache(1024)
 def is_secret_name(name: str) -> bool:
     """Tell whether a name, such as `apiKey` but not `pad_token`, is that of a credential."""
+    if _SECRET_CONFIG.search(name.lower()):
+        return True
     snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).lower()
     return bool(_SECRET_NAME.search(snake_case)) and not _VOCABULARY_TOKEN.search(snake_case)
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from jupyter_core.utils import ensure_async
 from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from tornado.web import HTTPError
 
-from ..errors import Error
+from ..errors import Error, as_error
 from ..monitor.live import LiveRun
 from .service import Service
 
@@ -88,6 +89,8 @@ class Base(JupyterHandler):
         if isinstance(error, Error):
             self.set_status(http_status(error))
             self.reply(error.as_json())
+        elif isinstance(error, Exception) and not isinstance(error, HTTPError):
+            self.reply(as_error(error).as_json())
         elif status_code == 405:
             message = f"This route does not take {self.request.method}."
             self.reply(Error("bad-request", message, "See docs/server.md.").as_json())

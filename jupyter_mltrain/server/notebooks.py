@@ -13,9 +13,11 @@ from pathlib import Path
 from jupyter_server.auth.decorator import authorized
 from tornado import web
 
+from ..capture import configs
 from ..capture.notebooks import from_notebook
-from ..config import settings
+from ..config import parsers, settings
 from ..config.options import BACKENDS
+from ..config.words import repaired
 from ..errors import Error
 from ..runtime.masking import Masker
 from ..views.browser import as_typed
@@ -52,8 +54,8 @@ class Notebook(Api):
         with contextlib.suppress(*MALFORMED_BODY):
             form = json.loads(self.request.body or "{}")
             parameters = form.pop("parameters", {})
-            options = [f"--set={name}={as_typed(value)}" for name, value in parameters.items()]
-            options += shlex.split(form.pop("options", ""))
+            options = [_as_option(name, as_typed(value)) for name, value in parameters.items()]
+            options += repaired(shlex.split(form.pop("options", "")))
             starts_a_run = not any(word.startswith(_FLAGS_THAT_START_NO_RUN) for word in options)
             if form.keys() <= _FIELDS and starts_a_run:
                 filled_in = [f"--{name}={value}" for name, value in form.items() if value != ""]
@@ -90,9 +92,16 @@ class Notebook(Api):
         return sys.executable
 
 
+def _as_option(name: str, text: str) -> str:
+    """Return the `--set` for a field of the form, which is one value whatever it holds."""
+    if len(parsers.split_pairs(f"{name}={text}")) > 1:
+        text = repr(text)
+    return f"--set={name}={text}"
+
+
 def _form_for(path: Path) -> NotebookForm:
     """Return the form for a notebook, with any credentials among its parameters masked."""
-    declared = from_notebook(path).declared or {}
+    declared = configs.declared_by(from_notebook(path))
     profiles = settings.load(path.parent).profiles
     masker = Masker.of(declared)
     parameters = {

@@ -122,7 +122,8 @@ class Clone:
         from ..capture.parameters import check_varied, read_overrides
 
         given = {name: value for name, value in self.parameters.items() if name in program.reads}
-        changes = read_overrides(given, work.parameters, program.reads)
+        current = work.parameters | program.examples  # a record keeps no tuples and no paths
+        changes = read_overrides(given, current, program.reads)
         if work.plan.search:
             check_varied(work.plan.search.space, dataclasses.replace(program, overrides=changes))
         program.overrides |= changes

@@ -32,6 +32,7 @@ class SpecSubmission:
         request = Request(source, given, **for_request)
         self.file = request.file
         self.options = request.options
+        self.settings = request.settings
         self._is_local = request.is_local
         self.applications = [
             Application(request, spec, log) for spec in self.file.runnable if _is_readable(spec)
