@@ -16,7 +16,8 @@ from typing import Any
 
 from ..errors import Error, did_you_mean
 from ..runtime import frameworks
-from . import parsers
+from ..runtime.objective import BEST, LAST, MODEL
+from . import parsers, search_options
 
 KATIB = "katib"
 OPTUNA = "optuna"
@@ -56,6 +57,7 @@ class Option:
 
     # How its value is written.
     repeats: bool = False
+    refuses_repeats: bool = False  # its parser gets every value that is typed, and takes only one
     choices: Sequence[str] = ()  # what completes it, if the metavar does not list that
     assigns: bool = False  # it has the form NAME=VALUE, where a magic keeps the value's type
     may_hold_secrets: bool = False  # so no error quotes it
@@ -108,9 +110,7 @@ def _row(default: Any, metavar: str, parse: Callable[[Any], Any], help: str, **c
 # Each of these makes a row with the columns that are usual in its scope.
 _job = functools.partial(_row, scope=Scope.JOB)
 _cluster = functools.partial(_row, scope=Scope.CLUSTER)
-_search = functools.partial(
-    _row, scope=Scope.SEARCH, is_setting=False, for_pipeline=False, conditions_inherit=False
-)
+_search = functools.partial(_row, scope=Scope.SEARCH, for_pipeline=False, conditions_inherit=False)
 _step = functools.partial(
     _row,
     scope=Scope.STEP,
@@ -197,13 +197,19 @@ class Options:
         "Bring back only these variables.",
         is_setting=False, for_pipeline=False, conditions_inherit=False)
 
-    minimize: str | None = _search(None, "METRIC", parsers.text,
-        "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.")
-    maximize: str | None = _search(None, "METRIC", parsers.text,
-        "The same, where higher is better.")
+    minimize: str | None = _search(None, "METRIC", search_options.objective,
+        "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.",
+        refuses_repeats=True)
+    maximize: str | None = _search(None, "METRIC", search_options.objective,
+        "The same, where higher is better.",
+        refuses_repeats=True)
     param: dict[str, Any] = _search({}, "NAME=SPACE", parsers.spaces,
-        "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}.",
-        assigns=True, may_hold_secrets=True)
+        "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}. "
+        "With `if optimizer == 'sgd'` after it, only then.",
+        assigns=True, may_hold_secrets=True, is_setting=False)
+    start: list[dict[str, Any]] = _search([], "NAME=VALUE,...", search_options.points,
+        "A point to try first. The algorithm chooses the parameters that it leaves out.",
+        assigns=True, may_hold_secrets=True, is_setting=False, is_stored=False)
     trials: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
         "How many in all. The default is 20, or every point of a grid.")
     parallel: int | None = _search(None, "N", parsers.whole_number(1, 256),
@@ -216,8 +222,9 @@ class Options:
     early_stop: str | None = _search(None, "median|hyperband",
         parsers.one_of("median", "hyperband"),
         "End trials that fall behind the others.")
-    score: str | None = _search(None, "best|last", parsers.one_of("best", "last"),
-        "Which of a trial's values counts. The default is its best.")
+    score: str | None = _search(None, "model|best|last", parsers.one_of(MODEL, BEST, LAST),
+        "Which of a trial's values counts. The default, `model`, is its last, or that of the epoch "
+        "whose weights it restores.")
     goal: float | None = _search(None, "X", parsers.number,
         "End once a trial scores this or better.")
     max_failed: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
@@ -225,7 +232,8 @@ class Options:
     seed: int | None = _search(None, "N", parsers.whole_number(0, 2**31 - 1),
         "Makes the choice of points repeatable.")
     resume: str | None = _search(None, "RUN", parsers.run_name,
-        "Go on from the trials of a search that has ended, until there are `--trials` in all.")
+        "Go on from the trials of a search that has ended, until there are `--trials` in all.",
+        is_setting=False)
 
     after: list[str] = _step([], "STEP", parsers.each(parsers.step_name),
         "Wait for this step too, although no variable comes from it.")
@@ -236,7 +244,7 @@ class Options:
         assigns=True)
     no_cache: bool = _step(False, "", parsers.flag,
         "Run the step, or every step of the pipeline, although nothing has changed.",
-        for_pipeline=True, steps_inherit=False, is_stored=True)
+        is_setting=True, for_pipeline=True, steps_inherit=False, is_stored=True)
 
     until: list[str] = _pipeline([], "STEP", parsers.each(parsers.step_name),
         "Run only this step, and those that it depends on.")
@@ -281,8 +289,7 @@ class Options:
         "Give up if the pods cannot all start in this long, outside a queue. The default is 30m.",
         affects_result=False)
     keep_warm: float | None = _cluster(None, "TIME", parsers.duration,
-        "Keep a job's pods for this long after it ends, so that the next run starts at once.",
-        is_setting=False)
+        "Keep a job's pods for this long after it ends, so that the next run starts at once.")
     restart_policy: str | None = _cluster(None, "Never|OnFailure",
         parsers.one_of("Never", "OnFailure"),
         "For a TFJob or a PyTorchJob. The default is OnFailure with `--retries`, or else Never.",
@@ -302,11 +309,12 @@ class Options:
         scope=Scope.START, choices=ENGINES, for_spec=True, conditions_inherit=False,
         affects_result=False)
     set: dict[str, Any] = _start({}, "NAME=VALUE", parsers.assignments,
-        "Change a parameter: a plain value that the code reads or assigns at its top level.",
+        "Change a parameter: a plain value that the code reads, or a field of a config, as in "
+        "cfg.lr=0.01.",
         assigns=True, may_hold_secrets=True, for_step=True, for_spec=True, for_clone=True,
         conditions_inherit=False)
     description: str | None = _start(None, "TEXT", parsers.text, "A note to keep with the run.",
-        for_spec=True, for_clone=True)
+        is_setting=True, for_spec=True, for_clone=True)
     schedule: str | None = _start(None, "CRON", parsers.text,
         'Start a run at these times, and none now: "0 2 * * *", or @daily.',
         for_clone=True)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..errors import Error
 from ..runtime.objective import Objective
-from ..runtime.spaces import Range, Space, values_of
+from ..runtime.serialization import OMIT_DEFAULT
+from ..runtime.spaces import Point, Range, Space, values_of
 from .options import KATIB, MOST_TRIALS, OPTUNA, Options
 
 EXPERIMENT = "experiment"  # the kind of run
@@ -33,10 +34,12 @@ class Search:
     engine: str = OPTUNA
     is_forced: bool = False  # no other orchestrator may take over
     is_foreign: bool = False  # something else made it, and we only watch
+    # The points to try first. One may leave parameters out.
+    start: list[Point] | None = field(default=None, metadata=OMIT_DEFAULT)
 
     def check_stored(self) -> None:
         """Check a search that was read from a cluster, where anyone may have written it."""
-        values_of(self.space.at(0))
+        values_of(self.space.at(0))  # which reads the conditions too
         has_counts = all(type(count) is int and count > 0 for count in (self.trials, self.parallel))
         if not (has_counts and isinstance(self.objective.metric, str)):
             raise ValueError("its search is malformed")
@@ -53,7 +56,9 @@ class Search:
         return self.goal is not None and cost(value) <= cost(self.goal)
 
 
-def from_options(options: Options, space: Space, earlier: Search | None) -> Search:
+def from_options(
+    options: Options, space: Space, start: list[Point], earlier: Search | None
+) -> Search:
     """Build a search from the options. A resumed search takes the rest from `earlier`."""
     if not space:
         hint = "Add one, as in `--param lr=1e-4..1e-1:log` or `--param optimizer=adam,sgd`."
@@ -80,7 +85,11 @@ def from_options(options: Options, space: Space, earlier: Search | None) -> Sear
         resumes=options.resume,
         engine=KATIB if options.orchestrator == KATIB else OPTUNA,
         is_forced=options.orchestrator in (KATIB, OPTUNA),
+        start=start or None,
     )
+    if len(start) > trials:
+        message = f"`--start` gives {len(start)} points, and `--trials` is {trials}."
+        raise Error("bad-option", message, f"Give `--trials {len(start)}` or more.")
     _check_algorithm(search)
     if earlier and space.keys() != earlier.space.keys():
         message = f"{options.resume} varies {', '.join(earlier.space)}, and so must this search."
@@ -123,6 +132,9 @@ def _check_algorithm(search: Search) -> None:
         if dimension.log or not dimension.size:
             hint = "Give it a step, as in 0.0..0.5:0.1, or list its values."
             raise Error("bad-space", f"A grid has no points in `{name}={dimension}`.", hint)
+    if search.space.size is None:
+        message = "The conditions read too many combinations of values for a grid."
+        raise Error("too-large", message, "Make the ranges that they read coarser.")
     if search.trials > MOST_TRIALS:
         message = f"The grid has {search.trials:,} points, and a search at most {MOST_TRIALS:,}."
         raise Error("too-large", message, "Make it coarser, or try some with `--trials`.")

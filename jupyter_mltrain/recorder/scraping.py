@@ -19,7 +19,8 @@ from ..runtime import events, serialization, tfevents
 from ..runtime.events import Event, Failure, Finding
 from ..runtime.execution.commands import COLLECTED
 from ..runtime.job import STEP_LIMIT
-from ..runtime.objective import ObjectiveFinder, printed_values
+from ..runtime.objective import ObjectiveFinder
+from ..runtime.printed_metrics import printed_values
 from .curves import Curves, Source
 
 _EPOCH = re.compile(r"Epoch (\d{1,9})/(\d{1,9})\s*")

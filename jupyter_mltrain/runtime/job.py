@@ -8,7 +8,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,9 @@ class Job:
         self.replica = _replica_of(launch, local_rank)
         self.results = Path(launch.results)
         self.last_steps: dict[str, int] = {}  # by metric
+        self.last_values: dict[str, float] = {}  # by metric
         self.epochs_reported = 0
+        self.on_code_end: list[Callable[[Mapping[str, Any]], None]] = []
         # Set while a notebook runs, as it keeps what its cells display. None clears the output.
         self.on_display: Callable[[dict[str, Any] | None], None] | None = None
         self._stdout = sys.stdout
@@ -87,7 +89,13 @@ class Job:
                 own_step = self.last_steps.get(name, 0) + 1 if step is None else step
                 self.last_steps[name] = own_step
                 points[name] = (own_step, value)
+            self.last_values.update(values)
             self.emit(events.MetricsLogged(points, by_fit))
+
+    def end_code(self, results: Mapping[str, Any]) -> None:
+        """Give the code's variables, or what its function has returned, to those that wait."""
+        for callback in self.on_code_end:
+            callback(results)
 
 
 def _replica_of(launch: Launch, local_rank: int) -> Replica:

@@ -26,6 +26,7 @@ CODES_OF_EVERY_TRIAL = (
     "pip-failed",
     "broken-package",
 )
+FOLDER_GONE = "folder-gone"  # no later trial could run, whatever the earlier ones did
 _ENOUGH_TO_COMPARE = 3  # scores
 
 
@@ -50,6 +51,8 @@ def early(state: SearchSnapshot) -> Ending | None:
         message = f"Trial {best.number} has reached the goal of {wording.number(search.goal or 0)}."
         hint = "`--resume` with another `--goal` goes on from here."
         return Ending(Outcome(), [Finding("goal-reached", message, hint)])
+    if FOLDER_GONE in state.failures:
+        return _failed_because_of(state.failures[FOLDER_GONE])
     has_any_worked = state.own_counts[Status.SUCCEEDED] or state.own_counts[Status.PRUNED]
     if not has_any_worked:
         for code, trial in state.failures.items():

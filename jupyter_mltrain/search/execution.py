@@ -20,7 +20,7 @@ from ..records.trials import SearchSnapshot, Trial
 from ..runtime import events
 from ..runtime.events import Event, Finding, Outcome, Status
 from ..views import wording
-from . import ending, folders, importance, rows
+from . import ending, folders, importance, pruning, rows
 from .sampling import Sampler
 
 _CATCHING_UP = 8  # trials that are followed besides those that may run at once
@@ -141,13 +141,12 @@ class SearchExecution:
             beaten = best_before if trial is self._state.best else trial
             if beaten:
                 self._runner.note_beaten(beaten.key)
-        elif self._sampler and self._sampler.should_prune(trial) and not self._beats_best(trial):
+        elif self._should_prune(trial):
             self._follower.ask_to_stop(key, Status.PRUNED)
 
-    def _beats_best(self, trial: Trial) -> bool:
-        """Tell whether a trial leads. A pruner sees its latest value, `--score best` its best."""
-        best = self._state.best
-        return best is None or self._state.cost(trial).value < self._state.cost(best).value
+    def _should_prune(self, trial: Trial) -> bool:
+        is_behind = self._sampler is not None and self._sampler.should_prune(trial)
+        return is_behind and pruning.may_prune(trial, self._state)
 
     def _give_up(self, key: str, error: BaseException) -> Iterator[Event]:
         """Fail a trial whose recording has failed."""

@@ -15,10 +15,10 @@ from ..runtime import events, frameworks, spaces
 from ..runtime.events import Event, Status
 from ..runtime.files import link_or_copy
 from . import rows
-from .ending import CODES_OF_EVERY_TRIAL
+from .ending import CODES_OF_EVERY_TRIAL, FOLDER_GONE
 
 # Failures that say nothing about the point of their trial.
-_CODES_UNRELATED_TO_THE_POINT = (*CODES_OF_EVERY_TRIAL, "evicted")
+_CODES_UNRELATED_TO_THE_POINT = (*CODES_OF_EVERY_TRIAL, FOLDER_GONE, "evicted")
 
 
 def create(folder: RunFolder, record: Record, key: str, proposal: Proposal) -> None:

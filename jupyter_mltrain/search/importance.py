@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import random
 import time
 from collections.abc import Iterator
 
@@ -58,7 +59,9 @@ def shares(state: SearchSnapshot) -> dict[str, float]:
     from . import features, study
 
     distributions = study.distributions_of(space)
-    params = [study.params_of(space, trial.params) for trial in usable]
+    generator = random.Random(0)  # a fixed value would give away what the condition reads
+    points = (study.filled(space, trial.params, generator) for trial in usable)
+    params = [study.params_of(space, point) for point in points]
     blocks = features.columns(distributions, features.to_unit_cube(distributions, params))
     costs = features.log_scaled([state.cost(trial).value for trial in usable])
     forest = ExtraTreesRegressor(_TREES, random_state=0).fit(np.hstack(blocks), costs)

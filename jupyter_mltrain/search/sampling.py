@@ -13,8 +13,9 @@ from optuna.trial import FrozenTrial, TrialState
 from ..config.search import Search
 from ..records.trials import Trial
 from ..runtime.events import Status
-from ..runtime.spaces import Point, Range
+from ..runtime.spaces import Point
 from . import study
+from .pruning import FEWEST_TO_COMPARE
 
 # A sampler's cost grows with its history, so a long one is cut to the best and the latest trials.
 _LONGEST_HISTORY = 150
@@ -40,6 +41,7 @@ class Sampler:
         self._distributions = study.distributions_of(search.space)
         known = [trial for trial in trials if search.space.holds(trial.params)]
         self._tried = {self._identity(trial.params) for trial in known}
+        self._starts = iter(search.start or ())
         self._random = random.Random(f"{seed} {len(known)}")
         # Sobol's sequence needs the same seed to go on. Any other sampler would repeat itself.
         sampler_seed = seed if search.algorithm == "sobol" else seed + len(known)
@@ -62,7 +64,7 @@ class Sampler:
             return None
         if self._history_length > _LONGEST_HISTORY + len(self._running):
             self._shorten_history()
-        found = self._suggested() or self._any_untried()
+        found = self._next_start() or self._suggested() or self._any_untried()
         if found is None:
             return None
         point, asked = found
@@ -93,6 +95,14 @@ class Sampler:
             state, cost = self._state_and_cost(trial)
             self._study.tell(asked, cost if state is TrialState.COMPLETE else None, state)
 
+    def _next_start(self) -> tuple[Point, optuna.Trial] | None:
+        """Return the next point of `--start` that no trial has had, completed by the sampler."""
+        for start in self._starts:
+            if not any(self._identity(start) <= tried for tried in self._tried):
+                asked = self._ask_with(start)
+                return self._point_of(asked), asked
+        return None
+
     def _suggested(self) -> tuple[Point, optuna.Trial] | None:
         """Return an untried point from Optuna's sampler, or None if it suggests none."""
         if self._search.algorithm == "grid":
@@ -104,7 +114,7 @@ class Sampler:
         for _ in range(asks):
             asked = self._study.ask(self._distributions)
             self._history_length += 1
-            point = study.point_of(self._space, asked.params)
+            point = self._point_of(asked)
             if self._identity(point) not in self._tried:
                 return point, asked
             self._study.tell(asked, state=TrialState.FAIL)
@@ -121,17 +131,21 @@ class Sampler:
         return None
 
     def _random_point(self) -> Point:
-        point = {}
-        for name, dimension in self._space.items():
-            if isinstance(dimension, Range) and not dimension.size:
-                point[name] = repr(self._random.uniform(dimension.low, dimension.high))
-            else:
-                point[name] = dimension.at(self._random.randrange(dimension.size or 1))
-        return point
+        return self._space.active(self._filled({}))
+
+    def _filled(self, point: Point) -> Point:
+        return study.filled(self._space, point, self._random)
+
+    def _point_of(self, asked: optuna.Trial) -> Point:
+        return self._space.active(study.point_of(self._space, asked.params))
 
     def _enqueue(self, point: Point) -> optuna.Trial:
         """Return a running trial of the study, at a point that its sampler has not chosen."""
-        self._study.enqueue_trial(study.params_of(self._space, point))
+        return self._ask_with(self._filled(point))
+
+    def _ask_with(self, values: Point) -> optuna.Trial:
+        """Return a running trial of the study with these values, and its sampler's for the rest."""
+        self._study.enqueue_trial(study.params_of(self._space, values))
         self._history_length += 1
         return self._study.ask(self._distributions)
 
@@ -166,7 +180,7 @@ class Sampler:
         return optuna.trial.create_trial(
             state=state,
             value=None if state is TrialState.FAIL else cost,
-            params=study.params_of(self._space, trial.params),
+            params=study.params_of(self._space, self._filled(trial.params)),
             distributions=self._distributions,
             intermediate_values=reports,
         )
@@ -191,8 +205,8 @@ class Sampler:
             yield count, objective.cost(curve.values[count - 1])
             count = _next_count(count)
 
-    def _identity(self, point: Point) -> tuple[str, ...]:
-        return tuple(point[name] for name in self._space)
+    def _identity(self, point: Point) -> frozenset[tuple[str, str]]:
+        return frozenset(point.items())
 
 
 def _next_count(count: int) -> int:
@@ -222,7 +236,9 @@ def _make_sampler(search: Search, seed: int) -> optuna.samplers.BaseSampler:
 def _make_pruner(search: Search) -> optuna.pruners.BasePruner:
     match search.early_stop:
         case "median":
-            return optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=2)
+            return optuna.pruners.MedianPruner(
+                n_startup_trials=FEWEST_TO_COMPARE, n_warmup_steps=2, n_min_trials=FEWEST_TO_COMPARE
+            )
         case "hyperband":
             return optuna.pruners.HyperbandPruner()
         case _:

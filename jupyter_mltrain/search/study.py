@@ -1,7 +1,13 @@
-"""Puts our spaces and points in Optuna's terms. Its studies always minimize a trial's cost."""
+"""Puts our spaces and points in Optuna's terms. Its studies always minimize a trial's cost.
+
+They know nothing of conditions, so that every algorithm can serve: each trial of a study has a
+value for every parameter, of which the search leaves out those that are not varied.
+"""
 
 from __future__ import annotations
 
+import math
+import random
 import warnings
 from typing import Any
 
@@ -29,6 +35,20 @@ def params_of(space: Space, point: Point) -> dict[str, Any]:
 def point_of(space: Space, params: dict[str, Any]) -> Point:
     """Return Optuna's parameters as a point."""
     return {name: _to_text(dimension, params[name]) for name, dimension in space.items()}
+
+
+def filled(space: Space, point: Point, generator: random.Random) -> Point:
+    """Return a point with a random value for each parameter that it lacks."""
+    return {name: point.get(name) or _draw(each, generator) for name, each in space.items()}
+
+
+def _draw(dimension: Dimension, generator: random.Random) -> str:
+    if isinstance(dimension, Choices) or dimension.size:
+        return dimension.at(generator.randrange(dimension.size or 1))
+    if dimension.log:
+        exponent = generator.uniform(math.log(dimension.low), math.log(dimension.high))
+        return dimension.nearest(math.exp(exponent))
+    return repr(generator.uniform(dimension.low, dimension.high))
 
 
 def _distribution(dimension: Dimension) -> distributions.BaseDistribution:

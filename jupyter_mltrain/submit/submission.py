@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import json
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ from ..capture import notebooks, sources
 from ..capture.bundling import Capture, StepContext, capture
 from ..capture.distribution import FrameworkRequest
 from ..capture.kernel import notebook_parameters, notebook_path
-from ..config import names, options, search, settings
+from ..config import conditions, names, options, search, settings
 from ..config.cron import Cron
 from ..config.job import JobSpec
 from ..config.options import OPTIONS
 from ..config.pipeline import STEP
 from ..config.search import EXPERIMENT
 from ..errors import Error
+from ..monitor.delivery import Originals
 from ..monitor.live import LiveRun
-from ..monitor.outputs import Originals
 from ..records.folder import Record
 from ..records.home import Home
 from ..records.plans import Plan
@@ -30,8 +30,8 @@ from ..runtime import frameworks
 from ..runtime.bundle import NOTEBOOK, Bundle
 from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
-from ..runtime.spaces import Space
-from . import resuming, schedules, starting
+from ..runtime.spaces import Space, describe
+from . import resuming, schedules, search_inputs, spaces, starting
 from .select_engine import with_engine
 
 
@@ -45,8 +45,7 @@ class Submittable(abc.ABC):
     def __init__(self, given: Mapping[str, Any], *, prints_warnings: bool = True) -> None:
         self.options, self.settings = settings.resolve(given, Path.cwd())
         if prints_warnings:
-            for warning in self.settings.warnings:
-                print(f"Warning: {warning}", file=sys.stderr)
+            self.settings.print_warnings()
         line = self.options.schedule
         self.cron = Cron.read(line, self.options.timezone) if line else None
         if given.get("timezone") and not line:
@@ -108,10 +107,17 @@ class Submission(Submittable):
     ) -> None:
         super().__init__(given, prints_warnings=step_context is None)
         _check_options(kind, given)
+        self.options = settings.for_kind(self.options, kind)
+        is_step = step_context is not None
         step_context = step_context or StepContext()
         self._backend = registry.choose(self.options, self.settings)
         self.resumed = resuming.find(self.options.resume) if self.options.resume else None
         self.captured = self._capture(kind, code, given, step_context)
+        self._inputs = None
+        if self.resumed or (kind == EXPERIMENT and not is_step):
+            self._inputs = search_inputs.of(code, self.captured, self.options.workdir)
+            if self.resumed:
+                self.resumed.compare(self.captured.program, self._parameters(), self._inputs)
         if title is None and self.resumed:
             title = self.resumed.run.record.title
         elif title is None:
@@ -130,10 +136,10 @@ class Submission(Submittable):
             image_for=step_context.image_for,
         )
         plan, plan_findings = self._backend.plan(spec, self.settings)
-        self.findings = [*self.captured.distribution.findings, *plan_findings]
+        self.findings = [*self.captured.findings, *plan_findings]
         self.draft = self._record(spec, title, plan)
         if self.resumed:
-            self.findings += self.resumed.findings(self.captured.program, self.draft.parameters)
+            self.findings += self.resumed.findings
         if self.cron:
             self.draft, found = with_engine(self.draft, self.cron, is_dry_run=self.options.dry_run)
             self.findings += found
@@ -152,7 +158,10 @@ class Submission(Submittable):
     def store(self, home: Home) -> dict[str, Bundle]:
         if not self.cron:
             self._backend.prepare(home, self.draft.plan, self.captured.program)
-        return {starting.ONLY_BUNDLE: self.captured.store(home.blobs)}
+        bundle = self.captured.store(home.blobs)
+        if self._inputs:
+            bundle.recipe = self._inputs.recipe
+        return {starting.ONLY_BUNDLE: bundle}
 
     @property
     def _earlier_search(self) -> search.Search | None:
@@ -167,22 +176,40 @@ class Submission(Submittable):
             implied=frameworks.of_kind(kind),
             configured=self.settings["framework"],
         )
-        earlier_space = self._earlier_search.space if self._earlier_search else Space()
-        return capture(code, framework, self.options, earlier_space, step_context)
+        earlier = self._earlier_search.space if self._earlier_search else Space()
+        param, written = conditions.split(self.options.param)
+        for name, dimension in earlier.items():
+            if dimension.condition and name not in param:
+                written[name] = dimension.condition
+        unconditional = dataclasses.replace(self.options, param=param)
+        captured = capture(
+            code, framework, unconditional, earlier.without_conditions(), step_context
+        )
+        spaces.add_conditions(captured, code, written)
+        return captured
 
     def _search(self) -> search.Search:
         """Return the search that the options describe."""
-        described = search.from_options(self.options, self.captured.space, self._earlier_search)
+        space = self.captured.space
+        start = spaces.start_points(self.options.start, space)
+        described = search.from_options(self.options, space, start, self._earlier_search)
         if self.resumed:
             return self.resumed.continued_by(described, has_budget=bool(self.options.trials))
         return described
+
+    def _masker(self) -> Masker:
+        return self.captured.program.masker(find_secrets("pip", self.options.pip))
+
+    def _parameters(self) -> dict[str, Any]:
+        """Return the parameters as the run's record has them, with their secrets masked."""
+        mask = self._masker()
+        return {name: mask.named(name, value) for name, value in self.captured.parameters.items()}
 
     def _record(self, spec: JobSpec, title: str, plan: Plan) -> Record:
         """Return the run's record, all but what it gets when it is started."""
         captured = self.captured
         program = captured.program
-        mask = program.masker(find_secrets("pip", self.options.pip))
-        space = {name: str(dimension) for name, dimension in captured.space.items()}
+        space = {name: describe(dimension) for name, dimension in captured.space.items()}
         return Record(
             name=spec.name,
             job=names.job_name(title),
@@ -191,10 +218,8 @@ class Submission(Submittable):
             created=0,
             token="",
             seal="",
-            options=self.stored_options(mask) | {"param": space},
-            parameters={
-                name: mask.named(name, value) for name, value in captured.parameters.items()
-            },
+            options=self.stored_options(self._masker()) | {"param": space},
+            parameters=self._parameters(),
             plan=plan,
             notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
             notebook_parameters=notebook_parameters(),

@@ -82,6 +82,19 @@ def test_a_step_that_argo_has_not_started_stops_only_with_its_pipeline(namespace
 
 
 @only_once
+def test_the_points_of_a_search_keep_to_its_conditions_and_its_start(capsys):
+    space = {"momentum": "0.0..0.1:0.1 if kind == 'sgd'", "kind": "adam,sgd"}
+    search = {"minimize": "loss", "params": space, "start": "kind=sgd,momentum=0.1"}
+    step = mlt.step("loss = momentum + len(kind)", "tune", **search)
+    mlt.pipeline([step], engine="argo", dry_run=True)
+
+    templates = next(yaml.safe_load_all(capsys.readouterr().out))["spec"]["templates"]
+    tasks = [task for each in templates for task in each.get("dag", {}).get("tasks", ())]
+    [items] = [task["withItems"] for task in tasks if "withItems" in task]
+    assert [item["point"] for item in items] == ["sgd 0.1", "adam 0.0", "sgd 0.0"]
+
+
+@only_once
 def test_what_argo_lacks_is_said_before_anything_is_created(namespace, monkeypatch, capsys):
     def refusal(**options):
         with pytest.raises(mlt.Error) as error:

@@ -60,8 +60,8 @@ def test_the_search_that_sat_on_its_first_trial_runs_to_its_end(engine, kernel, 
     assert json.loads(mltrain("show", "tune", "--json").stdout)["engine"] == engine
     assert sorted(trial.params["batch_size"] for trial in run.trials) == [16, 17, 18, 19, 20]
     assert {(trial.kind, trial.status) for trial in run.trials} == {("tfjob", "Succeeded")}
-    assert run.best.value == min(min(trial.history["val_loss"]) for trial in run.trials)
-    assert kernel.value("batch_size, min(history.history['val_loss'])") == (
+    assert run.best.value == min(trial.history["val_loss"][-1] for trial in run.trials)
+    assert kernel.value("batch_size, history.history['val_loss'][-1]") == (
         run.best.params["batch_size"],
         run.best.value,
     )
@@ -184,6 +184,15 @@ if x == 4: time.sleep(999)
 
     more = search(code, "0..4", resume=run.name, trials=5).wait()
     assert (more.best.number, more.best.params) == (5, {"x": 0})
+
+
+def test_a_condition_and_a_start_reach_the_pods(namespace):
+    params = {"x": "1..2", "y": "3..4 if x == 2"}
+    code = "x = y = 0\nloss = x + y"
+    run = mlt.experiment(code, minimize="loss", params=params, start="x=2,y=4", parallel=3).wait()
+
+    assert (run.trials[0].value, sorted(trial.value for trial in run.trials)) == (6, [1, 5, 6])
+    assert ("--start" in kube.finding(run, "fallback").message) == kube.has_katib()
 
 
 def test_katib_is_refused_where_it_is_absent(namespace):

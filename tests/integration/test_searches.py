@@ -63,7 +63,7 @@ def test_the_search_that_sat_on_its_first_trial_runs_to_its_end(notebook):
 
     assert sorted(points(run)) == [(16,), (17,), (18,), (19,), (20,)]
     assert {(trial.kind, trial.status) for trial in run.trials} == {("tfjob", "Succeeded")}
-    assert run.best.value == min(min(trial.history["val_loss"]) for trial in run.trials)
+    assert run.best.value == min(trial.history["val_loss"][-1] for trial in run.trials)
     assert notebook.value("batch_size") == run.best.params["batch_size"]
     assert notebook.value("history.history['val_loss']") == run.best.history["val_loss"]
     scored = notebook.value("model.evaluate(x[192:], y[192:], verbose=0)")
@@ -164,7 +164,7 @@ def test_a_function_gets_the_parameters_and_may_return_the_objective():
     assert run.parameters == {"rate": 0.25}
 
 
-@pytest.mark.parametrize(("score", "best"), [("best", (1, 0)), ("last", (2, 2))])
+@pytest.mark.parametrize(("score", "best"), [("best", (1, 0)), ("last", (2, 2)), (None, (2, 2))])
 def test_the_best_or_the_last_value_counts_everywhere(score, best):
     code = "x = 0\nfor value in (x - 1, 4 - x): print('loss:', value)"
     run = grid(code, "1..2", score=score).wait()
@@ -229,10 +229,17 @@ for step in range(9):
     assert run.best.params == {"x": 1}
 
 
+@pytest.mark.parametrize("early_stop", ["median", "hyperband"])
+def test_a_long_trial_is_not_pruned_by_shorter_ones(early_stop):
+    code = "import time, jupyter_mltrain as mlt\nx = 0\n"
+    code += "for _ in range(9 if x in (1, 5) else 1): mlt.log(loss=x); time.sleep(0.05 * (x == 5))"
+    assert statuses(grid(code, "1..5", early_stop=early_stop).wait()) == ["Succeeded"] * 5
+
+
 def test_a_trial_with_the_best_score_is_not_pruned():
     code = "import time\nx = 0\n"
     code += "for sign in (-1, 1, 1, 1): print('loss:', 5 + sign * x); time.sleep(0.1)"
-    assert grid(code, "1..5", early_stop="median").wait().best.value == 0
+    assert grid(code, "1..5", early_stop="median", score="best").wait().best.value == 0
 
 
 def test_nan_never_wins_and_the_search_goes_on():

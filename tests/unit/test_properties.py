@@ -16,7 +16,8 @@ from jupyter_mltrain.records.series import Series
 from jupyter_mltrain.runtime import event_stream
 from jupyter_mltrain.runtime.agent import frames
 from jupyter_mltrain.runtime.events import MetricsLogged, Printed
-from jupyter_mltrain.runtime.objective import Objective, Scorer
+from jupyter_mltrain.runtime.objective import Objective
+from jupyter_mltrain.runtime.scorer import Scorer
 from jupyter_mltrain.runtime.supervision.printed import CellOutput
 from jupyter_mltrain.views import chart
 

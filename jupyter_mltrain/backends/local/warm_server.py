@@ -23,7 +23,7 @@ from ...runtime import events, frameworks
 from ...runtime.execution import worker
 from ...runtime.launch import Launch
 from ...runtime.masking import Masker
-from ...runtime.objective import Scorer
+from ...runtime.scorer import Scorer
 from ...runtime.supervision.supervisor import supervise
 from .warm import WITH_SHELL
 

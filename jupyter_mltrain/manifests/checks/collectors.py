@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-from ...runtime.objective import printed_values
+from ...runtime.printed_metrics import printed_values
 from .. import kinds
 from ..arguments import code_under, log_folder, mention_of
 from ..collector import BOTH_FORMS_FILTER, EVENTS, FILE, STDOUT, Collector, compiled

@@ -54,6 +54,10 @@ def _why_not_search(search: Search, algorithm: str) -> str | None:
         return f"has no `--early-stop {search.early_stop}` that works as Optuna's does"
     if search.resumes:
         return "cannot `--resume` from the trials of another search"
+    if search.start:
+        return "cannot `--start` from a given point"
+    if search.space.is_conditional:
+        return "varies every parameter in every trial, and so cannot keep to a condition"
     if algorithm == "grid":
         if size and size > _LARGEST_GRID:
             return f"has no room for a grid of {size:,} points"
