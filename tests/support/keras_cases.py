@@ -4,7 +4,9 @@ Each returns a trained model, and may return further numbers to compare. Nothing
 workers, except the cases that make them differ on purpose.
 """
 
+import functools
 import os
+import random
 import tempfile
 
 import keras
@@ -21,20 +23,30 @@ X, Y = (X[:144] / 16).astype("float32"), Y[:144]
 TOKENS = (X[:, 16:28] * 8).astype("int32")
 LOSS = "sparse_categorical_crossentropy"
 CASES = {}
+WAYS = {}
 
 
-def case(function):
+def case(function, way="batch"):
+    """Register a case. As `@case("call")`, it also names the way in which its steps are split."""
+    if isinstance(function, str):
+        return functools.partial(case, way=function)
     CASES[function.__name__] = function
+    WAYS[function.__name__] = way
     return function
 
 
 def run_case(name):
     keras.backend.clear_session()
     keras.utils.set_random_seed(1)
-    result = CASES[name]()
+    result = random_case(name) if name.startswith("random_") else CASES[name]()
     model, *extra = result if isinstance(result, tuple) else (result,)
     history = model.history.history if getattr(model, "history", None) else {}
-    return {"weights": model.get_weights(), "history": history, "extra": extra}
+    return {
+        "weights": model.get_weights(),
+        "history": history,
+        "extra": extra,
+        "way": WAYS.get(name),
+    }
 
 
 def net(*middle, optimizer=None, shape=(64,), dtype=None, loss=LOSS, **options):
@@ -283,14 +295,14 @@ class OwnStep(keras.Model):
         return {"own": self.tracker.result(), "loose": loss}
 
 
-@case
+@case("call")
 def own_train_step():
     model = OwnStep()
     model.compile(keras.optimizers.SGD(0.5))
     return fit(model, rows=103)
 
 
-@case
+@case("call")
 def adversarial_with_gradient_penalty():
     class Pair(keras.Model):
         def __init__(self):
@@ -359,7 +371,7 @@ def saved_and_loaded():
         return fit(keras.saving.load_model(path))
 
 
-@case
+@case("call")
 def own_metrics_that_are_not_sums():
     class Worst(keras.metrics.Metric):
         def __init__(self):
@@ -394,7 +406,7 @@ def sparse_inputs():
     return fit(model, data, None)
 
 
-@case
+@case("call")
 def own_step_under_tf_function():
     class Traced(OwnStep):
         @tf.function
@@ -406,3 +418,383 @@ def own_step_under_tf_function():
     model.compile(keras.optimizers.SGD(0.5))
     model.optimizer.build(model.trainable_weights)
     return fit(model)
+
+
+class Stepping(keras.Model):
+    """A model whose own step follows the gradient of `cost(self, data)`."""
+
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = self.cost(self, data)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        return {"loss": loss}
+
+
+def stepping(cost, *middle, kind=Stepping, loss=None, **options):
+    outputs = inputs = keras.Input((64,))
+    for layer in [layers.Dense(8, "tanh", kernel_regularizer="l2"), *middle, layers.Dense(10)]:
+        outputs = layer(outputs)
+    model = kind(inputs, outputs)
+    model.cost = cost
+    model.compile(keras.optimizers.SGD(0.1), loss, **options)
+    return model
+
+
+class Applies(layers.Layer):
+    """A layer of the user's, whose call is `function(self, inputs)`."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.gate = self.add_weight((), "zeros")
+        self.total = self.add_weight((), "zeros", trainable=False)
+
+    def call(self, inputs):
+        return self.function(self, inputs)
+
+
+def with_layer(function, x=X, **options):
+    return fit(net(Applies(function), layers.Dense(12, "tanh"), **options), x)
+
+
+def adds(loss):
+    def call(layer, inputs):
+        layer.add_loss(loss(layer, inputs * (1 + layer.gate)))
+        return inputs
+
+    return call
+
+
+PADDED = X + 1
+PADDED[BATCH : BATCH + 20, 10:] = 0  # the first batch has no padding
+
+
+@case
+def dropout_and_noise():
+    middle = [layers.Dense(13), layers.Dropout(0.4), layers.GaussianNoise(0.1)]
+    shared = layers.Dropout(0.2, noise_shape=(1, 13))
+    return fit(net(*middle, shared, layers.GaussianDropout(0.1)), rows=2 * BATCH + 1)
+
+
+@case
+def attention_with_dropout():
+    inputs = keras.Input((12,), dtype="int32")
+    words = layers.Embedding(9, 4, mask_zero=True)(inputs)
+    attended = layers.MultiHeadAttention(2, 3, dropout=0.3)(words, words)
+    model = keras.Model(inputs, layers.Dense(10, "softmax")(layers.GRU(3, dropout=0.2)(attended)))
+    model.compile("sgd", LOSS)
+    return fit(model, TOKENS, epochs=1)
+
+
+@case
+def own_layer_by_row():
+    return with_layer(lambda _, x: tf.nn.silu(x - tf.reduce_mean(x, 1, keepdims=True)))
+
+
+@case
+def noise_on_weights_shaped_like_a_share():
+    def noisy(layer, x):
+        return tf.pad(x[:, :24] @ keras.random.normal((24, 24), seed=3), [[0, 0], [0, 40]])
+
+    return with_layer(noisy)
+
+
+@case
+def added_mean_loss():
+    return with_layer(adds(lambda layer, x: 0.1 * tf.reduce_mean(x**2)))
+
+
+@case("call")
+def added_sum_loss():
+    return with_layer(adds(lambda layer, x: 1e-4 * tf.reduce_sum(x**2)))
+
+
+@case("call")
+def added_loss_that_starts_at_zero():
+    return with_layer(adds(lambda layer, x: 1e-3 * layer.gate * tf.reduce_sum(x)))
+
+
+@case("none")
+def added_loss_over_padding_that_comes_later():
+    def masked_mean(layer, x):
+        return tf.reduce_sum(x) / tf.reduce_sum(tf.cast(x != 0, "float32"))
+
+    return with_layer(adds(masked_mean), PADDED)
+
+
+@case("none")
+def layer_centres_the_batch():
+    return with_layer(lambda _, x: x - tf.reduce_mean(x, 0))
+
+
+@case("none")
+def layer_mixes_rows_behind_a_closed_gate():
+    return with_layer(lambda layer, x: x + layer.gate * tf.roll(x, 1, 0))
+
+
+@case("none")
+def layer_attends_across_rows():
+    return with_layer(lambda _, x: tf.nn.softmax(x @ tf.transpose(x)) @ x)
+
+
+@case("none")
+def layer_counts_the_rows():
+    return with_layer(lambda _, x: x * 48 / tf.cast(tf.shape(x)[0], "float32"))
+
+
+@case("none")
+def layer_keeps_a_running_total():
+    def count(layer, x):
+        layer.total.assign_add(tf.reduce_mean(x))
+        return x
+
+    return with_layer(count)
+
+
+@case("none")
+def layer_clips_its_gradient():
+    @tf.custom_gradient
+    def clipped(x):
+        return tf.identity(x), lambda gradient: tf.clip_by_norm(gradient, 0.01)
+
+    return with_layer(lambda layer, x: clipped(x + layer.gate))
+
+
+@case("none")
+def stateful_recurrence():
+    inputs = keras.Input(batch_shape=(BATCH, 64))
+    hidden = layers.SimpleRNN(4, stateful=True)(layers.Reshape((2, 32))(inputs))
+    model = keras.Model(inputs, layers.Dense(10, "softmax")(hidden))
+    model.compile("sgd", LOSS)
+    return fit(model)
+
+
+@case("call")
+def towers_inside_a_model_that_mixes_rows():
+    class Towers(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.tower = keras.Sequential([layers.Dense(6), layers.BatchNormalization()])
+            self.head = layers.Dense(10, "softmax")
+
+        def call(self, x):
+            left, right = self.tower(x), self.tower(x[:, ::-1])
+            return self.head(tf.nn.softmax(left @ tf.transpose(right)) @ right)
+
+    model = Towers()
+    model.compile("sgd", LOSS)
+    return fit(model)
+
+
+@case("call")
+def dice_loss():
+    return fit(net(loss=keras.losses.Dice()), y=np.eye(10, dtype="float32")[Y], rows=103)
+
+
+@case("call")
+def own_masked_loss():
+    def unpadded(true, predicted):
+        keep = tf.cast(true > 0, "float32")
+        return tf.reduce_sum(keep * keras.losses.get(LOSS)(true, predicted)) / (
+            1 + tf.reduce_sum(keep)
+        )
+
+    return fit(net(layers.Dense(12), layers.Dropout(0.3), loss=unpadded), rows=BATCH + 1)
+
+
+@case("call")
+def own_loss_on_saturated_probabilities():
+    model = net(layers.Rescaling(60.0), loss=lambda *pair: keras.losses.get(LOSS)(*pair) / 600)
+    return fit(model)
+
+
+@case("call")
+def own_metric_with_a_mask():
+    def hits(true, predicted):
+        return keras.metrics.sparse_categorical_accuracy(true, predicted)
+
+    middle = [layers.Embedding(9, 4, mask_zero=True), layers.BatchNormalization()]
+    model = net(*middle, shape=(12,), dtype="int32", optimizer="adam", metrics=[hits])
+    return fit(model, TOKENS, TOKENS[:, ::-1])
+
+
+@case("call")
+def in_batch_negatives():
+    def cost(model, data):
+        scores = model(data[0]) @ tf.transpose(model(data[0] * 2))
+        return tf.reduce_mean(tf.reduce_logsumexp(scores, 1) - tf.linalg.diag_part(scores))
+
+    return fit(stepping(cost), rows=103)
+
+
+@case("call")
+def own_step_with_noise_of_a_named_size():
+    def cost(model, data):
+        noise = keras.random.normal((BATCH, 64)) + tf.random.normal((BATCH, 64))
+        return tf.reduce_mean((model(data[0] + noise, training=True) - noise[:, :10]) ** 2)
+
+    return fit(stepping(cost, layers.BatchNormalization(), layers.Dropout(0.2)))
+
+
+@case("call")
+def first_axis_is_not_rows():
+    pairs = tf.data.Dataset.from_tensor_slices(X.reshape(3, 2, 24, 64))
+    model = stepping(lambda model, both: tf.reduce_mean((model(both[0]) - model(both[1])) ** 2))
+    return fit(model, pairs, None)
+
+
+@case("call")
+def own_steps_return_nested_metrics():
+    class Guide(Stepping):
+        def train_step(self, data):
+            return super().train_step(data) | self.test_step(data)
+
+        def test_step(self, data):
+            self.metrics[-1].update_state(data[1], self(data[0]))
+            return {metric.name: metric.result() for metric in self.metrics[1:]}
+
+    def cost(model, data):
+        return model.compute_loss(y=data[1], y_pred=model(data[0]))
+
+    model = stepping(cost, kind=Guide, loss="mse", metrics=["mae"])
+    return fit(model, y=X[:, :10], validation_data=(X[:50], X[:50, :10]))
+
+
+@case("call")
+def variational_encoder_with_several_outputs():
+    class Sample(layers.Layer):
+        def call(self, mean):
+            return mean + tf.random.normal(tf.shape(mean))
+
+    class Variational(keras.Model):
+        train_step = Stepping.train_step
+
+        def __init__(self):
+            super().__init__()
+            inputs = keras.Input((64,))
+            mean = layers.Dense(3)(inputs)
+            self.encoder = keras.Model(inputs, [mean, Sample()(mean)])
+            self.decoder = layers.Dense(64)
+            self.built = True
+
+        @staticmethod
+        def cost(self, data):
+            mean, code = self.encoder(data[0])
+            return tf.reduce_mean((self.decoder(code) - data[0]) ** 2) + tf.reduce_mean(mean**2)
+
+    model = Variational()
+    model.decoder.build((None, 3))
+    model.compile("sgd")
+    return fit(model)
+
+
+def adversarial_loop(decorate):
+    maker = keras.Sequential([layers.Dense(64), layers.BatchNormalization()])
+    judge = keras.Sequential([keras.Input((64,)), layers.Dropout(0.2), layers.Dense(1, "tanh")])
+    first, second = keras.optimizers.SGD(0.1), keras.optimizers.SGD(0.05, momentum=0.5)
+
+    @decorate
+    def step(real):
+        with tf.GradientTape() as one, tf.GradientTape() as two:
+            fake = maker(tf.random.normal((real.shape[0], 8)), training=True)
+            fooled = tf.reduce_mean(judge(fake, training=True))
+            loss = fooled - tf.reduce_mean(judge(real))
+            missed = -fooled
+        first.apply(one.gradient(loss, judge.trainable_weights), judge.trainable_weights)
+        second.apply(two.gradient(missed, maker.trainable_weights), maker.trainable_weights)
+        return loss
+
+    batches = tf.data.Dataset.from_tensor_slices(X[: 2 * BATCH + 1]).batch(BATCH)
+    return maker, [float(step(batch)) for batch in batches], *judge.get_weights()
+
+
+@case("call")
+def own_loop_traced():
+    return adversarial_loop(tf.function)
+
+
+@case("call")
+def own_loop_eager():
+    return adversarial_loop(lambda step: step)
+
+
+@case("none")
+def own_loop_without_layers():
+    model = net()
+    weight = tf.Variable(tf.zeros(64))
+    for rows in np.split(X, 3):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((rows * weight - 1) ** 2)
+        weight.assign_sub(tape.gradient(loss, weight))
+    return model, weight.numpy()
+
+
+@case
+def the_chief_alone_explains_a_prediction():
+    model = fit(net())
+    if mlt.replica().is_chief:
+        rows = tf.constant(X[:4])
+        with tf.GradientTape() as tape:
+            tape.watch(rows)
+            score = model(rows, training=True)[:, 0]
+        assert tape.gradient(score, rows).numpy().any()
+    return fit(model)
+
+
+@case
+def rounding_differs_between_workers():
+    class Rounds(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            kernel = self.model.weights[0]
+            kernel.assign(kernel * (1 + 2e-7 * mlt.replica().rank))
+
+    return fit(net(), callbacks=[Rounds()])
+
+
+@case
+def dataset_read_once_by_row():
+    rows = tf.data.Dataset.from_tensor_slices((X[:97], Y[:97])).shuffle(97)
+    data = rows.map(lambda x, y: (tf.sqrt(x), y), tf.data.AUTOTUNE).batch(BATCH)
+    return fit(convolution(), data, None, validation_data=data)
+
+
+@case("call")
+def dataset_read_once_for_an_own_step():
+    rows = tf.data.Dataset.from_tensor_slices(X[:97]).shuffle(97).map(tf.sqrt).batch(BATCH)
+    return fit(stepping(lambda model, x: tf.math.reduce_std(model(x))), rows, None)
+
+
+LAYERS = [
+    lambda: layers.Dense(7, "tanh", activity_regularizer=keras.regularizers.L2(1e-3)),
+    lambda: layers.BatchNormalization(epsilon=0.1),
+    lambda: layers.LayerNormalization(),
+    lambda: layers.Dropout(0.3),
+    lambda: layers.GaussianNoise(0.1),
+    lambda: layers.Lambda(lambda x: x - tf.reduce_max(x, 0) / 2),
+    lambda: Applies(lambda layer, x: tf.tanh(x + layer.gate)),
+    lambda: Applies(adds(lambda _, x: 1e-3 * tf.reduce_sum(tf.cos(x)))),
+    lambda: Applies(adds(lambda _, x: tf.reduce_mean(tf.cos(x)))),
+]
+LOSSES = [
+    lambda: "mse",
+    lambda: keras.losses.CategoricalCrossentropy(label_smoothing=0.1),
+    lambda: keras.losses.Huber(reduction="sum"),
+    lambda: keras.losses.KLDivergence(reduction="mean_with_sample_weight"),
+    lambda: keras.losses.Tversky(),
+    lambda: lambda true, predicted: tf.norm(true - predicted),
+]
+
+
+def random_case(seed):
+    """Train a random model, with a random loss and batch size. Any way of splitting will do."""
+    choose = random.Random(seed)
+    middle = [make() for make in choose.sample(LAYERS, choose.randint(1, 3))]
+    metrics = choose.sample(["mae", "categorical_accuracy", keras.metrics.AUC()], 1)
+    optimizer = keras.optimizers.SGD(0.02, momentum=choose.choice([0.0, 0.9]))
+    model = net(*middle, loss=choose.choice(LOSSES)(), metrics=metrics, optimizer=optimizer)
+    size = choose.randint(2, 40)
+    rows = size * 2 + choose.randint(1, size)
+    options = {"batch_size": size, "shuffle": choose.random() < 0.5}
+    if choose.random() < 0.5:
+        options["sample_weight"] = np.linspace(0.5, 2, rows)
+    return fit(model, y=np.eye(10, dtype="float32")[Y], rows=rows, **options)

@@ -14,8 +14,10 @@ class Workers:
     def check_can_fit(self, model: Any) -> None:
         """Raise an `Error` if this job cannot train the model."""
 
-    def fitting(self) -> contextlib.AbstractContextManager[None]:
-        """Return the context in which one `fit` runs."""
+    def fitting(
+        self, model: Any, arguments: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Return the context in which one `fit` runs. Entering it may change the arguments."""
         return contextlib.nullcontext()
 
     def callbacks_to_run(self, callbacks: list[Any]) -> list[Any]:

@@ -1,33 +1,27 @@
-"""The training processes of a data-parallel job, and the messages between them.
-
-Every process reads the same global batch and computes on its own rows. Its *share* is its
-fraction of those rows. Averages are weighted by share, so uneven and empty shards are exact.
-"""
+"""The training processes of a data-parallel job, and the messages between them."""
 
 from __future__ import annotations
 
 import contextlib
 import enum
-import functools
 import os
+import pickle
 import threading
-import weakref
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ....errors import Error
+from . import divergence
+from .network import Network, sendable
 from .shared_memory import SharedMemory
 
-# TensorFlow matches the messages of a collective by their instance key.
-_POINTS_KEY = 1
-_WAIT_KEY = 2
-_FIRST_SHAPE_KEY = 3
-_FIRST_FRESH_KEY = 1 << 20
 _BUCKET_BYTES = 25 << 20
+_NUMBERS_AT_A_POINT = 3
 _NCCL_VARIABLE = "MLTRAIN_NCCL"
+_SHARED_MEMORY_VARIABLE = "MLTRAIN_SHARED_MEMORY"
 
 
 class Point(enum.IntEnum):
@@ -39,7 +33,10 @@ class Point(enum.IntEnum):
     EPOCH_END = 4
     FIT_END = 5
     EVALUATE = 6
-    END = 7
+    CALL = 7
+    GRADIENT = 8
+    LOAD = 9
+    END = 10
 
     @property
     def phrase(self) -> str:
@@ -50,29 +47,19 @@ class Point(enum.IntEnum):
             Point.EPOCH_END: "finished the epoch",
             Point.FIT_END: "finished `fit`",
             Point.EVALUATE: "called `evaluate`",
+            Point.CALL: "called a model",
+            Point.GRADIENT: "computed gradients",
+            Point.LOAD: "loaded a model",
             Point.END: "reached the end of the code",
         }.get(self, "was in a callback")
 
 
-class _Channel:
-    """Runs collectives on one device. TensorFlow ties a group's key to one kind of device."""
-
-    def __init__(self, device: str, group_key: int, size: int, hint: str) -> None:
-        self.device = device
-        with tf.device(device):
-            self._order = tf.Variable(0.0, trainable=False)  # launches in program order
-        self._group = {"group_key": group_key, "group_size": size, "communication_hint": hint}
-
-    def send(self, operation: Any, tensor: Any, key: Any, **more: Any) -> Any:
-        with tf.device(self.device):
-            order = [self._order.handle]
-            return operation(
-                input=tensor, instance_key=key, ordering_token=order, **self._group, **more
-            )
+# These change nothing, so a process can do them alone while the others wait.
+_POSSIBLE_ALONE = {Point.EVALUATE, Point.CALL, Point.LOAD}
 
 
 class Group:
-    """Exchanges tensors and bytes among the training processes.
+    """Exchanges tensors and objects among the training processes.
 
     All members must make the same calls in the same order, and `barrier` checks that they do.
     """
@@ -85,194 +72,124 @@ class Group:
         self.names = names
         self.is_chief = rank == 0
         self.alone = False  # whether this process is evaluating without the others
-        self.share = tf.Variable(1 / self.size, dtype=tf.float64, trainable=False)
+        self.is_in_use = False  # whether a thread is training or evaluating
+        self._lock = threading.RLock()
         # The keys are clear of the small ones that tf.distribute gives out.
-        self._cpu_channel = _Channel("CPU:0", 7001, self.size, "auto")
-        self._float_channel = self._cpu_channel
-        with tf.device(self._cpu_channel.device):
-            self._fresh_key = tf.Variable(_FIRST_FRESH_KEY, trainable=False)
-        self._may_share_memory = on_one_machine
-        self._shared_memory: SharedMemory | None = None
-        self._keys: dict[tuple[Any, ...], int] = {}
-        self._thread = threading.local()
-        self._in_use = threading.RLock()
-        # Metric variables that already reflect the whole batch, by `id`.
-        self.whole_batch_state: MutableMapping[int, Any] = weakref.WeakValueDictionary()
+        self._host: Network | SharedMemory = Network("CPU:0", 7001, self.size, "auto")
+        if on_one_machine and os.environ.get(_SHARED_MEMORY_VARIABLE) != "0":
+            self._host = SharedMemory.connect(rank, self.size, self._gather_numbers) or self._host
+        self._device = self._host
+        has_gpu = tf.test.is_built_with_cuda() and bool(tf.config.list_logical_devices("GPU"))
+        if self._gather_numbers([has_gpu and os.environ.get(_NCCL_VARIABLE) != "0"]).all():
+            self._device = Network("GPU:0", 7002, self.size, "nccl")
 
     @property
-    def in_step(self) -> bool:
-        """Tell whether a sharded step is being traced, or run eagerly, on this thread."""
-        return getattr(self._thread, "in_step", False)
-
-    def step(self, share: Any) -> contextlib.AbstractContextManager[None]:
-        """Return the context of a sharded step in which this process has this share."""
-        self.share.assign(share)
-        return self._marked_in_step(True)
-
-    def outside_step(self) -> contextlib.AbstractContextManager[None]:
-        """Return a context, within a step, for code that already has the whole batch."""
-        return self._marked_in_step(False)
-
-    @contextlib.contextmanager
-    def _marked_in_step(self, in_step: bool) -> Iterator[None]:
-        before = self.in_step
-        self._thread.in_step = in_step
-        try:
-            yield
-        finally:
-            self._thread.in_step = before
+    def seconds(self) -> float:
+        """Return the time that all exchanges so far have taken."""
+        return sum(channel.seconds for channel in {self._host, self._device})
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
         """Keep other threads out, as messages are matched by their order."""
-        if not self._in_use.acquire(blocking=False):
+        if not self._lock.acquire(blocking=False):
             raise Error(
                 "cannot-distribute",
-                "Two threads call `fit` or `evaluate` at once, and the workers cannot follow both.",
+                "Two threads train or evaluate at once, and the workers cannot follow both.",
                 "Train one model at a time, or use `--workers 1`.",
             )
+        was_in_use = self.is_in_use
+        self.is_in_use = True
         try:
-            yield
+            with divergence.explained():
+                yield
         finally:
-            self._in_use.release()
+            self.is_in_use = was_in_use
+            self._lock.release()
 
-    def exchange_points(self, point: Point, first: Any = 0, second: Any = 0) -> Any:
-        """Return a tensor whose row r holds the arguments of rank r.
+    def exchange_points(self, point: Point, *numbers: Any) -> Any:
+        """Return a tensor whose row r holds the point of rank r, and then its numbers.
 
         It is one message for every point, in a graph or not, so processes that are at different
-        points still complete it, and find out, where any other pair of messages would hang.
+        points still complete it, and find out, where any other pair of messages could hang.
         """
-        row = tf.stack([tf.cast(value, tf.int64) for value in (np.int64(point), first, second)])
-        table = tf.one_hot(self.rank, self.size, dtype=tf.int64)[:, None] * row
-        return self._sum_flat(table, _POINTS_KEY)
+        padding = [0] * (_NUMBERS_AT_A_POINT - len(numbers))
+        return self._host.gather(tf.convert_to_tensor([int(point), *numbers, *padding], tf.int64))
 
-    def barrier(self, point: Point, first: int = 0, second: int = 0) -> Any:
-        """Wait until all are at `point`, and return their two numbers, a row for each rank.
+    def barrier(self, point: Point, *numbers: int) -> Any:
+        """Wait until all are at `point`, and return their numbers, a row for each rank.
 
-        Return None to a process that is to evaluate without the others.
+        Return None to a process that is to go on without the others.
         """
         while True:
-            table = self.exchange_points(point, np.int64(first), np.int64(second)).numpy()
-            points = set(table[:, 0])
-            if points == {point}:
-                return table[:, 1:]
-            if Point.STEP in points or Point.EVALUATE not in points:
-                raise self._diverged([Point(value) for value in table[:, 0]])
-            if point is Point.EVALUATE:
-                return None  # it changes nothing, so it can be done alone while the others wait
-
-    def begin_fit(self, number: int) -> Any:
-        """Return every process's number, and choose the best channel for gradients."""
-        has_gpu = tf.test.is_built_with_cuda() and bool(tf.config.list_logical_devices("GPU"))
-        can_use_nccl = has_gpu and os.environ.get(_NCCL_VARIABLE) != "0"
-        table = self.barrier(Point.FIT, number, can_use_nccl)
-        if table[:, 1].all() and self._float_channel is self._cpu_channel:
-            self._float_channel = _Channel("GPU:0", 7002, self.size, "nccl")
-        if self._may_share_memory and self._float_channel is self._cpu_channel:
-            self._may_share_memory = False
-            exchange = functools.partial(self.barrier, Point.FIT)
-            self._shared_memory = SharedMemory.connect(self.rank, exchange)
-        return table[:, 0]
+            table = self.exchange_points(point, *map(int, numbers)).numpy()
+            points = [Point(value) for value in table[:, 0]]
+            if set(points) == {point}:
+                return table[:, 1 : 1 + len(numbers)]
+            if Point.STEP in points or _POSSIBLE_ALONE.isdisjoint(points):
+                raise self._diverged(points)
+            if point in _POSSIBLE_ALONE:
+                return None
 
     def _diverged(self, points: list[Point]) -> Error:
         """Return the error that names the first process that is not where the chief is."""
         other = next(rank for rank, point in enumerate(points) if point != points[0])
-        return diverged(
+        return divergence.diverged(
             f"{self.names[0]} {points[0].phrase}, but {self.names[other]} {points[other].phrase}"
         )
 
     def sum(self, tensors: Sequence[Any]) -> list[Any]:
         """Sum each tensor over the group, in one message for each bucket."""
         totals = [tf.convert_to_tensor(tensor) for tensor in tensors]
-        for number, positions in enumerate(_buckets(totals)):
-            flat = [tf.reshape(totals[position], [-1]) for position in positions]
-            total = self._sum_bucket(number, tf.concat(flat, 0))
-            parts = tf.split(total, [tf.size(part) for part in flat])
-            for position, part in zip(positions, parts):
-                shaped = tf.reshape(part, tf.shape(totals[position]))
-                totals[position] = tf.ensure_shape(shaped, totals[position].shape)
+        for positions in _buckets(totals):
+            parts = [totals[position] for position in positions]
+            flat = tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
+            channel = self._device if flat.dtype in (tf.float32, tf.float16) else self._host
+            total = tf.cast(channel.sum(tf.cast(flat, sendable(flat.dtype))), flat.dtype)
+            pieces = tf.split(total, [tf.size(part) for part in parts]) if parts[1:] else [total]
+            for position, part, piece in zip(positions, parts, pieces):
+                totals[position] = tf.reshape(piece, tf.shape(part))
+                totals[position].set_shape(part.shape)
         return totals
 
-    def _sum_bucket(self, number: int, packed: Any) -> Any:
-        """Sum one flat bucket, through shared memory where that is possible."""
-        is_float = packed.dtype in (tf.float32, tf.float16)
-        if is_float and self._shared_memory and self._shared_memory.can_sum(packed):
-            return self._shared_memory.sum(packed, self._wait_for_all)
-        channel = self._float_channel if is_float else self._cpu_channel
-        size = packed.shape[0]
-        key = None
-        if size:
-            # A key is bound to one shape for good and never freed, so shapes reuse theirs.
-            signature = (channel, number, packed.dtype, size)
-            key = self._keys.setdefault(signature, len(self._keys) + _FIRST_SHAPE_KEY)
-        return self._sum_flat(packed, key, channel)
-
-    def _wait_for_all(self, after: Any) -> Any:
-        return self._sum_flat(tf.reshape(after, [1]), _WAIT_KEY)
-
-    def _sum_flat(self, tensor: Any, key: int | None, channel: _Channel | None = None) -> Any:
-        """Sum a tensor in one message. Without a key, the message takes a new one."""
-        reduce = tf.raw_ops.CollectiveReduceV2
-        channel = channel or self._cpu_channel
-        return channel.send(reduce, tensor, key or self._new_key(), merge_op="Add", final_op="Id")
-
-    def _new_key(self) -> Any:
-        return self._fresh_key.assign_add(1)
-
-    def _weigh(self, tensor: Any) -> Any:
-        return tensor * tf.cast(self.share, tensor.dtype)
-
-    def mean(self, tensors: Sequence[Any]) -> list[Any]:
-        """Return the mean of each tensor, weighted by share.
-
-        It is its own gradient, because what flows back through it is multiplied by the share
-        once more when the gradients are averaged.
-        """
-
-        @tf.custom_gradient
-        def mean(*values: Any) -> Any:
-            totals = self.sum([self._weigh(value) for value in values])
-            return totals, lambda *gradients: self.mean(gradients)
-
-        return list(mean(*tensors)) if tensors else []
-
-    def mean_sparse(self, gradient: Any) -> Any:
-        """Return the weighted mean of `IndexedSlices`: every process's slices, in rank order."""
-        values, indices = self._gather([self._weigh(gradient.values), gradient.indices])
-        return tf.IndexedSlices(values, indices, gradient.dense_shape)
-
-    def whole_batch(self, part: Any) -> Any:
-        """Return every process's rows of a tensor, without any that a worker only borrowed."""
-        # In a graph the share is a tensor, so a factor of 0 or 1 takes the place of an `if`.
-        own_rows = tf.shape(part)[0] * tf.cast(self.share > 0, tf.int32)
-        own = part[:own_rows]
-        sendable = own if own.dtype in (tf.float32, tf.int64) else tf.cast(own, tf.float64)
-        return tf.cast(self._gather([sendable])[0], part.dtype)
-
-    def _gather(self, parts: list[Any]) -> list[Any]:
-        """Join each part over the group. The parts have one length, which may differ by worker."""
-        (counts,) = self.sum([tf.one_hot(self.rank, self.size, tf.shape(parts[0])[0], 0)])
+    def concat(self, part: Any, counts: Sequence[Any]) -> Any:
+        """Join the processes' rows of a tensor, of which rank r has `counts[r]`."""
         longest = tf.reduce_max(counts)
-        is_real = tf.reshape(tf.sequence_mask(counts, longest), [-1])
+        padding = [[0, longest - counts[self.rank]]] + [[0, 0]] * (part.shape.rank - 1)
+        padded = tf.pad(tf.cast(part, sendable(part.dtype)), padding)
+        table = self._host.gather(tf.reshape(padded, [-1]))
+        table = tf.reshape(table, tf.concat([[self.size], tf.shape(padded)], 0))
+        whole = tf.concat([table[rank, :count] for rank, count in enumerate(counts)], 0)
+        whole.set_shape([None, *part.shape[1:]])
+        return tf.cast(whole, part.dtype)
 
-        def gather(part: Any) -> Any:
-            padding = [[0, longest - counts[self.rank]]] + [[0, 0]] * (part.shape.rank - 1)
-            padded = tf.pad(part, padding)
-            whole = self._cpu_channel.send(tf.raw_ops.CollectiveGatherV2, padded, self._new_key())
-            return tf.boolean_mask(tf.ensure_shape(whole, [None, *part.shape[1:]]), is_real)
+    def counts(self, part: Any) -> list[Any]:
+        """Return how many rows of a tensor each process has."""
+        return list(tf.unstack(self._host.gather(tf.shape(part)[:1])[:, 0], self.size))
 
-        return [gather(part) for part in parts]
+    def gather_objects(self, value: Any) -> list[Any]:
+        """Return every process's value."""
+        data = pickle.dumps(value)
+        lengths = self._gather_numbers([len(data)])[:, 0]
+        table = self._host.gather(_words(data, lengths.max())).numpy()
+        return [pickle.loads(row.tobytes()[:length]) for row, length in zip(table, lengths)]
 
     def broadcast(self, data: bytes) -> bytes:
         """Return the chief's bytes."""
         data = data if self.is_chief else b""
-        length = int(self._sum_flat(tf.constant([len(data)], tf.int64), None)[0])
+        length = self._gather_numbers([len(data)])[0, 0]
         if not length:
             return b""
-        padded = data.ljust(length + -length % 8, b"\0")  # to a whole number of words
-        words = np.frombuffer(padded, np.int64)  # the others add only zeros to the chief's
-        received: bytes = self._sum_flat(tf.constant(words), None).numpy().tobytes()
+        # The others add only zeros to the chief's.
+        received: bytes = self._host.sum(_words(data, length)).numpy().tobytes()
         return received[:length]
+
+    def _gather_numbers(self, numbers: list[int]) -> Any:
+        return self._host.gather(tf.constant(np.array(numbers, np.int64))).numpy()
+
+
+def _words(data: bytes, length: int) -> Any:
+    """Return bytes as a tensor, padded to this length and then to a whole number of words."""
+    return tf.constant(np.frombuffer(data.ljust(length + -length % 8, b"\0"), np.int64))
 
 
 def _buckets(tensors: Sequence[Any]) -> Iterator[list[int]]:
@@ -291,12 +208,3 @@ def _buckets(tensors: Sequence[Any]) -> Iterator[list[int]]:
                 yield bucket
                 bucket = []
                 size = 0
-
-
-def diverged(how: str) -> Error:
-    return Error(
-        "workers-diverged",
-        f"The workers went different ways: {how}.",
-        "`fit` needs every worker, with the same data and epochs. Move it out of any "
-        "`if is_chief:` branch; only saving and printing belong there.",
-    )

@@ -11,6 +11,8 @@ from ..planning import Distribution, JobRequest
 
 _MULTI_WORKER = {"MultiWorkerMirroredStrategy", "CollectiveAllReduceStrategy"}
 _COORDINATED = {"ParameterServerStrategy", "ParameterServerStrategyV2", "ClusterCoordinator"}
+_SHARDING = {"TF_CONFIG", "TFConfigClusterResolver", "cluster_resolver", "shard"}
+_PLACE_OF_A_REPLICA = {"rank", "world_size", "index", "count"}
 _LOOP_METHODS = {"run", "reduce", "gather", "distribute_datasets_from_function"}
 
 
@@ -31,6 +33,7 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
     distribution.needs_chief = coordinates
     distribution.code_joins_peers = bool(request.words & _MULTI_WORKER)
     distribution.why_plain = _why_plain(request)
+    distribution.reads_its_rank = _reads_its_rank(request.words)
     if coordinates and not serves and request.may_distribute:
         distribution.mode = Mode.COORDINATOR
     if has_servers and not (coordinates or serves):
@@ -46,6 +49,11 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
 def starts_a_server(words: set[str]) -> bool:
     """Tell whether the code seems to start a `tf.distribute.Server` itself."""
     return "Server" in words and bool(words & {"join", "target", "ClusterSpec", "cluster_spec"})
+
+
+def _reads_its_rank(words: set[str]) -> bool:
+    """Tell whether the code could give each worker other rows. Asking for the chief cannot."""
+    return bool(words & _SHARDING) or ("replica" in words and bool(words & _PLACE_OF_A_REPLICA))
 
 
 def _why_plain(request: JobRequest) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -27,12 +29,29 @@ def set_default(seed: int) -> None:
 def capture() -> tuple[Any, Any] | None:
     """Return the state that follows from the user's seed, if the user has set one."""
     seed = global_seed()
-    if seed is None or seed in _default_seeds:
-        return None
-    return seed, sys.modules[_CONTEXT].context()._rng.getstate()
+    return None if seed is None or seed in _default_seeds else read()
+
+
+def read() -> tuple[Any, Any]:
+    """Return the seed, and the state from which operations get theirs."""
+    return global_seed(), _operation_seeds().getstate()
+
+
+@contextlib.contextmanager
+def kept() -> Iterator[None]:
+    """Enter a context whose operations do not use up the seeds of later ones."""
+    before = _operation_seeds().getstate()
+    try:
+        yield
+    finally:
+        _operation_seeds().setstate(before)
 
 
 def restore(seed: int, operation_seeds: Any) -> None:
-    """Take on the state that `capture` returned."""
+    """Take on the state that `capture` or `read` returned."""
     tf.random.set_seed(seed)
-    sys.modules[_CONTEXT].context()._rng.setstate(operation_seeds)
+    _operation_seeds().setstate(operation_seeds)
+
+
+def _operation_seeds() -> Any:
+    return sys.modules[_CONTEXT].context()._rng

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
+from ....errors import Error
 from ... import events
 from ...bundle import Bundle
 from ...channel import is_listening
@@ -18,8 +19,10 @@ from ...job_config import Mode
 from ...launch import TRAINING_ROLES, split_address
 from ..base import Session
 from ..patching import replaces
-from . import seeds, strategies
-from .collectives import Group, Point
+from . import divergence, noise, rows, seeds, strategies
+from .collectives import Group
+from .gradients import Gradients
+from .input import unseeded
 
 _MULTI_WORKER = (
     tf.distribute.MultiWorkerMirroredStrategy,
@@ -66,8 +69,8 @@ class TensorFlowSession(Session):
         self._job = job
         self._why_plain = ""
         if bundle.why_plain:
-            self._why_plain = f"`fit` is not distributed, as {bundle.why_plain}. "
-        self._group: Group | None = None
+            self._why_plain = f"The steps are not split for you, because {bundle.why_plain}. "
+        self._gradients: Gradients | None = None
         self._strategy: Any = None
         trains = job.replica.role in TRAINING_ROLES
         if trains and bundle.joins_early:
@@ -94,22 +97,29 @@ class TensorFlowSession(Session):
         """Return the context in which values from the notebook are rebuilt."""
         return self._strategy.scope() if self._strategy else contextlib.nullcontext()
 
-    def finish(self) -> None:
-        if self._group:
-            self._group.barrier(Point.END)
+    def running(self) -> Any:
+        return divergence.explained()
 
-    def join_group(self) -> Group:
+    def finish(self) -> None:
+        if self._gradients:
+            with divergence.explained():
+                self._gradients.check_one_model()
+
+    def join_group(self) -> tuple[Group, Gradients]:
         """Join the other processes of a data-parallel job, before the first operation."""
         launch = self._job.launch
         names = [peer.name for peer in launch.training_peers for _ in peer.addresses]
         _wait_for_chief(self._job)
-        group = Group(self._job.replica.rank or 0, names, launch.loopback_only)
+        on_one_machine = launch.loopback_only or len(launch.training_peers) == 1
+        group = Group(self._job.replica.rank or 0, names, on_one_machine)
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
         seeds.set_default(zlib.crc32(launch.token.encode()) >> 1)
+        unseeded.install()
         for kind in (tf.distribute.MultiWorkerMirroredStrategy, tf.distribute.MirroredStrategy):
             strategies.replace_constructor(kind, strategies.PassiveStrategy(group))
-        self._group = group
-        return group
+        noise.install(rows.current)
+        self._gradients = Gradients(group, self._has_weights)
+        return group, self._gradients
 
     def _separate_file_caches(self) -> None:
         """Give this process its own file for each `dataset.cache(file)`."""
@@ -149,29 +159,35 @@ class TensorFlowSession(Session):
             original(server)
 
     def _notice_training_alone(self) -> None:
-        """Report gradients of weights that are not exchanged with the other workers."""
+        """Notice gradients of weights that are not exchanged with the other workers."""
 
         @replaces(tf.GradientTape, "gradient")
         def gradient(
             original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
         ) -> Any:
             if not self._communicates() and self._has_weights(sources):
-                self._job.finding(
-                    "separate-copies",
-                    "The workers compute gradients without exchanging them, so each trains its "
-                    "own copy of the model, and only the chief's comes back.",
-                    f"{self._why_plain}Train with Keras 3 `fit` alone, or inside `strategy.run` "
-                    "of a `MultiWorkerMirroredStrategy`.",
-                )
+                self._report_separate_copies()
             return original(tape, target, sources, *args, **kwargs)
+
+    def _report_separate_copies(self) -> None:
+        """Fail, unless separate copies are what the job has asked for."""
+        message = (
+            "The workers compute gradients without exchanging them, so each trains its own copy "
+            "of the model, and only the chief's comes back."
+        )
+        hint = "Train with Keras 3, or inside `strategy.run` of a `MultiWorkerMirroredStrategy`."
+        if self._job.launch.config.strategy != "none":
+            hint = f"{self._why_plain}{hint} `--strategy none` asks for separate copies."
+            raise Error("separate-copies", message, hint)
+        self._job.finding(
+            "separate-copies", message, "To train one model, remove `--strategy none`."
+        )
 
     def _has_weights(self, sources: Any) -> bool:
         return any(isinstance(source, self.weight_types) for source in tf.nest.flatten(sources))
 
     def _communicates(self) -> bool:
         """Tell whether a gradient that is computed now is shared with other processes."""
-        if self._group:
-            return self._group.in_step
-        if self._job.launch.has_servers:
+        if self._gradients or self._job.launch.has_servers:
             return True
         return isinstance(tf.distribute.get_strategy(), _MULTI_WORKER)

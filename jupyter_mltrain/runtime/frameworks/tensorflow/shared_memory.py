@@ -1,7 +1,7 @@
-"""Sums large tensors among the processes of one machine, through memory instead of gRPC.
+"""Sends tensors among the processes of one machine, through memory instead of gRPC.
 
-Each process writes its tensor to a buffer that the others can read. Once all have, each adds them
-up in rank order, so that all get the same bits.
+Each process writes its tensor to a buffer that the others can read, and tells them so through
+pipes. Each then adds the tensors up in rank order, so that all get the same bits.
 """
 
 from __future__ import annotations
@@ -9,6 +9,9 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import select
+import struct
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,79 +19,139 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-_FEWEST_BYTES = 1 << 19  # for less, the calls into Python cost more than they save
-_MOST_BYTES = 1 << 30  # only the pages that are written take memory
-# Sums alternate between two sides, so that one can be written while a slower process still reads.
+from .divergence import OTHER_MESSAGE, PEER_GONE
+
+_SIDE_BYTES = 1 << 28  # only the pages that are written take memory
+# Messages alternate between two sides, so that one can be written while a slower process reads.
 _SIDES = 2
 _ALIGNMENT = 64  # or TensorFlow copies an array that it is given
+_HEADER = struct.Struct("qc")  # a message's length and type
+_SPIN_SECONDS = 0.002  # waking from sleep takes longer than most waits
 
 
 class SharedMemory:
-    """Holds one buffer for each process of the group, and sums tensors through them."""
+    """Holds one buffer for each process of the group, and a pipe to and from each of the others."""
 
-    def __init__(self, rank: int, buffers: Sequence[mmap.mmap]) -> None:
+    def __init__(
+        self, rank: int, buffers: Sequence[mmap.mmap], readers: list[int], writers: list[int]
+    ) -> None:
+        self.seconds = 0.0  # that all exchanges so far have taken
         self._rank = rank
         self._buffers = buffers
-        with tf.device("CPU:0"):
-            self._sums_done = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._readers = readers
+        self._writers = writers
+        self._side = 0
 
     @classmethod
-    def connect(cls, rank: int, exchange: Callable[[int, int], Any]) -> SharedMemory | None:
-        """Map every process's buffer, or return None unless all can read one another.
+    def connect(
+        cls, rank: int, size: int, exchange: Callable[[list[int]], Any]
+    ) -> SharedMemory | None:
+        """Open every process's buffer and pipe, or return None unless all processes can.
 
-        `exchange` sends two numbers, and returns those of every process.
+        `exchange` sends some numbers, and returns those of every process.
         """
-        with contextlib.ExitStack() as opened:
-            address = (-1, -1)  # the process id and the file descriptor
-            buffers = []
+        with contextlib.ExitStack() as kept, contextlib.ExitStack() as closed:
+            address = [-1] * (2 + size)  # the process id, its buffer and a pipe for each sender
+            pipes: list[int] = []
             with contextlib.suppress(OSError, AttributeError):  # only Linux has these
                 own = os.memfd_create("gradients")
-                opened.callback(os.close, own)
-                os.ftruncate(own, _SIDES * _MOST_BYTES)
-                process_id = int(Path("/proc/self").readlink().name)
-                address = (process_id, own)
-            addresses = exchange(*address)
+                closed.callback(os.close, own)
+                os.ftruncate(own, _SIDES * _SIDE_BYTES)
+                for _ in range(size):
+                    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+                    (closed if len(pipes) == rank else kept).callback(os.close, reader)
+                    closed.callback(os.close, writer)
+                    pipes.append(reader)
+                address = [int(Path("/proc/self").readlink().name), own, *pipes]
+            buffers = []
+            writers = []
+            addresses = exchange(address)
             with contextlib.suppress(OSError):
-                buffers = [_map(f"/proc/{process}/fd/{number}") for process, number in addresses]
-            mapped_counts = exchange(len(buffers), 0)[:, 0]
-            return cls(rank, buffers) if mapped_counts.all() else None
+                for other, (process, buffer, *their_pipes) in enumerate(addresses):
+                    if other != rank:
+                        writers.append(
+                            os.open(f"/proc/{process}/fd/{their_pipes[rank]}", os.O_WRONLY)
+                        )
+                        kept.callback(os.close, writers[-1])
+                    buffers.append(_map(f"/proc/{process}/fd/{buffer}"))
+            if (exchange([len(buffers)]) != size).any():
+                return None
+            kept.pop_all()
+            return cls(rank, buffers, pipes[:rank] + pipes[rank + 1 :], writers)
 
-    @staticmethod
-    def can_sum(flat: Any) -> bool:
-        """Tell whether a tensor is large enough to gain, and small enough to fit."""
-        size = (flat.shape[0] or 0) * flat.dtype.size
-        return bool(_FEWEST_BYTES <= size <= _MOST_BYTES)
+    def sum(self, flat: Any) -> Any:
+        """Return the sum of a flat tensor over the processes."""
+        return self._call(self._sum, flat, flat.shape)
 
-    def sum(self, flat: Any, wait_for_all: Callable[[Any], Any]) -> Any:
-        """Return the sum of a flat tensor over the processes.
+    def gather(self, flat: Any) -> Any:
+        """Return a table whose row r is the flat tensor of rank r."""
+        return self._call(self._gather, flat, [len(self._buffers), flat.shape[0]])
 
-        A graph runs whatever is ready, so each stage is handed the result of the one before.
-        """
-        dtype = flat.dtype.as_numpy_dtype
-        length = flat.shape[0]
+    def _call(self, function: Callable[[Any], Any], flat: Any, shape: Any) -> Any:
+        def timed(array: Any) -> Any:
+            began = time.perf_counter()
+            result = function(array)
+            self.seconds += time.perf_counter() - began
+            return result
 
-        def arrays_on(side: int) -> list[Any]:
-            start = int(side) * _MOST_BYTES
-            return [np.frombuffer(buffer, dtype, length, start) for buffer in self._buffers]
-
-        def write(values: Any, side: Any) -> Any:
-            arrays_on(side)[self._rank][:] = values
-            return side
-
-        def add_up(side: Any, _: Any) -> Any:
-            first, second, *others = arrays_on(side)
-            with np.errstate(all="ignore"):  # loss scaling overflows on purpose
-                total = np.add(first, second, out=_aligned_like(first))
-                for other in others:
-                    total += other
-            return total
-
+        if tf.executing_eagerly():
+            return tf.constant(timed(flat.numpy()))
+        # It counts as stateful, so every process runs these calls in the order of the program.
         with tf.device("CPU:0"):
-            side = tf.numpy_function(write, [flat, self._sums_done % _SIDES], tf.int64)
-            total = tf.numpy_function(add_up, [side, wait_for_all(side)], flat.dtype)
-            with tf.control_dependencies([total]):
-                self._sums_done.assign_add(1)  # the next sum reads this, and so waits for it
-        return tf.ensure_shape(total, flat.shape)
+            result = tf.numpy_function(timed, [flat], flat.dtype)
+        result.set_shape(shape)
+        return result
+
+    def _sum(self, array: Any) -> Any:
+        total = _aligned(array.size, array.dtype)
+        for piece in _pieces(array):
+            first, second, *others = self._exchange(array[piece])
+            with np.errstate(all="ignore"):  # loss scaling overflows on purpose
+                np.add(first, second, out=total[piece])
+                for other in others:
+                    total[piece] += other
+        return total
+
+    def _gather(self, array: Any) -> Any:
+        table = np.empty((len(self._buffers), array.size), array.dtype)
+        for piece in _pieces(array):
+            for rank, theirs in enumerate(self._exchange(array[piece])):
+                table[rank, piece] = theirs
+        return table
+
+    def _exchange(self, array: Any) -> list[Any]:
+        """Return every process's array, as views that last until the next exchange."""
+        self._side = (self._side + 1) % _SIDES
+        start = self._side * _SIDE_BYTES
+        views = [np.frombuffer(buffer, array.dtype, array.size, start) for buffer in self._buffers]
+        views[self._rank][:] = array
+        header = _HEADER.pack(array.size, array.dtype.kind.encode())
+        for writer in self._writers:
+            with contextlib.suppress(BrokenPipeError):  # reading finds that out too
+                os.write(writer, header)
+        for reader in self._readers:
+            theirs = _read_header(reader)
+            if not theirs:
+                raise tf.errors.UnavailableError(None, None, PEER_GONE)
+            if theirs != header:
+                raise tf.errors.InvalidArgumentError(None, None, OTHER_MESSAGE)
+        return views
+
+
+def _read_header(reader: int) -> bytes:
+    """Wait for a process's next header. It is empty if the process has ended."""
+    sleep_at = time.perf_counter() + _SPIN_SECONDS
+    waiting = select.poll()
+    waiting.register(reader, select.POLLIN)
+    while not waiting.poll(0 if time.perf_counter() < sleep_at else None):
+        os.sched_yield()
+    return os.read(reader, _HEADER.size)
+
+
+def _pieces(array: Any) -> list[slice]:
+    """Cut an array into parts that fit in a buffer."""
+    step = _SIDE_BYTES // array.itemsize
+    return [slice(start, start + step) for start in range(0, array.size, step)]
 
 
 def _map(path: str) -> mmap.mmap:
@@ -96,8 +159,9 @@ def _map(path: str) -> mmap.mmap:
         return mmap.mmap(file.fileno(), 0)
 
 
-def _aligned_like(array: Any) -> Any:
-    """Return an empty array of the same size and type, at an aligned address."""
-    spare = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    start = -spare.ctypes.data % _ALIGNMENT
-    return spare[start : start + array.nbytes].view(array.dtype)
+def _aligned(length: int, dtype: Any) -> Any:
+    """Return an empty array at an aligned address."""
+    size = length * dtype.itemsize
+    spare = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -spare.__array_interface__["data"][0] % _ALIGNMENT
+    return spare[start : start + size].view(dtype)

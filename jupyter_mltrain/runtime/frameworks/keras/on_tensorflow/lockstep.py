@@ -1,18 +1,18 @@
-"""Keeps the workers in agreement through `fit`, `evaluate` and `train_on_batch`."""
+"""Keeps the workers in agreement through `fit`: on their weights, their seeds and on stopping."""
 
 from __future__ import annotations
 
 import pickle
-import weakref
+from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
 from .....errors import Error
-from ...patching import replaces
+from ...tensorflow import agreement, divergence, seeds
 from ...tensorflow.collectives import Group, Point
 from .. import state
-from . import steps
 
 # They write to one place. What BackupAndRestore brings back is passed on by `on_train_begin`.
 _CHIEF_ONLY = (
@@ -30,45 +30,26 @@ _HOOKS = {
 }
 
 
-def install(group: Group) -> None:
-    """Wrap `evaluate` and the single-batch methods, so that the workers enter them together."""
-    synchronized: weakref.WeakSet[Any] = weakref.WeakSet()
-
-    def evaluate(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        with group.exclusively(), steps.explain_errors():
-            was_alone = group.alone
-            within_fit = kwargs.get("_use_cached_eval_dataset")
-            if not (was_alone or within_fit):
-                table = group.barrier(Point.EVALUATE, state.checksum(model.weights))
-                group.alone = table is None or bool((table != table[0]).any())
-            try:
-                return original(model, *args, **kwargs)
-            finally:
-                group.alone = was_alone
-
-    for name in ("evaluate", "test_on_batch"):
-        replaces(keras.Model, name)(evaluate)
-
-    @replaces(keras.Model, "train_on_batch")
-    def train_on_batch(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        with group.exclusively(), steps.explain_errors():
-            if model not in synchronized:
-                synchronized.add(model)
-                _take_chiefs_state(group, model)
-            return original(model, *args, **kwargs)
+def begin_fit(group: Group) -> None:
+    """Wait until all workers have called `fit`, and have them draw the chief's random numbers."""
+    group.barrier(Point.FIT)
+    chiefs = pickle.loads(group.broadcast(pickle.dumps(seeds.read())))
+    if chiefs != seeds.read():
+        seeds.restore(*chiefs)
 
 
-def callbacks_to_run(group: Group, callbacks: list[Any]) -> list[Any]:
+def callbacks_to_run(
+    group: Group, callbacks: list[Any], at_epoch_end: Callable[[], None]
+) -> list[Any]:
     """Return the callbacks that this worker runs in one `fit`."""
-    # A barrier carries numbers, so each hook is one bit.
-    own_bits = sum(1 << bit for bit, hook in enumerate(_HOOKS) if _any_overrides(callbacks, hook))
-    all_bits = 0
-    for bits in group.begin_fit(own_bits):
-        all_bits |= int(bits)
-    hooks = {hook for bit, hook in enumerate(_HOOKS) if all_bits & (1 << bit)}
+    own_hooks = {hook for hook in _HOOKS if _any_overrides(callbacks, hook)}
     if not group.is_chief:
         callbacks = [callback for callback in callbacks if not isinstance(callback, _CHIEF_ONLY)]
-    return [*callbacks, _Lockstep(group, hooks)]
+    lockstep = _Lockstep(group, at_epoch_end)
+    # Only these are set, because having a hook for batches makes Keras wait for each batch's logs.
+    for hook in set().union(*group.gather_objects(own_hooks)):
+        setattr(lockstep, hook, lockstep.after_callbacks)
+    return [*callbacks, lockstep]
 
 
 def _any_overrides(callbacks: list[Any], hook: str) -> bool:
@@ -81,9 +62,10 @@ def _any_overrides(callbacks: list[Any], hook: str) -> bool:
     return False
 
 
-def _take_chiefs_state(group: Group, model: Any) -> None:
+def take_chiefs_state(group: Group, model: Any) -> None:
     """Give every worker the chief's weights and optimizer state, if any differ."""
-    iterations = int(model.optimizer.iterations) if model.optimizer else 0
+    optimizer = getattr(model, "optimizer", None)
+    iterations = int(optimizer.iterations) if optimizer else 0
     table = group.barrier(Point.CALLBACK, state.checksum(model.variables), iterations)
     if (table == table[0]).all():
         return
@@ -99,11 +81,10 @@ def _take_chiefs_state(group: Group, model: Any) -> None:
 class _Lockstep(keras.callbacks.Callback):
     """Has the workers agree on their state and on stopping. It runs after the user's callbacks."""
 
-    def __init__(self, group: Group, hooks: set[str]) -> None:
+    def __init__(self, group: Group, at_epoch_end: Callable[[], None]) -> None:
         super().__init__()
         self._group = group
-        self._hooks = hooks
-        self._variable_count: int | None = None
+        self._at_epoch_end = at_epoch_end
 
     def _agree_on_stopping(self, point: Point, checksum: int = 0) -> Any:
         """Stop training if any worker is to stop, and return every worker's checksum."""
@@ -111,50 +92,44 @@ class _Lockstep(keras.callbacks.Callback):
         self.model.stop_training = bool(table[:, 0].any())
         return table[:, 1]
 
-    def _agree_after(self, hook: str) -> None:
-        if hook in self._hooks:
-            self._agree_on_stopping(Point.CALLBACK)
-
-    def _have_drifted(self, weights: list[Any]) -> bool:
-        """Tell whether these weights differ between the workers."""
-        checksums = self._agree_on_stopping(Point.EPOCH_END, state.checksum(weights))
-        return len(set(checksums)) > 1
+    def after_callbacks(self, *args: Any, **kwargs: Any) -> None:
+        self._agree_on_stopping(Point.CALLBACK)
 
     def on_train_begin(self, logs: Any = None) -> None:
         table = self._group.barrier(Point.CALLBACK, self.model._initial_epoch or 0)
         chiefs_epoch = int(table[0, 0])
         self.model._initial_epoch = chiefs_epoch or None
-        _take_chiefs_state(self._group, self.model)
-        self._variable_count = len(self.model.variables)
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._agree_after("on_epoch_begin")
-
-    def on_test_begin(self, logs: Any = None) -> None:
-        self._agree_after("on_test_begin")
-
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._agree_after("on_train_batch_begin")
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        count = self._variable_count
-        self._variable_count = None
-        if count is not None and count != len(self.model.variables):  # built by the first batch
-            _take_chiefs_state(self._group, self.model)
-        self._agree_after("on_train_batch_end")
+        take_chiefs_state(self._group, self.model)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        weights = self.model.weights
-        if not self._have_drifted(weights):
-            return
-        drifted = next(weight.path for weight in weights if self._have_drifted([weight]))
-        raise Error(
-            "weights-drifted",
-            f"The workers hold different values of `{drifted}`: it is changed by something other "
-            "than gradients from `tf.GradientTape`.",
-            "Train this model with `--workers 1`, or with your own `strategy.run` loop.",
-        )
+        self._at_epoch_end()
+        checksums = self._agree_on_stopping(Point.EPOCH_END, state.checksum(self.model.weights))
+        if len(set(checksums)) > 1:
+            self._check_drift_is_rounding()
+            take_chiefs_state(self._group, self.model)
 
     def on_train_end(self, logs: Any = None) -> None:
         # The wait also means that every checkpoint is written by the time `fit` returns.
         self._agree_on_stopping(Point.FIT_END)
+
+    def _check_drift_is_rounding(self) -> None:
+        """Raise unless the weights differ as little as a GPU's order of sums can explain."""
+        group = self._group
+        weights = self.model.weights
+        own = [np.asarray(weight.numpy(), np.float32) for weight in weights]
+        chiefs = pickle.loads(group.broadcast(pickle.dumps(own) if group.is_chief else b""))
+        if len(chiefs) != len(own):
+            raise divergence.diverged("they built different models")
+        drifted = [
+            weight.path
+            for weight, mine, theirs in zip(weights, own, chiefs)
+            if np.linalg.norm(mine - theirs) > agreement.tolerance() * np.linalg.norm(theirs)
+        ]
+        for paths in filter(None, group.gather_objects(drifted)):
+            raise Error(
+                "weights-drifted",
+                f"The workers hold different values of `{paths[0]}`: something changes it in "
+                "another way on each of them.",
+                "Give every worker the same callbacks and optimizer settings, and seed any noise "
+                "that is added to weights. Or train with `--workers 1`.",
+            )

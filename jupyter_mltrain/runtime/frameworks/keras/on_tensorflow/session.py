@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -17,33 +15,36 @@ from ....job import Job
 from ....job_config import Mode
 from ....launch import TRAINING_ROLES
 from ...base import Session
-from ...tensorflow.collectives import Group
 from ...tensorflow.session import TensorFlowSession
 from .. import compat, fit
 from ..workers import Workers
-from . import averaging, lockstep, metrics, saving, steps
+from . import array_order, lockstep, methods, saving, statistics
+from .training import Training
 
 
 def install(job: Job, bundle: Bundle, session: Session) -> None:
     """Wrap Keras's `fit`, and split its steps if the job is data-parallel."""
     assert isinstance(session, TensorFlowSession)
     session.weight_types += (keras.Variable,)
-    fit.install(job, keras, _join_workers(job, session))
+    fit.install(job, keras, _join_workers(job, bundle, session))
     if bundle.legacy_keras:
         fit.install(job, importlib.import_module("tf_keras"), Workers())
 
 
-def _join_workers(job: Job, session: TensorFlowSession) -> Workers:
+def _join_workers(job: Job, bundle: Bundle, session: TensorFlowSession) -> Workers:
     """Return the processes that take part in `fit`, having joined them if there are several."""
     if job.launch.config.mode is not Mode.DATA_PARALLEL or job.replica.role not in TRAINING_ROLES:
         return _Unsplit(job)
-    refusal = compat.keras_refusal(keras.__version__, keras.backend.backend(), dict(os.environ))
+    refusal = compat.version_refusal(keras.__version__)
     if refusal:  # it is raised by `fit`, which the code may never call
         return _Unsplit(job, refusal)
-    group = session.join_group()
-    for part in (steps, averaging, metrics, lockstep, saving):
-        part.install(group)
-    return _DataParallel(job, group)
+    group, gradients = session.join_group()
+    training = Training(job, group, gradients, bundle.reads_its_rank)
+    statistics.install(training.syncs_batch_norm)
+    methods.install(training)
+    array_order.install()
+    saving.install(group)
+    return _DataParallel(training)
 
 
 class _Unsplit(Workers):
@@ -62,24 +63,24 @@ class _Unsplit(Workers):
 class _DataParallel(Workers):
     """Stands for processes that split each batch among them."""
 
-    def __init__(self, job: Job, group: Group) -> None:
-        self.is_chief = group.is_chief
-        self._job = job
-        self._group = group
+    def __init__(self, training: Training) -> None:
+        self.is_chief = training.group.is_chief
+        self._training = training
 
     def check_can_fit(self, model: Any) -> None:
-        _check_strategy(self._job, model)
+        _check_strategy(self._training.job, model)
 
-    @contextlib.contextmanager
-    def fitting(self) -> Iterator[None]:
-        with self._group.exclusively(), steps.explain_errors():
-            yield
+    def fitting(
+        self, model: Any, arguments: dict[str, Any]
+    ) -> contextlib.AbstractContextManager[None]:
+        return methods.fitting(self._training, arguments)
 
     def callbacks_to_run(self, callbacks: list[Any]) -> list[Any]:
-        return lockstep.callbacks_to_run(self._group, callbacks)
+        training = self._training
+        return lockstep.callbacks_to_run(training.group, callbacks, training.throughput.flush)
 
     def broadcast(self, data: bytes) -> bytes:
-        return self._group.broadcast(data)
+        return self._training.group.broadcast(data)
 
 
 def _check_strategy(job: Job, model: Any) -> None:

@@ -1,156 +1,138 @@
-"""Makes Keras's train and test steps act on the global batch, each process on its own rows."""
+"""The function that Keras calls for each batch, which has the workers share the step."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from .....errors import Error
-from ...patching import replaces
-from ...tensorflow.collectives import Group, Point, diverged
-
-_NOT_IN_STEP = "mltrain: a worker is elsewhere"
-_OTHER_BATCH = "mltrain: the batches differ"
-
-
-def install(group: Group) -> None:
-    """Wrap the methods with which Keras builds its train and test functions."""
-    for kind in ("train", "test"):
-        make = functools.partial(_make_function, group, kind)
-        replaces(keras.Model, f"make_{kind}_function")(make)
+from ....events import Split
+from ...tensorflow import rows
+from . import checks, split_batch
+from .batches import Batch, Reader
+from .checks import Evidence
+from .training import Training
 
 
-@contextlib.contextmanager
-def explain_errors() -> Iterator[None]:
-    """Turn the checks that fail inside a step into errors that a user can act on."""
-    try:
-        yield
-    except tf.errors.InvalidArgumentError as error:
-        if _NOT_IN_STEP in error.message:
-            raise diverged("one started a batch that another did not") from None
-        if _OTHER_BATCH in error.message:
-            raise Error(
-                "batches-differ",
-                "The workers read different batches.",
-                "Give every worker the same data in the same order: do not shard it yourself, "
-                "seed any generator of your own, as in `np.random.default_rng(0)`, and give a "
-                "`PyDataset` that draws random rows `workers=1`.",
-            ) from None
-        raise
+class SharedStep:
+    """Stands in for a model's `train_function` or `test_function`.
 
-
-def _make_function(group: Group, kind: str, original: Any, model: Any, force: bool = False) -> Any:
-    """Have Keras build its function around a sharded step, unless this worker is alone."""
-    current = getattr(model, f"{kind}_function")
-    sharded = not group.alone
-    if current is not None and getattr(current, "sharded", False) == sharded and not force:
-        return current
-    if not sharded:
-        return original(model, force=True)
-    name = f"{kind}_step"
-    jit_compile = model.jit_compile
-    own_step = vars(model).get(name)
-    vars(model)[name] = _shard_step(group, model, getattr(model, name))
-    model.jit_compile = False  # XLA has no collectives over gRPC
-    try:
-        original(model, force=True)
-    finally:
-        model.jit_compile = jit_compile
-        del vars(model)[name]
-        if own_step:
-            vars(model)[name] = own_step
-    function = getattr(model, f"{kind}_function")
-    function.sharded = True
-    return function
-
-
-def _shard_step(group: Group, model: Any, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Wrap a step so that it runs on this worker's rows, and reports on the whole batch."""
-
-    def sharded_step(data: Any) -> dict[str, Any]:
-        rows = _row_count(data)
-        _check_same_batch(group, rows, data)
-        shard, share = _own_rows(group, rows, data)
-        before = {id(variable): tf.identity(variable) for variable in model.metrics_variables}
-        graph = tf.compat.v1.get_default_graph()
-        if tf.inside_function() and graph.seed is not None:
-            graph.seed += group.rank  # noise drawn in the step must differ between workers
-        with group.step(share):
-            logs = dict(step(shard) or {})
-        return _merge_metrics(group, model, logs, before, share)
-
-    return sharded_step
-
-
-def _row_count(data: Any) -> Any:
-    first = next(part for part in tf.nest.flatten(data) if part is not None)
-    if isinstance(first, tf.RaggedTensor):
-        return first.nrows(tf.int32)
-    return tf.shape(first)[0]
-
-
-def _check_same_batch(group: Group, rows: Any, data: Any) -> None:
-    """Assert that all workers are in a step, with the same labels and number of rows.
-
-    Their inputs may differ, through random augmentation.
+    It chooses the way of splitting on its first batch.
     """
-    labels = tf.nest.flatten(data[1]) if isinstance(data, tuple) and len(data) > 1 else []
-    digest = tf.zeros([], tf.int64)
-    for label in labels:
-        if isinstance(label, tf.Tensor):
-            digest ^= tf.bitcast(tf.fingerprint(label[None])[0], tf.int64)
-    table = group.exchange_points(Point.STEP, rows, digest)
-    in_step = tf.reduce_all(table[:, 0] == int(Point.STEP))
-    tf.Assert(in_step, [_NOT_IN_STEP])
-    tf.Assert(tf.reduce_all(table == table[0]) | ~in_step, [_OTHER_BATCH])
 
+    def __init__(self, training: Training, model: Any, kind: str) -> None:
+        self._training = training
+        self._model = model
+        self._kind = kind
+        self._step_name = f"{kind}_step"
+        self._step = getattr(model, self._step_name)
+        self._readers: weakref.WeakKeyDictionary[Any, Reader] = weakref.WeakKeyDictionary()
+        self._evidence: Evidence | None = None
+        self._example: Any = None
+        self._has_split_calls = False
+        self._traces = 0
+        self._reported_for: Any = None
+        self._on_own_rows = self._compiled(self._run_on_own_rows)
+        self._on_whole_batch = self._compiled(self._run_on_whole_batch)
 
-def _own_rows(group: Group, rows: Any, data: Any) -> tuple[Any, Any]:
-    """Return this worker's rows of the batch, and its share."""
-    start = rows * group.rank // group.size
-    stop = rows * (group.rank + 1) // group.size
-    share = (stop - start) / rows
-    # A worker left without rows borrows one, at share 0: empty tensors breed NaNs.
-    stop = tf.maximum(stop, start + 1)
+    def __call__(self, iterator: Iterator[Any]) -> Any:
+        training = self._training
+        if iterator not in self._readers:
+            self._readers[iterator] = Reader(
+                training.job, training.group, training.sources[self._kind]
+            )
+        reader = self._readers[iterator]
+        logs = []
+        for _ in range(self._model.steps_per_execution):
+            began = (time.perf_counter(), reader.seconds, training.group.seconds, self._traces)
+            batch = reader.read(iterator)
+            if batch is None:
+                break
+            logs = [self._run(batch, reader)]
+            if self._kind == "train":
+                self._report(batch, reader, *began)
+        if not logs:
+            raise StopIteration
+        return logs[0]
 
-    def take(part: Any) -> Any:
-        if part is None:
-            return None
-        if not isinstance(part, tf.SparseTensor):
-            return part[start:stop]
-        others = part.dense_shape[1:]
-        begin = tf.concat([[tf.cast(start, tf.int64)], tf.zeros_like(others)], 0)
-        size = tf.concat([[tf.cast(stop - start, tf.int64)], others], 0)
-        taken = tf.sparse.slice(part, begin, size)
-        taken.set_shape([None, *part.shape[1:]])
-        return taken
+    def _compiled(self, function: Callable[..., Any]) -> Any:
+        """Trace a function as Keras does, but without XLA, which cannot exchange."""
+        if self._model.run_eagerly:
+            return function
+        converted = tf.autograph.experimental.do_not_convert(function)
+        return tf.function(converted, reduce_retracing=True, jit_compile=False)
 
-    return tf.nest.map_structure(take, data), share
+    def _run(self, batch: Batch, reader: Reader) -> Any:
+        group = self._training.group
+        if self._evidence is None:
+            self._traces += 1
+            whole = batch.whole(group)
+            evidence = split_batch.check(self._model, self._step_name, whole, self._training.calls)
+            self._evidence = checks.agreed(group, evidence)
+        if self._evidence.refusal:
+            self._example = batch.whole(group)
+            try:
+                return self._on_whole_batch(self._example)
+            finally:
+                self._example = None
+        reader.trusts_inputs = reader.source.has_same_rows
+        data, counts = batch.data, batch.counts
+        if counts and not all(counts):  # a worker without rows has to borrow one
+            data, counts = batch.whole(group), None
+        counts = tf.constant(counts) if counts else None
+        logs, descriptions = self._on_own_rows(data, counts, reader.description_as_floats())
+        reader.receive_floats(descriptions)
+        return logs
 
+    def _run_on_own_rows(self, data: Any, counts: Any, descriptions: Any) -> Any:
+        """Run the step on this worker's rows. Without `counts`, `data` is the whole batch."""
+        assert self._evidence
+        training = self._training
+        self._traces += tf.inside_function()
+        if counts is None:
+            first = next(each for each in keras.tree.flatten(data) if each is not None)
+            part = rows.WorkerRows(
+                training.group, rows.even_counts(rows.count_of(first), training.group.size)
+            )
+            data = keras.tree.map_structure(lambda t: None if t is None else part.take(t), data)
+        else:
+            part = rows.WorkerRows(training.group, tf.unstack(counts))
+        part.shared_noise = self._evidence.shared_noise
+        model = self._model
+        averaged = split_batch.averaged_variables(model, self._step_name, training.syncs_batch_norm)
+        return split_batch.run(model, self._step, data, part, descriptions, averaged)
 
-def _merge_metrics(
-    group: Group, model: Any, logs: dict[str, Any], before: dict[int, Any], share: Any
-) -> dict[str, Any]:
-    """Return the step's logs for the whole batch, and update the model's metrics to match.
+    def _run_on_whole_batch(self, data: Any) -> Any:
+        self._traces += tf.inside_function()
+        with self._training.calls.in_step(data, self._example) as step:
+            logs = self._step(data)
+        self._has_split_calls |= step.is_split
+        return logs
 
-    Metric state is additive, so what the step added on each worker is summed.
-    """
-    variables = {id(variable): variable for variable in model.metrics_variables}
-    state = [variable for key, variable in variables.items() if key not in group.whole_batch_state]
-    # A metric that the step itself built started from zero.
-    old = [tf.cast(before.get(id(variable), 0), tf.float64) for variable in state]
-    has_rows = tf.cast(share > 0, tf.float64)
-    added = [(tf.cast(new, tf.float64) - start) * has_rows for new, start in zip(state, old)]
-    tracked = model.get_metrics_result()
-    untracked = [name for name in logs if name not in tracked]
-    weighted = [tf.cast(logs[name], tf.float64) * share for name in untracked]
-    totals = group.sum([*added, *weighted])
-    for variable, start, total in zip(state, old, totals):
-        variable.assign(tf.cast(start + total, variable.dtype))
-    results = model.get_metrics_result() | dict(zip(untracked, totals[len(state) :]))
-    return {name: results[name] for name in logs}
+    def _report(
+        self, batch: Batch, reader: Reader, began: float, read: float, exchanged: float, traces: int
+    ) -> None:
+        """Report the way that is taken, and the time of a step that has not traced or checked."""
+        assert self._evidence
+        training = self._training
+        if not self._evidence.refusal:
+            way, reason = Split.BATCH, ""
+        elif self._has_split_calls:
+            way, reason = Split.CALL, self._evidence.refusal
+        else:
+            way, reason = Split.NONE, training.calls.last_refusal or self._evidence.refusal
+        if self._reported_for is not reader:
+            self._reported_for = reader
+            training.report_way(way, reason, self._model)
+        if traces == self._traces:
+            training.throughput.add(
+                batch.own_count(training.group),
+                time.perf_counter() - began,
+                reader.seconds - read,
+                training.group.seconds - exchanged,
+                input_is_split=batch.counts is not None,
+            )
