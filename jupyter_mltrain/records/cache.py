@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import events
-from ..runtime.events import Failure, Finding, Progress, Speed, Split, Status
+from ..runtime.events import Failure, Finding, Progress, Scaling, Speed, Split, Status
 from ..runtime.files import write_atomically
 from ..runtime.serialization import from_json, to_json
 from .series import Series
@@ -83,6 +83,7 @@ def _snapshot_from_json(data: dict[str, Any]) -> Snapshot:
         "replicas": [_replica_from_json(replica) for replica in data["replicas"]],
         "progress": from_json(Progress, data["progress"]) if data["progress"] else None,
         "split": Split(data["split"]) if data["split"] else None,
+        "scaling": from_json(dict[str, Scaling], data["scaling"]),
         "failure": from_json(Failure, data["failure"]) if data["failure"] else None,
         "findings": from_json(list[Finding], data["findings"]),
         "blocking_findings": from_json(list[Finding], data["blocking_findings"]),

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import OUT_OF_TOUCH
 from ..runtime import events
-from ..runtime.events import Event, Failure, Finding, Progress, Speed, Split, Status
+from ..runtime.events import Event, Failure, Finding, Progress, Scaling, Speed, Split, Status
 from .series import Series
 
 # These hold up the following of a run, and not the run itself.
@@ -76,6 +76,7 @@ class Snapshot:
     progress: Progress | None = None
     split: Split | None = None  # of the latest training on several workers
     split_reason: str = ""
+    scaling: dict[str, Scaling] = field(default_factory=dict)  # by replica
     failure: Failure | None = None
     findings: list[Finding] = field(default_factory=list)
     blocking_findings: list[Finding] = field(default_factory=list)  # the findings that may yet pass
@@ -111,6 +112,8 @@ class Snapshot:
             case events.SplitChosen():
                 self.split = event.way
                 self.split_reason = event.reason
+            case events.ScalingJudged():
+                self._note_scaling(source, event.scaling)
             case events.Printed() | events.Displayed() | events.OutputCleared():
                 self.shown.append(event)
             case events.Waiting():
@@ -176,6 +179,18 @@ class Snapshot:
 
     def _add_finding(self, finding: Finding) -> None:
         if finding not in self.findings:  # every worker may notice the same thing
+            self.findings.append(finding)
+
+    def _note_scaling(self, replica: Replica, scaling: Scaling) -> None:
+        """Add the finding of the replica that waits least, once all that train have judged.
+
+        The others wait for that one, so they would blame the exchange whatever holds it up.
+        """
+        self.scaling[replica.name] = scaling
+        if any(each.speed and each.name not in self.scaling for each in self.replicas):
+            return
+        finding = min(self.scaling.values(), key=lambda each: each.exchange).finding
+        if finding and all(other.code != finding.code for other in self.findings):
             self.findings.append(finding)
 
     def _add_artifact(self, artifact: Artifact) -> None:

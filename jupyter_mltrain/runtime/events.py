@@ -180,6 +180,14 @@ class Speed:
     shares: Shares | None
 
 
+@dataclass(frozen=True)
+class Scaling:
+    """What the steps of one replica say about whether more workers pay."""
+
+    exchange: float  # its share of their time
+    finding: Finding | None  # None if they pay
+
+
 class Unset(enum.Enum):
     """The type of `UNSET`, which stands for "no change" where None is a value."""
 
@@ -397,6 +405,13 @@ class SpeedMeasured(Event, tag="speed"):
     """A replica has trained at this speed since its last such event."""
 
     speed: Speed = field(metadata=INLINE)
+
+
+@dataclass
+class ScalingJudged(Event, tag="scaling"):
+    """A replica has trained long enough to judge whether more workers pay."""
+
+    scaling: Scaling = field(metadata=INLINE)
 
 
 @dataclass

@@ -6,7 +6,7 @@ import os
 import sys
 from dataclasses import astuple, dataclass
 
-from .events import Finding, Shares, Split, SplitChosen
+from .events import Finding, Scaling, Shares, Split, SplitChosen
 from .launch import Launch
 
 # A short job is not judged. Load on the machine stretches its seconds, but not its CPU time.
@@ -61,10 +61,15 @@ def shared_cores(launch: Launch) -> int | None:
     return usable_cores(os.getppid())  # the code may have pinned its own process to one
 
 
-def diagnose(times: StepTimes, setup: Setup) -> Finding | None:
-    """Return a finding if enough steps show that the workers gain little over one."""
+def judge(times: StepTimes, setup: Setup) -> Scaling | None:
+    """Return what these steps say about the gain of more workers, or None if they are too few."""
     if setup.workers == 1 or not _is_enough_evidence(times):
         return None
+    return Scaling(times.shares().exchange, _diagnose(times, setup))
+
+
+def _diagnose(times: StepTimes, setup: Setup) -> Finding | None:
+    """Return a finding if the workers gain little over one."""
     shares = times.shares()
     if setup.split and setup.split.way is Split.NONE:
         cause, hint = _nothing_is_split(setup.split)
@@ -90,7 +95,7 @@ def _is_enough_evidence(times: StepTimes) -> bool:
 
 
 def _speedup(shares: Shares, setup: Setup) -> float:
-    """Estimate how many times as long a step would take on one worker, which exchanges nothing."""
+    """Return how many times as long one worker would take, if time is in proportion to rows."""
     readers = setup.workers if setup.input_is_split else 1
     return shares.compute * setup.workers + shares.input * readers
 
@@ -120,5 +125,4 @@ def _exchange_dominates(shares: Shares, setup: Setup) -> tuple[str, str]:
     hint = "Use a larger batch or fewer workers."
     if setup.syncs_batch_norm:
         hint += " `--batch-norm per-worker` saves the exchanges of batch normalization."
-    hint += " If one worker shows a much smaller share of exchange, the others are waiting for it."
     return cause, hint

@@ -10,6 +10,7 @@ from .rate_limit import RateLimit
 from .scaling import StepTimes
 
 _SHORTEST_INTERVAL_SECONDS = 1.0
+_MOST_SPLIT_REPORTS = 1000  # a loop may take turns between two models for days
 
 
 class Throughput:
@@ -18,25 +19,29 @@ class Throughput:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._split: events.SplitChosen | None = None
+        self._split_reports = 0
         self._syncs_batch_norm = False
         self._input_is_split = True
         self._recent = StepTimes()  # since the last report
         self._total = StepTimes()  # up to the last report
-        self._has_warned = False
+        self._judged_seconds = 0.0  # of steps, at the last judgement
         self._reported_at = time.monotonic()
         self._cpu_at_report = time.process_time()
         self._limit = RateLimit(_SHORTEST_INTERVAL_SECONDS, self._reported_at)
         self._limit.postpone(self._reported_at)
 
     def set_split(self, way: events.Split, reason: str, *, syncs_batch_norm: bool = False) -> None:
-        """Note how the next steps are split. The chief reports each change of way."""
+        """Note how the next steps are split. The chief reports each change."""
         self._syncs_batch_norm = syncs_batch_norm
-        if self._split and self._split.way is way:
-            return
+        before = self._split
         self._split = events.SplitChosen(way, reason)
-        self._recent = StepTimes()
-        self._total = StepTimes()
-        if self._job.replica.is_chief:
+        if before and before.way is not way:
+            self._recent = StepTimes()
+            self._total = StepTimes()
+            self._judged_seconds = 0.0
+        may_report = self._job.replica.is_chief and self._split_reports < _MOST_SPLIT_REPORTS
+        if may_report and self._split != before:
+            self._split_reports += 1
             self._job.emit(self._split)
 
     def add(
@@ -79,8 +84,8 @@ class Throughput:
         self._limit.postpone(now)
         if self._job.local_rank == 0:
             self._job.emit(events.SpeedMeasured(self._speed_of_replica(recent)))
-        if self._job.replica.is_chief and not self._has_warned:
-            self._warn_of_poor_scaling()
+            if self._total.seconds >= 2 * self._judged_seconds:
+                self._judge_scaling()
 
     def _speed_of_replica(self, times: StepTimes) -> events.Speed:
         """Return the speed of the whole replica, whose processes each take as many rows."""
@@ -91,7 +96,7 @@ class Throughput:
             shares=times.shares(),
         )
 
-    def _warn_of_poor_scaling(self) -> None:
+    def _judge_scaling(self) -> None:
         setup = scaling.Setup(
             workers=self._job.replica.world_size,
             cores=scaling.shared_cores(self._job.launch),
@@ -99,7 +104,7 @@ class Throughput:
             input_is_split=self._input_is_split,
             syncs_batch_norm=self._syncs_batch_norm,
         )
-        finding = scaling.diagnose(self._total, setup)
-        if finding:
-            self._has_warned = True
-            self._job.emit(events.FindingAdded(finding))
+        judgement = scaling.judge(self._total, setup)
+        if judgement:
+            self._judged_seconds = self._total.seconds
+            self._job.emit(events.ScalingJudged(judgement))

@@ -49,6 +49,7 @@ EXAMPLES = [
     events.ProgressMade(Progress(1, 2, None, None, 0.5, None)),
     events.SplitChosen(events.Split.CALL, "the loss `dice` is not an average over rows"),
     events.SpeedMeasured(events.Speed(2.0, 64.0, events.Shares(0.25, 0.5, 0.25))),
+    events.ScalingJudged(events.Scaling(0.5, FINDING)),
     events.ArtifactSaved("file", "a", "artifacts/a"),
     events.FileSent("artifacts/a", "YQ=="),
     events.Printed("é\n"),

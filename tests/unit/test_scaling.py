@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from jupyter_mltrain.records import snapshot
 from jupyter_mltrain.runtime import events, throughput
 from jupyter_mltrain.runtime.events import Split, SplitChosen
 from jupyter_mltrain.runtime.job import Replica
-from jupyter_mltrain.runtime.scaling import Setup, StepTimes, diagnose
+from jupyter_mltrain.runtime.scaling import Setup, StepTimes, judge
 
 TWO_WORKERS = Setup(2, None, SplitChosen(Split.BATCH, ""), True, syncs_batch_norm=False)
 WEEK = 7 * 24 * 3600
@@ -31,7 +32,7 @@ def times(input=0, exchange=0):
     ],
 )
 def test_the_finding_names_the_cause_and_what_to_change(measured, changes, cause, advice):
-    finding = diagnose(measured, replace(TWO_WORKERS, **changes))
+    finding = judge(measured, replace(TWO_WORKERS, **changes)).finding
 
     assert finding.code == "poor-scaling"
     assert cause in finding.message
@@ -39,22 +40,52 @@ def test_the_finding_names_the_cause_and_what_to_change(measured, changes, cause
     assert ("--batch-norm" in finding.hint) == ("syncs_batch_norm" in changes)
 
 
+@pytest.mark.parametrize("measured", [times(exchange=30), times(input=85, exchange=5)])
+def test_workers_that_pay_get_no_finding(measured):
+    assert judge(measured, replace(TWO_WORKERS, cores=2)).finding is None
+
+
 @pytest.mark.parametrize(
     "measured",
     [
-        times(exchange=30),
-        times(input=85, exchange=5),
         replace(times(exchange=90), cpu_seconds=3),
         replace(times(exchange=90), steps=5),
         StepTimes(1000, 32_000, 8, 0, 7, cpu_seconds=16),
     ],
-    ids=["they pay", "split input pays", "a toy on a busy machine", "few steps", "a short job"],
+    ids=["a toy on a busy machine", "few steps", "a short job"],
 )
-def test_there_is_no_finding(measured):
-    assert diagnose(measured, replace(TWO_WORKERS, cores=2)) is None
+def test_too_little_evidence_is_not_judged(measured):
+    assert judge(measured, TWO_WORKERS) is None
 
 
-def test_a_week_of_training_stores_few_reports_and_one_finding(monkeypatch):
+def test_the_run_has_one_finding_from_the_worker_that_the_others_wait_for():
+    speed = events.Speed(10, 320, None)
+    replicas = [snapshot.Replica(f"worker-{n}", "worker", n, speed=speed) for n in (0, 1)]
+    run = snapshot.Snapshot("run", "job", "tfjob", "local", 0.0, {}, replicas)
+
+    def report(replica, measured):
+        event = events.ScalingJudged(judge(measured, replace(TWO_WORKERS, input_is_split=False)))
+        event.source = replica
+        run.apply(event)
+
+    report("worker-0", times(exchange=90))
+    assert run.findings == []
+    report("worker-1", times(input=85, exchange=5))
+    report("worker-1", times(input=80, exchange=5))
+    [finding] = run.findings
+    assert "85% is spent waiting for input" in finding.message
+
+
+def test_each_change_of_split_is_reported_up_to_a_limit():
+    sent = []
+    meter = throughput.Throughput(SimpleNamespace(replica=Replica(), emit=sent.append))
+    for reason in "aab" * 2000:
+        meter.set_split(Split.CALL, reason)
+
+    assert "".join(event.reason for event in sent) == "ab" * 500
+
+
+def test_a_week_of_training_stores_few_reports(monkeypatch):
     now = 0.0
     clock = SimpleNamespace(monotonic=lambda: now, process_time=lambda: now)
     monkeypatch.setattr(throughput, "time", clock)
@@ -77,4 +108,4 @@ def test_a_week_of_training_stores_few_reports_and_one_finding(monkeypatch):
     assert len([at for at, _ in speeds if 10 < at <= 70]) == 60
     assert 9_000 < len(speeds) < 11_000
     assert {speed.rows_per_second for _, speed in speeds} == {160}  # of both its processes
-    assert len(sent) == len(speeds) + 1
+    assert 10 < len(sent) - len(speeds) < 20  # judgements, each after twice the time
