@@ -10,14 +10,15 @@ from typing import Any
 from ..capture import sources
 from ..capture.bundling import PROVIDED, StepContext
 from ..capture.graph import connect
+from ..capture.history import cells_run
 from ..capture.interface import Interface, interface_of, seeds_in
 from ..config.options import read_options
 from ..config.pipeline import MOST_STEPS, known_step
 from ..errors import Error
 from ..runtime import frameworks
-from ..runtime.frameworks import Framework
+from ..runtime.frameworks.planning import Clues
 from . import conditions
-from .declarations import Declared, StepDeclaration, cells_run
+from .declarations import Declared, StepDeclaration
 
 
 @dataclass
@@ -92,7 +93,7 @@ class Dependencies:
         self._mates = {title: self._find_mates(title) for title in self.steps}
         self._possible_writers = self._find_possible_writers()
         words = {word for step in self.steps.values() for word in step.work.interface.words}
-        self._framework = frameworks.detect(words)
+        self._framework = frameworks.detect(Clues(words), words)
 
     def sources(self, title: str, part: Part) -> dict[str, list[str]]:
         """Return for each name that a part is given the steps that may have it, latest first."""
@@ -118,10 +119,8 @@ class Dependencies:
                     modules.add(module)
         return sorted(modules)
 
-    def step_context(
-        self, title: str, part: Part, framework_of: dict[str, Framework]
-    ) -> StepContext:
-        """Say what the pipeline means for a capture. `framework_of` covers the earlier steps."""
+    def step_context(self, title: str, part: Part, modules_of: dict[str, set[str]]) -> StepContext:
+        """Say what the pipeline means for a capture, given the libraries of the earlier steps."""
         step = self.steps[title]
         is_work = part is step.work
         context = StepContext(image_for=self._framework)
@@ -137,9 +136,8 @@ class Dependencies:
                 context.fed.add(name)
                 if name in interface.surely:
                     context.replaced.add(name)
-                if is_work and not framework_of[source].is_plain_python:
-                    # Its values may be of any library of its stack, and the top implies all.
-                    context.framework_modules.add(frameworks.stack(framework_of[source])[-1].module)
+                if is_work:
+                    context.framework_modules |= modules_of[source]
         if is_work:
             context.also_reads = self._read_by_functions[title]
             context.read_later = part.interface.assigns & self._read_after(title)

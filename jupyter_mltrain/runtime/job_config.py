@@ -27,6 +27,7 @@ class JobConfig:
     timeout: float | None = None  # counts from when the replicas first start
     start_timeout: float = 0  # how long to wait for the other replicas; 0 sets no limit
     keep_warm: float | None = None
+    strategy: str = "auto"
     batch_norm: str = "sync"
     input: str = "same"
 

@@ -15,7 +15,7 @@ def _try_training(framework: frameworks.Framework) -> dict[str, object]:
     try:
         frameworks.preload(framework)
         versions = []
-        for each in frameworks.stack(framework):
+        for each in frameworks.installed_stack(framework):
             each.train_one_step()
             versions.append(f"{each.title} {sys.modules[each.module].__version__}")
         return {"works": True, "message": f"{' with '.join(versions)} took one step of training."}

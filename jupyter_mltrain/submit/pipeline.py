@@ -61,7 +61,7 @@ class PipelineSubmission(Submittable):
         title = PIPELINE if title is None else str(title)
         self._name = f"{names.job_name(title)}-{names.PLACEHOLDER_SUFFIX}"
         self._keys = keys_for(list(self._dependencies.steps), self._name)  # by title
-        self._frameworks: dict[str, frameworks.Framework] = {}  # by title
+        self._modules: dict[str, set[str]] = {}  # of each step's libraries, by title
         self._jobs: dict[str, _StepJob] = {}  # by the key of its bundle
         planned = [self._plan_step(name, step) for name, step in self._dependencies.steps.items()]
         self.draft, found = select_engine.with_engine(
@@ -118,7 +118,7 @@ class PipelineSubmission(Submittable):
         except Error as error:
             error.message = f"In the step `{title}`: {error.message}"
             raise
-        self._frameworks[title] = frameworks.named(work.plan.config.framework)
+        self._modules[title] = self._jobs[key].submission.captured.distribution.modules
         return StepPlan(
             key,
             title,
@@ -152,7 +152,7 @@ class PipelineSubmission(Submittable):
         self, title: str, key: str, part: Part, kind: str, given: dict[str, Any]
     ) -> Work:
         """Capture and plan the code of a step or of its condition, and keep it under `key`."""
-        step_context = self._dependencies.step_context(title, part, self._frameworks)
+        step_context = self._dependencies.step_context(title, part, self._modules)
         step_context.offered = self.options.set
         part.code.program.is_step = True
         part.code.program.assigns = sorted(part.interface.assigns)

@@ -58,6 +58,53 @@ def test_the_option_wins_and_the_setting_is_for_code_that_uses_no_framework(caps
     assert planned(capsys, mlt.tfjob, "import keras") == ("tfjob", "tensorflow")
 
 
+@pytest.mark.parametrize(
+    ("code", "framework"),
+    [
+        ("import os\nos.environ['KERAS_BACKEND'] = 'jax'\nimport keras", "jax"),
+        ("import os\nos.environ.setdefault('KERAS_BACKEND', 'torch')\nimport keras", "pytorch"),
+        ("import os\nos.environ.get('KERAS_BACKEND', 'torch')\nimport keras", "tensorflow"),
+        ("import jax", "none"),
+        ("try: import tensorflow\nexcept ImportError: pass\nimport torch", "pytorch"),
+        ("try: import tensorflow\nexcept ImportError: pass", "tensorflow"),
+    ],
+)
+def test_the_backend_of_keras_and_the_required_imports_choose(install, code, framework):
+    install("jax", "1")
+    install("torch", "1")
+    plan = mltrain("run", write("train.py", code), "--dry-run").stdout
+    assert yaml.safe_load(plan)["framework"] == framework
+
+
+@pytest.mark.parametrize("settings", ["", "[]", '{"backend": 3}', '{"backend": "tensorflow"}'])
+def test_keras_has_tensorflow_unless_its_settings_name_another(capsys, monkeypatch, settings):
+    monkeypatch.setenv("KERAS_HOME", str(write("home/keras.json", settings).parent))
+    assert planned(capsys, mlt.tfjob, write("a.py", "import keras")) == ("tfjob", "tensorflow")
+
+
+def test_an_optional_import_needs_no_framework(own_home, without_frameworks):
+    helper = """
+        try: import torch
+        except ImportError: torch = None
+        def seed():
+            if torch: torch.manual_seed(0)
+            try:
+                import tensorflow as tf
+                tf.keras.utils.set_random_seed(0)
+            except ImportError: print("without")
+    """
+    write("helper.py", helper)
+    assert mltrain("run", write("train.py", "import helper; helper.seed()")).stdout == "without\n"
+
+
+@pytest.mark.parametrize(("version", "status"), [("3.8.0", 1), ("3.9.0", 0), ("4.1.0", 0)])
+def test_only_a_keras_that_is_too_old_is_refused_on_several_workers(install, version, status):
+    install("keras", version)
+    script = write("train.py", "import keras\nkeras.Sequential().fit()")
+    said = mltrain("run", script, "--workers", 2, "--dry-run", status=status).stderr
+    assert ("too old to train on several workers" in said) == bool(status)
+
+
 def test_plain_code_runs_with_no_framework_installed(own_home, without_frameworks):
     script = write("plain.py", "print('hello')")
     assert mltrain("run", script).stdout == "hello\n"

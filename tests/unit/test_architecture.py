@@ -44,7 +44,7 @@ def test_the_runtime_needs_only_python_3_9_and_what_the_users_code_uses():
     outside = {name.split(".")[0] for path in paths for name in imports_of(path)}
     assert outside - sys.stdlib_module_names == {
         *("jupyter_mltrain", "cloudpickle"),
-        *("IPython", "traitlets", "keras", "matplotlib", "numpy", "tensorflow", "torch"),
+        *("IPython", "traitlets", "jax", "keras", "matplotlib", "numpy", "tensorflow", "torch"),
         *("papermill", "nbformat"),  # for a notebook
     }
 

@@ -12,9 +12,7 @@ from .. import frameworks
 # The builds in a row install the same module, so one would hide another.
 _PROTECTED = (
     ("numpy",),
-    *(builds for framework in frameworks.LIBRARIES for builds in framework.packages.builds),
-    ("jax",),
-    ("jaxlib",),
+    *(builds for library in frameworks.LIBRARIES for builds in library.packages.builds),
 )
 
 

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import importlib.util
+import os
+import pickle
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from . import keras, none, pytorch, tensorflow
+from . import jax, keras, none, pytorch, tensorflow
 from .base import Framework as Framework
-from .base import Session
+from .base import HighLevelApi, Session
+from .base import Library as Library
 
 if TYPE_CHECKING:
     from ..bundle import Bundle
     from ..job import Job
     from ..values.support import ValueSupport
+    from .planning import Clues
 
 # Code that names several frameworks is taken to use the first.
-LIBRARIES: tuple[Framework, ...] = (
-    tensorflow.TensorFlow(),
-    keras.Keras(),
-    pytorch.PyTorch(),
-)
-NONE: Framework = none.NoFramework(LIBRARIES)
+FRAMEWORKS: tuple[Framework, ...] = (tensorflow.TensorFlow(), pytorch.PyTorch(), jax.Jax())
+HIGH_LEVEL_APIS: tuple[HighLevelApi, ...] = (keras.Keras(),)
+LIBRARIES: tuple[Library, ...] = (*FRAMEWORKS, *HIGH_LEVEL_APIS)
+NONE: Framework = none.NoFramework(FRAMEWORKS)
 # What a job can be set up for, by name.
-CHOICES = {each.name: each for each in (*LIBRARIES, NONE) if not each.runs_on}
+CHOICES = {each.name: each for each in (*FRAMEWORKS, NONE)}
 
 START_ENVIRONMENT = {
     "PYTHONHASHSEED": "0",  # so that a vocabulary made from a `set` is the same on every worker
@@ -47,43 +50,53 @@ def of_kind(kind: str) -> Framework | None:
     return next((each for each in CHOICES.values() if each.kind == kind), None)
 
 
-def detect(*evidence: set[str]) -> Framework:
-    """Choose a job's framework from the first set of words that names one."""
+def detect(clues: Clues, *evidence: set[str]) -> Framework:
+    """Choose a job's framework from the first set of words that names a library."""
     for words in evidence:
-        for library in LIBRARIES:
-            if library.is_named_in(words):
-                return named(library.runs_on or library.name)
+        for api in HIGH_LEVEL_APIS:
+            if api.is_named_in(words):
+                return named(api.framework_for(clues) or NONE.name)
+        for framework in FRAMEWORKS:
+            if framework.is_named_in(words):
+                return framework
     return NONE
 
 
-def stack(framework: Framework) -> list[Framework]:
-    """List a job's framework, followed by those that run on top of it."""
-    return [framework, *(each for each in LIBRARIES if each.runs_on == framework.name)]
+def stack(framework: Framework, environment: Mapping[str, str]) -> list[Library]:
+    """List a job's framework, followed by the libraries that these variables put on top of it."""
+    on_top = (each for each in HIGH_LEVEL_APIS if each.is_loaded_with(framework, environment))
+    return [framework, *on_top]
 
 
-def is_installed(framework: Framework) -> bool:
-    """Tell whether this process could import the framework. Plain Python is never installed."""
-    return not framework.is_plain_python and importlib.util.find_spec(framework.module) is not None
+def installed_stack(framework: Framework) -> list[Library]:
+    """List the framework, and those libraries on top of it that this process has."""
+    _, *on_top = stack(framework, os.environ)
+    return [framework, *filter(is_installed, on_top)]
+
+
+def is_installed(library: Library) -> bool:
+    """Tell whether this process could import the library. Plain Python is never installed."""
+    return bool(library.packages.modules) and importlib.util.find_spec(library.module) is not None
 
 
 def requirements(framework: Framework) -> list[str]:
     """List the versions that are known to work together in its jobs, if any are."""
-    packages = [each.packages for each in stack(framework)]
+    packages = [each.packages for each in stack(framework, {})]
     own = [requirement for each in packages for requirement in each.requirements]
     return own + [bound for each in packages for bound in each.dependency_bounds]
 
 
 def of_modules(modules: list[str]) -> Framework:
-    """Return the first framework whose stack has one of these top-level modules."""
-    for library in LIBRARIES:
-        if set(modules) & set(library.packages.modules):
-            return named(library.runs_on or library.name)
+    """Return the first framework whose usual stack has one of these top-level modules."""
+    for framework in FRAMEWORKS:
+        if any(set(modules) & set(each.packages.modules) for each in stack(framework, {})):
+            return framework
     return NONE
 
 
 def preload(framework: Framework) -> None:
     """Import its stack from the top, so that each library loads what it needs in its own order."""
-    for each in reversed(stack(framework)):
+    for each in reversed(installed_stack(framework)):
         each.preload()
 
 
@@ -94,12 +107,19 @@ def start_session(job: Job, bundle: Bundle) -> Session:
         framework = NONE
     preload(framework)
     session = Session()
-    for each in stack(framework):
+    for each in installed_stack(framework):
         session = each.start_session(job, bundle, session)
     return session
 
 
-def value_support() -> list[ValueSupport]:
-    """Return the support for each framework that is loaded, as only those can have values."""
+def value_support(receiver_env: Mapping[str, str] | None = None) -> list[ValueSupport]:
+    """Return the support for each library that is loaded, as only those can have values."""
     loaded = (each for each in LIBRARIES if sys.modules.keys() & each.packages.modules)
-    return [each.value_support() for each in loaded]
+    return [each.value_support(receiver_env or {}) for each in loaded]
+
+
+def prepare_to_load(global_state: bytes) -> None:
+    """Ready this process for the values of one that had this global state."""
+    state = pickle.loads(global_state)
+    for each in LIBRARIES:
+        each.prepare_to_load(state)

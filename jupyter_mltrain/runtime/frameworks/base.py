@@ -1,20 +1,21 @@
 """The interface between a framework and everything else.
 
-A framework's folder describes it in a subclass of `Framework`. Every process imports these
+A library's folder describes it in a subclass of `Library`. Every process imports these
 descriptions, so they import nothing heavy: each method imports the part that does its work.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ..bundle import Bundle
     from ..job import Job
     from ..values.support import ValueSupport
-    from .planning import Distribution, JobRequest
+    from .planning import Clues, Distribution, JobRequest
 
 
 class Packages:
@@ -62,41 +63,32 @@ class Session:
         """Enter the context of the user's code, where its exceptions may become coded errors."""
         yield
 
+    def has_joined_peers(self) -> bool:
+        """Tell whether the code itself has joined this process to the other workers."""
+        return False
+
     def finish(self) -> None:
         """Act on the end of the user's code."""
 
 
-class Framework:
-    """Describes a library that trains models.
+class Library:
+    """Describes a library that trains models. It is a `Framework` or a `HighLevelApi`.
 
-    A job is set up for one framework. Another may run on top of that one: it then shares the
-    job's plan and session, and has no kind of run, image or environment of its own.
-
-    A subclass sets `name`, `title` and `packages`, and implements `default_image` for clusters and
-    `train_one_step` for the doctor. The other defaults suit a library that runs in one process.
+    A subclass sets `name`, `title` and `packages`, and implements `train_one_step` for the doctor.
     """
 
     name: str  # as in `--framework` and in stored plans
     title: str  # as in messages
-    runs_on: str | None = None  # the name of the framework below it
     packages = Packages()
     variables = Variables()
     cache_folders: tuple[str, ...] = ()  # under the user's home; they are no input of a step
-
-    kind = "job"  # the kind of run; any other, such as `tfjob`, asks for this framework
-    workloads: tuple[str, ...] = ("job",)  # what a job can run as on a cluster
-    has_process_per_gpu = False  # even when the job is not data-parallel
 
     @property
     def module(self) -> str:
         """Return the name by which code imports it."""
         return self.packages.modules[0]
 
-    @property
-    def is_plain_python(self) -> bool:
-        return not self.packages.modules
-
-    # Where the job is submitted. These must not import the framework itself.
+    # Where the job is submitted. These must not import the library itself.
 
     def is_named_in(self, words: set[str]) -> bool:
         """Tell whether code with these names, attributes and imports uses it."""
@@ -105,15 +97,10 @@ class Framework:
     def plan(self, request: JobRequest, distribution: Distribution) -> None:
         """Fill in how the job is distributed, or raise an `Error` that says why it cannot be."""
 
-    def default_image(self, with_gpus: bool) -> str:
-        """Name the container image that matches the installed version."""
-        raise NotImplementedError
+    def prepare_to_load(self, state: dict[str, Any]) -> None:
+        """Act before values arrive that may import it. `state` is their sender's global state."""
 
     # In a process of the job.
-
-    def environment(self, job: Job) -> dict[str, str]:
-        """Return the variables that tell the process its peers and its GPUs."""
-        return {"CUDA_VISIBLE_DEVICES": ",".join(job.launch.gpus)}
 
     def preload(self) -> None:
         """Import it and our parts for it. No operation may run, as the process may yet fork."""
@@ -124,8 +111,8 @@ class Framework:
 
     # In any process that has imported it.
 
-    def value_support(self) -> ValueSupport:
-        """Return what moves its values and its global state between processes."""
+    def value_support(self, receiver_env: Mapping[str, str]) -> ValueSupport:
+        """Return what moves its values and its global state to a process with this `--env`."""
         from ..values.support import ValueSupport
 
         return ValueSupport()
@@ -133,3 +120,40 @@ class Framework:
     def train_one_step(self) -> None:
         """Take one small step of training, to show that the installation works."""
         raise NotImplementedError
+
+
+class Framework(Library):
+    """Describes a library that a job is set up for. The defaults suit one that runs alone."""
+
+    kind = "job"  # the kind of run; any other, such as `tfjob`, asks for this framework
+    workloads: tuple[str, ...] = ("job",)  # what a job can run as on a cluster
+    has_process_per_gpu = False  # even when the job is not data-parallel
+
+    @property
+    def is_plain_python(self) -> bool:
+        return not self.packages.modules
+
+    def default_image(self, with_gpus: bool) -> str:
+        """Name the container image that matches the installed version."""
+        raise NotImplementedError
+
+    def environment(self, job: Job) -> dict[str, str]:
+        """Return the variables that tell a process of the job its peers and its GPUs."""
+        return {"CUDA_VISIBLE_DEVICES": ",".join(job.launch.gpus)}
+
+
+class HighLevelApi(Library):
+    """Describes a library that runs on one of several frameworks, and shares its job."""
+
+    def framework_for(self, clues: Clues) -> str | None:
+        """Name the framework that it will run on, unless that is none of ours."""
+        raise NotImplementedError
+
+    def is_loaded_with(self, framework: Framework, environment: Mapping[str, str]) -> bool:
+        """Tell whether a process of the framework's job readies it, given these variables."""
+        raise NotImplementedError
+
+
+def python_image() -> str:
+    """Name the container image that has this version of Python and nothing else."""
+    return f"python:{sys.version_info.major}.{sys.version_info.minor}"

@@ -6,28 +6,29 @@ What needs its TensorFlow backend is in `on_tensorflow`.
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from ..base import Framework, Packages, Session, Variables
-from . import compat
+from ..base import Framework, HighLevelApi, Packages, Session, Variables
+from . import backends, compat
 
 if TYPE_CHECKING:
     from ...bundle import Bundle
     from ...job import Job
     from ...values.support import ValueSupport
-    from ..planning import Distribution, JobRequest
+    from ..planning import Clues, Distribution, JobRequest
 
 
-class Keras(Framework):
-    """Describes Keras, which runs on top of TensorFlow."""
+class Keras(HighLevelApi):
+    """Describes Keras, which runs on TensorFlow, JAX or PyTorch."""
 
     name = "keras"
     title = "Keras"
-    runs_on = "tensorflow"
     packages = Packages(
         modules=("keras", "tf_keras"),
         builds=(("keras",), ("tf-keras",)),
-        requirements=(compat.keras_requirement(),),
+        requirements=(compat.REQUIREMENT,),
         same_version=("keras", "tf-keras"),  # models travel as the private state of one version
     )
     variables = Variables(read_at_import=("KERAS",))
@@ -36,25 +37,46 @@ class Keras(Framework):
     def is_named_in(self, words: set[str]) -> bool:
         return any(word.startswith(("keras", "tf_keras", "scikeras")) for word in words)
 
-    def plan(self, request: JobRequest, distribution: Distribution) -> None:
-        from .on_tensorflow import planning
+    def framework_for(self, clues: Clues) -> str | None:
+        return backends.FRAMEWORKS.get(backends.of_job(clues))
 
-        planning.plan(request, distribution)
+    def is_loaded_with(self, framework: Framework, environment: Mapping[str, str]) -> bool:
+        # TensorFlow's own `tf.keras` is Keras, whichever back end that has.
+        wanted = (backends.TENSORFLOW, environment.get(backends.VARIABLE, ""))
+        return framework.name in map(backends.FRAMEWORKS.get, wanted)
+
+    def plan(self, request: JobRequest, distribution: Distribution) -> None:
+        from . import planning
+
+        planning.plan(request, distribution, self.is_named_in(request.words))
+
+    def prepare_to_load(self, state: dict[str, Any]) -> None:
+        backend = state.get(backends.STATE_KEY, backends.TENSORFLOW)
+        if backend != backends.TENSORFLOW and not backends.loaded():
+            os.environ[backends.VARIABLE] = backend
 
     def preload(self) -> None:
-        for part in ("keras", ".on_tensorflow.session", ".values"):
+        importlib.import_module("keras")
+        session = ".on_tensorflow.session" if backends.is_tensorflow() else ".unsplit"
+        for part in (session, ".values"):
             importlib.import_module(part, __name__)
 
     def start_session(self, job: Job, bundle: Bundle, below: Session) -> Session:
-        from .on_tensorflow import session
+        if backends.is_tensorflow():
+            from .on_tensorflow import session
 
-        session.install(job, bundle, below)
+            session.install(job, bundle, below)
+        else:
+            from . import unsplit
+
+            unsplit.install(job, below)
         return below
 
-    def value_support(self) -> ValueSupport:
+    def value_support(self, receiver_env: Mapping[str, str]) -> ValueSupport:
         from .values import KerasValues
 
-        return KerasValues()
+        submitters = os.environ.get(backends.SUBMITTER_VARIABLE)
+        return KerasValues(receiver_env.get(backends.VARIABLE) or submitters or backends.loaded())
 
     def train_one_step(self) -> None:
         import keras

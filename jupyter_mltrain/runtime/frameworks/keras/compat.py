@@ -6,33 +6,30 @@ import re
 
 from ....errors import Error
 
-# Data-parallel `fit` wraps private Keras functions, so it runs only where the matrix has passed.
-TESTED_KERAS = ((3, 16), (3, 16))
-ANY_KERAS_VARIABLE = "MLTRAIN_ANY_KERAS"
+# A newer Keras is tried: the split of a `fit` checks itself on the first batch.
+_OLDEST = (3, 9)
+REQUIREMENT = f"keras>={_OLDEST[0]}.{_OLDEST[1]}"
 
 
-def keras_requirement() -> str:
-    """Return pip's requirement for the tested versions."""
-    (major, oldest), (_, newest) = TESTED_KERAS
-    return f"keras>={major}.{oldest},<{major}.{newest + 1}"
-
-
-def keras_refusal(version: str, backend: str, environment: dict[str, str]) -> Error | None:
-    """Return why this Keras cannot `fit` on several workers, or None if it can."""
-    if backend != "tensorflow":
-        return Error(
-            "untested-keras",
-            f"Keras is set to use {backend}, and only its TensorFlow backend is distributed.",
-            "Add `--env KERAS_BACKEND=tensorflow`, or train with `--workers 1`.",
-        )
+def version_refusal(version: str) -> Error | None:
+    """Return why this Keras cannot train on several workers, or None if it can."""
     release = tuple(int(part) for part in re.findall(r"\d+", version)[:2])
-    if TESTED_KERAS[0] <= release <= TESTED_KERAS[1] or environment.get(ANY_KERAS_VARIABLE):
+    if release >= _OLDEST:
         return None
     return Error(
         "untested-keras",
-        f"`fit` on several workers has not been tested with Keras {version}.",
-        f'Run `pip install "{keras_requirement()}"`, train with `--workers 1`, or try it '
-        f"at your own risk with `--env {ANY_KERAS_VARIABLE}=1`.",
+        f"Keras {version} is too old to train on several workers.",
+        f'Run `pip install "{REQUIREMENT}"`, or train with `--workers 1`.',
+    )
+
+
+def undistributed_backend(backend: str) -> Error:
+    return Error(
+        "untested-keras",
+        f"Keras is set to use {backend}, and only its TensorFlow backend is distributed, so each "
+        "worker would train a separate copy of the model.",
+        "Train with `--workers 1`, or add `--env KERAS_BACKEND=tensorflow`. If you want separate "
+        "copies, add `--strategy none`.",
     )
 
 

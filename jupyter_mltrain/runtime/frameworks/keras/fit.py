@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from keras import tree
 from ... import artifacts
 from ...job import Job
 from ..patching import replaces
-from . import compat
+from . import backends, compat, metric_names, scoring
 from .reporting import Reporter
 from .resume import Checkpoints, Resume
 from .workers import Workers
@@ -22,14 +23,18 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
     is_legacy = keras.__name__.startswith("tf_keras")
     reporter_class = type("Reporter", (Reporter, keras.callbacks.Callback), {})
     checkpoints = Checkpoints(job)
+    scoring_callbacks = scoring.callbacks_for(job, keras)
+    if not is_legacy:
+        metric_names.install(job)
 
     @replaces(keras.Model, "fit")
     def fit(original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         if job.replica.role == "evaluator":
             raise compat.fit_on_evaluator()
+        _notice_late_backend(job)
         workers.check_can_fit(model)
         call = inspect.signature(original).bind(model, *args, **kwargs)
-        with workers.fitting():
+        with workers.fitting(model, call.arguments):
             add_callbacks(model, call.arguments)
             return original(*call.args, **call.kwargs)
 
@@ -44,13 +49,25 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
         is_automatic = arguments.get("verbose", "auto") == "auto"
         if is_automatic or not workers.is_chief:
             arguments["verbose"] = 0
-        callbacks = workers.callbacks_to_run(callbacks)
+        callbacks = [*scoring_callbacks, *workers.callbacks_to_run(callbacks)]
         callbacks.append(reporter_class(job, prints=is_automatic))
         if job.launch.config.retries and is_legacy:
             callbacks += _legacy_backup(keras, checkpoints.shared_path(), callbacks)
         elif job.launch.config.retries:
-            callbacks.append(Resume(job, workers, checkpoints.path(model, arguments), callbacks))
+            path = checkpoints.path(model, arguments)
+            callbacks.append(Resume(job, workers, path, callbacks, arguments))
         arguments["callbacks"] = callbacks
+
+
+def _notice_late_backend(job: Job) -> None:
+    """Report a back end that the code has chosen in a way that could not be foreseen."""
+    wanted = os.environ.get(backends.VARIABLE)
+    if wanted and wanted != backends.loaded():
+        job.finding(
+            "configured-too-late",
+            f"`{backends.VARIABLE}={wanted}` had no effect: Keras had already been imported.",
+            f"Add `--env {backends.VARIABLE}={wanted}`.",
+        )
 
 
 def _legacy_backup(keras: Any, path: Path, callbacks: list[Any]) -> list[Any]:

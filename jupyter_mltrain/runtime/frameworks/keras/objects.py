@@ -7,12 +7,15 @@ arguments and `history`. The price of going by state is a few private names, all
 from __future__ import annotations
 
 import collections
+import gc
 import importlib
 import sys
 from typing import Any
 
+from ....errors import Error
 from ...values import loading
-from ...values.support import Pickling
+from ...values.support import Pickling, Updating
+from . import backends
 
 _REGISTRY = "keras.src.saving.object_registration"
 _CONTAINERS = (collections.OrderedDict, dict, list, set)
@@ -30,19 +33,24 @@ _KEYED_BY_VARIABLE = (
     "_trainable_variables_indices",
     "_weight_decay_by_var_key",
     "_exclude_from_weight_decay",
+    "_exclude_from_weight_decay_cache",
+    "_var_to_optimizer_idx",
 )
 
 
 def reduce(dump: Pickling, value: Any) -> Any:
     """Return how to rebuild an object of Keras 3, or `NotImplemented` for any other."""
     kind = type(value)
-    callbacks = sys.modules["keras"].callbacks
-    if any(base.__name__ == "KerasSaveable" for base in kind.__mro__):
+    keras = sys.modules["keras"]
+    callbacks = keras.callbacks
+    if _is_saveable(kind):
         state = dict(vars(value))
         state.update({name: None for name in _PROCESS_BOUND if name in state})
         state.update({name: empty() for name, empty in _PER_CALL.items() if name in state})
         dump.postpone(_fill, value, state)
-        return _blank, (kind,)
+        if issubclass(kind, keras.Optimizer):
+            dump.postpone(_note_keys, value, _variables_by_key(value))
+        return _blank, (kind, backends.loaded())
     if issubclass(kind, (callbacks.CSVLogger, callbacks.TensorBoard)):  # each `fit` opens its own
         emptied = {name: empty() for name, empty in _OPEN_OUTPUTS.items() if name in vars(value)}
         return _blank, (kind,), vars(value) | emptied
@@ -52,6 +60,30 @@ def reduce(dump: Pickling, value: Any) -> Any:
         base = next(base for base in _CONTAINERS if issubclass(kind, base))
         return kind, (), (vars(value), base(value)), None, None, _fill_container
     return NotImplemented
+
+
+def belongs_to_backend(value: Any) -> bool:
+    """Tell whether a value's state is of use only to Keras on the same back end."""
+    return _is_saveable(type(value)) or issubclass(type(value), sys.modules["keras"].Variable)
+
+
+def lasting_state(value: Any) -> dict[str, Any] | None:
+    """Return a layer's or a metric's state without what `predict` and `evaluate` change."""
+    keras = sys.modules["keras"]
+    if issubclass(type(value), keras.Metric):
+        return {}
+    if not issubclass(type(value), keras.Layer):
+        return None
+    public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
+    state = {name: each for name, each in public.items() if name not in _PROCESS_BOUND}
+    return state | {"trainable": value.trainable, "layers": value._layers, "weights": value.weights}
+
+
+def note_update(update: Updating, original: Any, copy: Any) -> None:
+    """Note that a variable takes the place of its copy, for the optimizers that know it by `id`."""
+    if original is not None and issubclass(type(copy), sys.modules["keras"].Variable):
+        variable_keys: dict[Any, Any] = update.variable_keys
+        variable_keys[id(copy)] = id(original)
 
 
 def registered() -> dict[Any, str]:
@@ -67,7 +99,39 @@ def register(definition: Any, name: str) -> None:
     registry.GLOBAL_CUSTOM_NAMES[definition] = name
 
 
-def _blank(kind: type) -> Any:
+def _is_saveable(kind: type) -> bool:
+    return any(base.__name__ == "KerasSaveable" for base in kind.__mro__)
+
+
+def _variables_by_key(optimizer: Any) -> dict[Any, Any]:
+    """Return the variables that an optimizer's tables name."""
+    variables = {optimizer._var_key(each): each for each in optimizer._trainable_variables}
+    excluded = getattr(optimizer, "_exclude_from_weight_decay", None) or set()
+    if excluded - variables.keys():  # until it is built, it has only their keys
+        variable_type = sys.modules["keras"].Variable
+        for each in gc.get_objects():
+            if issubclass(type(each), variable_type) and each._value is not None:
+                key = optimizer._var_key(each)
+                if key in excluded:
+                    variables[key] = each
+    return variables
+
+
+def _note_keys(optimizer: Any, variables: dict[Any, Any]) -> None:
+    """Note the key that each of the sender's keys has in this process."""
+    keys = loading.current.get().variable_keys
+    keys.update({key: optimizer._var_key(variable) for key, variable in variables.items()})
+
+
+def _blank(kind: type, backend: str | None = None) -> Any:
+    """Return an object with no state, if this process has the back end that the state needs."""
+    if backend and backend != backends.loaded():
+        raise Error(
+            "cannot-restore",
+            f"A `{kind.__name__}` of Keras on {backend} cannot be loaded by Keras on "
+            f"{backends.loaded()}.",
+            f"Set `{backends.VARIABLE}={backend}` before Keras is imported.",
+        )
     return object.__new__(kind)
 
 
@@ -94,6 +158,10 @@ def _repair(target: Any, variable_keys: dict[str, str]) -> None:
     """Rebuild the tables that Keras keys by identities, which differ in each process."""
     from keras.src.ops.function import make_node_key
 
+    if backends.is_tensorflow():
+        from ..tensorflow import trackables
+
+        trackables.repair(target, variable_keys)  # the pickles of earlier releases do not ask
     state = vars(target)
     if "_tracker" in state:
         tracker = state["_tracker"]

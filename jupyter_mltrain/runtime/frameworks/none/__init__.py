@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..base import Framework, Session
+from ..base import Framework, Session, python_image
 
 if TYPE_CHECKING:
     from ...bundle import Bundle
@@ -20,11 +20,12 @@ class NoFramework(Framework):
     title = "Python"
     workloads = ("tfjob", "job")
 
-    def __init__(self, libraries: Sequence[Framework]) -> None:
-        self._alternatives = [each for each in libraries if not each.runs_on]
+    def __init__(self, frameworks: Sequence[Framework]) -> None:
+        # One that its own name does not select, such as JAX, is at home in a plain job.
+        self._alternatives = [each for each in frameworks if each.is_named_in({each.module})]
 
     def default_image(self, with_gpus: bool) -> str:
-        return f"python:{sys.version_info.major}.{sys.version_info.minor}"
+        return python_image()
 
     def environment(self, job: Job) -> dict[str, str]:
         """Set TF_CONFIG, which plain code reads to find its peers, as it would in a TFJob."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ....errors import Error
 from ..base import Framework, Packages, Session, Variables
 
 if TYPE_CHECKING:
@@ -33,13 +33,7 @@ class PyTorch(Framework):
         return bool(words & {"torch", "lightning", "pytorch_lightning"})
 
     def plan(self, request: JobRequest, distribution: Distribution) -> None:
-        for role in ("ps", "chief", "evaluator"):
-            if role in request.extra_roles:
-                raise Error(
-                    "bad-option",
-                    f"A PyTorch job has only workers, so `--{role}` does not apply.",
-                    "Leave it out. The process of rank 0 is the chief.",
-                )
+        request.refuse_extra_roles(self.title)
         request.require("torch", ["torch"])
 
     def default_image(self, with_gpus: bool) -> str:
@@ -64,7 +58,7 @@ class PyTorch(Framework):
 
         return PyTorchSession(job)
 
-    def value_support(self) -> ValueSupport:
+    def value_support(self, receiver_env: Mapping[str, str]) -> ValueSupport:
         from .values import PyTorchValues
 
         return PyTorchValues()

@@ -30,8 +30,11 @@ class PyTorchSession(Session):
         if job.replica.world_size > 1:
             register_optimizer_step_pre_hook(self._notice_training_alone)
 
+    def has_joined_peers(self) -> bool:
+        return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
     def _notice_training_alone(self, *_: Any) -> None:
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        if not self.has_joined_peers():
             self._job.finding(
                 "separate-copies",
                 "The workers update weights without having joined one another, so each trains "

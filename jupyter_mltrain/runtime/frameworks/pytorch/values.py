@@ -25,6 +25,11 @@ class PyTorchValues(ValueSupport):
         update.writes.append(tensors.assignment(original, copy))
         return original
 
+    def lasting_state(self, value: Any) -> dict[str, Any] | None:
+        if not issubclass(type(value), torch.nn.Module):
+            return None
+        return {name: each for name, each in vars(value).items() if name != "training"}
+
     def capture_state(self) -> dict[str, Any]:
         return {"torch": (torch.get_rng_state().tolist(), str(torch.get_default_dtype()))}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..base import Framework, Packages, Session, Variables
@@ -25,7 +26,7 @@ class TensorFlow(Framework):
     packages = Packages(
         modules=("tensorflow",),
         builds=(_BUILDS,),
-        requirements=("tensorflow>=2.18",),
+        requirements=("tensorflow>=2.19",),
         dependency_bounds=("numpy>=1.26,<2.6",),  # 2.22 cannot be imported beside NumPy 2.6
     )
     variables = Variables(
@@ -64,7 +65,7 @@ class TensorFlow(Framework):
 
         return session.start(job, bundle)
 
-    def value_support(self) -> ValueSupport:
+    def value_support(self, receiver_env: Mapping[str, str]) -> ValueSupport:
         from .values import TensorFlowValues
 
         return TensorFlowValues()

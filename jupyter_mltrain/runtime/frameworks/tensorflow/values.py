@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ...values.support import Pickling, Updating, ValueSupport
-from . import seeds, tensors
-
-_PROXIES = "tensorflow.python.trackable.data_structures"
+from . import contents, seeds, tensors, trackables
 
 
 class TensorFlowValues(ValueSupport):
-    """Moves tensors, variables, datasets and the global seed."""
+    """Moves tensors, variables, datasets, checkpoints and the global seed."""
 
     def reduce(self, dump: Pickling, value: Any) -> Any:
-        return tensors.reduce(dump, value)
+        reduced = tensors.reduce(dump, value)
+        return trackables.reduce(dump, value) if reduced is NotImplemented else reduced
 
     def update_in_place(self, update: Updating, original: Any, copy: Any) -> Any:
         if tensors.is_constant(copy):
@@ -25,10 +24,12 @@ class TensorFlowValues(ValueSupport):
             update.writes.append(lambda: original.assign(copy))
             update.variable_keys[copy._unique_id] = original._unique_id
             return original
-        if type(copy).__module__ == _PROXIES and hasattr(copy, "__wrapped__"):
-            copy.__wrapped__ = update.adopt(copy.__wrapped__)
-            return copy
+        if trackables.is_proxy(copy):
+            return trackables.adopt_contents(update, copy)
         return NotImplemented
+
+    def contents(self, value: Any) -> Any:
+        return contents.of(value)
 
     def capture_state(self) -> dict[str, Any]:
         state = seeds.capture()

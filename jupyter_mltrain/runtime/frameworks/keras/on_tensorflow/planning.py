@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-import importlib.metadata
-import importlib.util
-import re
-
 from ....job_config import Mode
-from ...planning import Distribution, JobRequest
+from ...planning import Distribution, JobRequest, assigned_variable, installed_version
 from ...tensorflow.planning import starts_a_server
 from .. import compat
 
@@ -24,7 +19,7 @@ _FINDS_ITS_ROLE = {
 
 def plan(request: JobRequest, distribution: Distribution) -> None:
     """Make the job data-parallel if it can be, or refuse a `fit` that cannot work in it."""
-    if _turns_on_legacy_keras(request.trees):
+    if assigned_variable(request.trees, _LEGACY_VARIABLE) in ("1", "true", "True"):
         distribution.env[_LEGACY_VARIABLE] = "1"
     setting = (request.environment | distribution.env).get(_LEGACY_VARIABLE, "")
     if "tf_keras" in request.words or setting.lower() in ("1", "true"):
@@ -39,8 +34,9 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
         _check_roles(request, distribution.uses_legacy_api)
     if not distribution.why_plain and request.training_processes > 1:
         distribution.mode = Mode.DATA_PARALLEL
-        if fits and importlib.util.find_spec("keras"):
-            _check_installed_keras(request.environment)
+        version = installed_version("keras") if fits else None
+        if version and (refusal := compat.version_refusal(version)):
+            raise refusal
 
 
 def _check_roles(request: JobRequest, is_legacy: bool) -> None:
@@ -51,18 +47,3 @@ def _check_roles(request: JobRequest, is_legacy: bool) -> None:
         raise compat.fit_with_servers()
     if "evaluator" in request.extra_roles and not words & _FINDS_ITS_ROLE:
         raise compat.fit_on_evaluator()
-
-
-def _check_installed_keras(environment: dict[str, str]) -> None:
-    backend = environment.get("KERAS_BACKEND") or "tensorflow"
-    refusal = compat.keras_refusal(importlib.metadata.version("keras"), backend, environment)
-    if refusal:
-        raise refusal
-
-
-def _turns_on_legacy_keras(trees: list[ast.AST]) -> bool:
-    """Find the code's own `os.environ[...] = "1"`, which would run after TensorFlow's import."""
-    pattern = re.compile(rf"\['{_LEGACY_VARIABLE}'\] = '(1|[Tt]rue)'")
-    statements = (node for tree in trees for node in getattr(tree, "body", ()))
-    assignments = (node for node in statements if isinstance(node, ast.Assign))
-    return any(pattern.search(ast.unparse(node)) for node in assignments)

@@ -1,0 +1,60 @@
+"""JAX: each process runs on its own, unless the code joins them itself.
+
+A job gets it as the back end of Keras, or with `--framework jax`. Other JAX code is plain Python.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ....errors import Error
+from ..base import Framework, Packages, Session, Variables, python_image
+
+if TYPE_CHECKING:
+    from ...bundle import Bundle
+    from ...job import Job
+    from ...values.support import ValueSupport
+    from ..planning import Distribution, JobRequest
+
+
+class Jax(Framework):
+    """Describes JAX and its jobs."""
+
+    name = "jax"
+    title = "JAX"
+    packages = Packages(modules=("jax",), builds=(("jax",), ("jaxlib",)))
+    variables = Variables(read_at_import=("JAX",))
+
+    def plan(self, request: JobRequest, distribution: Distribution) -> None:
+        request.refuse_extra_roles(self.title)
+        distribution.lacking_in_image.append("jax")
+
+    def default_image(self, with_gpus: bool) -> str:
+        if with_gpus:
+            raise Error(
+                "bad-option",
+                "There is no default image for JAX on GPUs.",
+                "Name one that has a CUDA build of JAX, and Keras, with `--image`.",
+            )
+        return python_image()
+
+    def preload(self) -> None:
+        for part in (".session", ".values"):
+            importlib.import_module(part, __name__)
+
+    def start_session(self, job: Job, bundle: Bundle, below: Session) -> Session:
+        from .session import JaxSession
+
+        return JaxSession(job)
+
+    def value_support(self, receiver_env: Mapping[str, str]) -> ValueSupport:
+        from .values import JaxValues
+
+        return JaxValues()
+
+    def train_one_step(self) -> None:
+        import jax
+
+        jax.grad(lambda weight: weight * weight)(1.0)
