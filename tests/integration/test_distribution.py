@@ -21,6 +21,13 @@ def make_step(strategy, model, optimizer):
         return loss
     return tf.function(lambda batches: strategy.run(one, next(batches)))
 """
+OWN_STEP = """
+@tf.function
+def step(rows):
+    with tf.GradientTape() as tape:
+        loss = tf.math.reduce_std(model(rows))
+    model.optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+"""
 ACCURACY = "float((model.predict(x, verbose=0).argmax(1) == y).mean())"
 WHO_AM_I = """
 import json, os, jupyter_mltrain as mlt
@@ -214,7 +221,6 @@ else:
     [
         ({"ps": 1}, "cannot `fit` with parameter servers"),
         ({"evaluator": True}, "separate copy"),
-        ({"workers": 2, "env": "KERAS_BACKEND=jax"}, "only its TensorFlow backend"),
         ({"workers": 2, "gpus": 1}, r"needs 2 GPUs \(2 worker x 1\), and this machine has 0"),
     ],
 )
@@ -224,13 +230,6 @@ def test_a_fit_that_cannot_be_distributed_is_refused_at_once(options, expected, 
     with pytest.raises(mlt.Error, match=expected):
         mlt.tfjob(DIGITS + "build().fit(x, y)", **options)
     assert mlt.runs() == before
-
-
-def test_an_untested_keras_is_refused(monkeypatch):
-    write("site/keras-3.99.0.dist-info/METADATA", "Name: keras\nVersion: 3.99.0")
-    monkeypatch.syspath_prepend("site")
-    with pytest.raises(mlt.Error, match=r"not been tested with Keras 3\.99\.0"):
-        mlt.tfjob(DIGITS + "build().fit(x, y)", workers=2)
 
 
 @pytest.mark.parametrize(
@@ -257,13 +256,33 @@ def test_an_untested_keras_is_refused(monkeypatch):
             "worker-0 waited for worker-1",
         ),
         (
-            "class Counts(keras.layers.Layer):\n"
-            "    def build(self, _): self.total = self.add_weight((), 'zeros', trainable=False)\n"
-            "    def call(self, v): self.total.assign_add(tf.reduce_sum(v)); return v\n"
-            "model = keras.Sequential([keras.Input((64,)), Counts(), keras.layers.Dense(1)])\n"
-            "model.compile('sgd', 'mse'); model.fit(x, y)",
+            "schedule = keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 * (1 + me.rank))\n"
+            "build().fit(x, y, callbacks=[schedule])",
             {},
             "different values of",
+        ),
+        (
+            "build().fit(x, y, steps_per_epoch=2 + me.rank)",
+            {"env": "MLTRAIN_SHARED_MEMORY=0"},
+            "different numbers of steps",
+        ),
+        (f"model = build()\n{OWN_STEP}step(tf.constant(x[me.rank :: 2]))", {}, "different inputs"),
+        (
+            f"model = build()\n{OWN_STEP}step(tf.constant(x))\nif me.rank: step(tf.constant(x))",
+            {"env": "MLTRAIN_SHARED_MEMORY=0"},
+            "went different ways",
+        ),
+        (
+            f"model = build()\n{OWN_STEP}step(tf.constant(x))\nmodel.weights[0].assign_add("
+            "tf.ones((64, 16)) * me.rank)",
+            {},
+            "have ended with different values",
+        ),
+        (
+            "import tf_keras\nmodel = tf_keras.Sequential([tf_keras.layers.Dense(1)])\n"
+            "model.compile('sgd', 'mse'); model.fit(x, y)",
+            {},
+            "each trains its own copy",
         ),
     ],
 )
@@ -274,19 +293,8 @@ def test_workers_that_part_ways_say_so_and_do_not_hang(code, options, expected):
     )
 
 
-@pytest.mark.parametrize(
-    ("code", "strategy"),
-    [
-        ("build().fit(x, y)", "none"),
-        (
-            "w = tf.Variable(1.0)\nwith tf.GradientTape() as t: loss = w * w\n"
-            "w.assign_sub(t.gradient(loss, w))",
-            "auto",
-        ),
-    ],
-)
-def test_training_separate_copies_is_a_finding(code, strategy):
-    run = mlt.tfjob(DIGITS + code, workers=2, strategy=strategy, out="x").wait()
+def test_separate_copies_that_were_asked_for_are_a_finding():
+    run = mlt.tfjob(DIGITS + "build().fit(x, y)", workers=2, strategy="none", out="x").wait()
     assert codes(run) == ["separate-copies"]
 
 

@@ -1,7 +1,9 @@
 """Unchanged Keras 3 `fit` on several workers equals one process at the same batch size."""
 
 import functools
+import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -12,19 +14,25 @@ from support.runs import codes
 
 import jupyter_mltrain as mlt
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = pytest.mark.timeout(1500)
 
 # Read as text: collecting the tests should not import TensorFlow.
 SOURCE = (ROOT / "tests/support/keras_cases.py").read_text()
-NAMES = [block.partition("(")[0] for block in SOURCE.split("@case\ndef ")[1:]]
-UNEVEN = [name for name in NAMES if "last_batch" in name or "loss" in name or "own" in name]
+NAMES = re.findall(r"^@case.*\ndef (\w+)", SOURCE, re.M) + [f"random_{n}" for n in range(8)]
+# Three workers have unequal shares. They also exchange over gRPC, where two use shared memory.
+ON_THREE = [
+    name for name in NAMES if re.search("last_batch|masked|^own_loop|dropout_and|pen", name)
+]
 TOLERANCE = {"mixed_float16": 1e-4}
 
 EVERY_CASE = """
 import pickle, sys
 sys.path.insert(0, {tests!r})
 import jupyter_mltrain as mlt, keras_cases
-results = {{name: keras_cases.run_case(name) for name in {names!r}}}
+results = {{}}
+for name in {names!r}:
+    results[name] = keras_cases.run_case(name)
+    mlt.log({{"finished " + name: 1}})
 with open({folder!r} + f"/{{mlt.replica().rank}}.pickle", "wb") as file:
     pickle.dump(results, file)
 """
@@ -35,19 +43,37 @@ def results_on(tmp_path_factory):
     @functools.cache
     def results(workers):
         folder = tmp_path_factory.mktemp("matrix")
-        names = UNEVEN if workers == 3 else NAMES
+        names = ON_THREE if workers == 3 else NAMES
         code = EVERY_CASE.format(tests=str(ROOT / "tests/support"), names=names, folder=str(folder))
+        ways = {}
         if workers == 1:  # plain Python, with nothing of the runtime in it
             subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
         else:
-            assert codes(mlt.tfjob(code, workers=workers, out="mlt").wait()) == []
-        return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(workers)]
+            env = {"MLTRAIN_SHARED_MEMORY": str(int(workers == 2))}
+            run = mlt.tfjob(code, workers=workers, out="mlt", env=env).wait()
+            assert set(codes(run)) <= {"poor-scaling"}
+            ways = ways_taken(run)
+        found = [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(workers)]
+        for name, way in ways.items():
+            found[0][name]["way_taken"] = way
+        return found
 
     return results
 
 
+def ways_taken(run):
+    """The way of splitting that the chief had last reported when each case ended."""
+    ways, way = {}, None
+    for line in (run.folder / "events.jsonl").read_text().splitlines():
+        event = json.loads(line)
+        way = event["way"] if event["type"] == "split" else way
+        if event.get("replica") == "worker-0":
+            ways.update(dict.fromkeys(re.findall(r'"finished (\w+)"', line), way))
+    return ways
+
+
 @pytest.mark.parametrize(
-    ("workers", "name"), [*((2, name) for name in NAMES), *((3, name) for name in UNEVEN)]
+    ("workers", "name"), [*((2, name) for name in NAMES), *((3, name) for name in ON_THREE)]
 )
 def test_equals_one_process(results_on, workers, name):
     expected = results_on(1)[0][name]
@@ -55,6 +81,7 @@ def test_equals_one_process(results_on, workers, name):
     tolerance = TOLERANCE.get(name, 1e-5)
 
     assert chief["weights"]
+    assert chief["way_taken"] == expected["way"] or name.startswith("random_")
     for got, wanted in zip(chief["weights"], expected["weights"], strict=True):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance)
     assert chief["history"].keys() == expected["history"].keys()

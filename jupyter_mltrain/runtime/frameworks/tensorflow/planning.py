@@ -33,7 +33,7 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
     distribution.needs_chief = coordinates
     distribution.code_joins_peers = bool(request.words & _MULTI_WORKER)
     distribution.why_plain = _why_plain(request)
-    distribution.reads_its_rank = _reads_its_rank(request.words)
+    distribution.reads_its_rank = _reads_its_rank(request)
     if coordinates and not serves and request.may_distribute:
         distribution.mode = Mode.COORDINATOR
     if has_servers and not (coordinates or serves):
@@ -51,9 +51,10 @@ def starts_a_server(words: set[str]) -> bool:
     return "Server" in words and bool(words & {"join", "target", "ClusterSpec", "cluster_spec"})
 
 
-def _reads_its_rank(words: set[str]) -> bool:
+def _reads_its_rank(request: JobRequest) -> bool:
     """Tell whether the code could give each worker other rows. Asking for the chief cannot."""
-    return bool(words & _SHARDING) or ("replica" in words and bool(words & _PLACE_OF_A_REPLICA))
+    places = _owners_of(request.trees, _PLACE_OF_A_REPLICA, made_by="replica(")
+    return bool(request.words & _SHARDING) or any("replica" in owner for owner in places)
 
 
 def _why_plain(request: JobRequest) -> str:
@@ -72,16 +73,25 @@ def _why_plain(request: JobRequest) -> str:
 
 def _runs_a_strategy(trees: list[ast.AST]) -> bool:
     """Tell whether the code calls `strategy.run(...)`, as opposed to `subprocess.run(...)`."""
+    owners = _owners_of(trees, _LOOP_METHODS, made_by="Strategy(")
+    return any("strategy" in owner.lower() for owner in owners)
+
+
+def _owners_of(trees: list[ast.AST], attributes: set[str], made_by: str) -> list[str]:
+    """Return the expressions that these attributes are read from.
+
+    A variable that is assigned the result of `made_by` is replaced by that call.
+    """
     nodes = [node for tree in trees for node in ast.walk(tree)]
-    strategies = {
+    variables = {
         ast.unparse(target)
         for node in nodes
-        if isinstance(node, ast.Assign) and "Strategy(" in ast.unparse(node.value)
+        if isinstance(node, ast.Assign) and made_by in ast.unparse(node.value)
         for target in node.targets
     }
     owners = (
         ast.unparse(node.value)
         for node in nodes
-        if isinstance(node, ast.Attribute) and node.attr in _LOOP_METHODS
+        if isinstance(node, ast.Attribute) and node.attr in attributes
     )
-    return any(owner in strategies or "strategy" in owner.lower() for owner in owners)
+    return [made_by if owner in variables else owner for owner in owners]

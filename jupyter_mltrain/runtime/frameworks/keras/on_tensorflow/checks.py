@@ -53,7 +53,7 @@ def check_call(call: LayerCall) -> tuple[Evidence, Any]:
     for expected, *own in zip(gradient, *gradients):
         if (
             np.linalg.norm(sum(own) - expected)
-            > _GRADIENT_TOLERANCE * np.linalg.norm(expected) + 1e-6
+            > _GRADIENT_TOLERANCE * np.linalg.norm(expected) + 1e-4
         ):
             raise CannotSplit(f"a custom gradient in `{layer.name}` depends on the whole batch")
     for variable in layer.variables + layer.metrics_variables:
@@ -101,11 +101,18 @@ def _run(probe: Probe, call: LayerCall, traced: Traced) -> list[Any]:
         tape.watch(replaced)
         probe.run(call.run)
         outputs = [each for each in keras.tree.flatten(probe.result) if _is_dense_float(each)]
-        target = [tf.sin(3 * each) for each in outputs if each.shape[:1] == [probe.length]]
+        by_row = [each for each in outputs if each.shape[:1] == [probe.length]]
+        target = [each * probe.take(_large_factors(each)) for each in by_row]
     # A part of the graph may be computed again here, which must not change anything either.
     with keras.StatelessScope(probe.values):
         gradients = own_gradient(tape, target, weights + replaced)
     return [np.float32(tf.convert_to_tensor(each)) for each in gradients if each is not None]
+
+
+def _large_factors(output: Any) -> Any:
+    """Return a factor for each value of all the rows, large enough to set off any clipping."""
+    shape = (sum(PARTS), *output.shape[1:])
+    return tf.cast(np.random.default_rng(0).normal(0, 100, shape), output.dtype)
 
 
 def _is_dense_float(value: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 
 from ...tensorflow import agreement, noise, seeds
 from ...tensorflow.rows import Rows
@@ -32,7 +33,7 @@ def probing(layer: Any) -> Iterator[None]:
     """Leave the layer's attributes and the seeds as they are. Any error means it is not split."""
     own_layers = [each for each in layer._flatten_layers() if not is_from_keras(each)]
     attributes = [(each, dict(vars(each))) for each in own_layers if each.built]
-    with seeds.kept(), warnings.catch_warnings():
+    with tf.init_scope(), seeds.kept(), _tapes_recording(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the real call warns too
         try:
             yield
@@ -42,6 +43,16 @@ def probing(layer: Any) -> Iterator[None]:
         finally:
             for each, before in attributes:
                 vars(each).update(before)
+
+
+@contextlib.contextmanager
+def _tapes_recording() -> Iterator[None]:
+    """Let a probe use a `GradientTape` inside `tf.init_scope`, which stops all of them."""
+    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    try:
+        yield
+    finally:
+        pywrap_tfe.TFE_Py_TapeSetStopOnThread()
 
 
 def _first_refusal(error: BaseException | None) -> CannotSplit | None:
