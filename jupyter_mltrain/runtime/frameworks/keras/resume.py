@@ -16,7 +16,7 @@ import numpy as np
 from ...files import make_folder, write_atomically
 from ...job import Job
 from ...values.blobs import digest_of
-from . import state
+from . import input_position, random_state, state
 from .workers import Workers
 
 # What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember between epochs.
@@ -87,7 +87,9 @@ class Resume(keras.callbacks.Callback):
     It runs last, so that an epoch is saved only after it has been reported and agreed on.
     """
 
-    def __init__(self, job: Job, workers: Workers, path: Path, others: list[Any]) -> None:
+    def __init__(
+        self, job: Job, workers: Workers, path: Path, others: list[Any], arguments: dict[str, Any]
+    ) -> None:
         super().__init__()
         self._job = job
         self._workers = workers
@@ -95,25 +97,27 @@ class Resume(keras.callbacks.Callback):
         self._stateful_callbacks = [other for other in others if hasattr(other, "best")]
         self._epochs: list[tuple[int, dict[str, Any]]] = []
         self._restored_epochs = 0
-        for other in others:
-            if isinstance(other, keras.callbacks.CSVLogger) and path.exists():
-                other.append = True
+        self._input = input_position.of(arguments)
+        self._checkpoint = self._load()
+        if self._checkpoint:
+            self._input.prepare(self._checkpoint["input"])
+            for other in others:
+                if isinstance(other, keras.callbacks.CSVLogger):
+                    other.append = True
 
     def on_train_begin(self, logs: Any = None) -> None:
-        data = b""
-        if self._workers.is_chief and self._path.exists():
-            data = self._path.read_bytes()
-        data = self._workers.broadcast(data)
-        if data:
-            self._restore(pickle.loads(data))
+        self._input.begin()
+        if self._checkpoint:
+            self._restore(self._checkpoint)
+            self._checkpoint = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._epochs.append((epoch, dict(logs or {})))
         next_epoch = self.params["epochs"] if self.model.stop_training else epoch + 1
-        self._save(next_epoch)
+        self._save(next_epoch, has_ended=False)
 
     def on_train_end(self, logs: Any = None) -> None:
-        self._save(self.params["epochs"])
+        self._save(self.params["epochs"], has_ended=True)
         # The history that `fit` returns covers the epochs of earlier attempts too.
         history = self.model.history
         for epoch, values in reversed(self._epochs[: self._restored_epochs]):
@@ -122,12 +126,33 @@ class Resume(keras.callbacks.Callback):
                 history.history.setdefault(name, []).insert(0, value)
         self.model._initial_epoch = None
 
-    def _save(self, next_epoch: int) -> None:
+    def _load(self) -> Any:
+        """Return the chief's checkpoint, if it has one."""
+        data = b""
+        if self._workers.is_chief and self._path.exists():
+            data = self._path.read_bytes()
+        data = self._workers.broadcast(data)
+        if not data:
+            return None
+        checkpoint = pickle.loads(data)
+        # A worker that the code has seeded differently does not take the chief's numbers.
+        own = random_state.read()
+        chiefs = pickle.loads(self._workers.broadcast(pickle.dumps(own)))
+        checkpoint["random"] = {
+            name: saved
+            for name, saved in checkpoint["random"].items()
+            if own.get(name) == chiefs.get(name)
+        }
+        return checkpoint
+
+    def _save(self, next_epoch: int, *, has_ended: bool) -> None:
         if not self._workers.is_chief:
             return
         checkpoint = {
             "next_epoch": next_epoch,
             "model": state.read(self.model),
+            "input": self._input.read(len(self._epochs), has_ended=has_ended),
+            "random": random_state.read(),
             "epochs": self._epochs,
             "steps": (self._job.epochs_reported, self._job.last_steps),
             "callbacks": [
@@ -150,6 +175,7 @@ class Resume(keras.callbacks.Callback):
         self.model._initial_epoch = checkpoint["next_epoch"]
         self._epochs = checkpoint["epochs"]
         self._restored_epochs = len(self._epochs)
+        self._input.restore(checkpoint["input"], checkpoint["random"])
         self._job.epochs_reported, last_steps = checkpoint["steps"]
         self._job.last_steps.update(last_steps)
         if len(self._stateful_callbacks) == len(checkpoint["callbacks"]):

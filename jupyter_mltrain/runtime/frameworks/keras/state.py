@@ -55,7 +55,7 @@ def checksum(weights: list[Any]) -> int:
 
 
 def _values(variables: list[Any]) -> list[Any]:
-    return [np.asarray(variable.numpy()) for variable in variables]
+    return [np.asarray(keras.ops.convert_to_numpy(variable)) for variable in variables]
 
 
 def _assign(variables: list[Any], values: list[Any]) -> None:

@@ -21,6 +21,7 @@ def defer_maps(graph: Graph, add_choice: Callable[[Any], Any]) -> bool:
 
     `add_choice` adds the stage that chooses. If False is returned, the graph is of no more use.
     """
+    _restore_shapes(graph)
     later: list[Any] = []
     batch = graph.output
     while batch.op in operations.POSITIONAL or _is_row_wise_map(graph, batch):
@@ -39,7 +40,9 @@ def defer_maps(graph: Graph, add_choice: Callable[[Any], Any]) -> bool:
     batch_specs = [_batched(spec) for spec in specs(raw)]
     last = raw
     for stage in (batch, *later):
-        if stage.op not in operations.MAPS and stage.op != "PrefetchDataset":
+        if stage.op in operations.MAPS or stage.op == "PrefetchDataset":
+            last = _leave_gap(graph, last)
+        else:
             last = _attach(stage, last, batch_specs)
     last = maps.add_over_batches(add_choice(last), row_specs)
     for stage in later:
@@ -48,6 +51,15 @@ def defer_maps(graph: Graph, add_choice: Callable[[Any], Any]) -> bool:
             _forget_shapes(functions.library(graph)[stage.attr["f"].func.name])
     graph.output = graph.add_stage("PrefetchDataset", last, tf.data.AUTOTUNE)
     return True
+
+
+def is_movable(graph: Graph, stage: Any) -> bool:
+    """Tell whether a stage is a `map` whose result for an element does not depend on others."""
+    return stage.op in operations.MAPS and not any(
+        operations.has_state(node)
+        or (operations.is_random(node) and randomness.is_reproducible(node, stage))
+        for node in functions.nodes_in(graph, stage)
+    )
 
 
 def with_any_rows(spec: Any) -> Any:
@@ -66,6 +78,28 @@ def _can_stack(stage: Any) -> bool:
     """Tell whether all of a stage's elements are dense tensors of one known shape."""
     found = specs(stage)
     return bool(found) and all(s.shape.is_fully_defined() and s.dtype != tf.variant for s in found)
+
+
+def _restore_shapes(graph: Graph) -> None:
+    """Note the shapes of scalars after `sample_from_datasets`, which TensorFlow's graph omits."""
+    for stage in reversed(graph.stages()):
+        sources = graph.sources(stage)
+        if stage.op == "DirectedInterleaveDataset":
+            del sources[0]  # it chooses among the others
+        elif stage.op not in operations.POSITIONAL | {"FilterDataset"}:
+            continue
+        if all(specs(source) == specs(sources[0]) for source in sources):
+            set_specs(stage, specs(sources[0]))
+
+
+def _leave_gap(graph: Graph, source: Any) -> Any:
+    """Return what follows a source in place of a stage that is taken out.
+
+    TensorFlow fuses a `shuffle` with a `repeat` next to it, which changes later epochs' order.
+    """
+    if source.op not in operations.SHUFFLES:
+        return source
+    return graph.add_stage("OptionsDataset", source, serialized_options=b"")
 
 
 def _attach(stage: Any, source: Any, new_specs: list[Any]) -> Any:
@@ -107,9 +141,9 @@ class _Maps:
         raw, apply = self._remove(self._graph.input(stage))
         if stage.op in operations.MAPS:
             self.removed += 1
-            return raw, lambda row: self._call(stage, apply(row))
+            return _leave_gap(self._graph, raw), lambda row: self._call(stage, apply(row))
         if stage.op == "PrefetchDataset":
-            return raw, apply
+            return _leave_gap(self._graph, raw), apply
         return _attach(stage, raw, specs(raw)), apply
 
     def _remove_from_zip(self, stage: Any) -> tuple[Any, Callable[[list[str]], list[str]]]:
@@ -126,7 +160,7 @@ class _Maps:
     def _can_remove(self, stage: Any) -> bool:
         """Tell whether a stage can be looked through, down to rows that can be batched."""
         if stage.op in operations.MAPS:
-            if not self._is_movable(stage):
+            if not is_movable(self._graph, stage):
                 return False
             sources = [self._graph.input(stage)]
         elif stage.op in operations.POSITIONAL or stage.op == "ZipDataset":
@@ -134,14 +168,6 @@ class _Maps:
         else:
             return False
         return all(_can_stack(source) or self._can_remove(source) for source in sources)
-
-    def _is_movable(self, stage: Any) -> bool:
-        """Tell whether what a `map` gives for a row does not depend on the rows before it."""
-        return not any(
-            operations.has_state(node)
-            or (operations.is_random(node) and randomness.is_reproducible(node, stage))
-            for node in functions.nodes_in(self._graph, stage)
-        )
 
     def _call(self, stage: Any, row: list[str]) -> list[str]:
         """Write a call of a `map`'s function."""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from .. import seeds
 from . import functions, operations
 from .graph import Graph, set_attributes
 
@@ -37,21 +35,14 @@ def is_seeded(draw: Any) -> bool:
 
 def is_reproducible(draw: Any, stage: Any) -> bool:
     """Tell whether one process would give each row the same numbers in every run."""
-    return _has_users_seed(draw) and not operations.is_parallel(stage)
-
-
-def _has_users_seed(draw: Any) -> bool:
-    is_default = seeds.capture() is None and draw.attr["seed"].i == seeds.global_seed()
-    return is_seeded(draw) and not is_default
+    return is_seeded(draw) and not operations.is_parallel(stage)
 
 
 def augment_by_rank(graph: Graph, rank: int) -> None:
     """Have a worker that reads rows of its own augment them with numbers of its own."""
     for draw, _, augments in draws(graph):
-        if augments and _has_users_seed(draw):
+        if augments and is_seeded(draw):
             set_attributes(draw, seed2=draw.attr["seed2"].i + (rank << 32))
-        elif augments:
-            set_attributes(draw, seed=0, seed2=0)
 
 
 def unseeded_stages(graph: Graph) -> Iterator[tuple[Any, Any]]:
@@ -72,22 +63,18 @@ def _seed_positions(stage: Any) -> list[int]:
 
 
 def fill_in_seeds(graph: Graph, seed: int) -> None:
-    """Seed all that chooses or orders rows at random, each with a second seed of its own.
+    """Give the seed to each shuffle and `Dataset.random` without one, and a second seed of its own.
 
-    Augmentation is left alone: with a seed, it would draw the same numbers in every epoch.
+    Other draws are left alone: with a seed, they would give the same numbers in every epoch.
     """
-    numbers = itertools.count(1)
-    for stage, function in list(unseeded_stages(graph)):
-        for position, value in zip(_seed_positions(stage), (seed, next(numbers))):
+    for number, (stage, function) in enumerate(list(unseeded_stages(graph)), 1):
+        for position, value in zip(_seed_positions(stage), (seed, number)):
             stage.input[position] = _constant(graph, function, value, f"{stage.name}/{position}")
         if stage.op == "RandomDataset" and function is None:
             # Without a seed, each pass had other numbers.
             stage.op = "RandomDatasetV2"
             stage.input.append(graph.add("DummySeedGenerator").name)
             set_attributes(stage, rerandomize_each_iteration=True)
-    for draw, _, augments in draws(graph):
-        if not augments and not is_seeded(draw):
-            set_attributes(draw, seed=seed, seed2=next(numbers))
 
 
 def _constant(graph: Graph, function: Any, value: int, name: str) -> str:

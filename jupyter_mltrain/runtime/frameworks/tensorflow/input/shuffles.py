@@ -11,11 +11,22 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.tensor_pb2 import TensorProto
 
-from . import operations
-from .graph import Graph, as_array
+from . import functions, operations
+from .graph import Graph, as_array, read
 
 _COUNT_KEY = b"epoch_num_random_samples"
 _DRAWS_PER_PASS = 2
+
+
+def of(dataset: Any) -> Shuffles | None:
+    """Return a dataset's shuffles, or None if its next pass may depend on more than them."""
+    graph = read(dataset)
+    if graph is None:
+        return None
+    # What parallel calls do to their state is a matter of chance, so there is nothing to keep.
+    in_sequence = (stage for stage in graph.stages() if not operations.is_parallel(stage))
+    nodes = (node for stage in in_sequence for node in functions.nodes_in(graph, stage))
+    return None if any(map(operations.has_state, nodes)) else Shuffles(graph)
 
 
 class Shuffles:
