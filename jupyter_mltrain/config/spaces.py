@@ -104,7 +104,7 @@ def _check_is_no_range(text: str) -> None:
         scale = ":log" if "log" in text else ""
         hint = f"Write {low}..{high}{scale} for the range, or {low},{high} for the two values."
         raise _Malformed("is neither a range nor a list", hint)
-    with_points = text.replace(",", ".")
+    with_points = re.sub(r"(?<=\d),(?=\d)", ".", text)
     if _RANGE.fullmatch(with_points):
         has_thousands = re.search(r"[1-9]\d*,\d{3}\b", text)
         meant = text.replace(",", "") if has_thousands else with_points

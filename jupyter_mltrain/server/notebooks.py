@@ -105,7 +105,7 @@ def _form_for(path: Path) -> NotebookForm:
     profiles = settings.load(path.parent).profiles
     masker = Masker.of(declared)
     parameters = {
-        name: "" if value is ... else as_typed(masker.named(name, value))
+        name: "" if value is ... else masker.named(name, as_typed(value))
         for name, value in declared.items()
     }
     return NotebookForm(path.stem, parameters, targets=[*BACKENDS, *profiles])

@@ -216,3 +216,14 @@ def test_the_command_line_shows_no_traceback(tmp_path, monkeypatch):
     gone.rmdir()
     message, _hint = mltrain("config", status=2).stderr.splitlines()
     assert message.endswith("[no-folder]")
+
+
+def test_the_form_of_a_notebook_has_its_fields_and_each_is_one_value(jupyter):
+    parameters = "cfg = {'size': (1,), 'token': 'well-hidden'}\nnote = 'a'"
+    write_notebook(jupyter.root / "form.ipynb", "got = cfg['size'], note", parameters=parameters)
+    _, form = jupyter.call("GET", "notebook?path=form.ipynb")
+    assert form["parameters"] == {"cfg.size": "(1,)", "cfg.token": "********", "note": "a"}
+
+    edits = {"cfg.size": "1e2, 4", "note": "b,c=1"}
+    _, run = jupyter.call("POST", "notebook?path=form.ipynb", {"parameters": edits})
+    assert mlt.get(run["name"]).wait().outputs["got"] == ((100, 4), "b,c=1")
