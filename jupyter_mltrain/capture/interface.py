@@ -15,36 +15,14 @@ from ..runtime import frameworks
 from ..runtime.bundle import FUNCTION_NAME
 from ..runtime.values import bytecode, pack
 from . import distribution, scope
-from .bundling import PROVIDED, words_of_values
+from .checks import PROVIDED
+from .dependencies import words_of_values
+from .earlier_cells import DEFINITIONS
+from .module_changes import MUTATING_METHODS
 from .sources import Code
 
-# Methods that change their object, in Python's containers and in the usual frameworks.
-_MUTATING_METHODS = {
-    "append",
-    "extend",
-    "insert",
-    "update",
-    "add",
-    "remove",
-    "pop",
-    "clear",
-    "sort",
-    "setdefault",
-    "fit",
-    "fit_transform",
-    "fit_predict",
-    "partial_fit",
-    "set_params",
-    "compile",
-    "adapt",
-    "load_weights",
-    "set_weights",
-    "train_on_batch",
-    "load_state_dict",
-}
 # These leave traces in a model, which mean nothing.
 _READING_METHODS = {"predict", "predict_proba", "predict_on_batch", "evaluate", "summary", "save"}
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass
@@ -66,6 +44,7 @@ def interface_of(code: Code) -> Interface:
     """Work out a step's interface from its code and from the functions that it calls."""
     usage = scope.analyse(code.tree)
     values = code.values()
+    scope.read_names_in_variables(usage, values)
     packing = pack.Packing(usage.needs, code.namespace, values, frameworks.value_support())
     dumps = packing.dumps.values()
     for dump in dumps:
@@ -74,7 +53,9 @@ def interface_of(code: Code) -> Interface:
     trees: list[ast.AST] = [code.tree, *usage.inside_magics]
     nodes = [node for tree in trees for node in _top_level(tree)]
 
-    reads = {*usage.needs, *packing.read_by, *code.program.arguments} - {FUNCTION_NAME}
+    reads = {*usage.needs, *packing.read_by, *packing.mentioned, *code.program.arguments} - {
+        FUNCTION_NAME
+    }
     required = {*usage.required, *code.program.arguments}
     required -= {FUNCTION_NAME, *code.defaults, *PROVIDED}
     modules = {name for name in reads if isinstance(values.get(name), ModuleType)}
@@ -90,7 +71,7 @@ def interface_of(code: Code) -> Interface:
         surely=usage.bound,
         changes=changed,
         imports={name: path for node in nodes for name, path in _imported_by(node)},
-        definitions={node.name: _read_by(node) for node in nodes if isinstance(node, _DEFINITIONS)},
+        definitions={node.name: _read_by(node) for node in nodes if isinstance(node, DEFINITIONS)},
         words=distribution.words_in(trees) | words_of_values(sent, references),
         consults={name for node in nodes for name in _consulted_by(node)},
     )
@@ -136,7 +117,7 @@ def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
     """Yield every node of the tree, without the insides of definitions."""
     for node in ast.iter_child_nodes(tree):
         yield node
-        if not isinstance(node, (*_DEFINITIONS, ast.Lambda)):
+        if not isinstance(node, (*DEFINITIONS, ast.Lambda)):
             yield from _top_level(node)
 
 
@@ -150,7 +131,7 @@ def _changed_by(node: ast.AST) -> Iterator[str]:
             if isinstance(owner, ast.Name):
                 yield owner.id
         case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method)):
-            if method in _MUTATING_METHODS or "inplace=True" in map(ast.unparse, node.keywords):
+            if method in MUTATING_METHODS or "inplace=True" in map(ast.unparse, node.keywords):
                 yield name
 
 

@@ -7,10 +7,11 @@ import contextlib
 import importlib.machinery
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from ..runtime.values.classes import is_installed
 
 _OUR_PACKAGE = __name__.partition(".")[0]
 
@@ -72,10 +73,18 @@ def _local_files(dotted: str, search: list[str]) -> Iterator[tuple[str, str, str
 
 def _is_local(origin: str) -> bool:
     """Tell whether a file is Python source that is neither installed nor standard."""
-    path = Path(origin)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    standard = path.is_relative_to(sysconfig.get_path("stdlib"))
-    return path.suffix == ".py" and not installed and not standard
+    return origin.endswith(".py") and not is_installed(origin)
+
+
+def is_local_package(name: str) -> bool:
+    """Tell whether a top-level module that is loaded is one of the user's own."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    places = (
+        [spec.origin] if spec and spec.origin else getattr(spec, "submodule_search_locations", [])
+    )
+    return name != _OUR_PACKAGE and any(
+        Path(each).is_absolute() and not is_installed(each) for each in places or ()
+    )
 
 
 def submodules_used(modules: Iterable[str], words: set[str]) -> list[str]:

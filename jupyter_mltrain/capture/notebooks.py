@@ -31,11 +31,13 @@ def from_notebook(path: Path) -> Code:
     transform = TransformerManager().transform_cell
     body: list[ast.stmt] = []
     declared = None
+    declaring: list[ast.stmt] = []
     cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
     for number, cell in enumerate(cells, 1):
         tree = parse(transform(cell["source"]), f"{path}, code cell {number}", may_be_empty=True)
         body += tree.body
         if declared is None and "parameters" in cell["metadata"].get("tags", ()):
+            declaring = tree.body
             assigned = parameters.first_assignments(tree)
             declared = dict.fromkeys(assigned, ...) | parameters.literals(assigned, with_empty=True)
     if not body:
@@ -44,6 +46,7 @@ def from_notebook(path: Path) -> Code:
     import_path = absolute([str(path.resolve().parent), *sys.path[1:]])
     code = Code(path.stem, program, ast.Module(body, []), path.name, {}, import_path=import_path)
     code.declared = declared or {}
+    code.declaring = declaring
     return code
 
 

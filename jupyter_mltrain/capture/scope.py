@@ -6,18 +6,17 @@ import ast
 import dis
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import Any, TypeGuard
 
-from ..runtime.values import bytecode
+from ..runtime.values import bytecode, mentions
+from .bound_names import Block
 
-_IDENTIFIER = re.compile(r"[^\W\d]\w*")
-_QUERY_VARIABLE = re.compile(r"@(\w+)")  # in the `query` of pandas
 _SHELL_EXPANSION = re.compile(r"\$\w+|\{[^{}]*\}")
 _MAGICS_THAT_RUN_PYTHON = ("time", "capture")
 _MAGICS_THAT_READ_PYTHON = ("timeit", "prun", *_MAGICS_THAT_RUN_PYTHON)
-_LOOKUPS_BY_TEXT = {"eval", "exec", "globals", "locals", "vars", "query"}
 
 
 @dataclass
@@ -25,11 +24,16 @@ class Usage:
     """Lists the names that a piece of code reads and assigns."""
 
     # Each name that may be read before the code assigns it, with what is surely assigned by then.
-    needs: dict[str, frozenset[str]] = field(default_factory=dict)
+    needs: dict[str, Container[str]] = field(default_factory=dict)
     required: dict[str, int] = field(default_factory=dict)  # those that must exist, by line
     reads: set[str] = field(default_factory=set)  # all that are read, assigned first or not
     assigns: set[str] = field(default_factory=set)  # all that may be assigned
     bound: set[str] = field(default_factory=set)  # those that are surely assigned by the end
+    deletes: set[str] = field(default_factory=set)  # all that may be deleted
+    mentions: set[str] = field(default_factory=set)  # words of strings that may be variables
+    expands: set[str] = field(default_factory=set)  # those in a magic's `{name}` or `$name`
+    prefixes: set[str] = field(default_factory=set)  # of computed names, as in `f"fold_{i}"`
+    words: set[str] = field(default_factory=set)  # its names and attributes
     inside_magics: list[ast.Module] = field(default_factory=list)  # such as `%time`'s statement
 
 
@@ -40,12 +44,22 @@ def analyse(tree: ast.Module) -> Usage:
     return analyser.finish(tree)
 
 
+def read_names_in_variables(usage: Usage, values: Mapping[str, Any]) -> None:
+    """Add the variables whose names the code computes, or which a string that it reads names."""
+    prefixes = tuple(usage.prefixes)
+    named = [name for name in values if name.startswith(prefixes)]
+    texts = [values[name] for name in usage.needs if type(values.get(name)) is str]
+    for name in [*named, *mentions.in_texts(texts, usage.words)]:
+        usage.mentions.add(name)
+        usage.needs.setdefault(name, ())
+
+
 class _Analyser:
     """Follows the top level in order. The compiler does the scoping of each simple statement."""
 
     def __init__(self) -> None:
         self._usage = Usage()
-        self._bound: set[str] = set()
+        self._block = Block()
         self._bodies: dict[str, list[CodeType]] = {}  # read when the name is first used
         self._late_reads: dict[str, int] = {}  # read by code that may run after any assignment
         self._tolerates_missing = False  # as any name may come from `import *`
@@ -53,7 +67,7 @@ class _Analyser:
     def finish(self, tree: ast.Module) -> Usage:
         """Add the reads that may happen at any time, and return the result."""
         usage = self._usage
-        usage.bound = set(self._bound)
+        usage.bound = set(self._block.positions)
         while self._bodies:
             self._enter_bodies(next(iter(self._bodies)))
         for name, line in self._late_reads.items():
@@ -63,17 +77,17 @@ class _Analyser:
         return usage
 
     def _read_names_in_strings(self, tree: ast.Module) -> None:
-        """Take the words of strings for names, if the code looks names up by text."""
-        nodes = list(ast.walk(tree))
-        words = {getattr(node, "id", None) or getattr(node, "attr", None) for node in nodes}
-        lookups = words & _LOOKUPS_BY_TEXT
-        if not lookups:
-            return
-        pattern = _QUERY_VARIABLE if lookups == {"query"} else _IDENTIFIER
-        self._bound.clear()
-        for node in nodes:
-            if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                self._maybe_read(pattern.findall(node.value))
+        """Take the words of strings for names, where the code may look them up."""
+        usage = self._usage
+        nodes = [node for each in (tree, *usage.inside_magics) for node in ast.walk(each)]
+        usage.words = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
+        texts = [node.value for node in nodes if _is_text(node)]
+        named = list(mentions.in_texts(texts, usage.words))
+        usage.mentions.update(named)
+        if mentions.looks_up_by_text(usage.words):
+            usage.prefixes.update(filter(None, map(_prefix_of_name, nodes)))
+        self._block = Block()  # a string may be used anywhere
+        self._maybe_read(named)
 
     def follow_block(self, statements: list[ast.stmt]) -> None:
         for statement in statements:
@@ -83,7 +97,7 @@ class _Analyser:
         match node:
             case ast.If():
                 self._follow_simple(node.test)
-                self._bound = self._follow_branch(node.body) & self._follow_branch(node.orelse)
+                self._block.add(self._follow_branch(node.body) & self._follow_branch(node.orelse))
             case ast.For() | ast.AsyncFor():
                 self._follow_simple(node.iter)
                 self._follow_loop([_assignment(node.target), *node.body], node.orelse)
@@ -112,13 +126,14 @@ class _Analyser:
                 self._follow_simple(node)
 
     def _follow_branch(self, body: list[ast.stmt], opening: ast.stmt | None = None) -> set[str]:
-        """Follow a block that may not run, and return what is bound if it does."""
-        before = set(self._bound)
+        """Follow a block that may not run, and return what it binds if it does."""
+        before = self._block
+        self._block = Block(before.so_far())
         if opening:
             self._follow_simple(opening)
         self.follow_block(body)
-        after = self._bound
-        self._bound = before
+        after = set(self._block.positions)
+        self._block = before
         return after
 
     def _follow_loop(self, body: list[ast.stmt], orelse: list[ast.stmt]) -> None:
@@ -140,10 +155,12 @@ class _Analyser:
         caught = " ".join(
             ast.unparse(handler.type) if handler.type else "NameError" for handler in node.handlers
         )
-        required = dict(self._usage.required)
+        required = self._usage.required
+        required_before = len(required)
         ends = [self._follow_branch([*node.body, *node.orelse])]
         if re.search(r"\b(NameError|Exception|BaseException)\b", caught):
-            self._usage.required = required
+            while len(required) > required_before:
+                required.popitem()
         for handler in node.handlers:
             if handler.type:
                 self._follow_simple(handler.type)
@@ -151,8 +168,9 @@ class _Analyser:
             if handler.name:
                 name = ast.copy_location(ast.Name(handler.name, ast.Store()), handler)
                 opening = _assignment(name)
+                self._usage.deletes.add(handler.name)
             ends.append(self._follow_branch(handler.body, opening))
-        self._bound = set.intersection(*ends)
+        self._block.add(set.intersection(*ends))
         self.follow_block(node.finalbody)
 
     def _follow_simple(self, node: ast.stmt | ast.expr) -> None:
@@ -193,17 +211,20 @@ class _Analyser:
                     line = instruction.positions.lineno if instruction.positions else None
                     self._usage.required.setdefault(name, line or 1)
                 self._maybe_read([name])
+                if operation == "DELETE_NAME":
+                    self._usage.deletes.add(name)
             elif operation == "STORE_NAME":
                 self._usage.assigns.add(name)
                 if name not in conditional:
-                    self._bound.add(name)
+                    self._block.add([name])
 
     def _maybe_read(self, names: Iterable[str]) -> None:
         """Note that the names may be read here, and so that their functions may run."""
         for name in names:
             self._usage.reads.add(name)
-            if name not in self._bound:
-                self._usage.needs.setdefault(name, frozenset(self._bound))
+            bound = self._block.so_far()
+            if name not in bound:
+                self._usage.needs.setdefault(name, bound)
             self._enter_bodies(name)
 
     def _enter_bodies(self, name: str) -> None:
@@ -247,7 +268,22 @@ class _Analyser:
                 return
         if name not in _MAGICS_THAT_READ_PYTHON:
             text = " ".join(_SHELL_EXPANSION.findall(text))
-        self._maybe_read(_IDENTIFIER.findall(text))
+        named = mentions.IDENTIFIER.findall(text)
+        self._usage.expands.update(named)
+        self._maybe_read(named)
+
+
+def _is_text(node: ast.AST) -> TypeGuard[Any]:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _prefix_of_name(node: ast.AST) -> str | None:
+    """Return how a name starts that an f-string, `+` or `%` puts together."""
+    match node:
+        case ast.JoinedStr(values=[first, _, *_]) | ast.BinOp(left=first) if _is_text(first):
+            start = str(first.value).partition("%")[0]
+            return start if start.isidentifier() else None
+    return None
 
 
 def _assignment(target: ast.expr) -> ast.stmt:

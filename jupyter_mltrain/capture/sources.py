@@ -36,6 +36,7 @@ class Code:
     import_path: list[str] = field(default_factory=lambda: absolute(sys.path))
     seen: Mapping[str, Any] | None = None  # what stands for the namespace's values, in a step
     declared: dict[str, Any] | None = None  # a notebook's parameters. `...` if not a literal
+    declaring: list[ast.stmt] = field(default_factory=list)  # the cell that declares them
 
     def values(self) -> dict[str, Any]:
         """Return the values that the code could be given, less those that every process has."""
@@ -44,7 +45,8 @@ class Code:
         values = {}
         for name, value in {**shared, **self.local_values}.items():
             is_the_shells = name in _SHELL_NAMES and name in hidden and value is hidden[name]
-            if name == FUNCTION_NAME or not (name.startswith("__") or is_the_shells):
+            is_pythons = name.startswith("__") and name.endswith("__")
+            if name == FUNCTION_NAME or not (is_pythons or is_the_shells):
                 values[name] = value
         return values
 

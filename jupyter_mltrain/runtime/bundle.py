@@ -44,11 +44,14 @@ class Program:
     arguments: list[str] = field(default_factory=list)  # the function's own
     reads: list[str] = field(default_factory=list)  # the names that `--set` may change
     overrides: dict[str, Any] = field(default_factory=dict)
+    examples: dict[str, Any] = field(default_factory=dict)  # whose types typed values follow
     out: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     pip: list[str] = field(default_factory=list)
     same_versions: dict[str, str] = field(default_factory=dict)  # packages whose objects travel
+    # What earlier cells set up that does not travel. See values.left_behind.
+    left_behind: list[dict[str, str]] = field(default_factory=list)
     is_step: bool = False
     # A step's outputs, even if they seem unchanged.
     assigns: list[str] = field(default_factory=list)
@@ -102,6 +105,7 @@ class Bundle:
     joins_early: bool  # TensorFlow values are restored before the code makes its strategy
     legacy_keras: bool  # the code trains with tf-keras
     why_plain: str  # what kept the job from being data-parallel, if anything
+    reads_its_rank: bool = False  # so the code may give each worker other rows
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # `--include`, by relative path
     folders: list[str] = field(default_factory=list)  # the empty ones
     # Only for a step. Its feeds become step inputs once the steps before it have run.

@@ -81,13 +81,16 @@ def reduce_inner_function(function: FunctionType) -> Reduced | None:
     return reduced if source else None
 
 
+@functools.lru_cache(maxsize=256)
 def _locate(code: CodeType, text: str) -> tuple[Source | None, int]:
     """Find the statement that `code` came from, and its position among same-named code there."""
     for first, last in _statement_lines(text):
         if first <= code.co_firstlineno <= last:
             lines = text.split("\n")[first - 1 : last]
             padding = "\n" * (first - 1)
-            source = Source(padding + "\n".join(lines), code.co_flags & _LAZY_ANNOTATIONS)
+            # Interned, so that pickle writes it once for all the functions of the statement.
+            statement = sys.intern(padding + "\n".join(lines))
+            source = Source(statement, code.co_flags & _LAZY_ANNOTATIONS)
             with contextlib.suppress(SyntaxError, ValueError):
                 candidates = _code_named(source, code.co_name, code.co_firstlineno)
                 # Instructions tell lambdas on one line apart, but vary with the code around them.

@@ -1,4 +1,4 @@
-"""Carries the process-wide state that code relies on: seeds, precision and layer names.
+"""Carries the process-wide state that code relies on: seeds, settings and layer names.
 
 It goes out with a job and comes back with the outputs, so that seeding in one cell, or running a
 cell twice, has the effect that it would have in one process.
@@ -12,13 +12,19 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from . import loggers
+from ..job import Job
+from . import library_settings, loggers, warning_filters
 from .support import ValueSupport
 
 
 def capture(supports: Iterable[ValueSupport]) -> bytes:
     """Return this process's global state as a pickle."""
-    state: dict[str, Any] = {"random": random.getstate(), "loggers": loggers.capture()}
+    state: dict[str, Any] = {
+        "random": random.getstate(),
+        "loggers": loggers.capture(),
+        "settings": library_settings.capture(),
+        "warnings": warning_filters.capture(),
+    }
     if "numpy" in sys.modules:
         kind, keys, *rest = sys.modules["numpy"].random.get_state()
         state["numpy"] = (kind, keys.tolist(), *rest)
@@ -42,6 +48,10 @@ def restore(data: bytes, supports: Iterable[ValueSupport]) -> None:
             numpy_random.set_state(state["numpy"])
         else:  # a fork would otherwise repeat the warm server's numbers in every run
             numpy_random.seed(list(state["random"][1]))
+    if "settings" in state:
+        library_settings.restore(state["settings"])
+    if "warnings" in state and Job.current:  # a job's own are mostly those of its imports
+        warning_filters.restore(state["warnings"])
     for support in supports:
         support.restore_state(state)
 

@@ -18,8 +18,10 @@ class Loading:
     namespace: dict[str, Any]  # becomes the globals of travelling functions
     in_job: bool = False
     cache_suffix: str = ""  # two processes cannot fill one `dataset.cache(file)`
-    updates_classes: bool = False  # whether classes that this process has take the sender's data
+    updates_classes: bool = False  # whether this process's classes and modules take a job's changes
     repairs: list[Repair] = field(default_factory=list)
+    # Of the last group: what this process's modules hold in place of its objects, by their ids.
+    module_objects: dict[int, Any] = field(default_factory=dict)
     variable_keys: dict[str, str] = field(default_factory=dict)  # the sender's -> ours
 
 

@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import enum
 import functools
 import importlib
 import io
 import pickle
 import sys
-import weakref
 from collections.abc import Iterable, Sequence
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
-from . import functions, generated, loading
+from . import arrays, classes, functions, loading, sets, standard
 from .functions import Reduced
+from .identity import is_mutable
 from .support import Registration, ValueSupport
 from .unpickler import Unpickler
 
 _OUT_OF_BAND_FROM_BYTES = 256 << 10
-_IMMUTABLE = (str, bytes, tuple, frozenset, range, type, enum.Enum, CodeType, ModuleType)
 _CACHED_FUNCTION = type(functools.cache(len))
-
-# Classes that this process defined or has already rebuilt.
-_complete_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class CannotTravel(Exception):
@@ -43,6 +37,7 @@ class Dump(cloudpickle.Pickler):
         supports: Sequence[ValueSupport],
         *,
         for_comparison: bool = False,
+        shared_memory: arrays.Blocks | None = None,
     ) -> None:
         self.stream = io.BytesIO()
         self.buffers: list[memoryview] = []
@@ -54,9 +49,12 @@ class Dump(cloudpickle.Pickler):
         self.functions: list[FunctionType] = []
         self.sources: set[tuple[str, functions.Source]] = set()  # with the file each came from
         self.references: set[tuple[str, str]] = set()  # module and name of what goes by import
+        self.caches: list[Any] = []  # functions that remember results, which do not travel
         self.starts_framework = False
         self.last_seen: Any = None
         self._namespace = namespace
+        self._array_reducer = arrays.Reducer(shared_memory)
+        self.arrays = self._array_reducer.arrays  # those that may share memory with others
         self._postponed: collections.deque[Any] = collections.deque()
         self._supports = supports
         self._registered: dict[Any, Registration] = {}
@@ -78,6 +76,8 @@ class Dump(cloudpickle.Pickler):
         """Let go of the pickled data and of any copies made for it."""
         self.clear_memo()
         self.buffers.clear()
+        self.arrays.clear()
+        self._array_reducer = arrays.Reducer(None)
         self.stream.close()
         self.last_seen = None
 
@@ -86,9 +86,17 @@ class Dump(cloudpickle.Pickler):
         travelling = {id(function) for function in self.functions}
         return {
             position: value
-            for position, value in self.memo.copy().values()
-            if id(value) in travelling or is_mutable(value)
+            for position, value in self._objects()
+            if id(value) in travelling or is_mutable(value) or standard.is_dispatcher(value)
         }
+
+    def has_sets(self) -> bool:
+        """Tell whether it holds a set that may arrive in another order."""
+        return any(sets.may_change_order(value) for _, value in self._objects())
+
+    def _objects(self) -> Iterable[tuple[int, Any]]:
+        objects: Iterable[tuple[int, Any]] = self.memo.copy().values()
+        return objects
 
     def reducer_override(self, value: Any) -> Any:
         """Return how to rebuild a value, or `NotImplemented` to leave that to pickle."""
@@ -102,15 +110,19 @@ class Dump(cloudpickle.Pickler):
             return functions.reduce_cell(value)
         if kind is CodeType:
             return functions.reduce_code(value)
-        if kind is _CACHED_FUNCTION and value.__module__ == "__main__":
-            return functions.reduce_cached(value)
+        if kind is _CACHED_FUNCTION:
+            return self._reduce_cached(value)
+        if kind in (sets.OrderedSet, sets.OrderedFrozenSet):
+            return sets.reduce(value)
         if issubclass(kind, ModuleType):
             return self._reduce_module(value)
         if issubclass(kind, io.IOBase) and kind not in (io.BytesIO, io.StringIO):
             return _reduce_stream(value)
         if kind is FunctionType or issubclass(kind, type):
             return self._reduce_definition(value)
-        reduced = _reduce_array(value)
+        reduced = self._array_reducer.reduce(value)
+        if reduced is NotImplemented:
+            reduced = standard.reduce(value)
         for support in self._supports:
             if reduced is NotImplemented:
                 reduced = support.reduce(self, value)
@@ -123,6 +135,13 @@ class Dump(cloudpickle.Pickler):
         if source:
             self.sources.add((function.__code__.co_filename, source))
         return reduced
+
+    def _reduce_cached(self, function: Any) -> Any:
+        if function.__module__ != "__main__" and "<locals>" not in function.__qualname__:
+            self.references.add((function.__module__, function.__name__))
+            return NotImplemented
+        self.caches.append(function)
+        return functions.reduce_cached(function)
 
     def _keep_registered(self, definition: Any) -> None:
         """Register a class or a function with its framework on arrival, if it is here."""
@@ -143,15 +162,39 @@ class Dump(cloudpickle.Pickler):
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             self.references.add((value.__module__ or "", value.__name__))
+        elif standard.is_dispatcher(value):
+            return standard.reduce_dispatcher(value)
         elif type(value) is FunctionType:
-            return functions.reduce_inner_function(value) or reduced
+            if inner := functions.reduce_inner_function(value):
+                self.references.add((value.__globals__["__name__"], value.__name__))
+                return inner
         elif len(reduced) == 6:  # a class that cloudpickle sends by value
-            _complete_classes.add(value)
             self._keep_registered(value)
-            make, arguments, state, _, _, fill = reduced
-            recipe = generated.leave_out(value, fill, state)
-            return make, arguments, recipe, None, None, _fill_class
+            return classes.reduce(self, value, reduced)
         return reduced
+
+
+class OrderedDump(Dump):
+    """Keeps the order of the user's sets. It is slower, as pickle then asks about every object."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._stand_ins: dict[int, _Call] = {}  # by the id of the set
+        self._sets: dict[int, Any] = {}  # by the id of its stand-in
+
+    def keep_order(self, chosen: Iterable[Any]) -> None:
+        for value in chosen:
+            stand_in = _Call(*sets.reduce(value))
+            self._stand_ins[id(value)] = stand_in
+            self._sets[id(stand_in)] = value
+
+    def persistent_id(self, value: Any) -> Any:
+        """Replace a set by the call that rebuilds it. No other hook is asked about a set."""
+        return self._stand_ins.get(id(value))
+
+    def _objects(self) -> Iterable[tuple[int, Any]]:
+        objects = super()._objects()
+        return ((position, self._sets.get(id(value), value)) for position, value in objects)
 
 
 class _Call:
@@ -160,14 +203,6 @@ class _Call:
     def __init__(self, function: Any, arguments: tuple[Any, ...]) -> None:
         self.function = function
         self.arguments = arguments
-
-
-def is_mutable(value: Any) -> bool:
-    """Tell whether a value can change in place, so that its identity matters."""
-    kind = type(value)
-    if issubclass(kind, (*_IMMUTABLE, FunctionType, BuiltinFunctionType)):
-        return False
-    return not kind.__module__.endswith(".dtypes")  # NumPy's and the frameworks'
 
 
 def _keep_in_band(buffers: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
@@ -187,31 +222,6 @@ def _reduce_stream(stream: Any) -> Reduced:
     raise CannotTravel("a closed file" if stream.closed else "an open file")
 
 
-def _reduce_array(value: Any) -> Any:
-    """Reduce the arrays that NumPy would copy twice, into the stream."""
-    numpy = sys.modules.get("numpy")
-    if numpy is None:
-        return NotImplemented
-    if type(value) is numpy.memmap:
-        return numpy.asarray, (numpy.asarray(value),)
-    if type(value) is numpy.ndarray and not value.flags.forc:
-        return numpy.asarray, (numpy.ascontiguousarray(value),)
-    return NotImplemented
-
-
-def _fill_class(cls: type, recipe: tuple[Any, ...]) -> None:
-    """Fill a rebuilt class. One that comes back to its own process keeps its methods."""
-    fill, state, *more = recipe
-    if cls not in _complete_classes:
-        fill(cls, state, *more)
-        _complete_classes.add(cls)
-    elif loading.current.get().updates_classes:
-        for name, value in state[0].items():
-            if not name.startswith("_") and not hasattr(value, "__get__"):
-                with contextlib.suppress(AttributeError):  # an enum's members are fixed
-                    setattr(cls, name, value)
-
-
 def load(
     data: bytes, buffers: Iterable[Any], context: loading.Loading
 ) -> tuple[dict[str, Any], dict[int, Any]]:
@@ -226,7 +236,8 @@ def load(
             if name is not None:
                 values[name] = value
                 # The next value's `__setstate__` or `__hash__` may already need this one.
-                context.namespace.setdefault(name, value)
+                if name.isidentifier():
+                    context.namespace.setdefault(name, value)
     finally:
         loading.current.reset(token)
     for repair, target in context.repairs:

@@ -49,6 +49,14 @@ class ValueSupport:
         """
         return NotImplemented
 
+    def lasting_state(self, value: Any) -> dict[str, Any] | None:
+        """Return a value's state without what merely using it changes, or None if that is all."""
+        return None
+
+    def contents(self, value: Any) -> Any:
+        """Return what a value is made of, alike in any kernel, or else `NotImplemented`."""
+        return NotImplemented
+
     def capture_state(self) -> dict[str, Any]:
         """Return its global state as plain data. The keys are stored, so they cannot change."""
         return {}

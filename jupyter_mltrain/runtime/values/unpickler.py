@@ -21,6 +21,7 @@ _MOVED = {
     "runtime.values.datasets": "runtime.frameworks.tensorflow.datasets",
     "runtime.values.keras_objects": "runtime.frameworks.keras.objects",
     "runtime.values.legacy_keras": "runtime.frameworks.keras.on_tensorflow.legacy_models",
+    "runtime.values.pickler._fill_class": "runtime.values.classes",
     "runtime.values.tensors": "runtime.frameworks.tensorflow.tensors",
     "runtime.values.torch_values": "runtime.frameworks.pytorch.tensors",
     "spec.cron": "config.cron",
@@ -38,6 +39,10 @@ _MOVED = {
 
 class Unpickler(pickle.Unpickler):
     """Loads a pickle, and finds each name of ours in the module that holds it today."""
+
+    def persistent_load(self, rebuilt: Any) -> Any:
+        """Return a set that has been rebuilt in its order. See `pickler.OrderedDump`."""
+        return rebuilt
 
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(_PACKAGE):
