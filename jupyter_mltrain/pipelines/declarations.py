@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..capture import sources
-from ..capture.bundling import PROVIDED
+from ..capture.checks import PROVIDED
 from ..capture.history import cells_run
 from ..capture.interface import Interface, assigned_in, interface_of
 from ..config import options
