@@ -77,21 +77,17 @@ def _digest_values(code: Code, captured: Capture, texts: set[str]) -> dict[str, 
     overrides = captured.program.overrides
     available = code.values()
     values = {name: available[name] for group in captured.groups for name in group.names}
-    of_frameworks = {
-        name for group in captured.groups if group.starts_framework for name in group.names
-    }
     digests = {}
     for name, whole in (values | overrides).items():
         if name in ignored or (isinstance(whole, str) and whole in captured.program.secrets):
             continue
         value = _without_fields(whole, name, {*captured.space, *overrides})
-        if name not in of_frameworks:
-            with contextlib.suppress(Exception):  # only the pickler that sends it may know how
-                digests[name] = value_digests.digest(value, code.namespace, texts)
+        try:
+            digests[name] = value_digests.digest(value, code.namespace, texts)
+        except Exception:  # only the pickler that sends it knows how, and its bytes may vary
+            digests[name] = fingerprint(value, code.namespace) or ""
         if name in overrides or parameters.is_plain(value):  # as a clone would note it
             digests[name] = cache.digest(value)
-        elif name not in digests:
-            digests[name] = fingerprint(value, code.namespace) or ""
     return digests
 
 

@@ -15,6 +15,9 @@ from typing import Any
 
 import cloudpickle
 
+from ..runtime import frameworks
+from ..runtime.values.support import ValueSupport
+
 _CACHED_FUNCTION = type(functools.cache(len))
 _LONGEST_PATH = 1000
 _MOST_TEXTS = 1000
@@ -22,8 +25,14 @@ _MOST_TEXTS = 1000
 
 def digest(value: Any, namespace: dict[str, Any], texts: set[str]) -> str:
     """Return a value's digest, and add its short texts to `texts`, as they may name files."""
+    return _digest(value, namespace, texts, frameworks.value_support())
+
+
+def _digest(
+    value: Any, namespace: dict[str, Any], texts: set[str], supports: list[ValueSupport]
+) -> str:
     checksum = _Checksum()
-    _Describer(checksum, namespace, texts).dump(value)
+    _Describer(checksum, namespace, texts, supports).dump(value)
     return f"{checksum.value:08x}"
 
 
@@ -39,31 +48,46 @@ class _Checksum:
 class _Describer(cloudpickle.Pickler):
     """Pickles a value with a description in place of each part whose pickle would vary."""
 
-    def __init__(self, file: _Checksum, namespace: dict[str, Any], texts: set[str]) -> None:
+    def __init__(
+        self,
+        file: _Checksum,
+        namespace: dict[str, Any],
+        texts: set[str],
+        supports: list[ValueSupport],
+    ) -> None:
         super().__init__(file, protocol=4)
+        self._supports = supports
         self._namespace = namespace
         self._texts = texts
         self._described: set[Any] = set()  # functions and classes, which may hold themselves
 
     def persistent_id(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (int, float, tuple, list, dict):
+        if kind in (int, float, bool, bytes, tuple, list, dict):
             return None
         if kind is str or issubclass(kind, PurePath):
             self._note_text(str(value))
             return None
         if kind in (set, frozenset):
-            return sorted(digest(item, self._namespace, self._texts) for item in value)
+            return sorted(
+                _digest(item, self._namespace, self._texts, self._supports) for item in value
+            )
         if kind is CodeType:
             return value.co_code, value.co_names, value.co_varnames, value.co_consts
         if kind is _CACHED_FUNCTION:
             return [value.__wrapped__]
+        if kind is functools.cached_property:  # it holds a lock
+            return [value.func]
         if issubclass(kind, ModuleType):
             return [value.__name__]
         if kind is FunctionType or issubclass(kind, type):
             return self._describe_definition(value)
         if issubclass(kind, random.Random):  # a search moves it on, and it is no data
             return ["random"]
+        for support in self._supports:
+            contents = support.contents(value)
+            if contents is not NotImplemented:
+                return contents
         return self._describe_numpy_object(value)
 
     def _note_text(self, text: str) -> None:
