@@ -14,12 +14,24 @@ from ..runtime.execution.fingerprints import fingerprint, fingerprints
 from ..runtime.values import global_state
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.identity import is_mutable
+from ..runtime.values.pickler import Dump
 
 
 def bundles_of(folder: RunFolder) -> list[Bundle]:
     """Return the bundle of a run, or those of its steps. A run from another machine has none."""
     files = [*folder.path.glob("bundle.json"), *sorted(folder.path.glob("bundle.*.json"))]
     return [Bundle.read(file) for file in files]
+
+
+class _LastingDump(Dump):
+    """Leaves out what merely using a value changes, as `predict` does in a model."""
+
+    def reducer_override(self, value: Any) -> Any:
+        for support in self._supports:
+            state = support.lasting_state(value)
+            if state is not None:  # as items, which may lead back to the value
+                return dict, (), None, None, iter(state.items())
+        return super().reducer_override(value)
 
 
 class Member(NamedTuple):
@@ -49,8 +61,9 @@ class Baseline:
             self._watched.update(re.findall(r"\w+", bundle.load_program(blobs).source))
         self._namespace = namespace
         self._identities = {name: id(value) for name, value in namespace.items()}
-        stored = groups if was_sent else []
-        self._fingerprints = fingerprints(namespace, self._watched & namespace.keys(), stored)
+        stored = [group for group in groups if was_sent and len(group["buffers"]) == 1]
+        present = self._watched & namespace.keys()
+        self._fingerprints = fingerprints(namespace, present, stored, _LastingDump)
         modules = {name for bundle in bundles for name in bundle.local_modules}
         self._owners = _owners(modules, [namespace[name] for name in self._fingerprints])
         self._member_states = set(map(self._state, self._members()))
@@ -62,7 +75,7 @@ class Baseline:
             return name in self._identities
         value = self._namespace[name]
         if before := self._fingerprints.get(name):
-            return before != fingerprint(value, self._namespace)
+            return before != self._fingerprint(value)
         return self._identities.get(name) != id(value)
 
     def changed_members(self) -> list[Member]:
@@ -77,7 +90,7 @@ class Baseline:
 
     def _state(self, member: Member) -> tuple[int, str, int, str | None]:
         owner, name, value = member
-        digest = fingerprint(value, self._namespace) if is_mutable(value) else None
+        digest = self._fingerprint(value) if is_mutable(value) else None
         return id(owner), name, id(value), digest
 
     def has_global_state_changed(self) -> bool:
@@ -86,7 +99,10 @@ class Baseline:
     def accept(self, names: Collection[str]) -> None:
         """Let the run replace what another run has just brought in, unless it began from it."""
         assigned = self._watched.intersection(names) - self._inputs
-        self._fingerprints.update(fingerprints(self._namespace, assigned, []))
+        self._fingerprints.update(fingerprints(self._namespace, assigned, [], _LastingDump))
+
+    def _fingerprint(self, value: Any) -> str | None:
+        return fingerprint(value, self._namespace, pickler=_LastingDump)
 
 
 def _owners(module_names: set[str], values: list[Any]) -> list[Any]:

@@ -182,7 +182,7 @@ def _update_in_place(
     context: Loading,
 ) -> dict[str, Any]:
     """Give the notebook's objects the changes of their loaded copies, and return the values."""
-    original_of = links.originals_of(group, objects, originals)
+    original_of = context.module_objects | links.originals_of(group, objects, originals)
     if not original_of:
         return values
     result = InPlaceUpdate(original_of, frameworks.value_support()).apply(values, context.repairs)

@@ -28,6 +28,7 @@ from ..values import global_state, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
 from . import code, commands, concurrency, condition, loopback, modules, outputs
+from .changes import Changes
 from .file_tracker import FileTracker, texts_in
 from .summaries import summary
 from .trial_files.separation import Separation
@@ -128,7 +129,7 @@ class _Worker:
         self._step_values: dict[str, Any] = {}  # what earlier steps have left
         self._returned: dict[str, Any] | None = None  # by a function
         self._file_tracker: FileTracker | None = None
-        self._unfinished: outputs.Changes | None = None  # until the code has run to its end
+        self._unfinished: Changes | None = None  # until the code has run to its end
 
     def run(self) -> dict[str, float]:
         """Run the program. In a trial, return its numbers, as one of them may be the objective."""
@@ -252,12 +253,12 @@ class _Worker:
         holders = (self._namespace, self._program.overrides, self._step_values)
         return [value for holder in holders for value in list(holder.values())]
 
-    def _watch_inputs(self) -> outputs.Changes:
+    def _watch_inputs(self) -> Changes:
         """Return what tells, once the code has run, which variables it has changed."""
         program = self._program
         names = [name for group in self._bundle.groups for name in group["names"]]
         names += self._step_values
-        changes = outputs.Changes(self._namespace, list(dict.fromkeys(names)))
+        changes = Changes(self._namespace, list(dict.fromkeys(names)), self._input_objects)
         if self._job.replica.is_chief and program.kind != "function" and not program.out:
             changes.watch(self._current_groups())
             if not program.is_step:
@@ -275,7 +276,7 @@ class _Worker:
                 groups += [group for group in only_part if group["names"] == [step_input["name"]]]
         return groups
 
-    def _store_outputs(self, changes: outputs.Changes) -> None:
+    def _store_outputs(self, changes: Changes) -> None:
         """Store what is to go back to the notebook, or on to later steps."""
         job = self._job
         program = self._program
@@ -316,16 +317,13 @@ class _Worker:
         reusable = set() if self._job.launch.moved_from else self._bundle.digests()
         return self._blobs.beside(self._job.results / "outputs", reusable)
 
-    def _store(
-        self, values: dict[str, Any], changes: outputs.Changes, blobs: Blobs
-    ) -> dict[str, Any]:
+    def _store(self, values: dict[str, Any], changes: Changes, blobs: Blobs) -> dict[str, Any]:
         """Store the values, with their links to the notebook's objects. Return their manifest."""
         deleted = [] if self._program.out else changes.deleted()
-        attributes = changes.changed_attributes()
-        inputs = self._input_objects
-        return outputs.store(values, deleted, self._namespace, inputs, blobs, attributes)
+        is_step = self._program.is_step
+        return outputs.store(values, deleted, self._namespace, changes, blobs, is_step=is_step)
 
-    def _output_values(self, changes: outputs.Changes) -> dict[str, Any]:
+    def _output_values(self, changes: Changes) -> dict[str, Any]:
         """Return the outputs by name, and report each name of `--out` that has no value."""
         available = self._namespace
         if self._program.kind == "function":
@@ -339,7 +337,7 @@ class _Worker:
                 self._job.finding("output-skipped", f"`--out {name}` was never assigned.", hint)
         return values
 
-    def _output_names(self, changes: outputs.Changes) -> list[str]:
+    def _output_names(self, changes: Changes) -> list[str]:
         program = self._program
         if program.condition_item is not None:  # a condition has only its answer
             return []
