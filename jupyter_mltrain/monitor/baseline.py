@@ -64,9 +64,8 @@ class Baseline:
         stored = [group for group in groups if was_sent and len(group["buffers"]) == 1]
         present = self._watched & namespace.keys()
         self._fingerprints = fingerprints(namespace, present, stored, _LastingDump)
-        modules = {name for bundle in bundles for name in bundle.local_modules}
-        self._owners = _owners(modules, [namespace[name] for name in self._fingerprints])
-        self._member_states = set(map(self._state, self._members()))
+        self._owners = owners_of(bundles, [namespace[name] for name in self._fingerprints])
+        self._member_states = set(map(self._state, members_of(self._owners)))
         self._global_state = global_state.capture(frameworks.value_support())
 
     def has_changed(self, name: str) -> bool:
@@ -80,13 +79,8 @@ class Baseline:
 
     def changed_members(self) -> list[Member]:
         """Return the changed attributes of the user's modules and classes that the run has had."""
-        return [each for each in self._members() if self._state(each) not in self._member_states]
-
-    def _members(self) -> Iterator[Member]:
-        for owner in self._owners:
-            for name, value in list(vars(owner).items()):
-                if not name.startswith("__"):
-                    yield Member(owner, name, value)
+        members = members_of(self._owners)
+        return [each for each in members if self._state(each) not in self._member_states]
 
     def _state(self, member: Member) -> tuple[int, str, int, str | None]:
         owner, name, value = member
@@ -105,8 +99,17 @@ class Baseline:
         return fingerprint(value, self._namespace, pickler=_LastingDump)
 
 
-def _owners(module_names: set[str], values: list[Any]) -> list[Any]:
-    """Return these modules, and the classes that they and the notebook define among the values."""
+def members_of(owners: list[Any]) -> Iterator[Member]:
+    """Yield the attributes of these modules and classes, without Python's own."""
+    for owner in owners:
+        for name, value in list(vars(owner).items()):
+            if not name.startswith("__"):
+                yield Member(owner, name, value)
+
+
+def owners_of(bundles: list[Bundle], values: list[Any]) -> list[Any]:
+    """Return the user's modules that a run has, their classes, and those among the values."""
+    module_names = {name for bundle in bundles for name in bundle.local_modules}
     modules = [sys.modules[name] for name in module_names if name in sys.modules]
     candidates = [*values, *(value for module in modules for value in vars(module).values())]
     classes = {id(value): value for value in candidates if issubclass(type(value), type)}

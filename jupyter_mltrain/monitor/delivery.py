@@ -10,11 +10,12 @@ from typing import Any
 from ..errors import Error
 from ..records.folder import RunFolder
 from ..runtime import frameworks
+from ..runtime.execution.fingerprints import fingerprint
 from ..runtime.values import pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.loading import Loading
 from ..runtime.values.pickler import Dump
-from .baseline import Baseline, bundles_of
+from .baseline import Baseline, Member, bundles_of, members_of, owners_of
 from .merging import ABSENT, Conflict, Merge
 
 Originals = list[dict[int, Any]]  # the objects that a bundle was made from, by group and position
@@ -30,6 +31,10 @@ class Delivery:
         self.originals = originals  # those that may be updated in place
         self.restores_global_state = True
         self.taken: dict[str, Any] = {}  # the outputs that the notebook has as the run left them
+
+    def may_update(self, held: Any, copy: Any) -> bool:
+        """Tell whether an object that a module holds may take on the state of the run's copy."""
+        return True
 
     def put(self, values: dict[str, Any], deleted: Collection[str] = ()) -> list[Error]:
         """Assign and delete the variables, and return what the user has to be told."""
@@ -63,20 +68,29 @@ class LateDelivery(Delivery):
         self._source = source
         self._blobs = blobs
         self._baseline = baseline
-        self._groups = [group for bundle in bundles_of(folder) for group in bundle.groups]
+        bundles = bundles_of(folder)
+        self._groups = [group for bundle in bundles for group in bundle.groups]
         self._group_of = {
             name: index for index, group in enumerate(self._groups) for name in group["names"]
         }
         self._inputs_in = functools.cache(self._load_inputs)
-        self._own_members = baseline.changed_members() if baseline else []
-        changed = set(names)
-        if baseline:
+        if baseline is None:
+            self._own_members = list(members_of(owners_of(bundles, [])))
+            changed = set(names)
+        else:
+            self._own_members = baseline.changed_members()
             changed = set(filter(baseline.has_changed, {*names, *self._group_of}))
             if self._own_members:  # the groups have them under dotted names
                 changed.update(name for name in self._group_of if not name.isidentifier())
             self._spare_originals(changed)
             self.restores_global_state = not baseline.has_global_state_changed()
         self._own = {name: namespace[name] for name in changed if name in namespace}
+        self._held_ids = {id(member.value) for member in self._own_members}
+
+    def may_update(self, held: Any, copy: Any) -> bool:
+        if id(held) not in self._held_ids:
+            return True
+        return fingerprint(held, self.namespace) == fingerprint(copy, self.namespace)
 
     def put(self, values: dict[str, Any], deleted: Collection[str] = ()) -> list[Error]:
         outputs = values | dict.fromkeys(deleted, ABSENT)
@@ -91,15 +105,18 @@ class LateDelivery(Delivery):
         if self._baseline:
             kept = [self._kept(name, is_deleted=name in deleted) for name in conflicts]
             return kept + self._put_members_back()
-        return [self._set_aside(conflicts)] if conflicts else []
+        replaced = {name: self._own[name] for name in conflicts}
+        replaced |= {member.title: member.value for member in self._replaced_members()}
+        return [self._set_aside(replaced)] if replaced else []
+
+    def _replaced_members(self) -> list[Member]:
+        """Return those of the notebook's attributes that loading has given other values."""
+        members = self._own_members
+        return [each for each in members if vars(each.owner).get(each.name) is not each.value]
 
     def _put_members_back(self) -> list[Error]:
         """Undo what loading has done to attributes that the notebook has changed, and name them."""
-        replaced = [
-            member
-            for member in self._own_members
-            if vars(member.owner).get(member.name, ABSENT) is not member.value
-        ]
+        replaced = self._replaced_members()
         for member in replaced:
             setattr(*member)
         hint = f"`%mltrain attach {self._run}` once more takes the run's."
@@ -166,13 +183,13 @@ class LateDelivery(Delivery):
         message = f"`{name}` stays as it is here, where it has changed since {self._run} started."
         return Error("output-conflict", message, hint)
 
-    def _set_aside(self, names: list[str]) -> Error:
-        """Keep the notebook's values of these names in a new variable."""
+    def _set_aside(self, values: dict[str, Any]) -> Error:
+        """Keep the notebook's values in a new variable."""
         numbered = (f"{_SET_ASIDE}_{number}" for number in itertools.count(2))
         choices = itertools.chain([_SET_ASIDE], numbered)
         variable = next(choice for choice in choices if choice not in self.namespace)
-        self.namespace[variable] = {name: self._own[name] for name in names}
-        listed = ", ".join(f"`{name}`" for name in names)
+        self.namespace[variable] = values
+        listed = ", ".join(f"`{name}`" for name in values)
         message = f"{self._run} has replaced what the notebook had in {listed}."
         hint = f"The notebook's own values are in the dict `{variable}`."
         return Error("output-conflict", message, hint)

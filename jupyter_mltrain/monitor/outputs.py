@@ -17,7 +17,7 @@ from ..runtime.values import global_state, links, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.loading import Loading
 from ..runtime.values.update_in_place import InPlaceUpdate
-from .delivery import Delivery, Originals
+from .delivery import Delivery
 
 
 class MissingOutput(Error, KeyError):
@@ -71,7 +71,7 @@ class Outputs(Mapping[str, Any]):
             return self._known[name]
         if self._values is None:
             # Returned functions get globals of their own, so that reading touches nothing else.
-            self._values, self._problems = self._load(Loading({"__name__": "__main__"}), [])
+            self._values, self._problems = self._load(Loading({"__name__": "__main__"}))
         if name in self._problems:
             raise self._problems[name]
         return self._values[name]
@@ -86,7 +86,7 @@ class Outputs(Mapping[str, Any]):
         if not self._manifest.get("ambient"):
             return delivery.put(overrides.variables(self._known, delivery.namespace))
         context = Loading(delivery.namespace, updates_classes=True)
-        values, problems = self._load(context, delivery.originals)
+        values, problems = self._load(context, delivery)
         values = {name: value for name, value in values.items() if name in self}
         values |= overrides.variables(self._known, delivery.namespace | values)
         deleted = [name for name in self._manifest["deleted"] if name not in values]
@@ -106,7 +106,7 @@ class Outputs(Mapping[str, Any]):
         """
         self._names = dict.fromkeys(names)
         self._manifest["groups"] = step_inputs.needed_for(names, self._manifest)
-        values, problems = self._load(Loading(namespace), [])
+        values, problems = self._load(Loading(namespace))
         values = {name: value for name, value in (values | self._known).items() if name in self}
         return values, [problem for name, problem in problems.items() if name in self]
 
@@ -117,7 +117,7 @@ class Outputs(Mapping[str, Any]):
         return self._home.blobs.beside(self._folder.path / "outputs", inputs)
 
     def _load(
-        self, context: Loading, originals: Originals
+        self, context: Loading, delivery: Delivery | None = None
     ) -> tuple[dict[str, Any], dict[str, Error]]:
         """Unpickle the outputs. Return the values, and the errors of the others, both by name."""
         if not self._trusted:
@@ -134,7 +134,9 @@ class Outputs(Mapping[str, Any]):
             context.repairs = []
             try:
                 loaded, objects = pack.load(group, blobs, context)
-                values |= _update_in_place(loaded, objects, group, originals, context)
+                if delivery:
+                    loaded = _update_in_place(loaded, objects, group, delivery, context)
+                values |= loaded
             except Exception as error:
                 problems |= {name: self._problem(name, error) for name in group["names"]}
         return values, problems
@@ -178,11 +180,17 @@ def _update_in_place(
     values: dict[str, Any],
     objects: dict[int, Any],
     group: dict[str, Any],
-    originals: Originals,
+    delivery: Delivery,
     context: Loading,
 ) -> dict[str, Any]:
     """Give the notebook's objects the changes of their loaded copies, and return the values."""
-    original_of = context.module_objects | links.originals_of(group, objects, originals)
+    held = context.module_objects
+    original_of = {
+        id(copy): held[id(copy)]
+        for copy in objects.values()
+        if id(copy) in held and delivery.may_update(held[id(copy)], copy)
+    }
+    original_of |= links.originals_of(group, objects, delivery.originals)
     if not original_of:
         return values
     result = InPlaceUpdate(original_of, frameworks.value_support()).apply(values, context.repairs)

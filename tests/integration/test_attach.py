@@ -89,11 +89,19 @@ def test_attributes_of_modules_and_classes_keep_the_notebooks_changes(notebook, 
     assert "`Settings.lr` stays" in said
     state = "helpers.SEEN, helpers.FREE, Settings.lr, Settings.size"
     assert notebook.value(state) == ({"own": 2}, 1, 2, 1)
+    notebook.run("%mltrain attach e")
+    assert notebook.value("helpers.SEEN") == {"run": 1}
+    assert notebook.value("before_attach['attach_helpers.SEEN']") == {"own": 2}
 
 
 def test_a_model_that_was_only_used_meanwhile_is_trained_in_place(notebook):
     notebook.run(DIGITS + "model = same = build()")
-    notebook.run("%%tfjob trained --detach\nmodel.fit(x, y, batch_size=120)")
-    notebook.run("model.summary(); model.predict(x)")
-    assert not notebook.run("%mltrain attach trained").stderr
+    notebook.run("other = build()")
+    code = "model.fit(x, y, batch_size=120); other.fit(x, y)"
+    notebook.run(f"%%tfjob trained --detach\n{code}")
+    notebook.run("model.predict(x); model.evaluate(x, y); other.set_weights(model.get_weights())")
+    said = notebook.run("%mltrain attach trained").stderr
+    assert "`other` stays" in said
+    assert "`model`" not in said
+    assert notebook.value("gap(other, model) > 0, int(other.optimizer.iterations)") == (True, 0)
     assert notebook.value("same is model, int(model.optimizer.iterations)") == (True, 2)
