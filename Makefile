@@ -10,7 +10,8 @@ WITH_CLUSTER := $(if $(TEST_KUBECONFIG),,PYTHONPATH=tests/cluster $(BIN)/python 
 # Node comes from .venv too.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo lab screenshot test test-quick test-cluster test-package testbed lint bench soak lock compiled
+.PHONY: demo lab screenshot test test-quick test-oldest test-backends test-cluster test-package
+.PHONY: testbed lint bench soak lock compiled
 
 demo: $(READY)
 	$(BIN)/papermill --log-output --no-progress-bar examples/digits.ipynb .venv/demo.ipynb
@@ -31,6 +32,21 @@ test: compiled
 test-quick: compiled
 	$(PYTEST_ON_TWO_CORES) tests/integration/test_notebook.py tests/unit
 
+# Python compiles only the modules that it imports, which is quicker than compiling them all.
+PYTEST_IN = PYTHONDONTWRITEBYTECODE= .venv/$(1)/bin/python -m pytest -p no:cacheprovider -rs
+
+# Keras's cases on two workers, and the saving of models, with the oldest supported versions.
+KERAS_TESTS := tests/integration/test_keras
+test-oldest: compiled .venv/oldest/.ready
+	$(call PYTEST_IN,oldest) $(KERAS_TESTS)_saving.py \
+		$(KERAS_TESTS)_matrix.py::test_equals_one_process \
+		--deselect '$(KERAS_TESTS)_matrix.py::test_equals_one_process[3-' \
+		$(KERAS_TESTS)_backends.py::test_env_gives_a_job_another_backend_than_the_notebooks
+
+# Keras on JAX and PyTorch, where there is no TensorFlow.
+test-backends: compiled .venv/backends/.ready
+	$(call PYTEST_IN,backends) $(KERAS_TESTS)_backends.py
+
 test-package: $(READY)
 	$(BIN)/pytest tests/package
 
@@ -50,7 +66,7 @@ lint: $(READY)
 	cd labextension && npm run --silent lint
 
 # Each of these can also be run alone, as in `make bench BENCHMARKS=training`.
-BENCHMARKS ?= startup training search pipelines views scale cluster
+BENCHMARKS ?= startup training search pipelines views scale variables cluster
 bench: compiled .venv/peers .venv/kubeflow-peers
 	for name in $(filter-out cluster,$(BENCHMARKS)); do \
 		PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit; done
@@ -71,6 +87,10 @@ compiled: $(READY)
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 		$(UPGRADE) --group dev pyproject.toml --output-file requirements-dev.txt
+	for name in oldest backends; do \
+		$(BIN)/uv pip compile --quiet --python-platform linux --python-version 3.11 --no-header \
+			--no-annotate $(UPGRADE) --group $$name pyproject.toml \
+			--output-file tests/environments/$$name.txt || exit; done
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -78,6 +98,21 @@ $(BIN)/uv:
 
 .venv/.pinned: $(BIN)/uv requirements-dev.txt
 	$(INSTALL) --compile-bytecode --requirement requirements-dev.txt
+	touch $@
+
+# PyTorch is large, so it is borrowed from the test cluster's image, if `make testbed` has run.
+TESTBED_HOME ?= /var/tmp/mltrain-testbed
+TORCH_PYTHON := $(wildcard $(TESTBED_HOME)/images/torch/bin/python)
+BASE_OF_oldest := --python $(BIN)/python
+BASE_OF_backends := $(if $(TORCH_PYTHON),--python $(TORCH_PYTHON) --system-site-packages,$(BASE_OF_oldest))
+
+# These take the project from this folder, as installing it would build the front end again.
+.venv/%/.ready: tests/environments/%.txt $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear $(BASE_OF_$*) $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps --requirement $<
+	echo $(CURDIR) > $$(echo $(@D)/lib/*/site-packages)/project.pth
+	printf '#!/bin/sh\nexec %s -m jupyter_mltrain "$$@"\n' $(CURDIR)/$(@D)/bin/python > $(@D)/bin/mltrain
+	chmod +x $(@D)/bin/mltrain
 	touch $@
 
 # What only the benchmarks need, kept out of the tests' sight.

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..capture import sources
-from ..capture.bundling import PROVIDED, StepContext
+from ..capture.bundling import StepContext
+from ..capture.checks import PROVIDED
 from ..capture.graph import connect
 from ..capture.history import cells_run
 from ..capture.interface import Interface, interface_of, seeds_in

@@ -97,7 +97,7 @@ def test_an_optional_import_needs_no_framework(own_home, without_frameworks):
     assert mltrain("run", write("train.py", "import helper; helper.seed()")).stdout == "without\n"
 
 
-@pytest.mark.parametrize(("version", "status"), [("3.8.0", 1), ("3.9.0", 0), ("4.1.0", 0)])
+@pytest.mark.parametrize(("version", "status"), [("3.8.0", 2), ("3.9.0", 0), ("4.1.0", 0)])
 def test_only_a_keras_that_is_too_old_is_refused_on_several_workers(install, version, status):
     install("keras", version)
     script = write("train.py", "import keras\nkeras.Sequential().fit()")

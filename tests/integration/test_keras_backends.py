@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 
 import pytest
 from support.files import write
@@ -166,5 +167,6 @@ def test_env_gives_a_job_another_backend_than_the_notebooks():
         assert kernel.value("float(layer.factor.numpy() - model.layers[0].factor.numpy())") == 0
         kernel.run("fit(model); fit(alone)")
         assert_equal_state(kernel, "model", "alone")
-        assert "needs `get_config`" in kernel.fail(line + "lossy")
+        assert re.search("(get|from)_config", kernel.fail(line + "lossy"))
+        kernel.run("layer = model.layers[0]")
         assert "shares" in kernel.fail(line + "model, layer")

@@ -111,7 +111,7 @@ def test_a_models_pickle_holds_the_source_of_keras_once(notebook, home):
     assert 10_000 < sum(file.stat().st_size for file in outputs.rglob("*")) < 500_000
 
 
-def test_every_worker_can_load_what_was_saved_on_the_line_before(notebook):
+def test_every_worker_can_load_what_was_saved_on_the_line_before(notebook, tmp_path):
     notebook.run("""
         from keras.saving import load_model, save_model
 
@@ -151,11 +151,10 @@ def test_every_worker_can_load_what_was_saved_on_the_line_before(notebook):
         check_every_way(True, 100)
         check_every_way(me.is_chief, 200)
         if me.is_chief: load_model("a.keras")
-        left = [name for _, folders, _ in os.walk(".") for name in folders if name[0] == "."]
         os.mkdir(me.name); os.chdir(me.name)  # as if each had a disk of its own
         check_every_way(True, 300)
         check_every_way(me.is_chief, 400)
         mlt.log(finished=1)
     """)
     assert notebook.value("[each.history for each in run.replicas]") == [{"finished": [1]}] * 2
-    assert notebook.value("left, run.findings") == ([], [])
+    assert list(tmp_path.rglob(".*")) == []

@@ -197,6 +197,18 @@ def test_a_stored_model_predicts_and_goes_on_training(stored_home):
     assert model(ONE_ROW).numpy().tolist() == [[0.25]]
 
 
+def test_a_stored_model_can_be_checkpointed(stored_home):
+    import tensorflow as tf
+
+    model = mlt.get("stored-training").outputs["trained"]
+    checkpoint = tf.train.Checkpoint(model=model)
+    path = checkpoint.save("model")
+    model.train_on_batch(ONE_ROW, 0 * ONE_ROW)
+    checkpoint.restore(path)
+
+    assert model(ONE_ROW).numpy().tolist() == [[0.5]]
+
+
 @on_the_python_that_stored_it
 def test_a_stored_function_without_source_computes(stored_home):
     assert mlt.get("stored-training").outputs["sourceless"](1) == 2

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 # Code that names several frameworks is taken to use the first.
 FRAMEWORKS: tuple[Framework, ...] = (tensorflow.TensorFlow(), pytorch.PyTorch(), jax.Jax())
 HIGH_LEVEL_APIS: tuple[HighLevelApi, ...] = (keras.Keras(),)
-LIBRARIES: tuple[Library, ...] = (*FRAMEWORKS, *HIGH_LEVEL_APIS)
+# The APIs get to pickle a value first, as their objects are also those of a framework.
+LIBRARIES: tuple[Library, ...] = (*HIGH_LEVEL_APIS, *FRAMEWORKS)
 NONE: Framework = none.NoFramework(FRAMEWORKS)
 # What a job can be set up for, by name.
 CHOICES = {each.name: each for each in (*FRAMEWORKS, NONE)}

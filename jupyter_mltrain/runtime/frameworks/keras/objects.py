@@ -27,6 +27,7 @@ _PROCESS_BOUND = (
     "_distribute_strategy",
     "_distribution_strategy",
 )
+_STOP_FLAGS = ("stop_predicting", "stop_evaluating")
 _PER_CALL = {"_losses": list, "_loss_ids": set}
 _OPEN_OUTPUTS: dict[str, type] = {"csv_file": type(None), "writer": type(None), "_writers": dict}
 _KEYED_BY_VARIABLE = (
@@ -75,7 +76,8 @@ def lasting_state(value: Any) -> dict[str, Any] | None:
     if not issubclass(type(value), keras.Layer):
         return None
     public = {name: each for name, each in vars(value).items() if not name.startswith("_")}
-    state = {name: each for name, each in public.items() if name not in _PROCESS_BOUND}
+    passing = (*_PROCESS_BOUND, *_STOP_FLAGS)
+    state = {name: each for name, each in public.items() if name not in passing}
     return state | {"trainable": value.trainable, "layers": value._layers, "weights": value.weights}
 
 
@@ -161,7 +163,7 @@ def _repair(target: Any, variable_keys: dict[str, str]) -> None:
     if backends.is_tensorflow():
         from ..tensorflow import trackables
 
-        trackables.repair(target, variable_keys)  # the pickles of earlier releases do not ask
+        trackables.repair(target, variable_keys)
     state = vars(target)
     if "_tracker" in state:
         tracker = state["_tracker"]
