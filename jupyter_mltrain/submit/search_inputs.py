@@ -75,10 +75,8 @@ def _digest_values(code: Code, captured: Capture, texts: set[str]) -> dict[str, 
     # What the code only may read before it assigns it is left over from the earlier search.
     ignored = {*captured.space, *(usage.assigns - usage.required.keys())}
     overrides = captured.program.overrides
-    available = code.values()
-    values = {name: available[name] for group in captured.groups for name in group.names}
     digests = {}
-    for name, whole in (values | overrides).items():
+    for name, whole in (captured.values | overrides).items():
         if name in ignored or (isinstance(whole, str) and whole in captured.program.secrets):
             continue
         value = _without_fields(whole, name, {*captured.space, *overrides})

@@ -119,10 +119,9 @@ def test_an_objective_with_two_meanings_is_pointed_out():
 
 def test_parameters_that_never_reach_the_training_are_pointed_out(notebook):
     notebook.run("rate = 0.5; config = {'rate': rate}")
-    notebook.run(
-        "%%experiment stale --minimize loss --param rate=0..1 --trials 3\n"
-        "print(rate); loss = config['rate']"
-    )
+    cell = "%%experiment stale --minimize loss --param rate=0..1 --trials 3\nprint(rate); loss = "
+    assert "[parameter-not-used]" in notebook.fail(f"{cell}config['rate']")
+    notebook.run(f"{cell}1")
     run = mlt.get("stale")
 
     assert codes(run) == ["same-score"]
