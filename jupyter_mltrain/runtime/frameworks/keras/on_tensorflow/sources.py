@@ -45,7 +45,7 @@ def prepare(group: Group, default: Source, data: Any) -> tuple[Any, Source]:
     fingerprint = tf_input.fingerprint(ordered)
     table = group.barrier(Point.CALLBACK, -1 if fingerprint is None else fingerprint)
     if fingerprint is None or (table != fingerprint).any():
-        return (data if default.is_own else ordered), default
+        return ordered, default
     if default.is_own and default.is_training:
         files = tf_input.own_files(data, group.rank, group.size)
         if files is not None:
