@@ -66,6 +66,7 @@ class Capture:
     distribution: Distribution
     roles: list[job.Role]
     groups: list[Dump]
+    values: dict[str, Any]  # what the groups hold, which includes the state of modules
     local_modules: dict[str, LocalModule]
     submodules: list[str]
     labels: dict[str, str]
@@ -176,6 +177,7 @@ def capture(
         distribution=chosen,
         roles=roles,
         groups=packing.groups(),
+        values=packing.packed_values(),
         local_modules=needs.modules,
         submodules=needs.submodules,
         labels=needs.labels | {program.filename: code.label},
@@ -223,7 +225,7 @@ def _pack_values(
 
 def _subclasses_asked_for(usage: scope.Usage, values: dict[str, Any]) -> list[str]:
     """Name the notebook's classes, if the code finds classes through their base."""
-    if "__subclasses__" not in usage.words:
+    if ".__subclasses__" not in usage.words:
         return []
     classes = {name: value for name, value in values.items() if issubclass(type(value), type)}
     return [name for name, cls in classes.items() if cls.__module__ == "__main__"]

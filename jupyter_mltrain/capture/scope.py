@@ -33,7 +33,7 @@ class Usage:
     mentions: set[str] = field(default_factory=set)  # words of strings that may be variables
     expands: set[str] = field(default_factory=set)  # those in a magic's `{name}` or `$name`
     prefixes: set[str] = field(default_factory=set)  # of computed names, as in `f"fold_{i}"`
-    words: set[str] = field(default_factory=set)  # its names and attributes
+    words: set[str] = field(default_factory=set)  # its names, and its attributes after a dot
     inside_magics: list[ast.Module] = field(default_factory=list)  # such as `%time`'s statement
 
 
@@ -80,7 +80,8 @@ class _Analyser:
         """Take the words of strings for names, where the code may look them up."""
         usage = self._usage
         nodes = [node for each in (tree, *usage.inside_magics) for node in ast.walk(each)]
-        usage.words = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
+        usage.words = {node.id for node in nodes if isinstance(node, ast.Name)}
+        usage.words |= {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
         texts = [node.value for node in nodes if _is_text(node)]
         named = list(mentions.in_texts(texts, usage.words))
         usage.mentions.update(named)

@@ -40,6 +40,11 @@ from jupyter_mltrain.capture.scope import analyse
         ("get_ipython().system('ls {a} $b c')", "get_ipython", "a b"),
         ("frame.query('size > @least')", "frame", "least"),
         ("eval('a + 1')", "eval", "a"),
+        ("frame.eval('size * @k')", "frame", "k"),
+        ("model.eval(); open('~/data', 'r')", "model open", ""),
+        ("smf.ols('y ~ f(x)')", "smf", "f x y"),
+        ("db.sql('SELECT n FROM a x, b JOIN c ON k')", "db", "a b c"),
+        ("log('copied from disk')", "log", ""),
     ],
 )
 def test_needs(code, required, optional):

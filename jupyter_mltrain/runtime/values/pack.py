@@ -57,6 +57,9 @@ class Packing:
                 self._follow(name, ())
         return problems
 
+    def packed_values(self) -> dict[str, Any]:
+        return {name: self._values[name] for name in self.dumps}
+
     def held_ids(self) -> set[int]:
         """Return the ids of the mutable objects that the values hold."""
         dumps = self.dumps.values()
