@@ -21,6 +21,8 @@ def reduce(value: Any) -> Any:
     if issubclass(kind, functools.cached_property):
         state = {name: part for name, part in vars(value).items() if name != "lock"}
         return _make_cached_property, (kind, value.func), state
+    if kind is functools.singledispatchmethod:  # its attributes differ between versions of Python
+        return kind, (value.func,), dict(value.dispatcher.registry), None, None, register_all
     if kind is DynamicClassAttribute:
         return kind, (value.fget, value.fset, value.fdel, value.__doc__)
     if kind in WEAK_MAPPINGS:
