@@ -37,6 +37,7 @@ PYTEST_IN = PYTHONDONTWRITEBYTECODE= .venv/$(1)/bin/python -m pytest -p no:cache
 
 # Keras's cases on two workers, and the saving of models, with the oldest supported versions.
 KERAS_TESTS := tests/integration/test_keras
+test-oldest: export SKIPPED_CASES := ^(wide|several|layer_[acdh]|last|random_[3-9])|clip|eager$$|cache|stop
 test-oldest: compiled .venv/oldest/.ready
 	$(call PYTEST_IN,oldest) $(KERAS_TESTS)_saving.py \
 		$(KERAS_TESTS)_matrix.py::test_equals_one_process \

@@ -2,10 +2,12 @@
 
 import functools
 import json
+import os
 import pickle
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,6 +21,8 @@ pytestmark = pytest.mark.timeout(1500)
 # Read as text: collecting the tests should not import TensorFlow.
 SOURCE = (ROOT / "tests/support/keras_cases.py").read_text()
 NAMES = re.findall(r"^@case.*\ndef (\w+)", SOURCE, re.M) + [f"random_{n}" for n in range(8)]
+# `make test-oldest` leaves out some cases that are much like others.
+NAMES = [name for name in NAMES if not re.search(os.environ.get("SKIPPED_CASES", "^$"), name)]
 # Three workers have unequal shares. They also exchange over gRPC, where two use shared memory.
 ON_THREE = [
     name for name in NAMES if re.search("last_batch|masked|^own_loop|dropout_and|pen", name)
@@ -40,7 +44,6 @@ with open({folder!r} + f"/{{mlt.replica().rank}}.pickle", "wb") as file:
 
 @pytest.fixture(scope="module")
 def results_on(tmp_path_factory):
-    @functools.cache
     def results(workers):
         folder = tmp_path_factory.mktemp("matrix")
         names = ON_THREE if workers == 3 else NAMES
@@ -58,7 +61,10 @@ def results_on(tmp_path_factory):
             found[0][name]["way_taken"] = way
         return found
 
-    return results
+    # A future keeps a failure too, so that a broken job is not run again for each case.
+    with ThreadPoolExecutor(1) as pool:
+        started = functools.cache(functools.partial(pool.submit, results))
+        yield lambda workers: started(workers).result()
 
 
 def ways_taken(run):
@@ -81,7 +87,7 @@ def test_equals_one_process(results_on, workers, name):
     tolerance = TOLERANCE.get(name, 1e-5)
 
     assert chief["weights"]
-    assert chief["way_taken"] == expected["way"] or name.startswith("random_")
+    assert chief["way_taken"] in expected["way"].split(" or ")
     for got, wanted in zip(chief["weights"], expected["weights"], strict=True):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance)
     assert chief["history"].keys() == expected["history"].keys()

@@ -6,6 +6,7 @@ workers, except the cases that make them differ on purpose.
 
 import functools
 import os
+import queue
 import random
 import tempfile
 
@@ -45,7 +46,7 @@ def run_case(name):
         "weights": model.get_weights(),
         "history": history,
         "extra": extra,
-        "way": WAYS.get(name),
+        "way": WAYS.get(name, "batch or call or none"),
     }
 
 
@@ -115,7 +116,7 @@ def sparse_gradients():
     return fit(embedding(layers.Flatten()), TOKENS)
 
 
-@case
+@case("batch or call")  # older Keras sums an activity regularizer over the rows
 def regularisers():
     options = {"kernel_regularizer": "l2", "activity_regularizer": keras.regularizers.L1(1e-3)}
     return fit(net(layers.Dense(12, "tanh", **options)))
@@ -227,7 +228,10 @@ def validation_evaluate_predict():
 def two_outputs_with_uneven_shards():
     inputs = keras.Input((64,))
     hidden = layers.Dense(8, "tanh")(inputs)
-    heads = {"odd": layers.Dense(1, "sigmoid")(hidden), "size": layers.Dense(1)(hidden)}
+    heads = {
+        "odd": layers.Dense(1, "sigmoid", name="odd")(hidden),
+        "size": layers.Dense(1, name="size")(hidden),
+    }
     model = keras.Model(inputs, heads)
     metrics = {"odd": [keras.metrics.AUC(), keras.metrics.Precision()], "size": ["r2_score"]}
     model.compile("sgd", {"odd": "binary_crossentropy", "size": "mse"}, metrics=metrics)
@@ -270,9 +274,10 @@ def one_worker_stops():
 @case
 def evaluate_on_the_chief_alone():
     model = fit(net())
-    alone = model.evaluate(X, Y, verbose=0) if mlt.replica().is_chief else None
-    together = model.evaluate(X, Y, verbose=0)
-    return fit(model), alone or together, together
+    before = model.evaluate(X[:64], Y[:64], verbose=0)
+    alone = model.evaluate(X[:64], Y[:64], verbose=0) if mlt.replica().is_chief else before
+    together = model.evaluate(X[64:128], Y[64:128], verbose=0)
+    return fit(model, validation_data=(X, Y)), alone, together
 
 
 class OwnStep(keras.Model):
@@ -737,7 +742,7 @@ def the_chief_alone_explains_a_prediction():
         with tf.GradientTape() as tape:
             tape.watch(rows)
             score = model(rows, training=True)[:, 0]
-        assert tape.gradient(score, rows).numpy().any()
+        assert tape.gradient(score, [rows, model.weights[0]])[0].numpy().any()
     return fit(model)
 
 
@@ -762,6 +767,127 @@ def dataset_read_once_by_row():
 def dataset_read_once_for_an_own_step():
     rows = tf.data.Dataset.from_tensor_slices(X[:97]).shuffle(97).map(tf.sqrt).batch(BATCH)
     return fit(stepping(lambda model, x: tf.math.reduce_std(model(x))), rows, None)
+
+
+class Positions(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = layers.Embedding(9, 4), layers.Embedding(12, 4)
+
+    def call(self, tokens):
+        return self.words(tokens) + self.places(keras.ops.arange(12))
+
+
+def with_positions(**options):
+    optimizer = keras.optimizers.Adam(0.01)
+    middle = [Positions(), layers.Flatten()]
+    return fit(net(*middle, shape=(12,), dtype="int32", optimizer=optimizer, **options), TOKENS)
+
+
+@case
+def positions_under_adam():
+    return with_positions()
+
+
+@case("call")
+def positions_under_adam_with_an_own_loss():
+    return with_positions(loss=lambda *pair: keras.losses.get(LOSS)(*pair))
+
+
+@case
+def call_under_tf_function():
+    class Traced(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.body = keras.Sequential(
+                [layers.BatchNormalization(), layers.Dropout(0.3), layers.Dense(10, "softmax")]
+            )
+
+        @tf.function
+        def call(self, x, training=False):
+            return self.body(x, training=training)
+
+    model = Traced()
+    model(X[:1])
+    model.compile("sgd", LOSS)
+    return fit(model, rows=103), model(X[:6], training=False).numpy()
+
+
+@case("call")
+def optimizer_clips_in_its_own_method():
+    class Clips(keras.optimizers.SGD):
+        def apply_gradients(self, pairs):
+            return super().apply_gradients([(tf.clip_by_norm(g, 0.05), v) for g, v in pairs])
+
+    return fit(net(optimizer=Clips(0.5)))
+
+
+@case("none")
+def layer_mixes_rows_in_a_later_branch():
+    def later(layer, x):
+        layer.total.assign_add(1.0)
+        return tf.cond(layer.total > 3, lambda: x - tf.reduce_mean(x, 0), lambda: x)
+
+    return with_layer(later)
+
+
+@case("none")
+def layer_has_room_for_ten_rows():
+    return with_layer(lambda _, x: x * tf.cast(tf.cumsum(x[:, 20:21], 0) <= 10, "float32"))
+
+
+@case("batch or call or none")
+def layer_takes_a_gradient_and_is_exported():
+    class Forces(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.energy = keras.Sequential([keras.Input((64,)), layers.Dense(4, "tanh")])
+
+        def call(self, x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                energy = self.energy(x)
+            return tape.gradient(energy, x)
+
+    model = Forces()
+    model(tf.constant(X[:1]))
+    model.compile("sgd", "mse")
+    fit(model, y=X, epochs=1)
+    served = tf.function(model).get_concrete_function(tf.TensorSpec([None, 64])).graph
+    return model, sum("PyFunc" in each.type for each in served.get_operations())
+
+
+@case
+def generator_waits_for_a_callback():
+    batches = queue.Queue()
+
+    def refill(*_):
+        for start in range(3):
+            batches.put((X[start::3], Y[start::3]))
+
+    refill()
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=refill)]
+    data = (batch for batch in iter(batches.get, None))
+    model = fit(net(), data, None, steps_per_epoch=3, callbacks=callbacks)
+    batches.put(None)
+    return model
+
+
+@case("call")
+def own_loop_with_sparse_and_complex_weights():
+    model = keras.Sequential([keras.Input((12,), dtype="int32"), layers.Embedding(9, 4)])
+    optimizer = keras.optimizers.SGD(0.1)
+    turn = tf.Variable(1 + 0.5j, dtype=tf.complex64)
+
+    @tf.function
+    def step(tokens):
+        with tf.GradientTape(persistent=True) as tape:
+            loss = tf.reduce_mean(model(tokens, training=True) ** 2) + tf.abs(turn) / 10
+        optimizer.apply(tape.gradient(loss, model.weights), model.weights)
+        turn.assign_sub(tape.gradient(loss, turn))
+
+    step(TOKENS[:7])
+    return model, [turn.numpy().real, turn.numpy().imag]
 
 
 LAYERS = [

@@ -47,21 +47,18 @@ def differ(summaries: Any) -> Any:
     return tf.reduce_any(gaps > tolerance() * summaries[0, 1])
 
 
-def all_have(group: Group, point: Point, tensors: Sequence[Any]) -> bool:
-    """Tell whether all workers are at this point with these values. It is not for a graph."""
+def meet(group: Group, point: Point, tensors: Sequence[Any]) -> Any:
+    """Return every worker's summary of its tensors, or None if some are not at this point."""
     table = group.barrier(point, *tf.bitcast(summary(tensors), tf.int64).numpy())
-    return table is not None and not differ(table.copy().view("float64"))
+    return None if table is None else table.copy().view("float64")
 
 
-def require(group: Group, point: Point, tensors: Sequence[Any]) -> None:
-    """Fail unless all workers are at this point with these values."""
-    if tf.executing_eagerly():
-        if not all_have(group, point, tensors):
-            raise divergence.values_differ()
-        return
+def require_in_graph(group: Group, point: Point, tensors: Sequence[Any]) -> None:
+    """Have the graph fail unless all workers are at this point with these values."""
     # A graph cannot wait for a worker that is elsewhere, and `STEP` tells the others so.
     numbers = tf.unstack(tf.bitcast(summary(tensors), tf.int64))
-    table = group.exchange_points(Point.STEP, *numbers, int(point))
-    together = tf.reduce_all(table[:, ::3] == [int(Point.STEP), int(point)])
+    table = group.exchange_points(Point.STEP, int(point), *numbers)
+    points, summaries = tf.split(table, 2, axis=1)
+    together = tf.reduce_all(points == [int(Point.STEP), int(point)])
     tf.Assert(together, [divergence.OTHER_MESSAGE])
-    tf.Assert(~together | ~differ(tf.bitcast(table[:, 1:3], tf.float64)), [divergence.OTHER_VALUES])
+    tf.Assert(~together | ~differ(tf.bitcast(summaries, tf.float64)), [divergence.OTHER_VALUES])

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import json
 import os
 import pickle
 import threading
+import traceback
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +18,7 @@ import tensorflow as tf
 
 from ....errors import Error
 from . import divergence
-from .network import Network, sendable
+from .network import Network, rounded_up, sendable
 from .shared_memory import SharedMemory
 
 _BUCKET_BYTES = 25 << 20
@@ -36,7 +39,9 @@ class Point(enum.IntEnum):
     CALL = 7
     GRADIENT = 8
     LOAD = 9
-    END = 10
+    INPUT = 10
+    WEIGHTS = 11
+    END = 12
 
     @property
     def phrase(self) -> str:
@@ -50,12 +55,14 @@ class Point(enum.IntEnum):
             Point.CALL: "called a model",
             Point.GRADIENT: "computed gradients",
             Point.LOAD: "loaded a model",
+            Point.INPUT: "began to read its data",
+            Point.WEIGHTS: "began to train a model",
             Point.END: "reached the end of the code",
         }.get(self, "was in a callback")
 
 
 # These change nothing, so a process can do them alone while the others wait.
-_POSSIBLE_ALONE = {Point.EVALUATE, Point.CALL, Point.LOAD}
+POSSIBLE_ALONE = {Point.EVALUATE, Point.CALL, Point.GRADIENT, Point.LOAD}
 
 
 class Group:
@@ -125,9 +132,9 @@ class Group:
             points = [Point(value) for value in table[:, 0]]
             if set(points) == {point}:
                 return table[:, 1 : 1 + len(numbers)]
-            if Point.STEP in points or _POSSIBLE_ALONE.isdisjoint(points):
+            if Point.STEP in points or POSSIBLE_ALONE.isdisjoint(points):
                 raise self._diverged(points)
-            if point in _POSSIBLE_ALONE:
+            if point in POSSIBLE_ALONE:
                 return None
 
     def _diverged(self, points: list[Point]) -> Error:
@@ -144,7 +151,7 @@ class Group:
             parts = [totals[position] for position in positions]
             flat = tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
             channel = self._device if flat.dtype in (tf.float32, tf.float16) else self._host
-            total = tf.cast(channel.sum(tf.cast(flat, sendable(flat.dtype))), flat.dtype)
+            total = _sum_of_any_type(channel, flat)
             pieces = tf.split(total, [tf.size(part) for part in parts]) if parts[1:] else [total]
             for position, part, piece in zip(positions, parts, pieces):
                 totals[position] = tf.reshape(piece, tf.shape(part))
@@ -154,6 +161,8 @@ class Group:
     def concat(self, part: Any, counts: Sequence[Any]) -> Any:
         """Join the processes' rows of a tensor, of which rank r has `counts[r]`."""
         longest = tf.reduce_max(counts)
+        if tf.get_static_value(longest) is None or tf.executing_eagerly():
+            longest = rounded_up(longest)
         padding = [[0, longest - counts[self.rank]]] + [[0, 0]] * (part.shape.rank - 1)
         padded = tf.pad(tf.cast(part, sendable(part.dtype)), padding)
         table = self._host.gather(tf.reshape(padded, [-1]))
@@ -187,9 +196,26 @@ class Group:
         return self._host.gather(tf.constant(np.array(numbers, np.int64))).numpy()
 
 
+def key_of_call(*facts: str) -> int:
+    """Return a number that is the same on workers that are at the same line of the user's code."""
+    lines = []
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__", "").startswith("jupyter_mltrain.runtime.execution"):
+            break  # what has started the code may differ between workers
+        lines.append(line)
+    return zlib.crc32(json.dumps([facts, lines]).encode())
+
+
+def _sum_of_any_type(channel: Network | SharedMemory, flat: Any) -> Any:
+    if flat.dtype.is_complex:
+        return tf.complex(channel.sum(tf.math.real(flat)), channel.sum(tf.math.imag(flat)))
+    return tf.cast(channel.sum(tf.cast(flat, sendable(flat.dtype))), flat.dtype)
+
+
 def _words(data: bytes, length: int) -> Any:
-    """Return bytes as a tensor, padded to this length and then to a whole number of words."""
-    return tf.constant(np.frombuffer(data.ljust(length + -length % 8, b"\0"), np.int64))
+    """Return bytes as a tensor, padded to this length and then to a round number of words."""
+    words = int(rounded_up(-(-length // 8)))
+    return tf.constant(np.frombuffer(data.ljust(8 * words, b"\0"), np.int64))
 
 
 def _buckets(tensors: Sequence[Any]) -> Iterator[list[int]]:

@@ -14,6 +14,7 @@ from ....errors import Error
 
 OTHER_MESSAGE = "mltrain: a worker is elsewhere"
 OTHER_VALUES = "mltrain: the workers have different values"
+OTHER_LENGTHS = "mltrain: the inputs differ in their number of rows"
 PEER_GONE = "mltrain: another worker has ended"
 
 
@@ -27,6 +28,14 @@ def explained() -> Iterator[None]:
             raise diverged("one started a training step that another did not") from None
         if OTHER_VALUES in error.message:
             raise values_differ() from None
+        if OTHER_LENGTHS in error.message:
+            raise Error(
+                "cannot-distribute",
+                "The inputs of one call of a model differ in their number of rows, so the workers "
+                "cannot share them out.",
+                "Give those inputs a fixed first axis, call a model for each of them, or train "
+                "with `--workers 1`.",
+            ) from None
         if PEER_GONE in error.message:
             raise tf.errors.UnavailableError(None, None, "Another worker has ended.") from None
         raise

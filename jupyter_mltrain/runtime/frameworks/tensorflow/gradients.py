@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +12,10 @@ import tensorflow as tf
 
 from ....errors import Error
 from ..patching import replaces
-from . import agreement, rows
+from . import agreement, divergence, rows
 from .collectives import Group, Point
+
+_ById = MutableMapping[int, Any]
 
 
 @dataclass
@@ -69,17 +71,22 @@ class Gradients:
         self.on_weight_gradients: Callable[[Recording], None] = lambda recording: None
         self._group = group
         self._has_weights = has_weights
-        self._trained: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._trained_in_order: list[weakref.ref[Any]] = []
-        self._split_weights: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._joint_outputs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # By `id`, as tensors and variables cannot be members of a set.
+        self._trained: _ById = weakref.WeakValueDictionary()
+        self._split_weights: _ById = weakref.WeakValueDictionary()
+        self._shared_tables: _ById = weakref.WeakValueDictionary()
+        self._joint_outputs: _ById = weakref.WeakValueDictionary()
         self._install()
 
-    def note_split_call(self, weights: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def note_split_call(
+        self, weights: Sequence[Any], shared_tables: Sequence[Any], outputs: Sequence[Any]
+    ) -> None:
         """Note that these weights have been used on this worker's rows, to give these outputs."""
         for recording in _thread.recordings:
             recording.is_split = True
-        self._split_weights.update({id(_variable(each)): _variable(each) for each in weights})
+        self._split_weights.update({id(each): each for each in map(_variable, weights)})
+        self._shared_tables.update({id(each): each for each in map(_variable, shared_tables)})
         if len(outputs) > 1:
             self._joint_outputs.update({id(output): output for output in outputs})
 
@@ -90,15 +97,13 @@ class Gradients:
             return
         own = [None if each is None else agreement.summary([each]).numpy() for each in weights]
         for weight, *summaries in zip(weights, *self._group.gather_objects(own)):
-            if all(each is not None for each in summaries) and agreement.differ(
-                tf.stack(summaries)
-            ):
+            is_alive = all(each is not None for each in summaries)
+            if is_alive and agreement.differ(tf.stack(summaries)):
                 raise Error(
                     "separate-copies",
-                    f"The workers have ended with different values of `{weight.name}`, although "
-                    "they had the same gradients.",
-                    "Update the weights in the same way on every worker, and seed any noise that "
-                    "is added to them. `--strategy none` asks for separate copies.",
+                    f"The workers have ended with different values of `{weight.name}`.",
+                    "Take the same steps of training on every worker, and seed any noise that "
+                    "is added to weights. `--strategy none` asks for separate copies.",
                 )
 
     def _install(self) -> None:
@@ -149,16 +154,33 @@ class Gradients:
             raise _cannot_differentiate("A gradient with respect to one of a model's outputs")
         if not self._has_weights(sources):
             return _in_backward_pass(compute)
-        weights = [_variable(each) if self._has_weights(each) else None for each in flat_sources]
-        self._note_trained([weight for weight in weights if weight is not None])
-        self.on_weight_gradients(recording or Recording())
-        if is_in_xla():  # it has no collectives, so nothing was split
-            return _in_backward_pass(compute)
+        recording = recording or Recording()
         with self._group.exclusively():
-            agreement.require(self._group, Point.GRADIENT, tf.nest.flatten(target))
+            if not self._meet(tf.nest.flatten(target), recording):
+                return _in_backward_pass(compute)
+            weights = [
+                _variable(each) if self._has_weights(each) else None for each in flat_sources
+            ]
+            self._note_trained([weight for weight in weights if weight is not None])
+            self.on_weight_gradients(recording)
             result = _in_backward_pass(compute)
-            means = self._means(tf.nest.flatten(result), weights)
-        return tf.nest.pack_sequence_as(result, means)
+            if is_in_xla():
+                return result
+            return tf.nest.pack_sequence_as(result, self._means(tf.nest.flatten(result), weights))
+
+    def _meet(self, losses: list[Any], recording: Recording) -> bool:
+        """Tell whether all workers are computing this gradient. Fail if their losses differ."""
+        if is_in_xla():  # it has no collectives, so nothing was split
+            return True
+        if not tf.executing_eagerly():
+            agreement.require_in_graph(self._group, Point.GRADIENT, losses)
+            return True
+        summaries = agreement.meet(self._group, Point.GRADIENT, losses)
+        if summaries is None and recording.is_split:
+            raise divergence.diverged("one computed gradients that another did not")
+        if summaries is not None and agreement.differ(summaries):
+            raise divergence.values_differ()
+        return summaries is not None
 
     def _note_trained(self, weights: list[Any]) -> None:
         for weight in weights:
@@ -177,7 +199,10 @@ class Gradients:
                 gradient.set_shape(weight.shape)
                 dense.append(position)
             elif id(weight) in self._split_weights:
-                gradients[position] = sum_sparse(self._group, gradient, 1 / size)
+                is_shared = id(weight) in self._shared_tables
+                gradients[position] = sum_sparse(self._group, gradient, is_shared, 1 / size)
+        if not dense:
+            return gradients
 
         # The result is whole, and each worker's gradient is a part: see `differentiable`.
         @tf.custom_gradient
@@ -189,11 +214,19 @@ class Gradients:
         return gradients
 
 
-def sum_sparse(group: Group, gradient: Any, factor: float = 1) -> Any:
-    """Return every worker's `IndexedSlices` in rank order, which is the order of one process."""
+def sum_sparse(group: Group, gradient: Any, is_shared: bool, factor: float = 1) -> Any:
+    """Return the `IndexedSlices` that one process would have, from every worker's.
+
+    Those of rows are joined in rank order. Those of a lookup that all rows share are added up.
+    """
     counts = group.counts(gradient.indices)
     values = group.concat(gradient.values * factor, counts)
-    return tf.IndexedSlices(values, group.concat(gradient.indices, counts), gradient.dense_shape)
+    indices = group.concat(gradient.indices, counts)
+    if is_shared:
+        places = tf.concat([tf.range(count) for count in counts], 0)
+        values = tf.math.unsorted_segment_sum(values, places, tf.reduce_max(counts))
+        indices = tf.math.unsorted_segment_max(indices, places, tf.reduce_max(counts))
+    return tf.IndexedSlices(values, indices, gradient.dense_shape)
 
 
 def is_in_xla() -> bool:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tensorflow as tf
+
+from ....errors import Error
 
 _DTYPES = (tf.float16, tf.float32, tf.float64, tf.int32, tf.int64)
 _KEYS_FOR_EACH_LENGTH = 16
@@ -58,4 +61,18 @@ def sendable(dtype: Any) -> Any:
     """Return a type that collectives take, and that holds every value of this one."""
     if dtype in _DTYPES:
         return dtype
+    if dtype.is_complex:
+        raise Error(
+            "cannot-distribute",
+            "The workers cannot exchange rows of complex numbers.",
+            "Keep the real and imaginary parts as real numbers, or train with `--workers 1`.",
+        )
     return tf.float32 if dtype.is_floating else tf.int64
+
+
+def rounded_up(length: Any) -> Any:
+    """Return a length that is at most an eighth more, so that few lengths need a key."""
+    length = tf.cast(length, tf.int64)
+    octave = tf.floor(tf.math.log(tf.cast(length + 1, tf.float64)) / math.log(2))
+    step = tf.cast(2 ** tf.maximum(octave - 3, 0), tf.int64)
+    return tf.cast(-(-length // step) * step, tf.int32)

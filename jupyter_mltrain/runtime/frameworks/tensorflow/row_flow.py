@@ -17,6 +17,7 @@ import tensorflow as tf
 _READS_ONLY_THE_SHAPE = {"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"}
 _SUMS = {"Sum", "L2Loss"}
 _ADDITIVE = {"Add", "AddV2", "AddN", "Sub", "Neg", "Identity", "Cast", "Sum", "Mean", "Reshape"}
+_OPAQUE = re.compile(r"(Stateless)?(If|While|Case)$")  # their other branches may mix rows later
 _CHANGES_STATE = re.compile(r"Assign\w*VariableOp|ResourceScatter|RngReadAndSkip")
 
 
@@ -59,11 +60,24 @@ class RowFlow:
         if strongest.flow is not Flow.BY_ROW:
             is_linear = strongest.flow is not Flow.MIXED and _is_linear(kind, flows)
             return strongest if is_linear else Dependence(Flow.MIXED, strongest.origin)
-        if is_trusted or output.dtype == tf.variant or not output.shape.is_fully_defined():
+        if is_trusted:
+            return strongest
+        if _OPAQUE.match(kind) or _runs_along_the_rows(output.op):
+            return Dependence(Flow.MIXED, number)
+        if output.dtype == tf.variant or not output.shape.is_fully_defined():
             return strongest
         if kind == "Mean":
             return Dependence(Flow.MEAN, number)
         return Dependence(Flow.SUM if kind in _SUMS else Flow.MIXED, number)
+
+
+def _runs_along_the_rows(operation: Any) -> bool:
+    """Tell whether an operation accumulates along an axis of unknown length."""
+    if not operation.type.startswith("Cum"):
+        return False
+    values, axis = operation.inputs
+    axis = tf.get_static_value(axis)
+    return axis is None or values.shape.rank is None or values.shape[int(axis)] is None
 
 
 def _is_linear(kind: str, flows: list[Flow]) -> bool:
@@ -82,8 +96,3 @@ def changes_state(graph: Any) -> bool:
     definition = graph.as_graph_def()
     inner = (node for function in definition.library.function for node in function.node_def)
     return any(_CHANGES_STATE.match(node.op) for node in (*definition.node, *inner))
-
-
-def has_own_gradient(graph: Any) -> bool:
-    """Tell whether the graph uses `tf.custom_gradient`, which may do anything."""
-    return any("_gradient_op_type" in each.node_def.attr for each in graph.get_operations())

@@ -16,10 +16,7 @@ _thread = threading.local()
 
 
 def current() -> Rows | None:
-    """Return the rows that the code is computing on, or None if it has the whole batch.
-
-    A nested `tf.function` is left out: it keeps its trace, and may be called anywhere later.
-    """
+    """Return the rows that the code is computing on, or None if it has the whole batch."""
     rows, graph = getattr(_thread, "entered", (None, None))
     return rows if rows and graph is _function_graph() else None
 
@@ -74,11 +71,17 @@ class Rows:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Enter the context in which the code computes on these rows."""
+        """Enter the context in which the code computes on these rows.
+
+        A `tf.function` is inlined there. It would keep its trace, and use it for whole batches.
+        """
+        was_inlining = tf.config.functions_run_eagerly()
         _thread.entered = (self, _function_graph())
+        tf.config.run_functions_eagerly(True)
         try:
             yield
         finally:
+            tf.config.run_functions_eagerly(was_inlining)
             del _thread.entered
 
     def share(self, dtype: Any) -> Any:

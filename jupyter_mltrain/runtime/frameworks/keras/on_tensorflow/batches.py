@@ -1,6 +1,6 @@
 """Reads each batch, and has the workers agree on what it is.
 
-A worker reads one batch ahead, so that its description can travel with the step before it.
+Where it can, a worker reads one batch ahead, so that its description travels with a step.
 """
 
 from __future__ import annotations
@@ -63,15 +63,14 @@ class Reader:
 
     def read(self, iterator: Iterator[Any]) -> Batch | None:
         """Return the next batch, or None if there is none."""
-        if self._is_first:
-            self._read_ahead(iterator)
+        if self._is_first or not self.source.can_read_ahead:
+            self._read_next(iterator)
         if self.descriptions is None:
             self.descriptions = self._group.barrier(Point.STEP, *self._description)
         batch = self._agreed(self._next, self.descriptions)
         self._is_first = False
-        if batch:
-            self.descriptions = None
-            self._read_ahead(iterator)
+        if batch and self.source.can_read_ahead:
+            self._read_next(iterator)
         return batch
 
     def description_as_floats(self) -> Any:
@@ -85,8 +84,9 @@ class Reader:
         """Take in the sum of the workers' `description_as_floats`."""
         self.descriptions = table.numpy().astype(np.uint16).view(np.int64)
 
-    def _read_ahead(self, iterator: Iterator[Any]) -> None:
+    def _read_next(self, iterator: Iterator[Any]) -> None:
         began = time.perf_counter()
+        self.descriptions = None
         self._next = None
         try:
             self._next = _plain(next(iterator))

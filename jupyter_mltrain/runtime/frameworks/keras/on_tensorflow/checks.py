@@ -1,4 +1,4 @@
-"""Finds out whether a model, and its losses and metrics, can work on parts of a batch."""
+"""Finds out whether the call of a layer can work on parts of a batch."""
 
 from __future__ import annotations
 
@@ -10,16 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from ...tensorflow.collectives import Group
-from ...tensorflow.gradients import own_gradient
 from ...tensorflow.row_flow import Flow
-from . import tracing
-from .layer_calls import LayerCall, is_built_in, is_from_keras, is_tensor, with_attached
+from . import probe_gradients, tracing
+from .layer_calls import LayerCall, is_built_in, is_tensor
 from .probes import PARTS, CannotSplit, Probe, Whole, is_close, mixes_rows
 from .tracing import Traced
-
-_OWN_METHODS = ("compute_loss", "compute_metrics", "get_metrics_result")
-_LOSSES_OF_PAIRS = ("circle",)  # a few rows may well hold no pair that counts
-_GRADIENT_TOLERANCE = 2e-2
 
 
 @dataclass
@@ -30,7 +25,12 @@ class Evidence:
     outputs_by_row: list[bool] = field(default_factory=list)
     summed_losses: list[bool] = field(default_factory=list)  # the other added losses are means
     shared_noise: set[tuple[int, ...]] = field(default_factory=set)
+    shared_lookups: list[int] = field(default_factory=list)  # places in `trainable_weights`
     keeps_tensors: bool = False
+
+    def tables_shared_by_rows(self, layer: Any) -> list[Any]:
+        """Return the weights that are looked up once for all rows, as positions are."""
+        return [layer.trainable_weights[place] for place in self.shared_lookups]
 
 
 def agreed(group: Group, evidence: Evidence) -> Evidence:
@@ -43,19 +43,16 @@ def check_call(call: LayerCall) -> tuple[Evidence, Any]:
     """Return the evidence from a call on a few rows, and its outputs. Or raise `CannotSplit`."""
     layer = call.layer
     _check_padding(layer)
-    if is_built_in(layer):
-        traced, whole = Traced(), Whole()
-    else:
-        traced, whole = tracing.examine(call), Whole(_in_place_of_zeros(layer))
-    gradient = _run(whole, call, traced)
+    is_plain = is_built_in(layer)
+    traced = Traced() if is_plain else tracing.examine(call)
+    whole = Whole(() if is_plain else _in_place_of_zeros(layer))
+    # Keras's own layers have no surprises in their gradients, if all their inputs are rows.
+    has_only_rows = all(map(call.holds_rows, filter(is_tensor, call.values)))
+    with_gradients = not (is_plain and has_only_rows)
+    gradients = [probe_gradients.run(whole, call, with_gradients)]
     parts = whole.parts()
-    gradients = [_run(part, call.changed(part.take), traced) for part in parts]
-    for expected, *own in zip(gradient, *gradients):
-        if (
-            np.linalg.norm(sum(own) - expected)
-            > _GRADIENT_TOLERANCE * np.linalg.norm(expected) + 1e-4
-        ):
-            raise CannotSplit(f"a custom gradient in `{layer.name}` depends on the whole batch")
+    for part in parts:
+        gradients.append(probe_gradients.run(part, call.changed(part.take), with_gradients))
     for variable in layer.variables + layer.metrics_variables:
         expected = whole.current_value(variable)
         if expected is not None and not all(_sets(part, variable, expected) for part in parts):
@@ -65,6 +62,7 @@ def check_call(call: LayerCall) -> tuple[Evidence, Any]:
         outputs_by_row=[_is_by_row(layer, *pair) for pair in outputs],
         summed_losses=_summed_losses(layer, whole, parts, traced),
         shared_noise=whole.shared_noise,
+        shared_lookups=probe_gradients.compare(layer, *gradients),
         keeps_tensors=traced.keeps_tensors,
     )
     return evidence, whole.result
@@ -90,35 +88,6 @@ def _check_padding(layer: Any) -> None:
             raise CannotSplit(f"`{each.name}` pads to the longest text in the batch")
 
 
-def _run(probe: Probe, call: LayerCall, traced: Traced) -> list[Any]:
-    """Run one pass. Return the gradients of a function of the outputs, if they need checking."""
-    if not traced.has_own_gradient:
-        probe.run(call.run)
-        return []
-    weights = [each.value for each in call.layer.trainable_weights]
-    replaced = [probe.current_value(each) for each, _ in probe.values]
-    with tf.GradientTape() as tape:
-        tape.watch(replaced)
-        probe.run(call.run)
-        outputs = [each for each in keras.tree.flatten(probe.result) if _is_dense_float(each)]
-        by_row = [each for each in outputs if each.shape[:1] == [probe.length]]
-        target = [each * probe.take(_large_factors(each)) for each in by_row]
-    # A part of the graph may be computed again here, which must not change anything either.
-    with keras.StatelessScope(probe.values):
-        gradients = own_gradient(tape, target, weights + replaced)
-    return [np.float32(tf.convert_to_tensor(each)) for each in gradients if each is not None]
-
-
-def _large_factors(output: Any) -> Any:
-    """Return a factor for each value of all the rows, large enough to set off any clipping."""
-    shape = (sum(PARTS), *output.shape[1:])
-    return tf.cast(np.random.default_rng(0).normal(0, 100, shape), output.dtype)
-
-
-def _is_dense_float(value: Any) -> bool:
-    return isinstance(value, tf.Tensor) and value.dtype.is_floating
-
-
 def _sets(part: Probe, variable: Any, expected: Any) -> bool:
     found = part.current_value(variable)
     return found is not None and is_close(found, expected)
@@ -128,8 +97,8 @@ def _is_by_row(layer: Any, whole: Any, part: Any) -> bool:
     """Tell whether an output has the rows, as opposed to being the same for any rows."""
     if whole is None or isinstance(whole, (bool, str)):
         return False
-    if not isinstance(whole, tf.Tensor) or whole.dtype == tf.string:
-        raise CannotSplit(f"`{layer.name}` returns something other than dense numbers")
+    if not isinstance(whole, tf.Tensor) or whole.dtype == tf.string or whole.dtype.is_complex:
+        raise CannotSplit(f"`{layer.name}` returns something other than dense, real numbers")
     if whole.shape == part.shape:
         return False
     if whole.shape[0] != sum(PARTS):
@@ -155,50 +124,3 @@ def _summed_losses(layer: Any, whole: Probe, parts: list[Any], traced: Traced) -
             raise refusal
         summed.append(is_sum)
     return summed
-
-
-def check_own_code(model: Any, step_name: str) -> None:
-    """Raise `CannotSplit` unless Keras's own step, losses and metrics are all that is used."""
-    for name in (step_name, *_OWN_METHODS):
-        if not is_from_keras(getattr(model, name)):
-            raise CannotSplit(f"the model has its own `{name}`")
-    compiled = model._compile_metrics
-    metrics = [compiled._user_metrics, compiled._user_weighted_metrics] if compiled else []
-    for kind, given in (("loss", model.loss), ("metric", metrics)):
-        for each in keras.tree.flatten(given):
-            function = getattr(each, "fn", None) or getattr(each, "_fn", each)
-            name = getattr(each, "__name__", None) or getattr(each, "name", None) or str(each)
-            if not (is_from_keras(each) and is_from_keras(function)):
-                raise CannotSplit(f"the {kind} `{name}` is not one of Keras's own")
-            if getattr(function, "__name__", name).lower() in _LOSSES_OF_PAIRS:
-                raise CannotSplit(f"the {kind} `{name}` compares rows")
-
-
-def check_losses_and_metrics(model: Any, batch: Any, outputs: Any) -> None:
-    """Raise `CannotSplit` unless the parts' losses and metrics add up to those of the whole."""
-
-    def run(probe: Probe) -> None:
-        take = with_attached(probe.take)
-        x, y, weights, predicted = keras.tree.map_structure(
-            lambda each: take(each) if is_tensor(each) else each, (*batch, outputs)
-        )
-
-        def compute() -> Any:
-            model.compute_metrics(x, y, predicted, weights)
-            return model._compile_loss(y, predicted, weights) if model.loss else tf.zeros([])
-
-        probe.run(compute)
-
-    whole = Whole()
-    run(whole)
-    parts = whole.parts()
-    for part in parts:
-        run(part)
-    loss = sum(part.result * part.share(part.result.dtype) for part in parts)
-    if not is_close(loss, whole.result):
-        raise CannotSplit("the loss is not an average over rows")
-    for metric in model.metrics:
-        for variable in metric.variables:
-            added = sum(part.change_of(variable) for part in parts)
-            if not is_close(added, whole.change_of(variable)):
-                raise CannotSplit("a metric is not a sum over rows")

@@ -20,6 +20,10 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, _TENSORS)
 
 
+def is_dense(value: Any) -> bool:
+    return isinstance(value, (tf.Tensor, tf.Variable))
+
+
 class LayerCall:
     """Holds a layer, the function that calls it, and the arguments."""
 
@@ -61,26 +65,20 @@ class LayerCall:
 
     def key(self) -> Hashable:
         """Return what may change the way in which the layer treats rows."""
-        arguments = tuple(
-            (self.holds_rows(each), each.dtype, each.shape.rank, hasattr(each, "_keras_mask"))
-            if is_tensor(each)
-            else each
-            if isinstance(each, (bool, str))
-            else None
-            for each in self.values
-        )
-        switches = tuple(
-            (
-                each.trainable,
-                *(value for name, value in vars(each).items() if _is_switch(name, value)),
-            )
-            for each in self.layer._flatten_layers()
-        )
-        return arguments, switches
+        arguments = tuple(map(self._key_of_argument, self.values))
+        return arguments, tuple(map(_switches, self.layer._flatten_layers()))
+
+    def _key_of_argument(self, value: Any) -> Hashable:
+        if not is_tensor(value):
+            return value if isinstance(value, (bool, str)) else None
+        return self.holds_rows(value), value.dtype, value.shape.rank, hasattr(value, "_keras_mask")
 
 
-def _is_switch(name: str, value: Any) -> bool:
-    return isinstance(value, bool) and name != "built" and not name.startswith(("_", "stop_"))
+def _switches(layer: Any) -> tuple[bool, ...]:
+    """Return the layer's boolean attributes, apart from those that Keras changes by itself."""
+    names = [name for name in vars(layer) if not name.startswith(("_", "stop_", "built"))]
+    values = [layer.trainable, *(vars(layer)[name] for name in names)]
+    return tuple(value for value in values if isinstance(value, bool))
 
 
 def _as_tensor(value: Any) -> Any:

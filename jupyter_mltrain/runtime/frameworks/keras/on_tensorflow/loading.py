@@ -10,10 +10,7 @@ import contextlib
 import inspect
 import json
 import os
-import sys
 import threading
-import traceback
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +19,7 @@ import keras
 import tensorflow as tf
 
 from ...patching import replaces, replaces_everywhere
-from ...tensorflow.collectives import Group, Point
+from ...tensorflow.collectives import POSSIBLE_ALONE, Group, Point, key_of_call
 from .saved_files import SavedFiles
 
 
@@ -59,7 +56,7 @@ def _can_meet(group: Group) -> bool:
 @contextlib.contextmanager
 def _together(group: Group, saved: SavedFiles, path: str) -> Iterator[None]:
     """Meet the other workers, and if all of them are at this load, wait for all to finish too."""
-    counts = _meet(group, _key_of_load(path), saved.count(path))
+    counts = _meet(group, key_of_call(path), saved.count(path))
     if counts and min(counts) < counts[0]:
         _send_chiefs_files(group, saved, path, is_behind=counts[group.rank] < counts[0])
         saved.raise_count(path, counts[0])
@@ -70,13 +67,6 @@ def _together(group: Group, saved: SavedFiles, path: str) -> Iterator[None]:
             group.barrier(Point.CALLBACK)
 
 
-def _key_of_load(path: str) -> int:
-    """Return a number that is the same on workers that load this path at this line of the code."""
-    namespace = vars(sys.modules["__main__"])
-    lines = [line for frame, line in traceback.walk_stack(None) if frame.f_globals is namespace]
-    return zlib.crc32(json.dumps([path, lines]).encode())
-
-
 def _meet(group: Group, own_key: int, count: int) -> list[int] | None:
     """Wait for the chief to catch up. If all are at this load, return each one's count."""
     while True:
@@ -85,7 +75,7 @@ def _meet(group: Group, own_key: int, count: int) -> list[int] | None:
         if all(is_here):
             return [row[2] for row in rows]
         # A chief that evaluates or loads by itself may yet save what is wanted here.
-        if is_here[0] or rows[0][0] not in (Point.EVALUATE, Point.CALL, Point.LOAD):
+        if is_here[0] or rows[0][0] not in POSSIBLE_ALONE:
             return None
 
 

@@ -66,7 +66,7 @@ def take_chiefs_state(group: Group, model: Any) -> None:
     """Give every worker the chief's weights and optimizer state, if any differ."""
     optimizer = getattr(model, "optimizer", None)
     iterations = int(optimizer.iterations) if optimizer else 0
-    table = group.barrier(Point.CALLBACK, state.checksum(model.variables), iterations)
+    table = group.barrier(Point.WEIGHTS, state.checksum(model.variables), iterations)
     if (table == table[0]).all():
         return
     data = group.broadcast(pickle.dumps(state.read(model)) if group.is_chief else b"")

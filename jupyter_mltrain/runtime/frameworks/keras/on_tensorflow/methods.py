@@ -14,7 +14,7 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 
 from ...patching import replaces
 from ...tensorflow import divergence
-from ...tensorflow.collectives import Point
+from ...tensorflow.collectives import Point, key_of_call
 from .. import state
 from . import lockstep, sources
 from .steps import SharedStep
@@ -53,11 +53,11 @@ def install(training: Training) -> None:
 
     @contextlib.contextmanager
     def evaluating(model: Any) -> Iterator[None]:
-        """Evaluate together if all workers are here with the same weights, and otherwise alone."""
+        """Evaluate alone, unless all workers are at this line with the same weights."""
         with group.exclusively(), training.reading():
             was_alone = group.alone
             if not was_alone:
-                table = group.barrier(Point.EVALUATE, state.checksum(model.weights))
+                table = group.barrier(Point.EVALUATE, state.checksum(model.weights), key_of_call())
                 group.alone = table is None or bool((table != table[0]).any())
             try:
                 yield
@@ -101,22 +101,18 @@ def install(training: Training) -> None:
 def _make_function(
     training: Training, kind: str, original: Any, model: Any, force: bool = False
 ) -> Any:
-    """Give the model a step that the workers share, or Keras's own if this worker is alone."""
+    """Give the model a step that the workers share."""
     name = f"{kind}_function"
-    current = getattr(model, name)
-    is_shared = not training.group.alone
-    if force or current is None or isinstance(current, SharedStep) != is_shared:
-        if is_shared:
-            setattr(model, name, SharedStep(training, model, kind))
-        else:
-            original(model, force=True)
+    if force or not isinstance(getattr(model, name), SharedStep):
+        original(model, force=True)
+        setattr(model, name, SharedStep(training, model, kind, when_alone=getattr(model, name)))
     return getattr(model, name)
 
 
 def _agree_on_length(training: Training, iterator: Any) -> None:
     """Have every worker take as many steps in an epoch, since a step waits for all of them."""
     own = (iterator.steps_per_epoch or 0, iterator.steps_per_execution, iterator._num_batches or 0)
-    table = training.group.barrier(Point.CALLBACK, *own)
+    table = training.group.barrier(Point.INPUT, *own)
     steps, lengths = table[:, :2], table[:, 2]
     if (steps != steps[0]).any():
         raise divergence.diverged("they ask for different numbers of steps")

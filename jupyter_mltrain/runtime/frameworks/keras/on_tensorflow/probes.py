@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
+import random
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,9 +17,10 @@ from tensorflow.python import pywrap_tfe
 
 from ...tensorflow import agreement, noise, seeds
 from ...tensorflow.rows import Rows
-from .layer_calls import is_from_keras, is_tensor
+from .layer_calls import is_dense, is_from_keras, is_tensor
 
 PARTS = (2, 4)  # unequal, so that a mean of means is not the mean
+_UNKNOWN_LENGTH = 32
 
 
 class CannotSplit(Exception):
@@ -33,6 +36,7 @@ def probing(layer: Any) -> Iterator[None]:
     """Leave the layer's attributes and the seeds as they are. Any error means it is not split."""
     own_layers = [each for each in layer._flatten_layers() if not is_from_keras(each)]
     attributes = [(each, dict(vars(each))) for each in own_layers if each.built]
+    generators = (random.getstate(), np.random.get_state())
     with tf.init_scope(), seeds.kept(), _tapes_recording(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the real call warns too
         try:
@@ -41,6 +45,8 @@ def probing(layer: Any) -> Iterator[None]:
             why = f"`{layer.name}` fails on a part of a batch, with {type(error).__name__}"
             raise _first_refusal(error) or CannotSplit(why) from error
         finally:
+            random.setstate(generators[0])
+            np.random.set_state(generators[1])
             for each, before in attributes:
                 vars(each).update(before)
 
@@ -60,6 +66,25 @@ def _first_refusal(error: BaseException | None) -> CannotSplit | None:
     if error is None:
         return None
     return _first_refusal(error.__context__) or (error if isinstance(error, CannotSplit) else None)
+
+
+def stand_ins(examples: dict[int, Any]) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """Return functions that give tensors values: those that hold rows, and the others."""
+    generator = np.random.default_rng(0)
+
+    def stand_in(unknown_rows: int, tensor: Any) -> Any:
+        tensor = examples.get(id(tensor), tensor)
+        if not any(map(tf.is_symbolic_tensor, tf.nest.flatten(tensor, expand_composites=True))):
+            return tensor
+        if not is_dense(tensor) or tensor.dtype == tf.string:
+            raise CannotSplit("its inputs are text, or ragged or sparse, and not known in advance")
+        unknown = [unknown_rows] + [_UNKNOWN_LENGTH] * tensor.shape.rank
+        shape = [known or guess for known, guess in zip(tensor.shape, unknown)]
+        # As an index, such a number is 0 or 1, which every table has. As a mask, it is true.
+        return tf.cast(generator.uniform(0, 2, shape), tensor.dtype)
+
+    of_rows = functools.partial(stand_in, sum(PARTS))
+    return of_rows, functools.partial(stand_in, _UNKNOWN_LENGTH)
 
 
 def some_rows(tensor: Any) -> Any:
@@ -106,6 +131,11 @@ class Probe(Rows):
     def current_value(self, variable: Any) -> Any:
         """Return the value that the pass would have given a variable, or None."""
         return self._scope.get_current_value(variable)
+
+    def initial_value(self, variable: Any) -> Any:
+        """Return the tensor or the variable that the pass will read for one of Keras's."""
+        value = self.current_value(variable)
+        return variable.value if value is None else value
 
     def change_of(self, variable: Any) -> Any:
         """Return what the pass would have added to a variable."""

@@ -23,6 +23,7 @@ class Source:
     is_split: bool = False  # each worker reads only its rows of a batch
     is_own: bool = False  # and those need not be as many as the others'
     has_same_rows: bool = False  # known, apart from random augmentation
+    can_read_ahead: bool = False  # which Python code may not bear, if it waits for a callback
     may_be_sharded: bool = False  # by the code, which reads its rank
 
     def when_all_read_the_same(self) -> Source:
@@ -39,11 +40,12 @@ class Source:
 def prepare(group: Group, default: Source, data: Any) -> tuple[Any, Source]:
     """Return the data that this worker reads in place of a dataset, and what that is."""
     if not isinstance(data, tf.data.Dataset):
-        group.barrier(Point.CALLBACK, -1)
-        return data, default
+        group.barrier(Point.INPUT, -1)
+        return data, replace(default, can_read_ahead=_are_arrays(data))
     ordered = tf_input.in_order(data)
     fingerprint = tf_input.fingerprint(ordered)
-    table = group.barrier(Point.CALLBACK, -1 if fingerprint is None else fingerprint)
+    table = group.barrier(Point.INPUT, -1 if fingerprint is None else fingerprint)
+    default = replace(default, can_read_ahead=bool((table >= 0).all()))
     if fingerprint is None or (table != fingerprint).any():
         return ordered, default
     if default.is_own and default.is_training:
@@ -59,12 +61,16 @@ def share_out_arrays(group: Group, arrays: Any) -> Any:
     """Return this worker's rows of arrays that all workers have, or other data as it is."""
     leaves = [each for each in keras.tree.flatten(arrays) if each is not None]
     checksum = -1
-    if all(hasattr(each, "__array__") for each in leaves):
+    if _are_arrays(arrays):
         checksum = 0
         for leaf in map(np.ascontiguousarray, leaves):
             checksum = zlib.crc32(leaf.astype("U") if leaf.dtype.hasobject else leaf, checksum)
-    table = group.barrier(Point.CALLBACK, checksum)
+    table = group.barrier(Point.INPUT, checksum)
     if checksum < 0 or (table != checksum).any():
         return arrays
     own = slice(group.rank, None, group.size)
     return keras.tree.map_structure(lambda each: None if each is None else each[own], arrays)
+
+
+def _are_arrays(data: Any) -> bool:
+    return all(each is None or hasattr(each, "__array__") for each in keras.tree.flatten(data))

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ...tensorflow.gradients import sum_sparse
 from ...tensorflow.rows import WorkerRows
-from . import checks, probes, statistics
+from . import probes, statistics, step_checks
 from .checks import Evidence
 from .layer_calls import LayerCall, is_tensor
 from .probes import CannotSplit
@@ -21,12 +21,10 @@ from .split_calls import SplitCalls
 def check(model: Any, step_name: str, batch: Any, calls: SplitCalls) -> Evidence:
     """Return the evidence from a whole batch that the step can be split, or why it cannot."""
     try:
-        checks.check_own_code(model, step_name)
+        step_checks.check_own_code(model, step_name)
     except CannotSplit as refusal:
         return Evidence(str(refusal))
-    tensors = [each for each in keras.tree.flatten(batch) if each is not None]
-    counts = {each.shape[0] if is_tensor(each) and each.shape.rank else None for each in tensors}
-    if len(counts) != 1 or None in counts:
+    if not has_rows_only(batch):
         return Evidence("the parts of a batch differ in their number of rows")
     x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
     training = {"training": step_name == "train_step"} if model._call_has_training_arg else {}
@@ -40,10 +38,17 @@ def check(model: Any, step_name: str, batch: Any, calls: SplitCalls) -> Evidence
     )
     try:
         with probes.probing(model):
-            checks.check_losses_and_metrics(model, few, outputs)
+            step_checks.check_losses_and_metrics(model, few, outputs)
     except CannotSplit as refusal:
         return Evidence(str(refusal))
     return evidence
+
+
+def has_rows_only(batch: Any) -> bool:
+    """Tell whether all parts of a batch have the same number of rows."""
+    tensors = [each for each in keras.tree.flatten(batch) if each is not None]
+    counts = {each.shape[0] if is_tensor(each) and each.shape.rank else None for each in tensors}
+    return len(counts) == 1 and None not in counts
 
 
 def run(
@@ -53,6 +58,7 @@ def run(
     part: WorkerRows,
     also_summed: Any,
     averaged: Sequence[Any],
+    shared_tables: Sequence[Any],
 ) -> tuple[dict[str, Any], Any]:
     """Run a step on this worker's rows. Return the batch's logs, and the sum of `also_summed`.
 
@@ -76,13 +82,13 @@ def run(
     for variable in averaged:
         variable.assign(next(remaining))
 
-    def total(gradient: Any) -> Any:
+    def total(gradient: Any, weight: Any) -> Any:
         if isinstance(gradient, tf.IndexedSlices):
-            return sum_sparse(part.group, gradient)
+            return sum_sparse(part.group, gradient, any(weight is each for each in shared_tables))
         return None if gradient is None else next(remaining)
 
     for gradients, weights in updates:
-        model.optimizer.apply([total(each) for each in gradients], weights)
+        model.optimizer.apply(list(map(total, gradients, weights)), weights)
     return model.get_metrics_result(), summed
 
 

@@ -10,25 +10,23 @@ import contextlib
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 from ...patching import replaces
 from ...tensorflow import agreement, differentiable, rows
 from ...tensorflow.collectives import Group, Point
+from ...tensorflow.divergence import OTHER_LENGTHS
 from ...tensorflow.gradients import Gradients, is_in_backward_pass, is_in_xla, recordings
 from . import checks, lockstep, probes, statistics, tracing
 from .checks import Evidence
-from .layer_calls import LayerCall, with_attached
+from .layer_calls import LayerCall, is_dense, with_attached
 from .probes import CannotSplit
-
-_UNKNOWN_LENGTH = 32
 
 
 @dataclass
@@ -43,7 +41,8 @@ class Step:
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.step: Step | None = None
-        self.whole_calls: list[bool] = []  # for each call that runs whole, whether it trains
+        self.whole_calls: list[bool] = []  # for each call that is running whole, whether it trains
+        self.began_in_training = False  # whether the outermost one was in a step or under a tape
 
 
 class _CallRows(rows.WorkerRows):
@@ -108,7 +107,7 @@ class SplitCalls:
             lockstep.take_chiefs_state(self._group, layer)
             try:
                 with probes.probing(layer):
-                    example = call.changed(*_stand_ins(examples))
+                    example = call.changed(*probes.stand_ins(examples))
                     evidence, outputs = checks.check_call(example.changed(probes.some_rows))
             except CannotSplit as refusal:
                 evidence = Evidence(str(refusal))
@@ -120,22 +119,29 @@ class SplitCalls:
         part = rows.current()
         if part:
             return part.call(layer, lambda: original(layer, *args, **kwargs))
-        if not self._may_split():
-            return original(layer, *args, **kwargs)
-        if self._is_candidate(layer, kwargs.get("training")):
-            call = LayerCall(layer, functools.partial(self._call, original, layer), args, kwargs)
-            with self._group.exclusively():
-                evidence = self._evidence_for(call)
-                if evidence:
-                    return self._split(call, evidence)
-        self._thread.whole_calls.append(kwargs.get("training") is True)
+        thread = self._thread
+        can_exchange = self._can_exchange()
+        if not thread.whole_calls:
+            thread.began_in_training = can_exchange
+        # A tape inside a layer is no sign of training: `predict` and `export` enter it too.
+        if can_exchange and thread.began_in_training and self._is_worth_an_exchange(layer):
+            for recording in recordings():
+                recording.layers.append(layer)
+            if self._trains(layer, kwargs.get("training")):
+                function = functools.partial(self._call, original, layer)
+                call = LayerCall(layer, function, args, kwargs)
+                with self._group.exclusively():
+                    evidence = self._evidence_for(call) if self._all_make(call) else None
+                    if evidence and self._allows(evidence, call):
+                        return self._split(call, evidence)
+        thread.whole_calls.append(kwargs.get("training") is True)
         try:
             return original(layer, *args, **kwargs)
         finally:
-            self._thread.whole_calls.pop()
+            thread.whole_calls.pop()
 
-    def _may_split(self) -> bool:
-        """Tell whether the code is in a Keras step or under a tape, where it can exchange."""
+    def _can_exchange(self) -> bool:
+        """Tell whether the code is in a Keras step or under a tape, and free to exchange."""
         step = self._thread.step
         # A nested `tf.function` keeps its trace, and one worker may call it alone later.
         is_in_step = step is not None and step.graph is rows.default_graph()
@@ -144,37 +150,43 @@ class SplitCalls:
         is_busy = rows.is_splitting() or is_in_backward_pass()
         return not (is_busy or self._group.alone or in_stateless_scope() or is_in_xla())
 
-    def _is_candidate(self, layer: Any, training: Any) -> bool:
-        """Tell whether a call is part of training, and worth an exchange."""
-        outer_calls = self._thread.whole_calls
-        if not isinstance(layer, keras.Model) and (outer_calls or not layer.weights):
-            return False
-        for recording in recordings():
-            recording.layers.append(layer)
-        # An eager tape may only be explaining a prediction, which needs the model whole.
-        is_training = training is True or any(outer_calls) or layer in self._trained
-        return is_training or self.is_in_step or not tf.executing_eagerly()
+    def _is_worth_an_exchange(self, layer: Any) -> bool:
+        is_outermost = not self._thread.whole_calls
+        return isinstance(layer, keras.Model) or (is_outermost and bool(layer.weights))
 
-    def _evidence_for(self, call: LayerCall) -> Evidence | None:
-        """Return the evidence that the call can be split, or None if it is to run whole."""
+    def _trains(self, layer: Any, training: Any) -> bool:
+        """Tell a call that trains from one that explains a prediction, which needs it whole."""
+        is_asked = training is True or any(self._thread.whole_calls)
+        return is_asked or self.is_in_step or layer in self._trained
+
+    def _all_make(self, call: LayerCall) -> bool:
+        """Tell whether all workers are making this call, with the same rows."""
         inputs = call.rows if tf.executing_eagerly() else []  # a graph compares them as it runs
         with tf.init_scope():
-            if not (call.rows and agreement.all_have(self._group, Point.CALL, inputs)):
-                return None
-            evidence = self._evidence.get(call.layer, {}).get(self._key(call))
+            summaries = agreement.meet(self._group, Point.CALL, inputs) if call.rows else None
+            return summaries is not None and not agreement.differ(summaries)
+
+    def _evidence_for(self, call: LayerCall) -> Evidence | None:
+        """Return what is known of such a call, having checked it if that is possible yet."""
+        known = self._evidence.get(call.layer, {}).get(self._key(call))
+        if known:
+            return known
+        with tf.init_scope():
             # Variables that this trace has made get their values once it has ended.
-            if not (evidence or all(each.value.is_initialized() for each in call.layer.variables)):
+            if not all(each.value.is_initialized() for each in call.layer.variables):
                 return None
-        if not evidence:
-            evidence, _ = self.check(call, self._thread.step.examples if self._thread.step else {})
+        return self.check(call, self._thread.step.examples if self._thread.step else {})[0]
+
+    def _allows(self, evidence: Evidence, call: LayerCall) -> bool:
+        """Tell whether the call can be split while the code around it has the whole batch."""
         name = call.layer.name
         refusal = evidence.refusal
         if evidence.keeps_tensors:
             refusal = f"`{name}` keeps a tensor in an attribute, which other code may read"
-        if any(each.dtype.is_floating and not _is_dense(each) for each in call.rows):
-            refusal = f"`{name}` takes ragged or sparse numbers"
+        if not all(map(_carries_its_gradient, call.rows)):
+            refusal = f"`{name}` takes ragged, sparse or complex numbers"
         self.last_refusal = refusal or self.last_refusal
-        return None if refusal else evidence
+        return not refusal
 
     def _key(self, call: LayerCall) -> Hashable:
         return call.key(), any(self._thread.whole_calls)
@@ -182,9 +194,11 @@ class SplitCalls:
     def _split(self, call: LayerCall, evidence: Evidence) -> Any:
         """Run a call on this worker's rows, and return the outputs of the whole batch."""
         group = self._group
+        count, *other_counts = map(rows.count_of, call.rows)
         if not tf.executing_eagerly():
-            agreement.require(group, Point.CALL, call.rows)
-        part = _CallRows(group, rows.count_of(call.rows[0]), evidence)
+            tf.Assert(tf.reduce_all(tf.equal([count, *other_counts], count)), [OTHER_LENGTHS])
+            agreement.require_in_graph(group, Point.CALL, call.rows)
+        part = _CallRows(group, count, evidence)
         own_call = call.changed(
             functools.partial(differentiable.take, part),
             functools.partial(differentiable.copy, group),
@@ -200,30 +214,13 @@ class SplitCalls:
         pairs = list(zip(keras.tree.flatten(outputs), evidence.outputs_by_row))
         wholes = [gather(output) if is_by_row else output for output, is_by_row in pairs]
         gathered = [whole for whole, (_, is_by_row) in zip(wholes, pairs) if is_by_row]
-        self._gradients.note_split_call(call.layer.weights, gathered)
+        shared_tables = evidence.tables_shared_by_rows(call.layer)
+        self._gradients.note_split_call(call.layer.weights, shared_tables, gathered)
         if self._thread.step:
             self._thread.step.is_split = True
         return keras.tree.pack_sequence_as(outputs, wholes)
 
 
-def _is_dense(tensor: Any) -> bool:
-    return isinstance(tensor, (tf.Tensor, tf.Variable))
-
-
-def _stand_ins(examples: dict[int, Any]) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
-    """Return functions that give tensors values: those that hold rows, and the others."""
-    generator = np.random.default_rng(0)
-
-    def stand_in(unknown_rows: int, tensor: Any) -> Any:
-        tensor = examples.get(id(tensor), tensor)
-        if not any(map(tf.is_symbolic_tensor, tf.nest.flatten(tensor, expand_composites=True))):
-            return tensor
-        if not _is_dense(tensor) or tensor.dtype == tf.string:
-            raise CannotSplit("its inputs are text, or ragged or sparse, and not known in advance")
-        unknown = [unknown_rows] + [_UNKNOWN_LENGTH] * tensor.shape.rank
-        shape = [known or guess for known, guess in zip(tensor.shape, unknown)]
-        # As an index, such a number is 0 or 1, which every table has. As a mask, it is true.
-        return tf.cast(generator.uniform(0, 2, shape), tensor.dtype)
-
-    of_rows = functools.partial(stand_in, sum(probes.PARTS))
-    return of_rows, functools.partial(stand_in, _UNKNOWN_LENGTH)
+def _carries_its_gradient(tensor: Any) -> bool:
+    """Tell whether taking rows of a tensor keeps its gradient right, if it can have one."""
+    return not tensor.dtype.is_complex and (is_dense(tensor) or not tensor.dtype.is_floating)

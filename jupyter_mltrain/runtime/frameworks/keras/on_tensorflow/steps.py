@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -12,10 +13,21 @@ import tensorflow as tf
 
 from ....events import Split
 from ...tensorflow import rows
+from ...tensorflow.collectives import Point
 from . import checks, split_batch
 from .batches import Batch, Reader
 from .checks import Evidence
 from .training import Training
+
+
+@dataclass(frozen=True)
+class _Clocks:
+    """Holds the running totals from which the times of a step are worked out."""
+
+    seconds: float
+    input_seconds: float
+    exchange_seconds: float
+    preparations: int  # checks and traces, whose time is not that of a step
 
 
 class SharedStep:
@@ -24,40 +36,56 @@ class SharedStep:
     It chooses the way of splitting on its first batch.
     """
 
-    def __init__(self, training: Training, model: Any, kind: str) -> None:
+    def __init__(
+        self, training: Training, model: Any, kind: str, when_alone: Callable[[Any], Any]
+    ) -> None:
         self._training = training
         self._model = model
         self._kind = kind
+        self._when_alone = when_alone
         self._step_name = f"{kind}_step"
         self._step = getattr(model, self._step_name)
         self._readers: weakref.WeakKeyDictionary[Any, Reader] = weakref.WeakKeyDictionary()
-        self._evidence: Evidence | None = None
         self._example: Any = None
-        self._has_split_calls = False
-        self._traces = 0
-        self._reported_for: Any = None
-        self._on_own_rows = self._compiled(self._run_on_own_rows)
-        self._on_whole_batch = self._compiled(self._run_on_whole_batch)
+        self._preparations = 0
+        self._reported_for: Reader | None = None
+        self._start_afresh()
 
     def __call__(self, iterator: Iterator[Any]) -> Any:
-        training = self._training
-        if iterator not in self._readers:
-            self._readers[iterator] = Reader(
-                training.job, training.group, training.sources[self._kind]
-            )
-        reader = self._readers[iterator]
+        if self._training.group.alone:
+            return self._when_alone(iterator)
+        reader = self._readers.get(iterator) or self._new_reader(iterator)
         logs = []
         for _ in range(self._model.steps_per_execution):
-            began = (time.perf_counter(), reader.seconds, training.group.seconds, self._traces)
+            before = self._clocks(reader)
             batch = reader.read(iterator)
             if batch is None:
                 break
             logs = [self._run(batch, reader)]
             if self._kind == "train":
-                self._report(batch, reader, *began)
+                self._report(batch, reader, before)
         if not logs:
             raise StopIteration
         return logs[0]
+
+    def _start_afresh(self) -> None:
+        self._evidence: Evidence | None = None
+        self._has_split_calls = False
+        self._on_own_rows = self._compiled(self._run_on_own_rows)
+        self._on_whole_batch = self._compiled(self._run_on_whole_batch)
+
+    def _new_reader(self, iterator: Iterator[Any]) -> Reader:
+        training = self._training
+        # Checks and traces exchange, so all workers repeat them if one has compiled the model anew.
+        if training.group.barrier(Point.INPUT, self._evidence is None).any():
+            self._start_afresh()
+        reader = Reader(training.job, training.group, training.sources[self._kind])
+        self._readers[iterator] = reader
+        return reader
+
+    def _clocks(self, reader: Reader) -> _Clocks:
+        exchange_seconds = self._training.group.seconds
+        return _Clocks(time.perf_counter(), reader.seconds, exchange_seconds, self._preparations)
 
     def _compiled(self, function: Callable[..., Any]) -> Any:
         """Trace a function as Keras does, but without XLA, which cannot exchange."""
@@ -69,11 +97,11 @@ class SharedStep:
     def _run(self, batch: Batch, reader: Reader) -> Any:
         group = self._training.group
         if self._evidence is None:
-            self._traces += 1
+            self._preparations += 1
             whole = batch.whole(group)
             evidence = split_batch.check(self._model, self._step_name, whole, self._training.calls)
             self._evidence = checks.agreed(group, evidence)
-        if self._evidence.refusal:
+        if self._evidence.refusal or not (batch.counts or split_batch.has_rows_only(batch.data)):
             self._example = batch.whole(group)
             try:
                 return self._on_whole_batch(self._example)
@@ -92,7 +120,8 @@ class SharedStep:
         """Run the step on this worker's rows. Without `counts`, `data` is the whole batch."""
         assert self._evidence
         training = self._training
-        self._traces += tf.inside_function()
+        if tf.inside_function():
+            self._preparations += 1
         if counts is None:
             first = next(each for each in keras.tree.flatten(data) if each is not None)
             part = rows.WorkerRows(
@@ -104,18 +133,18 @@ class SharedStep:
         part.shared_noise = self._evidence.shared_noise
         model = self._model
         averaged = split_batch.averaged_variables(model, self._step_name, training.syncs_batch_norm)
-        return split_batch.run(model, self._step, data, part, descriptions, averaged)
+        tables = self._evidence.tables_shared_by_rows(model)
+        return split_batch.run(model, self._step, data, part, descriptions, averaged, tables)
 
     def _run_on_whole_batch(self, data: Any) -> Any:
-        self._traces += tf.inside_function()
+        if tf.inside_function():
+            self._preparations += 1
         with self._training.calls.in_step(data, self._example) as step:
             logs = self._step(data)
         self._has_split_calls |= step.is_split
         return logs
 
-    def _report(
-        self, batch: Batch, reader: Reader, began: float, read: float, exchanged: float, traces: int
-    ) -> None:
+    def _report(self, batch: Batch, reader: Reader, before: _Clocks) -> None:
         """Report the way that is taken, and the time of a step that has not traced or checked."""
         assert self._evidence
         training = self._training
@@ -128,11 +157,12 @@ class SharedStep:
         if self._reported_for is not reader:
             self._reported_for = reader
             training.report_way(way, reason, self._model)
-        if traces == self._traces:
+        now = self._clocks(reader)
+        if now.preparations == before.preparations:
             training.throughput.add(
                 batch.own_count(training.group),
-                time.perf_counter() - began,
-                reader.seconds - read,
-                training.group.seconds - exchanged,
+                now.seconds - before.seconds,
+                now.input_seconds - before.input_seconds,
+                now.exchange_seconds - before.exchange_seconds,
                 input_is_split=batch.counts is not None,
             )

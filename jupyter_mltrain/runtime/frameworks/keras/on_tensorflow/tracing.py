@@ -20,7 +20,6 @@ class Traced:
     """Holds what a graph shows, beyond that it treats each row by itself."""
 
     added_losses: tuple[Flow, ...] = ()
-    has_own_gradient: bool = False
     keeps_tensors: bool = False  # in attributes, where a step of the user's may read them
 
 
@@ -64,7 +63,6 @@ def examine(call: LayerCall) -> Traced:
         raise mixes_rows(next(makers, layer))
     return Traced(
         added_losses=tuple(each.flow for each in losses),
-        has_own_gradient=row_flow.has_own_gradient(graph),
         keeps_tensors=any(_holds_tensor_of(graph, each) for each in layer._flatten_layers()),
     )
 

@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import tensorflow as tf
+
 from ....events import Split
 from ....job import Job
 from ....throughput import Throughput
@@ -57,6 +59,6 @@ class Training:
             return
         if recording.is_split:
             self.report_way(Split.CALL, "the code has its own training loop", *recording.layers)
-        elif not is_new:  # an eager loop's first step shows which calls train
-            reason = self.calls.last_refusal or "the loop calls no Keras model that can be split"
+        elif not (is_new and tf.executing_eagerly()):  # a first step shows which calls train
+            reason = self.calls.last_refusal or "the loop calls no model with `training=True`"
             self.report_way(Split.NONE, reason)
