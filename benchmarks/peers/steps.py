@@ -42,16 +42,22 @@ def build(keras: Any, name: str) -> Any:
 
 
 def data_for(keras: Any, name: str, model: Any) -> tuple[dict[str, Any], int]:
-    """The arguments of `fit` that give it data, and the steps of an epoch."""
+    """The arguments of `fit` that give it data, and the steps of an epoch.
+
+    The data repeats, because on one core TensorFlow can take a second to end an iterator.
+    """
     import numpy as np
+    import tensorflow as tf
 
     if name == "jpegs":
-        images = keras.utils.image_dataset_from_directory("jpegs", image_size=(32, 32))
-        return {"x": images}, len(images)
-    sizes = {"small": (48, 500), "wide": (48, 60), "heavy": (256, 4), "mobilenet": (128, 8)}
-    batch, steps = sizes[name]
-    rows = np.random.default_rng(0).random((batch * steps, *model.input_shape[1:]), "float32")
-    return {"x": rows, "y": np.arange(len(rows)) % 10, "batch_size": batch}, steps
+        data = keras.utils.image_dataset_from_directory("jpegs", image_size=(32, 32))
+    else:
+        sizes = {"small": (48, 500), "wide": (48, 60), "heavy": (256, 4), "mobilenet": (128, 8)}
+        batch, steps = sizes[name]
+        rows = np.random.default_rng(0).random((steps, batch, *model.input_shape[1:]), "float32")
+        labels = np.arange(steps * batch).reshape(steps, batch) % 10
+        data = tf.data.Dataset.from_tensor_slices((rows, labels))
+    return {"x": data.repeat(), "steps_per_epoch": len(data)}, len(data)
 
 
 def seconds_a_step(keras: Any, name: str) -> float:

@@ -97,3 +97,14 @@ for loss in ("mae", lambda true, predicted: abs(true - predicted)):
 """
     run = mlt.tfjob(code, workers=2, batch_norm="per-worker", out="found").wait()
     np.testing.assert_allclose(run.outputs["found"], [[1, 7, (1 + 9) / 2]] * 2, atol=1e-3)
+
+
+def test_a_seeded_model_is_told_that_it_draws_other_numbers_without_xla():
+    code = """
+import keras, numpy as np
+keras.utils.set_random_seed(1)
+model = keras.Sequential([keras.layers.Dropout(0.5), keras.layers.Dense(1)])
+model.compile("sgd", "mse", jit_compile=True)
+model.fit(np.ones((4, 2)), np.ones(4))
+"""
+    assert codes(mlt.tfjob(code, workers=2, out="np").wait()) == ["other-random-numbers"]

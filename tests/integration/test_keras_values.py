@@ -150,25 +150,6 @@ def test_a_dataset_that_calls_python_is_refused(notebook):
     assert "from_generator" in error
 
 
-def test_dropout_and_noise_differ_between_workers(notebook):
-    notebook.run("""
-        %%tfjob --workers 2 --as run
-        file = "file://" + mlt.replica().name
-        class Show(keras.layers.Layer):
-            def call(self, v):
-                tf.print("mask", v[0], output_stream=file, summarize=-1)
-                tf.print("noise", tf.random.normal([4]), output_stream=file)
-                return v
-        model = keras.Sequential([keras.layers.Dropout(0.5), Show(), keras.layers.Dense(1)])
-        model.compile("sgd", "mse")
-        model.fit(np.ones((2, 64)), np.ones(2))
-    """)
-    first, second = notebook.value("[sorted(open(f'worker-{i}')) for i in (0, 1)]")
-    assert len(first) == len(second) == 2
-    assert first[0] != second[0]
-    assert first[1] != second[1]
-
-
 @pytest.mark.parametrize("fixed", ["shuffle(9, {}, False)", "shuffle(9, {}).cache()"])
 def test_a_split_is_the_notebooks_split_or_is_refused(notebook, fixed):
     make = f"tf.random.set_seed(None); train = tf.data.Dataset.range(9).{fixed}.take(5)"

@@ -642,6 +642,18 @@ def own_step_with_noise_of_a_named_size():
 
 
 @case("call")
+def gradient_penalty_through_normalization_of_a_middle_axis():
+    def cost(model, data):
+        with tf.GradientTape() as tape:
+            tape.watch(data[0])
+            score = model(data[0], training=True) ** 2
+        return tf.reduce_mean(tape.gradient(score, data[0]) ** 2) / 10
+
+    middle = [layers.Reshape((2, 4)), layers.BatchNormalization(axis=1), layers.Flatten()]
+    return fit(stepping(cost, *middle), rows=103)
+
+
+@case("call")
 def first_axis_is_not_rows():
     pairs = tf.data.Dataset.from_tensor_slices(X.reshape(3, 2, 24, 64))
     model = stepping(lambda model, both: tf.reduce_mean((model(both[0]) - model(both[1])) ** 2))

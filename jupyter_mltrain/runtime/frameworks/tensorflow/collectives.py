@@ -91,6 +91,10 @@ class Group:
             self._device = Network("GPU:0", 7002, self.size, "nccl")
 
     @property
+    def shares_memory(self) -> bool:
+        return isinstance(self._host, SharedMemory)
+
+    @property
     def seconds(self) -> float:
         """Return the time that all exchanges so far have taken."""
         return sum(channel.seconds for channel in {self._host, self._device})

@@ -38,7 +38,7 @@ class SharedMemory:
         self.seconds = 0.0  # that all exchanges so far have taken
         self._rank = rank
         self._buffers = buffers
-        self._readers = readers
+        self._readers = [_Pipe(each) for each in readers]
         self._writers = writers
         self._side = 0
 
@@ -130,7 +130,7 @@ class SharedMemory:
             with contextlib.suppress(BrokenPipeError):  # reading finds that out too
                 os.write(writer, header)
         for reader in self._readers:
-            theirs = _read_header(reader)
+            theirs = reader.read_header()
             if not theirs:
                 raise tf.errors.UnavailableError(None, None, PEER_GONE)
             if theirs != header:
@@ -138,14 +138,20 @@ class SharedMemory:
         return views
 
 
-def _read_header(reader: int) -> bytes:
-    """Wait for a process's next header. It is empty if the process has ended."""
-    sleep_at = time.perf_counter() + _SPIN_SECONDS
-    waiting = select.poll()
-    waiting.register(reader, select.POLLIN)
-    while not waiting.poll(0 if time.perf_counter() < sleep_at else None):
-        os.sched_yield()
-    return os.read(reader, _HEADER.size)
+class _Pipe:
+    """Reads the headers of one other process."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._waiting = select.poll()
+        self._waiting.register(descriptor, select.POLLIN)
+
+    def read_header(self) -> bytes:
+        """Wait for the next header. It is empty if the process has ended."""
+        sleep_at = time.perf_counter() + _SPIN_SECONDS
+        while not self._waiting.poll(0 if time.perf_counter() < sleep_at else None):
+            os.sched_yield()
+        return os.read(self._descriptor, _HEADER.size)
 
 
 def _pieces(array: Any) -> list[slice]:

@@ -24,6 +24,7 @@ class Source:
     is_own: bool = False  # and those need not be as many as the others'
     has_same_rows: bool = False  # known, apart from random augmentation
     can_read_ahead: bool = False  # which Python code may not bear, if it waits for a callback
+    is_in_memory: bool = False  # arrays, as opposed to a dataset or Python code
     may_be_sharded: bool = False  # by the code, which reads its rank
 
     def when_all_read_the_same(self) -> Source:
@@ -41,7 +42,8 @@ def prepare(group: Group, default: Source, data: Any) -> tuple[Any, Source]:
     """Return the data that this worker reads in place of a dataset, and what that is."""
     if not isinstance(data, tf.data.Dataset):
         group.barrier(Point.INPUT, -1)
-        return data, replace(default, can_read_ahead=_are_arrays(data))
+        is_in_memory = _are_arrays(data)
+        return data, replace(default, can_read_ahead=is_in_memory, is_in_memory=is_in_memory)
     ordered = tf_input.in_order(data)
     fingerprint = tf_input.fingerprint(ordered)
     table = group.barrier(Point.INPUT, -1 if fingerprint is None else fingerprint)

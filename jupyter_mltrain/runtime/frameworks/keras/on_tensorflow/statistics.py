@@ -18,8 +18,10 @@ def install(syncs_batch_norm: bool) -> None:
 
     @replaces(keras.layers.BatchNormalization, "_moments")
     def moments(original: Any, layer: Any, inputs: Any, mask: Any) -> Any:
-        own = original(layer, inputs, mask)
         part = rows.current()
+        if isinstance(part, rows.WorkerRows) and syncs_batch_norm and mask is None:
+            return _moments_with_a_short_gradient(part, inputs, layer._reduction_axes)
+        own = original(layer, inputs, mask)
         if part is None or (isinstance(part, rows.WorkerRows) and not syncs_batch_norm):
             return own
         return part.statistic(own, lambda group: _whole_moments(group, part, own, mask))
@@ -77,6 +79,29 @@ def _whole_moments(group: Group, part: rows.Rows, own: Any, mask: Any) -> tuple[
     first, second = tf.unstack(differentiable.shared_total(group, moments * weight))
     spread = tf.nn.relu(second - tf.square(first))
     return tf.cast(first, mean.dtype), tf.cast(spread, mean.dtype)
+
+
+def _moments_with_a_short_gradient(part: rows.WorkerRows, inputs: Any, axes: list[int]) -> Any:
+    """Return the whole batch's moments. Their gradient takes two passes over the inputs.
+
+    The one that TensorFlow derives takes seven, which costs more than the exchanges do.
+    """
+
+    def backward(*gradients: Any) -> Any:
+        count = tf.cast(tf.reduce_prod(tf.gather(tf.shape(inputs), axes)), inputs.dtype)
+        totals = differentiable.shared_total(part.group, tf.stack(gradients))
+        of_mean, of_variance = tf.unstack(totals * (part.share(inputs.dtype) / count))
+        slope = 2 * of_variance
+        offset = of_mean - slope * mean
+        shape = [1 if axis in axes else -1 for axis in range(inputs.shape.rank)]
+        return inputs * tf.reshape(slope, shape) + tf.reshape(offset, shape)
+
+    @tf.custom_gradient
+    def forward(inputs: Any) -> Any:
+        return _whole_moments(part.group, part, tf.nn.moments(inputs, axes), None), backward
+
+    mean, variance = forward(inputs)
+    return mean, variance
 
 
 def moving_statistics(layer: Any) -> list[Any]:

@@ -81,6 +81,8 @@ class SharedStep:
             self._start_afresh()
         reader = Reader(training.job, training.group, training.sources[self._kind])
         self._readers[iterator] = reader
+        if reader.source.is_in_memory:  # any other may hold files that the next one needs
+            training.hold(self._kind, iterator)
         return reader
 
     def _clocks(self, reader: Reader) -> _Clocks:
@@ -101,6 +103,8 @@ class SharedStep:
             whole = batch.whole(group)
             evidence = split_batch.check(self._model, self._step_name, whole, self._training.calls)
             self._evidence = checks.agreed(group, evidence)
+            if self._kind == "train":
+                self._training.report_other_noise(self._model)
         if self._evidence.refusal or not (batch.counts or split_batch.has_rows_only(batch.data)):
             self._example = batch.whole(group)
             try:
@@ -112,7 +116,8 @@ class SharedStep:
         if counts and not all(counts):  # a worker without rows has to borrow one
             data, counts = batch.whole(group), None
         counts = tf.constant(counts) if counts else None
-        logs, descriptions = self._on_own_rows(data, counts, reader.description_as_floats())
+        with self._training.executor():
+            logs, descriptions = self._on_own_rows(data, counts, reader.description_as_floats())
         reader.receive_floats(descriptions)
         return logs
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 from ....events import Split
 from ....job import Job
 from ....throughput import Throughput
+from ...tensorflow import seeds
 from ...tensorflow.collectives import Group
 from ...tensorflow.gradients import Gradients, Recording
 from . import statistics
@@ -33,6 +35,7 @@ class Training:
             for kind in ("train", "test")
         }
         self.sources = self.default_sources
+        self._iterators: dict[str, Any] = {}
         gradients.on_weight_gradients = self._note_own_loop
 
     @contextlib.contextmanager
@@ -44,6 +47,28 @@ class Training:
             yield
         finally:
             self.sources = before
+            for kind in sources:
+                self.hold(kind, None)
+
+    def hold(self, kind: str, iterator: Any) -> None:
+        """Keep an iterator until the next of its kind, and end the last one in another thread.
+
+        On one core, ending an iterator waits for its tuning thread, for up to a whole epoch.
+        """
+        last = [self._iterators.pop(kind, None)]
+        self._iterators[kind] = iterator
+        if last[0] is not None:
+            threading.Thread(target=last.clear, daemon=True).start()
+
+    def executor(self) -> Any:
+        """Return the context in which a step runs fastest.
+
+        On one core, threads that take turns make the workers reach each exchange far apart.
+        """
+        launch = self.job.launch
+        if launch.threads == 1 and not launch.gpus and self.group.shares_memory:
+            return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+        return contextlib.nullcontext()
 
     def report_way(self, way: Split, reason: str, *layers: Any) -> None:
         """Say how the training of these layers is split."""
@@ -51,6 +76,17 @@ class Training:
         self.throughput.set_split(
             way, reason, syncs_batch_norm=normalizes and self.syncs_batch_norm
         )
+
+    def report_other_noise(self, model: Any) -> None:
+        """Say so if a seeded model will not draw the numbers that it would under XLA."""
+        draws = len(model.variables) > len(model.weights)  # the others are the states of seeds
+        if model.jit_compile and draws and seeds.capture() and self.group.is_chief:
+            self.job.finding(
+                "other-random-numbers",
+                "Several workers train without XLA, so layers such as dropout draw other numbers "
+                "than they would in one process with the same seed.",
+                "The training is as good. For the same numbers, compile with `jit_compile=False`.",
+            )
 
     def _note_own_loop(self, recording: Recording) -> None:
         """Take note of a gradient of weights, which outside a Keras step is a loop's own."""
