@@ -73,6 +73,28 @@ def test_a_file_that_cannot_be_kept_apart_is_named():
     assert "weights.bin" in run.findings[0].message
 
 
+def test_a_file_in_a_folder_that_the_code_names_is_named():
+    Path("output").mkdir()
+    write = """
+        import subprocess
+        command = f"echo {k} | tee model.bin own-{k}.bin"
+        subprocess.run(command, shell=True, cwd="output")
+    """
+    run = search(write, MEET, "loss = k").wait()
+    assert codes(run) == ["file-shared"]
+    assert "output/model.bin" in run.findings[0].message
+
+
+def test_a_file_that_is_held_open_gets_what_is_written_to_its_name():
+    code = """
+        import pathlib, tempfile
+        with tempfile.NamedTemporaryFile() as file:
+            pathlib.Path(file.name).write_text(str(k))
+            loss = int(file.read())
+    """
+    assert scores(search(code)) == {1: 1, 2: 2}
+
+
 def test_a_file_that_an_earlier_trial_has_left_is_named():
     code = """
         import pathlib

@@ -7,9 +7,10 @@ import contextlib
 import functools
 import inspect
 import io
+import itertools
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..file_tracker import ignored_folders
 from .versions import OWN_FOLDER_HINT, Versions, key_of
 
 _ARGUMENTS_BEFORE_OPENER = 6  # of `open`, after the file
+_MOST_LOOKED_AT = 100  # of the files in a folder
 
 
 class Separation:
@@ -47,7 +49,7 @@ class Separation:
         words = {word for text in texts for word in (text, *text.split())}
         for path in filter(None, map(self._path_of, words)):
             # A checkpoint of TensorFlow's is named without the suffixes of its files.
-            for file in (path, f"{path}.index"):
+            for file in (path, f"{path}.index", *_fixed_names_in(path)):
                 if self._was_written_unseen(file) and self._has_overlapped(file):
                     message = (
                         f"{file} was written while several trials ran, so one may have read "
@@ -144,3 +146,14 @@ class Separation:
                 if path and self._versions.can_create(path):
                     f = stack.enter_context(Path(path).open("wb"))
                 original(obj, f, *args, **kwargs)
+
+
+def _fixed_names_in(folder: str) -> Iterator[str]:
+    """Yield a folder's files, without those that a number may keep apart, as in `lr-0.1.pt`."""
+    with contextlib.suppress(OSError, ValueError):  # most texts name no folder
+        if Path.cwd().is_relative_to(folder):  # as "." and "/" do, which may be mere text
+            return
+        with os.scandir(folder) as entries:
+            for entry in itertools.islice(entries, _MOST_LOOKED_AT):
+                if not any(map(str.isdigit, Path(entry.name).stem)):
+                    yield entry.path

@@ -7,6 +7,7 @@ latest version, as after a loop, and a trial can reach its own after another has
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
@@ -54,7 +55,10 @@ class Versions:
             return isinstance(error, FileNotFoundError)
         is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
         is_mounted = status.st_dev != Path(path).parent.stat().st_dev
-        return is_plain and not is_mounted and os.access(path, os.W_OK)
+        if not is_plain or is_mounted or not os.access(path, os.W_OK):
+            return False
+        # What is written to a new file would not reach the handle of a `NamedTemporaryFile`.
+        return self.is_known(path) or not _is_open_for_writing(status)
 
     def create(self, path: str, open_new: Callable[[str], T]) -> T:
         """Start this trial's version. `open_new` creates and opens a file at the path it gets."""
@@ -142,6 +146,17 @@ class Versions:
 def key_of(path: str) -> str:
     """Return a file name that stands for a path."""
     return hashlib.sha256(os.fsencode(path)).hexdigest()
+
+
+def _is_open_for_writing(status: os.stat_result) -> bool:
+    """Tell whether this process has a descriptor through which it can write this file."""
+    for entry in Path("/dev/fd").glob("*"):
+        descriptor = int(entry.name)
+        with contextlib.suppress(OSError):  # it has been closed since
+            is_writable = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR)
+            if is_writable and os.path.samestat(os.fstat(descriptor), status):
+                return True
+    return False
 
 
 def _inode(path: str) -> int | None:
