@@ -60,6 +60,8 @@ def _continues(flag: str, value: str, following: list[str]) -> bool:
         return False
     if _open_brackets(value) > 0:
         return any(_open_brackets(later) < 0 for later in following)
+    if value.endswith("=,"):  # the comma is the value, as in sep=,
+        return False
     return value.endswith((",", " =", " ..")) or word.startswith(("=", ",")) or word == ".."
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..config.parsers import Text
 from ..errors import Error, did_you_mean
-from . import kinds, schema
+from . import kinds, schema, submarine
 from .arguments import Argument, arguments_of, shown
 from .document import Document, Key, Node, Place, places_of
 from .parsing import documents, value_of
@@ -102,6 +102,8 @@ def _set_arguments(document: Document, arguments: list[Argument], value: str) ->
 def _is_expanded(node: Node) -> bool:
     """Return whether Kubernetes expands `$(NAME)` here: in a command, or in a variable's value."""
     keys = [key for key in node.path if isinstance(key, str)]
+    if submarine.form_of(node.document.root):
+        return keys[-1:] == ["cmd"] or keys[-2:-1] == ["envVars"]
     return keys[-1:] in (["command"], ["args"]) or keys[-2:] == ["env", "value"]
 
 

@@ -234,6 +234,7 @@ def test_an_option_refuses_what_could_be_misread(option, value, form):
         ("--param lr=0.1, 0.01 --detach", ["--param", "lr=0.1, 0.01", "--detach"]),
         ("--set lr = 0.1 name", ["--set", "lr = 0.1", "name"]),
         ("--set x=1, --detach", ["--set", "x=1,", "--detach"]),
+        ("--set sep=, name", ["--set", "sep=,", "name"]),
         ("--timeout 90 min name", ["--timeout", "90 min", "name"]),
         ("--description \u201cfirst try\u201d name", ["--description", "first try", "name"]),
         ("--env A=\u2018b c\u2019", ["--env", "A=b c"]),
@@ -310,6 +311,18 @@ def test_set_keeps_a_variable_reference_as_text_in_a_spec(capsys):
     run = mlt.apply(spec | {"spec": {"template": {"spec": pod}}}, on="local", set=changes).wait()
     assert run.logs() == "--label=$(TAG) $(TAG)\n"
     assert run.parameters == {"label": "$(TAG)", "TAG": "$$5"}
+
+
+def test_set_keeps_a_variable_reference_as_text_in_submarines_fields(capsys):
+    meta = {"name": "text", "framework": "TensorFlow", "cmd": "true", "envVars": {"TAG": "a"}}
+    tasks = {"Worker": {"replicas": 1, "resources": "cpu=1,memory=512M"}}
+    spec = {"meta": meta, "environment": {"image": "python:3.11"}, "spec": tasks}
+    changes = ["meta.cmd=echo $(TAG)", "meta.envVars.TAG=$(HOME)"]
+
+    mlt.apply(spec, on="cluster", dry_run=True, set=changes)
+    printed = capsys.readouterr().out
+    assert "- $$(TAG)\n" in printed
+    assert "value: $$(HOME)\n" in printed
 
 
 def test_a_deleted_folder_and_a_fault_of_ours_are_coded_errors(tmp_path, monkeypatch):
