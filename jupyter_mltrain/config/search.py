@@ -36,6 +36,8 @@ class Search:
     is_foreign: bool = False  # something else made it, and we only watch
     # The points to try first. One may leave parameters out.
     start: list[Point] | None = field(default=None, metadata=OMIT_DEFAULT)
+    # How the notebook's code assigns a dotted name, such as `cfg['lr']` for `cfg.lr`.
+    targets: dict[str, str] | None = field(default=None, metadata=OMIT_DEFAULT)
 
     def check_stored(self) -> None:
         """Check a search that was read from a cluster, where anyone may have written it."""

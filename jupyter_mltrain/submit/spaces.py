@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import keyword
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..capture.sources import Code
 from ..config import conditions
 from ..config.parsers import Text
 from ..errors import Error, did_you_mean
+from ..runtime import fields
 from ..runtime.conditions import names_in
 from ..runtime.spaces import Choices, Dimension, Point, Space, value_of
 
@@ -34,6 +36,34 @@ def _has_own_value(name: str, code: Code) -> bool:
         return True
     usage = scope.analyse(code.tree)
     return name in code.values() or name in usage.assigns - usage.required.keys()
+
+
+def targets(captured: Capture) -> dict[str, str]:
+    """Return the code that assigns each varied field of the notebook's configs, if any does."""
+    found = {name: _target(name, captured.values) for name in captured.space if "." in name}
+    return {name: target for name, target in found.items() if target}
+
+
+def _target(name: str, values: Mapping[str, Any]) -> str | None:
+    target, *keys = name.split(".")
+    config = values.get(target, fields.MISSING)
+    for key in keys:
+        if isinstance(config, dict):
+            target += f"[{key!r}]"
+        elif _takes_assignment(config) and key.isidentifier() and not keyword.iskeyword(key):
+            target += f".{key}"
+        else:
+            return None
+        config = fields.get(config, key)
+    return target
+
+
+def _takes_assignment(config: Any) -> bool:
+    """Tell whether assigning an attribute works, and gives what a trial's copy has."""
+    if config is fields.MISSING or isinstance(config, (tuple, Mapping)):
+        return False
+    is_frozen = getattr(getattr(config, "__dataclass_params__", None), "frozen", False)
+    return not (is_frozen or hasattr(config, "__post_init__"))
 
 
 def start_points(given: list[dict[str, Any]], space: Space) -> list[Point]:

@@ -193,6 +193,7 @@ class Submission(Submittable):
         space = self.captured.space
         start = spaces.start_points(self.options.start, space)
         described = search.from_options(self.options, space, start, self._earlier_search)
+        described = dataclasses.replace(described, targets=spaces.targets(self.captured) or None)
         if self.resumed:
             return self.resumed.continued_by(described, has_budget=bool(self.options.trials))
         return described

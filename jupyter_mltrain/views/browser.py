@@ -319,8 +319,11 @@ def _assignments(state: SearchSnapshot, trial: Trial) -> str:
     """Return code that assigns a trial's parameters."""
     lines = []
     for name, text in trial.params.items():
-        if not state.search.is_foreign and re.fullmatch(r"\w+(\.\w+)+", name):
-            lines.append(f"# {name} = {value_of(text)!r}")  # it may be a key or an attribute
+        target = (state.search.targets or {}).get(name, "")
+        if re.fullmatch(r"\w+(\.\w+|\['[\w-]+'\])+", target):  # anyone may have stored it
+            lines.append(f"{target} = {value_of(text)!r}")
+        elif not state.search.is_foreign and re.fullmatch(r"\w+(\.[\w-]+)+", name):
+            lines.append(f"# {name} = {value_of(text)!r}")  # no assignment would set it
         else:
             variable = re.sub(r"\W|^(?=\d)", "_", name)  # Katib's parameters can have any names
             lines.append(f"{variable} = {value_of(text)!r}")
