@@ -26,6 +26,11 @@ from .sources import Code
 _DEEPEST = 4
 _MOST_FIELDS = 300  # a larger dict is data, such as a vocabulary
 _KEY = re.compile(r"[^\W\d_][\w-]*")
+# In `name=value`: a long key, a webhook, or a part of a connection string or of a signed URL.
+_CREDENTIAL = re.compile(
+    r"key=(?=\S*\d)\S{16}|webhook\w*=|=.*(key|token|secret|password|pwd|sig|signature)=",
+    re.IGNORECASE,
+)
 _NAMESPACES = (SimpleNamespace, argparse.Namespace)
 
 
@@ -47,12 +52,17 @@ def find(
         {name: found[name] for name in program.reads if name in found}
     )
     plain = parameters.plain_ones(dotted)
-    # A record masks only text, so a credential of another type is left out.
-    return {
-        name: value
-        for name, value in plain.items()
-        if isinstance(value, (str, bool)) or not is_secret_name(name)
-    }
+    return {name: value for name, value in plain.items() if not _may_leak(name, value)}
+
+
+def _may_leak(name: str, value: Any) -> bool:
+    """Tell whether a field may hold a credential that the run's record would not mask."""
+    if isinstance(value, bool):
+        return False
+    if is_secret_name(name):
+        return not isinstance(value, str)  # a record masks only text
+    owners = name.split(".")[:-1]
+    return any(map(is_secret_name, owners)) or bool(_CREDENTIAL.search(f"{name}={value}"))
 
 
 def declared_by(notebook: Code) -> dict[str, Any]:

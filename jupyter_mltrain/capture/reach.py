@@ -51,12 +51,12 @@ def check(
         if (name in usage.required or name not in usage.assigns)
         and not isinstance(value, ModuleType)
     }
-    findings = []
+    findings: list[Finding] = []
     for name in program.overrides:
         if name in program.in_argv or name in program.arguments:
             continue
         parameter = _Parameter(name, code, earlier)
-        parameter.check_defaults()
+        findings += parameter.check_defaults()
         parameter.check_not_overwritten()
         stale = parameter.stale_values(given, trees, modules)
         if stale:
@@ -86,20 +86,23 @@ class _Parameter:
         reads = dotted_reads(node, lambda part: part in self._bound_already or _only_shows(part))
         return any(overlap(read, self._name) for read in reads)
 
-    def check_defaults(self) -> None:
-        """Refuse a call that leaves out an argument whose default was bound to the old value."""
+    def check_defaults(self) -> Iterator[Finding]:
+        """Refuse calls that all rely on a default with the old value, and report if some do."""
         calls = [node for tree in self._running for node in ast.walk(tree) if _callee(node)]
         for title, function in self._functions:
-            own_calls = [call for call in calls if _callee(call) == title]
+            own_calls = _calls_of(title, function, calls)
             for position, argument, default in _defaults(function):
                 if not reads_any(default, [self._name]):
                     continue
-                is_left_out = any(not _passes(call, position, argument) for call in own_calls)
+                passed = [_passes(call, position, argument) for call in own_calls]
                 is_only_way = not own_calls and not any(map(self._is_read_in, self._running))
-                if is_left_out or is_only_way:
-                    cause = f"`{title}` took its default for `{argument}` when it was defined"
-                    hint = f"Pass it in the call: `{title}({argument}={ast.unparse(default)})`."
+                cause = f"`{title}` took its default for `{argument}` when it was defined"
+                hint = f"Pass it in the call: `{title}({argument}={ast.unparse(default)})`."
+                if is_only_way or (passed and not any(passed)):
                     raise self._refusal(cause, hint)
+                if not all(passed):
+                    message = f"{cause}, so a call without it has the earlier `{self._name}`."
+                    yield Finding("stale-value", message, hint)
 
     def check_not_overwritten(self) -> None:
         """Refuse a value that the code replaces before anything can have used it."""
@@ -156,7 +159,11 @@ class _Parameter:
         cells = history.cells_run() if given else []
         found = derived.in_earlier_cells(self._name, cells)
         found = {name: origin for name, origin in found.items() if variable_of(name) in given}
-        found |= derived.in_constructors(self._name, trees)
+        program = self._code.program
+        for name, origin in derived.in_constructors(self._name, trees).items():
+            # Where the config's fields are known, any other attribute is another class's.
+            if name in program.reads or self._name not in program.examples:
+                found[name] = origin
         reads = {read for tree in self._running for read in dotted_reads(tree, _only_shows)}
         stale = [
             (name, origin)
@@ -199,7 +206,7 @@ class _Parameter:
     def report(self, stale: str, origin: Origin) -> Finding:
         """Return the finding for a stale value. Refuse it if the parameter has no other effect."""
         cause = f"`{stale}` has the earlier value of `{self._name}`, from {origin.place}"
-        if not any(map(self._is_read_in, self._running)):
+        if not any(self._is_read_in(tree) or self._is_in_text(tree) for tree in self._running):
             raise self._refusal(cause, origin.hint)
         message = f"{cause}, and does not follow the one that this run gives it."
         return Finding("stale-value", message, origin.hint)
@@ -228,6 +235,14 @@ def _defaults(function: Any) -> Iterator[tuple[int | None, str, ast.expr]]:
     for each, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True):
         if default:
             yield None, each.arg, default
+
+
+def _calls_of(title: str, function: Any, calls: list[Any]) -> list[Any]:
+    """Return the calls of a function. In or beside `train(model)`, `model.train()` is none."""
+    inside = set(ast.walk(function))
+    named = [call for call in calls if _callee(call) == title]
+    direct = [call for call in named if isinstance(call.func, ast.Name)]
+    return direct or [call for call in named if call not in inside]
 
 
 def _passes(call: Any, position: int | None, argument: str) -> bool:

@@ -144,6 +144,29 @@ def test_secrets_among_the_fields_reach_no_record(notebook):
         assert b"987654321" not in path.read_bytes()
 
 
+def test_fields_that_may_be_credentials_are_not_recorded(notebook):
+    notebook.run("""
+        kaggle = {"name": "me", "key": "0123456789abcdef0123", "sort_key": "created_at"}
+        api_key = {"production": "hidden"}
+        store = {"login": "Name=a;AccountKey=hidden", "url": "https://example.com/a?sig=hidden"}
+    """)
+    notebook.run("%%tfjob --framework none --as run\ncount = len([kaggle, api_key, store])")
+    expected = {"kaggle.name": "me", "kaggle.sort_key": "created_at"}
+    assert notebook.value("run.parameters") == expected
+
+
+def test_the_code_for_the_best_parameters_assigns_fields(notebook):
+    notebook.run(CONFIGS)
+    params = " ".join(f"--param {name}.lr=0.5" for name in HOLDERS)
+    notebook.run(f"%%experiment --as run --minimize loss {params}\nloss = sum({READS})")
+    notebook.run(CONFIGS)
+    notebook.run("""
+        from jupyter_mltrain.monitor import live
+        exec(live.find(run.name).view().search.best_code)
+    """)
+    assert notebook.value(READS) == (0.5, 0.5, 0.5, 0.5, 0.1, 0.1, 0.5, 500)
+
+
 EARLIER = """
 import types
 lr, cfg = 0.1, {"lr": 0.1, "unused": 1}
@@ -185,6 +208,33 @@ def test_a_parameter_that_cannot_reach_the_code_is_refused(notebook, name, cell,
     error = notebook.fail(f"%%experiment --dry-run --minimize loss --param {name}=1,2\n{cell}")
     assert "[parameter-not-used]" in error
     assert words in error
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "findings"),
+    [
+        ("lr", "train(Model(), lr)\nTrainer().fit(lr)", []),
+        ("cfg.lr", "Layers(cfg)", []),
+        ("lr", "build(1, lr), build(2)", ["stale-value"]),
+        ("lr", "!echo {lr}\nname = scaled", ["stale-value"]),
+    ],
+)
+def test_a_parameter_that_reaches_the_code_is_not_refused(notebook, name, cell, findings):
+    notebook.run(EARLIER)
+    notebook.run("""
+        class Model:
+            def train(self): pass
+            def fit(self): pass
+        def train(model, lr=lr): model.train()
+        class Trainer:
+            def fit(self, lr=lr): Model().fit()
+        class Layers:
+            def __init__(self, cfg):
+                self.lr = cfg["lr"]
+                self.rates = [self.lr]
+    """)
+    notebook.run(f"%%tfjob --framework none --as run --set {name}=3\n{cell}")
+    assert notebook.value("[finding.code for finding in run.findings]") == findings
 
 
 def test_only_a_value_that_stays_stale_is_reported(notebook):
