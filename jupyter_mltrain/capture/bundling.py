@@ -192,7 +192,7 @@ def capture(
             *state.findings,
             *differences.stale_caches(packing, code.namespace),
             *differences.sets_built_twice(needs.trees, history),
-            *(differences.changes_that_stay(code.tree) if _stands_for_a_cell(program) else ()),
+            *(differences.changes_that_stay(code, history) if _stands_for_a_cell(program) else ()),
         ],
     )
 

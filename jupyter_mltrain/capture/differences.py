@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
+from ..runtime import frameworks
 from ..runtime.events import Finding
 from ..runtime.values import bytecode
 from ..runtime.values.pack import Packing
-from .earlier_cells import History, ordered_sets_in
+from . import local_modules
+from .earlier_cells import History, imports_of, ordered_sets_in
+from .sources import Code
 
 # These variables are meant for the process that trains, so nobody misses them in the notebook.
 _SETS_A_REPLICA_UP = re.compile(
@@ -54,10 +57,11 @@ def sets_built_twice(trees: list[ast.AST], history: History) -> Iterator[Finding
         )
 
 
-def changes_that_stay(tree: ast.Module) -> Iterator[Finding]:
-    """Yield a finding if a cell changes the folder or the environment of its process."""
-    for node in ast.walk(tree):
-        if subject := _changed_by(node):
+def changes_that_stay(code: Code, history: History) -> Iterator[Finding]:
+    """Yield a finding if a cell changes its folder, its environment or an installed package."""
+    paths = _imported_paths(code.tree, history)
+    for node in ast.walk(code.tree):
+        if subject := _changed_by(node) or _assigned_in_a_package(node, paths, code.import_path):
             yield Finding(
                 "stays-in-the-job",
                 f"Line {getattr(node, 'lineno', 1)} changes {subject} for the job, and the "
@@ -67,10 +71,39 @@ def changes_that_stay(tree: ast.Module) -> Iterator[Finding]:
             return
 
 
+def _imported_paths(tree: ast.Module, history: History) -> dict[str, str]:
+    """Return what each imported name stands for, unless the code also binds it in another way."""
+    nodes = list(ast.walk(tree))
+    imports = [*history.imports, *(each for node in nodes for each in imports_of(node))]
+    paths = {each.name: each.path for each in imports}
+    for node in nodes:
+        match node:
+            case ast.Name(id=name, ctx=ast.Store()) | ast.arg(arg=name):
+                paths.pop(name, None)
+    return paths
+
+
+def _assigned_in_a_package(
+    node: ast.AST, paths: dict[str, str], import_path: list[str]
+) -> str | None:
+    """Name the attribute of an installed package that a node assigns, if it will be missed."""
+    if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Store):
+        return None
+    parts = ast.unparse(node).split(".")
+    if parts[0] not in paths or not all(part.isidentifier() for part in parts):
+        return None
+    path = ".".join([paths[parts[0]], *parts[1:]])
+    package = path.partition(".")[0]
+    # What is set in `sys` or in a framework is meant for the process that trains.
+    is_for_the_job = package == "sys" or not frameworks.of_modules([package]).is_plain_python
+    comes_back = path.startswith("pandas.options.") or local_modules.find([path], import_path)
+    return None if is_for_the_job or comes_back else f"`{path}`"
+
+
 def _changed_by(node: ast.AST) -> str | None:
     match node:
         case ast.Subscript(
-            value=ast.Attribute(attr="environ"),
+            value=ast.Attribute(attr="environ") | ast.Name(id="environ"),
             slice=ast.Constant(value=str(name)),
             ctx=ast.Store(),
         ) if not _SETS_A_REPLICA_UP.match(name):

@@ -150,7 +150,7 @@ def _read_cell(text: str) -> Cell:
 
 
 def _note(cell: Cell, node: ast.AST) -> None:
-    cell.imports += _imports_of(node)
+    cell.imports += imports_of(node)
     cell.calls += _calls_of(node)
     match node:
         case ast.Name(id=name, ctx=ast.Load()):
@@ -165,7 +165,7 @@ def _note(cell: Cell, node: ast.AST) -> None:
             cell.methods += [function] if isinstance(function, ast.Attribute) else []
             cell.arguments += arguments
         case ast.Try() | ast.If():
-            cell.optional.update(each.name for part in ast.walk(node) for each in _imports_of(part))
+            cell.optional.update(each.name for part in ast.walk(node) for each in imports_of(part))
     decorators = getattr(node, "decorator_list", ())
     cell.methods += [each for each in decorators if isinstance(each, ast.Attribute)]
 
@@ -189,7 +189,7 @@ def _name_of(call: ast.Call) -> str:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
 
 
-def _imports_of(node: ast.AST) -> Iterator[Import]:
+def imports_of(node: ast.AST) -> Iterator[Import]:
     match node:
         case ast.Import(names=aliases):
             for alias in aliases:

@@ -6,14 +6,13 @@ The others are left to the job's import, as they may depend on the machine, like
 from __future__ import annotations
 
 import ast
-import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
 from ..runtime.values.identity import has_identity
-from ..runtime.values.module_state import Attribute, attributes_of
+from ..runtime.values.module_state import Attribute, attributes_of, resolve
 from . import parameters
 from .earlier_cells import DEFINITIONS, History
 from .local_modules import LocalModule
@@ -42,6 +41,7 @@ MUTATING_METHODS = {
     "train_on_batch",
     "load_state_dict",
 }
+_MAKES_A_GENERATOR = {"default_rng", "Generator", "RandomState", "Random"}
 
 
 def find(
@@ -53,9 +53,10 @@ def find(
     found = {}
     for name, module in modules.items():
         literals = _literals(name, module.tree)
+        generators = set(_seeded_generators(name, module.tree))
         for attribute in attributes_of(sys.modules[name]) if name in sys.modules else ():
             title, value = attribute.title, attribute.value
-            if traces.is_shared(value):
+            if traces.is_shared(value) or title in generators:
                 found[title] = attribute
             elif title in literals and _is_the_same(value, literals[title]):
                 continue
@@ -99,7 +100,7 @@ class _Traces:
     def may_have_changed(self, attribute: Attribute, *, is_literal: bool) -> bool:
         """Tell whether a cell may have changed it. A literal is known to differ from its source."""
         value = attribute.value
-        owner = id(pkgutil.resolve_name(attribute.owner))
+        owner = id(resolve(attribute.owner))
         if (owner, attribute.name) in self._assigned:
             return True
         if (owner, None) in self._assigned and _is_data(value):
@@ -127,6 +128,16 @@ def _literals(title: str, scope: ast.Module | ast.ClassDef) -> dict[str, Any]:
         if isinstance(node, ast.ClassDef):
             found |= _literals(f"{title}.{node.name}", node)
     return found
+
+
+def _seeded_generators(title: str, tree: ast.Module) -> Iterator[str]:
+    """Yield the titles of a module's random generators that a new import would rewind."""
+    for node in tree.body:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call() as call):
+                is_seeded = bool(call.args or call.keywords)
+                if is_seeded and next(_words_of_chain(call.func), "") in _MAKES_A_GENERATOR:
+                    yield f"{title}.{name}"
 
 
 def _changed_by_functions(tree: ast.Module) -> Iterator[str]:

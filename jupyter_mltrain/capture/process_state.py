@@ -25,9 +25,8 @@ class ProcessState:
     findings: list[Finding]
 
     def named_values(self) -> list[tuple[str, Any]]:
-        """Return the attributes' values by name, as one may be a secret."""
-        attributes = (each for each in self.changes.values() if isinstance(each, Attribute))
-        return [(attribute.name, attribute.value) for attribute in attributes]
+        """Return the changes' values by name, as one may be a secret."""
+        return [pair for change in self.changes.values() for pair in change.named_values()]
 
 
 def add_to(

@@ -128,3 +128,66 @@ def test_set_up_that_stays_behind_is_named_by_its_line(kernel):
     assert "hunter2" not in error
     kernel.run(JOB + "name = remote_service.__name__")
     assert kernel.value("[finding.code for finding in run.findings]") == ["setup-left-behind"]
+
+
+def test_what_a_process_has_one_of_is_not_copied(kernel):
+    write(
+        "01_draws.py",
+        """
+        from os import environ
+        from random import randint
+        from numpy.random import default_rng, rand
+        generator = default_rng(0)
+        def draw(): return randint(0, 10**9), rand()
+        def draw_own(): return generator.random()
+        """,
+    )
+    kernel.run("""
+        import importlib, os, random, numpy as np
+        from random import randint
+        draws = importlib.import_module("01_draws")
+        def seeded():
+            random.seed(0); np.random.seed(0)
+            return randint(0, 10**9), *draws.draw()
+        expected, own = seeded(), [draws.draw_own()]
+    """)
+    kernel.run("""
+        %%tfjob --framework none --env JOB_TOKEN=hunter2-hunter2
+        os.environ["OMP_PLACES"] = "cores"
+        got = seeded()
+        own.append(draws.draw_own())
+    """)
+    assert kernel.value("got == expected == seeded()")
+    assert kernel.value("[*own, draws.draw_own()] == np.random.default_rng(0).random(3).tolist()")
+    assert kernel.value("'JOB_TOKEN' in os.environ, draws.environ is os.environ") == (False, True)
+
+
+def test_settings_that_travel_do_not_break_the_job(kernel):
+    write("outdated.py", "import warnings\nwarnings.warn('old', FutureWarning)\nN = 1")
+    kernel.run("""
+        import pickle, warnings, matplotlib, outdated
+        matplotlib.colormaps.register(matplotlib.colors.ListedColormap(["red", "blue"], "two"))
+        matplotlib.rcParams["image.cmap"] = "two"
+        warnings.simplefilter("error", FutureWarning)
+    """)
+    kernel.run("""
+        %%tfjob --framework none
+        import matplotlib.cm
+        got = [outdated.N, matplotlib.cm.ScalarMappable().to_rgba([0, 1]).tolist()]
+        got.append(pickle.loads(pickle.dumps(warnings.filters)) == warnings.filters)
+    """)
+    assert kernel.value("got") == [1, [[1, 0, 0, 1], [0, 0, 1, 1]], True]
+
+
+def test_a_secret_in_a_package_is_masked_and_a_change_to_one_is_named(kernel):
+    write("site-packages/service.py", "CONFIG = {}\ndef call(): raise ValueError(CONFIG)")
+    write("own_settings.py", "")
+    kernel.run("import sys; sys.path.append('site-packages')")
+    kernel.run("import service; service.CONFIG['api_key'] = 'hunter2-hunter2'")
+    error = kernel.fail("%%tfjob --framework none\nservice.call()")
+    assert "'api_key': '********'" in error
+    assert "hunter2" not in error
+    kernel.run(JOB + "import own_settings; own_settings.a = sys.a = 1\nservice.retries = 3")
+    assert kernel.value("[finding.message for finding in run.findings]") == [
+        "Line 3 changes `service.retries` for the job, and the notebook keeps its own."
+    ]

@@ -224,6 +224,8 @@ class _Worker:
                 self._namespace[name] = value
         # Rebuilding the values may have drawn random numbers.
         global_state.restore(state, frameworks.value_support())
+        # Last, so that a warning from one of the imports above is not raised as an error.
+        global_state.restore_warning_filters(state)
         if bundle.seed_label:
             label = bundle.seed_label.format(run=self._job.launch.run)
             global_state.branch(label, frameworks.value_support())

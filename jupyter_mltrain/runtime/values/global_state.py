@@ -12,7 +12,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from ..job import Job
 from . import library_settings, loggers, warning_filters
 from .support import ValueSupport
 
@@ -38,8 +37,13 @@ def restore_loggers(data: bytes, *, with_files: bool) -> None:
     loggers.restore(pickle.loads(data)["loggers"], with_files=with_files)
 
 
+def restore_warning_filters(data: bytes) -> None:
+    """Take on the notebook's filters in a job. A job's own are mostly those of its imports."""
+    warning_filters.restore(pickle.loads(data).get("warnings", []))
+
+
 def restore(data: bytes, supports: Iterable[ValueSupport]) -> None:
-    """Take on the captured state, apart from the loggers."""
+    """Take on the captured state, apart from the loggers and the warning filters."""
     state = pickle.loads(data)
     random.setstate(state["random"])
     if "numpy" in sys.modules:
@@ -50,8 +54,6 @@ def restore(data: bytes, supports: Iterable[ValueSupport]) -> None:
             numpy_random.seed(list(state["random"][1]))
     if "settings" in state:
         library_settings.restore(state["settings"])
-    if "warnings" in state and Job.current:  # a job's own are mostly those of its imports
-        warning_filters.restore(state["warnings"])
     for support in supports:
         support.restore_state(state)
 

@@ -20,6 +20,7 @@ Settings = dict[str, bytes]  # each is pickled alone, as the receiver may be una
 
 _DECIMAL_SETTINGS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
 _OWN_PLOT_SETTINGS = ("backend", "backend_fallback", "interactive")
+_COLORMAP = "image.cmap"
 
 
 class _Library(NamedTuple):
@@ -55,8 +56,22 @@ def _pandas_defaults(pandas: Any) -> dict[str, Any]:
     return {name: option.defval for name, option in options.items()}
 
 
-def _plot_settings(parameters: Any) -> dict[str, Any]:
-    return {name: parameters[name] for name in parameters if name not in _OWN_PLOT_SETTINGS}
+def _plot_settings(matplotlib: Any, parameters: Any) -> dict[str, Any]:
+    """Return the parameters, with the colors of the colormap, which may be one of seaborn's."""
+    settings = {name: parameters[name] for name in parameters if name not in _OWN_PLOT_SETTINGS}
+    chosen, colors = settings[_COLORMAP], None
+    if isinstance(chosen, str) and chosen in getattr(matplotlib, "colormaps", ()):
+        colormap = matplotlib.colormaps[chosen]
+        colors = colormap(range(colormap.N)).tolist()
+    return {**settings, _COLORMAP: (chosen, colors)}
+
+
+def _write_plot_setting(matplotlib: Any, name: str, value: Any) -> None:
+    if name == _COLORMAP:
+        value, colors = value
+        if colors and value not in matplotlib.colormaps:
+            matplotlib.colormaps.register(matplotlib.colors.ListedColormap(colors, value))
+    matplotlib.rcParams[name] = value
 
 
 def _read_decimal(decimal: Any) -> dict[str, Any]:
@@ -70,9 +85,9 @@ _LIBRARIES = {
         _read_decimal, lambda decimal, name, value: setattr(decimal.getcontext(), name, value)
     ),
     "matplotlib": _Library(
-        lambda matplotlib: _plot_settings(matplotlib.rcParams),
-        lambda matplotlib, name, value: matplotlib.rcParams.update({name: value}),
-        lambda matplotlib: _plot_settings(matplotlib.rcParamsDefault),
+        lambda matplotlib: _plot_settings(matplotlib, matplotlib.rcParams),
+        _write_plot_setting,
+        lambda matplotlib: _plot_settings(matplotlib, matplotlib.rcParamsDefault),
     ),
     "numpy": _Library(_read_numpy, _write_numpy),
     "pandas": _Library(

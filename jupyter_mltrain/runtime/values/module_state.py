@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import functools
+import importlib
 import pickle
-import pkgutil
 import sys
 from collections.abc import Iterable, Iterator
 from types import ModuleType
@@ -48,10 +49,13 @@ class Attribute:
 
     def present_value(self) -> Any:
         """Return what this process has in its place, or None."""
-        return getattr(pkgutil.resolve_name(self.owner), "__dict__", {}).get(self.name)
+        return getattr(resolve(self.owner), "__dict__", {}).get(self.name)
 
     def apply(self) -> None:
-        setattr(pkgutil.resolve_name(self.owner), self.name, self.value)
+        setattr(resolve(self.owner), self.name, self.value)
+
+    def named_values(self) -> list[tuple[str, Any]]:
+        return [(self.name, self.value)]
 
 
 class Call:
@@ -66,9 +70,24 @@ class Call:
         return f"{title_of(self.function)}()"
 
     def apply(self) -> None:
-        result = pkgutil.resolve_name(self.function)
+        result = resolve(self.function)
         for positional, named in self.arguments:
             result = result(*positional, **named)
+
+    def named_values(self) -> list[tuple[str, Any]]:
+        """Return the arguments, each under its keyword or the argument before it, such as a key."""
+        found: list[tuple[str, Any]] = []
+        for positional, named in self.arguments:
+            keys = [each if isinstance(each, str) else "" for each in positional]
+            found += [*zip(["", *keys], positional), *named.items()]
+        return found
+
+
+def resolve(path: str) -> Any:
+    """Return what a path stands for. `pkgutil` would refuse a module named like `01_prepare`."""
+    module, _, attributes = path.partition(":")
+    names = attributes.split(".") if attributes else []
+    return functools.reduce(getattr, names, importlib.import_module(module))
 
 
 def title_of(path: str) -> str:

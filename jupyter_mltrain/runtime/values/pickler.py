@@ -14,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from . import arrays, classes, functions, loading, sets, standard
+from . import arrays, classes, functions, loading, sets, singletons, standard
 from .functions import Reduced
 from .identity import is_mutable
 from .support import Registration, ValueSupport
@@ -56,6 +56,7 @@ class Dump(cloudpickle.Pickler):
         self._array_reducer = arrays.Reducer(shared_memory)
         self.arrays = self._array_reducer.arrays  # those that may share memory with others
         self._postponed: collections.deque[Any] = collections.deque()
+        self._memoized: list[tuple[int, Any]] | None = None  # as copying the memo is slow
         self._supports = supports
         self._registered: dict[Any, Registration] = {}
         for support in supports:
@@ -64,6 +65,7 @@ class Dump(cloudpickle.Pickler):
     def add(self, name: str, value: Any) -> None:
         """Pickle a value under its name, followed by whatever its reducers postponed."""
         self.names.append(name)
+        self._memoized = None
         self.dump((name, value))
         while self._postponed:
             self.dump((None, self._postponed.popleft()))
@@ -75,6 +77,7 @@ class Dump(cloudpickle.Pickler):
     def release(self) -> None:
         """Let go of the pickled data and of any copies made for it."""
         self.clear_memo()
+        self._memoized = None
         self.buffers.clear()
         self.arrays.clear()
         self._array_reducer = arrays.Reducer(None)
@@ -95,8 +98,11 @@ class Dump(cloudpickle.Pickler):
         return any(sets.may_change_order(value) for _, value in self._objects())
 
     def _objects(self) -> Iterable[tuple[int, Any]]:
-        objects: Iterable[tuple[int, Any]] = self.memo.copy().values()
-        return objects
+        """Return the pickled objects other than text, each after its position."""
+        if self._memoized is None:
+            entries = self.memo.copy().values()
+            self._memoized = [entry for entry in entries if type(entry[1]) is not str]
+        return self._memoized
 
     def reducer_override(self, value: Any) -> Any:
         """Return how to rebuild a value, or `NotImplemented` to leave that to pickle."""
@@ -123,6 +129,8 @@ class Dump(cloudpickle.Pickler):
         reduced = self._array_reducer.reduce(value)
         if reduced is NotImplemented:
             reduced = standard.reduce(value)
+        if reduced is NotImplemented:
+            reduced = singletons.reduce(value)
         for support in self._supports:
             if reduced is NotImplemented:
                 reduced = support.reduce(self, value)

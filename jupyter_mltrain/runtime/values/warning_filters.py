@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import warnings
 from typing import Any
@@ -21,6 +22,10 @@ def _name_of(category: type) -> tuple[str, str]:
 @functools.cache
 def _category(module: str, name: str) -> Any:
     return _MatchedByName(name, (Warning,), {"__module__": module})
+
+
+# scikit-learn pickles the filters for its worker processes.
+copyreg.pickle(_MatchedByName, lambda category: (_category, _name_of(category)))
 
 
 def capture() -> list[tuple[Any, ...]]:
