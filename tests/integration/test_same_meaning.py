@@ -196,6 +196,15 @@ def test_what_cannot_be_the_same_is_said(notebook):
     assert notebook.value("mapped.tolist()") == [2, 2]
 
 
+def test_two_workers_change_a_mapped_file_once(notebook):
+    notebook.run(
+        "import numpy as np; mapped = np.memmap('m.bin', 'i4', 'w+', shape=2); mapped += 3"
+    )
+    notebook.run("%%tfjob --framework none --workers 2 --as run\nmapped *= 2")
+    assert notebook.value("np.fromfile('m.bin', 'i4').tolist()") == [6, 6]
+    assert notebook.value("{finding.code for finding in run.findings}") == {"file-not-mapped"}
+
+
 def test_names_in_strings_can_be_set(notebook):
     notebook.run("""
         import pandas as pd

@@ -241,21 +241,28 @@ def _open_map(content: Any, place: tuple[str, int, int], layout: Layout, kind: A
     is_writeable = layout[-1]
     job = Job.current
     is_in_a_pod = job is not None and job.launch.moved_from is not None
-    if not is_in_a_pod and Path(path).is_file() and Path(path).stat().st_size >= offset + size:
+    is_here = (
+        not is_in_a_pod and Path(path).is_file() and Path(path).stat().st_size >= offset + size
+    )
+    # If several processes wrote to it, `array *= 2` would happen once for each of them.
+    is_one_of_several = job is not None and (len(job.launch.peers) > 1 or job.launch.objective)
+    if is_here and not (is_writeable and is_one_of_several):
         whole = _numpy().memmap(path, "u1", "r+" if is_writeable else "r", offset, size)
         mapped = view_of(whole, layout, kind)
         if kind is type(whole):
             mapped.__array_finalize__(whole)  # which gives it the file's name
-        # Another worker may have written to the file already.
+        # An earlier attempt may have written to the file already.
         if (job and is_writeable) or have_equal_bytes(mapped, content):
             return mapped
     if job and is_writeable:
+        why = "is shared with other replicas or trials" if is_here else "is not here"
         job.finding(
             "file-not-mapped",
-            f"{path} is not here, so the array that maps it is a copy. Writes do not reach the "
+            f"{path} {why}, so the array that maps it is a copy. Writes do not reach the "
             "file while the code runs.",
             "The notebook's array takes the chief's values when the run ends. To write to a file "
-            "from the replicas, open it inside the cell, on a `--volume`.",
+            "from the replicas, open it inside the cell, on a cluster from a `--volume`. If the "
+            'code only reads it, open it with `mode="r"`.',
         )
     return content
 
