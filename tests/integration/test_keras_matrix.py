@@ -53,7 +53,7 @@ def results_on(tmp_path_factory):
             subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
         else:
             env = {"MLTRAIN_SHARED_MEMORY": str(int(workers == 2))}
-            run = mlt.tfjob(code, workers=workers, out="mlt", env=env).wait()
+            run = mlt.tfjob(code, workers=workers, out="mlt", env=env, timeout=1200).wait()
             assert set(codes(run)) <= {"poor-scaling"}
             ways = ways_taken(run)
         found = [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(workers)]

@@ -202,7 +202,10 @@ def test_secrets_reach_the_code_and_nothing_else(notebook):
     plan = notebook.run(code.format(flag="--dry-run")).stdout
     cell = notebook.finish(notebook.start(code.format(flag="")))
     run = mlt.get(notebook.value("run.name"))
-    stored = "".join(path.read_text() for path in run.folder.rglob("*") if path.is_file())
+    # The variables themselves come back whole. Only their pickles, which have no suffix, hold them.
+    pickles = [path for path in (run.folder / "outputs").iterdir() if not path.suffix]
+    files = [path for path in run.folder.rglob("*") if path.is_file() and path not in pickles]
+    stored = "".join(path.read_text() for path in files)
 
     assert all(secret in Path("seen.txt").read_text() for secret in secrets)
     for shown in (plan, str(cell), stored):

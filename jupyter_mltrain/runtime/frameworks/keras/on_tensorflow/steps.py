@@ -17,6 +17,7 @@ from ...tensorflow.collectives import Point
 from . import checks, split_batch
 from .batches import Batch, Reader
 from .checks import Evidence
+from .executors import Executor
 from .training import Training
 
 
@@ -71,6 +72,9 @@ class SharedStep:
     def _start_afresh(self) -> None:
         self._evidence: Evidence | None = None
         self._has_split_calls = False
+        launch = self._training.job.launch
+        has_one_core = launch.threads == 1 and not launch.gpus
+        self._executor = Executor(has_one_core and self._training.group.shares_memory)
         self._on_own_rows = self._compiled(self._run_on_own_rows)
         self._on_whole_batch = self._compiled(self._run_on_whole_batch)
 
@@ -116,8 +120,8 @@ class SharedStep:
         if counts and not all(counts):  # a worker without rows has to borrow one
             data, counts = batch.whole(group), None
         counts = tf.constant(counts) if counts else None
-        with self._training.executor():
-            logs, descriptions = self._on_own_rows(data, counts, reader.description_as_floats())
+        own_description = reader.description_as_floats()
+        logs, descriptions = self._executor.run(self._on_own_rows, data, counts, own_description)
         reader.receive_floats(descriptions)
         return logs
 
@@ -139,7 +143,9 @@ class SharedStep:
         model = self._model
         averaged = split_batch.averaged_variables(model, self._step_name, training.syncs_batch_norm)
         tables = self._evidence.tables_shared_by_rows(model)
-        return split_batch.run(model, self._step, data, part, descriptions, averaged, tables)
+        results = split_batch.run(model, self._step, data, part, descriptions, averaged, tables)
+        self._executor.note_trace()
+        return results
 
     def _run_on_whole_batch(self, data: Any) -> Any:
         if tf.inside_function():

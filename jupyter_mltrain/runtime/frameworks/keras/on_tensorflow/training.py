@@ -60,16 +60,6 @@ class Training:
         if last[0] is not None:
             threading.Thread(target=last.clear, daemon=True).start()
 
-    def executor(self) -> Any:
-        """Return the context in which a step runs fastest.
-
-        On one core, threads that take turns make the workers reach each exchange far apart.
-        """
-        launch = self.job.launch
-        if launch.threads == 1 and not launch.gpus and self.group.shares_memory:
-            return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-        return contextlib.nullcontext()
-
     def report_way(self, way: Split, reason: str, *layers: Any) -> None:
         """Say how the training of these layers is split."""
         normalizes = any(map(statistics.moving_statistics, layers))
