@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.files import ROOT
+from support.files import ROOT, write
 from support.runs import codes
 
 import jupyter_mltrain as mlt
@@ -73,7 +73,7 @@ def ways_taken(run):
     for line in (run.folder / "events.jsonl").read_text().splitlines():
         event = json.loads(line)
         way = event["way"] if event["type"] == "split" else way
-        if event.get("replica") == "worker-0":
+        if event.get("from") == "worker-0":
             ways.update(dict.fromkeys(re.findall(r'"finished (\w+)"', line), way))
     return ways
 
@@ -101,20 +101,33 @@ def test_equals_one_process(results_on, workers, name):
 
 
 WIDE_CASE = """
-import os, pathlib, sys
+import pathlib, sys
 sys.path.insert(0, {tests!r})
 import jupyter_mltrain as mlt, keras_cases
-if mlt.replica().rank == {unable}:
-    del os.memfd_create
 weights = keras_cases.run_case("wide_eager")["weights"]
 boards = pathlib.Path("/proc/self/smaps").read_text().split("/memfd:gradients")[1:]
 kilobytes = [int(board.split("Rss:")[1].split()[0]) for board in boards]
 """
+# Python imports this as it starts, before the workers connect.
+ONE_CANNOT_SHARE = """
+import json, os
+create = os.memfd_create
+def memfd_create(*args):
+    if json.loads(os.environ.get("TF_CONFIG", "{{}}")).get("task", {{}}).get("index") == {unable}:
+        raise OSError("not here")
+    return create(*args)
+os.memfd_create = memfd_create
+"""
 
 
-@pytest.mark.parametrize(("unable", "boards"), [(None, 2), (1, 0)])
-def test_large_gradients_go_through_memory_if_every_worker_can(results_on, unable, boards):
-    code = WIDE_CASE.format(tests=str(ROOT / "tests/support"), unable=unable)
+@pytest.mark.parametrize(("unable", "boards"), [(-1, 2), (1, 0)])
+def test_large_gradients_go_through_memory_if_every_worker_can(
+    results_on, unable, boards, monkeypatch
+):
+    site = write("site/sitecustomize.py", ONE_CANNOT_SHARE.format(unable=unable))
+    monkeypatch.setenv("PYTHONPATH", str(site.parent.absolute()))
+    monkeypatch.setenv("MLTRAIN_WARM", "no")
+    code = WIDE_CASE.format(tests=str(ROOT / "tests/support"))
     outputs = mlt.tfjob(code, workers=2, out=["weights", "kilobytes"]).wait().outputs
 
     assert [size > 500 for size in outputs["kilobytes"]] == [True] * boards
