@@ -15,12 +15,14 @@ from ...tensorflow.collectives import Group
 
 def install(syncs_batch_norm: bool) -> None:
     """Wrap batch normalization, `add_loss`, and the reduction and tracking of losses."""
+    is_mean_fixed = _variance_takes_the_mean_as_fixed()
 
     @replaces(keras.layers.BatchNormalization, "_moments")
     def moments(original: Any, layer: Any, inputs: Any, mask: Any) -> Any:
         part = rows.current()
         if isinstance(part, rows.WorkerRows) and syncs_batch_norm and mask is None:
-            return _moments_with_a_short_gradient(part, inputs, layer._reduction_axes)
+            axes = layer._reduction_axes
+            return _moments_with_a_short_gradient(part, inputs, axes, is_mean_fixed)
         own = original(layer, inputs, mask)
         if part is None or (isinstance(part, rows.WorkerRows) and not syncs_batch_norm):
             return own
@@ -81,7 +83,9 @@ def _whole_moments(group: Group, part: rows.Rows, own: Any, mask: Any) -> tuple[
     return tf.cast(first, mean.dtype), tf.cast(spread, mean.dtype)
 
 
-def _moments_with_a_short_gradient(part: rows.WorkerRows, inputs: Any, axes: list[int]) -> Any:
+def _moments_with_a_short_gradient(
+    part: rows.WorkerRows, inputs: Any, axes: list[int], is_mean_fixed: bool
+) -> Any:
     """Return the whole batch's moments. Their gradient takes two passes over the inputs.
 
     The one that TensorFlow derives takes seven, which costs more than the exchanges do.
@@ -92,7 +96,7 @@ def _moments_with_a_short_gradient(part: rows.WorkerRows, inputs: Any, axes: lis
         totals = differentiable.shared_total(part.group, tf.stack(gradients))
         of_mean, of_variance = tf.unstack(totals * (part.share(inputs.dtype) / count))
         slope = 2 * of_variance
-        offset = of_mean - slope * mean
+        offset = of_mean - slope * (tf.stop_gradient(mean) if is_mean_fixed else mean)
         shape = [1 if axis in axes else -1 for axis in range(inputs.shape.rank)]
         return inputs * tf.reshape(slope, shape) + tf.reshape(offset, shape)
 
@@ -102,6 +106,18 @@ def _moments_with_a_short_gradient(part: rows.WorkerRows, inputs: Any, axes: lis
 
     mean, variance = forward(inputs)
     return mean, variance
+
+
+def _variance_takes_the_mean_as_fixed() -> bool:
+    """Tell how this version of TensorFlow takes second derivatives, as in a gradient penalty."""
+    values = tf.constant([0.0, 1.0])
+    with tf.GradientTape() as outer:
+        outer.watch(values)
+        with tf.GradientTape() as inner:
+            inner.watch(values)
+            _, variance = tf.nn.moments(values, [0])
+        first = inner.gradient(variance, values)
+    return bool(outer.gradient(first, values)[0] > 0.5)  # it is 0 if the mean moves along
 
 
 def moving_statistics(layer: Any) -> list[Any]:

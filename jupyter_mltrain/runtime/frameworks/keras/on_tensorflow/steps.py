@@ -14,7 +14,7 @@ import tensorflow as tf
 from ....events import Split
 from ...tensorflow import rows
 from ...tensorflow.collectives import Point
-from . import checks, split_batch
+from . import checks, shapes, split_batch
 from .batches import Batch, Reader
 from .checks import Evidence
 from .executors import Executor
@@ -48,6 +48,8 @@ class SharedStep:
         self._step = getattr(model, self._step_name)
         self._readers: weakref.WeakKeyDictionary[Any, Reader] = weakref.WeakKeyDictionary()
         self._example: Any = None
+        self._keras_hides_row_count = shapes.keras_hides_row_count(model)
+        self._hides_row_count = False
         self._preparations = 0
         self._reported_for: Reader | None = None
         self._start_afresh()
@@ -85,6 +87,7 @@ class SharedStep:
             self._start_afresh()
         reader = Reader(training.job, training.group, training.sources[self._kind])
         self._readers[iterator] = reader
+        self._hides_row_count = self._keras_hides_row_count and shapes.has_open_row_count(iterator)
         if reader.source.is_in_memory:  # any other may hold files that the next one needs
             training.hold(self._kind, iterator)
         return reader
@@ -125,12 +128,17 @@ class SharedStep:
         reader.receive_floats(descriptions)
         return logs
 
+    def _begin_step(self, data: Any) -> Any:
+        """Note a trace, and return the batch as the step is to see it."""
+        if tf.inside_function():
+            self._preparations += 1
+        return shapes.without_row_count(data) if self._hides_row_count else data
+
     def _run_on_own_rows(self, data: Any, counts: Any, descriptions: Any) -> Any:
         """Run the step on this worker's rows. Without `counts`, `data` is the whole batch."""
         assert self._evidence
         training = self._training
-        if tf.inside_function():
-            self._preparations += 1
+        data = self._begin_step(data)
         if counts is None:
             first = next(each for each in keras.tree.flatten(data) if each is not None)
             part = rows.WorkerRows(
@@ -148,8 +156,7 @@ class SharedStep:
         return results
 
     def _run_on_whole_batch(self, data: Any) -> Any:
-        if tf.inside_function():
-            self._preparations += 1
+        data = self._begin_step(data)
         with self._training.calls.in_step(data, self._example) as step:
             logs = self._step(data)
         self._has_split_calls |= step.is_split
