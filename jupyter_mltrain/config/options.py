@@ -32,6 +32,9 @@ ORCHESTRATORS = (KATIB, OPTUNA, ARGO, DIRECT)
 ENGINES = (*WORKLOADS, *ORCHESTRATORS)
 ALGORITHMS = ("tpe", "random", "grid", "cmaes", "sobol", "bayesian")
 MOST_TRIALS = 50_000
+OPEN_PORTS = "open-ports"
+TEMPORARY_RESULTS = "temporary-results"
+RISKS = (OPEN_PORTS, TEMPORARY_RESULTS)
 
 
 class Scope(enum.Enum):
@@ -180,6 +183,10 @@ class Options:
     timeout: float | None = _job(None, "TIME", parsers.duration,
         "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.",
         affects_result=False)
+    stall_after: float = _job(60.0, "TIME", parsers.duration,
+        "Say where the replicas wait, after this long with no progress and no work being done. "
+        "The default is 1m.",
+        affects_result=False)
     strategy: str = _job("auto", "auto|none", parsers.one_of("auto", "none"),
         "`auto` splits `fit` and `GradientTape` loops among the workers. `none` only sets "
         "TF_CONFIG.")
@@ -196,6 +203,13 @@ class Options:
     out: list[str] = _job([], "A,B", parsers.identifiers,
         "Bring back only these variables.",
         is_setting=False, for_pipeline=False, conditions_inherit=False)
+    require: list[str] = _job([], "CONDITION", parsers.each(parsers.condition),
+        'Fail unless this is true when the code ends: "auc > 0.9".',
+        is_setting=False, for_pipeline=False, conditions_inherit=False)
+    allow: list[str] = _job([], "|".join(RISKS), parsers.each(parsers.one_of(*RISKS)),
+        "Accept a risk for which the run would be refused: ports that anyone can connect to, or "
+        "results that are lost with one pod.",
+        affects_result=False)
 
     minimize: str | None = _search(None, "METRIC", search_options.objective,
         "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.",
@@ -242,6 +256,8 @@ class Options:
     for_each: tuple[str, Any] | None = _step(None, "ITEM=LIST", parsers.loop,
         "Run the step for each item. What it assigns is gathered in lists.",
         assigns=True)
+    cache: bool = _step(False, "", parsers.flag,
+        "Reuse the step, although it reads what cannot be watched, such as a database.")
     no_cache: bool = _step(False, "", parsers.flag,
         "Run the step, or every step of the pipeline, although nothing has changed.",
         is_setting=True, for_pipeline=True, steps_inherit=False, is_stored=True)
@@ -277,6 +293,9 @@ class Options:
         "With no store, the room for results on the run's own claim. The default is 10Gi.")
     cpu_limit: float | None = _cluster(None, "Q", parsers.cores,
         "Let each replica use up to this many cores. The default is `--cpu`.")
+    gpu_resource: str | None = _cluster(None, "NAME", parsers.extended_resource,
+        "What `--gpus` asks the cluster for, such as nvidia.com/mig-1g.10gb or amd.com/gpu. The "
+        "default is nvidia.com/gpu.")
     shm: int | None = _cluster(None, "Q", parsers.memory,
         "The size of /dev/shm. The default is 2Gi.")
     node_selector: dict[str, str] = _cluster({}, "LABEL=VALUE", parsers.labels,
@@ -314,6 +333,9 @@ class Options:
         assigns=True, may_hold_secrets=True, for_step=True, for_spec=True, for_clone=True,
         conditions_inherit=False)
     description: str | None = _start(None, "TEXT", parsers.text, "A note to keep with the run.",
+        is_setting=True, for_spec=True, for_clone=True)
+    tag: list[str] = _start([], "WORD", parsers.each(parsers.tag),
+        "Mark the run with a word to find it by. `mltrain clean` spares tagged runs.",
         is_setting=True, for_spec=True, for_clone=True)
     schedule: str | None = _start(None, "CRON", parsers.text,
         'Start a run at these times, and none now: "0 2 * * *", or @daily.',

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -30,6 +30,9 @@ class JobConfig:
     strategy: str = "auto"
     batch_norm: str = "sync"
     input: str = "same"
+    stall_after: float = 60
+    require: list[str] = field(default_factory=list)
+    allow: list[str] = field(default_factory=list)
 
     @staticmethod
     def migrate(stored: dict[str, Any]) -> dict[str, Any]:
