@@ -1,4 +1,4 @@
-"""A real one-node Kubernetes for the tests, on Linux as root, with no Docker and no registry.
+"""A real Kubernetes of several nodes for the tests, on Linux as root, with no Docker or registry.
 
-It lives in a network namespace with no route out. See docs/testing.md.
+It lives in network namespaces with no route out. See docs/testing.md.
 """

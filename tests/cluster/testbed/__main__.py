@@ -1,6 +1,12 @@
-"""python -m testbed install | up | down | exec COMMAND... | run COMMAND...
+"""python -m testbed ACTION
 
-`exec` runs a command beside a cluster that is up. `run` starts one for it, and ends it afterwards.
+install          Get the cluster's programs and images.
+up [--nodes N]   Start a cluster of 1 to 4 nodes, or 3: node, node2, node3 and node4.
+down             End it.
+cut NODE         Cut a node off from the others. The first has the control plane, and stays.
+mend NODE        Connect it again.
+exec COMMAND...  Run a command beside a cluster that is up.
+run COMMAND...   Start a cluster for a command, and end it afterwards.
 """
 
 import os
@@ -8,6 +14,8 @@ import subprocess
 import sys
 
 from . import machine, node, programs
+
+NODES = 3
 
 
 def execute(command):
@@ -21,16 +29,23 @@ def execute(command):
         **{f"TEST_IMAGE_{name.upper()}": node.image_name(name) for name in images},
     }
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    return subprocess.call([*machine.ENTER_NETWORK, *command], env=inherited | variables)
+    return subprocess.call([*machine.FIRST.enter_network, *command], env=inherited | variables)
 
 
 def run(command):
     programs.install()
     try:
-        node.start()
+        node.start(NODES)
         return execute(command)
     finally:
         node.stop()
+
+
+def removable(name):
+    machines = machine.removable()
+    if name not in machines:
+        sys.exit(f"`{name}` cannot be cut or mended. These can: {', '.join(machines) or 'none'}.")
+    return machines[name]
 
 
 match sys.argv[1:]:
@@ -39,7 +54,13 @@ match sys.argv[1:]:
     case ["install"]:
         programs.install()
     case ["up"]:
-        node.start()
+        node.start(NODES)
+    case ["up", "--nodes", count] if count.isdigit() and 1 <= int(count) <= machine.MOST_MACHINES:
+        node.start(int(count))
+    case ["cut", name]:
+        removable(name).cut()
+    case ["mend", name]:
+        removable(name).mend()
     case ["down"]:
         node.stop()
     case ["exec", *command] if command:

@@ -1,4 +1,4 @@
-"""Starts and ends the control plane and its one node."""
+"""Starts and ends the control plane and its nodes."""
 
 import contextlib
 import json
@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 from . import images, machine
-from .machine import ADDRESS, STATE, daemon, run, wait_for
+from .machine import ADDRESS, FIRST, STATE, daemon, run, wait_for
 from .programs import ENVIRONMENTS
 
 KUBECONFIG = STATE / "kubeconfig"
 
-_KEY, _CERTIFICATE, _SOCKET = STATE / "tls.key", STATE / "tls.crt", STATE / "containerd.sock"
-_CTR = ["ctr", "--address", _SOCKET, "--namespace", "k8s.io"]
+_KEY, _CERTIFICATE = STATE / "tls.key", STATE / "tls.crt"
+_NODES_KUBECONFIG = STATE / "nodes.kubeconfig"
 _PAUSE = "test.local/pause:1"
 _PROJECT = Path(__file__).parents[3]
 
@@ -25,33 +25,58 @@ def image_name(environment):
 
 
 def add_image(name, command, path, files=None):
-    run(*_CTR, "images", "import", "-", stdin=images.archive(name, command, path, files))
+    archive = images.archive(name, command, path, files)
+    for host in (FIRST, *machine.removable().values()):
+        run(*_ctr(host), "images", "import", "-", stdin=archive)
 
 
-def start():
+def start(count):
     stop()
-    machine.create()
+    hosts = machine.ALL[:count]
+    for host in hosts:
+        host.create()
     _write_credentials()
     _start_control_plane()
-    _start_containerd()
-    _start_node()
-    # The scheduler counts them. No device is behind them.
-    gpus = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "4"}}})
-    run("kubectl", "patch", "node/node", "--subresource=status", "--type=merge", "-p", gpus)
+    for host in hosts:
+        _start_containerd(host)
+    _add_images()
+    for host in hosts:
+        _start_kubelet(host)
+    _start_services()
+    for host in hosts:
+        wait_for("kubectl", "wait", f"node/{host.name}", "--for=condition=Ready", "--timeout=1s")
+        _add_gpus(host)
     (STATE / "volumes").mkdir()
 
 
 def stop():
-    if members := machine.members():
-        machine.end([process for process in members if process.name() == "kubelet"])
-        with contextlib.suppress(subprocess.CalledProcessError):
-            if tasks := run(*_CTR, "tasks", "list", "--quiet").decode().split():
-                run(*_CTR, "tasks", "delete", "--force", *tasks)
-    machine.destroy()
+    for host in reversed(machine.ALL):
+        if members := host.members():
+            machine.end([process for process in members if process.name() == "kubelet"])
+            with contextlib.suppress(subprocess.CalledProcessError):
+                if tasks := run(*_ctr(host), "tasks", "list", "--quiet").decode().split():
+                    run(*_ctr(host), "tasks", "delete", "--force", *tasks)
+        host.destroy()
 
 
-def _write(name, content):
-    path = STATE / name
+def _socket(host):
+    return host.state / "containerd.sock"
+
+
+def _ctr(host):
+    return ["ctr", "--address", _socket(host), "--namespace", "k8s.io"]
+
+
+def _add_gpus(host):
+    """The scheduler counts them. No device is behind them."""
+    capacity = {"nvidia.com/gpu": "4" if host.is_first else "2", "nvidia.com/mig-1g.10gb": "2"}
+    patch = json.dumps({"status": {"capacity": capacity}})
+    target = [f"node/{host.name}", "--subresource=status"]
+    run("kubectl", "patch", *target, "--type=merge", "-p", patch)
+
+
+def _write(name, content, host=FIRST):
+    path = host.state / name
     path.parent.mkdir(exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content))
     return path
@@ -63,8 +88,13 @@ def _write_credentials():
     run(*request, "-addext", names, "-keyout", _KEY, "-out", _CERTIFICATE)
     token = secrets.token_hex(16)
     _write("tokens.csv", f"{token},admin,admin,system:masters\n")
-    cluster = {"server": "https://127.0.0.1:6443", "certificate-authority": str(_CERTIFICATE)}
-    config = {
+    _write(KUBECONFIG.name, _kubeconfig("127.0.0.1", token))
+    _write(_NODES_KUBECONFIG.name, _kubeconfig(ADDRESS, token))
+
+
+def _kubeconfig(address, token):
+    cluster = {"server": f"https://{address}:6443", "certificate-authority": str(_CERTIFICATE)}
+    return {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "testbed",
@@ -72,11 +102,10 @@ def _write_credentials():
         "users": [{"name": "admin", "user": {"token": token}}],
         "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "admin"}}],
     }
-    _write(KUBECONFIG.name, config)
 
 
 def restart_api_server():
-    machine.end([process for process in machine.members() if process.name() == "kube-apiserver"])
+    machine.end([process for process in FIRST.members() if process.name() == "kube-apiserver"])
     _start_api_server()
 
 
@@ -122,26 +151,28 @@ def _start_control_plane():
     )
 
 
-def _start_containerd():
+def _start_containerd(host):
     addresses = {
         "type": "host-local",
         "subnet": machine.POD_RANGE,
+        "rangeStart": host.first_pod_address,
+        "rangeEnd": host.last_pod_address,
         "gateway": ADDRESS,
         "routes": [{"dst": machine.SERVICE_RANGE}],
-        "dataDir": str(STATE / "addresses"),
+        "dataDir": str(host.state / "addresses"),
     }
     bridge = {"type": "bridge", "bridge": machine.BRIDGE, "hairpinMode": True, "ipam": addresses}
     network = _write(
-        "cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}
+        "cni/pods.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [bridge]}, host
     )
     # The last three are for the image that stands for a notebook's own.
     shared = dict.fromkeys(["/usr", *ENVIRONMENTS.values(), sys.base_prefix, _PROJECT, sys.prefix])
-    spec = _write("container.json", images.base_spec(run("ctr", "oci", "spec"), shared))
+    spec = _write("container.json", images.base_spec(run("ctr", "oci", "spec"), shared), host)
     settings = f"""
         version = 2
-        root = "{STATE}/containerd"
-        state = "{STATE}/containerd-state"
-        grpc.address = "{_SOCKET}"
+        root = "{host.state}/containerd"
+        state = "{host.state}/containerd-state"
+        grpc.address = "{_socket(host)}"
         [plugins."io.containerd.grpc.v1.cri"]
         sandbox_image = "{_PAUSE}"
         disable_apparmor = true
@@ -152,19 +183,22 @@ def _start_containerd():
         runtime_type = "io.containerd.runc.v2"
         base_runtime_spec = "{spec}"
     """
-    daemon("containerd", config=_write("containerd.toml", settings))
-    wait_for(*_CTR, "version")
+    host.daemon("containerd", config=_write("containerd.toml", settings, host))
+    wait_for(*_ctr(host), "version")
+
+
+def _add_images():
     busybox = {"busybox": Path(shutil.which("busybox")).read_bytes()}
     add_image(_PAUSE, ["/busybox", "sleep", "inf"], "/", busybox)
     for name, prefix in {**ENVIRONMENTS, "notebook": sys.prefix}.items():
         add_image(image_name(name), ["python3"], f"{prefix}/bin:/usr/bin")
 
 
-def _start_node():
+def _start_kubelet(host):
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
-        "containerRuntimeEndpoint": f"unix://{_SOCKET}",
+        "containerRuntimeEndpoint": f"unix://{_socket(host)}",
         "authentication": {
             "anonymous": {"enabled": False},
             "webhook": {"enabled": False},
@@ -175,6 +209,7 @@ def _start_node():
         "clusterDomain": "cluster.local",
         "resolvConf": "",
         "cgroupDriver": "cgroupfs",
+        "cgroupRoot": host.create_cgroup(),
         "failCgroupV1": False,
         "failSwapOn": False,
         "oomScoreAdj": 0,
@@ -184,16 +219,26 @@ def _start_node():
         "containerLogMaxSize": "1Mi",
         "containerLogMonitorInterval": "3s",
     }
-    shared = {"kubeconfig": KUBECONFIG, "hostname_override": "node"}
-    folders = {"root_dir": STATE / "kubelet", "cert_dir": STATE / "kubelet-certificates"}
-    daemon("kubelet", config=_write("kubelet.json", kubelet), node_ip=ADDRESS, **folders, **shared)
+    host.daemon(
+        "kubelet",
+        config=_write("kubelet.json", kubelet, host),
+        kubeconfig=_NODES_KUBECONFIG,
+        hostname_override=host.name,
+        node_ip=host.address,
+        root_dir=host.state / "kubelet",
+        cert_dir=host.state / "kubelet-certificates",
+    )
+
+
+def _start_services():
     daemon(
         "kube-proxy",
         masquerade_all="true",
         conntrack_max_per_core=0,
         conntrack_tcp_timeout_established=0,
         conntrack_tcp_timeout_close_wait=0,
-        **shared,
+        kubeconfig=KUBECONFIG,
+        hostname_override=FIRST.name,
     )
     zones = {
         "cluster.local": f"kubernetes cluster.local {{\n kubeconfig {KUBECONFIG} testbed\n}}",
@@ -201,4 +246,3 @@ def _start_node():
     }
     corefile = "".join(f"{zone} {{\nbind {ADDRESS}\n{rule}\n}}\n" for zone, rule in zones.items())
     daemon("coredns", conf=_write("Corefile", corefile))
-    wait_for("kubectl", "wait", "node/node", "--for=condition=Ready", "--timeout=1s")
