@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from typing import Any
 
-from ..diagnostics import runs, setup
+from ..diagnostics import gpus, runs, setup
 from ..diagnostics.report import Report
 from ..diagnostics.specs import of_spec
 from ..errors import Error
@@ -26,12 +27,25 @@ def doctor(
     namespace: str | None = None,
     log: str | os.PathLike[str] | None = None,
     label: str = "the spec",
+    gpu: bool = False,
+    **job_options: Any,
 ) -> Report:
     """Examine the set-up; or a spec, as a path, text or a dict; or anyone's run, or its name.
 
     `log` is a file with what a trial has printed, to try an Experiment's collector on. The
     report has `findings`, `ok`, and `fixed`, which is the corrected spec.
+
+    With `gpu=True`, short jobs check the GPUs. They take a job's options, such as `image`.
     """
+    job_options = {name: value for name, value in job_options.items() if value is not None}
+    if gpu and subject is not None:
+        message = "`--gpu` checks the GPUs, and takes no spec or run."
+        raise Error("bad-option", message, "Leave one of them out.")
+    if gpu:
+        return gpus.examine({"on": on, "namespace": namespace, **job_options})
+    if job_options:
+        message = f"The doctor takes `{min(job_options)}` only for its check of the GPUs."
+        raise Error("bad-option", message, "Add `--gpu`, or leave it out.")
     if subject is None:
         return setup.examine(on, namespace, Path.cwd())
     name = subject.name if isinstance(subject, Run) else subject

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -29,6 +30,14 @@ if TYPE_CHECKING:  # the run of a cell has no use for these
 SamplePoints = Callable[[Search, int], list[Point]]
 
 
+class Image(enum.Enum):
+    """Who has chosen the image that a job runs in."""
+
+    NAMED = "named"  # the user
+    INHERITED = "inherited"  # it is that of the notebook's own pod
+    DEFAULT = "default"  # it is the framework's
+
+
 class Backend(abc.ABC):
     """A place where runs run. It holds no state, so any process can make one."""
 
@@ -42,6 +51,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Finding]]:
         """Return what would be started and the findings about it, with no side effects."""
+
+    def image_of(self, options: Options, plan: Plan) -> Image | None:
+        """Tell where a planned job's image comes from, or None if it has our own packages."""
+        return None
 
     @abc.abstractmethod
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:

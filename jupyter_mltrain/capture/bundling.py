@@ -160,7 +160,6 @@ def capture(
     program.env = chosen.env | options.env
     is_remote = not options.is_local
     if is_remote:
-        program.pip = distribution.packages_to_install(chosen, options)
         program.same_versions = distribution.versions_to_match(needs.words)
     program.secrets = _secrets_in(
         [

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from ..config.options import Options
 from ..runtime import frameworks
-from ..runtime.agent.constraints import name_of
 from ..runtime.frameworks import Framework
 from ..runtime.frameworks.planning import Clues, Distribution, JobRequest, installed_version
 
@@ -130,13 +129,6 @@ def decide(framework: Framework, options: Options, clues: Clues) -> Distribution
         if library is framework or library.is_named_in(clues.words):
             distribution.modules.add(library.module)
     return distribution
-
-
-def packages_to_install(distribution: Distribution, options: Options) -> list[str]:
-    """Return what `--pip` names, and what the default image lacks for this job."""
-    lacking = [] if options.image else distribution.lacking_in_image
-    requested = set(map(name_of, options.pip))
-    return [*options.pip, *(each for each in lacking if name_of(each) not in requested)]
 
 
 def versions_to_match(words: set[str]) -> dict[str, str]:

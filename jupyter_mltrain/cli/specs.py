@@ -16,6 +16,7 @@ from . import parsing
 from .context import attach_to_all, current_notebook
 
 _CELL = "the cell"
+_OF_THE_GPU_CHECK = [OPTIONS[name] for name in ("framework", "image", "gpu_resource")]
 
 
 def _cell_text(file: str | None) -> str | None:
@@ -66,7 +67,8 @@ def apply(file: str | None, name: str | None, force: bool, **options: Any) -> No
     attach_to_all(runs, detach=applying.options.detach)
 
 
-@click.command(params=parsing.parameters(parsing.PLACE_OPTIONS))
+@click.command(params=parsing.parameters([*parsing.PLACE_OPTIONS, *_OF_THE_GPU_CHECK]))
+@click.option("--gpu", is_flag=True, help="Check the GPUs by training on one, and then on two.")
 @click.option("--fix", is_flag=True, help="Print the corrected spec, and the findings beside it.")
 @click.option("--log", metavar="FILE", help="A trial's log, to try an Experiment's collector on.")
 @parsing.json_option

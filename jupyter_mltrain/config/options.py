@@ -277,7 +277,8 @@ class Options:
         "The container image. The default is this pod's, or the framework's own at this version.",
         for_spec=True)
     pip: list[str] = _cluster([], "PACKAGE", parsers.each(parsers.requirement),
-        "Install a package in the pods first.")
+        "Install a package in the pods first. `auto` stands for the notebook's versions of what "
+        "the code imports and the image lacks, and is implied unless you name an image.")
     include: list[str] = _cluster([], "PATH", parsers.each(parsers.existing("a path", Path.exists)),
         "Send a file or a folder with the code.")
     volume: list[str] = _cluster([], "CLAIM[/SUB]:/PATH", parsers.each(parsers.volume),

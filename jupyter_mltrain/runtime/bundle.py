@@ -49,6 +49,7 @@ class Program:
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     pip: list[str] = field(default_factory=list)
+    pip_if_missing: dict[str, str] = field(default_factory=dict)  # a module -> what provides it
     same_versions: dict[str, str] = field(default_factory=dict)  # packages whose objects travel
     # What earlier cells set up that does not travel. See values.left_behind.
     left_behind: list[dict[str, str]] = field(default_factory=list)

@@ -31,7 +31,7 @@ from ..runtime.bundle import NOTEBOOK, Bundle
 from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space, describe
-from . import resuming, schedules, search_inputs, spaces, starting
+from . import packages, resuming, schedules, search_inputs, spaces, starting
 from .select_engine import with_engine
 
 
@@ -60,13 +60,20 @@ class Submittable(abc.ABC):
     def store(self, home: Home) -> dict[str, Bundle]:
         """Store the code and the data, and return the bundles as `starting.start` takes them."""
 
+    def packages_to_install(self) -> list[str]:
+        """Return what its pods install unless their image has it, with secrets masked."""
+        return []
+
     def as_yaml(self) -> str:
         """Return the text that `--dry-run` prints."""
         import yaml
 
         # Through JSON, or parts that are one object would be written as references.
         documents = json.loads(json.dumps(self.documents()))
-        return yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+        text = yaml.safe_dump_all(documents, sort_keys=False, allow_unicode=True)
+        if wanted := self.packages_to_install():
+            return f"# Installed in the pods, unless the image has it: {json.dumps(wanted)}\n{text}"
+        return text
 
     def originals(self) -> Originals:
         """Return the notebook's objects that the run's outputs may update in place."""
@@ -136,6 +143,8 @@ class Submission(Submittable):
             image_for=step_context.image_for,
         )
         plan, plan_findings = self._backend.plan(spec, self.settings)
+        if image := self._backend.image_of(self.options, plan):
+            packages.add_to_program(self.captured, self.options, image)
         self.findings = [*self.captured.findings, *plan_findings]
         self.draft = self._record(spec, title, plan)
         if self.resumed:
@@ -151,6 +160,11 @@ class Submission(Submittable):
             "modules": list(self.captured.local_modules),
         }
         return self._backend.describe(self.draft, contents)
+
+    def packages_to_install(self) -> list[str]:
+        program = self.captured.program
+        wanted = [*program.pip, *program.pip_if_missing.values()]
+        return list(map(self._masker().text, wanted))
 
     def originals(self) -> Originals:
         return [group.mutable_objects() for group in self.captured.groups]

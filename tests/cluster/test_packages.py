@@ -91,3 +91,19 @@ def test_the_notebooks_keras_is_installed_only_if_it_works_with_the_image(
 
     assert run.outputs["keras"] == ("99" if is_installed else of_the_image)
     assert ("version-differs" in codes(run)) != is_installed
+
+
+def test_pip_auto_installs_the_notebooks_version_of_what_the_image_lacks(namespace, monkeypatch):
+    shutil.unpack_archive(write_wheel("greeting", "1.0", "WORD = 'hello'"), "site-packages", "zip")
+    write_wheel("greeting", "2.0", "WORD = 'newer'")
+    private = write_wheel("private", "1.0")
+    shutil.unpack_archive(private, "site-packages", "zip")
+    Path(private).unlink()
+    monkeypatch.syspath_prepend("site-packages")
+    optional = "try:\n    import private\nexcept ImportError:\n    found = False"
+
+    found = job_with_wheels("from greeting import WORD", pip="auto")
+    lacking = job_with_wheels(optional, pip="auto")
+    assert found.wait().outputs["WORD"] == "hello"
+    assert lacking.wait().outputs["found"] is False
+    assert "not-installed" in codes(lacking)

@@ -74,6 +74,24 @@ def test_the_default_image_matches_the_notebook(plan):
         assert container["image"] == f"tensorflow/tensorflow:{version}{variant}"
 
 
+def test_a_default_image_gets_the_notebooks_versions_of_what_the_code_imports(capsys):
+    def installed(**options):
+        write("helper.py", "import yaml")
+        code = "import json, helper, sklearn.svm, jupyter_mltrain\nfrom google import protobuf"
+        script = write("train.py", code)
+        mlt.tfjob(script, on="cluster", dry_run=True, **options)
+        first_line = capsys.readouterr().out.splitlines()[0]
+        return json.loads(first_line.partition(": ")[2]) if first_line.startswith("#") else []
+
+    names = ("protobuf", "scikit-learn", "PyYAML")
+    imported = [f"{name}=={importlib.metadata.version(name)}" for name in names]
+    cuda = f"tensorflow[and-cuda]=={importlib.metadata.version('tensorflow-cpu')}"
+    assert installed() == imported
+    assert installed(gpus=1) == [cuda, *imported]
+    assert installed(image="mine", gpus=1) == []
+    assert installed(image="mine", pip=["auto", "pyyaml<6"]) == ["pyyaml<6", *imported[:2]]
+
+
 def test_the_longest_names_fit_under_every_engine(capsys):
     for engine in ("tfjob", "job"):
         options = {"on": "cluster", "engine": engine, "evaluator": True, "dry_run": True}

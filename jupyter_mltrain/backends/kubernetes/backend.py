@@ -21,7 +21,7 @@ from ...records.plans import (
 from ...runtime.events import Finding, Status
 from ...runtime.masking import MASK
 from ...runtime.storage import layout
-from ..base import RemoteBackend, SamplePoints
+from ..base import Image, RemoteBackend, SamplePoints
 from ..runners import Execution, StepRunner, TrialRunner
 from ..specs import Placement, SpecRequest
 from . import cluster_checks
@@ -36,7 +36,7 @@ from .drivers import driver_of
 from .jobs import foreign, warm_pool
 from .katib.following import LASTING_SECONDS
 from .listing import Listed
-from .objects import run_objects, supporting
+from .objects import images, run_objects, supporting
 from .objects.workloads import KINDS
 from .planner import plan_job
 
@@ -52,6 +52,12 @@ class KubernetesBackend(RemoteBackend):
 
     def plan(self, spec: JobSpec, settings: Settings) -> tuple[Plan, list[Finding]]:
         return plan_job(spec)
+
+    def image_of(self, options: Options, plan: Plan) -> Image:
+        if images.is_named(options):
+            return Image.NAMED
+        namespace = KubernetesPlan.of(plan).target.namespace
+        return Image.INHERITED if images.can_be_inherited(namespace) else Image.DEFAULT
 
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
         plan = KubernetesPlan.of(record.plan)

@@ -6,9 +6,11 @@ descriptions, so they import nothing heavy: each method imports the part that do
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -136,6 +138,15 @@ class Framework(Library):
     def default_image(self, with_gpus: bool) -> str:
         """Name the container image that matches the installed version."""
         raise NotImplementedError
+
+    def gpu_packages(self) -> list[str]:
+        """List what the default image needs before it can use a GPU."""
+        return []
+
+    def gpu_check(self) -> str | None:
+        """Return the code for `mltrain doctor --gpu`, which is in its folder's `gpu_check.py`."""
+        script = Path(inspect.getfile(type(self))).with_name("gpu_check.py")
+        return script.read_text(encoding="utf-8") if script.exists() else None
 
     def environment(self, job: Job) -> dict[str, str]:
         """Return the variables that tell a process of the job its peers and its GPUs."""

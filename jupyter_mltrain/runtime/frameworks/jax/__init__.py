@@ -9,7 +9,6 @@ import importlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ....errors import Error
 from ..base import Framework, Packages, Session, Variables, python_image
 
 if TYPE_CHECKING:
@@ -29,16 +28,19 @@ class Jax(Framework):
 
     def plan(self, request: JobRequest, distribution: Distribution) -> None:
         request.refuse_extra_roles(self.title)
-        distribution.lacking_in_image.append("jax")
+        distribution.lacking_in_image.append(self._requirement("jax"))
 
     def default_image(self, with_gpus: bool) -> str:
-        if with_gpus:
-            raise Error(
-                "bad-option",
-                "There is no default image for JAX on GPUs.",
-                "Name one that has a CUDA build of JAX, and Keras, with `--image`.",
-            )
         return python_image()
+
+    def gpu_packages(self) -> list[str]:
+        return [self._requirement("jax[cuda12]")]
+
+    def _requirement(self, name: str) -> str:
+        from ..planning import installed_version
+
+        version = installed_version("jax")
+        return f"{name}=={version}" if version else name
 
     def preload(self) -> None:
         for part in (".session", ".values"):
