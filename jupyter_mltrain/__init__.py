@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .api.doctor import doctor
     from .api.experiment import Experiment, Trial
     from .api.jobs import experiment, pytorchjob, tfjob
-    from .api.lookup import get, runs
+    from .api.lookup import get, runs, runs_dataframe
     from .api.pipeline import Pipeline, Step
     from .api.run import Run
     from .api.steps import pipeline, step
@@ -64,6 +64,7 @@ __all__ = [
     "pytorchjob",
     "replica",
     "runs",
+    "runs_dataframe",
     "schedules",
     "step",
     "tfjob",
@@ -75,7 +76,7 @@ _NAMES_BY_MODULE = {
     "api.doctor": ["doctor"],
     "api.experiment": ["Experiment", "Trial"],
     "api.jobs": ["experiment", "pytorchjob", "tfjob"],
-    "api.lookup": ["get", "runs"],
+    "api.lookup": ["get", "runs", "runs_dataframe"],
     "api.pipeline": ["Pipeline", "Step"],
     "api.run": ["Run"],
     "api.steps": ["pipeline", "step"],

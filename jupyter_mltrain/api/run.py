@@ -10,10 +10,14 @@ from typing import Any
 
 from ..display import watching
 from ..errors import Error
+from ..monitor import provenance, stacks
 from ..monitor.live import LiveRun, delete
+from ..records import tags
 from ..records.snapshot import Artifact, Replica
 from ..runtime.events import Finding, Status
+from ..submit import continuing
 from ..submit.cloning import Clone
+from ..tracking import outbox
 from ..views import data, figure
 
 
@@ -52,6 +56,11 @@ class Run:
         return self._live.record.description
 
     @property
+    def tags(self) -> list[str]:
+        """The words that `--tag` and `tag` have marked it with."""
+        return tags.of(self._live.folder, self._live.record)
+
+    @property
     def status(self) -> Status:
         """How far it has got."""
         return self._live.snapshot().status
@@ -77,9 +86,34 @@ class Run:
             return live.snapshot().chief.history
 
     @property
+    def code(self) -> str:
+        """The source that ran, and then that of your functions and modules which it used."""
+        return provenance.of(self._live).code
+
+    @property
+    def commit(self) -> str | None:
+        """The git commit of the folder that it was submitted in."""
+        return self._live.record.commit
+
+    @property
+    def dirty(self) -> bool | None:
+        """Whether any tracked file differed from `commit`."""
+        return self._live.record.is_dirty
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """The version of Python and of each package that the chief loaded, once its code ends."""
+        return provenance.of(self._live).packages
+
+    @property
+    def data(self) -> dict[str, str]:
+        """The digest of each data file that its code read, by path, once that code ends."""
+        return provenance.of(self._live).data
+
+    @property
     def findings(self) -> list[Finding]:
         """What there is to know about it. Each has a `code`, a `message` and a `hint`."""
-        return list(self._live.snapshot().findings)
+        return [*self._live.snapshot().findings, *outbox.problems(self._live.folder)]
 
     @property
     def artifacts(self) -> list[Artifact]:
@@ -96,7 +130,10 @@ class Run:
 
     @property
     def partial_outputs(self) -> Mapping[str, Any]:
-        """What the code had assigned or changed when it raised. It is empty for any other run."""
+        """What the code had assigned or changed when the run failed or was stopped.
+
+        If its process was killed, that is the model of the last checkpoint.
+        """
         if not self._partial_outputs:
             self._partial_outputs = self._live.partial_outputs()
         return self._partial_outputs
@@ -104,6 +141,10 @@ class Run:
     def logs(self, replica: str | None = None) -> str:
         """Return one replica's log, or all of them with each line marked."""
         return self._live.log_reader(replica).read_new(to_the_end=True)
+
+    def stacks(self) -> dict[str, str]:
+        """Return where each thread is now, as text by replica. The run goes on undisturbed."""
+        return stacks.of_run(self._live)
 
     def wait(self, timeout: float | str | None = None) -> Run:
         """Return the run once it has succeeded. Raise `RunFailed` if it fails or is stopped."""
@@ -115,6 +156,16 @@ class Run:
         """End the run and all its processes. This does nothing if it is over."""
         self._live.stop()
 
+    def tag(self, *words: str) -> None:
+        """Mark the run with words to find it by. `mltrain clean` spares tagged runs."""
+        self._live.snapshot()  # raises if it has been deleted
+        tags.add(self._live.folder, words)
+
+    def untag(self, *words: str) -> None:
+        """Take these tags from the run."""
+        self._live.snapshot()
+        tags.remove(self._live.folder, words)
+
     def delete(self) -> None:
         """Stop the run, then remove its folder and the data that no other run uses."""
         delete(self._live.home, self._live.folder)
@@ -122,6 +173,14 @@ class Run:
     def clone(self, /, **parameters: Any) -> Run:
         """Start the same code on the same data again, with these parameters changed."""
         return self._handle_of_clone(Clone(self._live, parameters).start())
+
+    def resume(self, /, **parameters: Any) -> Run:
+        """Start a run that goes on from this one's last checkpoint, and return it.
+
+        A keyword is a parameter of the code, `epochs` in all, a search's `trials` in all, or an
+        option for resources, such as `workers`, `gpus`, `memory` or `timeout`.
+        """
+        return self._handle_of_clone(continuing.from_keywords(self._live, parameters).start())
 
     def plot(self, *metrics: str) -> Any:
         """Return a plotly figure of the metrics named, or of all."""

@@ -60,6 +60,10 @@ class Backend(abc.ABC):
     def describe(self, record: Record, contents: dict[str, Any]) -> list[dict[str, Any]]:
         """Return the documents that `--dry-run` prints. `contents` names what is in the bundle."""
 
+    @abc.abstractmethod
+    def for_this_machine(self, plan: Plan, options: Options) -> Plan:
+        """Return the plan of a job from another home folder, as this user would have made it."""
+
     def prepare(self, home: Home, plan: Plan, program: Program) -> None:  # noqa: B027
         """Begin any slow groundwork, while the bundle is being stored."""
 
@@ -80,6 +84,15 @@ class Backend(abc.ABC):
 
     def check_can_stop(self, record: Record, parent: Record | None, status: Status) -> None:  # noqa: B027
         """Raise if the run cannot be stopped. `parent` is the search or pipeline that it is in."""
+
+    @abc.abstractmethod
+    def stacks(
+        self, folder: RunFolder, record: Record, engine: str, replicas: list[str]
+    ) -> dict[str, str]:
+        """Return the Python stacks of these running replicas of a job, or why one has none.
+
+        `engine` is the one that the job has now. Only those who may run code in it may ask.
+        """
 
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:  # noqa: B027
         """Remove what a run that has ended still has outside its folder."""

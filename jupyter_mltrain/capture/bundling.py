@@ -15,17 +15,19 @@ from ..runtime import frameworks, spaces
 from ..runtime.assignments import assigned_pairs, variable_of
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
 from ..runtime.events import Finding
+from ..runtime.execution import requirements
 from ..runtime.frameworks import Framework
 from ..runtime.frameworks.planning import Clues, Distribution
 from ..runtime.job_config import Mode
 from ..runtime.masking import find_secrets
 from ..runtime.spaces import Space
-from ..runtime.values import bytecode, global_state, pack
+from ..runtime.values import bytecode, global_state, mlflow_state, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.pickler import Dump
 from ..runtime.values.support import ValueSupport
 from . import (
     checks,
+    code_text,
     configs,
     dependencies,
     differences,
@@ -62,6 +64,7 @@ class Capture:
     """Holds all that a job's code needs, until it is stored."""
 
     program: Program
+    code: str  # all of it, for the run's record
     parameters: dict[str, Any]
     distribution: Distribution
     roles: list[job.Role]
@@ -85,6 +88,7 @@ class Capture:
             program=self.program.store(blobs),
             global_state=blobs.put(global_state.capture(frameworks.value_support())),
             groups=[pack.store(group, blobs) for group in self.groups],
+            code=blobs.put(self.program.masker().text(self.code).encode(errors="replace")),
             submodules=self.submodules,
             local_modules={
                 name: {"path": module.path, "blob": blobs.put(module.source)}
@@ -116,6 +120,7 @@ def capture(
     usage = scope.analyse(code.tree)
     values = _without(code.values(), step_context.replaced)
     _add_pipeline_reads(usage, step_context, {*values, *options.param})
+    _add_required_reads(usage, options.require, values)
     packing = _pack_values(code, usage, values, frameworks.value_support(options.env))
     sent = {name: values[name] for name in packing.dumps}
     history = History(code.namespace)
@@ -156,8 +161,10 @@ def capture(
     unreached = reach.check(code, usage, sent, varied, needs.trees, needs.modules)
     roles = job.roles(options, needs_chief=chosen.needs_chief)
 
+    program.starts_programs = code_text.starts_programs(needs.own_trees)
+    program.starts_runs = code_text.starts_runs(program, needs.own_trees)
     program.out = options.out
-    program.env = chosen.env | options.env
+    program.env = chosen.env | _mlflow_settings(needs.words) | options.env
     is_remote = not options.is_local
     if is_remote:
         program.same_versions = distribution.versions_to_match(needs.words)
@@ -172,6 +179,7 @@ def capture(
     )
     return Capture(
         program=program,
+        code=code_text.of(program, needs),
         parameters=parameters.recorded(current, program.overrides, space),
         distribution=chosen,
         roles=roles,
@@ -196,6 +204,11 @@ def capture(
     )
 
 
+def _mlflow_settings(words: set[str]) -> dict[str, str]:
+    """Return them if the job uses MLflow. A pod or a scheduled run has no other way to them."""
+    return mlflow_state.variables() if "mlflow" in words or mlflow_state.autologging() else {}
+
+
 def _without(values: dict[str, Any], names: Container[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in names}
 
@@ -205,6 +218,14 @@ def _add_pipeline_reads(usage: scope.Usage, step_context: StepContext, available
     usage.needs = dict.fromkeys(step_context.also_reads, frozenset[str]()) | usage.needs
     usage.required = dict.fromkeys(step_context.also_reads & available, 1) | usage.required
     usage.reads |= step_context.read_later
+
+
+def _add_required_reads(usage: scope.Usage, conditions: list[str], values: dict[str, Any]) -> None:
+    """Add the notebook's variables that `--require` reads. Its other names may be metrics."""
+    for name in sorted(requirements.names_read(conditions) & values.keys() - usage.bound):
+        usage.needs.setdefault(name, frozenset())
+        if name not in usage.assigns:
+            usage.required.setdefault(name, 1)
 
 
 def _pack_values(

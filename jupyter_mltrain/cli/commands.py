@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from .. import __version__
-from . import housekeeping, runs, schedules, specs, starting
+from . import diff, handover, housekeeping, resume, runs, schedules, specs, stacks, starting, tracking
 
 
 @click.group(
@@ -13,19 +13,27 @@ from . import housekeeping, runs, schedules, specs, starting
         starting.run_script,
         runs.list_runs,
         runs.show,
+        diff.diff,
         runs.trials,
         runs.logs,
+        stacks.stack,
         runs.wait,
         runs.attach,
         runs.stop,
         runs.delete,
+        runs.tag,
         starting.clone,
+        resume.resume,
         schedules.schedule,
         specs.apply,
         specs.doctor,
         specs.serve,
+        handover.export,
+        handover.import_run,
+        handover.get,
         runs.report,
         runs.tensorboard,
+        tracking.track,
         housekeeping.config,
         housekeeping.clean,
     ],

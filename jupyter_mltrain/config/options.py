@@ -24,6 +24,7 @@ OPTUNA = "optuna"
 ARGO = "argo"
 DIRECT = "direct"
 LOCAL = "local"
+MLFLOW = "mlflow"
 # The values of `--on`, each with its class under `backends`. The local one is asked first.
 BACKENDS = {LOCAL: "local.backend.LocalBackend", "cluster": "kubernetes.backend.KubernetesBackend"}
 # `--engine` names one of two things: what a job runs as, or what drives a search or a pipeline.
@@ -34,7 +35,8 @@ ALGORITHMS = ("tpe", "random", "grid", "cmaes", "sobol", "bayesian")
 MOST_TRIALS = 50_000
 OPEN_PORTS = "open-ports"
 TEMPORARY_RESULTS = "temporary-results"
-RISKS = (OPEN_PORTS, TEMPORARY_RESULTS)
+NO_GPU = "no-gpu"
+RISKS = (OPEN_PORTS, NO_GPU, TEMPORARY_RESULTS)
 
 
 class Scope(enum.Enum):
@@ -207,8 +209,12 @@ class Options:
         'Fail unless this is true when the code ends: "auc > 0.9".',
         is_setting=False, for_pipeline=False, conditions_inherit=False)
     allow: list[str] = _job([], "|".join(RISKS), parsers.each(parsers.one_of(*RISKS)),
-        "Accept a risk for which the run would be refused: ports that anyone can connect to, or "
-        "results that are lost with one pod.",
+        "Accept a risk for which the run would be refused: ports that anyone can connect to, "
+        "GPUs that the framework does not see, or results that are lost with one pod.",
+        affects_result=False, for_spec=True)
+    no_watch: bool = _job(False, "", parsers.flag,
+        "Do not have the kernel report the files that the code opens. `run.data` then lacks what "
+        "libraries in C read, and a step is reused only with `--cache`.",
         affects_result=False)
 
     minimize: str | None = _search(None, "METRIC", search_options.objective,
@@ -257,7 +263,8 @@ class Options:
         "Run the step for each item. What it assigns is gathered in lists.",
         assigns=True)
     cache: bool = _step(False, "", parsers.flag,
-        "Reuse the step, although it reads what cannot be watched, such as a database.")
+        "Reuse the step, although it reads what cannot be watched, such as a database.",
+        for_pipeline=True, steps_inherit=False)
     no_cache: bool = _step(False, "", parsers.flag,
         "Run the step, or every step of the pipeline, although nothing has changed.",
         is_setting=True, for_pipeline=True, steps_inherit=False, is_stored=True)
@@ -338,6 +345,12 @@ class Options:
     tag: list[str] = _start([], "WORD", parsers.each(parsers.tag),
         "Mark the run with a word to find it by. `mltrain clean` spares tagged runs.",
         is_setting=True, for_spec=True, for_clone=True)
+    track: str | None = _start(None, "mlflow|none", parsers.one_of(MLFLOW, "none"),
+        "Record the run in the server and experiment that MLflow's own settings name.",
+        is_setting=True)
+    notify: list[str] = _start([], "URL", parsers.each(parsers.url),
+        "Send an alert to this Apprise URL when the run ends, or a schedule is missed.",
+        is_setting=True, may_hold_secrets=True)
     schedule: str | None = _start(None, "CRON", parsers.text,
         'Start a run at these times, and none now: "0 2 * * *", or @daily.',
         for_clone=True)

@@ -266,6 +266,7 @@ namespace = matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name,
 object_name = matching(_NAME, "a name of lower-case letters, digits and dashes")
 extended_resource = matching(rf"{_NAME}/[\w.-]+", "a resource's name, such as amd.com/gpu")
 tag = matching(r"\w[\w.:/-]{0,62}", "one word of letters, digits and dashes, such as baseline")
+url = matching(r"\w+://[^\0]*", "a URL of Apprise's, such as ntfys://ntfy.example.com/training")
 image = matching(r"[\w][\w./:@-]*", "an image's name, such as tensorflow/tensorflow:2.22.0")
 requirement = matching(
     r"(?![\w.,=<>~!*-]+(,\s*|\s+)[A-Za-z])[^-<>=!\0][^\0]*",

@@ -25,6 +25,7 @@ from ..records.trials import SearchSnapshot
 from ..runtime.bundle import Bundle
 from ..runtime.events import Finding, Status
 from ..runtime.masking import MASK
+from ..tracking import outbox
 from ..views import wording
 from .report import Report
 
@@ -52,6 +53,7 @@ def examine(run: LiveRun) -> Report:
     with run.lock:
         findings = [_diagnose(finding, state, part) for finding in state.findings]
         findings += _diagnose_silence(run, state)
+        findings += [_diagnose(problem, state, part) for problem in outbox.problems(run.folder)]
     log = _log_tail(part, part.snapshot().chief.name, _LOG_LINES)
     file = _checked_spec(run.parent or run, log)
     subject = f"{run.name} ({state.status})"

@@ -13,12 +13,12 @@ from ..config import settings
 from ..config.options import LOCAL
 from ..errors import Error
 from ..manifests.document import Diagnosis, Severity
+from ..records import disk
 from ..records.home import Home
 from ..runtime.files import make_folder
 from .report import Report
 
 _SUBJECT = "The set-up"
-_FEW_FREE_BYTES = 1 << 30
 
 
 def examine(on: str | None, namespace: str | None, folder: Path) -> Report:
@@ -49,10 +49,11 @@ def _diagnose_home() -> Diagnosis:
             free = shutil.disk_usage(home.path).free
     except Error as error:
         return failed(error)
-    message = f"Runs are kept in {home.path}, with {free / 1e9:,.1f} GB free."
-    if free < _FEW_FREE_BYTES:
-        return Diagnosis(Severity.WARNING, "cannot-store", message, "`mltrain clean` frees some.")
-    return passed("home", message)
+    held = disk.size_text(disk.home_size(home))
+    message = f"Runs are kept in {home.path}. They hold {held}, and {disk.size_text(free)} is free."
+    if disk.is_short(home):
+        return Diagnosis(Severity.WARNING, disk.SHORT, message, disk.HOW_TO_FREE)
+    return passed("home", f"{message} `mltrain clean` says what could be freed.")
 
 
 def _diagnose_extensions() -> Iterator[Diagnosis]:

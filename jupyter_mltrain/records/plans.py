@@ -197,7 +197,12 @@ class KubernetesPlan(Plan):
     moved_from: str = ""  # the folder that the run was started in
     store: str | None = None
     claim_bytes: int | None = None  # with no store: room for the results, if claims can be had
+    has_aws_identity: bool = False  # its pods have credentials for S3, so ours stay here
     has_policy: bool = False  # whether it gets a network policy
+    # What the namespace admits for pods that train nothing, such as the file server.
+    small_pod: dict[str, Any] = field(default_factory=dict)
+    has_start_timer: bool = False  # the cluster itself ends pods with GPUs that cannot start
+    has_one_job: bool = False  # as an Indexed Job, all its roles are in one
     event_folder: str | None = None  # where a spec's code writes TensorBoard events
     # Only a trial or a step has these.
     workload: str | None = None  # the name of its workload
@@ -249,8 +254,14 @@ class StepPlan:
     item: str | None = None  # the variable of `--for-each`
     at_once: int | None = None  # how many of its items run at a time
     caches: bool = True
+    is_vouched_for: bool = False  # by `--cache`: it is reused although it is in doubt
     consults: list[str] = field(default_factory=list)  # the models that it does not train
     points: list[Point] = field(default_factory=list)  # of a search that Argo fans out
+    optional: list[str] = field(default_factory=list)  # those of `after` that may be skipped
+    # By name, the either/or steps that assign it. At least one of them has to succeed.
+    joins: dict[str, list[str]] = field(default_factory=dict)
+    carries: list[str] = field(default_factory=list)  # what each item takes from the one before it
+    definitions: list[str] = field(default_factory=list)  # its imports, functions and classes
 
     @property
     def condition_key(self) -> str:
@@ -291,6 +302,8 @@ class ArgoPlan(PipelinePlan, KubernetesPlan):
     cron: Cron | None = None
     is_forced: bool = False  # the recorder may not take over if Argo does not react
     account: str | None = None  # the service account of its pods
+    # What the namespace demands of Argo's own containers, as a pod spec with one.
+    executor: dict[str, Any] = field(default_factory=dict)
     # A run that a schedule has started uses the schedule's objects, and a Workflow of its own.
     owner: str | None = None
     workflow: str | None = None

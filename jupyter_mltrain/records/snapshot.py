@@ -50,6 +50,7 @@ class Replica:
     pids: list[int] = field(default_factory=list)
     metrics: dict[str, Series] = field(default_factory=dict, repr=False)
     speed: Speed | None = None
+    usage: events.Usage | None = None
 
     @property
     def history(self) -> dict[str, list[float]]:
@@ -80,6 +81,7 @@ class Snapshot:
     failure: Failure | None = None
     findings: list[Finding] = field(default_factory=list)
     blocking_findings: list[Finding] = field(default_factory=list)  # the findings that may yet pass
+    stall: Finding | None = None  # the blocking finding that the job itself has reported
     artifacts: list[Artifact] = field(default_factory=list)
     shown: list[Event] = field(default_factory=list)  # the chief's prints and displays
     score: float | None = None  # of a trial whose code has ended
@@ -125,16 +127,23 @@ class Snapshot:
                 source.reason = event.reason
             case events.GpuUsageMeasured():
                 source.devices = event.devices
+            case events.UsageMeasured():
+                source.usage = event.usage
+            case events.StallChanged():
+                self._replace_stall(event.finding)
             case events.PodChanged():
                 self._update_pod(event)
             case events.EngineChosen():
                 self.engine = event.name
             case events.BlockingFindingsChanged():
-                self._replace_blocking_findings(list(event.findings))
+                stalls = [self.stall] if self.stall else []
+                self._replace_blocking_findings([*event.findings, *stalls])
             case events.Scored():
                 self.score = float(event.value)
             case events.FindingAdded():
                 self._add_finding(event.finding)
+            case events.FindingWithdrawn():
+                self.findings = [each for each in self.findings if each != event.finding]
             case events.ArtifactSaved():
                 artifact = Artifact(event.name, event.kind, event.path, source.name, event.time)
                 self._add_artifact(artifact)
@@ -177,6 +186,11 @@ class Snapshot:
         self.findings = lasting + blocking
         self.blocking_findings = blocking
 
+    def _replace_stall(self, stall: Finding | None) -> None:
+        others = [finding for finding in self.blocking_findings if finding != self.stall]
+        self.stall = stall
+        self._replace_blocking_findings([*others, stall] if stall else others)
+
     def _add_finding(self, finding: Finding) -> None:
         if finding not in self.findings:  # every worker may notice the same thing
             self.findings.append(finding)
@@ -204,6 +218,7 @@ class Snapshot:
 
     def _retry(self, event: events.Retrying) -> None:
         self.attempt = event.attempt
+        self._replace_stall(None)
         for replica in self.replicas:
             if replica.restarts < self.attempt:
                 replica.status = Status.PENDING
@@ -238,9 +253,11 @@ class Snapshot:
 
 
 def _add_metrics(replica: Replica, event: events.MetricsLogged) -> None:
+    # The run that this one resumes counts as the attempt before its first.
+    attempt = -1 if event.is_inherited else replica.restarts
     for name, (step, value) in event.points.items():
         series = replica.metrics.get(name) or Series()
-        series.add(step, float(value), replica.restarts)
+        series.add(step, float(value), attempt)
         replica.metrics[name] = series  # only once it has a point, as `add` can refuse one
 
 

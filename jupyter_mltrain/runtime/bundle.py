@@ -53,9 +53,13 @@ class Program:
     same_versions: dict[str, str] = field(default_factory=dict)  # packages whose objects travel
     # What earlier cells set up that does not travel. See values.left_behind.
     left_behind: list[dict[str, str]] = field(default_factory=list)
+    starts_programs: bool = False  # as far as its text shows
+    starts_runs: bool = False  # of ours
     is_step: bool = False
     # A step's outputs, even if they seem unchanged.
     assigns: list[str] = field(default_factory=list)
+    deletes: list[str] = field(default_factory=list)  # what a step assigns, and may then delete
+    unchangeable: list[str] = field(default_factory=list)  # inputs that an item must not change
     # In a step's condition: the name of the step's item, or "" with no `--for-each`.
     condition_item: str | None = None
     objects: list[dict[str, Any]] = field(default_factory=list)  # a spec, then what came with it
@@ -109,11 +113,13 @@ class Bundle:
     reads_its_rank: bool = False  # so the code may give each worker other rows
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # `--include`, by relative path
     folders: list[str] = field(default_factory=list)  # the empty ones
+    code: str = ""  # the digest of all its source as one text, with secrets masked
     # Only for a step. Its feeds become step inputs once the steps before it have run.
     feeds: Feeds = field(default_factory=dict)
     step_inputs: list[StepInput] = field(default_factory=list)
     recipe: dict[str, dict[str, str]] = field(default_factory=dict)  # see pipelines.cache
     seed_label: str = ""  # sets its random numbers apart. `{run}` stands for the run's name
+    resumed: dict[str, dict[str, Any]] = field(default_factory=dict)  # see runtime.resumed
 
     @classmethod
     def read(cls, path: Path) -> Bundle:
@@ -144,10 +150,14 @@ class Bundle:
     def digests(self) -> set[str]:
         """Return the digest of every blob that it points to."""
         digests = {self.program, self.global_state}
+        if self.code:
+            digests.add(self.code)
         for file in (*self.local_modules.values(), *self.files.values()):
             digests.add(file["blob"])
         for group in (*self.groups, *groups_in(self.step_inputs)):
             digests.update(digests_of(group))
+        for entry in self.resumed.values():
+            digests.update([entry["curves"], *(digest for _, digest, _ in entry["files"])])
         return digests
 
 

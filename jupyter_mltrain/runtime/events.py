@@ -188,6 +188,35 @@ class Scaling:
     finding: Finding | None  # None if they pay
 
 
+@dataclass(frozen=True)
+class Usage:
+    """The cores and the bytes of memory that a replica uses. A limit is None if it has none."""
+
+    cores: float
+    core_limit: float | None
+    memory: int
+    peak_memory: int
+    memory_limit: int | None
+
+
+class Awaited(enum.IntEnum):
+    """What a worker waits for. The higher it is, the less likely the worker is to blame."""
+
+    OTHER = 0  # something that is not another worker, as far as its stacks show
+    STEP = 1  # a graph or a backward pass, which may need its input or the other workers
+    PEERS = 2
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Where one worker of a replica has been for `--stall-after`."""
+
+    name: str
+    place: str  # words that can follow "waits"
+    awaited: Awaited = Awaited.OTHER
+    is_idle: bool = True  # or else its GPU is busy, as it also is while NCCL waits
+
+
 class Unset(enum.Enum):
     """The type of `UNSET`, which stands for "no change" where None is a value."""
 
@@ -241,6 +270,13 @@ class EngineChosen(Event, tag="engine"):
 @dataclass
 class FindingAdded(Event, tag="finding"):
     """The run has a finding that stays."""
+
+    finding: Finding = field(metadata=INLINE)
+
+
+@dataclass
+class FindingWithdrawn(Event, tag="finding-withdrawn"):
+    """A finding that was added no longer holds."""
 
     finding: Finding = field(metadata=INLINE)
 
@@ -340,6 +376,20 @@ class GpuUsageMeasured(Event, tag="gpus"):
 
 
 @dataclass
+class UsageMeasured(Event, tag="usage"):
+    """A replica uses so much CPU and memory."""
+
+    usage: Usage = field(metadata=INLINE)
+
+
+@dataclass
+class StallChanged(Event, tag="stall"):
+    """The job has stalled as this finding says. With None, it is working again."""
+
+    finding: Finding | None
+
+
+@dataclass
 class Retrying(Event, tag="retry"):
     """All replicas start again, as this attempt, because of this failure."""
 
@@ -368,6 +418,7 @@ class MetricsLogged(Event, tag="metrics"):
 
     points: dict[str, tuple[int, float]]
     by_fit: bool = field(default=False, metadata=OMIT_DEFAULT)  # and not by the user's own code
+    is_inherited: bool = field(default=False, metadata=OMIT_DEFAULT)  # from the run that it resumes
 
 
 @dataclass
@@ -523,6 +574,9 @@ class NodeChanged(Event, tag="node"):
     best: str | Unset | None = field(default=UNSET, metadata=OMIT_DEFAULT)
     inputs: dict[str, str] | Unset = field(default=UNSET, metadata=OMIT_DEFAULT)
     outputs: dict[str, str] | Unset = field(default=UNSET, metadata=OMIT_DEFAULT)
+    definitions: list[str] | Unset = field(default=UNSET, metadata=OMIT_DEFAULT)
+    deleted: list[str] | Unset = field(default=UNSET, metadata=OMIT_DEFAULT)
+    metrics: dict[str, float] | Unset = field(default=UNSET, metadata=OMIT_DEFAULT)
     failure: Failure | Unset | None = field(default=UNSET, metadata=OMIT_DEFAULT)
 
     def changes(self) -> dict[str, Any]:
@@ -557,6 +611,16 @@ class ModelIdentified(Event, tag="model"):
     value: float | None  # the objective in that epoch
     epochs: int  # in all
     models: int  # how many have reported the objective
+
+
+@dataclass
+class StoringPartialOutputs(Event, tag="storing"):
+    """The chief has heard that the job is ending, and will store what it has."""
+
+
+@dataclass
+class PartialOutputsStored(Event, tag="stored"):
+    """The chief has halted its code and stored what it had."""
 
 
 @dataclass
@@ -608,15 +672,28 @@ class MetricsLineRead(Event, tag="collected"):
 class Hello(Event, tag="hello"):
     """A replica is ready for this attempt."""
 
-    token: str
+    password: str
     name: str
     attempt: int
     host: str | None
+    addresses: list[str] = field(default_factory=list)  # all that its pod connects from
 
 
 @dataclass
 class ReplicaDone(Event, tag="done"):
     """Every process of a replica has finished the code, or is serving."""
+
+
+@dataclass
+class ReplicaLeaving(Event, tag="leaving"):
+    """A replica has been told to leave, and stays until the chief has stored what it has."""
+
+
+@dataclass
+class ReplicaWaits(Event, tag="waits"):
+    """A replica does no work, and these workers of it wait. With None, it is working again."""
+
+    waits: list[Wait] | None
 
 
 @dataclass
@@ -635,6 +712,7 @@ class StartAttempt(Event, tag="start"):
 
     attempt: int
     hosts: dict[str, str]
+    addresses: list[str] = field(default_factory=list)  # all that they connect from
 
 
 @dataclass

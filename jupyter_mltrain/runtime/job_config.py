@@ -30,6 +30,7 @@ class JobConfig:
     strategy: str = "auto"
     batch_norm: str = "sync"
     input: str = "same"
+    no_watch: bool = False
     stall_after: float = 60
     require: list[str] = field(default_factory=list)
     allow: list[str] = field(default_factory=list)
@@ -53,4 +54,5 @@ class ReplicaPlan:
     processes: int = 1
     threads: int | None = None  # for each process
     gpus: int = 0
+    has_own_devices: bool = False  # its pod asks for a GPU in some way, perhaps without `--gpus`
     memory: int | None = None  # the limit in bytes, where no container enforces one

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,7 +34,7 @@ class Launch:
     """Everything that the supervisor of one replica is started with."""
 
     run: str
-    token: str
+    token: str  # marks the events in its output, so whoever reads its log knows it
     replica: str
     peers: list[Peer]  # the first is the chief
     coordinator: str  # host:port
@@ -46,13 +47,18 @@ class Launch:
     import_path: list[str] = field(default_factory=list)
     attempt: int = 0
     deadline: float | None = None
+    # What a replica shows the coordinator. It is in no log and no record.
+    password: str = field(default_factory=secrets.token_hex, repr=False)
     gpus: list[str] = field(default_factory=list)
+    has_own_devices: bool = False  # see `ReplicaPlan`
     threads: int | None = None
     memory_limit: int | None = None
     loopback_only: bool = False
+    why_ports_are_open: str = ""  # set by the supervisor, unless the user has allowed them
     hidden: list[str] = field(default_factory=list)  # more text to mask
     # In a pod. Replicas tell the chief their hosts, so that only its name has to resolve.
     host: str | None = None
+    peer_addresses: list[str] = field(default_factory=list)  # all that the job's pods connect from
     moved_from: str | None = None  # the notebook's folder
     moved_to: str = ""  # the folder that takes its place
     # In a trial. See `spaces` and `objective`.
@@ -86,6 +92,12 @@ class Launch:
     def trainers(self) -> list[str]:
         """The address of every training process, in rank order."""
         return [address for peer in self.training_peers for address in peer.addresses]
+
+    def gpu_variables(self, gpus: list[str]) -> dict[str, str]:
+        """Return the variables that show a process these GPUs, and hide any others."""
+        if self.has_own_devices and not gpus:
+            return {}
+        return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
 
     def learn_hosts(self, hosts: dict[str, str]) -> None:
         """Put these hosts, which are given by replica name, into the peers' addresses."""

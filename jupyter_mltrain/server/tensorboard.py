@@ -21,7 +21,6 @@ from tornado import web
 
 from ..errors import Error
 from ..monitor.live import LiveRun
-from ..monitor.outputs import untrusted
 from ..records import logs
 from .base import PREFIX, Base
 
@@ -41,22 +40,22 @@ XMLHttpRequest.prototype.send = function (body) {
 _XSRF_HASH = f"'sha256-{base64.b64encode(hashlib.sha256(_XSRF_SCRIPT).digest()).decode()}'"
 
 
-def folders_of(run: LiveRun) -> tuple[str, ...]:
-    """Return the folders that TensorBoard would show for a run. Raise if it cannot show them."""
-    folders = tuple(
-        artifact.path if artifact.is_elsewhere else str(run.folder.inside(artifact.path))
-        for artifact in run.snapshot().artifacts
-        if artifact.kind == "tensorboard"
-    )
-    if not folders:
-        hint = "Train with Keras's `TensorBoard` callback, or call `mlt.log_tensorboard(folder)`."
-        raise Error("no-such-artifact", f"{run.name} has no TensorBoard logs.", hint)
-    if not run.trusted:  # it could name any folder
-        raise untrusted(run.name, "Opening its TensorBoard")
+def check_installed() -> None:
     if importlib.util.find_spec("tensorboard") is None:
         hint = "Run `pip install tensorboard` where Jupyter's server is installed."
         raise Error("missing-package", "TensorBoard is not installed.", hint)
-    return folders
+
+
+def _folders_of(run: LiveRun) -> tuple[str, ...]:
+    """Return the run's folder, for its curves, and then those that its code has written to."""
+    source = run.representative_run() if run.snapshot().status.is_final else run
+    artifacts = source.snapshot().artifacts if run.trusted else []  # they could name any folder
+    written = (
+        artifact.path if artifact.is_elsewhere else str(source.folder.inside(artifact.path))
+        for artifact in artifacts
+        if artifact.kind == "tensorboard"
+    )
+    return (str(run.folder.path), *written)
 
 
 class _UnixConnection(http.client.HTTPConnection):
@@ -82,12 +81,12 @@ class _Board(NamedTuple):
 def _start_board(folders: tuple[str, ...]) -> _Board:
     """Start TensorBoard on a socket that only this user can reach."""
     private_folder = Path(tempfile.mkdtemp(prefix="mltrain-tensorboard-"))
-    program = Path(__file__).with_name("tensorboard_process.py")
+    program = [sys.executable, "-P", "-m", f"{__package__}.tensorboard_process"]
     with socket.socket(socket.AF_UNIX) as listener, (private_folder / "log").open("wb") as log:
         listener.bind(str(private_folder / "socket"))
         listener.listen(socket.SOMAXCONN)  # requests queue while it starts
         process = subprocess.Popen(
-            [sys.executable, "-P", program, str(listener.fileno()), *folders],
+            [*program, str(listener.fileno()), *folders],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -108,7 +107,8 @@ class Boards:
         self, run: LiveRun, method: str, path: str, body: bytes, headers: dict[str, str]
     ) -> tuple[http.client.HTTPResponse, bytes]:
         """Send a request to the run's TensorBoard, and return the response and its body."""
-        board = self._find_or_start(folders_of(run))
+        check_installed()
+        board = self._find_or_start(_folders_of(run))
         connection = _UnixConnection(board.private_folder / "socket")
         try:
             connection.request(method, path, body, headers)

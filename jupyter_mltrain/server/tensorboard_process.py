@@ -1,4 +1,4 @@
-"""Serves TensorBoard on an inherited socket: `python tensorboard_process.py FD FOLDER...`."""
+"""Serves TensorBoard on an inherited socket: its arguments are FD RUN_FOLDER EVENT_FOLDER..."""
 
 from __future__ import annotations
 
@@ -12,18 +12,24 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..records.folder import RunFolder
+from ..tracking.event_files import EventFiles
+
 _IDLE_SECONDS = 1800
-_CHECK_SECONDS = 10
+_CHECK_SECONDS = 3
 
 
-def main(descriptor: int, folders: list[str]) -> None:
-    """Serve the folders until nothing has been asked for a while, or Jupyter's server ends."""
+def main(descriptor: int, run: RunFolder, folders: list[str]) -> None:
+    """Serve it all until nothing has been asked for a while, or Jupyter's server ends."""
     from tensorboard import program
     from werkzeug import serving
 
     with socket.socket(fileno=os.dup(descriptor)) as listener:
         path = listener.getsockname()
     used_at = time.monotonic()
+    curves_folder = Path(path).with_name("curves")
+    curves = EventFiles(run, curves_folder)
+    curves.write_new()
 
     def serve(application: Any, flags: Any) -> Any:
         def record_use(environment: Any, respond: Any) -> Any:
@@ -38,18 +44,18 @@ def main(descriptor: int, folders: list[str]) -> None:
             has_ended, _, _ = select.select([sys.stdin], [], [], _CHECK_SECONDS)
             if has_ended or time.monotonic() >= used_at + _IDLE_SECONDS:
                 break
+            curves.write_new()
         shutil.rmtree(Path(path).parent, ignore_errors=True)
         os._exit(0)
 
-    if len(folders) > 1:
-        numbered = ",".join(f"{number}:{folder}" for number, folder in enumerate(folders, 1))
-        source = f"--logdir_spec={numbered}"
-    else:
-        source = f"--logdir={folders[0]}"
+    source = f"--logdir={curves_folder}"
+    if folders:
+        named = [f"logs-{number}:{folder}" for number, folder in enumerate(folders, 1)]
+        source = f"--logdir_spec=curves:{curves_folder},{','.join(named)}"
     board = program.TensorBoard(server_class=serve)
     board.configure(["", source, "--load_fast=false"])  # the fast loader opens a port
     board.main()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2:])
+    main(int(sys.argv[1]), RunFolder(Path(sys.argv[2])), sys.argv[3:])

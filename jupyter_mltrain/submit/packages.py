@@ -7,6 +7,7 @@ from ..capture import installed, local_modules
 from ..capture.bundling import Capture
 from ..config.options import Options
 from ..runtime.agent.constraints import name_of
+from ..runtime.values import mlflow_state
 
 _AUTO = "auto"
 
@@ -38,6 +39,8 @@ def add_to_program(captured: Capture, options: Options, image: Image) -> None:
 def _imported(captured: Capture) -> set[str]:
     """Return the modules that the job imports, less the user's own, which are sent with it."""
     modules = set(captured.packages)
+    if mlflow_state.autologging():
+        modules.add("mlflow")
     for own in captured.local_modules.values():
         modules.update(local_modules.imports_in(own.tree, None))
     return {name for name in modules if name.partition(".")[0] not in captured.local_modules}

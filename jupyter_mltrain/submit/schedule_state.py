@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..config.cron import Cron
 from ..views import wording
@@ -23,6 +23,7 @@ class ScheduleState:
     missed: int = 0
     note: str = ""  # about the last runs that were missed
     is_told: bool = True  # whether a run has that note as a finding
+    reported: list[str] = field(default_factory=list)  # Argo's runs that are in the outbox, or were
 
     @property
     def cron(self) -> Cron:

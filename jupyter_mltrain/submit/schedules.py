@@ -22,8 +22,9 @@ from ..runtime import serialization
 from ..runtime.bundle import Bundle
 from ..runtime.events import Finding
 from ..runtime.files import make_folder, write_json
+from ..tracking import destinations, outbox
 from ..views.model import ScheduleView
-from . import starting
+from . import lasting_results, starting
 from .schedule_state import FILE_NAME, ScheduleState
 from .select_engine import ONLY_STEP
 
@@ -104,7 +105,23 @@ class Schedule:
             write_json(self._file, vars(state))  # the time counts as done before its run starts
             if is_in_time:
                 self._start_run(state, times[-1])
-            return f"{self.name}: {state.note}" if state.note != earlier_note else None
+            if state.note == earlier_note:
+                return None
+            title = f"The schedule {self.name} missed a run"
+            outbox.add_alert(self._home, self._record, title, state.note)
+            return f"{self.name}: {state.note}"
+
+    def report_new_runs(self) -> None:
+        """Follow the runs that a back end has started, if they are tracked or alerted of."""
+        to = destinations.of_record(self._home, self._record)
+        if not (to and self._backend):
+            return
+        directory, runs = self._backend.runs_of(self._record)
+        with self._changing_state() as state:
+            for run in runs:
+                if run.name not in state.reported:
+                    outbox.add_run(self._home, directory.adopt(self._home, run).name, to)
+            state.reported = [run.name for run in runs]
 
     def __repr__(self) -> str:
         view = self.view()
@@ -180,6 +197,7 @@ class Schedule:
         """Fetch the results of the back end's runs, which need the schedule's objects till then."""
         if not self._backend:
             return
+        self.report_new_runs()
         directory, runs = self._backend.runs_of(self._record)
         going = [run for run in runs if not run.status.is_final]
         if going:
@@ -210,6 +228,7 @@ def create(
     home: Home, draft: Record, bundles: dict[str, Bundle], cron: Cron, findings: list[Finding]
 ) -> Schedule:
     """Make a schedule in place of the job's earlier one. Call it within `home.adding()`."""
+    lasting_results.check(draft)
     replaced = [schedule for schedule in of_home(home) if schedule.name == draft.job]
     for schedule in replaced:
         notebook = schedule._record.notebook

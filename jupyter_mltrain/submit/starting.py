@@ -9,11 +9,13 @@ import time
 from .. import recorder
 from ..backends import registry
 from ..monitor.live import LiveRun
+from ..records import disk
 from ..records.folder import Record, RunFolder
 from ..records.home import Home
 from ..runtime.bundle import Bundle
 from ..runtime.events import Event, Finding, FindingAdded, RunEnded
 from ..runtime.files import write_json
+from ..tracking import destinations, outbox
 from .resuming import Resumed
 
 # A pipeline's bundles have the keys of its steps. A job or a search has one bundle, with this key.
@@ -34,6 +36,7 @@ def start(
 
     def fill(folder: RunFolder) -> list[Event]:
         write_bundles(folder, bundles)
+        first_events.extend(map(FindingAdded, disk.findings(home, folder)))
         if resumed:
             resumed.copy_trials(folder)
         if record.is_pipeline:
@@ -45,8 +48,10 @@ def start(
     with home.add(record, fill) as folder:
         if first_events and isinstance(first_events[-1], RunEnded):  # no step has to run
             folder.mark_cleared()
-            return LiveRun(home, folder)
-        _submit(home, folder, record)
+        else:
+            _submit(home, folder, record)
+    outbox.send_waiting(home)
+    outbox.add_run(home, record.name, destinations.of_record(home, record))
     return LiveRun(home, folder)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..backends import registry
-from ..capture import notebooks, sources
+from ..capture import commit, notebooks, sources
 from ..capture.bundling import Capture, StepContext, capture
 from ..capture.distribution import FrameworkRequest
 from ..capture.kernel import notebook_parameters, notebook_path
@@ -31,7 +31,9 @@ from ..runtime.bundle import NOTEBOOK, Bundle
 from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space, describe
+from ..tracking import destinations
 from . import packages, resuming, schedules, search_inputs, spaces, starting
+from . import lasting_results, packages, resuming, schedules, search_inputs, spaces, starting
 from .select_engine import with_engine
 
 
@@ -51,6 +53,7 @@ class Submittable(abc.ABC):
         if given.get("timezone") and not line:
             message = "`--timezone` is that of a schedule, and there is none."
             raise Error("bad-option", message, "Add `--schedule`, or leave it out.")
+        self._destinations = destinations.of_options(self.options)
 
     @abc.abstractmethod
     def documents(self) -> list[dict[str, Any]]:
@@ -81,16 +84,24 @@ class Submittable(abc.ABC):
 
     def start(self) -> LiveRun:
         """Start the run now."""
+        if self.options.detach:
+            lasting_results.check(self.draft)
         home = Home()
         with home.adding():
-            return starting.start(home, self.draft, self.store(home), self.findings, self.resumed)
+            draft = destinations.add_to(home, self._draft_with_commit(), self._destinations)
+            return starting.start(home, draft, self.store(home), self.findings, self.resumed)
 
     def schedule(self) -> schedules.Schedule:
         """Make the schedule that `--schedule` asks for."""
         assert self.cron
         home = Home()
         with home.adding():
-            return schedules.create(home, self.draft, self.store(home), self.cron, self.findings)
+            draft = destinations.add_to(home, self._draft_with_commit(), self._destinations)
+            return schedules.create(home, draft, self.store(home), self.cron, self.findings)
+
+    def _draft_with_commit(self) -> Record:
+        revision, is_dirty = commit.of(Path.cwd())
+        return dataclasses.replace(self.draft, commit=revision, is_dirty=is_dirty)
 
     def stored_options(self, mask: Masker) -> dict[str, Any]:
         """Return the options that the run's record keeps, with their secrets masked."""
@@ -239,6 +250,7 @@ class Submission(Submittable):
             notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
             notebook_parameters=notebook_parameters(),
             description=self.options.description,
+            tags=self.options.tag,
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..runtime import events
@@ -38,6 +38,15 @@ class Curve:
 
 
 @dataclass
+class Gauge:
+    """How much CPU or memory a replica uses."""
+
+    name: str
+    text: str
+    fraction: float | None  # of its limit, if it has one
+
+
+@dataclass
 class ReplicaView:
     """One replica of a job."""
 
@@ -52,6 +61,7 @@ class ReplicaView:
     speed: str  # its rows or steps a second
     shares: Shares | None
     log_bytes: int
+    gauges: list[Gauge] | None = None  # a view that an earlier release has saved has none
 
 
 @dataclass
@@ -62,6 +72,17 @@ class ArtifactView:
     kind: str
     replica: str
     time: float
+
+
+@dataclass
+class ProvenanceView:
+    """What a run was made from. What it has no record of is empty."""
+
+    code: str
+    commit: str
+    packages: dict[str, str]
+    data: dict[str, str]  # short digests, with one row for a folder of many files
+    gaps: list[str]  # what `data` may lack
 
 
 @dataclass
@@ -88,6 +109,8 @@ class RunSummary:
     notebook: str | None
     engine: str = "local"
     is_own: bool = True  # whether this home folder started it
+    tags: list[str] = field(default_factory=list)
+    size: int | None = None  # in bytes, with the inputs that it may share with other runs
 
 
 @dataclass
@@ -240,6 +263,8 @@ class RunView:
     pipeline: PipelineView | None
     description: str | None
     schedule: str | None
+    resumed_from: str | None = None
+    can_resume: bool = False
 
 
 @dataclass

@@ -38,6 +38,12 @@ export interface Curve {
   last: string;
 }
 
+export interface Gauge {
+  name: string;
+  text: string;
+  fraction: number | null;
+}
+
 export type Status =
   | "Pending"
   | "Running"
@@ -59,6 +65,7 @@ export interface ReplicaView {
   speed: string;
   shares: Shares | null;
   log_bytes: number;
+  gauges: Gauge[] | null;
 }
 
 export interface ArtifactView {
@@ -86,6 +93,8 @@ export interface RunSummary {
   notebook: string | null;
   engine: string;
   is_own: boolean;
+  tags: string[];
+  size: number | null;
 }
 
 export interface TrialRow {
@@ -254,18 +263,40 @@ export interface Push {
 }
 
 export interface Grammar {
-  spaced_operator: string;
+  rewrites: string[][];
+  term: string;
   condition: string;
+  quoted: string;
   number: string;
+  amount: string;
+  date: string;
+  four_digits: string;
+  decimal_comma: string;
+  units: Record<string, number>;
   operators: Record<string, number[]>;
   headings: Record<string, string>;
+  ignored_words: string[];
+  unsupported_words: string[];
+  item_separator: string;
+  problems: Record<string, string>;
 }
 
 // prettier-ignore
 export const TRIAL_FILTER: Grammar = {
-  spaced_operator: "\\s*(<=|>=|!=|==|<|>|=)\\s*",
-  condition: "^([^<>=!]+)(<=|>=|!=|==|<|>|=)(.+)$",
+  rewrites: [["[\u2018\u2019]", "'"], ["[\u201c\u201d\u201e]", "\""], ["[\u2013\u2212]", "-"], ["\u2264|=<", "<="], ["\u2265|=>", ">="], ["\u2260|<>", "!="], ["[\u2605\u25cb\u25cf\u2713\u2717\u25a0\u21b7\u2702]|&&", " "], ["(?<=[0-9]) (?=[kKMGT]?B\\b)", ""], ["(?<=[0-9][hm]) (?=[0-9]{2}[ms]\\b)", ""], ["(?<=-[0-9]{2}-[0-9]{2}) (?=[0-9]{2}:)", "T"]],
+  term: "(?:'[^']*'|\"[^\"]*\\\"|[(\\[{](?:[^()\\[\\]{}]|[(\\[{][^()\\[\\]{}]*[)\\]}])*[)\\]}]|\\s*(?:<=|>=|!=|==|<|>|=)\\s*|(?<=[0-9]),(?=[0-9])|[^\\s,;])+",
+  condition: "^('[^']*'|\"[^\"]*\\\"|[^<>=!'\"]+?)\\s*(<=|>=|!=|==|<|>|=)\\s*(\\S.*)$",
+  quoted: "^(?:'[^']*'|\"[^\"]*\\\")$",
   number: "^[+-]?(inf|([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(e[+-]?[0-9]+)?)$",
+  amount: "([0-9]+(?:\\.([0-9]+))?)(kb|mb|gb|tb|b|s|m|h|d|w)",
+  date: "^[0-9]{4}-[0-9]{2}(-[0-9]{2}(t[0-9]{2}(:[0-9]{2}){0,2})?)?$",
+  four_digits: "^[^e]*[1-9](\\.?[0-9]){3}",
+  decimal_comma: "^[+-]?[0-9.]+,[0-9]",
+  units: {"kb": 1000.0, "mb": 1000000.0, "gb": 1000000000.0, "tb": 1000000000000.0, "b": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800},
   operators: {"<=": [-1, 0], ">=": [0, 1], "!=": [-1, 1], "==": [0], "<": [-1], ">": [1], "=": [0]},
-  headings: {"Trial": "trial", "Status": "status", "Time": "seconds", "Reason": "reason"},
+  headings: {"time": "seconds", "tag": "tags"},
+  ignored_words: ["and", "&"],
+  unsupported_words: ["or", "not", "|", "||"],
+  item_separator: "\u001f",
+  problems: {"column": "There is no column `{}`.", "incomplete": "`{}` is not a whole condition, such as `lr<0.01`.", "comma": "`{}` has a comma. Write a number with a point, such as 0.3 or 1000.", "unsupported": "A filter has no `{}`. All its terms must hold, and `!=` excludes a value.", "number": "`{}` is not a number, and the column's values are.", "date": "`{}` is not a date, such as 2026-03-01, and the column's values are.", "text": "The column holds text, which cannot be compared with `{}`.", "no-match": "Nothing matches `{}`."},
 };

@@ -14,6 +14,7 @@ PLAIN = ["digits", "search", "parameter-servers", "submarine"]
 
 def test_no_example_is_left_without_a_test():
     tested = {*PLAIN, "parameterized", "stuck-experiment", "pipeline", "cluster", "pytorch"}
+    tested.add("nightly")  # in test_tracking.py
     assert {path.stem for path in (ROOT / "examples").glob("*.ipynb")} == tested
 
 

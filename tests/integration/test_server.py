@@ -1,16 +1,17 @@
 """The routes of a real Jupyter server."""
 
 import asyncio
+import contextlib
 import json
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 from pathlib import Path
 
 import psutil
 import pytest
 from support.processes import is_alive
-from support.runs import DIGITS
 from support.waiting import gate, until
 from tornado import httpclient, websocket
 
@@ -120,7 +121,6 @@ def test_the_cache_changes_nothing_and_a_damaged_one_is_ignored(run):
         ("GET runs/..%2F..%2Fkey", None, 404, "no-such-run"),
         ("GET runs/chatty/logs?replica=../../../key", None, 404, "no-such-replica"),
         ("GET runs/chatty/download?artifact=../../key", None, 404, "no-such-artifact"),
-        ("GET runs/chatty/tensorboard/", None, 404, "no-such-artifact"),
         ("GET runs/chatty/logs?before=x", None, 400, "bad-request"),
         ("GET runs/chatty/curves?from=1", None, 400, "bad-request"),
         (f"GET runs/{'a' * 300}-abcd", None, 404, "no-such-run"),
@@ -167,13 +167,24 @@ def test_a_damaged_run_is_listed_as_such_and_no_path_leaves_a_folder(jupyter, ru
     assert jupyter.call("DELETE", f"runs/{broken.name}")[0] == 204
 
 
+def answer_of(url):
+    with contextlib.suppress(urllib.error.HTTPError):
+        return json.load(urllib.request.urlopen(url))
+
+
 def test_the_tensorboard_command_opens_one_port_behind_a_login():
-    run = mlt.tfjob(DIGITS + "build().fit(x, y, callbacks=keras.callbacks.TensorBoard('b'))").wait()
+    code = "import jupyter_mltrain as mlt\nfor step in range(3): mlt.log(loss=rate - step)"
+    grid = {"params": {"rate": [5, 7]}, "algorithm": "grid", "framework": "none"}
+    run = mlt.experiment(code, minimize="loss", **grid).wait()
     command = [sys.executable, "-m", "jupyter_mltrain", "tensorboard", run.name, "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             page, _, token = process.stdout.readline().strip().partition("?")
-            until(lambda: b"train" in urllib.request.urlopen(f"{page}data/runs?{token}").read())
+            for trial in run.trials:
+                query = f"{page}data/plugin/scalars/scalars?{token}&tag=loss&run={trial.name}"
+                points = until(lambda query=query: answer_of(query))
+                assert [value for _, _, value in points] == trial.history["loss"]
+            assert answer_of(f"{page}data/plugins_listing?{token}")["hparams"]["enabled"]
             assert b"password_input" in urllib.request.urlopen(f"{page}data/runs").read()
             (board,) = psutil.Process(process.pid).children()
             everyone = [*board.net_connections(), *psutil.Process(process.pid).net_connections()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ...config.cron import Cron
@@ -24,7 +25,7 @@ from ...runtime.storage import layout
 from ..base import Image, RemoteBackend, SamplePoints
 from ..runners import Execution, StepRunner, TrialRunner
 from ..specs import Placement, SpecRequest
-from . import cluster_checks
+from . import cluster_checks, stacks
 from .applied.namespace_checks import namespace_labels
 from .applied.placement import KubernetesPlacement
 from .argo import workflow_objects
@@ -97,6 +98,11 @@ class KubernetesBackend(RemoteBackend):
             message = "Katib has no way to stop a search that something else made, or its trials."
             raise Error("cannot-stop", message, "Deleting the search ends it, for everyone.")
 
+    def stacks(
+        self, folder: RunFolder, record: Record, engine: str, replicas: list[str]
+    ) -> dict[str, str]:
+        return stacks.of_replicas(record, engine, replicas)
+
     def discard(self, home: Home, folder: RunFolder, record: Record) -> None:
         plan = KubernetesPlan.of(record.plan)
         if plan.config.keep_warm:
@@ -109,6 +115,10 @@ class KubernetesBackend(RemoteBackend):
 
     def diagnose(self, options: Options) -> Iterator[Diagnosis]:
         return cluster_checks.diagnose(options)
+
+    def for_this_machine(self, plan: Plan, options: Options) -> Plan:
+        cluster = reach(current_target(options.context, options.namespace))
+        return replace(KubernetesPlan.of(plan), target=cluster.target)
 
     def clean(self, home: Home) -> str:
         pods = warm_pool.release_idle_pods(home)

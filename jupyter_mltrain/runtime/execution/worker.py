@@ -12,13 +12,14 @@ import importlib.util
 import os
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from ...errors import Error, describe
-from .. import events, failures, frameworks, overrides, spaces, step_inputs
+from .. import events, failures, frameworks, overrides, proxies, resumed, spaces, step_inputs
 from ..bundle import NOTEBOOK, Bundle, Program
 from ..files import write_json
 from ..job import Job
@@ -27,7 +28,7 @@ from ..objective import Objective, numbers_in
 from ..values import global_state, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
-from . import code, commands, concurrency, condition, loopback, modules, outputs
+from . import code, commands, concurrency, condition, loopback, modules, outputs, requirements
 from .changes import Changes
 from .file_tracker import FileTracker, texts_in
 from .summaries import summary
@@ -38,8 +39,11 @@ from .trial_files.separation import Separation
 _LINGER_SECONDS = 5.0
 
 
-def run(launch: Launch, local_rank: int) -> None:
-    """Run the job's program in this process, and tell the supervisor how it has ended."""
+def run(launch: Launch, local_rank: int, requests: int | None = None) -> None:
+    """Run the job's program in this process, and tell the supervisor how it has ended.
+
+    The chief is asked through the descriptor `requests` to store what it has, if the job ends.
+    """
     concurrency.reset_exit_handlers()
     faulthandler.enable()
     bundle = Bundle.read(Path(launch.bundle))
@@ -54,16 +58,22 @@ def run(launch: Launch, local_rank: int) -> None:
             finished = events.CodeFinished(commands.Commands(**program.commands).run(job), {})
         else:
             _prepare_process(job, program)
+            if inheritance := resumed.find(bundle.resumed, launch.point):
+                job.inherit(inheritance, blobs)
             worker = _Worker(job, bundle, blobs, program)
+            if requests is not None:
+                job.interruption.listen(requests, worker.store_when_halted, job.emit_at_once)
             finished = events.CodeFinished(None, worker.run())
     except BaseException as error:
+        job.interruption.cancel()
         failure = failures.from_exception(error, launch, bundle.labels, program.left_behind)
         job.emit(events.CodeFinished(failure, {}))  # first, so that nothing can hide it
         is_last_attempt = failure.is_final or launch.attempt >= launch.config.retries
         is_keeper = job.replica.is_chief and outputs.keeps_partial_outputs(launch, program)
         if is_last_attempt and is_keeper:
             if worker:
-                worker.store_partial_outputs(error)
+                frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+                worker.store_partial_outputs(frames)
             return  # the job ends when this process does
     else:
         job.emit(finished)
@@ -79,6 +89,7 @@ def _prepare_process(job: Job, program: Program) -> None:
         for name in frameworks.THREAD_VARIABLES:
             os.environ.setdefault(name, str(launch.threads))
     os.environ.update(program.env)
+    os.environ.update(proxies.bypass(launch, os.environ))
     try:
         os.chdir(launch.workdir)
     except FileNotFoundError:
@@ -148,6 +159,8 @@ class _Worker:
             if self._program.is_step and job.replica.is_chief and not job.launch.moved_from:
                 self._file_tracker = FileTracker(self._blobs.folder.parent, job.masker)
             self._unfinished = changes
+            if job.replica.is_chief:
+                job.store_values = functools.partial(self._store_values, changes)
             with session.running():
                 self._run_code(show)
             if separation:
@@ -155,6 +168,10 @@ class _Worker:
             job.end_code(self._namespace if self._returned is None else self._returned)
             if job.replica.role in TRAINING_ROLES:
                 session.finish()
+            if job.replica.is_chief:
+                variables = {**self._step_values, **self._namespace}
+                requirements.check(job, self._program, variables, self._returned)
+            job.interruption.cancel()
             self._unfinished = None
             if job.replica.is_chief:
                 self._store_outputs(changes)
@@ -222,6 +239,8 @@ class _Worker:
         for name, value in {**given, **self._step_values}.items():
             if name not in program.arguments:
                 self._namespace[name] = value
+        for name in step_inputs.deleted_names(bundle.step_inputs):
+            self._namespace.pop(name, None)
         # Rebuilding the values may have drawn random numbers.
         global_state.restore(state, frameworks.value_support())
         # Last, so that a warning from one of the imports above is not raised as an error.
@@ -283,6 +302,7 @@ class _Worker:
         job = self._job
         program = self._program
         values = self._output_values(changes)
+        condition.check_item_changes(program.unchangeable, values)
         if program.is_step:  # the best trial's parameters flow on
             values.update(overrides.variables(spaces.values_of(job.launch.point), self._namespace))
         blobs = self._output_blobs()
@@ -297,13 +317,20 @@ class _Worker:
             manifest.update(step_details, summaries=summaries)
         write_json(job.results / outputs.MANIFEST, manifest)
 
-    def store_partial_outputs(self, error: BaseException) -> None:
-        """Store the variables as they were when the code raised this error, if it did."""
+    def store_when_halted(self, innermost: FrameType | None) -> None:
+        """Store the variables of code that has been halted. A trial may only have been pruned."""
+        outputs.flush_open_files()
+        if self._job.launch.objective is None:
+            frames = [frame for frame, _ in traceback.walk_stack(innermost)]
+            self.store_partial_outputs(frames[::-1])
+
+    def store_partial_outputs(self, frames: list[FrameType]) -> None:
+        """Store the variables of code that has not ended. `frames` go from the outermost in."""
         changes = self._unfinished
         if changes is None:
             return
         if self._program.kind == "function":
-            available = code.locals_at(error, self._namespace)
+            available = self._returned or code.locals_in(frames, self._namespace)
             names = self._program.out or list(available)
         else:
             available = self._namespace
@@ -312,7 +339,14 @@ class _Worker:
         manifest = self._store(values, changes, self._output_blobs())
         mask = self._job.masker.text
         manifest["lost"] = {name: mask(reason) for name, reason in manifest["lost"].items()}
+        manifest["time"] = time.time()
         write_json(self._job.results / outputs.PARTIAL_MANIFEST, manifest)
+
+    def _store_values(
+        self, changes: Changes, values: dict[str, Any], folder: Path
+    ) -> dict[str, Any]:
+        """Store just these values, with all their blobs in a folder. Return their manifest."""
+        return outputs.store(values, [], self._namespace, changes, Blobs(folder), is_step=True)
 
     def _output_blobs(self) -> Blobs:
         # From a pod the outputs go whole, as they may be read on a machine that lacks the inputs.
@@ -321,7 +355,8 @@ class _Worker:
 
     def _store(self, values: dict[str, Any], changes: Changes, blobs: Blobs) -> dict[str, Any]:
         """Store the values, with their links to the notebook's objects. Return their manifest."""
-        deleted = [] if self._program.out else changes.deleted()
+        also_deleted = [name for name in self._program.deletes if name not in self._namespace]
+        deleted = [] if self._program.out else changes.deleted() + also_deleted
         is_step = self._program.is_step
         return outputs.store(values, deleted, self._namespace, changes, blobs, is_step=is_step)
 

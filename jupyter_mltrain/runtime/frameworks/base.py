@@ -46,10 +46,12 @@ class Variables:
         at_start: Mapping[str, str] | None = None,
         threads: tuple[str, ...] = (),
         read_at_import: tuple[str, ...] = (),
+        to_spare_gpu: Mapping[str, str] | None = None,
     ) -> None:
         self.at_start = at_start or {}  # the defaults that a process starts with
         self.threads = threads  # the names that limit its threads
         self.read_at_import = read_at_import  # prefixes of the names that act as it loads
+        self.to_spare_gpu = to_spare_gpu or {}  # with these, it takes GPU memory only as needed
 
 
 class Session:
@@ -130,6 +132,7 @@ class Framework(Library):
     kind = "job"  # the kind of run; any other, such as `tfjob`, asks for this framework
     workloads: tuple[str, ...] = ("job",)  # what a job can run as on a cluster
     has_process_per_gpu = False  # even when the job is not data-parallel
+    opens_ports = False  # whether the processes of a job listen for one another, with no login
 
     @property
     def is_plain_python(self) -> bool:
@@ -150,7 +153,7 @@ class Framework(Library):
 
     def environment(self, job: Job) -> dict[str, str]:
         """Return the variables that tell a process of the job its peers and its GPUs."""
-        return {"CUDA_VISIBLE_DEVICES": ",".join(job.launch.gpus)}
+        return job.launch.gpu_variables(job.launch.gpus)
 
 
 class HighLevelApi(Library):

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ..job import Job
-from . import pickler
+from . import mlflow_state, pickler
 from .loading import Loading
 
 Settings = dict[str, bytes]  # each is pickled alone, as the receiver may be unable to load one
@@ -29,6 +29,8 @@ class _Library(NamedTuple):
     read: Callable[[Any], dict[str, Any]]
     write: Callable[[Any, str, Any], Any]
     defaults: Callable[[Any], dict[str, Any]] = lambda _: {}
+    prepare_in_job: Callable[[Any, Job], None] = lambda _, __: None
+    acts_unasked: str = ""  # a setting that counts even for code that never imports the library
 
 
 def _read_numpy(numpy: Any) -> dict[str, Any]:
@@ -89,6 +91,13 @@ _LIBRARIES = {
         _write_plot_setting,
         lambda matplotlib: _plot_settings(matplotlib, matplotlib.rcParamsDefault),
     ),
+    "mlflow": _Library(
+        mlflow_state.read,
+        mlflow_state.write,
+        mlflow_state.not_sent_to_a_job,
+        mlflow_state.prepare_in_job,
+        acts_unasked=mlflow_state.AUTOLOG,
+    ),
     "numpy": _Library(_read_numpy, _write_numpy),
     "pandas": _Library(
         _read_pandas, lambda pandas, name, value: pandas.set_option(name, value), _pandas_defaults
@@ -105,6 +114,8 @@ _LIBRARIES = {
 
 # In a job, each library's settings as they were once those of the notebook had been applied.
 _received: dict[str, dict[str, Any]] = {}
+# In a job, what `capture` would have given for each library before that.
+defaults: dict[str, Settings] = {}
 
 
 def capture() -> dict[str, Any]:
@@ -123,7 +134,9 @@ def restore(state: dict[str, Any]) -> None:
     """Take on the notebook's settings in a job, or in the notebook those that a job changed."""
     given = state["set_up" if Job.current else "changed"]
     waiting = {}
-    for name in _LIBRARIES:
+    for name, library in _LIBRARIES.items():
+        if Job.current and library.acts_unasked in given.get(name, {}):
+            _import_for(Job.current, name, library.acts_unasked)
         if name in sys.modules:
             _apply(name, given.get(name, {}))
         elif Job.current or given.get(name):
@@ -132,6 +145,14 @@ def restore(state: dict[str, Any]) -> None:
         if _ON_IMPORT not in sys.meta_path:
             sys.meta_path.insert(0, _ON_IMPORT)
         _ON_IMPORT.waiting.update(waiting)
+
+
+def _import_for(job: Job, name: str, setting: str) -> None:
+    try:
+        importlib.import_module(name)
+    except ImportError:
+        message = f"The notebook has turned on `{name}`'s `{setting}`, but the job lacks `{name}`."
+        job.finding("setup-left-behind", message, f"Add `--pip {name}`.")
 
 
 def _pickle_differences(settings: dict[str, Any], others: dict[str, Any]) -> Settings:
@@ -147,6 +168,12 @@ def _pickle_differences(settings: dict[str, Any], others: dict[str, Any]) -> Set
 
 def _apply(name: str, settings: Settings) -> None:
     library, module = _LIBRARIES[name], sys.modules[name]
+    if Job.current and name not in defaults:
+        with contextlib.suppress(AttributeError, KeyError):
+            defaults[name] = _pickle_differences(library.read(module), library.defaults(module))
+    if Job.current and name not in _received:
+        with contextlib.suppress(AttributeError, ImportError):  # a namesake, or another version
+            library.prepare_in_job(module, Job.current)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the sender has been told of what is deprecated
         for setting, pickled in settings.items():

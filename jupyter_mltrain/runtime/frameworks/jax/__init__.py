@@ -24,7 +24,9 @@ class Jax(Framework):
     name = "jax"
     title = "JAX"
     packages = Packages(modules=("jax",), builds=(("jax",), ("jaxlib",)))
-    variables = Variables(read_at_import=("JAX",))
+    variables = Variables(
+        read_at_import=("JAX",), to_spare_gpu={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    )
 
     def plan(self, request: JobRequest, distribution: Distribution) -> None:
         request.refuse_extra_roles(self.title)
