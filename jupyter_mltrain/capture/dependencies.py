@@ -30,6 +30,8 @@ class Dependencies:
     submodules: list[str]
     packages: tuple[str, ...]
     labels: dict[str, str]  # how tracebacks name each source, by its filename
+    definitions: list[str]  # the source of the functions and classes that are sent
+    own_trees: list[ast.AST]  # of the code and of those, without the modules
 
 
 def find(
@@ -72,6 +74,8 @@ def find(
         submodules=submodules,
         packages=tuple({*imported, *submodules, *referenced}),
         labels={source.filename: code.label_of(filename) for filename, source in sources},
+        definitions=[source.text for _, source in sources],
+        own_trees=trees,
     )
 
 

@@ -2,33 +2,41 @@
 
 A recipe is all that a step's result depends on: digests, by section and then by name. Its section
 "place" says which step it is for. Recipes are stored, so a change in how one is made has every
-step run again.
+step run again. What the step has read besides is in the reports in its folder.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..config.options import OPTIONS, Options
 from ..records.folder import RunFolder
 from ..records.home import Home
+from ..records.plans import KubernetesPlan, LocalPlan, Plan
+from ..records.reads import Reads
 from ..records.steps import Node
-from ..runtime import step_inputs
+from ..runtime import frameworks, step_inputs
 from ..runtime.bundle import FUNCTION_NAME, Bundle, Program
-from ..runtime.execution import file_tracker
-from ..runtime.files import make_folder, write_json
+from ..runtime.execution.outputs import MANIFEST
+from ..runtime.files import make_folder, write_atomically
+from ..runtime.reads import places
+from ..runtime.values import global_state
 from ..runtime.values.blobs import digest_of
 from ..views import wording
-from . import folders
+from . import folders, seeding, staleness
 
 Recipe = dict[str, dict[str, str]]
 
 _MOST_ENTRIES = 20  # for one step
+_MOST_NAMED = 3  # of the things that have changed
+_COUNTS_IF_USED = ("random", "settings")  # sections
+_NOT_KNOWN = "what it read the last time is not known"
 
 
 def digest(value: Any) -> str:
@@ -54,13 +62,39 @@ def first_recipe(
     }
 
 
-def with_step_inputs(recipe: Recipe, inputs: list[step_inputs.StepInput]) -> Recipe:
-    """Return the recipe with the values that come from earlier steps."""
+def of_this_process() -> Recipe:
+    """Return the sections with the notebook's seeded generators, and its libraries' settings."""
+    settings = global_state.settings(frameworks.value_support())
+    return {"random": seeding.seeded_states(), "settings": settings}
+
+
+def of_plan(plan: Plan, program: Program) -> Recipe:
+    """Return the section that says where a step gets its packages and its variables."""
+    setup: dict[str, Any] = {}
+    if isinstance(plan, LocalPlan):
+        installed = places.installed()
+        own_folders = [each for each in plan.import_path if not f"{each}/".startswith(installed)]
+        setup = {"its Python": plan.python, "`sys.path`": own_folders}
+    elif isinstance(plan, KubernetesPlan):
+        containers = staleness.containers(plan)
+        setup = {
+            "its image": [container.get("image") for container in containers],
+            "its pod's variables": [container.get("env") for container in containers],
+            "the packages to install": [program.pip, program.pip_if_missing],
+        }
+    return {"setup": {name: digest(value) for name, value in setup.items()}}
+
+
+def with_step_inputs(
+    recipe: Recipe, inputs: list[step_inputs.StepInput], seed_label: str = ""
+) -> Recipe:
+    """Return the recipe with the values that come from earlier steps, and with its own seeds."""
+    seeds = {name: digest([state, seed_label]) for name, state in recipe.get("random", {}).items()}
     values = dict(recipe["values"])
     for step_input in inputs:
         parts = [_digest_groups(groups) for groups in step_input["parts"]]
         values[step_input["name"]] = digest([step_input["gathers"], *parts])
-    return recipe | {"values": values}
+    return recipe | {"values": values, "random": seeds}
 
 
 def _digest_options(options: Options) -> dict[str, str]:
@@ -103,15 +137,18 @@ class Cache:
         self._recipe = recipe
         self._file = home.path / "steps" / f"{digest(sorted(recipe['place'].items()))}.json"
 
-    def look_up(self) -> Hit | Miss:
-        """Return the latest result that still holds, or else why there is none."""
+    def look_up(self, *, is_vouched_for: bool = False) -> Hit | Miss:
+        """Return the latest result that still holds, or else why there is none.
+
+        With `is_vouched_for`, only a change that is known counts against a result.
+        """
         entries = self._read_entries()
         if not entries:
             return Miss("it has not succeeded before")
         misses = []
         for entry in entries:
-            if entry["recipe"] == self._recipe:
-                result = self._check(entry)
+            if _always_counts(entry["recipe"]) == _always_counts(self._recipe):
+                result = self._check(entry, is_vouched_for)
                 if isinstance(result, Hit):
                     return result
                 misses.append(result)
@@ -119,31 +156,59 @@ class Cache:
 
     def remember(self, folder: RunFolder, node: Node) -> None:
         """Note that this folder has the result of the recipe."""
-        entry = {
-            "recipe": self._recipe,
-            "run": folder.name,
-            "origin": node.origin,
-            "best": node.best,
-        }
         entries = self._read_entries()
-        copies = [e for e in entries if e["recipe"] == self._recipe and e["origin"] == node.origin]
+        copies = [each for each in entries if each["origin"] == node.origin]
+        if copies and node.is_cached:
+            entry = copies[0] | {"run": folder.name}
+        else:
+            entry = {
+                "recipe": self._recipe,
+                "run": folder.name,
+                "origin": node.origin,
+                "best": node.best,
+                "variables": staleness.variables(Reads(folder)),
+            }
         # The newest and the oldest copy stay known, in case this run is deleted.
         kept = [other for other in entries if other not in copies[1:-1]]
         with contextlib.suppress(OSError):  # it then runs again
             make_folder(self._file.parent)
-            write_json(self._file, [entry, *kept][:_MOST_ENTRIES])
+            write_atomically(self._file, json.dumps([entry, *kept][:_MOST_ENTRIES]).encode())
 
-    def _check(self, entry: dict[str, Any]) -> Hit | Miss:
-        """Tell whether an entry's run is still there, and the files that it used are unchanged."""
+    def _check(self, entry: dict[str, Any], is_vouched_for: bool) -> Hit | Miss:
+        """Tell whether an entry's run is still there, and all that it read is known and unchanged."""
         folder = self._home.folder(entry["run"])
-        try:
-            stamps = folders.manifest(folder, entry["best"])["files"]
-        except (OSError, ValueError, KeyError):
+        with_outputs = folders.with_outputs(folder, entry["best"])
+        if not (with_outputs.path / MANIFEST).exists():
             return Miss(f"its earlier result went with {entry['run']}")
-        changed = [path for path, stamp in stamps.items() if file_tracker.stamp(path) != stamp]
+        reads = Reads(folder)
+        if not reads.reports or "setup" not in self._recipe:  # as in the clone of an old run
+            return Miss(_NOT_KNOWN)
+        if not is_vouched_for and (doubt := next(staleness.doubts(reads, with_outputs), None)):
+            return Miss(f"{doubt}, so what it reads is not all known. `--cache` reuses it anyway")
+        changes = itertools.chain(self._changed_state(entry, reads), staleness.changes(reads))
+        changed = list(dict.fromkeys(itertools.islice(changes, _MOST_NAMED + 1)))
         if changed:
-            return Miss(f"{wording.listed(changed, 3)} changed")
+            more = " and more" if len(changed) > _MOST_NAMED else ""
+            return Miss(f"{', '.join(changed[:_MOST_NAMED])}{more} changed")
         return Hit(folder, entry["origin"], entry["best"])
+
+    def _changed_state(self, entry: dict[str, Any], reads: Reads) -> Iterator[str]:
+        """Yield the variables, settings and seeds that differ, of those that the step has used."""
+        before = entry["recipe"]
+        now = self._recipe
+        for name in _differing(entry["variables"], staleness.variables(reads)):
+            yield f"the environment variable `{name}`"
+        defaults = {
+            library: default
+            for report in reads.reports
+            for library, default in report.default_settings.items()
+        }
+        for library in _differing(defaults | before["settings"], defaults | now["settings"]):
+            if library in defaults:
+                yield f"the settings of `{library}`"
+        if any(report.draws for report in reads.reports):
+            for generator in _differing(before["random"], now["random"]):
+                yield f"the seed or the state of `{generator}`"
 
     def _read_entries(self) -> list[dict[str, Any]]:
         """Return the stored entries, the latest first."""
@@ -153,16 +218,27 @@ class Cache:
             return []
 
 
+def _always_counts(recipe: Recipe) -> Recipe:
+    return {name: section for name, section in recipe.items() if name not in _COUNTS_IF_USED}
+
+
+def _differing(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [name for name in {**now, **before} if before.get(name) != now.get(name)]
+
+
 def _difference(before: Recipe, now: Recipe) -> str:
     """Return a clause that says how two recipes differ."""
+    if "setup" not in before:  # stored by a version that did not watch
+        return _NOT_KNOWN
 
     def differing(section: str) -> list[str]:
-        old, new = before.get(section, {}), now.get(section, {})
-        return [name for name in {**new, **old} if old.get(name) != new.get(name)]
+        return _differing(before.get(section, {}), now.get(section, {}))
 
     changed = ["its code"] if differing("code") else []
-    for section in ("values", "files", "options", "seeds"):
+    for section in ("values", "files", "options"):
         changed += [f"`{name}`" for name in differing(section)]
+    if not differing("options"):  # or else those are the cause
+        changed += differing("setup")
     ran_again = []
     if before.get("after", {}).keys() == now.get("after", {}).keys():
         ran_again = [f"`{title}`" for title in differing("after")]

@@ -16,7 +16,7 @@ from ..records.folder import Record, RunFolder
 from ..records.home import Home
 from ..records.plans import PipelinePlan
 from ..records.snapshot import Snapshot
-from ..records.steps import Node, PipelineSnapshot
+from ..records.steps import Node, PipelineSnapshot, last_metrics
 from ..records.trials import SearchSnapshot
 from ..runtime import events
 from ..runtime.events import UNSET, Event, Finding, Outcome, Status
@@ -24,6 +24,7 @@ from ..views import wording
 from .scheduler import Scheduler
 
 _MOST_FOLLOWED = 64  # where something else decides how many run
+_METRICS_SECONDS = 1.0  # between two reports of a running step's metrics
 _CODES_LEFT_TO_A_SEARCH = ("space-covered", "goal-reached")  # its own view has them
 
 
@@ -48,6 +49,7 @@ class PipelineExecution:
         self._follower = Follower(folder.step, follow)
         self._outcome: Outcome | None = None
         self._has_new_status = True  # of any node, since the scheduler last looked
+        self._metrics_due: dict[str, float] = {}  # when each node may next report them
 
     def observe(self, event: Event) -> None:
         if isinstance(event, events.OutcomeDecided) and self._outcome is None:
@@ -63,6 +65,7 @@ class PipelineExecution:
         yield from self._catch_up()
         if self._outcome or not self._runner.is_ready or self._folder.stop_file.exists():
             return
+        yield from self._scheduler.stop_as_asked(self._follower.ask_to_stop)
         if self._has_new_status:
             self._has_new_status = False
             self._scheduler.may_reuse = self._runner.starts_steps
@@ -134,6 +137,7 @@ class PipelineExecution:
                 failure=run.failure,
                 started=run.started,
                 finished=run.finished,
+                metrics=self._metrics_to_report(node, run),
                 best=run.best.key if isinstance(run, SearchSnapshot) and run.best else None,
             )
             new_findings = list(self._new_findings(node, run))
@@ -141,7 +145,7 @@ class PipelineExecution:
             self._follower.blocking_findings[key] = blocking
         if updated.status is Status.SUCCEEDED:
             try:
-                updated.outputs = self._scheduler.outputs(updated)
+                updated = replace(updated, **self._scheduler.results(updated))
                 self._scheduler.remember(updated)
             except (OSError, ValueError, KeyError) as error:
                 yield from self._give_up(key, error)
@@ -149,6 +153,15 @@ class PipelineExecution:
         yield from new_findings + node.changed(**vars(updated))
         if node.status.is_final:
             self._follower.forget(key)
+
+    def _metrics_to_report(self, node: Node, run: Snapshot) -> dict[str, float]:
+        """Return a node's latest metrics, or those that it has if they have only just changed."""
+        metrics = last_metrics(run)
+        is_due = time.monotonic() > self._metrics_due.get(node.key, 0)
+        if not (is_due or run.status.is_final or metrics.keys() != node.metrics.keys()):
+            return node.metrics
+        self._metrics_due[node.key] = time.monotonic() + _METRICS_SECONDS
+        return metrics
 
     def _give_up(self, key: str, error: BaseException) -> Iterator[Event]:
         """Fail a node whose recording has failed, or whose results cannot be read."""

@@ -30,20 +30,21 @@ def resolve_inputs(setup: Setup, storage: Storage, bundle: Bundle) -> Bundle:
     step = os.environ[layout.STEP]
     task = os.environ[layout.TASK]
     earlier = _EarlierSteps(setup, storage)
-    gathered_steps = {
-        source["step"]
-        for sources in bundle.feeds.values()
-        for source in sources
-        if source["gathers"]
-    }
+    sources = {source["step"]: source for each in bundle.feeds.values() for source in each}
+    item_number = int(task.rpartition("-")[2]) if task != step else 0  # of `--for-each`
 
     @functools.cache
-    def results_of(key: str) -> list[step_inputs.Manifest]:
-        return earlier.results(key, gathers=key in gathered_steps)
+    def results_of(key: str) -> list[step_inputs.Manifest] | None:
+        if key == step:
+            return earlier.items_before(step, item_number)
+        source = sources[key]
+        has_items = source["gathers"] or source.get("is_carried", False)
+        if source.get("may_be_skipped") and earlier.was_skipped(key, has_items=has_items):
+            return None
+        return earlier.results(key, gathers=has_items)
 
     resolved = step_inputs.resolve(bundle.feeds, results_of)
-    if task != step:  # it runs for one item of `--for-each`
-        item_number = int(task.rpartition("-")[2])
+    if item_number:
         resolved.append(step_inputs.of_item(step, earlier.condition_answer(step), item_number))
     for group in step_inputs.groups_in(resolved):
         for digest in step_inputs.digests_of(group):
@@ -78,6 +79,9 @@ def choose_best() -> int:
     assert setup.objective
     task = os.environ[layout.TASK]
     storage = Storage(setup, "", is_chief_replica=False)
+    inputs.unpack(layout.SMALL_BLOBS)
+    _, program = inputs.fetch_program(setup, storage)
+    storage.configure(inputs.environment_of(program), ())
     paths = setup.paths_of(task)
 
     ranking = []
@@ -119,6 +123,27 @@ class _EarlierSteps:
         count = len(self.condition_answer(step)["items"])
         return [self._manifest(f"{step}-{number}") for number in range(1, count + 1)]
 
+    def items_before(self, step: str, number: int) -> list[step_inputs.Manifest]:
+        """Return the manifests of a step's items before this one, less those that failed."""
+        tasks = [f"{step}-{earlier}" for earlier in range(1, number)]
+        return [self._manifest(task) for task in tasks if not self._has_failed(task)]
+
+    def was_skipped(self, step: str, *, has_items: bool) -> bool:
+        """Tell whether a step that Argo is done with, and that has not failed, did not run."""
+        if not has_items:
+            return self._outcome(step) is None
+        return self._outcome(f"{step}-if") is None or not self.condition_answer(step)["holds"]
+
+    def _has_failed(self, task: str) -> bool:
+        outcome = self._outcome(task)
+        return bool(outcome and outcome.failure)
+
+    def _outcome(self, task: str) -> Outcome | None:
+        """Return the outcome of a task or of its best trial, if it has stored one."""
+        best_trial = self._storage.read_json(self._setup.paths_of(task).best)
+        stored = self._storage.read_json(self._setup.paths_of(task, best_trial).outcome)
+        return serialization.from_json(Outcome, stored) if stored else None
+
     def condition_answer(self, step: str) -> dict[str, Any]:
         """Return what a step's `--when` and `--for-each` came to."""
         return dict(self._manifest(f"{step}-if")["answer"])
@@ -127,7 +152,7 @@ class _EarlierSteps:
         """Return the manifest of a task, or of its best trial, and note where its blobs are."""
         best_trial = self._storage.read_json(self._setup.paths_of(task).best)
         folder = self._setup.paths_of(task, best_trial).run
-        manifest: step_inputs.Manifest | None = self._storage.read_json(folder + MANIFEST)
+        manifest: step_inputs.Manifest | None = self._storage.read_signed_json(folder, MANIFEST)
         if manifest is None:
             message = f"The outputs of the step `{task}` are not in the store."
             raise Error("cannot-restore", message, "Run the pipeline again.")

@@ -25,12 +25,15 @@ from ..files import write_json
 from ..job import Job
 from ..launch import RUN_VARIABLE, TRAINING_ROLES, Launch, split_address
 from ..objective import Objective, numbers_in
+from ..reads.named_files import texts_in
+from ..reads.report import Report
+from ..reads.tracker import Tracker
+from ..reads.watcher import Watch
 from ..values import global_state, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
 from . import code, commands, concurrency, condition, loopback, modules, outputs, requirements
 from .changes import Changes
-from .file_tracker import FileTracker, texts_in
 from .summaries import summary
 from .trial_files.separation import Separation
 
@@ -39,7 +42,7 @@ from .trial_files.separation import Separation
 _LINGER_SECONDS = 5.0
 
 
-def run(launch: Launch, local_rank: int, requests: int | None = None) -> None:
+def run(launch: Launch, local_rank: int, watch: Watch, requests: int | None = None) -> None:
     """Run the job's program in this process, and tell the supervisor how it has ended.
 
     The chief is asked through the descriptor `requests` to store what it has, if the job ends.
@@ -60,7 +63,7 @@ def run(launch: Launch, local_rank: int, requests: int | None = None) -> None:
             _prepare_process(job, program)
             if inheritance := resumed.find(bundle.resumed, launch.point):
                 job.inherit(inheritance, blobs)
-            worker = _Worker(job, bundle, blobs, program)
+            worker = _Worker(job, bundle, blobs, program, watch)
             if requests is not None:
                 job.interruption.listen(requests, worker.store_when_halted, job.emit_at_once)
             finished = events.CodeFinished(None, worker.run())
@@ -68,6 +71,8 @@ def run(launch: Launch, local_rank: int, requests: int | None = None) -> None:
         job.interruption.cancel()
         failure = failures.from_exception(error, launch, bundle.labels, program.left_behind)
         job.emit(events.CodeFinished(failure, {}))  # first, so that nothing can hide it
+        if worker:
+            worker.report_reads()
         is_last_attempt = failure.is_final or launch.attempt >= launch.config.retries
         is_keeper = job.replica.is_chief and outputs.keeps_partial_outputs(launch, program)
         if is_last_attempt and is_keeper:
@@ -125,7 +130,9 @@ def import_shell() -> ModuleType:
 class _Worker:
     """Runs a cell, a script, a function or a notebook, from its inputs to its outputs."""
 
-    def __init__(self, job: Job, bundle: Bundle, blobs: Blobs, program: Program) -> None:
+    def __init__(
+        self, job: Job, bundle: Bundle, blobs: Blobs, program: Program, watch: Watch
+    ) -> None:
         self._job = job
         self._bundle = bundle
         self._blobs = blobs
@@ -139,7 +146,7 @@ class _Worker:
         self._input_objects: list[dict[int, Any]] = []  # each group's, by position
         self._step_values: dict[str, Any] = {}  # what earlier steps have left
         self._returned: dict[str, Any] | None = None  # by a function
-        self._file_tracker: FileTracker | None = None
+        self._tracker = Tracker(job, program, watch)
         self._unfinished: Changes | None = None  # until the code has run to its end
 
     def run(self) -> dict[str, float]:
@@ -152,12 +159,12 @@ class _Worker:
             show = None
             if self._program.interactive:
                 show = stack.enter_context(import_shell().running(self._main))
+            self._tracker.begin_restoring()
             with session.restoring():
                 self._restore_inputs()
             separation = self._separate_files()
             changes = self._watch_inputs()
-            if self._program.is_step and job.replica.is_chief and not job.launch.moved_from:
-                self._file_tracker = FileTracker(self._blobs.folder.parent, job.masker)
+            self._tracker.begin_code()
             self._unfinished = changes
             if job.replica.is_chief:
                 job.store_values = functools.partial(self._store_values, changes)
@@ -173,11 +180,17 @@ class _Worker:
                 requirements.check(job, self._program, variables, self._returned)
             job.interruption.cancel()
             self._unfinished = None
+            self.report_reads()
             if job.replica.is_chief:
                 self._store_outputs(changes)
         numbers = self._numbers(job.launch.objective) if job.launch.objective else {}
         atexit._run_exitfuncs()  # last, as IPython's empties the namespace
         return numbers
+
+    def report_reads(self) -> Report:
+        """Store the report of what the code has read, unless that has been done, and return it."""
+        source = self._blobs.read(self._bundle.code).decode() if self._bundle.code else ""
+        return self._tracker.finish(source, self._held_values)
 
     def _run_code(self, show: Callable[[Any], None] | None) -> None:
         """Run the user's code. `show` displays the result of a cell, if there is a shell."""
@@ -223,6 +236,10 @@ class _Worker:
         bundle = self._bundle
         program = self._program
         state = self._blobs.read(bundle.global_state)
+        seeded = bundle.recipe.get("random", {})
+        if global_state.NUMPY in seeded:  # or a step that imports it would get no seed
+            with contextlib.suppress(ImportError):
+                importlib.import_module("numpy")
         global_state.restore(state, frameworks.value_support())
         global_state.restore_loggers(state, with_files=self._job.replica.is_chief)
         for name in bundle.submodules:
@@ -246,8 +263,8 @@ class _Worker:
         # Last, so that a warning from one of the imports above is not raised as an error.
         global_state.restore_warning_filters(state)
         if bundle.seed_label:
-            label = bundle.seed_label.format(run=self._job.launch.run)
-            global_state.branch(label, frameworks.value_support())
+            run_name = self._job.launch.run
+            global_state.branch(bundle.seed_label, frameworks.value_support(), run_name, seeded)
 
     def _load(self, group: dict[str, Any]) -> tuple[dict[str, Any], dict[int, Any]]:
         """Return a group's values by name, and its objects by position."""
@@ -390,9 +407,7 @@ class _Worker:
         """Return the rest of a step's manifest: the files it used, and a condition's answer."""
         program = self._program
         namespace = self._namespace
-        details: dict[str, Any] = {"files": {}}
-        if self._file_tracker:
-            details = self._file_tracker.finish(program.source, self._held_values())
+        details = self.report_reads().for_manifest()
         if program.condition_item is not None:
             mask = self._job.masker
             details["answer"] = condition.answer(program.condition_item, namespace, blobs, mask)

@@ -21,14 +21,18 @@ from ..channel import Channel, Loop
 from ..events import Event, Failure, Outcome, Status
 from ..execution import outputs, worker
 from ..launch import Launch, split_address
+from ..ports.guard import Guard
+from ..reads.watcher import Watcher
 from ..scorer import Scorer
 from ..values.blobs import Blobs
-from . import memory
+from ..working_folder import WorkingFolder
+from . import cgroup, memory
 from .child import Child
-from .coordinator import Coordinator
-from .gpu_usage import GpuUsage
+from .coordinator import Coordinator, hello
+from .health import Health
 from .partial_outputs import PartialOutputs
 from .printed import CellOutput
+from .stacks import StackReader
 
 _STDOUT = 1
 _TICK_SECONDS = 0.1
@@ -50,23 +54,36 @@ class _Supervisor:
 
     def __init__(self, launch_file: Path, sync: Callable[[str], None]) -> None:
         launch = Launch.read(launch_file)
-        program = Bundle.read(Path(launch.bundle)).load_program(Blobs(Path(launch.blobs)))
+        bundle = Bundle.read(Path(launch.bundle))
+        program = bundle.load_program(Blobs(Path(launch.blobs)))
         self._launch = launch
         self._launch_file = launch_file
         self._sync = sync
-        self._mask = program.masker([launch.token, *launch.hidden]).text
+        self._program = program
+        self._masker = program.masker([launch.token, launch.password, *launch.hidden])
+        self._mask = self._masker.text
         self._loop = Loop()
+        self._guard = Guard(launch, self._loop, self._emit, self._fail)
+        self._guard.start(runs_commands=program.kind == "command", starts_runs=program.starts_runs)
         self._channel: Channel | None = None  # to the coordinator
         self._disconnected_since = time.time()
         self._children: dict[int, Child] = {}  # by local rank
+        self._watchers: list[Watcher] = []  # by local rank
         self._busy_ranks: set[int] = set()  # those that have not finished the code
         self._is_serving = False
         self._is_over = False
         self._printed = CellOutput(launch.run)
         self._partial_outputs = PartialOutputs(launch)
         self._keeps_partial_outputs = outputs.keeps_partial_outputs(launch, program)
+        self._working_folder = WorkingFolder(launch.workdir)
+        reader = None
+        if program.kind != "command":
+            reader = StackReader(program, bundle.labels, self._mask)
+        self._health = Health(
+            launch, launch_file.parent, self._loop, reader, self._emit, self._tell_coordinator
+        )
         self._memory_checked_at = 0.0
-        self._oom_kills = memory.oom_kills()
+        self._oom_kills = cgroup.oom_kills()
         self._saw_first_attempt = launch.attempt == 0
         self._scorer: Scorer | None = None
         if launch.objective and launch.is_chief_replica:
@@ -82,7 +99,6 @@ class _Supervisor:
         coordinator = None
         if launch.is_chief_replica:
             coordinator = Coordinator(launch, self._loop, self._emit, self._partial_outputs)
-        gpu_usage = GpuUsage(self._loop, launch.gpus, self._emit)
         try:
             while not self._is_over and self._launch_file.exists():
                 if not self._channel:
@@ -92,11 +108,13 @@ class _Supervisor:
                 self._loop.run_once(_CONNECT_TICK_SECONDS if retries_soon else _TICK_SECONDS)
                 self._check_children()
                 self._check_memory()
+                self._check_health()
+                self._guard.tick()
                 if coordinator:
                     coordinator.tick()
         finally:
             self._kill_children()
-            gpu_usage.close()
+            self._health.close()
             self._show_in_cell(self._printed.rest())
 
     def _on_terminate(self, *_: Any) -> None:
@@ -130,7 +148,11 @@ class _Supervisor:
         launch = self._launch
         if launch.attempt > 0:
             self._sync("out")
-        channel.send(events.Hello(launch.token, launch.replica, launch.attempt, launch.host))
+        channel.send(hello(launch))
+
+    def _tell_coordinator(self, message: Event) -> None:
+        if self._channel:
+            self._channel.send(message)
 
     def _on_order(self, channel: Channel, order: Event | None) -> None:
         """Carry out an order of the coordinator. None says that it has gone."""
@@ -138,12 +160,16 @@ class _Supervisor:
         if order is None:
             self._channel = None
             self._disconnected_since = time.time()
+            was_running = bool(self._children)
             self._kill_children()
             if launch.attempt >= launch.config.retries:  # or else another chief may be started
                 self._is_over = True
+            elif was_running:  # the count of attempts may have been lost with the chief's node
+                launch.attempt += 1
         elif isinstance(order, events.StartAttempt):
             launch.attempt = order.attempt
             launch.learn_hosts(order.hosts)
+            launch.peer_addresses = order.addresses
             if order.attempt > 0:
                 self._sync("in")
             self._start_children()
@@ -154,6 +180,8 @@ class _Supervisor:
         elif isinstance(order, events.EndJob):
             self._kill_children()
             self._is_over = True
+            if launch.host:  # for the agent, which chooses the pod's exit status
+                self._emit(order)
             if order.succeeded and (self._is_serving or launch.me.role == "ps"):
                 self._report_status(Status.SUCCEEDED, "Served until training ended")
 
@@ -166,14 +194,22 @@ class _Supervisor:
         self._is_serving = False
         if self._scorer:
             self._scorer.restart()
+        if launch.attempt > 0:
+            self._follow_working_folder()
+        self._watchers = [
+            Watcher(launch, self._program, rank, self._guard.take_call) for rank in ranks
+        ]
         for rank in ranks:
             self._children[rank] = Child(
                 self._loop,
                 launch.token,
-                main=functools.partial(worker.run, launch, rank),
+                main=functools.partial(self._run_worker, rank),
                 on_text=functools.partial(self._on_text, rank),
                 on_event=functools.partial(self._on_event, rank),
             )
+        for watcher in self._watchers:
+            watcher.start()
+        self._health.watch(self._children)
         if self._keeps_partial_outputs:
             self._partial_outputs.expect_from(self._children[0])
         pids = [child.pid for child in self._children.values()]
@@ -182,11 +218,31 @@ class _Supervisor:
             events.ReplicaChanged(Status.RUNNING, "", launch.attempt, pids, launch.gpus, node)
         )
 
+    def _follow_working_folder(self) -> None:
+        """Have the next attempt run where the last did, although the folder has been renamed."""
+        launch = self._launch
+        folder = self._working_folder
+        launch.import_path = [folder.followed(path) for path in launch.import_path]
+        launch.workdir = folder.followed(launch.workdir)
+        folder.close()
+        self._working_folder = WorkingFolder(launch.workdir)
+
+    def _run_worker(self, rank: int) -> None:
+        self._guard.prepare_worker()
+        watch = self._watchers[rank].watch
+        if refusal := watch.install(self._guard.calls):
+            self._guard.note_refusal(refusal)
+        worker.run(self._launch, rank, watch)
+
     def _kill_children(self) -> None:
         self._busy_ranks.clear()
         for child in self._children.values():
             child.kill()
         self._children.clear()
+        for watcher in self._watchers:
+            watcher.close(self._masker, self._emit)
+        self._watchers.clear()
+        self._health.forget_workers()
 
     def _is_needed(self, rank: int) -> bool:
         """Tell whether the job still depends on a worker."""
@@ -208,22 +264,28 @@ class _Supervisor:
             return
         self._memory_checked_at = time.monotonic()
         used = sum(memory.used_by_process(child.pid) for child in self._children.values())
+        self._health.usage.note_memory(used)
         if used > limit:
             self._fail(failures.out_of_memory(self._launch.replica, limit))
+
+    def _check_health(self) -> None:
+        needed_ranks = [rank for rank in self._children if self._is_needed(rank)]
+        self._health.tick(needed_ranks, is_serving=self._is_serving)
 
     def _explain_exit(self, status: int) -> Failure:
         """Return the failure of a worker that has ended too early."""
         launch = self._launch
         earlier_kills = self._oom_kills
-        self._oom_kills = memory.oom_kills()
+        self._oom_kills = cgroup.oom_kills()
         if launch.host and status == -signal.SIGKILL and self._oom_kills > earlier_kills:
-            return failures.out_of_memory(launch.replica, memory.container_limit())
+            return failures.out_of_memory(launch.replica, cgroup.memory_limit())
         return failures.lost(launch.run, launch.replica, status)
 
     # What the workers say.
 
     def _on_event(self, rank: int, event: Event) -> None:
         """Act on a worker's event if it is meant for the supervisor, and else pass it on."""
+        self._health.note_progress(rank)
         if self._scorer and rank == 0:
             self._score(self._scorer, event)
         if isinstance(event, events.CodeFinished) and rank == 0:
@@ -234,7 +296,7 @@ class _Supervisor:
         elif isinstance(event, (events.CodeFinished, events.Serving)):
             self._on_finished(rank, is_serving=isinstance(event, events.Serving))
         elif not isinstance(event, events.ModelIdentified):  # that is only for the scorer
-            self._emit(event)
+            self._health.pass_on(event)
 
     def _score(self, scorer: Scorer, event: Event) -> None:
         """Show an event to the scorer. If the code ends without a score, add that failure to it."""
@@ -273,6 +335,7 @@ class _Supervisor:
 
     def _on_text(self, rank: int, stream: str, text: str) -> None:
         """Put a worker's text in the log. The chief's also goes to the cell and to the scorer."""
+        self._health.note_progress(rank)
         text = self._mask(text)
         event_stream.write_all(_STDOUT, text.encode())
         if self._launch.is_chief_replica and rank == 0 and stream == "stdout":
@@ -287,6 +350,7 @@ class _Supervisor:
             self._emit(events.Printed(text))
 
     def _report_status(self, status: Status, reason: str = "") -> None:
+        self._health.usage.report_peak()
         self._emit(events.ReplicaChanged(status, reason, self._launch.attempt))
 
     def _emit(self, event: Event) -> None:

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 # The function that registers a class or a function on arrival, and the name to register it by.
 Registration = tuple[Callable[[Any, str], None], str]
+
+
+class Generator(NamedTuple):
+    """Describes a framework's global generator of random numbers."""
+
+    name: str
+    state: Any  # plain data
+    is_seeded: bool  # by the user
+    shows_draws: bool = True  # every draw changes `state`
 
 
 class Pickling(Protocol):
@@ -63,6 +72,14 @@ class ValueSupport:
 
     def restore_state(self, state: dict[str, Any]) -> None:
         """Take on its part of the global state, which the sender may not have had."""
+
+    def settings(self) -> dict[str, Any]:
+        """Return, under its name, those of its global settings that bear on results."""
+        return {}
+
+    def generator(self) -> Generator | None:
+        """Return its global generator of random numbers, if it has one with a state."""
+        return None
 
     def branch_random_state(self, label: str) -> None:
         """Go on with random numbers that follow from the present state and the label."""

@@ -16,6 +16,7 @@ from ...base import SamplePoints
 from ..client import rbac
 from ..client.connection import Cluster, missing_right, reach
 from ..client.resources import EXPERIMENTS, WORKFLOWS
+from ..jobs.admission import Admission
 from ..katib.writing import trial_count
 from ..objects.workloads import KINDS
 from . import service_accounts, writing
@@ -45,13 +46,15 @@ def plan_workflow(
         store=first.store,
         has_policy=first.has_policy,
         templates={"worker": first.templates[first.chief.role]},  # for the file server
+        small_pod=first.small_pod,
         config=JobConfig(start_timeout=first.config.start_timeout),
     )
     if cluster:
         _check_own_rights(cluster, plan)
         needs = _needs_of_pods(plan.steps)
         account = service_accounts.choose(cluster, needs, plan.account, is_forced=is_forced)
-        plan = replace(plan, account=account)
+        executor = Admission(cluster, rbac.Rights(cluster), draft.name).fit_executor(first)
+        plan = replace(plan, account=account, executor=executor)
     # Writing it raises for a step that Argo cannot run, so it is written even with no cluster.
     resource, body = writing.main_object(replace(draft, plan=plan), plan.steps)
     if cluster:

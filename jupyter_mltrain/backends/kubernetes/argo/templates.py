@@ -15,10 +15,11 @@ from ....runtime.storage import layout
 from .. import labels
 from ..client.resources import Object
 from ..katib import writing as katib
-from ..objects import pod_spec, supporting
+from ..objects import pod_spec, small_pods
 from ..objects.pod_template import merge
 from ..objects.workloads import KINDS, StepPod, TrainJob
 from ..searches.plans import uses_katib
+from .depends import expression
 
 STEP_POD = StepPod()
 BEST_TRIAL_SUFFIX = "-best"  # ends the name of a template that picks a search's best trial
@@ -48,15 +49,16 @@ class TemplateWriter:
     They are named `KEY-…`. A key has no dash, so the names of two steps never clash.
     """
 
-    def __init__(self, run: str, workflow_name_length: int) -> None:
+    def __init__(self, run: str, workflow_name_length: int, executor: Object) -> None:
+        """`executor` is a pod spec with what the namespace demands of Argo's containers."""
         self.templates: list[Object] = []
         self._run = run
+        self._executor = executor
         self._workflow_name_length = workflow_name_length
 
-    def add_step(self, step: StepPlan, keys: set[str]) -> list[Object]:
-        """Add a step's templates, and return its tasks. `keys` are those of the steps that run."""
-        # A bare name would let the dependants of a skipped step run.
-        depends = " && ".join(f"{key}.Succeeded" for key in step.after if key in keys)
+    def add_step(self, step: StepPlan, steps: dict[str, StepPlan]) -> list[Object]:
+        """Add a step's templates, and return its tasks. `steps` are those that run, by key."""
+        depends = expression(step, steps)
         search = step.work.plan.search
         if search:
             template = self._add_search(step, search)
@@ -107,9 +109,9 @@ class TemplateWriter:
         """Add the small pod that picks a search's best trial."""
         plan = _plan_with_inputs(step, step.key, step.work)
         plan = replace(plan, replicas=plan.replicas[:1], workload=None, point_arguments="")
+        plan = replace(plan, templates={plan.chief.role: small_pods.in_place_of_chief(plan)})
         template = self._pod_template(step.key + BEST_TRIAL_SUFFIX, plan)
         template["container"]["command"] = pod_spec.command("best")
-        template["container"]["resources"] = supporting.SMALL_RESOURCES
         self.templates.append(template)
         return template
 
@@ -121,6 +123,8 @@ class TemplateWriter:
             template = self._pod_template(name, plan)
         else:
             template = _resource_template(name, self._manifest(step, key, plan))
+            if demanded := self._demanded_of("main"):
+                template["podSpecPatch"] = json.dumps(demanded)
         if _takes_point(step, key):
             template["inputs"] = _inputs(TASK, NAME, _POINT)
         self.templates.append(template)
@@ -157,9 +161,20 @@ class TemplateWriter:
             "volumes": spec.pop("volumes", None),
             "serviceAccountName": spec.pop("serviceAccountName", None),
         }
+        spec = merge(self._demanded_of("wait"), spec)
         if spec:  # a template has no fields for the rest
             fields["podSpecPatch"] = json.dumps(spec)
         return {"name": name, "inputs": _inputs(TASK, NAME), **pod_spec.without_empty(fields)}
+
+    def _demanded_of(self, container: str) -> Object:
+        """Return the patch with which the namespace admits this container of Argo's, and `init`."""
+        [fields] = self._executor.get("containers", [{}])
+        if not fields:
+            return {}
+        return self._executor | {
+            "initContainers": [{"name": "init", **fields}],
+            "containers": [{"name": container, **fields}],
+        }
 
     def _add_dag(
         self, name: str, inputs: list[str], tasks: list[Object], parallelism: int | None

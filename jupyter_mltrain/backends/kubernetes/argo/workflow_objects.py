@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from ....config.options import ARGO
 from ....errors import Error
-from ....records.folder import Record, RunFolder
+from ....records.folder import EventReader, Record, RunFolder
 from ....records.home import Home
 from ....records.plans import ArgoPlan, KubernetesPlan
+from ....records.steps import PipelineSnapshot
 from ....runtime.storage.layout import Paths
 from .. import labels
 from ..client.connection import Cluster, reach
@@ -23,7 +24,7 @@ from ..objects.workloads import KINDS
 from ..searches.plans import uses_katib
 from ..storage.payload import Payload
 from ..storage.remote_store import RemoteStore
-from . import writing
+from . import depends, writing
 from .templates import runs_in_argo_pod
 
 _FILE_SERVER_SECONDS = 45
@@ -48,6 +49,10 @@ class WorkflowObjects(RunObjects):
 
     def launch(self, engine: str) -> None:
         steps = [step for step in self.record.steps if self._folder.sent_bundle(step.key).exists()]
+        if any(step.joins for step in steps):
+            state = EventReader(self._folder, self.record).refresh()
+            assert isinstance(state, PipelineSnapshot)
+            steps = [depends.without_met_joins(step, state.nodes) for step in steps]
         self._create([writing.main_object(self.record, steps)])
         self._annotate({labels.UNLAUNCHED: None})
 

@@ -39,9 +39,9 @@ def _workflow_spec(plan: ArgoPlan, run: str, steps: list[StepPlan]) -> Object:
     workflow_name_length = len(run)
     if plan.cron:
         workflow_name_length += _TIME_SUFFIX_LENGTH
-    writer = TemplateWriter(run, workflow_name_length)
-    keys = {step.key for step in steps}
-    tasks = [task for step in steps for task in writer.add_step(step, keys)]
+    writer = TemplateWriter(run, workflow_name_length, plan.executor)
+    by_key = {step.key: step for step in steps}
+    tasks = [task for step in steps for task in writer.add_step(step, by_key)]
     entrypoint = {
         "name": _ENTRYPOINT,
         "dag": {"failFast": False, "tasks": tasks},

@@ -16,7 +16,7 @@ from typing import Any
 
 from ...frameworks.patching import replaces
 from ...job import Job
-from ..file_tracker import ignored_folders
+from ...reads import places
 from .versions import OWN_FOLDER_HINT, Versions, key_of
 
 _ARGUMENTS_BEFORE_OPENER = 6  # of `open`, after the file
@@ -36,7 +36,7 @@ class Separation:
         start_mark.touch()
         self._started = start_mark.stat().st_mtime
         self._appended: set[str] = set()  # logs, which trials share on purpose
-        self._ignored_prefixes = tuple(f"{each}/" for each in [job.results, *ignored_folders()])
+        self._ignored_prefixes = (f"{job.results}/", *places.not_the_users())
         self._wrap_open(namespace)
         self._wrap_renaming()
         if "h5py" in sys.modules:

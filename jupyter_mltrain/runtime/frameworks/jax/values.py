@@ -15,6 +15,9 @@ class JaxValues(ValueSupport):
     def capture_state(self) -> dict[str, Any]:
         return {"jax": bool(jax.config.jax_enable_x64)}
 
+    def settings(self) -> dict[str, Any]:
+        return self.capture_state()
+
     def restore_state(self, state: dict[str, Any]) -> None:
         if "jax" in state:
             jax.config.update("jax_enable_x64", state["jax"])
