@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 # The codes which say that a cluster cannot be asked just now.
-OUT_OF_TOUCH = ("no-cluster", "cluster-unreachable", "login-expired")
+OUT_OF_TOUCH = ("no-cluster", "cluster-unreachable", "login-expired", "login-failed")
 
 _LONGEST_DESCRIPTION = 300
 

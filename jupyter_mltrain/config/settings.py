@@ -181,12 +181,23 @@ def _is_usable(path: Path, settings: Settings) -> bool:
     if status.st_uid not in (0, os.getuid()):
         settings.warnings.append(f"{path} is ignored: another user owns it.")
         return False
-    if status.st_mode & stat.S_IWOTH or (
-        status.st_mode & stat.S_IWGRP and _is_group_shared(status)
-    ):
+    is_group_writable = status.st_mode & stat.S_IWGRP and not _has_pods_group(path, status)
+    if status.st_mode & stat.S_IWOTH or (is_group_writable and _is_group_shared(status)):
         settings.warnings.append(f"{path} is ignored: others can write it. Run `chmod go-w` on it.")
         return False
     return True
+
+
+def _has_pods_group(path: Path, status: os.stat_result) -> bool:
+    """Return whether the file has the `fsGroup` of the pod that we are in.
+
+    At each start, Kubernetes gives a volume's files to that group, lets it write them, and sets
+    the group bit of the folders. The group stands for the pod, so its members are not others.
+    """
+    folder = path.parent.stat()
+    is_marked = bool(folder.st_mode & stat.S_ISGID) and folder.st_gid == status.st_gid
+    is_ours = status.st_gid in (os.getgid(), *os.getgroups())
+    return "KUBERNETES_SERVICE_HOST" in os.environ and is_marked and is_ours
 
 
 def _is_group_shared(status: os.stat_result) -> bool:

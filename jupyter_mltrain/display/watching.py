@@ -14,7 +14,7 @@ from ..records.snapshot import Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..runtime import events
 from ..runtime.events import Event
-from ..runtime.storage.layout import FILES
+from ..runtime.storage.layout import FILES, REPLICA_FILES
 from .cell import REDRAW_SECONDS, CellView
 from .progress_lines import ProgressLines
 from .terminal import TerminalView
@@ -36,10 +36,11 @@ def watch(run: LiveRun) -> None:
                 if progress_lines:
                     progress_lines.print_if_due(snapshot)
                 redrawn_at = time.monotonic()
-    files = run.representative_run().folder.path / FILES
-    if files.is_dir():
-        stream = sys.stdout if shell else sys.stderr
-        print(f"The files that the job wrote are in {files}", file=stream)
+    folder = run.representative_run().folder.path
+    for writer, files in (("the job", FILES), ("replicas other than the chief", REPLICA_FILES)):
+        if (folder / files).is_dir():
+            stream = sys.stdout if shell else sys.stderr
+            print(f"The files that {writer} wrote are in {folder / files}", file=stream)
 
 
 def show(run: LiveRun) -> None:

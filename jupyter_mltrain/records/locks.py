@@ -57,7 +57,8 @@ def hold_while_waiting(path: Path) -> Iterator[None]:
 
 def is_abandoned(path: Path) -> bool:
     """Tell whether a process has died while it held this waiter lock."""
-    with contextlib.suppress(FileNotFoundError, BlockingIOError), path.open("rb") as file:
+    # NFS gives an exclusive lock only on a file that is open for writing.
+    with contextlib.suppress(FileNotFoundError, BlockingIOError), path.open("r+b") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         status = os.fstat(file.fileno())
         return status.st_nlink > 0 and status.st_size > 0

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import kube
+from support import kube, s3
 from support.commands import mltrain
 from support.files import write
 from support.processes import close_the_laptop
@@ -65,7 +65,8 @@ answer = 42
     sizes = {artifact.name: Path(artifact.path).stat().st_size for artifact in run.artifacts}
     assert sizes == dict.fromkeys(["worker-0", "worker-1", "large.bin"], 3_000_000)
     assert (run.folder / "checkpoints/last").read_text() == "weights"
-    assert codes(run) == ["results-in-pod"] * (where == "file server")
+    findings = {"file server": ["results-in-pod"], "s3": ["aws-keys-lent"]}
+    assert codes(run) == findings.get(where, [])
     kept = [f"secrets/{run.name}", f"configmaps/{run.name}"] * (where in ("shared claim", "s3"))
     until(lambda: namespace.leftovers() == kept)
 
@@ -115,7 +116,8 @@ def test_a_store_that_cannot_be_used_is_refused(namespace, bucket, monkeypatch):
 
 @kube.takes_turns
 def test_a_bucket_that_refuses_the_pods_fails_the_run_before_it_trains(namespace, bucket):
-    run = mlt.tfjob("print('epoch 1')", env={"AWS_SECRET_ACCESS_KEY": "not-the-right-one"})
+    keys = {"AWS_ACCESS_KEY_ID": s3.key_of("pods"), "AWS_SECRET_ACCESS_KEY": "not-the-right-one"}
+    run = mlt.tfjob("print('epoch 1')", env=keys)
 
     with pytest.raises(mlt.RunFailed, match="SignatureDoesNotMatch"):
         run.wait()
@@ -239,7 +241,8 @@ def test_a_script_can_spawn_processes_and_has_its_settings_files(namespace):
 
 @kube.takes_turns
 def test_credentials_reach_the_code_and_nothing_else(namespace, bucket):
-    values = ["from-the-option", "from-the-cluster", "from-the-notebook", bucket.secret]
+    values = ["from-the-option", "from-the-cluster", "from-the-notebook"]
+    values.append(os.environ["AWS_SECRET_ACCESS_KEY"])
     namespace.apply(kube.make("Secret", "keys", stringData={"DATABASE": values[1]}))
     api_token = values[2]  # noqa: F841
     code = f"""

@@ -41,7 +41,7 @@ def diagnose(options: Options) -> Iterator[Diagnosis]:
         yield passed("cluster", message)
         yield from _check_rights_and_apis(cluster)
         yield from _check_quotas(cluster)
-        yield _check_store(cluster, options.store)
+        yield _check_store(cluster, options)
     except Error as error:
         yield failed(error, Severity.ERROR if is_needed else Severity.WARNING)
 
@@ -92,9 +92,11 @@ def _check_quota(quota: Object) -> Diagnosis:
     return passed("quota", message)
 
 
-def _check_store(cluster: Cluster, store: str | None) -> Diagnosis:
+def _check_store(cluster: Cluster, options: Options) -> Diagnosis:
+    store = options.store
     if not store:
         hint = "Argo needs one, and results are safest there. Set `store` in mltrain.toml."
         return Diagnosis(Severity.NOTE, "no-store", "No store is set.", hint)
-    stores.check(cluster, KubernetesPlan(engine=FALLBACK, replicas=[], store=store))
+    plan = KubernetesPlan(engine=FALLBACK, replicas=[], store=store)
+    stores.check(cluster, plan, options.node_selector, may_write=True)
     return passed("store", f"The store {store} can be used.")

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import json
 import os
+import socket
 import subprocess
 from collections.abc import Iterator
 
@@ -48,6 +49,7 @@ class Leases:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._file = home.path / "gpus.json"
+        self._host = f"{socket.gethostname()} "  # machines may share a home folder
 
     def take(self, run: str, devices: list[str], count: int) -> tuple[list[str], list[str]]:
         """Give a run `count` devices or none. Return them, and the runs that hold the others."""
@@ -65,15 +67,18 @@ class Leases:
 
     @contextlib.contextmanager
     def _leases_without(self, run: str) -> Iterator[dict[str, str]]:
-        """Give the holder of each GPU, leaving out `run` and dead runs, and then store that."""
+        """Give the holder of each GPU here, leaving out `run` and dead runs, and store that."""
         with locks.holding(self._home.path / "gpus.lock"):
             stored = json.loads(self._file.read_bytes()) if self._file.exists() else {}
-            holders = {
+            live = {
                 gpu: name for gpu, name in stored.items() if name != run and self._is_alive(name)
             }
+            here = [gpu for gpu in live if gpu.startswith(self._host)]
+            holders = {gpu.removeprefix(self._host): live.pop(gpu) for gpu in here}
             yield holders
-            if holders != stored:
-                write_json(self._file, holders)
+            live |= {self._host + gpu: name for gpu, name in holders.items()}
+            if live != stored:
+                write_json(self._file, live)
 
     def _is_alive(self, run: str) -> bool:
         folder = self._home.folder(run)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
+import os
 import shutil
 import zipfile
 from collections.abc import Iterable
@@ -11,10 +10,13 @@ from pathlib import Path
 from typing import IO
 
 from ...errors import Error
+from .. import frameworks
 from ..bundle import Bundle, Program
 from ..launch import Launch
 from ..storage import layout, object_store
+from ..storage.setup import Setup
 from ..storage.sync import Storage
+from ..values.blobs import Blobs
 
 BLOBS = layout.LOCAL / "blobs"
 
@@ -27,45 +29,29 @@ def unpack(small_blobs: Path | IO[bytes]) -> None:
         archive.extractall(BLOBS)
 
 
-def fetch_blobs(storage: Storage, digests: Iterable[str], folder: str = layout.Paths.BLOBS) -> None:
-    """Get those of the blobs that did not fit in the Secret from a folder of the store."""
-    BLOBS.mkdir(exist_ok=True)
+def fetch_program(setup: Setup, storage: Storage) -> tuple[Bundle, Program]:
+    fetch_blobs(storage, [setup.bundle])
+    bundle = Bundle.read(BLOBS / setup.bundle)
+    fetch_blobs(storage, [bundle.program])
+    return bundle, bundle.load_program(Blobs(BLOBS))
+
+
+def environment_of(program: Program) -> dict[str, str]:
+    """Return the variables that the code runs with."""
+    return {**frameworks.START_ENVIRONMENT, **user_secrets(), **os.environ, **program.env}
+
+
+def fetch_blobs(storage: Storage, digests: Iterable[str], folder: str | None = None) -> None:
+    """Get the blobs that did not fit in the Secret from the store, or from this folder of it.
+
+    They are copied even from a claim, where they could be changed after they have been checked.
+    """
+    folders = [folder] if folder else [layout.Paths.BLOBS, storage.paths.inputs]
     for digest in digests:
         target = BLOBS / digest
-        if target.exists():
-            continue
-        path = folder + digest
-        if storage.is_mounted:
-            is_fetched = _link(storage.root / path, target)
-        else:
-            is_fetched = storage.retry(functools.partial(_download, storage, path, target))
-        if not is_fetched:
-            message = "A part of the code's data is missing or damaged where it was stored."
+        if not target.exists() and not any(storage.fetch(each, digest, target) for each in folders):
+            message = "A part of the code's data is missing where it was stored."
             raise Error("cannot-restore", message, "Start the run again.")
-
-
-def _link(source: Path, target: Path) -> bool:
-    """Link to a blob on the mounted claim, and return whether it is there."""
-    try:
-        target.symlink_to(source.resolve(strict=True))
-    except FileNotFoundError:
-        return False
-    return True
-
-
-def _download(storage: Storage, path: str, target: Path) -> bool:
-    """Download a blob, and return whether it is there and has the digest that names it."""
-    try:
-        object_store.download(storage.object_store, path, target)
-    except FileNotFoundError:
-        return False
-    digest = hashlib.sha256()
-    with target.open("rb") as file:
-        while chunk := file.read(object_store.CHUNK_BYTES):
-            digest.update(chunk)
-    if digest.hexdigest() != target.name:
-        target.unlink()
-    return target.exists()
 
 
 def place_included_files(bundle: Bundle, folder: Path) -> None:

@@ -9,7 +9,7 @@ import site
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ...errors import Error
@@ -33,18 +33,28 @@ _PIP_OPTIONS = (
     "--disable-pip-version-check",
     "--progress-bar=off",
 )
+_PRINT_MISSING = """
+import importlib.util, sys
+for module in sys.argv[1:]:
+    try:
+        if not importlib.util.find_spec(module):
+            print(module)
+    except ImportError:  # the namespace around it is missing too
+        print(module)
+"""
 
 
 def provide(
     program: Program, env: dict[str, str], folder: Path, journal: Journal, mask: Masker
 ) -> None:
-    """Install what `--pip` names, and then the notebook's version of what has to match it."""
+    """Install what `--pip` names, what the image lacks, and what has to match the notebook."""
     pip = _Pip(env, folder, journal, mask)
     if program.pip:
         _install_requested(pip, program.pip)
     requested = {constraints.name_of(requirement) for requirement in program.pip}
     if program.kind == NOTEBOOK:
         _install_notebook_tools(pip, requested)
+    _install_missing(pip, program.pip_if_missing, journal)
     versions = {
         name: version for name, version in program.same_versions.items() if name not in requested
     }
@@ -80,6 +90,15 @@ def _install_notebook_tools(pip: _Pip, requested: set[str]) -> None:
         raise Error("pip-failed", message, "Use an `--image` that has papermill and IPython.")
 
 
+def _install_missing(pip: _Pip, by_module: Mapping[str, str], journal: Journal) -> None:
+    """Install what provides the modules that the image lacks. The code may do without them."""
+    missing = [by_module[module] for module in pip.missing_modules(by_module)]
+    if missing and (problem := pip.install(missing)):
+        message = f"The image lacks {', '.join(missing)}, which could not be installed: {problem}."
+        hint = "Name versions that fit the image with `--pip`, or use an `--image` that has them."
+        journal.emit(events.FindingAdded(Finding("not-installed", message, hint)))
+
+
 def _match_versions(pip: _Pip, versions: Mapping[str, str], journal: Journal) -> None:
     """Install these versions of the packages that the image has in another, or add a finding."""
     requirements = []
@@ -109,12 +128,24 @@ class _Pip:
         self._mask = mask
 
     def install(self, requirements: list[str]) -> str | None:
-        """Install the packages, and put their programs on the job's PATH."""
+        """Install the packages, and let the job find their programs and CUDA libraries."""
         reason = self._mask.text(f"Installing {', '.join(requirements)}")
         self._journal.emit(events.ReplicaPreparing(reason))
         problem = self._run_install(requirements)
         self._env["PATH"] = f"{Path(python()).parent}:{self._env.get('PATH', '')}"
+        # A framework of the image looks for these only beside itself, or on this path.
+        if libraries := [str(folder) for folder in _SITE_PACKAGES.glob("nvidia/*/lib")]:
+            earlier = self._env.get("LD_LIBRARY_PATH", "").split(":")
+            folders = dict.fromkeys(filter(None, [*libraries, *earlier]))
+            self._env["LD_LIBRARY_PATH"] = ":".join(folders)
         return self._mask.text(problem) if problem else None
+
+    def missing_modules(self, modules: Collection[str]) -> list[str]:
+        """Return those that the job would not find. This process may have more, for S3."""
+        if not modules:
+            return []
+        printed = self._run_python("-c", _PRINT_MISSING, *modules).stdout.split()
+        return [module for module in modules if module in printed]
 
     def remove_unless_importable(self, requirements: list[str]) -> str | None:
         """Go back to the image's versions if ours do not work with its framework."""
@@ -156,7 +187,7 @@ class _Pip:
         return subprocess.run(
             [python(), *arguments],
             env=self._env,
-            cwd=_OVERLAY,
+            cwd="/",  # where no file of the code hides a package
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import Error
-from .. import events, failures, frameworks, serialization
+from .. import events, failures, serialization
 from ..bundle import Bundle, Program
 from ..events import Event, Failure, Finding, Outcome
 from ..launch import Launch
@@ -25,7 +25,6 @@ from ..masking import Masker
 from ..storage import layout, object_store
 from ..storage.setup import Setup
 from ..storage.sync import CARRIED_OVER, Storage
-from ..values.blobs import Blobs
 from . import frames, inputs, packages, relay, steps
 from .journal import Journal
 from .katib import Collector
@@ -63,21 +62,22 @@ class Replica:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._name = f"{os.environ[layout.ROLE]}-{os.environ[layout.INDEX]}"
-        self._plan = next(replica for replica in setup.replicas if replica.name == self._name)
+        self._plan = setup.own_replica
+        self._name = self._plan.name
         self._is_chief_replica = self._plan == setup.chief
         self._may_restart = bool(os.environ.get(layout.MAY_RESTART))
         self._storage = Storage(setup, self._name, is_chief_replica=self._is_chief_replica)
         self._paths = self._storage.paths
         self._folder = setup.folder
         self._user_secrets = inputs.user_secrets()
-        self._hidden = [*self._user_secrets.values(), setup.file_server_key]
-        if setup.s3:
+        self._hidden = [*self._user_secrets.values(), setup.file_server_key, setup.signing_key]
+        if setup.s3 and "key" in setup.s3:
             self._hidden += [setup.s3[name] for name in ("key", "secret", "token")]
         self._mask = Masker(self._hidden)
         self._journal = self._new_journal(lives_before=0)
         self._supervisor: relay.SupervisorProcess | None = None
         self._outcome: Outcome | None = None
+        self._last_order: events.EndJob | None = None
         self._score: float | None = None
         self._state = _AttemptState()
         self._is_preparing = True
@@ -99,14 +99,14 @@ class Replica:
         with contextlib.closing(self._storage):
             if self._outcome:
                 return self._end_job(self._outcome)
-            return self._leave()
+            return self._leave() or self._status_for_own_job()
 
     def _run_job(self) -> None:
         """Fetch the code, its data and its packages, and run it under a supervisor."""
-        bundle, program = self._fetch_program()
+        bundle, program = inputs.fetch_program(self._setup, self._storage)
         self._mask = program.masker(self._hidden)
-        env = {**frameworks.START_ENVIRONMENT, **self._user_secrets, **os.environ, **program.env}
-        self._storage.connect(env)
+        env = inputs.environment_of(program)
+        self._storage.configure(env, [*program.credentials(), *self._user_secrets.values()])
         # A file server may yet start, but a store is there or not.
         if not self._setup.file_server_host:
             self._storage.retry(self._storage.push, _STORE_SECONDS)
@@ -151,12 +151,6 @@ class Replica:
     def _folder_ends_with_pod(self) -> bool:
         return self._folder.is_relative_to(layout.LOCAL)
 
-    def _fetch_program(self) -> tuple[Bundle, Program]:
-        inputs.fetch_blobs(self._storage, [self._setup.bundle])
-        bundle = Bundle.read(inputs.BLOBS / self._setup.bundle)
-        inputs.fetch_blobs(self._storage, [bundle.program])
-        return bundle, bundle.load_program(Blobs(inputs.BLOBS))
-
     def _new_journal(self, lives_before: int) -> Journal:
         token = self._setup.token
         if self._setup.config.keep_warm:
@@ -168,6 +162,7 @@ class Replica:
     def _take_over(self) -> bool:
         """Learn what earlier pods did. Return whether there is still work to do."""
         storage = self._storage
+        storage.replace_earlier_pods()
         journal_parts = storage.list_files(self._paths.journals(self._name))
         earlier_lives = {Path(part).parent for part in journal_parts}
         self._journal = self._new_journal(len(earlier_lives))
@@ -175,6 +170,8 @@ class Replica:
         if self._outcome:
             return False
         if not self._is_chief_replica:
+            if earlier_lives:
+                storage.retry(lambda: storage.pull(f"{storage.files}/"))
             return True
 
         stored = storage.read_json(self._paths.attempt)
@@ -187,15 +184,12 @@ class Replica:
                 self._outcome = Outcome(lost)
                 return False
             self._on_event(events.Retrying(self._state.attempt + 1, lost))
-        storage.retry(lambda: storage.pull(*CARRIED_OVER, f"{layout.FILES}/"))
+        storage.retry(lambda: storage.pull(*CARRIED_OVER, f"{storage.files}/"))
         return True
 
     def _make_folders(self, bundle: Bundle) -> None:
         """Make the folder for results, and the one that the code runs in with its files."""
-        try:
-            self._storage.results.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise self._storage.cannot_store(error) from None
+        self._storage.make_folders()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             inputs.place_included_files(bundle, self._setup.moved_to)
@@ -210,12 +204,10 @@ class Replica:
     # While the code runs.
 
     def _supervise(self, launch: Launch, env: dict[str, str]) -> None:
-        """Run the supervisor to its end, and keep the files that the chief wrote."""
-        keeps_files = self._is_chief_replica and self._folder_ends_with_pod
-        folder = self._folder if keeps_files else None
-        self._results = Results(self._journal, self._storage.results, folder)
-        if keeps_files and self._state.attempt:
-            self._results.restore_written_files()
+        """Run the supervisor to its end, and keep the files that the code wrote."""
+        folder = self._folder if self._folder_ends_with_pod else None
+        self._results = Results(self._journal, self._storage, self._name, folder)
+        self._results.restore_written_files()
 
         self._journal.emit(events.ReplicaPreparing("Starting"))
         self._supervisor = self._start_supervisor(launch, env)
@@ -226,9 +218,22 @@ class Replica:
 
         if status:  # its peers will miss it, and the workload may start another pod
             self.is_evicted = True
-        if keeps_files:  # after a stop or an eviction too, as they may be the best model so far
-            self._push()  # the outputs come first
-            self._results.keep_written_files(self._push)
+        if folder:  # after a stop or an eviction too, as they may be the best model so far
+            self._keep_written_files()
+
+    def _keep_written_files(self) -> None:
+        """Store the outputs, the chief's files and then the others', as the room may run out."""
+        storage = self._storage
+        if self._is_chief_replica:
+            self._push()
+            self._results.keep_written_files()
+            if len(self._setup.replicas) > 1 and not self.is_evicted:
+                storage.write_json(self._paths.chief_has_stored, {})
+        elif self._results.written_files():
+            if not self.is_evicted:
+                storage.write_json(self._paths.sending_marker(self._name), {})
+                storage.wait_for([self._paths.chief_has_stored], _PEERS_SECONDS)
+            self._results.keep_written_files()
 
     def _start_supervisor(self, launch: Launch, env: dict[str, str]) -> relay.SupervisorProcess:
         relay.write_launch(launch)
@@ -250,7 +255,7 @@ class Replica:
 
     def _sync_checkpoints(self, direction: str) -> None:
         """Do this replica's part in giving all replicas the chief's checkpoints, before a retry."""
-        if direction == "out" and self._is_chief_replica:
+        if direction == "out":  # here a pod that has been replaced ends, before it joins again
             self._push()
         elif direction == "in" and not self._is_chief_replica:
             self._storage.retry(lambda: self._storage.pull(*CARRIED_OVER))
@@ -259,6 +264,8 @@ class Replica:
         """Pass an event on, and note what it says. An outcome is held back until it is stored."""
         if isinstance(event, events.OutcomeDecided):
             self._outcome = Outcome(event.outcome.failure, score=self._score)
+        elif isinstance(event, events.EndJob):
+            self._last_order = event
         elif isinstance(event, (events.ArtifactSaved, events.Displayed)):
             self._results.announce(event)
         else:
@@ -328,9 +335,11 @@ class Replica:
         if outcome.failure:
             self._storage.retry_seconds = min(self._storage.retry_seconds, _PEERS_SECONDS)
         elif self._is_chief_replica:
-            self._storage.wait_for_peers(_PEERS_SECONDS)
+            self._wait_for_peers()
         try:
             self._push()
+            # The first outcome stands: this pod may have been cut off while the job ended.
+            outcome = self._storage.retry(self._read_outcome) or outcome
             self._storage.write_json(self._paths.outcome, serialization.to_json(outcome))
         except Error as error:
             if self.is_evicted:
@@ -347,12 +356,43 @@ class Replica:
             self._collector.wait_until_ready(seconds, self._storage.is_leaving)
         return 0
 
+    def _wait_for_peers(self) -> None:
+        """Wait until the other replicas have left, as an operator ends them with the chief."""
+        paths = self._paths
+        peers = [replica.name for replica in self._setup.replicas[1:]]
+        markers = self._storage.wait_for(map(paths.left_marker, peers), _PEERS_SECONDS)
+        sending = [
+            peer
+            for peer in peers
+            if paths.sending_marker(peer) in markers and paths.left_marker(peer) not in markers
+        ]
+        timeout = self._setup.config.start_timeout
+        markers = self._storage.wait_for(map(paths.left_marker, sending), timeout)
+        if late := [peer for peer in sending if paths.left_marker(peer) not in markers]:
+            message = f"Not all the files that {', '.join(late)} wrote have come back in time."
+            hint = "Raise `--start-timeout`, or write large files to a `--volume`."
+            self._journal.emit(events.FindingAdded(Finding("output-skipped", message, hint)))
+
     def _report_to_kubernetes(self, failure: Failure) -> int:
         """Write the container's termination message, and return its exit status."""
         with contextlib.suppress(OSError):
             _TERMINATION_LOG.write_text(f"{failure.message} [{failure.code}]")
         is_to_blame = self._is_chief_replica or failure.replica == self._name
-        return int(os.environ[layout.FAILURE_STATUS]) if is_to_blame else 0
+        return int(os.environ[layout.FAILURE_STATUS]) if is_to_blame or self._leads_own_job else 0
+
+    @property
+    def _leads_own_job(self) -> bool:
+        """Whether a Job without the chief fails or completes by this replica's exit status."""
+        return layout.APART_FROM_CHIEF in os.environ and self._plan.index == 0
+
+    def _status_for_own_job(self) -> int:
+        """Return the exit status that keeps such a Job from completing in a run that has failed."""
+        order = self._last_order
+        if not self._leads_own_job or (order and order.succeeded):
+            return 0
+        if order:  # a Job that fails ends the run, and the chief is still storing its files
+            self._storage.wait_for([self._paths.outcome], _PEERS_SECONDS)
+        return int(os.environ[layout.FAILURE_STATUS])
 
     def _leave(self) -> int:
         """Store the last files, say that this replica has left, and return the exit status."""

@@ -5,14 +5,13 @@ from __future__ import annotations
 import base64
 import contextlib
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import Error, describe
 from .. import events
 from ..events import Finding
-from ..storage import object_store
-from ..storage.layout import FILES
+from ..storage import layout, object_store
+from ..storage.sync import Storage
 from .journal import Journal
 
 _MAX_BYTES_IN_LOG = 1 << 20
@@ -20,12 +19,18 @@ _MAX_LISTED_FILES = 200
 
 
 class Results:
-    """The artifacts and displays of a replica, and the files that the chief writes as it runs."""
+    """The artifacts and displays of a replica, and the files that it writes as it runs."""
 
-    def __init__(self, journal: Journal, results: Path, folder: Path | None) -> None:
+    def __init__(
+        self, journal: Journal, storage: Storage, replica: str, folder: Path | None
+    ) -> None:
         """`folder` is where the code runs, if the files that it writes there are to come back."""
         self._journal = journal
-        self._results = results
+        self._storage = storage
+        self._replica = replica
+        self._results = storage.results
+        self._kept_files = storage.results / storage.files
+        self._is_chief_replica = storage.files == layout.FILES
         self._folder = folder
         self._versions_at_start = self._file_versions()
         self._tensorboard_folders: list[Path] = []
@@ -37,41 +42,65 @@ class Results:
         else:
             with contextlib.suppress(OSError):
                 path = object_store.inside(self._results, event.path)
-                if isinstance(event, events.Displayed) or path.stat().st_size <= _MAX_BYTES_IN_LOG:
+                if isinstance(event, events.Displayed) or self._suits_the_log(path):
                     content = base64.b64encode(path.read_bytes()).decode()
                     self._journal.emit(events.FileSent(event.path, content))
         self._journal.emit(event)
 
+    def _suits_the_log(self, artifact: Path) -> bool:
+        """Tell whether a file is small, and may be seen by whoever reads the log or its copy."""
+        is_small = artifact.stat().st_size <= _MAX_BYTES_IN_LOG
+        return is_small and not self._storage.signed_files.has_credentials(artifact)
+
     def restore_written_files(self) -> None:
         """Put back the files that the code wrote in the pod before this one."""
-        if self._folder and (self._results / FILES).is_dir():
-            shutil.copytree(self._results / FILES, self._folder, dirs_exist_ok=True)
+        if self._folder and self._kept_files.is_dir():
+            shutil.copytree(self._kept_files, self._folder, dirs_exist_ok=True)
 
-    def keep_written_files(self, push: Callable[[], object]) -> None:
-        """Store the files that the code wrote.
-
-        They may be a whole dataset, which must not cost the run its outputs.
-        """
-        written = [
+    def written_files(self) -> list[str]:
+        """Return the names of the files that the code has written in its folder."""
+        return [
             name
             for name, version in self._file_versions().items()
             if version != self._versions_at_start.get(name)
         ]
+
+    def keep_written_files(self) -> None:
+        """Store the files that the code wrote.
+
+        They may be a whole dataset, which must not cost the run its outputs.
+        """
+        storage = self._storage
+        written = self.written_files()
         try:
+            if written and not self._is_chief_replica:
+                written = self._without_copies_of_the_chiefs(written)
             for name in written:
                 self._move_to_results(name)
-            push()
+            storage.retry(storage.push)
         except (OSError, Error) as error:
-            shutil.rmtree(self._results / FILES, ignore_errors=True)
-            message = f"The files that the chief wrote did not come back. {describe(error)}"
+            shutil.rmtree(self._kept_files, ignore_errors=True)
+            message = f"The files that {self._replica} wrote did not come back. {describe(error)}"
             hint = "Raise `--results-size`, or download data to /tmp, which is not brought back."
             self._journal.emit(events.FindingAdded(Finding("output-skipped", message, hint)))
             return
         self._list_as_artifacts([name for name in written if not self._is_for_tensorboard(name)])
 
+    def _without_copies_of_the_chiefs(self, names: list[str]) -> list[str]:
+        """Leave out what the chief has stored too, as every replica runs the same code."""
+        stored = self._storage.signed_files
+        self._storage.retry(stored.list_signatures)
+        own = []
+        for name in names:
+            if stored.is_stored_as(f"{layout.FILES}/{name}", Path(self._folder or "", name)):
+                (self._kept_files / name).unlink(missing_ok=True)  # from an earlier pod
+            else:
+                own.append(name)
+        return own
+
     def _move_to_results(self, name: str) -> None:
         source = Path(self._folder or "", name)
-        target = self._results / FILES / name
+        target = self._kept_files / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_symlink():
             shutil.copyfile(str(source), target)
@@ -79,11 +108,14 @@ class Results:
             shutil.move(str(source), target)
 
     def _list_as_artifacts(self, names: list[str]) -> None:
+        folder = self._storage.files
+        prefix = "" if self._is_chief_replica else f"{self._replica}/"
         for name in sorted(names)[:_MAX_LISTED_FILES]:
-            self._journal.emit(events.ArtifactSaved("file", name, f"{FILES}/{name}"))
+            self._journal.emit(events.ArtifactSaved("file", prefix + name, f"{folder}/{name}"))
         if len(names) > _MAX_LISTED_FILES:
-            message = f"The chief wrote {len(names):,} files, and {_MAX_LISTED_FILES} are listed."
-            hint = f"All of them are in `{FILES}` of `run.folder`."
+            count = f"{len(names):,} files"
+            message = f"{self._replica} wrote {count}, and {_MAX_LISTED_FILES} are listed."
+            hint = f"All of them are in `{folder}` of `run.folder`."
             self._journal.emit(events.FindingAdded(Finding("many-files", message, hint)))
 
     def _register_tensorboard(self, location: str) -> str:
@@ -92,9 +124,10 @@ class Results:
         if self._folder and path.is_relative_to(self._folder):
             relative = path.relative_to(self._folder)
             self._tensorboard_folders.append(relative)
-            return f"{FILES}/{relative}"
-        if path.is_relative_to(self._results):
-            return str(path.relative_to(self._results))
+            return f"{self._storage.files}/{relative}"
+        for results in (self._results, layout.CLAIM / self._storage.paths.run):
+            if path.is_relative_to(results):
+                return str(path.relative_to(results))
         return location
 
     def _is_for_tensorboard(self, name: str) -> bool:

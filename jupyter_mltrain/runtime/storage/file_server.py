@@ -20,6 +20,8 @@ from .object_store import FolderStore
 _LAST_USE = layout.LOCAL / "keeper-last-used"  # a file, as each `exec` is a process of its own
 _CONNECT_SECONDS = 3
 _SILENCE_SECONDS = 120
+# A node that dies closes nothing. These notice it in 30 s, before its pods have been replaced.
+_DEAD_PEER_OPTIONS = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_USER_TIMEOUT": 30_000}
 
 
 def main(idle_seconds: str, idle_seconds_once_over: str) -> int:
@@ -63,6 +65,9 @@ def connect(host: str, key: str) -> IO[bytes]:
 def _configure(connection: socket.socket) -> None:
     connection.settimeout(_SILENCE_SECONDS)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _DEAD_PEER_OPTIONS.items():
+        connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
 def _accept(listener: socket.socket, key: str) -> None:

@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 CHUNK_BYTES = 1 << 20
 
-_PARTIAL = ".partial-"  # starts the name of a file that is being written
+PARTIAL = ".partial-"  # starts the name of a file that is being written
 
 
 class Refused(OSError):
@@ -96,7 +96,7 @@ def files_in(folder: Path) -> dict[str, os.stat_result]:
     found = {}
     for parent, _, names in os.walk(folder):
         for name in names:
-            if name.startswith(_PARTIAL):
+            if name.startswith(PARTIAL):
                 continue
             path = Path(parent, name)
             with contextlib.suppress(OSError):
@@ -111,14 +111,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
     It has the usual permissions, as pods that share a claim may run as different users.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(_PARTIAL + secrets.token_hex(8))
-    try:
-        with partial.open("wb") as file:
+    with draft_of(path) as draft:
+        with draft.open("wb") as file:
             yield file
-        partial.replace(path)
+        draft.replace(path)
+
+
+@contextlib.contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """Give an unused name beside the path. A file that still has it at the end is removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(PARTIAL + secrets.token_hex(8))
+    try:
+        yield draft
     finally:
-        partial.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def size_of(file: IO[bytes]) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from ..job_config import JobConfig, ReplicaPlan
 from ..objective import Objective
@@ -38,8 +38,12 @@ class Setup(JobSetup):
     # With a store there is no file server. The key is what a replica shows it.
     file_server_host: str | None = field(metadata=stored_as("keeper"))
     file_server_key: str = field(metadata=stored_as("keeper_key"))
-    s3: dict[str, Any] | None  # the arguments of `S3Store`
+    signing_key: str  # for the run's files in the store
+    # "url", and the notebook's "endpoint" and "region". If it lends its keys to the pods, also
+    # "key", "secret" and "token", and the "run" that they are for.
+    s3: dict[str, str] | None
     steps: dict[str, JobSetup] | None = None
+    password: str = field(default_factory=secrets.token_hex, repr=False)  # see `Launch`
 
     @classmethod
     def read(cls) -> Setup:
@@ -52,6 +56,13 @@ class Setup(JobSetup):
     @property
     def chief(self) -> ReplicaPlan:
         return self.replicas[0]
+
+    @property
+    def own_replica(self) -> ReplicaPlan:
+        """The replica that this pod runs."""
+        role = os.environ.get(layout.ROLE)
+        candidates = [replica for replica in self.replicas if role in (None, replica.role)]
+        return candidates[int(os.environ[layout.INDEX])]
 
     @property
     def trial(self) -> str | None:

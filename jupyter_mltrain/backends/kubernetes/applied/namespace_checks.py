@@ -14,9 +14,15 @@ from ....manifests.kinds import Role
 from ..argo import service_accounts
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
-from ..client.resources import CLAIMS, CONFIG_MAPS, QUOTAS, SECRETS, Object, Resource
-
-_ACCOUNTS = Resource("v1", "serviceaccounts", "ServiceAccount")
+from ..client.resources import (
+    CLAIMS,
+    CONFIG_MAPS,
+    QUOTAS,
+    SECRETS,
+    SERVICE_ACCOUNTS,
+    Object,
+    Resource,
+)
 
 
 class _ReferenceField(NamedTuple):
@@ -87,7 +93,7 @@ def _references(node: Node) -> Iterator[tuple[Node, Resource, str]]:
         if field and child[field.name_key] and is_required:
             yield child[field.name_key], field.resource, field.code
         elif child.key == "serviceAccountName" and child:
-            yield child, _ACCOUNTS, "missing-account"
+            yield child, SERVICE_ACCOUNTS, "missing-account"
         yield from _references(child)
 
 

@@ -8,6 +8,7 @@ import functools
 import importlib
 import json
 import re
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ from urllib.parse import quote, urlencode
 
 from ....errors import describe
 from ....records.plans import Target
-from .kubeconfig import ClusterError, with_context
+from .kubeconfig import KUBECTL_HINT, ClusterError
 from .resources import Object, Resource
 from .waiting import after, in_background
 
@@ -27,13 +28,13 @@ _CONNECT_SECONDS = 3.0
 _ANSWER_SECONDS = 30.0
 _TRIES = 3
 _RETRY_PAUSE_SECONDS = 0.2
+_PATIENCE_SECONDS = 30  # for a server that asks us to come back later
 _REUSE_SECONDS = 30
 _MAX_NAMED_RIGHTS = 4
-_KUBECTL_HINT = "`kubectl get pods` shows whether the cluster answers you."
-_NETWORK_HINT = f"Check your network or VPN. {_KUBECTL_HINT}"
+_NETWORK_HINT = f"Check your network or VPN. {KUBECTL_HINT}"
 _KNOWN_NETWORK_ERRORS = (
     "Connection refused|Name or service not known|No route to host|Network is unreachable"
-    "|Temporary failure in name resolution|timed out|certificate verify failed"
+    "|Temporary failure in name resolution|timed out"
 )
 
 # Connections that may be used once more, each with a function that tells whether it is too old.
@@ -174,12 +175,18 @@ class Cluster:
                 response.close()
                 self._log_in()
                 response = send()
+            patience = float(_PATIENCE_SECONDS)
+            while 0 < (pause := _retry_after(response)) <= patience:
+                response.close()
+                time.sleep(pause)
+                patience -= pause
+                response = send()
             with contextlib.closing(response):
                 if response.status >= 300:
                     raise self._error_for(response.status, response.data)
                 yield response
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._unreachable(_short_reason(error)) from None
+            raise self._network_error(error) from None
 
     def _auth_headers(self) -> dict[str, str]:
         """Return the headers for one request. The library renews a token when it is asked."""
@@ -188,27 +195,9 @@ class Cluster:
 
     def _log_in(self) -> None:
         """Load the credentials, and fill in the target's context, namespace and server."""
-        from kubernetes import client, config
+        from .login import log_in
 
-        settings = client.Configuration()
-        target = self.target
-        try:
-            if target.kubeconfig:
-                contexts, current = config.list_kube_config_contexts(target.kubeconfig)
-                target = with_context(target, contexts, current)
-                config.load_kube_config(target.kubeconfig, target.context, settings)
-            else:
-                config.load_incluster_config(settings)
-            settings.host = settings.host.rstrip("/")
-            pool = client.rest.RESTClientObject(settings).pool_manager
-        except ClusterError:
-            raise
-        except Exception as error:
-            # A YAML error would quote the file, tokens and all.
-            why = str(error) if isinstance(error, config.ConfigException) else type(error).__name__
-            message = f"{target.kubeconfig or 'The service account'} cannot be used: {why:.200}"
-            raise ClusterError("no-cluster", message, _KUBECTL_HINT) from None
-
+        target, settings, pool = log_in(self.target)
         if target.server not in (None, settings.host):
             message = f"The run is on {target.server}, but its context now means {settings.host}."
             hint = f"Restore `{target.context}` in the kubeconfig."
@@ -217,9 +206,30 @@ class Cluster:
         self._settings = settings
         self._pool = pool
 
-    def _unreachable(self, reason: str, status: int = 0) -> ClusterError:
+    def _network_error(self, error: BaseException) -> ClusterError:
+        """Return the error for a request that got no answer, with a hint that fits its cause."""
+        text = str(error)
+        if found := re.search(r"certificate verify failed: ([^(\"]+)", text):
+            hint = (
+                "Check the kubeconfig's `server` and `certificate-authority`, and whether a proxy "
+                f"inspects TLS. {KUBECTL_HINT}"
+            )
+            reason = f"its certificate is not trusted ({found[1].strip(' .')})"
+            return self._unreachable(reason, hint=hint)
+        found = re.search(_KNOWN_NETWORK_ERRORS, text)
+        reason = found[0].lower() if found else "the connection broke"
+        if re.search("(Unable to|Cannot) connect to proxy|Tunnel connection failed", text):
+            if refusal := re.search(r"Tunnel connection failed: (\d+[\w ]*)", text):
+                reason = refusal[1]
+            hint = (
+                "Check the address and the password in HTTPS_PROXY, or add the cluster to NO_PROXY."
+            )
+            return self._unreachable(f"the proxy has failed ({reason})", hint=hint)
+        return self._unreachable(reason)
+
+    def _unreachable(self, reason: str, status: int = 0, hint: str = _NETWORK_HINT) -> ClusterError:
         message = f"The cluster at {self.target.server} cannot be reached: {reason}."
-        return ClusterError("cluster-unreachable", message, _NETWORK_HINT, status)
+        return ClusterError("cluster-unreachable", message, hint, status)
 
     def _error_for(self, status: int, body: bytes) -> ClusterError:
         """Return the error that an unsuccessful response stands for."""
@@ -228,10 +238,13 @@ class Cluster:
         except (ValueError, TypeError, KeyError):
             message = f"HTTP {status}"
         if status == 401 or "system:anonymous" in message:
-            hint = f"Log in again, as you do for `kubectl`. {_KUBECTL_HINT}"
+            hint = f"Log in again, as you do for `kubectl`. {KUBECTL_HINT}"
             message = f"{self.target.server} does not accept your login. It may have expired."
             return ClusterError("login-expired", message, hint, 401)
-        if status == 429 or (status >= 500 and "webhook" not in message):
+        if status == 429:
+            hint = "It is busy, and asks for fewer requests. Try again in a while."
+            return self._unreachable(message[:200], status, hint)
+        if status >= 500 and "webhook" not in message:
             return self._unreachable(message[:200], status)
         if denied := re.search(r'cannot (\w+) resource "([^"]+)"', message):
             verb, plural = denied.groups()
@@ -295,10 +308,15 @@ def _ignoring_status(status: int) -> Iterator[None]:
 
 
 def _is_unreachable(error: BaseException) -> bool:
-    return isinstance(error, ClusterError) and error.code == "cluster-unreachable"
+    """Tell whether to try again at once. A server that is busy has been waited for already."""
+    if not isinstance(error, ClusterError):
+        return False
+    return error.code == "cluster-unreachable" and error.status != 429
 
 
-def _short_reason(error: BaseException) -> str:
-    """Return the few words of a network error that say what happened."""
-    found = re.search(_KNOWN_NETWORK_ERRORS, str(error))
-    return found[0].lower() if found else "the connection broke"
+def _retry_after(response: Any) -> float:
+    """Return after how many seconds the server wants the request again, or 0 if it does not."""
+    if response.status != 429 and response.status < 500:
+        return 0
+    seconds = response.headers.get("Retry-After", "1" if response.status == 429 else "")
+    return max(int(seconds), _RETRY_PAUSE_SECONDS) if seconds.isdecimal() else 0

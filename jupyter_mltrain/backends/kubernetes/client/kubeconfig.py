@@ -10,6 +10,8 @@ from ....errors import OUT_OF_TOUCH, Error
 from ....records.plans import Target
 from .resources import Object
 
+KUBECTL_HINT = "`kubectl get pods` shows whether the cluster answers you."
+
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
@@ -49,10 +51,14 @@ def own_namespace() -> str:
     return (_SERVICE_ACCOUNT / "namespace").read_text().strip()
 
 
-def with_context(target: Target, contexts: list[Object], current: Object) -> Target:
+def with_context(target: Target, contexts: list[Object], current: str | None) -> Target:
     """Return the target with its context and its namespace filled in from a kubeconfig's."""
     by_name = {context["name"]: context["context"] for context in contexts}
-    name = target.context or current["name"]
+    name = target.context or current
+    if not name:
+        message = f"{target.kubeconfig} has no current context."
+        hint = f"Choose one with `--context`. It has: {', '.join(by_name) or 'none'}."
+        raise ClusterError("no-cluster", message, hint)
     if name not in by_name:
         message = f"{target.kubeconfig} has no context `{name}`."
         raise ClusterError("no-cluster", message, f"It has: {', '.join(by_name)}.")

@@ -16,6 +16,11 @@ _WATCH_SECONDS = 60  # the server ends it, which also tells a silent connection 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
 _REFUSED_PAUSE = 30.0
+# Warnings alone would not do, as an autoscaler announces a new node in a normal event.
+_ROUTINE_EVENTS = (
+    *("SuccessfulCreate", "SuccessfulCreatePod", "SuccessfulCreateService", "SuccessfulDelete"),
+    *("Scheduled", "Pulling", "Pulled", "Created", "Started", "Killing", "Completed"),
+)
 
 OnChange = Callable[[str, Object], None]
 
@@ -41,7 +46,7 @@ def selectors_for(resource: Resource, pods: str, workloads: dict[str, str]) -> d
     if resource == PODS:
         return {"labelSelector": pods}
     if resource == EVENTS:  # they have no labels to go by
-        return {"fieldSelector": "type=Warning"}
+        return {"fieldSelector": ",".join(f"reason!={reason}" for reason in _ROUTINE_EVENTS)}
     return workloads
 
 

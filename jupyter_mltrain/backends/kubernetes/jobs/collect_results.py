@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable
 
@@ -11,7 +10,6 @@ from ....records.folder import RunFolder
 from ....records.home import Home
 from ....runtime import events, serialization
 from ....runtime.events import Failure, Finding, Outcome, Status
-from ....runtime.files import make_folder
 from ....runtime.storage import object_store
 from ....runtime.storage.object_store import ObjectStore
 from ..client.kubeconfig import ClusterError
@@ -21,10 +19,10 @@ from ..monitoring.outcomes import lost_results
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import StepPod
 from ..storage.remote_store import RemoteStore
+from ..storage.result_files import ResultFiles
 from .cleanup import FILE_SERVER_SECONDS
 from .retrying import insist, retry
 
-_RESULT_FOLDERS = ("outputs/", "artifacts/", "checkpoints/")
 _PEERS_SECONDS = 35  # a pod that is deleted has 30 to store its files
 _AFTER_FAILURE_SECONDS = 300  # how long to wait for the store of a job that has failed
 _STATUS_SECONDS = 10
@@ -48,13 +46,13 @@ class ResultCollector:
         self.blocked_reason: str | None = None  # why the results have not come yet
         self.has_started = True
         self.is_incomplete = False  # something was left in the store, so that must stay
-        self._home = home
         self._folder = folder
         self._run_objects = run_objects
         self._observation = observation
         self._remote_store = remote_store
         self._departed = departed
         self._paths = observation.paths
+        self._files = ResultFiles(home, folder, run_objects, self._paths)
 
     def collect(
         self, reported: Outcome | None, decided: Outcome | None, *, is_launched: bool, has_run: bool
@@ -169,7 +167,10 @@ class ResultCollector:
         run = self._run_objects.run
         message = f"Its files are still in the cluster or the store: {self.blocked_reason}"
         hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
-        event = events.FindingAdded(Finding("not-fetched", message, hint))
+        self._add_finding(Finding("not-fetched", message, hint))
+
+    def _add_finding(self, finding: Finding) -> None:
+        event = events.FindingAdded(finding)
         self._observation.logs[self._run_objects.plan.chief.name].add_event(event)
 
     def _fetch_all(
@@ -185,27 +186,15 @@ class ResultCollector:
         marks = store.sizes(self._paths.marks)
         if outcome and not outcome.failure and self._paths.outcome not in marks:
             return Outcome(lost_results("the pod that held them was evicted"))
-        for folder in _RESULT_FOLDERS:
-            for path, size in store.sizes(self._paths.run + folder).items():
-                self._fetch_file(store, path, size)
+        self._files.fetch(store)
+        if self._files.rejected:
+            finding = self._files.finding()
+            if outcome and not outcome.failure and self._files.has_rejected_outputs:
+                failure = Failure(finding.code, finding.message, finding.hint)
+                return Outcome(failure, outcome.finished)
+            self._add_finding(finding)
         return outcome or decided
 
     def _read_outcome(self, store: ObjectStore) -> Outcome | None:
         stored = object_store.read_json(store, self._paths.outcome)
         return None if stored is None else serialization.from_json(Outcome, stored)
-
-    def _fetch_file(self, store: ObjectStore, path: str, size: int) -> None:
-        name = path.removeprefix(self._paths.run)
-        if not name.startswith(_RESULT_FOLDERS) or ".." in name.split("/"):
-            return
-        target = self._folder.inside(name)
-        make_folder(target.parent)
-        # A blob's name stands for its content, so one that is here already is not fetched again.
-        is_blob = name.startswith("outputs/") and not name.endswith(".json")
-        if is_blob:
-            with contextlib.suppress(OSError):
-                target.hardlink_to(self._home.blobs.folder / target.name)
-            if target.exists() and target.stat().st_size == size:
-                return
-        object_store.download(store, path, target)
-        target.chmod(0o600)

@@ -17,12 +17,14 @@ from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....records.plans import KubernetesPlan
 from ....runtime.bundle import Bundle
+from ....runtime.files import make_folder, write_atomically
 from ....runtime.serialization import to_json
 from ....runtime.storage import layout, object_store
 from ....runtime.storage.setup import JobSetup, Setup
+from ....runtime.storage.signed_files import SignedFiles
 from ....runtime.values.blobs import digest_of
 from ..objects import supporting
-from . import stores
+from . import aws
 
 _SECRET_BYTES = 1_000_000  # of the 1 MiB that a Secret holds
 _ENTRY_BYTES = 250  # what a zip file spends on a member, besides its content
@@ -46,6 +48,8 @@ class Payload:
     """What is sent to a run's pods. `large` has the blobs that do not fit in the Secret."""
 
     def __init__(self, home: Home, folder: RunFolder, record: Record, plan: KubernetesPlan) -> None:
+        self._home = home
+        self._folder = folder
         self._record = record
         self._plan = plan
         self._steps: dict[str, JobSetup] = {}
@@ -64,6 +68,7 @@ class Payload:
             self._bundle = digest_of(folder.bundle_file.read_bytes())
             manifests = [folder.bundle_file]
 
+        self._manifests = manifests
         self._blobs = _blobs_by_priority(home, manifests)
         self._small = self._choose_small_blobs()
         self.large = {
@@ -74,21 +79,52 @@ class Payload:
     def secret_data(self) -> dict[str, str]:
         """Return the `data` of the run's Secret."""
         small_blobs = ((digest, self._blobs[digest].read_bytes()) for digest in self._small)
+        setup = self._setup()
         files = {
             layout.RUNTIME.name: runtime(),
-            layout.SETUP.name: json.dumps(to_json(self._setup())).encode(),
+            layout.SETUP.name: json.dumps(to_json(setup)).encode(),
             layout.SMALL_BLOBS.name: _zip(small_blobs),
         }
+        if setup.s3 and setup.s3.get("token"):  # see `key_renewal`
+            files[layout.RENEWED_KEYS.name] = b"{}"
         return {name: base64.b64encode(content).decode() for name, content in files.items()}
 
     def send(self, store: object_store.ObjectStore) -> None:
-        """Upload the large blobs that the store lacks."""
-        object_store.write_json(store, layout.Paths(self._record.name).uses, list(self.large))
-        stored_sizes = store.sizes(layout.Paths.BLOBS)
+        """Upload the large blobs that the store lacks. No credential goes there unencrypted."""
+        paths = layout.Paths(self._record.name)
+        own_files = SignedFiles(store, paths.inputs, self._signing_key(), self._credentials())
+        private = {digest for digest, file in self.large.items() if own_files.has_credentials(file)}
+        shared = [digest for digest in self.large if digest not in private]
+        object_store.write_json(store, paths.uses, shared)
+        stored_sizes = store.sizes(paths.BLOBS)
         for digest, file in self.large.items():
-            path = layout.Paths.BLOBS + digest
-            if stored_sizes.get(path) != file.stat().st_size:
-                object_store.upload(store, path, file)
+            if digest in private:
+                own_files.send(digest, file)
+            elif stored_sizes.get(paths.BLOBS + digest) != file.stat().st_size:
+                object_store.upload(store, paths.BLOBS + digest, file)
+
+    def _credentials(self) -> set[str]:
+        programs = [Bundle.read(each).load_program(self._home.blobs) for each in self._manifests]
+        return {credential for program in programs for credential in program.credentials()}
+
+    def _signing_key(self) -> str:
+        """Return the run's key, which is drawn the first time."""
+        path = signing_key_file(self._folder)
+        if not path.exists():
+            make_folder(path.parent)
+            write_atomically(path, secrets.token_hex(32).encode())
+        return path.read_text()
+
+    def _s3_access(self) -> dict[str, str] | None:
+        """Return `Setup.s3`."""
+        url = self._plan.store
+        if not (url and self._plan.uses_s3):
+            return None
+        account = aws.logged_in(url)
+        access = {"url": url, **account.address()}
+        if aws.lends_keys(self._record):
+            access |= {**account.keys(), "run": self._record.name}
+        return access
 
     def _choose_small_blobs(self) -> list[str]:
         """Return the digests of the blobs that fit in the Secret."""
@@ -114,9 +150,15 @@ class Payload:
             token=self._record.token,
             file_server_host=None if self._plan.store else supporting.file_server_host(run),
             file_server_key=secrets.token_hex(16),
-            s3=stores.s3_access(self._plan),
+            signing_key=self._signing_key(),
+            s3=self._s3_access(),
             steps=self._steps or None,
         )
+
+
+def signing_key_file(folder: RunFolder) -> Path:
+    """Return where the home folder that has submitted a run keeps its key until it ends."""
+    return folder.scratch / "signing-key"
 
 
 def _job_setup(plan: KubernetesPlan, bundle: str) -> JobSetup:

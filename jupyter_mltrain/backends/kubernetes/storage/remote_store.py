@@ -19,7 +19,7 @@ from ..client.resources import Object
 from ..objects import pod_spec
 from ..objects.pod_template import CONTAINER
 from ..objects.run_objects import RunObjects, read_setup
-from . import stores
+from . import aws
 
 _POLL_SECONDS = 0.1
 _ENSURE_SECONDS = 5  # between checks that a file server is on its way
@@ -33,12 +33,18 @@ class RemoteStore:
         self._plan = run_objects.plan
         self._pods = pods
         self._lock = threading.Lock()
+        self._bucket: ObjectStore | None = None
 
     @contextlib.contextmanager
     def open(self, gives_up: Callable[[], bool]) -> Iterator[ObjectStore]:
         """Open the store, starting a file server if need be. An `OSError` is worth another try."""
         if self._plan.uses_s3:
-            yield self._open_s3()
+            bucket = self._bucket = self._bucket or self._open_s3()
+            try:
+                yield bucket
+            except OSError:
+                self._bucket = None  # its keys may have expired
+                raise
             return
         pod = self._wait_for_file_server(gives_up)
         command = pod_spec.command("session")
@@ -47,18 +53,23 @@ class RemoteStore:
             yield store
 
     def _open_s3(self) -> ObjectStore:
-        """Open S3 with the pods' keys, or else with this machine's: either may have expired."""
+        """Open S3 with this machine's credentials, or else with those lent to the pods."""
+        account = aws.Account()
         pods_access = self._s3_access_of_pods()
-        own_access = stores.s3_access(self._plan) or {}
-        if pods_access and own_access.get("endpoint") != pods_access.get("endpoint"):
-            own_access = {}  # it is for another server
+        url = self._plan.store or ""
+        # Others may have written the Secret, so our keys never go to an address that it names.
+        is_our_server = account.address().get("endpoint") == pods_access.get("endpoint")
+        openers = []
+        if is_our_server or not pods_access:
+            openers.append(functools.partial(account.open, url))
+        if "key" in pods_access:
+            openers.append(functools.partial(account.open_as_pods, pods_access))
 
-        failure: OSError = ConnectionError(f"there are no credentials for {self._plan.store} here")
-        for access in (pods_access, own_access):
-            if "key" not in access:
-                continue
+        server = pods_access.get("endpoint", "Amazon")
+        failure: OSError = ConnectionError(f"the AWS settings here are not for {url} at {server}")
+        for open_bucket in openers:
             try:
-                bucket = stores.open_s3(access)
+                bucket = open_bucket()
                 bucket.sizes(Paths(self._run_objects.run).marks)  # shows whether the keys work
                 return bucket
             except OSError as error:

@@ -1,30 +1,53 @@
-"""Checks the store that `--store` names, finds the keys to S3, and removes a run from a store."""
+"""Checks the store that `--store` names, and removes a run from a store."""
 
 from __future__ import annotations
 
-import importlib
-import os
 from collections.abc import Mapping
+from dataclasses import replace
 
+from ....config.options import Options
 from ....errors import Error
 from ....records.plans import KubernetesPlan
-from ....runtime.storage import object_store, s3
+from ....runtime.events import Finding
+from ....runtime.storage import object_store
 from ....runtime.storage.layout import Paths
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import CLAIMS
+from . import aws, pod_identity
+
+_NODE_NAME = "kubernetes.io/hostname"
 
 
-def check(cluster: Cluster, plan: KubernetesPlan) -> None:
+def admit(
+    cluster: Cluster, plan: KubernetesPlan, options: Options
+) -> tuple[KubernetesPlan, list[Finding]]:
+    """Check the plan's store. Return the plan with how its pods get in, and findings about that."""
+    node_selector = plan.templates[plan.chief.role]["spec"].get("nodeSelector", {})
+    check(cluster, plan, node_selector, may_write=not options.dry_run)
+    if not plan.uses_s3:
+        return plan, []
+    if pod_identity.has_credentials(cluster, plan, options.env):
+        return replace(plan, has_aws_identity=True), []
+    return plan, [_lent_keys_finding()]
+
+
+def check(
+    cluster: Cluster,
+    plan: KubernetesPlan,
+    node_selector: Mapping[str, str],
+    *,
+    may_write: bool,
+) -> None:
     """Raise `bad-store` if the plan's store cannot be used."""
     if plan.shared_claim:
         claim, _ = plan.shared_claim
-        _check_claim(cluster, claim)
-    else:
-        _check_s3(plan)
+        _check_claim(cluster, claim, node_selector)
+    elif plan.store:
+        _check_s3(plan.store, may_write=may_write)
 
 
-def _check_claim(cluster: Cluster, name: str) -> None:
+def _check_claim(cluster: Cluster, name: str, node_selector: Mapping[str, str]) -> None:
     try:
         claim = cluster.get(CLAIMS, name)
     except ClusterError as error:
@@ -34,52 +57,42 @@ def _check_claim(cluster: Cluster, name: str) -> None:
     if claim is None:
         message = f"The store's claim `{name}` is not in the namespace `{cluster.namespace}`."
         raise Error("bad-store", message, "Check its name, and `--namespace`.")
+    # A volume that has been bound may allow more than its claim asked for.
+    modes = claim.get("status", {}).get("accessModes") or claim["spec"]["accessModes"]
+    is_for_one_node = "ReadWriteOnce" in modes
+    if "ReadWriteMany" in modes or (is_for_one_node and _NODE_NAME in node_selector):
+        return
+    message = (
+        f"The store's claim `{name}` is {' and '.join(modes)}, and a run's pods write to it "
+        "together, from any node."
+    )
+    hint = "Use a ReadWriteMany claim or S3, or leave `--store` out."
+    if is_for_one_node:
+        hint += f" Or keep all pods on one node, with `--node-selector {_NODE_NAME}=NODE`."
+    raise Error("bad-store", message, hint)
 
 
-def _check_s3(plan: KubernetesPlan) -> None:
-    hint = "Check the bucket, AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
-    access = s3_access(plan)
-    if not access:
-        raise Error("bad-store", f"There are no credentials for {plan.store}.", hint)
+def _check_s3(url: str, *, may_write: bool) -> None:
+    account = aws.logged_in(url)
     probe = f"{Paths.RUNS}.writable"
     try:
-        bucket = open_s3(access, timeout=5)
-        object_store.write_json(bucket, probe, {})
-        bucket.remove([probe])
-    except (OSError, ValueError) as error:
-        raise Error("bad-store", f"{plan.store} cannot be written: {error}.", hint) from None
+        bucket = account.open(url, timeout=5)
+        bucket.sizes(f"{probe}/")
+        if may_write:
+            object_store.write_json(bucket, probe, {})
+            bucket.remove([probe])
+    except OSError as error:
+        raise Error("bad-store", f"{url} cannot be used: {error}.", aws.HINT) from None
 
 
-def s3_access(plan: KubernetesPlan) -> dict[str, str] | None:
-    """Return the arguments of `S3Store`, or None if the plan has no S3 or this machine no keys.
-
-    The keys come from the usual variables, or else from botocore's profiles and roles.
-    """
-    if not plan.uses_s3:
-        return None
-    access = {"url": plan.store or "", **s3.access_in(os.environ)}
-    if "key" not in access:
-        from_botocore = _access_from_botocore()
-        if "region" in access:
-            from_botocore.pop("region", None)
-        access |= from_botocore
-    return access if "key" in access and "secret" in access else None
-
-
-def _access_from_botocore() -> dict[str, str]:
-    """Return the keys and the region that botocore finds, if it is installed and finds any."""
-    try:
-        session = importlib.import_module("botocore.session").get_session()
-        key, secret, token = session.get_credentials().get_frozen_credentials()[:3]
-        region = session.get_config_variable("region") or s3.DEFAULT_REGION
-    except Exception:  # it has many ways to say that there are none
-        return {}
-    return {"region": region, "key": key, "secret": secret, "token": token or ""}
-
-
-def open_s3(access: Mapping[str, str], timeout: float = 60) -> s3.S3Store:
-    """Return the store for what `s3_access` gives."""
-    return s3.S3Store(**access, timeout=timeout)
+def _lent_keys_finding() -> Finding:
+    message = (
+        "The pods have no AWS credentials that can be seen from here, so yours are in the run's "
+        "Secret until its results are collected. If they expire, they are renewed only while this "
+        "machine is on and logged in."
+    )
+    hint = "Give the pods their own, with `--secret` or with a `--service-account` that has a role."
+    return Finding("aws-keys-lent", message, hint)
 
 
 def erase(store: object_store.ObjectStore, run: str) -> None:
