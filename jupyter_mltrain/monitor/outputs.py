@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-import json
+import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import Error, describe, did_you_mean
+from ..records import archive, recovery
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..runtime import broken_packages, failures, frameworks, overrides, step_inputs
+from ..records.recovery import Stored
+from ..records.snapshot import Snapshot
+from ..records.steps import PipelineSnapshot
+from ..records.trials import SearchSnapshot
+from ..runtime import (
+    broken_packages,
+    checkpoints,
+    failures,
+    frameworks,
+    overrides,
+    spaces,
+    step_inputs,
+)
 from ..runtime.assignments import variable_of
 from ..runtime.bundle import Bundle
-from ..runtime.execution.outputs import MANIFEST, PARTIAL_MANIFEST, lost_output
+from ..runtime.events import Status
+from ..runtime.execution.outputs import lost_output
 from ..runtime.values import global_state, links, pack
 from ..runtime.values.blobs import Blobs
 from ..runtime.values.loading import Loading
@@ -35,7 +49,7 @@ class Outputs(Mapping[str, Any]):
         *,
         are_ready: bool,
         trusted: bool,
-        manifest_file: str = MANIFEST,
+        partial: Stored | None = None,
     ) -> None:
         """Read the list of outputs. A `known` value wins over the code's of the same name."""
         self._home = home
@@ -43,7 +57,10 @@ class Outputs(Mapping[str, Any]):
         self._are_ready = are_ready
         self._trusted = trusted
         self._known = known
-        self._manifest = _read_manifest(folder, manifest_file) if are_ready else _empty_manifest()
+        stored = partial or (recovery.outputs(folder) if are_ready else None)
+        # A chief that only served has stored nothing.
+        self._stored = stored or _nothing(folder)
+        self._manifest = self._stored.manifest
         self._names = dict.fromkeys([*self._manifest["names"], *known])
         self._values: dict[str, Any] | None = None
         self._problems: dict[str, Error] = {}
@@ -81,6 +98,7 @@ class Outputs(Mapping[str, Any]):
         """The notebook's variables that `deliver` assigns or deletes."""
         return [*map(variable_of, self), *self._manifest["deleted"]]
 
+    @frameworks.sparing_gpu()
     def deliver(self, delivery: Delivery) -> list[Error]:
         """Leave a notebook as if the code had run in it. Return what could not be brought in."""
         if not self._manifest.get("ambient"):
@@ -114,8 +132,9 @@ class Outputs(Mapping[str, Any]):
         """Return the blobs of the outputs, and those of the inputs that they may refer to."""
         bundle = self._folder.bundle_file  # a run from another machine has none, and needs none
         inputs = Bundle.read(bundle).digests() if bundle.exists() else set()
-        return self._home.blobs.beside(self._folder.path / "outputs", inputs)
+        return self._home.blobs.beside(self._stored.blobs, inputs)
 
+    @frameworks.sparing_gpu()
     def _load(
         self, context: Loading, delivery: Delivery | None = None
     ) -> tuple[dict[str, Any], dict[str, Error]]:
@@ -134,6 +153,9 @@ class Outputs(Mapping[str, Any]):
             context.repairs = []
             try:
                 loaded, objects = pack.load(group, blobs, context)
+                if self._stored.checkpoint and checkpoints.RESTORER in loaded:
+                    restore = loaded.pop(checkpoints.RESTORER)
+                    restore(pickle.loads(checkpoints.read_state(self._stored.checkpoint)))
                 if delivery:
                     loaded = _update_in_place(loaded, objects, group, delivery, context)
                 values |= loaded
@@ -147,6 +169,11 @@ class Outputs(Mapping[str, Any]):
             message = f"`{name}` could not be loaded. {broken.explain('This machine')}"
             hint = f"{failures.how_to_repair(broken.modules)} The run keeps `{name}`."
             return Error("broken-package", message, hint)
+        if isinstance(error, FileNotFoundError):
+            try:
+                archive.check_has_blobs(self._home, self._folder)
+            except Error as missing:
+                return missing
         return Error(
             "output-skipped",
             f"`{name}` could not be loaded: {describe(error)}",
@@ -154,26 +181,39 @@ class Outputs(Mapping[str, Any]):
         )
 
 
-def partial_outputs(home: Home, folder: RunFolder, *, has_failed: bool, trusted: bool) -> Outputs:
-    """Return the variables that the chief of a failed run had when its code raised."""
-    return Outputs(
-        home, folder, {}, are_ready=has_failed, trusted=trusted, manifest_file=PARTIAL_MANIFEST
-    )
+def partial_outputs(home: Home, folder: RunFolder, snapshot: Snapshot, *, trusted: bool) -> Outputs:
+    """Return what the chief of a run had when the run failed or was stopped."""
+    if snapshot.status in (Status.FAILED, Status.STOPPED):
+        for candidate, known in _places_to_look(folder, snapshot):
+            if stored := recovery.partial_outputs(candidate):
+                return Outputs(
+                    home, candidate, known, are_ready=True, trusted=trusted, partial=stored
+                )
+    is_over = snapshot.status.is_final
+    return Outputs(home, folder, {}, are_ready=is_over, trusted=trusted, partial=_nothing(folder))
 
 
-def _empty_manifest() -> dict[str, Any]:
-    return {"names": [], "groups": [], "deleted": []}
+def _places_to_look(
+    folder: RunFolder, snapshot: Snapshot
+) -> Iterator[tuple[RunFolder, dict[str, Any]]]:
+    """Yield the jobs whose partial outputs may stand for a run's, each with its trial's values.
+
+    A search has those of its best trial so far, and a pipeline those of a step that was cut short.
+    """
+    if isinstance(snapshot, SearchSnapshot):
+        best = [snapshot.best] if snapshot.best else []
+        for trial in (*best, *snapshot.trials.values()):
+            yield folder.trial(trial.key), spaces.values_of(trial.params)
+    elif isinstance(snapshot, PipelineSnapshot):
+        for status in (Status.FAILED, Status.STOPPED):
+            nodes = (node for node in snapshot.nodes.values() if node.status is status)
+            yield from ((folder.step(node.key), {}) for node in nodes if node.has_run)
+    else:
+        yield folder, {}
 
 
-def _read_manifest(folder: RunFolder, file: str) -> dict[str, Any]:
-    """Return the list of a run's outputs, and of the groups that they are stored in."""
-    try:
-        manifest: dict[str, Any] = json.loads((folder.path / file).read_bytes())
-    except FileNotFoundError:  # the chief only served, or its code did not raise
-        return _empty_manifest()
-    except ValueError as error:
-        raise folder.damaged(f"its outputs cannot be read ({describe(error)})") from None
-    return manifest
+def _nothing(folder: RunFolder) -> Stored:
+    return Stored({"names": [], "groups": [], "deleted": []}, folder.path)
 
 
 def _update_in_place(
@@ -212,5 +252,5 @@ def untrusted(run: str, action: str) -> Error:
     return Error(
         "untrusted-run",
         f"{run} was not started from this home folder. {action} runs code from it.",
-        f'If you trust its author, use `mlt.get("{run}", trust=True)` or `attach --trust`.',
+        f'If you trust its author, use `mlt.get("{run}", trust=True)` or `--trust`.',
     )

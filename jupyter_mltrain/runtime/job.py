@@ -17,8 +17,11 @@ from ..errors import Error
 from . import event_stream, events
 from .events import Event, Finding
 from .files import make_folder
+from .interruption import Interruption
 from .launch import TRAINING_ROLES, Launch
 from .masking import Masker
+from .resumed import Inheritance, curve_events
+from .values.blobs import Blobs
 
 STEP_LIMIT = 2**53  # from here on, a float cannot hold every whole number
 
@@ -56,6 +59,10 @@ class Job:
         self.on_code_end: list[Callable[[Mapping[str, Any]], None]] = []
         # Set while a notebook runs, as it keeps what its cells display. None clears the output.
         self.on_display: Callable[[dict[str, Any] | None], None] | None = None
+        self.inheritance: Inheritance | None = None  # from the run that this one resumes
+        self.interruption = Interruption()
+        # In the chief: stores values with their blobs in a folder, and returns their manifest.
+        self.store_values: Callable[[dict[str, Any], Path], dict[str, Any]] | None = None
         self._stdout = sys.stdout
         self._descriptor = os.dup(1)  # the code may redirect its own
         self._lock = threading.RLock()
@@ -71,7 +78,20 @@ class Job:
         with self._lock:
             if not self._stdout.closed:
                 self._stdout.flush()  # keeps prints and displays in order
-            event_stream.write_all(self._descriptor, event_stream.encode(self.launch.token, event))
+            self.emit_at_once(event)
+
+    def emit_at_once(self, event: Event) -> None:
+        """Send an event without taking any lock, as the code may have been halted holding it."""
+        event_stream.write_all(self._descriptor, event_stream.encode(self.launch.token, event))
+
+    def inherit(self, inheritance: Inheritance, blobs: Blobs) -> None:
+        """Go on from an earlier run. The chief's curves begin with that run's."""
+        self.inheritance = inheritance
+        for event in curve_events(inheritance, blobs):
+            if self.replica.is_chief and not self.launch.attempt:
+                self.emit(event)
+            if not inheritance.has_fits:  # a `fit` knows better where they stood
+                self.last_steps.update({name: step for name, (step, _) in event.points.items()})
 
     def finding(self, code: str, message: str, hint: str) -> None:
         """Report a finding, unless this process has reported the same message before."""
@@ -119,12 +139,13 @@ def replica() -> Replica:
 
 
 def checkpoint_dir() -> Path:
-    """Return a folder that the replicas share and that lasts through retries.
+    """Return a folder that the replicas share and that lasts through retries and `resume`.
 
     Outside a job it is a temporary folder, the same for the life of the process.
     """
     if Job.current:
-        return make_folder(Job.current.results / "checkpoints")
+        folder = Job.current.results / "checkpoints"
+        return make_folder(folder.readlink() if folder.is_symlink() else folder)  # to a claim
     return Path(_temporary_folder().name)
 
 

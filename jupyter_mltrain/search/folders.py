@@ -33,6 +33,7 @@ def create(folder: RunFolder, record: Record, key: str, proposal: Proposal) -> N
         parameters=record.parameters | spaces.values_of(proposal.point),
         plan=plan.for_trial(record.name, key, proposal.point),
         cloned_from=None,
+        resumed_from=None,
     )
     children.create_folder(trial, trial_record)
     if folder.bundle_file.exists():

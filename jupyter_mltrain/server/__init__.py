@@ -7,7 +7,7 @@ from typing import Any
 from jupyter_server.utils import url_path_join
 
 from ..monitor.queries import QUERIES
-from . import clock, handlers, notebooks, push, submarine, tensorboard
+from . import clock, handlers, notebooks, push, resume, submarine, tensorboard
 from .base import PREFIX
 from .service import Service
 
@@ -18,6 +18,7 @@ _ROUTES = (
     (rf"{_RUN}/({'|'.join(QUERIES)})", handlers.Query),
     (rf"{_RUN}/stop", handlers.Stop),
     (rf"{_RUN}/clone", handlers.Clone),
+    (rf"{_RUN}/resume", resume.Resume),
     (rf"{_RUN}/download", handlers.Download),
     (rf"{_RUN}/tensorboard(/.*)?", tensorboard.Proxy),
     ("schedules", handlers.Schedules),

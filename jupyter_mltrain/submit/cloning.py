@@ -11,16 +11,22 @@ from ..config import names
 from ..config.cron import Cron
 from ..config.options import SEARCH_OPTIONS
 from ..errors import Error
+from ..monitor import provenance
 from ..monitor.live import LiveRun
 from ..monitor.outputs import untrusted
 from ..pipelines import cache
+from ..records import archive
 from ..records.folder import Record
 from ..records.plans import PipelinePlan, Work
 from ..runtime import spaces
 from ..runtime.bundle import Bundle, Program, share_secrets
 from ..runtime.events import Finding
-from . import schedules, select_engine
+from . import handed_over, schedules, select_engine
+from .resuming import Resumed
 from .starting import ONLY_BUNDLE, read_bundles, start
+
+# Among the values of a step's recipe, if it went on from a checkpoint with other parameters.
+RESUMED_INPUT = "the run that it resumed"
 
 
 @dataclass
@@ -31,6 +37,9 @@ class Clone:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     title: str | None = None
     description: str | None = None  # None keeps the original's, and "" removes it
+    tags: list[str] = field(default_factory=list)  # it has none of the original's
+    findings: list[Finding] = field(default_factory=list, init=False)  # that it starts with
+    earlier_search: Resumed | None = field(default=None, init=False)  # whose trials it takes over
 
     def __post_init__(self) -> None:
         name = self.original.name
@@ -40,19 +49,23 @@ class Clone:
         if not self.original.trusted:
             raise untrusted(name, "Cloning it")
         self.original.snapshot()  # raises if it has been deleted
+        archive.check_has_blobs(self.original.home, self.original.folder)
 
     def start(self) -> LiveRun:
         """Start the copy now."""
         if self.original.record.plan.applied:
             from .specs.applying import apply_again
 
-            return apply_again(self.original, self.parameters, self.title, self._description())
+            notes = {"description": self._description(), "tag": self.tags}
+            return apply_again(self.original, self.parameters, self.title, notes)
         with self.original.home.adding():
             draft, bundles = self._draft()
             findings: list[Finding] = []
             if draft.is_pipeline:
                 draft, findings = select_engine.with_engine(draft, None)
-            return start(self.original.home, draft, bundles, findings)
+            findings += [*self.findings, *handed_over.findings(self.original)]
+            findings += provenance.findings_for_a_clone(self.original)
+            return start(self.original.home, draft, bundles, findings, self.earlier_search)
 
     def schedule(self, cron: Cron) -> schedules.Schedule:
         """Make a schedule that starts the copy."""
@@ -81,21 +94,28 @@ class Clone:
         settable = {name for program in programs.values() for name in program.reads}
         for name in self.parameters:
             check_settable(name, record.parameters, settable)
+        handed_over.put_back_credentials(original, programs.values(), self.parameters)
         if original.parent:
             if record.plan.trial:
                 programs[ONLY_BUNDLE].overrides |= spaces.values_of(record.plan.trial.point)
             record = _standalone(record, original.parent.record)
+        if not original.started_here:
+            record = handed_over.for_this_machine(record)
         record = self._with_parameters(record, bundles, programs)
         share_secrets(programs.values())
         for key, bundle in bundles.items():
             bundle.program = programs[key].store(blobs)
+            bundle.resumed = {}  # it starts from the beginning, although the original did not
+            bundle.recipe.get("values", {}).pop(RESUMED_INPUT, None)
         draft = dataclasses.replace(
             record,
             title=self.title or record.title,
             job=names.job_name(self.title) if self.title else record.job,
             cloned_from=original.name,
+            resumed_from=None,
             description=self._description(),
             schedule=None,
+            tags=self.tags,
         )
         return draft, bundles
 

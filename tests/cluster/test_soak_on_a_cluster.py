@@ -71,5 +71,6 @@ def test_runs_end_whole_whatever_is_killed_evicted_or_cut(namespace, proxy):
             soak.job(1200, "--gpus 1 --engine job"),
             soak.search(400, 4, "--gpus 1 --engine optuna"),
             soak.pipeline(500, "--engine direct"),
+            soak.loop_without_retries(40, "--gpus 1 --engine job"),
         ]
         ClusterSoak(stack, namespace, proxy).go(workloads, faults=10, pause=3)

@@ -13,13 +13,17 @@ from support.runs import DIGITS, codes
 from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
+from jupyter_mltrain.runtime import checkpoints
 
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 FIT = f"""{DIGITS}
+import time
 class Count(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs=None):
+        time.sleep(pause)
         mlt.log(count=epoch, step=epoch + 1)
+pause = 0.0
 keras.utils.set_random_seed(0)
 loss = build().fit(x, y, epochs=40, shuffle=False, callbacks=[Count()]).history["loss"]
 """
@@ -31,6 +35,14 @@ class Training(soak.Workload):
     def check(self, run, kills):
         assert run.history["loss"] == run.outputs["loss"] == self.outputs["loss"]
         assert run.history["count"] == list(range(self.steps))
+
+
+class TrainingCutShort(soak.CutShort):
+    """Its epochs are long enough for each to be saved."""
+
+    def kept_epochs(self, run):
+        found = checkpoints.latest(run.folder)
+        return found[1].epoch if found else 0
 
 
 class LocalSoak(soak.Soak):
@@ -83,11 +95,13 @@ def test_runs_end_whole_whatever_is_killed_cut_or_filled(own_home, monkeypatch):
         stack.callback(mltrain, "clean")
         undisturbed = mlt.tfjob(FIT, workers=2, retries=9, out="loss").wait().outputs["loss"]
         fit = f"%%tfjob NAME --workers 2 --retries 9 --out loss {where}\n{FIT}"
+        cut_short = f"%%tfjob NAME --workers 2 --out loss --set pause=2 {where}\n{FIT}"
         workloads = [
             soak.job(400, where),
             soak.search(80, 10, f"--gpus 1 {where}"),
             soak.pipeline(250, where),
             Training([fit], 40, None, {"loss": undisturbed}),
+            TrainingCutShort([cut_short], 40, None, {"loss": undisturbed}),
         ]
         faults.go(workloads, faults=12, pause=1)
 

@@ -40,6 +40,7 @@ class Workload:
     steps: int
     parts: object  # from the run to its jobs
     outputs: dict
+    may_fail = False
 
     def check(self, run, kills):
         parts, restarts = self.parts(run), 0
@@ -58,6 +59,42 @@ class Workload:
         assert all(life == list(range(len(life))) for life in lives), log
         assert len(lives[-1]) == self.steps
         return len(lives)
+
+
+class CutShort(Workload):
+    """It has no retries, and is stopped if no fault has failed it. Then it is resumed."""
+
+    may_fail = True
+
+    def kept_epochs(self, run):
+        saved = run.folder / "checkpoints/epochs"
+        return int(saved.read_text()) if saved.exists() else 0
+
+    def check(self, run, kills):
+        assert run.status in ("Failed", "Stopped"), run.findings
+        assert kills or run.status == "Stopped", run.findings
+        # A process can be killed between reporting an epoch and saving it.
+        assert len(run.history.get("count", [])) - self.kept_epochs(run) in (0, 1)
+
+    def check_resumed(self, run):
+        assert run.history["count"] == list(range(self.steps))
+        assert {name: run.outputs[name] for name in self.outputs} == self.outputs
+
+
+def loop_without_retries(epochs, options=""):
+    cell = f"""%%tfjob NAME --workers 2 {options}
+pause = 0.5
+saved = mlt.checkpoint_dir() / "epochs"
+done = int(saved.read_text()) if saved.exists() else 0
+while done < {epochs} and mlt.replica().is_chief:
+    time.sleep(pause)
+    mlt.log(count=done, step=done + 1)
+    done += 1
+    saved.with_suffix(".new").write_text(str(done))
+    saved.with_suffix(".new").replace(saved)
+time.sleep(1000 * pause)
+"""
+    return CutShort([cell], epochs, None, {"done": epochs})
 
 
 def job(steps, options=""):
@@ -136,7 +173,11 @@ class Soak:
                     print(self.run.name, fault.__name__, flush=True)
                     self.struck[fault.__name__] += 1
             last_fault = time.monotonic()
-            self.run.wait(PATIENCE)
+            if workload.may_fail:
+                until(lambda: self.run.history or self.run.status.is_final)
+                self.run.stop()
+            else:
+                self.run.wait(PATIENCE)
             slowest = max(slowest, time.monotonic() - last_fault)
             self._check(workload)
         print(f"Seed {self.seed}: {self.struck.total()} faults in {number} runs, {self.struck}.")
@@ -233,10 +274,14 @@ class Soak:
         for run in (self.run, mlt.get(name)):  # as it was followed, and as it is stored
             workload.check(run, self.kills)
         for kernel, request in zip(self._kernels, self._requests, strict=True):
-            assert not kernel.finish(request).error
-            assert kernel.value(", ".join([*workload.outputs, ""])) == (*workload.outputs.values(),)
-        assert self._server.call("GET", f"runs/{name}")[1]["status"] == "Succeeded"
+            assert bool(kernel.finish(request).error) == workload.may_fail
+            if not workload.may_fail:
+                variables = ", ".join([*workload.outputs, ""])
+                assert kernel.value(variables) == (*workload.outputs.values(),)
+        assert self._server.call("GET", f"runs/{name}")[1]["status"] == self.run.status
         self._panel.shutdown()
+        if workload.may_fail:
+            workload.check_resumed(self.run.resume(pause=0).wait(PATIENCE))
         until(lambda: not self._recorders())
         until(lambda: not self.leftovers())
 

@@ -6,8 +6,8 @@ import ast
 import asyncio
 import inspect
 import time
-import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import FrameType
 from typing import Any
 
 from .. import overrides
@@ -41,10 +41,9 @@ def call_function(
     return {} if result is None else {name: result}
 
 
-def locals_at(error: BaseException, namespace: dict[str, Any]) -> dict[str, Any]:
-    """Return the variables that the program's function had when the error left it."""
+def locals_in(frames: Iterable[FrameType], namespace: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables of the program's function, given the frames from the outermost in."""
     function_code = getattr(inspect.unwrap(namespace[FUNCTION_NAME]), "__code__", None)
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return next((dict(frame.f_locals) for frame in frames if frame.f_code is function_code), {})
 
 

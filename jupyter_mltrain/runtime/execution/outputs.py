@@ -19,12 +19,12 @@ from ..values.pickler import Dump
 from .changes import Changes
 
 MANIFEST = "outputs/outputs.json"
-PARTIAL_MANIFEST = "outputs/partial.json"  # of the variables as they were at an error
+PARTIAL_MANIFEST = "outputs/partial.json"  # of the variables as they were at an error or a stop
 
 
 def keeps_partial_outputs(launch: Launch, program: Program) -> bool:
-    """Tell whether the chief stores its variables if the code raises."""
-    return program.kind != "command" and not program.is_step and not launch.objective
+    """Tell whether the chief stores what it has, if the job fails or is stopped."""
+    return program.kind != "command" and program.condition_item is None
 
 
 def store(

@@ -7,12 +7,14 @@ import type { RunView } from "../model";
 import { useStore } from "../store";
 import { CloneForm } from "./CloneForm";
 import { Command, ConnectionNote, useLab, useRun } from "./context";
+import { ResumeButton, ResumeForm } from "./ResumeForm";
 
 export function Details({ name }: { name: string }) {
   const lab = useLab();
   const { view, problem, backend } = useRun(name);
   const [visits, setVisits] = useState(0); // each starts from the first tab
   const isCloning = useStore(lab.cloning) === name;
+  const isResuming = useStore(lab.resuming) === name;
 
   const links: [string, ComponentChildren][] = [];
   if (view?.notebook) {
@@ -22,6 +24,7 @@ export function Details({ name }: { name: string }) {
     ]);
   }
   if (view?.cloned_from) links.push(["Cloned from", <RunLink name={view.cloned_from} />]);
+  if (view?.resumed_from) links.push(["Resumed from", <RunLink name={view.resumed_from} />]);
   return (
     <div class="mlt-page">
       <header class="mlt-row">
@@ -36,6 +39,7 @@ export function Details({ name }: { name: string }) {
         <button class="mlt-button" onClick={() => lab.execute(Command.diagnose, { name })}>
           Diagnose
         </button>
+        {view && backend && <ResumeButton view={view} onClick={() => lab.resuming.set(name)} />}
         <CloneAndRefresh name={name} onClone={backend ? () => lab.cloning.set(name) : null} />
         {view && <StopButton view={view} backend={backend} />}
       </header>
@@ -43,6 +47,7 @@ export function Details({ name }: { name: string }) {
       {problem && <Note problem={problem} fatal />}
       {!view && !problem && <p class="mlt-empty">Loading…</p>}
       {view && isCloning && <CloneForm view={view} onClose={() => lab.cloning.set(null)} />}
+      {view && isResuming && <ResumeForm view={view} onClose={() => lab.resuming.set(null)} />}
       {view && <RunPages key={visits} {...{ view, backend, links }} isLive={!!backend} />}
     </div>
   );

@@ -116,6 +116,15 @@ export function addCommands(
     await pages.showDetails(name);
     lab.cloning.set(name);
   });
+  addRunCommand(
+    Command.resume,
+    "Resume …",
+    async (name) => {
+      await pages.showDetails(name);
+      lab.resuming.set(name);
+    },
+    (run) => isFinal(run.status),
+  );
   addRunCommand(Command.delete, "Delete …", async (name) => {
     const whose =
       server.runs.value?.get(name)?.is_own === false

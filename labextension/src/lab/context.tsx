@@ -16,6 +16,7 @@ export const Command = {
   stop: "mltrain:stop",
   delete: "mltrain:delete",
   clone: "mltrain:clone",
+  resume: "mltrain:resume",
   attach: "mltrain:attach",
   runNotebook: "mltrain:run-notebook",
   diagnose: "mltrain:diagnose",
@@ -37,6 +38,8 @@ export class Lab {
   readonly compared = new Store<string[]>([]);
   /** The run whose details page is asked to show its Clone form. */
   readonly cloning = new Store<string | null>(null);
+  /** The same for its Resume form. */
+  readonly resuming = new Store<string | null>(null);
   readonly actions = {
     insertCell: (code: string, after: string) => this.execute(INSERT_CELL, { code, after }),
     openPage: (name: string) => this.execute(Command.open, { name }),

@@ -8,6 +8,7 @@ import type { RunView } from "../model";
 import { CloneForm } from "./CloneForm";
 import { Command, ConnectionNote, PreactWidget, useLab, useRun, type Lab } from "./context";
 import { Breadcrumb, CloneAndRefresh } from "./Details";
+import { ResumeButton, ResumeForm } from "./ResumeForm";
 
 const MIME_TYPE = "application/vnd.mltrain.run+json";
 const RUN_NAME = /^[a-z][a-z0-9-]*$/;
@@ -19,6 +20,7 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
   if (!RUN_NAME.test(saved.name)) throw new Error("This output names no run.");
   const { view, problem, backend } = useRun(saved.name);
   const [isCloning, setCloning] = useState(false);
+  const [isResuming, setResuming] = useState(false);
 
   // Updates from the kernel do not survive a reload, so the saved output could say Running for good.
   const isBehind = !!backend && isFinal(view!.status) && !isFinal(saved.status);
@@ -53,12 +55,16 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
           <>
             {!isFinal(shown.status) && <ConnectionNote />}
             {isCloning && <CloneForm view={shown} onClose={() => setCloning(false)} />}
+            {isResuming && <ResumeForm view={shown} onClose={() => setResuming(false)} />}
           </>
         )
       }
       actions={
         backend ? (
           <>
+            {shown.status !== "Succeeded" && (
+              <ResumeButton view={shown} onClick={() => setResuming(true)} />
+            )}
             {hasPageHeader && (
               <CloneAndRefresh name={saved.name} onClone={() => setCloning(true)} />
             )}

@@ -13,8 +13,10 @@ from ... import artifacts
 from ...job import Job
 from ..patching import replaces
 from . import backends, compat, metric_names, scoring
+from .checkpoints import Checkpoints
+from .loss_watch import LossWatch
 from .reporting import Reporter
-from .resume import Checkpoints, Resume
+from .resume import Resume
 from .workers import Workers
 
 
@@ -23,6 +25,7 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
     is_legacy = keras.__name__.startswith("tf_keras")
     reporter_class = type("Reporter", (Reporter, keras.callbacks.Callback), {})
     checkpoints = Checkpoints(job)
+    pid = os.getpid()
     scoring_callbacks = scoring.callbacks_for(job, keras)
     if not is_legacy:
         metric_names.install(job)
@@ -51,11 +54,14 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
             arguments["verbose"] = 0
         callbacks = [*scoring_callbacks, *workers.callbacks_to_run(callbacks)]
         callbacks.append(reporter_class(job, prints=is_automatic))
+        if workers.is_chief and not is_legacy:
+            callbacks.append(LossWatch(job))
         if job.launch.config.retries and is_legacy:
-            callbacks += _legacy_backup(keras, checkpoints.shared_path(), callbacks)
-        elif job.launch.config.retries:
-            path = checkpoints.path(model, arguments)
-            callbacks.append(Resume(job, workers, path, callbacks, arguments))
+            callbacks += _legacy_backup(keras, checkpoints.legacy_folder(), callbacks)
+        elif not is_legacy and os.getpid() == pid:  # the code's forks would share their names
+            this_fit = checkpoints.identify(model, arguments)
+            others = list(callbacks)
+            callbacks.append(Resume(job, workers, checkpoints, this_fit, model, others, arguments))
         arguments["callbacks"] = callbacks
 
 

@@ -24,6 +24,7 @@ _PROCESS_BOUND = (
     "test_function",
     "predict_function",
     "_eval_epoch_iterator",
+    "_jax_state",
     "_distribute_strategy",
     "_distribution_strategy",
 )

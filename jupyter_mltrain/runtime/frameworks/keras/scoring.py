@@ -12,12 +12,11 @@ import sys
 import weakref
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ... import events
+from ... import checkpoints, events
 from ...files import make_folder
 from ...job import Job
 from ...objective import MODEL, Objective
@@ -116,13 +115,13 @@ class _EpochFinder:
 
 
 class _Epochs:
-    """The number and the objective of each epoch, by its weights. They last through retries."""
+    """The number and the objective of each epoch, by its weights. They last as checkpoints do."""
 
     def __init__(self, job: Job) -> None:
         self._by_weights: dict[int, tuple[int, float | None]] = {}
         self._file = None
-        if job.launch.config.retries and job.replica.is_chief:
-            self._file = Path(job.launch.scratch, "resume", "epochs.jsonl")
+        if job.replica.is_chief:
+            self._file = job.results / checkpoints.EPOCHS_FILE
         if self._file and self._file.exists():
             *whole_lines, _ = self._file.read_text().split("\n")
             for weights, epoch, value in map(json.loads, whole_lines):

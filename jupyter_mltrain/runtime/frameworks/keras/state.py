@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from typing import Any
 
@@ -9,9 +10,15 @@ import keras
 import numpy as np
 
 
-def _optimizers(model: Any) -> list[Any]:
+def optimizers(model: Any) -> list[Any]:
     """Return all the model's optimizers. A GAN keeps them in attributes of its own."""
     return [value for value in vars(model).values() if isinstance(value, keras.Optimizer)]
+
+
+def size(model: Any) -> int:
+    """Return about how many bytes the state has."""
+    variables = [*model.variables, *(v for each in optimizers(model) for v in each.variables)]
+    return 4 * sum(math.prod(variable.shape) for variable in variables)
 
 
 def read(model: Any) -> dict[str, Any]:
@@ -25,12 +32,13 @@ def read(model: Any) -> dict[str, Any]:
                 [position.get(id(variable)) for variable in optimizer._trainable_variables],
                 _values(optimizer.variables),
             )
-            for optimizer in _optimizers(model)
+            for optimizer in optimizers(model)
         ],
+        "optimizer_classes": [type(optimizer).__name__ for optimizer in optimizers(model)],
     }
 
 
-def write(model: Any, state: dict[str, Any]) -> bool:
+def write(model: Any, state: dict[str, Any], *, keeps_learning_rates: bool = False) -> bool:
     """Give the model a state. If it is another model's, change no weight and return False."""
     if len(model.variables) != len(state["variables"]) and state["build"]:
         model.build_from_config(state["build"])
@@ -39,11 +47,24 @@ def write(model: Any, state: dict[str, Any]) -> bool:
     if shapes != [value.shape for value in state["variables"]]:
         return False
     _assign(variables, state["variables"])
-    for optimizer, (trained, values) in zip(_optimizers(model), state["optimizers"]):
+    saved = zip(state["optimizer_classes"], state["optimizers"])
+    for optimizer, (class_name, (trained, values)) in zip(optimizers(model), saved):
+        if type(optimizer).__name__ != class_name:  # a resumed run has chosen another
+            continue
         if trained and None not in trained and not optimizer.built:
             optimizer.build([variables[index] for index in trained])
-        _assign(optimizer.variables, values)
+        _write_optimizer(optimizer, values, keeps_learning_rates)
     return True
+
+
+def _write_optimizer(optimizer: Any, values: list[Any], keeps_learning_rate: bool) -> None:
+    """Give an optimizer its values, unless its settings have given it other variables."""
+    variables = optimizer.variables
+    if [tuple(variable.shape) for variable in variables] != [value.shape for value in values]:
+        return
+    for variable, value in zip(variables, values):
+        if not (keeps_learning_rate and variable.name == "learning_rate"):
+            variable.assign(value)
 
 
 def checksum(weights: list[Any]) -> int:

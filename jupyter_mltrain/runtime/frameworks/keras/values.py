@@ -72,6 +72,13 @@ class KerasValues(ValueSupport):
             backends.STATE_KEY: self._receivers_backend,
         }
 
+    def settings(self) -> dict[str, Any]:
+        state = self.capture_state()
+        if not state:
+            return {}
+        floatx, policy, _ = state["keras"]
+        return {"keras": (floatx, policy, state["keras-settings"])}
+
     def restore_state(self, state: dict[str, Any]) -> None:
         if "keras" not in state or not self._has_keras_3:
             return

@@ -1,0 +1,30 @@
+"""The command that goes on from a run that has ended."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ..config.options import OPTIONS, read_options
+from ..monitor.live import find
+from ..submit.continuing import RESUME_OPTIONS, Continuation
+from . import parsing
+from .context import attach_to
+
+_OWN_OPTIONS = ("set", "description", "detach")
+
+
+@click.command(
+    params=parsing.parameters(OPTIONS[name] for name in (*_OWN_OPTIONS, *RESUME_OPTIONS))
+)
+@parsing.run_argument
+@click.option("--name", help="The job's name. The default is the original's.")
+def resume(run: str, name: str | None, **options: Any) -> None:
+    """Start a run that goes on from the last checkpoint. `--set epochs=N` trains for longer."""
+    given = parsing.given(options)
+    own = read_options({option: given.pop(option, None) for option in _OWN_OPTIONS})
+    new_run = Continuation(
+        find(run), own.get("set", {}), name, own.get("description"), options=given
+    ).start()
+    attach_to(new_run, detach="detach" in own)

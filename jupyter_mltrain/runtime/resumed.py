@@ -1,0 +1,74 @@
+"""What a resumed job takes over from the run before it: checkpoints, files and curves.
+
+They travel as blobs of the bundle, so they reach a pod as any input does.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import checkpoints, events
+from .files import make_folder, write_atomically
+from .launch import Launch
+from .storage.layout import FILES
+from .values.blobs import Blobs
+
+
+@dataclass
+class Inheritance:
+    """One job's entry in `Bundle.resumed`."""
+
+    run: str
+    files: list[tuple[str, str, int]]  # each path among the results, its blob and its mtime in ns
+    curves: str  # a blob of JSON: the steps and the values of each of the chief's metrics
+    has_new_parameters: bool = False
+    epochs: dict[str, int] = field(default_factory=dict)  # to ask of `fit`, by `Header.site`
+
+    @property
+    def has_fits(self) -> bool:
+        """Whether it has checkpoints of `fit`, and not only the code's own."""
+        return any(name.startswith(f"{checkpoints.FOLDER}/") for name, _, _ in self.files)
+
+
+def key_of(point: dict[str, str]) -> str:
+    """Return the key in `Bundle.resumed` of the trial at this point. A job has an empty point."""
+    return json.dumps(point, sort_keys=True)
+
+
+def find(resumed: dict[str, Any], point: dict[str, str]) -> Inheritance | None:
+    """Return what a job or a trial takes over, if anything."""
+    entry = resumed.get(key_of(point))
+    return Inheritance(**entry) if entry else None
+
+
+def place_files(inheritance: Inheritance, launch: Launch) -> None:
+    """Put the earlier run's files where the code left them, unless that has been done."""
+    results = Path(launch.results)
+    marker = results / checkpoints.PLACED_MARKER
+    if marker.exists() or not (launch.is_chief_replica or launch.host):
+        return
+    blobs = Blobs(Path(launch.blobs))
+    for name, digest, modified_ns in inheritance.files:
+        target = results / name
+        if name.startswith(f"{FILES}/"):  # what the chief wrote in the folder of its pod
+            target = Path(launch.workdir, name.removeprefix(f"{FILES}/"))
+        elif target.exists():  # on a claim that the pods share
+            continue
+        make_folder(target.parent)
+        write_atomically(target, memoryview(blobs.buffer(digest)))
+        os.utime(target, ns=(modified_ns, modified_ns))  # code may look for the newest
+    make_folder(marker.parent)
+    write_atomically(marker, b"")
+
+
+def curve_events(inheritance: Inheritance, blobs: Blobs) -> Iterator[events.MetricsLogged]:
+    """Yield the events that begin this run's curves with the earlier run's points."""
+    curves = json.loads(blobs.read(inheritance.curves))
+    for position in range(max(map(len, curves.values()), default=0)):
+        points = {name: each[position] for name, each in curves.items() if position < len(each)}
+        yield events.MetricsLogged(points, inheritance.has_fits, is_inherited=True)
