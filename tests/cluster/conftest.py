@@ -1,18 +1,8 @@
-import contextlib
-import io
-import json
-import secrets
-import subprocess
-
 import pytest
-from support import kube
-from support.files import write
+from support import kube, s3
 from support.kernels import Notebook
 from support.processes import processes_with
 from support.proxy import Proxy
-from support.waiting import until
-
-from jupyter_mltrain.runtime.storage import s3
 
 
 @pytest.fixture
@@ -49,46 +39,25 @@ def kernel(namespace):
 @pytest.fixture(scope="session")
 def seaweed(tmp_path_factory):
     """A real S3 server that checks signatures, at an address that pods can reach."""
-    address, folder = kube.given("HOST_ADDRESS"), tmp_path_factory.mktemp("s3")
-    keys = {"accessKey": "test-access-key", "secretKey": secrets.token_hex(16)}
-    identity = {
-        "name": "user",
-        "credentials": [keys],
-        "actions": ["Admin", "Read", "Write", "List"],
-    }
-    config = write(folder / "s3.json", json.dumps({"identities": [identity]}))
-    flags = [f"-dir={folder}", f"-ip={address}", f"-ip.bind={address}", f"-s3.config={config}"]
-    flags += ["-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=30"]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    server = subprocess.Popen(["weed", "server", "-s3", *flags], **quiet)
-    variables = {
-        "AWS_ENDPOINT_URL": f"http://{address}:8333",
-        "AWS_ACCESS_KEY_ID": keys["accessKey"],
-        "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
-    }
-    try:
-        bucket = s3.S3Store("s3://training", **s3.access_in(variables), timeout=60)
-
-        def is_ready():
-            with contextlib.suppress(OSError):
-                for name in ("first", "second"):  # one makes the bucket, the next its volumes
-                    bucket.put(name, io.BytesIO(bytes(1 << 20)), 1 << 20)
-                return True
-            return False
-
-        until(is_ready)
+    with s3.seaweed(kube.given("HOST_ADDRESS"), tmp_path_factory.mktemp("s3")) as variables:
         yield variables
-    finally:
-        server.kill()
-        server.wait()
 
 
 @pytest.fixture
-def bucket(namespace, seaweed, monkeypatch):
+def bucket(namespace, seaweed, monkeypatch, tmp_path):
+    """Jobs have an S3 store, and an image with boto3. No boto3 asks a cloud's metadata address."""
     url = f"s3://training/{namespace.name}"
-    for name, value in {**seaweed, "MLTRAIN_STORE": url}.items():
+    settings = {
+        "AWS_CONFIG_FILE": str(tmp_path / "aws-config"),
+        "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "aws-credentials"),
+        "MLTRAIN_STORE": url,
+        "MLTRAIN_IMAGE": kube.given("IMAGE_NOTEBOOK"),
+        "MLTRAIN_FRAMEWORK": "none",
+        "MLTRAIN_ENV": "AWS_EC2_METADATA_DISABLED=true",
+    }
+    for name, value in {**seaweed, **s3.NO_METADATA, **settings}.items():
         monkeypatch.setenv(name, value)
-    return s3.S3Store(url, **s3.access_in(seaweed))
+    return s3.store(url, seaweed)
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 """What every engine must do. An operator's engines are tested wherever it is installed."""
 
+import json
 import os
 import signal
 from pathlib import Path
 
 import pytest
 from support import kube
+from support.files import write
 from support.processes import close_the_laptop, is_alive
 from support.runs import codes, failure_of
 from support.waiting import gate, until
@@ -21,9 +23,14 @@ class Engine:
         self.name, self.namespace = name, namespace
         self.gate_file = "/tmp/go" if namespace else str(folder / "go")
         self.gate = gate(self.gate_file)
+        self.has_several_nodes = bool(namespace) and len(kube.nodes()) > 1
 
     def start(self, code, **options):
         starter = mlt.pytorchjob if self.name in ("pytorchjob", "trainjob") else mlt.tfjob
+        if self.has_several_nodes and not options.keys() & {"chief", "gpus"}:
+            options["pod_template"] = write(
+                "pod.json", json.dumps({"spec": kube.placed(apart=True)})
+            )
         return starter(PRELUDE + code, **{"workers": 2, "engine": self.name, **options})
 
     def open_gate(self, *replicas):
@@ -77,6 +84,7 @@ answer = (me.rank, me.world_size)
     assert run.outputs["answer"] == (0, 2)
     assert run.history == {"loss": [1, 1 / 2, 1 / 3]}
     assert sorted(artifact.name for artifact in run.artifacts) == ["table-0", "table-1"]
+    assert len({replica.node for replica in run.replicas}) == (2 if engine.has_several_nodes else 1)
     for replica in run.replicas:
         assert (replica.status, replica.restarts) == ("Succeeded", 0)
         assert replica.node
@@ -202,10 +210,7 @@ def test_too_few_gpus_are_explained(unattended):
 @kube.takes_turns
 def test_a_quota_is_explained_and_the_job_goes_on_once_it_fits(unattended):
     namespace = unattended.namespace
-    namespace.apply(
-        kube.make("ResourceQuota", "team", spec={"hard": {"requests.nvidia.com/gpu": "1"}})
-    )
-    until(lambda: namespace.get("resourcequotas")[0].get("status", {}).get("used"))
+    namespace.add_quota({"requests.nvidia.com/gpu": "1"})
     run = unattended.start("done = True", gpus=1)
 
     assert "quota `team`" in kube.finding(run, "quota").message

@@ -77,6 +77,18 @@ def test_large_data_reaches_kept_pods(namespace):
     assert (pod_of(run), run.outputs["size"]) == (first, len(blob))
 
 
+def test_a_secret_that_has_changed_gets_new_pods(namespace):
+    def read_after_setting(word):
+        namespace.apply(kube.make("Secret", "keys", stringData={"WORD": word}))
+        run = warm("import os; word = os.environ['WORD'].upper()", secret="keys")
+        return pod_of(run), run.outputs["word"]
+
+    first = read_after_setting("old")
+    assert read_after_setting("old") == first
+    pod, word = read_after_setting("new")
+    assert (pod != first[0], word) == (True, "NEW")
+
+
 def test_they_end_by_themselves_and_the_result_waits(namespace):
     run = warm("answer = 42", keep_warm="1s")
     close_the_laptop(run)

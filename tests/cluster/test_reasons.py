@@ -16,7 +16,6 @@ def template(**spec):
     return write("pod.json", json.dumps({"spec": spec}))
 
 
-SECURITY = "pod-security.kubernetes.io/enforce"
 FROM_CONFIG_MAP = {"containers": [{"envFrom": [{"configMapRef": {"name": "absent"}}]}]}
 
 
@@ -96,26 +95,6 @@ def test_an_image_with_no_python_fails_at_once(namespace):
 
     assert error.code == "no-python"
     until(lambda: not namespace.leftovers())
-
-
-def test_a_quota_that_wants_limits_names_the_options(namespace):
-    namespace.apply(kube.make("ResourceQuota", "team", spec={"hard": {"limits.memory": "9Gi"}}))
-    until(lambda: namespace.get("resourcequotas")[0].get("status", {}).get("used"))
-
-    assert "--memory" in failure_of(mlt.tfjob("pass")).hint
-    assert mlt.tfjob("pass", memory="1Gi").wait().status == "Succeeded"
-
-
-def test_pods_that_the_namespace_forbids_fail_at_once_and_strict_ones_run(namespace):
-    namespace.kubectl("label", f"ns/{namespace.name}", "--overwrite", f"{SECURITY}=restricted")
-    error = failure_of(mlt.tfjob("pass"))
-    assert (error.code, "PodSecurity" in error.message) == ("refused", True)
-
-    user = {"runAsNonRoot": True, "runAsUser": 1000, "seccompProfile": {"type": "RuntimeDefault"}}
-    limits = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-    container = {"securityContext": {**limits, "readOnlyRootFilesystem": True}}
-    pod = template(securityContext=user, containers=[container])
-    assert mlt.tfjob("import os\nuid = os.getuid()", pod_template=pod).wait().outputs["uid"] == 1000
 
 
 def test_a_mesh_sidecar_is_named_and_does_not_hold_the_run(namespace):

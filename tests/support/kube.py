@@ -17,17 +17,20 @@ from support.upstream import shared
 from support.waiting import until
 
 OURS = ["pods", "jobs", "services", "secrets", "configmaps"]
-OURS += ["persistentvolumeclaims", "networkpolicies"]
+OURS += ["persistentvolumeclaims", "networkpolicies", "cronjobs"]
 WORKLOADS = {
     "job": "jobs.batch",
     "tfjob": "tfjobs.kubeflow.org",
     "pytorchjob": "pytorchjobs.kubeflow.org",
     "trainjob": "trainjobs.trainer.kubeflow.org",
 }
+NODE = "kubernetes.io/hostname"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 # Tests run side by side, each in its own namespace. These marks are for those that cannot.
 alone = pytest.mark.alone  # it changes the whole cluster
-takes_turns = pytest.mark.xdist_group("gpus-and-s3")  # there are four GPUs, and one port for S3
+takes_turns = pytest.mark.xdist_group("gpus-and-s3")  # there are few GPUs, and one port for S3
 
 
 def require_the_whole_cluster():
@@ -171,7 +174,8 @@ class Namespace:
             number = marks.get("training.kubeflow.org/replica-index")
             number = number or marks["batch.kubernetes.io/job-completion-index"]
             is_it = (marks["jupyter-mltrain/role"], number) == (role, index)
-            if is_it and pod["status"]["phase"] == "Running":
+            is_staying = "deletionTimestamp" not in pod["metadata"]
+            if is_it and is_staying and pod["status"]["phase"] == "Running":
                 return pod["metadata"]["name"]
         return None
 
@@ -190,15 +194,48 @@ class Namespace:
         ]
         return [name for name in names if name not in self._not_ours]
 
-    def add_claim(self, name):
+    def add_claim(self, name, mode="ReadWriteMany"):
         """Shared between pods. Return its folder on this machine."""
         self._not_ours.append(f"persistentvolumeclaims/{name}")
-        folder = self._add_volume(name, "", "ReadWriteMany")
+        folder = self._add_volume(name, "", mode)
         wanted = {"resources": {"requests": {"storage": "1Gi"}}, "storageClassName": ""}
-        spec = {"accessModes": ["ReadWriteMany"], "volumeName": folder.name, **wanted}
+        spec = {"accessModes": [mode], "volumeName": folder.name, **wanted}
         self.apply(make("PersistentVolumeClaim", name, spec=spec))
         self.kubectl("wait", f"pvc/{name}", "--for=jsonpath={.status.phase}=Bound")
         return folder
+
+    def add_quota(self, hard):
+        self.apply(make("ResourceQuota", "team", spec={"hard": hard}))
+        until(lambda: self.get("resourcequotas")[0].get("status", {}).get("used"))
+
+    def add_pod_rule(self, name, expression, refused):
+        """Have the API server refuse pods for which a CEL expression is false, as `refused` is."""
+        name, group = f"{self.name}-{name}", "admissionregistration.k8s.io/v1"
+        pods = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
+        policy = {
+            "matchConstraints": {
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}},
+                "resourceRules": [pods | {"operations": ["CREATE"]}],
+            },
+            "validations": [{"expression": expression, "message": "It breaks a rule."}],
+        }
+        binding = {"policyName": name, "validationActions": ["Deny"]}
+        for plural, kind, spec in (
+            ("validatingadmissionpolicies", "ValidatingAdmissionPolicy", policy),
+            ("validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding", binding),
+        ):
+            self._cluster_wide.append((plural, name))
+            api().create(plural, None, make(kind, name, group, spec=spec))
+
+        def is_in_force():
+            spec = {"containers": [{"name": "main", "image": "none"}], **refused}
+            try:
+                api().create("pods?dryRun=All", self.name, make("Pod", "probe", spec=spec))
+            except AssertionError as refusal:
+                return name in str(refusal)
+            return False
+
+        until(is_in_force)
 
     def add_default_storage_class(self):
         require_the_whole_cluster()
@@ -226,6 +263,32 @@ class Namespace:
             api().request("DELETE", kube_api.path_of(plural, self.name) + at_once)
         for plural, name in self._cluster_wide:
             api().request("DELETE", f"{kube_api.path_of(plural)}/{name}")
+
+
+def nodes():
+    return api().names("nodes")
+
+
+def removable_nodes():
+    """Those that a test can cut off, which only the test cluster has."""
+    return [name for name in nodes() if name != "node"] if os.environ.get("TEST_VOLUMES") else []
+
+
+def wait_until_usable(node):
+    until(lambda: not api().request("GET", f"/api/v1/nodes/{node}")["spec"].get("taints"))
+
+
+def placed(among=None, apart=False):
+    """A pod spec that keeps a job's replicas to these nodes, or each on a node of its own."""
+    affinity = {}
+    if apart:
+        peers = {"labelSelector": {"matchLabels": {"jupyter-mltrain/part": "training"}}}
+        term = peers | {"matchLabelKeys": ["jupyter-mltrain/run"], "topologyKey": NODE}
+        affinity["podAntiAffinity"] = {REQUIRED: [term]}
+    if among:
+        named = {"matchExpressions": [{"key": NODE, "operator": "In", "values": among}]}
+        affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": [named]}}
+    return {"affinity": affinity}
 
 
 def finding(run, code):

@@ -9,10 +9,13 @@ from kubernetes import client, config
 # By the resource's plural. The rest are in the core group.
 _GROUPS = {
     "jobs": "batch/v1",
+    "cronjobs": "batch/v1",
     "networkpolicies": "networking.k8s.io/v1",
     "roles": "rbac.authorization.k8s.io/v1",
     "rolebindings": "rbac.authorization.k8s.io/v1",
     "storageclasses": "storage.k8s.io/v1",
+    "validatingadmissionpolicies": "admissionregistration.k8s.io/v1",
+    "validatingadmissionpolicybindings": "admissionregistration.k8s.io/v1",
     "customresourcedefinitions": "apiextensions.k8s.io/v1",
     "tfjobs": "kubeflow.org/v1",
     "pytorchjobs": "kubeflow.org/v1",

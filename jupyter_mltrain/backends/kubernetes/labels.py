@@ -8,13 +8,18 @@ _PREFIX = "jupyter-mltrain"
 
 RUN = f"{_PREFIX}/run"
 ROLE = f"{_PREFIX}/role"
-PART = f"{_PREFIX}/part"  # its value is one of the next two
+PART = f"{_PREFIX}/part"  # its value is one of the next three
 TRAINING = "training"
 FILE_SERVER = "keeper"
+START_TIMER = "timer"
 TRIAL = f"{_PREFIX}/trial"  # the name of a trial's workload; the run is then the search
 # On an Experiment, whose labels Katib gives to a pod that the run's network policy must not cover.
 SEARCH = f"{_PREFIX}/search"
 JOB = f"{_PREFIX}/job"  # an annotation on an applied object, if we have added to its name
+
+# Annotations on pods.
+ROLES = f"{_PREFIX}/roles"  # "chief=1,worker=2", where one Job runs them all
+MOUNTED = f"{_PREFIX}/mounted"  # stands for the versions of its Secrets and config maps
 
 # On the Jobs of the warm pool.
 KEPT_BY = f"{_PREFIX}/kept-by"  # the home folder
@@ -33,6 +38,11 @@ READER = f"readers.{_PREFIX}/"  # one for each home folder that has yet to colle
 # Those of other projects.
 QUEUE = "kueue.x-k8s.io/queue-name"
 MESH = "sidecar.istio.io/inject"
+NODE = "kubernetes.io/hostname"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+REPLICA_INDEX = "training.kubeflow.org/replica-index"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 
 
 def of(run: str, part: str | None = None) -> dict[str, str]:

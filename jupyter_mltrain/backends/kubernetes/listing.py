@@ -22,7 +22,6 @@ from .argo.status import status_of, time_of
 from .client.resources import CONFIG_MAPS, EXPERIMENTS, JOBS, WORKFLOWS, Object
 from .jobs.foreign import MALFORMED, replicas_of
 from .monitoring import diagnosis, workload_state
-from .objects.pod_spec import GPU
 from .objects.workloads import KIND_OF, KINDS
 
 # The labels and annotations that may hold the title of a foreign run, in order of preference.
@@ -200,8 +199,7 @@ def _is_training_run(workload: Object) -> bool:
     if workload["kind"] != JOBS.kind:
         return True
     spec = workload["spec"]
-    containers = spec["template"]["spec"]["containers"]
-    uses_gpus = any(GPU in diagnosis.limits_of(container) for container in containers)
+    uses_gpus = diagnosis.gpus_of(spec["template"]) > 0
     return spec.get("completionMode") == "Indexed" or uses_gpus
 
 

@@ -11,12 +11,15 @@ from ...errors import Error
 from ...records.plans import KubernetesPlan, Plan, Target, job_config
 from ...runtime.events import Finding
 from ...runtime.job_config import ReplicaPlan
+from .. import ports
 from .client.connection import Cluster, reach
 from .client.kubeconfig import ClusterError, current_target
+from .client.resources import Object
 from .jobs import preflight
-from .objects import pod_spec
+from .objects import devices, pod_spec
 from .objects.workloads import FALLBACK, KINDS, WorkloadKind
 from .searches import plans
+from .storage import stores
 
 _START_SECONDS = 1800.0  # enough for a new node to pull a large image
 _RESULTS_BYTES = 10 << 30
@@ -43,6 +46,8 @@ def _candidate_kinds(spec: JobSpec) -> list[WorkloadKind]:
         return [KINDS[FALLBACK]]
     suitable = [kind for kind in KINDS.values() if kind.name in spec.framework.workloads]
     allowed = [kind for kind in suitable if spec.options.workload in (None, kind.name)]
+    if not spec.options.workload:
+        allowed = [kind for kind in allowed if kind.shows_failure]
     if not allowed:
         raise Error(
             "engine-unavailable",
@@ -72,14 +77,17 @@ def _plan_with_cluster(
     if spec.options.pod_template:  # its own faults come before the cluster's
         pod_spec.by_role(spec, None)
     cluster = reach(current_target(spec.options.context, spec.options.namespace))
-    draft = _draft(spec, candidates[0], cluster)
+    draft, store_findings = stores.admit(
+        cluster, _draft(spec, candidates[0], cluster), spec.options
+    )
     if not spec.search:
-        return preflight.admit(cluster, draft, spec.name, candidates)
+        plan, findings = preflight.admit(cluster, draft, spec.name, candidates)
+        return plan, [*findings, *store_findings]
     example = plans.example(draft, spec.name)
     trial_plan, findings = preflight.admit(cluster, example, spec.name, candidates)
     search_plan = replace(trial_plan, workload=None, point_arguments="")
     plan, orchestrator_findings = plans.with_engine(cluster, search_plan, spec.name)
-    return plan, [*orchestrator_findings, *findings]
+    return plan, [*orchestrator_findings, *findings, *store_findings]
 
 
 def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> KubernetesPlan:
@@ -90,17 +98,22 @@ def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> Kubern
         raise Error("bad-option", message, "Leave one of them out.")
     config = job_config(options, spec.framework.name, spec.mode, is_local=False)
     results_bytes = options.results_size or _RESULTS_BYTES
+    templates = pod_spec.by_role(spec, cluster)
+    ports.check_can_be_closed(spec, devices.why_peers_are_hidden(templates, has_mesh=options.mesh))
     return KubernetesPlan(
         engine=kind.name,
         replicas=[
-            _plan_replica(spec, role, index) for role in spec.roles for index in range(role.count)
+            _plan_replica(spec, role, index, templates[role.name])
+            for role in spec.roles
+            for index in range(role.count)
         ],
         config=replace(config, start_timeout=config.start_timeout or _START_SECONDS),
         search=spec.search,
         target=cluster.target if cluster else Target(namespace=options.namespace),
-        templates=pod_spec.by_role(spec, cluster),
+        templates=templates,
         restart_policy=options.restart_policy,
         queue=options.queue,
+        has_one_job=bool(options.queue) and len(spec.roles) > 1,
         workdir=options.workdir,
         moved_from=spec.folder,
         store=options.store,
@@ -108,7 +121,7 @@ def _draft(spec: JobSpec, kind: WorkloadKind, cluster: Cluster | None) -> Kubern
     )
 
 
-def _plan_replica(spec: JobSpec, role: Role, index: int) -> ReplicaPlan:
+def _plan_replica(spec: JobSpec, role: Role, index: int, template: Object) -> ReplicaPlan:
     processes = spec.processes(role)
     cores = role.cpu_limit or role.cpu
     return ReplicaPlan(
@@ -119,4 +132,5 @@ def _plan_replica(spec: JobSpec, role: Role, index: int) -> ReplicaPlan:
         # Without a limit on threads, a framework starts one for each of the node's cores.
         threads=math.ceil(cores / processes) if cores else None,
         gpus=role.gpus,
+        has_own_devices=devices.asks_for_gpus(template),
     )

@@ -17,7 +17,6 @@ from ..objects import supporting
 from ..objects.pod_spec import without_empty
 from ..objects.pod_template import merge
 from ..objects.supporting import Planned
-from ..objects.workloads import COMPLETION_INDEX
 
 _PORTS = {kinds.TFJOB: 2222, kinds.PYTORCHJOB: 23456, kinds.TRAINJOB: 29500}
 _DEFAULT_BACKOFF_LIMIT = 6  # a Job's own
@@ -70,7 +69,7 @@ def objects_for(job: Object, run: str, name: str) -> list[Planned]:
         additions = {
             "metadata": {
                 "labels": our_labels | {labels.ROLE: role.name},
-                "annotations": {COMPLETION_INDEX: str(index)},
+                "annotations": {labels.COMPLETION_INDEX: str(index)},
             },
             "spec": {
                 "hostname": host,

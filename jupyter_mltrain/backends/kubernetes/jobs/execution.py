@@ -6,17 +6,21 @@ import abc
 import time
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....records.plans import KubernetesPlan
-from ....runtime import events
+from ....runtime import events, failures
 from ....runtime.events import Event, Finding, Outcome, Status
+from ..client.resources import Object
 from ..client.waiting import Timers, in_background
 from ..client.watch import Source
+from ..monitoring.diagnosis import NODE_LOST
 from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator
 from ..monitoring.outcomes import OutcomeDecider, is_unexplained, with_cause
-from ..monitoring.workload_state import Report
+from ..monitoring.workload_state import Report, is_file_server
+from ..objects import lost_nodes
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..storage.remote_store import RemoteStore
@@ -25,7 +29,13 @@ from .collect_results import ResultCollector
 
 _RETRIES_LEFT_HINT = "The job goes on while it has retries left."
 # The replicas report their own exits, but cannot know of these.
-_UNREPORTED_LOSSES = ("evicted", "out-of-memory")
+_UNREPORTED_LOSSES = ("evicted", "out-of-memory", NODE_LOST)
+_CHECKPOINTS_LOST = Finding(
+    "checkpoints-lost",
+    "The chief and the run's file server were on the same lost node, and with them both copies of "
+    "the checkpoints. Training starts again from the beginning.",
+    "With `--store`, checkpoints outlast any node.",
+)
 
 
 class WorkloadExecution(ObservedExecution):
@@ -44,11 +54,13 @@ class WorkloadExecution(ObservedExecution):
         self._is_owner = is_owner
         self._workload_state = self._observation.workload_state
         self._timers = Timers()
-        self._decider = OutcomeDecider(plan, may_give_up=is_owner)
         self._run_objects: RunObjects | None = None  # once the cluster has been reached
         self._is_launched = False
         self._has_run = False  # its code has started
         self._departed: set[str] = set()  # the replicas whose output has arrived whole
+        self._decider = OutcomeDecider(plan, self._departed, may_give_up=is_owner)
+        self._removed_pods: set[str] = set()  # by uid
+        self._may_have_timer = plan.has_start_timer and is_owner
         self._reported_outcome: Outcome | None = None  # the outcome that the runtime has reported
         self._outcome: Outcome | None = None  # the one that has been recorded for the run
         self._collection: Future[None] | None = None  # the collection of its results
@@ -126,7 +138,42 @@ class WorkloadExecution(ObservedExecution):
         if not self._reported_outcome:
             yield from self._observation.blocking_findings(blocking_findings)
             yield from self._report_starts_and_losses(report)
+            if self._plan.config.retries:
+                yield from self._clear_lost_nodes(report)
+        self._cancel_timer_when_due(report)
         self._end_if_over(report)
+
+    def _clear_lost_nodes(self, report: Report) -> Iterator[Event]:
+        """Remove the pods of lost nodes, as an operator replaces only a pod that has gone."""
+        assert self._run_objects
+        for uid in report.stranded.keys() - self._removed_pods:
+            pod = report.stranded[uid]
+            if self._takes_last_checkpoints(pod):
+                yield from self._observation.if_new(events.FindingAdded(_CHECKPOINTS_LOST))
+            lost_nodes.remove(self._run_objects.cluster, pod)
+            self._removed_pods.add(uid)
+
+    def _takes_last_checkpoints(self, lost_pod: Object) -> bool:
+        """Tell whether a pod is a chief whose node also has the only disk of the file server."""
+        plan = self._plan
+        is_chief = lost_pod in self._workload_state.pods(plan.chief.name)
+        if plan.store or plan.claim_bytes or not is_chief:
+            return False
+        assert self._run_objects
+        file_servers = filter(is_file_server, self._run_objects.pods())
+        return not any(
+            pod["status"].get("phase") == "Running" and not lost_nodes.is_silent(pod)
+            for pod in file_servers
+        )
+
+    def _cancel_timer_when_due(self, report: Report) -> None:
+        """Cancel the start timer once the code runs, or if it may take a replica's share."""
+        if not (self._may_have_timer and self._is_launched):
+            return
+        if self._has_run or any(finding.code == "quota" for finding in report.blocking_findings):
+            assert self._run_objects
+            self._run_objects.cancel_start_timer(self._workload_state.kind.name)
+            self._may_have_timer = False
 
     def _report_pods(self, report: Report) -> Iterator[Event]:
         for name, state in report.replicas.items():
@@ -180,9 +227,19 @@ class WorkloadExecution(ObservedExecution):
         expected = self._workload_state.kind.workload_count(self._plan)
         if self._is_launched and report.workloads < expected:
             if self._timers.every("looking", 0.3) and self._is_workload_deleted():
-                self._start_collecting(None)
+                self._start_collecting(self._outcome_of_deletion(report))
         elif decided := self._decider.decide(report, self._reported_outcome):
             self._start_collecting(decided)
+
+    def _outcome_of_deletion(self, report: Report) -> Outcome | None:
+        """Return a failure if the start timer has deleted the workload, and None for a stop."""
+        assert self._run_objects
+        if self._has_run or not self._run_objects.start_timer.has_run_out():
+            return None
+        self._is_launched = False  # so there is nothing to collect
+        failure = failures.never_started(list(report.replicas), self._plan.config.start_timeout)
+        hint = "Check `--image`, `--secret` and `--volume`. `--start-timeout` sets the wait."
+        return with_cause(Outcome(replace(failure, hint=hint)), report)
 
     def _is_workload_deleted(self) -> bool:
         """Ask the cluster, as the watch may be behind, or the owner may have changed the kind."""

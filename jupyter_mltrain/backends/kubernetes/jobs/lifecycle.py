@@ -14,6 +14,7 @@ from ....runtime.events import Failure, Outcome, Status
 from ..client.connection import call_with_timeout
 from ..client.kubeconfig import ClusterError
 from ..objects.run_objects import RunObjects
+from ..storage.key_renewal import KeyRenewal
 from ..storage.remote_store import RemoteStore
 from . import cleanup
 from .retrying import insist
@@ -33,6 +34,9 @@ class Lifecycle:
         self._folder = folder
         self._get_objects = get_objects
         self._upload = Upload(home, folder, record)
+        self._key_renewal = KeyRenewal(record)
+        if self.is_owner:
+            self._key_renewal.start()
 
     @property
     def reason(self) -> str:
@@ -48,6 +52,7 @@ class Lifecycle:
 
     def release(self, outcome: Outcome | None, *, has_started: bool, is_collected: bool) -> None:
         """Remove what nobody needs any more, at the end of the run. No outcome means stopped."""
+        self._key_renewal.stop()
         folder = self._folder
         if not folder.path.exists():  # deleted by hand, which is no reason to end a job
             return

@@ -9,16 +9,19 @@ from ....errors import Error
 from ....records.plans import KubernetesPlan
 from ....runtime.events import Finding
 from ....views import wording
+from .. import labels
 from ..client import rbac
 from ..client.connection import Cluster, missing_right
 from ..client.kubeconfig import ClusterError
-from ..client.resources import JOBS
+from ..client.resources import CRON_JOBS, JOBS
 from ..objects import supporting
+from ..objects.pod_template import main_container
 from ..objects.workloads import FALLBACK, KINDS, TFJob, TrainJob, WorkloadKind
-from ..storage import stores
+from . import mounted
+from .admission import Admission
 
 _KUEUE_GROUP = "kueue.x-k8s.io"
-_DAY_SECONDS = 86400
+_START_TIMER_RIGHTS: rbac.Needs = {CRON_JOBS: ("create", "get", "delete"), JOBS: ("patch",)}
 
 
 def admit(
@@ -31,15 +34,39 @@ def admit(
     rights = rbac.Rights(cluster)
     _check_rights(cluster, rights, plan)
     plan = replace(plan, has_policy=not rights.missing(rbac.POLICY))
+    if not plan.store and (
+        rights.missing(rbac.OWN_CLAIM) or not _has_default_storage_class(cluster, plan, run)
+    ):
+        plan = replace(plan, claim_bytes=None)
+    if plan.gpus:
+        plan = replace(plan, has_start_timer=not rights.missing(_START_TIMER_RIGHTS))
+    if plan.config.keep_warm:
+        plan = mounted.with_versions(cluster, plan)
+    plan, findings = Admission(cluster, rights, run).fit(plan)
+    plan, queue_findings = _try_jobs(cluster, plan, run)
+    plan, fallback_findings = _choose_workload(cluster, rights, plan, run, candidates)
+    return plan, [*fallback_findings, *findings, *queue_findings, *_findings_about(cluster, plan)]
+
+
+def _try_jobs(
+    cluster: Cluster, plan: KubernetesPlan, run: str
+) -> tuple[KubernetesPlan, list[Finding]]:
+    """Make the file server's Job and the replicas' as a dry run, which shows any default queue."""
+    _, file_server = supporting.file_server(plan, run)
+    admitted = cluster.create(JOBS, file_server, dry_run=True) or file_server
+    findings = []
+    if default_queue := labels.on(admitted, labels.QUEUE):
+        waiting = "the run's file server waits" if plan.queue else "it and its file server wait"
+        message = f"The namespace queues every job, so {waiting} in the queue `{default_queue}`."
+        hint = "`--queue` chooses another for the replicas. An S3 `--store` needs no file server."
+        if not (plan.queue and plan.uses_s3):
+            findings.append(Finding("default-queue", message, hint))
+        queue = plan.queue or default_queue
+        plan = replace(plan, queue=queue, has_one_job=len(plan.counts) > 1)
     # The server checks a Job's pods in full, which a custom resource's schema does not.
     for _, body in KINDS[FALLBACK].workloads(plan, run):
         cluster.create(JOBS, body, dry_run=True)
-    if plan.store:
-        stores.check(cluster, plan)
-    elif rights.missing(rbac.OWN_CLAIM) or not _has_default_storage_class(cluster, plan, run):
-        plan = replace(plan, claim_bytes=None)
-    plan, fallback_findings = _choose_workload(cluster, rights, plan, run, candidates)
-    return plan, [*fallback_findings, *_findings_about(cluster, plan)]
+    return plan, findings
 
 
 def _check_rights(cluster: Cluster, rights: rbac.Rights, plan: KubernetesPlan) -> None:
@@ -123,11 +150,9 @@ def _takes_runtime_patches(cluster: Cluster, kind: WorkloadKind, run: str) -> bo
 def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]:
     """Yield what the user should know about how the plan runs on this cluster."""
     if not (plan.store or plan.claim_bytes):
-        days = supporting.FILE_SERVER_IDLE_SECONDS // _DAY_SECONDS
         yield Finding(
             "results-in-pod",
-            "There is no store and no claim to be had, so uncollected results wait in a "
-            f"small pod, for {days} days at most.",
+            "There is no store and no claim to be had, so uncollected results wait in a small pod.",
             "To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
         )
     if plan.engine == TFJob.name and plan.config.retries and list(plan.counts) != ["worker"]:
@@ -135,6 +160,13 @@ def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]
             "retries-limited",
             "A TFJob outlives an evicted worker, but not an evicted pod of another role.",
             "With `--engine job`, `--retries` covers every role.",
+        )
+    if plan.engine == FALLBACK and plan.has_one_job and _have_roles_other_sizes(plan):
+        yield Finding(
+            "roles-alike",
+            "To be admitted together, all its roles run in one Job, so every pod asks for as "
+            "many GPUs and cores, and as much memory, as the largest.",
+            "As a TFJob, each role asks for its own.",
         )
     if plan.config.keep_warm and plan.gpus:
         gpus = wording.counted(plan.gpus, "GPU")
@@ -150,6 +182,11 @@ def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]
             "The cluster has no Kueue, so the job waits until someone resumes it.",
             "Leave `--queue` out.",
         )
+
+
+def _have_roles_other_sizes(plan: KubernetesPlan) -> bool:
+    first, *others = (main_container(pod).get("resources") for pod in plan.templates.values())
+    return any(resources != first for resources in others)
 
 
 def _has_kueue(cluster: Cluster) -> bool:

@@ -36,6 +36,7 @@ from ..objects.workloads import FALLBACK, KINDS
 from ..storage import payload
 
 _KIND = KINDS[FALLBACK]
+_LOCK = "pods.lock"
 _TARGET_FILES = "warm/*.cluster"  # each names a namespace where the home folder may have warm pods
 
 
@@ -63,6 +64,7 @@ class WarmPoolObjects(RunObjects):
 
     def delete_workloads(self) -> None:
         _delete_jobs(self.cluster, self._jobs_in_use())
+        self.start_timer.delete()
 
     def keep_workloads(self) -> None:
         """Put the run's Jobs in the pool, if this home folder started it."""
@@ -72,6 +74,7 @@ class WarmPoolObjects(RunObjects):
         write_json(_target_file(self._home, target), serialization.to_json(target))
         idle_labels = {labels.KEPT_BY: self._home.identity(), labels.IDLE: self._fingerprint()}
         self._reassign(self._jobs_in_use(), idle_labels, owner=None)
+        self.start_timer.delete()
 
     def _jobs_in_use(self) -> list[Object]:
         is_training = f"{labels.PART}={labels.TRAINING}"
@@ -80,7 +83,7 @@ class WarmPoolObjects(RunObjects):
 
     def _borrow_jobs(self) -> list[Object]:
         """Take the idle Jobs that fit. Delete the others, as they may hold what this run needs."""
-        with locks.holding(make_folder(self._home.path / "warm") / "pods.lock"):
+        with locks.holding(make_folder(self._home.path / "warm") / _LOCK):
             idle = _idle_jobs(self.cluster, self._home)
             fingerprint = self._fingerprint()
             chosen = [job for job in idle if labels.on(job, labels.IDLE) == fingerprint]
@@ -110,7 +113,7 @@ class WarmPoolObjects(RunObjects):
         replicas = serialization.to_json(plan.replicas)
         pods = (plan.templates, replicas, plan.config.framework, plan.queue, plan.shared_claim)
         installable_files = bundle.files if program.pip else []
-        packages = (program.pip, installable_files, program.same_versions)
+        packages = (program.pip, program.pip_if_missing, installable_files, program.same_versions)
         facts = [pods, packages, program.kind, program.env, digest_of(payload.runtime())]
         return self._home.sign(json.dumps(facts, sort_keys=True))[:32]
 
@@ -172,8 +175,9 @@ def release_idle_pods(home: Home, *, only: Target | None = None, of_run: str | N
     for path in target_files:
         with contextlib.suppress(Error, FileNotFoundError):  # they leave by themselves
             cluster = reach(Target(**json.loads(path.read_bytes())))
-            jobs = _idle_jobs(cluster, home, of_run)
-            _delete_jobs(cluster, jobs)
+            with locks.holding(path.with_name(_LOCK)):  # a submit may be borrowing them
+                jobs = _idle_jobs(cluster, home, of_run)
+                _delete_jobs(cluster, jobs)
             count += sum(job["spec"]["completions"] for job in jobs)
             if not of_run:
                 path.unlink()

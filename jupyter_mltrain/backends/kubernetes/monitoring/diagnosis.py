@@ -6,10 +6,21 @@ import re
 from dataclasses import dataclass
 
 from ....runtime.events import Failure, Finding
+from ....runtime.storage.layout import JOB_HAS_FAILED
+from .. import labels
 from ..client.resources import Object
-from ..objects.pod_spec import GPU
+from ..objects import lost_nodes
+from ..objects.pod_spec import quantity
 
 NO_SERVICE = "no-service"
+NODE_LOST = "node-lost"
+# What autoscalers say of a pod, with whether it means that a node is on its way.
+SCALE_UP_REASONS = {
+    "TriggeredScaleUp": True,
+    "Nominated": True,
+    "NotTriggerScaleUp": False,
+    "FailedScaleUp": False,
+}
 COLLECTORS = ("metrics-logger-and-collector", "metrics-collector")  # Katib's containers
 ARGO_LABEL = "workflows.argoproj.io/workflow"
 
@@ -18,6 +29,11 @@ _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_REASONS = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _SETUP_REASONS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+_GPU_RESOURCE = re.compile(r"gpu|^nvidia\.com/")
+_FINAL_REFUSAL = re.compile(
+    "violates PodSecurity|is invalid|denied (the )?request|security context constraint"
+    "|usage per (Container|Pod)|limit to request ratio"
+)
 _NOT_FOUND = re.compile(
     r'(secret|configmap|persistentvolumeclaim|serviceaccount) "([^"]+)" not found'
 )
@@ -43,6 +59,7 @@ class Problem:
     outlook: str | None = None  # how the job goes on, which is true only until it has failed
     is_hopeless: bool = False  # waiting cannot help
     is_deleted: bool = False  # all that is known is that the pod was deleted
+    is_consequence: bool = False  # it has only passed on that the job has failed
 
     @property
     def what(self) -> str:
@@ -86,7 +103,8 @@ def collector(pod: Object) -> str | None:
 
 def gpus_of(pod: Object) -> int:
     """Return how many GPUs the pod's containers have together."""
-    return sum(int(limits_of(container).get(GPU, 0)) for container in pod["spec"]["containers"])
+    names = {name for container in pod["spec"]["containers"] for name in limits_of(container)}
+    return sum(_count_of(pod, name) for name in names if _GPU_RESOURCE.search(name))
 
 
 def limits_of(container: Object) -> Object:
@@ -100,7 +118,7 @@ def why_waiting(pod: Object, container: str, warnings: list[Object]) -> Problem 
     status = pod.get("status", {})
     for condition in status.get("conditions", ()):
         if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            return _why_unscheduled(pod, condition)
+            return _awaited_node(warnings) or _why_unscheduled(pod, condition)
     for each in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if problem := _why_container_waits(pod, each):
             return problem
@@ -119,6 +137,9 @@ def why_lost(pod: Object, container: str) -> Problem | None:
     termination = status["state"].get("terminated")
     if termination and termination["exitCode"] == 0:
         return None
+    if lost_nodes.is_stranded(pod):
+        summary = f"was lost with the node `{pod['spec']['nodeName']}`, which stopped answering"
+        return Problem(NODE_LOST, summary, _RETRY_HINT)
     if pod_status.get("reason") == "DeadlineExceeded":
         return Problem("timeout", "reached its time limit", "Raise `--timeout`.")
     if eviction := _eviction(pod_status):
@@ -134,6 +155,14 @@ def why_lost(pod: Object, container: str) -> Problem | None:
     if pod_status.get("phase") == "Failed":
         return Problem("replica-lost", "failed before its code started", "See its init containers.")
     return None
+
+
+def why_silent(pod: Object) -> Problem | None:
+    """Report a pod whose node has stopped answering, and that has not been given up yet."""
+    if not lost_nodes.is_silent(pod):
+        return None
+    summary = f"is on the node `{pod['spec']['nodeName']}`, which has stopped answering"
+    return Problem(NODE_LOST, summary, "Unless the node comes back, the pod is given up.")
 
 
 def why_not_created(event: Object) -> Problem | None:
@@ -154,7 +183,7 @@ def why_not_created(event: Object) -> Problem | None:
         return Problem(NO_SERVICE, "has no Service", advice, _root_cause(text))
     if problem := _missing_object(text):
         return problem
-    is_final = re.search("violates PodSecurity|is invalid|denied the request", event["message"])
+    is_final = _FINAL_REFUSAL.search(event["message"])
     advice = "Fix the option or the pod template that this names."
     return Problem("refused", "was refused", advice, _shorten(text), is_hopeless=bool(is_final))
 
@@ -194,6 +223,20 @@ def _eviction(pod_status: Object) -> Object | None:
     return None
 
 
+def _count_of(pod: Object, resource: str) -> int:
+    containers = pod["spec"]["containers"]
+    return sum(int(quantity(limits_of(each).get(resource, 0))) for each in containers)
+
+
+def _awaited_node(events: list[Object]) -> Problem | None:
+    """Report that a node is booting, if that is the last that an autoscaler has said."""
+    answers = [SCALE_UP_REASONS[e["reason"]] for e in events if e["reason"] in SCALE_UP_REASONS]
+    if not answers or not answers[-1]:
+        return None
+    advice = "The cluster's autoscaler has asked for one, which usually takes a few minutes."
+    return Problem("node-booting", "waits for a new node to boot", advice)
+
+
 def _why_unscheduled(pod: Object, condition: Object) -> Problem:
     """Explain a `PodScheduled` condition that is false."""
     text = condition.get("message", "")
@@ -205,9 +248,11 @@ def _why_unscheduled(pod: Object, condition: Object) -> Problem:
         advice = "It usually takes seconds. `kubectl describe pvc` says why one takes longer."
         return Problem("claim-pending", "waits for a claim to get its volume", advice)
     detail = _shorten(re.split(r"\. (?:no new claims|preemption)", text)[0])
-    if f"Insufficient {GPU}" in text:
-        count = gpus_of(pod)
+    if found := re.search(r"Insufficient ([\w.-]+/[\w.-]*\w)", text):
+        count = _count_of(pod, found[1])
         unit = "GPU" if count == 1 else "GPUs"
+        if not found[1].endswith("/gpu"):
+            unit = f"of `{found[1]}`"
         summary = f"needs {count} {unit} on one node, and none has that many free"
         advice = "Lower `--gpus` or `--workers`, or wait."
         outlook = "it starts when GPUs are free."
@@ -252,7 +297,10 @@ def _why_exited(pod: Object, container: str, termination: Object) -> Problem:
         return _cannot_start(text)
     summary = f"exited with status {termination['exitCode']}"
     detail = _shorten(text) if text else None
-    return Problem("replica-lost", summary, "Its log shows what it printed.", detail)
+    is_ours = labels.on(pod, labels.PART) == labels.TRAINING
+    is_consequence = is_ours and termination["exitCode"] == JOB_HAS_FAILED and not text
+    advice = "Its log shows what it printed."
+    return Problem("replica-lost", summary, advice, detail, is_consequence=is_consequence)
 
 
 def _out_of_memory(pod: Object, container: str) -> Problem:

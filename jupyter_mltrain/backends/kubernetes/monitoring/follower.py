@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import concurrent.futures
 import datetime
 import re
 import threading
@@ -15,7 +16,7 @@ from ....runtime.agent import frames
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import PODS, Object
-from ..client.waiting import after
+from ..client.waiting import after, in_background
 from ..storage.remote_store import RemoteStore
 from . import diagnosis
 from .logs import ReplicaLog
@@ -23,6 +24,7 @@ from .workload_state import WorkloadState
 
 _SILENCE_SECONDS = 60
 _REFILL_SECONDS = 20  # a journal reaches the store within a few
+_LOSS_CHECK_SECONDS = 0.5
 _READ_TRIES = 3  # for the log of a container that has ended
 _ARGO_INFO_LINE = re.compile(rb"time=\S+ level=(info|INFO) msg=.* argo=true\b")
 
@@ -92,7 +94,7 @@ class Follower:
                 if version == idle_version:
                     continue
                 if unread := self._unread_containers():
-                    self._read(unread[0])
+                    self._read_unless_lost(unread[0])
                 else:
                     idle_version = version
         except BaseException as error:  # a full disk, say
@@ -107,6 +109,8 @@ class Follower:
         """Return the containers that have started and not been read to the end, oldest first."""
         found = []
         for pod in self._workload_state.pods(self._log.replica):
+            if self._is_lost(pod):
+                continue
             status = diagnosis.container_status(pod, self._container_name(pod))
             state = status["state"]
             last = status.get("lastState", {}).get("terminated", {})
@@ -120,6 +124,17 @@ class Follower:
                 )
         return [container for container in found if container.id not in self._read_to_end]
 
+    def _is_lost(self, pod: Object) -> bool:
+        return self._workload_state.is_lost(pod["metadata"]["uid"])
+
+    def _read_unless_lost(self, container: _Container) -> None:
+        """Read a container's log, but leave off if its node is lost, as that read would hang."""
+        reading = in_background(lambda: self._read(container))
+        while not concurrent.futures.wait([reading], _LOSS_CHECK_SECONDS).done:
+            if self._is_lost(container.pod):
+                return
+        reading.result()
+
     def _read(self, container: _Container) -> None:
         """Read a container's log from where we left off, until it ends or the connection breaks."""
         query = self._query_for(container)
@@ -128,7 +143,7 @@ class Follower:
         is_finished = container.has_ended
         try:
             for lines in self._cluster.lines(path, query, _SILENCE_SECONDS):
-                if self._closed.is_set():
+                if self._closed.is_set() or self._is_lost(container.pod):
                     return
                 self._take_lines(container, lines, clock)
         except ClusterError as error:
@@ -137,6 +152,8 @@ class Follower:
                 self._failed_reads[container.id] += 1
             is_over = container.has_ended or len(self._unread_containers()) > 1
             is_finished = is_over and self._failed_reads[container.id] >= _READ_TRIES
+        if self._is_lost(container.pod):  # another thread may be reading its replacement by now
+            return
         self._flush_held_line()
         if is_finished:
             self._read_to_end.add(container.id)

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import importlib.metadata
 import sys
+from collections.abc import Set
 from dataclasses import replace
 
 from ....records.plans import KubernetesPlan
 from ....runtime import failures
 from ....runtime.events import Failure, Outcome, Status
 from ..client.waiting import Timers
+from .diagnosis import NODE_LOST
 from .workload_state import Report
 
 _GRACE_SECONDS = 2.0  # the runtime's outcome and the pods' states arrive by different routes
+_NODE_SECONDS = 75.0  # Kubernetes may take a minute to give up a node that the replicas have missed
 _QUEUE_CODES = ("queued", "suspended")  # a job that waits its turn is not stuck
 
 
 class OutcomeDecider:
-    """Decides the outcome of one job. With `may_give_up`, a job that never starts fails."""
+    """Decides the outcome of one job. With `may_give_up`, a job that never starts fails.
 
-    def __init__(self, plan: KubernetesPlan, *, may_give_up: bool) -> None:
+    `departed` holds the replicas that have said that they leave. The recorder adds to it.
+    """
+
+    def __init__(
+        self, plan: KubernetesPlan, departed: Set[str] = frozenset(), *, may_give_up: bool
+    ) -> None:
         self._plan = plan
+        self._departed = departed
         self._may_give_up = may_give_up
         self._timers = Timers()
 
@@ -38,9 +47,20 @@ class OutcomeDecider:
     def _waits_for_cause(self, reported: Outcome, report: Report) -> bool:
         """Tell whether to wait, as the chief misses a peer a moment before Kubernetes says why."""
         failure = reported.failure
-        if not (failure and failure.is_unexplained) or failure.replica in dict(report.losses):
+        if not failure or not (failure.is_unexplained or failure.needs_peer):
             return False
-        return not self._timers.held("cause", True, 2 * _GRACE_SECONDS)
+        loss = dict(report.losses).get(failure.replica) if failure.is_unexplained else None
+        if loss and not loss.is_deleted:
+            return False
+        if self._may_have_lost_node(report, report.unended):
+            return True
+        is_unknown = failure.is_unexplained and not loss
+        return is_unknown and not self._timers.held("cause", True, 2 * _GRACE_SECONDS)
+
+    def _may_have_lost_node(self, report: Report, replicas: set[str]) -> bool:
+        """Tell whether one of these replicas neither ends nor answers, with no word yet of why."""
+        is_silent = bool((replicas & report.unended) - self._departed) and not report.stranded
+        return is_silent and not self._timers.held("node", True, _NODE_SECONDS)
 
     def _start_failure(self, report: Report) -> Failure | None:
         """Return a failure if no replica has started in time. Any that has gives up by itself."""
@@ -63,6 +83,9 @@ class OutcomeDecider:
         has_ended = report.ended is not None or has_chief_succeeded
         is_lost = bool(report.losses) and not self._plan.config.retries
         if not self._timers.held("unreported", has_ended or is_lost, _GRACE_SECONDS):
+            return None
+        lacks_cause = bool(report.losses) and all(loss.is_consequence for _, loss in report.losses)
+        if lacks_cause and self._may_have_lost_node(report, {self._plan.chief.name}):
             return None
         if report.losses or report.ended is Status.FAILED:
             return Outcome(report.failure(), report.ended_at)
@@ -91,6 +114,10 @@ def _explain(failure: Failure, report: Report) -> Failure:
     loss = dict(report.losses).get(failure.replica)
     if failure.is_unexplained and loss:
         return loss.as_failure(failure.replica)
+    if failure.needs_peer and report.stranded:
+        for name, problem in reversed(report.losses):
+            if problem.code == NODE_LOST:
+                return problem.as_failure(name)
     if failure.code == "start-timeout" and report.blocking_findings:
         # The first finding is made from the first problem.
         _, problem = report.problems()[0]

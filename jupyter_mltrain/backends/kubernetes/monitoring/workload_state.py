@@ -14,7 +14,8 @@ from ....runtime import failures
 from ....runtime.events import Failure, Finding, Status
 from .. import labels
 from ..client.resources import EVENTS, PODS, Object
-from ..objects.workloads import WorkloadKind
+from ..objects import lost_nodes
+from ..objects.workloads import FALLBACK, KINDS, WorkloadKind
 from . import diagnosis
 from .diagnosis import Problem
 
@@ -48,6 +49,8 @@ class Report:
     ended_at: float | None = None
     end_message: str = ""
     lingering: dict[str, int] = field(default_factory=dict)  # replicas that run, with their GPUs
+    unended: set[str] = field(default_factory=set)  # replicas whose node last said that they run
+    stranded: dict[str, Object] = field(default_factory=dict)  # the pods of lost nodes, by uid
     is_ignored: bool = False  # nothing has reacted to the workload
     workloads: int = 0  # how many of its objects exist
 
@@ -80,22 +83,28 @@ class WorkloadState:
         self._lock = threading.RLock()
         self._pods: dict[str, Object] = {}
         self._workloads: dict[str, Object] = {}
+        self._file_servers: dict[str, Object] = {}  # their Jobs, if we watch Jobs
         self._warnings: dict[str, dict[str, Object]] = {}  # by the uid of what they are about
         # These two go by replica and by the uid of a pod, and keep pods that have gone.
         self._restart_counts: dict[str, dict[str, int]] = {}
         self._losses: dict[tuple[str, str], Problem] = {}  # in the order first seen
+        self._lost_with_nodes: set[str] = set()
 
     def apply(self, change: str, item: Object) -> None:
         """Take in one change to an event, a pod or a workload."""
         with self._lock:
+            if self._is_of_start_timer(item):
+                return
             if item["kind"] == EVENTS.kind:
-                if item.get("type") != "Warning" or not is_about(item, self._name):
+                if not _is_notable(item) or not is_about(item, self._name):
                     return
                 table = self._warnings.setdefault(item["involvedObject"].get("uid", ""), {})
             elif item["kind"] == PODS.kind:
                 table = self._pods
                 self._record_restarts_and_loss(item, change)
-            elif item["kind"] == self.kind.resource.kind and not is_file_server(item):
+            elif is_file_server(item):
+                table = self._file_servers
+            elif item["kind"] == self.kind.resource.kind:
                 table = self._workloads
             else:
                 return
@@ -111,6 +120,10 @@ class WorkloadState:
             if replica is not None:
                 found = [pod for pod in found if self._replica_of(pod) == replica]
         return sorted(found, key=lambda pod: (pod["metadata"]["creationTimestamp"], _is_live(pod)))
+
+    def is_lost(self, uid: str) -> bool:
+        """Tell whether a pod has been given up with its node. Whatever it says later is stale."""
+        return uid in self._lost_with_nodes
 
     def container(self, pod: Object) -> str:
         """Return the name of the container that runs the code."""
@@ -139,6 +152,10 @@ class WorkloadState:
                     for name, state in replicas.items()
                     if state.status is Status.RUNNING
                 },
+                unended={name for name in replicas if self._is_unended(newest_pods.get(name))},
+                stranded={
+                    uid: pod for uid, pod in self._pods.items() if lost_nodes.is_stranded(pod)
+                },
                 is_ignored=self._is_ignored(workloads),
                 workloads=len(workloads),
             )
@@ -149,6 +166,16 @@ class WorkloadState:
             report.ended_at = ended_at(condition)
             report.end_message = condition.get("message", "")
         return report
+
+    def _is_of_start_timer(self, item: Object) -> bool:
+        if item["kind"] == EVENTS.kind:
+            return is_about(item, f"{self._name}-{labels.START_TIMER}")
+        return labels.on(item, labels.PART) == labels.START_TIMER
+
+    def _is_unended(self, pod: Object | None) -> bool:
+        if pod is None or lost_nodes.is_stranded(pod):
+            return False
+        return "running" in diagnosis.container_status(pod, self.container(pod))["state"]
 
     def _replica_of(self, pod: Object) -> str | None:
         return FILE_SERVER if is_file_server(pod) else self.kind.replica_of(pod)
@@ -164,8 +191,10 @@ class WorkloadState:
         restarts = diagnosis.container_status(pod, container).get("restartCount", 0)
         self._restart_counts.setdefault(name, {})[uid] = restarts
         problem = diagnosis.why_lost(pod, container)
-        if problem is None:
+        if problem is None or self.is_lost(uid):
             return
+        if problem.code == diagnosis.NODE_LOST:
+            self._lost_with_nodes.add(uid)
         # Being deleted afterwards does not change why a pod failed.
         if (name, uid) not in self._losses or problem.code != "evicted":
             self._losses[name, uid] = problem
@@ -176,7 +205,7 @@ class WorkloadState:
         Controllers delete the peers of a pod that has failed, and we may hear of them first.
         """
         losses = [(name, problem) for (name, _), problem in self._losses.items()]
-        return sorted(losses, key=lambda loss: loss[1].is_deleted)
+        return sorted(losses, key=lambda loss: (loss[1].is_consequence, loss[1].is_deleted))
 
     def _is_ignored(self, workloads: list[Object]) -> bool:
         """Tell whether the workload exists, and has never had a pod, a status or a warning."""
@@ -199,6 +228,10 @@ class WorkloadState:
     def _file_server_state(self, pod: Object | None) -> ReplicaState | None:
         """Return the file server's state, or None if there is no sign that the run has one."""
         problem = self._why_no_pod(of_file_server=True)
+        if suspended := next(
+            filter(KINDS[FALLBACK].is_suspended, self._file_servers.values()), None
+        ):
+            problem = _why_suspended(suspended)
         if pod is None and problem is None:
             return None
         return self._state_of(FILE_SERVER, pod, problem)
@@ -247,6 +280,7 @@ class WorkloadState:
             return state
         elif "running" in container_state:
             state.status = Status.RUNNING
+            state.problem = diagnosis.why_silent(pod)
         else:
             warnings = list(self._warnings.get(pod["metadata"]["uid"], {}).values())
             state.problem = diagnosis.why_waiting(pod, container, warnings)
@@ -298,6 +332,10 @@ def _ending_of(workload: Object) -> tuple[Status, Object] | None:
         if condition_type in conditions:
             return status, conditions[condition_type]
     return None
+
+
+def _is_notable(event: Object) -> bool:
+    return event.get("type") == "Warning" or event.get("reason") in diagnosis.SCALE_UP_REASONS
 
 
 def _is_live(pod: Object) -> bool:

@@ -53,6 +53,12 @@ def read(path: str) -> Object:
     return template
 
 
+def main_container(template: Object) -> Object:
+    """Return the training container of one of our pods."""
+    containers: list[Object] = template["spec"]["containers"]
+    return next(each for each in containers if each["name"] == CONTAINER)
+
+
 def merge(base: Any, over: Any, key: str = "") -> Any:
     """Return `over` merged into `base`, where None removes a field. `key` is their field's name."""
     if isinstance(base, dict) and isinstance(over, dict):

@@ -17,7 +17,8 @@ from ....runtime.storage import layout
 from .. import labels
 from ..client.connection import Cluster
 from ..client.resources import CLAIMS, CONFIG_MAPS, JOBS, PODS, SECRETS, Object
-from . import supporting
+from . import lost_nodes, supporting
+from .start_timer import StartTimer
 from .supporting import Planned
 from .workloads import KINDS
 
@@ -94,7 +95,7 @@ class RunObjects:
 
     def launch(self, engine: str) -> None:
         """Create the workload, as this kind."""
-        self._create(KINDS[engine].workloads(self.plan, self.run))
+        self._create_workloads(engine)
         self._annotate({labels.UNLAUNCHED: None})
 
     def change_engine(self, old: str, new: str) -> None:
@@ -115,6 +116,16 @@ class RunObjects:
         self._delete(KINDS[self.plan.engine].workloads(self.plan, self.run))
         if self.plan.fallback:
             self._delete(KINDS[self.plan.fallback].workloads(self.plan, self.run))
+        self.start_timer.delete()
+
+    @property
+    def start_timer(self) -> StartTimer:
+        return StartTimer(self.cluster, self.plan, self.run)
+
+    def cancel_start_timer(self, engine: str) -> None:
+        """Take the workload, as this kind, from under its start timer."""
+        planned = KINDS[engine].workloads(self.plan, self.run)
+        self.start_timer.cancel(planned, self._config_map_reference())
 
     def keep_workloads(self) -> None:
         """Keep the workload for a later run in place of deleting it. Only a warm pool does so."""
@@ -198,6 +209,8 @@ class RunObjects:
         for name in self.file_servers():
             self.cluster.delete(JOBS, name)
         self._delete(supporting.network(self.plan, self.run))
+        for pod in filter(lost_nodes.is_silent, self.pods()):
+            lost_nodes.remove(self.cluster, pod)
 
     def _config_map_reference(self) -> Object:
         """Return the owner reference to the run's ConfigMap."""
@@ -213,6 +226,11 @@ class RunObjects:
         for resource, body in planned:
             body["metadata"]["ownerReferences"] = [owner]
             self.cluster.create(resource, body)
+
+    def _create_workloads(self, engine: str) -> None:
+        planned = KINDS[engine].workloads(self.plan, self.run)
+        self._create(planned)
+        self.start_timer.start(planned, self._config_map_reference())
 
     def _delete(self, planned: list[Planned]) -> None:
         for resource, body in planned:
@@ -230,10 +248,5 @@ class RunObjects:
         annotations: dict[str, str] = config_map["metadata"].get("annotations", {})
         if annotations.get(labels.IDENTITY) != self._identity:
             return None
-        self._owner_reference = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "name": self.run,
-            "uid": config_map["metadata"]["uid"],
-        }
+        self._owner_reference = supporting.reference_to(CONFIG_MAPS, config_map)
         return annotations

@@ -17,30 +17,15 @@ from ..client.resources import (
     Object,
     Resource,
 )
-from . import pod_spec
+from . import pod_spec, small_pods
 from .pod_template import CONTAINER, merge
 
 Planned = tuple[Resource, Object]  # an object that is yet to be created
 
-FILE_SERVER_IDLE_SECONDS = 3 * 86400
-SMALL_RESOURCES = {
-    "requests": {"cpu": "10m", "memory": "64Mi"},
-    "limits": {"cpu": "1", "memory": "256Mi"},
-}
-
 _SHORT_IDLE_SECONDS = 120  # a file server whose files are on a claim can be brought back
+# With retries, a Job that has failed goes on making pods, up to ten minutes apart, which ask why.
+_RETRIED_IDLE_SECONDS = 720
 _FILE_SERVER_HOST = "keeper"
-_USERS_GROUP = 100
-# The file server goes where the replicas may go, and as the same user.
-_INHERITED_FROM_POD = (
-    "nodeSelector",
-    "tolerations",
-    "priorityClassName",
-    "imagePullSecrets",
-    "securityContext",
-    "serviceAccountName",
-)
-_INHERITED_FROM_CONTAINER = ("name", "image", "imagePullPolicy", "securityContext")
 
 
 def make(resource: Resource, name: str, its_labels: dict[str, str], **fields: object) -> Planned:
@@ -52,6 +37,12 @@ def make(resource: Resource, name: str, its_labels: dict[str, str], **fields: ob
         **fields,
     }
     return resource, body
+
+
+def reference_to(resource: Resource, owner: Object) -> Object:
+    """Return what another object lists to be deleted with this one."""
+    identity = {key: owner["metadata"][key] for key in ("name", "uid")}
+    return {"apiVersion": resource.api_version, "kind": resource.kind, **identity}
 
 
 def peers_service(run: str) -> str:
@@ -73,7 +64,8 @@ def config_map(run: str, record: str, annotations: dict[str, str]) -> Planned:
 
 def secret(run: str, data: dict[str, str]) -> Planned:
     """Return the Secret that every pod of the run mounts."""
-    return make(SECRETS, run, labels.of(run), immutable=True, data=data)
+    is_renewed = layout.RENEWED_KEYS.name in data
+    return make(SECRETS, run, labels.of(run), immutable=not is_renewed, data=data)
 
 
 def network(plan: KubernetesPlan, run: str) -> list[Planned]:
@@ -101,40 +93,27 @@ def claim(run: str, size: int) -> Planned:
 
 def file_server(plan: KubernetesPlan, run: str, suffix: str = "") -> Planned:
     """Return the Job of a file server, whose pod takes after the chief's."""
-    chief = plan.templates[plan.chief.role]
     own_claim = (run, "") if plan.claim_bytes else None
-    spec = {
-        **_pick(chief["spec"], _INHERITED_FROM_POD),
-        "containers": [_file_server_container(plan, chief["spec"])],
+    template = small_pods.of_file_server(plan, run)
+    template = small_pods.running(template, "keeper", *_idle_seconds(plan))
+    template["spec"] |= {
         "restartPolicy": "OnFailure",
         "hostname": _FILE_SERVER_HOST,
         "subdomain": peers_service(run),
     }
-    if own_claim:  # a new volume is root's, and the image may not run as root
-        spec["securityContext"] = {"fsGroup": _USERS_GROUP, **spec.get("securityContext", {})}
-    if node_affinity := chief["spec"].get("affinity", {}).get("nodeAffinity"):
-        spec["affinity"] = {"nodeAffinity": node_affinity}
-
-    template = {"metadata": chief["metadata"], "spec": spec}
     template = attach_to_run(template, run, labels.FILE_SERVER, plan.shared_claim or own_claim)
     job = {"backoffLimit": 10, "ttlSecondsAfterFinished": 0, "template": template}
     name = labels.file_server_name(run) + suffix
     return make(JOBS, name, labels.of(run, labels.FILE_SERVER), spec=job)
 
 
-def _file_server_container(plan: KubernetesPlan, chief_spec: Object) -> Object:
-    training = next(each for each in chief_spec["containers"] if each["name"] == CONTAINER)
-    idle_seconds = _SHORT_IDLE_SECONDS if plan.store else FILE_SERVER_IDLE_SECONDS
-    idle_seconds_once_over = _SHORT_IDLE_SECONDS if plan.claim_bytes else idle_seconds
-    return {
-        **_pick(training, _INHERITED_FROM_CONTAINER),
-        "command": pod_spec.command("keeper", idle_seconds, idle_seconds_once_over),
-        "resources": SMALL_RESOURCES,
-    }
-
-
-def _pick(fields: Object, keys: tuple[str, ...]) -> Object:
-    return {key: fields[key] for key in keys if key in fields}
+def _idle_seconds(plan: KubernetesPlan) -> tuple[float, float]:
+    """Return how long the file server may be idle: while the job goes on, and once it is over."""
+    # Replicas may come after days in a queue, and results that nobody has collected never expire.
+    idle_seconds = _SHORT_IDLE_SECONDS if plan.store else math.inf
+    if not plan.claim_bytes:
+        return idle_seconds, idle_seconds
+    return idle_seconds, _RETRIED_IDLE_SECONDS if plan.config.retries else _SHORT_IDLE_SECONDS
 
 
 def attach_to_run(

@@ -6,6 +6,8 @@ Their own retries and deadlines are only backstops. The runtime ends the job.
 from __future__ import annotations
 
 import math
+import re
+from dataclasses import replace
 
 from ....config.options import ARGO
 from ....errors import Error
@@ -13,18 +15,17 @@ from ....records.plans import KubernetesPlan
 from ....runtime.storage import layout
 from .. import labels
 from ..client.resources import JOBS, Object, Resource
-from . import supporting
+from ..labels import COMPLETION_INDEX, REPLICA_INDEX
+from . import pod_spec, supporting
 from .pod_spec import without_empty
 from .pod_template import CONTAINER, merge
 from .supporting import Planned
 
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
-
 _OPERATOR = "training.kubeflow.org"
 _REPLICA_TYPE = f"{_OPERATOR}/replica-type"
-_REPLICA_INDEX = f"{_OPERATOR}/replica-index"
 _JOB_SET = "jobset.sigs.k8s.io"
 _CHIEF_ROLES = ("chief", "master", "worker")  # the first of these that a job has is its chief's
+_ALL_ROLES = "all"  # stands for the role, where one Job runs them all
 _STORING_SECONDS = 600  # after the deadline, for results to be put away
 # Each restart of a job that has failed waits twice as long as the last, and holds its GPUs.
 _MAX_RESTARTS_IN_PLACE = 4
@@ -37,6 +38,7 @@ class WorkloadKind:
     resource: Resource
     container = CONTAINER  # the name that its operator expects of the training container
     pod_label: str  # holds the workload's name
+    shows_failure = True  # to `kubectl`, and to whatever else reads its status
     _index_field = f"metadata.annotations['{COMPLETION_INDEX}']"  # where a pod finds its index
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
@@ -55,7 +57,12 @@ class WorkloadKind:
         """Return the name of the replica that a pod runs, or None if it runs none."""
         metadata = pod["metadata"]
         role = metadata.get("labels", {}).get(labels.ROLE, "worker")
-        index = metadata.get("annotations", {}).get(COMPLETION_INDEX, 0)
+        annotations = metadata.get("annotations", {})
+        index = int(annotations.get(COMPLETION_INDEX, 0))
+        for name, count in re.findall(r"(\w+)=(\d+)", annotations.get(labels.ROLES, "")):
+            if index < int(count):
+                return f"{name}-{index}"
+            index -= int(count)
         return f"{role}-{index}"
 
     def suspension(self) -> Object:
@@ -81,7 +88,7 @@ class WorkloadKind:
         """Return the name at which the other pods reach the chief's."""
         raise NotImplementedError
 
-    def _pod_template(
+    def pod_template(
         self, plan: KubernetesPlan, run: str, role: str, failure_status: int = layout.JOB_HAS_FAILED
     ) -> Object:
         """Return the pod of a role, which exits with `failure_status` if the job has failed."""
@@ -105,7 +112,7 @@ class WorkloadKind:
     ) -> list[Object]:
         """Return the environment variables that tell the agent which replica it is."""
         values = {
-            layout.ROLE: role,
+            layout.ROLE: None if role == _ALL_ROLES else role,
             layout.CHIEF: self._chief_host(plan, run),
             layout.MAY_RESTART: "1" if self.may_restart(plan) else "",
             layout.FAILURE_STATUS: str(failure_status),
@@ -131,47 +138,64 @@ class WorkloadKind:
 
 
 class IndexedJob(WorkloadKind):
-    """Plain Kubernetes Jobs. There is one for each role, as a Job has one template."""
+    """Plain Kubernetes Jobs. There is one for each role, as a Job has one template.
+
+    Kueue admits each Job by itself, so in a queue there is one for all roles, whose pods are alike.
+    """
 
     name = "job"
     resource = JOBS
     pod_label = "job-name"
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
+        if plan.has_one_job:
+            roles = ",".join(f"{role}={count}" for role, count in plan.counts.items())
+            note = {"metadata": {"annotations": {labels.ROLES: roles}}}
+            template = merge(pod_spec.covering(plan.templates), note)
+            plan = replace(plan, templates={_ALL_ROLES: template})
         jobs = []
-        for role, count in plan.counts.items():
+        for role, count in self._job_sizes(plan).items():
             spec = self._job_spec(plan, run, role, count)
             jobs.append(self._make(plan, run, self._job_name(plan, run, role), spec))
         return jobs
 
     def workload_count(self, plan: KubernetesPlan) -> int:
-        return len(plan.counts)
+        return len(self._job_sizes(plan))
 
     def counts(self, workload: Object) -> dict[str, int]:
         is_indexed = workload["spec"].get("completionMode") == "Indexed"
         return {"worker": workload["spec"]["completions"] if is_indexed else 1}
 
     def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
-        job = self._job_name(plan, run, plan.chief.role)
+        job = self._job_name(plan, run, next(iter(self._job_sizes(plan))))
         return f"{job}-0.{supporting.peers_service(run)}"
 
+    def _job_sizes(self, plan: KubernetesPlan) -> dict[str, int]:
+        """Return the role of each Job with its number of pods, the chief's first."""
+        return {_ALL_ROLES: len(plan.replicas)} if plan.has_one_job else plan.counts
+
     def _job_name(self, plan: KubernetesPlan, run: str, role: str) -> str:
-        if plan.workload and len(plan.counts) == 1:  # Katib gives a trial's Job the trial's name
+        if plan.workload and len(self._job_sizes(plan)) == 1:  # Katib names a trial's Job so
             return plan.workload
         return f"{plan.workload or run}-{role}"
 
     def _job_spec(self, plan: KubernetesPlan, run: str, role: str, count: int) -> Object:
-        pod = self._pod_template(plan, run, role)
-        # A failure policy needs `Never`. The Job then replaces a pod instead of restarting it.
-        pod["spec"]["restartPolicy"] = "Never"
+        pod = self.pod_template(plan, run, role)
+        pod["spec"]["restartPolicy"] = "Never"  # a pod that waits to restart would hold its GPUs
         pod["spec"]["subdomain"] = supporting.peers_service(run)
-        final = {"containerName": CONTAINER, "operator": "In", "values": [layout.JOB_HAS_FAILED]}
+        if role not in (plan.chief.role, _ALL_ROLES):
+            pod["spec"]["containers"][0]["env"].append(
+                {"name": layout.APART_FROM_CHIEF, "value": "1"}
+            )
+        # With a `podFailurePolicy`, a Job would wait for ever for a pod on a lost node to end.
+        failures = {"backoffLimit": 0}
+        if plan.config.retries:  # by index, or the pause would double with each pod of a lost node
+            failures = {"backoffLimitPerIndex": plan.config.retries, "maxFailedIndexes": 0}
         return {
             "completionMode": "Indexed",
             "completions": count,
             "parallelism": count,
-            "backoffLimit": plan.config.retries * count,  # one lost node can take several pods
-            "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": final}]},
+            **failures,
             "template": pod,
         }
 
@@ -189,7 +213,8 @@ class StepPod(IndexedJob):
 
     def template(self, plan: KubernetesPlan, run: str) -> Object:
         """Return the pod, with the index that a Job would give its first."""
-        pod = self._pod_template(plan, run, plan.chief.role)
+        pod = self.pod_template(plan, run, plan.chief.role)
+        pod = pod_spec.with_token_covered(pod)  # Argo's own containers need it
         return dict(merge(pod, {"metadata": {"annotations": {COMPLETION_INDEX: "0"}}}))
 
 
@@ -197,7 +222,7 @@ class _OperatorJob(WorkloadKind):
     """What the jobs of Kubeflow's training operator have in common."""
 
     pod_label = f"{_OPERATOR}/job-name"
-    _index_field = f"metadata.labels['{_REPLICA_INDEX}']"
+    _index_field = f"metadata.labels['{REPLICA_INDEX}']"
     _replica_specs_key: str
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
@@ -210,7 +235,7 @@ class _OperatorJob(WorkloadKind):
             replica_specs[replica_type] = {
                 "replicas": count,
                 "restartPolicy": restart_policy,
-                "template": self._pod_template(plan, run, role),
+                "template": self.pod_template(plan, run, role),
             }
         restarts = 0 if restart_policy == "Never" else min(retries + 1, _MAX_RESTARTS_IN_PLACE)
         spec = {
@@ -226,7 +251,7 @@ class _OperatorJob(WorkloadKind):
         return first | counts
 
     def replica_of(self, pod: Object) -> str | None:
-        return f"{labels.on(pod, _REPLICA_TYPE)}-{labels.on(pod, _REPLICA_INDEX)}"
+        return f"{labels.on(pod, _REPLICA_TYPE)}-{labels.on(pod, REPLICA_INDEX)}"
 
     def suspension(self) -> Object:
         return {"spec": {"runPolicy": {"suspend": True}}}
@@ -238,7 +263,7 @@ class _OperatorJob(WorkloadKind):
         return {"spec": {"runPolicy": {"activeDeadlineSeconds": 1}}}
 
     def chief_labels(self, plan: KubernetesPlan) -> dict[str, str]:
-        return {_REPLICA_TYPE: plan.chief.role, _REPLICA_INDEX: "0"}
+        return {_REPLICA_TYPE: plan.chief.role, REPLICA_INDEX: "0"}
 
     def _chief_host(self, plan: KubernetesPlan, run: str) -> str:
         return f"{plan.workload or run}-{plan.chief.name}"
@@ -277,6 +302,7 @@ class TrainJob(WorkloadKind):
     name = "trainjob"
     resource = Resource("trainer.kubeflow.org/v1alpha1", "trainjobs", "TrainJob")
     container = "node"
+    shows_failure = False
     pod_label = f"{_JOB_SET}/jobset-name"
 
     # The fields of the container that go under `trainer`.
@@ -295,7 +321,7 @@ class TrainJob(WorkloadKind):
 
     def workloads(self, plan: KubernetesPlan, run: str) -> list[Planned]:
         # Any other status would have the node restarted for six minutes, with its GPUs.
-        pod = self._pod_template(plan, run, "worker", failure_status=0)
+        pod = pod_spec.with_token_covered(self.pod_template(plan, run, "worker", failure_status=0))
         node, *sidecars = pod["spec"].pop("containers")
         # The runtime sees to these: it reads `--secret` from its files, and has its own deadline.
         pod["spec"].pop("activeDeadlineSeconds", None)

@@ -17,6 +17,7 @@ from ...runners import Proposal
 from ..client import rbac
 from ..client.connection import Cluster, missing_right
 from ..client.resources import EXPERIMENTS
+from ..jobs.admission import Admission
 from ..katib import writing
 from ..objects.supporting import Planned
 from ..objects.workloads import KINDS
@@ -119,8 +120,13 @@ def _check_katib(cluster: Cluster | None, plan: KubernetesPlan, run: str) -> Non
     if cluster is None:
         return
     needs = rbac.KATIB | {KINDS[plan.engine].resource: ("patch",)}
-    if missing := rbac.Rights(cluster).missing(needs):
+    rights = rbac.Rights(cluster)
+    if missing := rights.missing(needs):
         raise missing_right(missing, cluster.namespace)
+    refusal = Admission(cluster, rights, run).refusal_of_katib(plan)
+    if refusal and not search_of(plan).is_forced:  # its administrator may have seen to that
+        message = f"The namespace does not admit Katib's containers as they come. {refusal.message}"
+        raise Error("engine-unavailable", message, "`--engine optuna` needs none.")
     admitted = cluster.create(resource, experiment, dry_run=True) or experiment
     # Before version 0.18, Katib drops the field without a word.
     if writing.log_scale_parameters(admitted) != writing.log_scale_parameters(experiment):

@@ -64,7 +64,7 @@ class TrialObjects(RunObjects):
         self.plan = plan
 
     def launch(self, engine: str) -> None:
-        self._create(KINDS[engine].workloads(self.plan, self.run))
+        self._create_workloads(engine)
 
     def change_engine(self, old: str, new: str) -> None:
         """Delete the workload, and note the new kind for later trials too. `launch` comes next."""

@@ -1,0 +1,50 @@
+"""Gets pods off a node that has stopped answering. It needs no right to see nodes."""
+
+from __future__ import annotations
+
+from ..client.connection import Cluster
+from ..client.kubeconfig import ClusterError
+from ..client.resources import PODS, Object
+
+# Kubernetes gives a node up after 50 s of silence, and by default leaves its pods 300 s more.
+TOLERATION = {
+    "key": "node.kubernetes.io/unreachable",
+    "operator": "Exists",
+    "effect": "NoExecute",
+    "tolerationSeconds": 5,
+}
+
+
+def is_silent(pod: Object) -> bool:
+    """Tell whether a pod's node has stopped answering.
+
+    The control plane then marks the pod as not ready, and leaves the rest as the node last said.
+    """
+    conditions = _conditions(pod)
+    is_unready = conditions.get("Ready", {}).get("status") == "False"
+    had_ready_containers = conditions.get("ContainersReady", {}).get("status") == "True"
+    return is_unready and had_ready_containers and not pod["spec"].get("readinessGates")
+
+
+def is_stranded(pod: Object) -> bool:
+    """Tell whether a pod has been deleted on a node that does not answer, and so cannot end."""
+    if "deletionTimestamp" not in pod["metadata"]:
+        return False
+    reason = _conditions(pod).get("DisruptionTarget", {}).get("reason")
+    had_not_started = pod.get("status", {}).get("phase") == "Pending"
+    return is_silent(pod) or (had_not_started and reason == "DeletionByTaintManager")
+
+
+def remove(cluster: Cluster, pod: Object) -> None:
+    """Remove a stranded pod without its node's word, which frees its name for a replacement."""
+    metadata = pod["metadata"]
+    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
+    try:
+        cluster.request("DELETE", cluster.path(PODS, metadata["name"]), body=options)
+    except ClusterError as error:
+        if error.is_transient:  # otherwise it has gone already, or is not ours to delete
+            raise
+
+
+def _conditions(pod: Object) -> dict[str, Object]:
+    return {each["type"]: each for each in pod.get("status", {}).get("conditions", ())}
