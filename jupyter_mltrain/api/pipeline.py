@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..errors import Error, RunFailed
+from ..errors import RunFailed
+from ..monitor import step_metrics, step_stopping
 from ..monitor.live import LiveRun, run_failed, seconds_of
 from ..monitor.step_outputs import StepOutputs
 from ..records import steps
@@ -73,6 +74,11 @@ class Step(Run):
         return StepOutputs(self._pipeline, [self._node], self.name)
 
     @property
+    def history(self) -> dict[str, list[float]]:
+        """Its metrics. With `--for-each`, the values of the items follow each other."""
+        return _history(self._pipeline, [self._node])
+
+    @property
     def artifacts(self) -> list[Artifact]:
         own = super().artifacts if self._node.has_run else []
         return [*own, *(artifact for item in self.items for artifact in item.artifacts)]
@@ -100,14 +106,8 @@ class Step(Run):
         return self
 
     def stop(self) -> None:
-        """End this step, and so skip those that depend on it. The others go on."""
-        if self.status.is_final:
-            return
-        if not self._node.has_run:
-            message = f"{self.name} has not started, or is many runs."
-            raise Error("cannot-stop", message, "Stop the whole pipeline, or one of its `items`.")
-        super().stop()
-        self._pipeline.follow_until(lambda: self.status.is_final)
+        """End this step and its items, and so skip the steps that depend on it. Others go on."""
+        step_stopping.stop(self._pipeline, self._key)
 
     @property
     def folder(self) -> Path:
@@ -134,8 +134,13 @@ def step_of(pipeline: LiveRun, key: str) -> Step:
     return Step(pipeline, key)
 
 
+def _history(pipeline: LiveRun, nodes: list[steps.Node]) -> dict[str, list[float]]:
+    curves = step_metrics.curves(pipeline, nodes)
+    return {name: series.values.tolist() for name, series in curves.items()}
+
+
 class Pipeline(Run):
-    """A pipeline. Its `outputs`, `artifacts` and `logs` are those of all its steps."""
+    """A pipeline. Its `outputs`, `history`, `artifacts` and `logs` are those of all its steps."""
 
     @property
     def steps(self) -> dict[str, Step]:
@@ -155,6 +160,11 @@ class Pipeline(Run):
             return StepOutputs(self._live, self._live.steps().steps, self.name)
 
     @property
+    def history(self) -> dict[str, list[float]]:
+        """The steps' metrics. Where several log one, their values follow each other."""
+        return _history(self._live, self._live.steps().steps)
+
+    @property
     def artifacts(self) -> list[Artifact]:
         return [artifact for step in self.steps.values() for artifact in step.artifacts]
 
@@ -163,9 +173,11 @@ class Pipeline(Run):
         return []
 
     def plot(self, *metrics: str) -> Any:
-        """Return a plotly figure of the graph. Each step plots its own metrics."""
+        """Return a plotly figure of the metrics named, or else of the graph."""
         with self._live.lock:
-            return figure.of_pipeline(self._live.steps(), metrics)
+            if metrics:
+                return figure.curves(step_metrics.with_curves(self._live), metrics)
+            return figure.of_pipeline(self._live.steps())
 
     def _handle_of_clone(self, live: LiveRun) -> Run:
         return Pipeline(live)

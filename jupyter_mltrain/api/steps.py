@@ -9,7 +9,9 @@ from typing import Any
 from ..capture import sources
 from ..config import options
 from ..errors import Error
-from ..pipelines.declarations import Declared, StepDeclaration
+from ..pipelines.declarations import StepDeclaration
+from ..pipelines.notebook_steps import NotebookSteps
+from ..runtime.events import Finding
 from ..submit.pipeline import PipelineSubmission
 from .submitting import add_options_to_docstring, source_of, submit, with_params
 
@@ -47,15 +49,17 @@ def pipeline(
     if isinstance(steps, str):  # as in `pipeline("nightly")`
         name = steps
         steps = None
+    findings: list[Finding] = []
     if steps is None:
         shell = sources.current_shell()
         namespace = shell.user_ns if shell else {}
-        steps = list(Declared.of(namespace).steps.values())
+        of_notebook, findings = NotebookSteps.of(namespace).for_pipeline()
+        steps = [*of_notebook]
     if not isinstance(steps, list | tuple):
         hint = "Pass a list, as in `mlt.pipeline([prepare, mlt.step(train, workers=2)])`."
         raise Error("no-code", f"`mlt.pipeline` cannot run a {type(steps).__name__}.", hint)
     declared = [each if isinstance(each, StepDeclaration) else step(each) for each in steps]
-    return submit(PipelineSubmission(declared, name, given), caller.f_globals)
+    return submit(PipelineSubmission(declared, name, given, findings), caller.f_globals)
 
 
 add_options_to_docstring(step, options.Scope.STEP, options.Scope.SEARCH)

@@ -11,11 +11,21 @@ from .interface import Interface
 
 
 @dataclass
+class Read:
+    """A name that a step reads, with the steps that it could come from."""
+
+    reader: str
+    name: str
+    writers: list[str]
+
+
+@dataclass
 class Graph:
     """Says which steps wait for which. Steps are named by their titles."""
 
     after: dict[str, dict[str, str]]  # what each waits for, and why
     ancestors: dict[str, set[str]] = field(default_factory=dict)
+    reads: list[Read] = field(default_factory=list)
 
     def order(self) -> list[str]:
         """List the steps as they were declared, but each after all that it waits for."""
@@ -103,37 +113,25 @@ def connect(
             graph.link(step, reader, f"reads `{name}` from")
         to_check.append((reader, name, above + below))
     for reader, name, candidates in to_check:
-        _check_one_is_last(graph, reader, name, candidates)
+        assigning = [step for step in candidates if name in steps[step].assigns]
+        possible = [step for step in assigning if reader not in graph.ancestors[step]]
+        graph.reads.append(Read(reader, name, possible))
     return graph
 
 
 def _find_writers(
     steps: Mapping[str, Interface], in_notebook: Collection[str]
 ) -> dict[str, list[str]]:
-    """Return the steps that assign each name.
+    """Return the steps that assign or delete each name.
 
     An import counts once, and not at all if the notebook has the name.
     """
     writers: dict[str, list[str]] = {}
     for step, interface in steps.items():
-        for name in interface.assigns:
+        for name in interface.assigns | (interface.deletes & interface.reads):
             if name in interface.imports:
                 earlier = [steps[other].imports.get(name) for other in writers.get(name, ())]
                 if name in in_notebook or interface.imports[name] in earlier:
                     continue
             writers.setdefault(name, []).append(step)
     return writers
-
-
-def _check_one_is_last(graph: Graph, reader: str, name: str, writers: list[str]) -> None:
-    """Refuse a name that the reader could take from either of two unordered steps."""
-    sources = [step for step in writers if reader not in graph.ancestors[step]]
-    overwritten = {ancestor for step in sources for ancestor in graph.ancestors[step]}
-    last = [step for step in sources if step not in overwritten]
-    if len(last) > 1:
-        first, second = last[:2]
-        raise Error(
-            "ambiguous-name",
-            f"`{reader}` reads `{name}`, which both `{first}` and `{second}` assign, side by side.",
-            f"Rename it in one of them, or give `{second}` the option `--after {first}`.",
-        )

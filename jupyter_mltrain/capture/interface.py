@@ -6,10 +6,10 @@ import ast
 import contextlib
 import inspect
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from ..runtime import frameworks
 from ..runtime.bundle import FUNCTION_NAME
@@ -34,10 +34,13 @@ class Interface:
     assigns: set[str] = field(default_factory=set)  # with those that it changes in place
     surely: set[str] = field(default_factory=set)  # what it always assigns
     changes: set[str] = field(default_factory=set)  # in place
+    rebound: set[str] = field(default_factory=set)  # given a new value, as `+=` does not
+    deletes: set[str] = field(default_factory=set)  # with `del`
     imports: dict[str, str] = field(default_factory=dict)  # what each name stands for
     definitions: dict[str, set[str]] = field(default_factory=dict)  # what each reads
     words: set[str] = field(default_factory=set)  # from which its framework is told
     consults: set[str] = field(default_factory=set)  # the models that it only asks
+    carries: set[str] = field(default_factory=set)  # what each of its items updates for the next
 
 
 def interface_of(code: Code) -> Interface:
@@ -70,6 +73,8 @@ def interface_of(code: Code) -> Interface:
         assigns=usage.assigns | changed,
         surely=usage.bound,
         changes=changed,
+        rebound=_rebound_by(nodes),
+        deletes={node.id for node in nodes if _is_name(node, ast.Del)},
         imports={name: path for node in nodes for name, path in _imported_by(node)},
         definitions={node.name: _read_by(node) for node in nodes if isinstance(node, DEFINITIONS)},
         words=distribution.words_in(trees) | words_of_values(sent, references),
@@ -92,33 +97,22 @@ def assigned_in(source: str) -> set[str]:
         return set()
 
 
-def seeds_in(cells: list[str], values: Mapping[str, Any]) -> dict[str, str]:
-    """Return the last call of each seeding function in these cells, with its whole numbers."""
-    seeds: dict[str, str] = {}
-    for cell in cells:
-        if "seed(" not in cell:
-            continue
-        with contextlib.suppress(SyntaxError, ValueError):
-            calls = [node for node in _top_level(ast.parse(cell)) if isinstance(node, ast.Call)]
-            for call in calls:
-                function = ast.unparse(call.func)
-                if function.endswith("seed"):
-                    seeds[function] = _describe_call(call, values)
-    return seeds
-
-
-def _describe_call(call: ast.Call, values: Mapping[str, Any]) -> str:
-    names = sorted(node.id for node in ast.walk(call) if isinstance(node, ast.Name))
-    numbers = [values[name] for name in names if type(values.get(name)) is int]
-    return f"{ast.unparse(call)} {numbers}"
-
-
 def _top_level(tree: ast.AST) -> Iterator[ast.AST]:
     """Yield every node of the tree, without the insides of definitions."""
     for node in ast.iter_child_nodes(tree):
         yield node
         if not isinstance(node, (*DEFINITIONS, ast.Lambda)):
             yield from _top_level(node)
+
+
+def _is_name(node: ast.AST, context: type) -> TypeGuard[ast.Name]:
+    return isinstance(node, ast.Name) and isinstance(node.ctx, context)
+
+
+def _rebound_by(nodes: list[ast.AST]) -> set[str]:
+    """Return the names that these nodes assign in any other way than with `+=` and its like."""
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    return {node.id for node in nodes if _is_name(node, ast.Store) and node not in updated}
 
 
 def _changed_by(node: ast.AST) -> Iterator[str]:

@@ -11,7 +11,7 @@ import anywidget
 import traitlets
 
 from ..errors import Error
-from ..monitor import queries
+from ..monitor import queries, step_stopping
 from ..monitor.live import LiveRun
 from ..records.trials import SearchSnapshot
 from ..views import chart, static, wording
@@ -69,11 +69,20 @@ class RunWidget(anywidget.AnyWidget):
         """Reply to a request from the page, about the run or about one of its trials or steps."""
         reply: dict[str, Any] = {"id": request.get("id")}
         try:
-            live = self._live.part(request["trial"]) if request.get("trial") else self._live
-            reply["result"] = _carry_out(live, request["what"], request.get("arguments", {}))
+            reply["result"] = self._result_of(request)
         except Error as error:
             reply["problem"] = error.as_json()
         self.send(reply)
+
+    def _result_of(self, request: dict[str, Any]) -> Any:
+        part = request.get("trial")
+        if part and request["what"] == "stop":
+            step = step_stopping.find_without_run(self._live.home, part)
+            if step:
+                step_stopping.stop(*step)
+                return None
+        live = self._live.part(part) if part else self._live
+        return _carry_out(live, request["what"], request.get("arguments", {}))
 
 
 def _carry_out(live: LiveRun, what: str, arguments: dict[str, Any]) -> Any:

@@ -16,7 +16,9 @@ from ..cli import commands, parsing
 from ..cli.context import InNotebook
 from ..config.options import OPTIONS
 from ..errors import Error
-from ..pipelines.declarations import Declared, StepDeclaration
+from ..pipelines import cells
+from ..pipelines.declarations import StepDeclaration
+from ..pipelines.notebook_steps import NotebookSteps
 from ..records.home import Home
 from ..submit.pipeline import PipelineSubmission
 from ..submit.submission import Submission, Submittable
@@ -44,20 +46,21 @@ def step(shell: Any, text: str, cell: str) -> None:
     if name is None:
         raise Error("bad-option", "A step needs a name.", "Give it one, as in `%%step prepare`.")
     code = _code_of(shell, body, first_line)
-    declaration = StepDeclaration(name, code, given, _cell_metadata(shell).get("cellId"))
+    declaration = StepDeclaration(name, code, given, cells.running())
     print(declaration)
-    Declared.of(shell.user_ns).add(declaration)
+    NotebookSteps.of(shell.user_ns).add(declaration)
 
 
 def pipeline(shell: Any, text: str) -> None:
     """Run the declared steps, or forget some of them."""
     name, given = _parse_line("%pipeline", text, shell)
-    declared = Declared.of(shell.user_ns)
+    declared = NotebookSteps.of(shell.user_ns)
     if "forget" in given:
         declared.forget(OPTIONS["forget"].read(given["forget"]))
-        print(f"The steps are: {', '.join(declared.steps) or 'none'}.")
+        print(f"The steps are: {', '.join(declared.names) or 'none'}.")
         return
-    _submit(shell, lambda: PipelineSubmission(list(declared.steps.values()), name, given))
+    steps, findings = declared.for_pipeline()
+    _submit(shell, lambda: PipelineSubmission(steps, name, given, findings))
 
 
 def mltrain(shell: Any, text: str, cell: str | None) -> None:
@@ -96,18 +99,6 @@ def command_completions(words: list[str]) -> list[str]:
     return [*sorted(Home().names()), *flags]
 
 
-def forget_steps_of_gone_cells(cell: str) -> None:
-    """Forget the steps of deleted cells, and that of this cell if it is no longer a step.
-
-    JupyterLab names the cell that is about to run, and those that have been deleted.
-    """
-    shell = sources.current_shell()
-    metadata = _cell_metadata(shell)
-    gone = [] if "%%step" in cell else [metadata.get("cellId")]
-    gone += metadata.get("deletedCells", ())
-    Declared.of(shell.user_ns).forget_cells([cell_id for cell_id in gone if cell_id])
-
-
 def _submit(shell: Any, make_submission: Callable[[], Submittable]) -> None:
     """Start a run and attach to it, or print its plan or its schedule.
 
@@ -144,14 +135,6 @@ def _parse_line(magic: str, text: str, shell: Any) -> tuple[str | None, dict[str
 def _code_of(shell: Any, body: str, first_line: int) -> sources.Code:
     label = f"Cell In[{_execution_count(shell)}]"
     return sources.from_cell(body, shell.user_ns, first_line=first_line, label=label)
-
-
-def _cell_metadata(shell: Any) -> dict[str, Any]:
-    """Return what the front end says of the cell that runs."""
-    kernel = getattr(shell, "kernel", None)
-    if not kernel:
-        return {}
-    return dict(kernel.get_parent().get("metadata") or {})
 
 
 def _execution_count(shell: Any) -> int:

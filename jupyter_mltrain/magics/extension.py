@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.getipython import get_ipython
 from IPython.core.magic import (
     Magics,
     cell_magic,
@@ -124,7 +125,7 @@ class TrainingMagics(Magics):
     @no_var_expand
     @line_cell_magic
     def mltrain(self, line: str, cell: str | None = None) -> None:
-        """Manage runs: list, show, logs, wait, attach, stop, delete, clone, report and more.
+        """Manage runs: list, show, logs, wait, attach, stop, delete, clone, resume and more.
 
             %mltrain COMMAND [ARGUMENTS]
 
@@ -175,15 +176,34 @@ def _option_choices(magic: str, previous_word: str) -> list[str]:
     return [option.flag for option in OPTIONS.values() if option.scope in scopes]
 
 
+def _notebook_steps() -> Any:
+    """Return the notebook's `NotebookSteps`, or None until a magic has been used."""
+    actions = sys.modules.get(f"{__package__}.actions")
+    shell = get_ipython()
+    return actions.NotebookSteps.of(shell.user_ns) if actions and shell else None
+
+
+def _before_a_request() -> None:
+    if steps := _notebook_steps():
+        steps.before_request()
+
+
 def _before_a_cell(info: Any) -> None:
-    """Forget the steps whose cells have gone. There are none until a magic has been used."""
-    if actions := sys.modules.get(f"{__package__}.actions"):
-        actions.forget_steps_of_gone_cells(info.raw_cell)
+    if steps := _notebook_steps():
+        steps.before_cell()
+
+
+def _after_a_cell(result: Any) -> None:
+    if steps := _notebook_steps():
+        steps.after_cell()
 
 
 def register(shell: Any) -> None:
     """Add the magics and their completion to an IPython shell."""
-    shell.events.register("pre_run_cell", _before_a_cell)  # a second time does nothing
+    # Registering a function a second time does nothing.
+    shell.events.register("pre_execute", _before_a_request)
+    shell.events.register("pre_run_cell", _before_a_cell)
+    shell.events.register("post_run_cell", _after_a_cell)
     shell.register_magics(TrainingMagics)
     if _complete not in shell.Completer.custom_matchers:
         shell.Completer.custom_matchers.append(_complete)

@@ -10,11 +10,13 @@ from ..api.pipeline import Pipeline
 from ..capture.kernel import is_headless
 from ..display import watching
 from ..errors import Error, RunFailed
+from ..monitor import unattached
 from ..monitor.baseline import Baseline
 from ..monitor.delivery import Delivery, LateDelivery, Originals
 from ..monitor.live import LiveRun
-from ..pipelines.declarations import Declared
+from ..pipelines.notebook_results import NotebookResults
 from ..runtime.events import Status
+from ..views import wording
 
 # The objects that went to runs whose outputs have not come back, to be updated when they do.
 _originals: dict[str, Originals] = {}
@@ -34,6 +36,7 @@ def attach_to(shell: Any, run: LiveRun, detach: bool) -> None:
     """Show a run that has just started. Unless `detach`, wait for it and bring its outputs in."""
     if detach:
         _note_baseline(shell, run)
+        _watch_from_kernel(run)
         watching.show(run)
         return
     try:
@@ -60,15 +63,21 @@ def _note_baseline(shell: Any, run: LiveRun) -> None:
     _baselines[run.name] = Baseline(shell.user_ns, run.folder, run.home.blobs, was_sent=was_sent)
 
 
+def _watch_from_kernel(run: LiveRun) -> None:
+    unattached.watch_from_kernel(run.folder, lambda: run.snapshot().status.is_final)
+
+
 def _watch(run: LiveRun) -> None:
     """Show a run until it is over."""
     if not run.trusted and run.record.options and not run.snapshot().status.is_final:
         print("It was started elsewhere, so its outputs will need `--trust`.", file=sys.stderr)
+    _watch_from_kernel(run)
     try:
         with watching.stopped_if_nobody_is_there(run):
             watching.watch(run)
     except KeyboardInterrupt:
         raise _interrupted(run) from None
+    unattached.note_attached(run.folder)
 
 
 def _bring_outputs(shell: Any, run: LiveRun, *, is_late: bool) -> None:
@@ -95,7 +104,7 @@ def _bring_partial_outputs(shell: Any, run: LiveRun) -> None:
         raise Error(
             "no-such-output",
             f"{run.name} has no partial outputs.",
-            "Only a job whose chief has raised an error keeps its variables. "
+            "Its code had assigned nothing, or was killed before a `fit` had a checkpoint. "
             f"`mltrain show {run.name}` says how it ended.",
         )
     delivery = _delivery(shell, run, outputs.variables, is_late=True, source="partial_outputs")
@@ -106,13 +115,29 @@ def _bring_step_outputs(shell: Any, run: LiveRun, *, is_late: bool) -> None:
     if run.record.plan.foreign:
         return
     outputs = Pipeline(run).outputs
-    delivery = _delivery(shell, run, list(outputs), is_late=is_late)
-    declared = Declared.of(shell.user_ns)
-    before = declared.without_results(shell.user_ns)
+    made_by = outputs.steps_by_name
+    results = NotebookResults(shell.user_ns)
+    before = results.namespace_without()
+    delivery = _delivery(shell, run, made_by, is_late=is_late)
     values, problems = outputs.load_into(shell.user_ns)
-    problems += delivery.put(values)
-    declared.note_results(delivery.taken, before)
+    problems += delivery.put(values, outputs.deleted)
+    deleted = [name for name in outputs.deleted if name not in shell.user_ns]
+    results.note({name: made_by[name] for name in (*delivery.taken, *deleted)}, run.name, before)
+    not_run = [node.title for node in run.steps().steps if node.status is not Status.SUCCEEDED]
+    assigned = {name for step in run.record.steps for name in step.assigns}
+    if withdrawn := results.withdraw(not_run, assigned, renewed=[*values, *deleted]):
+        problems.append(_old_results_removed(withdrawn, run))
     _finish(delivery, problems)
+
+
+def _old_results_removed(runs_by_name: dict[str, str], run: LiveRun) -> Error:
+    name, earlier = next(iter(runs_by_name.items()))
+    return Error(
+        "old-result-removed",
+        f"{run.name} did not assign {wording.quoted(list(runs_by_name))}, so what an earlier run "
+        "left there is gone from the notebook.",
+        f'That run still has it: `mlt.get("{earlier}").outputs["{name}"]`.',
+    )
 
 
 def _delivery(

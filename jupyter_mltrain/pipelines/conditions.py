@@ -7,9 +7,11 @@ from typing import Any
 
 from ..capture import sources
 from ..config.parsers import Text
-from ..runtime.execution.condition import HOLDS, ITEMS
+from ..runtime.execution.condition import HOLDS, ITEMS, SET_ORDER
+from . import loops
 
 _GIVEN_ITEMS = "_mltrain_given"  # the variable for items that were given as a Python value
+_GIVEN_ORDER = "_mltrain_given_order"
 
 
 def code_of(
@@ -32,6 +34,9 @@ def code_of(
         f"{HOLDS} = bool(({options.get('when', True)}\n))\n"
         f"{ITEMS} = ({items_expression}\n) if {HOLDS} else ()"
     )
+    if isinstance(items, Text) and (built := loops.set_built_by(items)):
+        local_values[_GIVEN_ORDER] = loops.order_in_notebook(built, step_code.values())
+        source += f"\n{SET_ORDER} = {_GIVEN_ORDER}"
     label = "Its `--when` or `--for-each`"
     code = sources.from_cell(source, step_code.namespace, local_values=local_values, label=label)
     code.seen = step_code.seen

@@ -1,24 +1,23 @@
-"""Steps as they are declared, and those that a notebook has."""
+"""A step as it is declared."""
 
 from __future__ import annotations
 
 import ast
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..capture import sources
 from ..capture.checks import PROVIDED
-from ..capture.history import cells_run
-from ..capture.interface import Interface, assigned_in, interface_of
+from ..capture.interface import Interface, interface_of
 from ..config import options
 from ..config.options import OPTIONS
-from ..config.pipeline import known_step
 from ..errors import Error
 from ..runtime.assignments import names_in, variable_of
+from ..runtime.execution import requirements
 from ..views import wording
-
-_NAME_IN_NAMESPACE = "__mltrain_steps__"  # there, `%reset` clears the steps too
-_ABSENT = object()
+from . import loops
+from .cells import Cell
 
 
 @dataclass(eq=False)
@@ -28,7 +27,8 @@ class StepDeclaration:
     name: str
     code: sources.Code = field(repr=False)
     given: dict[str, Any] = field(repr=False)  # its options, as they were written
-    cell: str | None = field(default=None, repr=False)  # the id of the cell that declared it
+    cell: Cell | None = field(default=None, repr=False)  # the one that declared it, as it was then
+    is_forgotten: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         self.name = OPTIONS["after"].read(self.name, "A step's name")[0]
@@ -42,17 +42,41 @@ class StepDeclaration:
             hint = "A search that has not changed is reused. Resume it with `%%experiment`."
             raise Error("bad-option", "A step cannot `--resume` a search.", hint)
 
+    @property
+    def cell_id(self) -> str | None:
+        return self.cell.id if self.cell else None
+
+    def has_code_of(self, other: StepDeclaration) -> bool:
+        return self.code.program.source == other.code.program.source
+
+    def is_rerun_of(self, other: StepDeclaration) -> bool:
+        """Tell whether the other step's cell has declared this one in its place."""
+        if self.cell_id != other.cell_id:
+            return False
+        is_whole_cell = bool(self.cell and self.cell.id and self.cell.step_line)  # and not `%run`
+        return is_whole_cell or self.name == other.name
+
+    def replaces(self, other: StepDeclaration) -> bool:
+        return self.name == other.name or self.is_rerun_of(other)
+
+    @functools.cached_property
+    def interface_when_declared(self) -> Interface:
+        return self.interface()
+
     def interface(self, code: sources.Code | None = None) -> Interface:
         """Return what the step reads and assigns, going by its code and by its options."""
         found = interface_of(code or self.code)
         given = options.read_options(self.given)
+        item = set(given.get("for_each", ())[:1])
+        if item and self.code.program.kind != "function":
+            found.carries = loops.carried(found) - item
+        found.reads |= requirements.names_read(given.get("require", [])) - found.surely
         if declared_outputs := set(given.get("out", ())):
             is_function = self.code.program.kind == "function"
             found.assigns = declared_outputs
             found.surely = declared_outputs if is_function else found.surely & declared_outputs
         # A search assigns its parameters, and an item does not come from another step.
         varied = set(given.get("param", ()))
-        item = set(given.get("for_each", ())[:1])
         found.reads = found.reads - varied - item
         found.required = found.required - varied - item
         variables = set(map(variable_of, varied))  # `cfg` is still read if `cfg.lr` is varied
@@ -60,11 +84,11 @@ class StepDeclaration:
         found.surely = found.surely | variables
         if item:  # a list of modules, or of one function, is of no use
             found.assigns = found.assigns - found.imports.keys() - found.definitions.keys()
-            found.surely = found.assigns
+            found.surely = found.assigns - found.carries
         return found
 
     def __str__(self) -> str:
-        found = self.interface()
+        found = self.interface_when_declared
         given = options.read_options(self.given)
         item, items = given.get("for_each", (None, None))
         reads = {
@@ -73,92 +97,16 @@ class StepDeclaration:
         for expression in (given.get("when"), items):
             if isinstance(expression, str):
                 reads.update(names_in(ast.parse(expression), ast.Load))
-        read = _listed(reads - PROVIDED)
-        assigned = _listed(found.assigns - found.imports.keys())
-        verb = "gathers lists in" if item else "assigns"
-        return f"Step {self.name}: reads {read}; {verb} {assigned}."
-
-
-@dataclass
-class _Result:
-    """A value that a pipeline has put in the notebook."""
-
-    value: Any
-    replaced: Any  # what the name had before, or `_ABSENT`
-    cell_count: int  # how many cells had been run by then
-
-
-@dataclass
-class Declared:
-    """A notebook's steps, and what its pipelines have put in it."""
-
-    steps: dict[str, StepDeclaration] = field(default_factory=dict)
-    _results: dict[str, _Result] = field(default_factory=dict)  # by name
-    # The new steps of the latest run of cells that each declared one, and the cell count then.
-    _new_steps: list[str] = field(default_factory=list)
-    _cell_count: int = 0
-
-    @classmethod
-    def of(cls, namespace: dict[str, Any]) -> Declared:
-        """Return the steps of the notebook that has this namespace."""
-        declared: Declared = namespace.setdefault(_NAME_IN_NAMESPACE, cls())
-        return declared
-
-    def add(self, step: StepDeclaration) -> None:
-        """Add a step, in the place of one that has its name or that its cell declared before."""
-        known = list(self.steps.values())
-        replaced = [s for s in known if s.name == step.name or (s.cell and s.cell == step.cell)]
-        cell_count = len(cells_run())
-        follows_a_step = self._cell_count == cell_count - 1
-        new_steps = self._new_steps if follows_a_step else []
-        if replaced and replaced[0].code.program.source == step.code.program.source:
-            # The cells are being run in order, so those just before it have been put above it.
-            moved = [other for other in known if other.name in new_steps and other not in replaced]
-            known = [other for other in known if other not in moved]
-            position = known.index(replaced[0])
-            known[position:position] = moved
-        updated = [step if other in replaced else other for other in known]
-        self.steps = {each.name: each for each in [*updated, step]}
-        self._new_steps = [] if replaced else [*new_steps, step.name]
-        self._cell_count = cell_count
-
-    def forget(self, titles: list[str]) -> None:
-        """Remove these steps. If a title is unknown, raise and remove none."""
-        for title in titles:
-            known_step(title, self.steps, "`--forget`")
-        for title in titles:
-            self.steps.pop(title, None)
-
-    def forget_cells(self, cells: list[str]) -> None:
-        """Remove the steps that the cells with these ids have declared."""
-        self.steps = {name: step for name, step in self.steps.items() if step.cell not in cells}
-
-    def note_results(self, values: dict[str, Any], before: dict[str, Any]) -> None:
-        """Note the values that a pipeline puts in the notebook. `before` is what it saw there."""
-        cell_count = len(cells_run())
-        for name, value in values.items():
-            self._results[name] = _Result(value, before.get(name, _ABSENT), cell_count)
-
-    def without_results(self, namespace: dict[str, Any]) -> dict[str, Any]:
-        """Return the namespace as it would be if no pipeline had put its results in it.
-
-        Without this, a step such as `x = x / 16` would start from its own result each time.
-        """
-        seen = dict(namespace)
-        for name, result in list(self._results.items()):
-            is_same_object = name in seen and seen[name] is result.value
-            # Equal small values are one object, and a value may have been changed in place.
-            if is_same_object and not _is_assigned(name, cells_run()[result.cell_count :]):
-                del seen[name]
-                if result.replaced is not _ABSENT:
-                    seen[name] = result.replaced
-            else:
-                del self._results[name]
-        return seen
-
-
-def _is_assigned(name: str, cells: list[str]) -> bool:
-    return any(name in assigned_in(cell) for cell in cells if name in cell)
+        assigned = found.assigns - found.imports.keys() - found.carries
+        parts = [
+            f"reads {_listed(reads - PROVIDED)}",
+            f"{'gathers lists in' if item else 'assigns'} {_listed(assigned)}",
+        ]
+        if found.carries:
+            parts.append(f"changes {_listed(found.carries)}, so its items run one after another")
+        if deleted := (found.deletes & reads) - found.assigns - found.carries:
+            parts.append(f"deletes {_listed(deleted)}")
+        return f"Step {self.name}: {'; '.join(parts)}."
 
 
 def _listed(names: set[str]) -> str:

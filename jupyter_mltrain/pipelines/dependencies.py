@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import ast
 import copy
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from ..capture import sources
+from ..capture.branches import find_needs
 from ..capture.bundling import StepContext
 from ..capture.checks import PROVIDED
 from ..capture.graph import connect
-from ..capture.history import cells_run
-from ..capture.interface import Interface, interface_of, seeds_in
-from ..config.options import read_options
+from ..capture.interface import Interface, interface_of
+from ..config.options import OPTIONS, Scope, read_options
 from ..config.pipeline import MOST_STEPS, known_step
 from ..errors import Error
 from ..runtime import frameworks
+from ..runtime.assignments import names_in
 from ..runtime.frameworks.planning import Clues
-from . import conditions
-from .declarations import Declared, StepDeclaration
+from . import conditions, loops
+from .declarations import StepDeclaration
+from .notebook_results import NotebookResults
 
 
 @dataclass
@@ -52,6 +55,18 @@ class ConnectedStep:
             names.add(self.item)
         return names
 
+    @property
+    def is_search(self) -> bool:
+        """Whether it is a search. `--parallel` alone only limits its items."""
+        names = self.options.keys() - {"parallel"}
+        return any(OPTIONS[name].scope is Scope.SEARCH for name in names)
+
+    @property
+    def has_items_in_turn(self) -> bool:
+        """Whether its items run one after another, each with what the one before has changed."""
+        is_one_at_a_time = self.options.get("parallel") == 1 and not self.is_search
+        return bool(self.item and (self.work.interface.carries or is_one_at_a_time))
+
     def interface_with_condition(self) -> Interface:
         """Return a copy of the step's interface, with what its condition reads."""
         work = self.work.interface
@@ -71,10 +86,8 @@ class Dependencies:
         """With `until`, only those steps and all that they wait for are kept."""
         _check_titles(declarations)
         steps, namespaces = _read_steps(declarations)
-        self.seeds: dict[str, Any] = {}  # the notebook's calls that seed a generator
         self._in_notebook: set[str] = set()
         for namespace in namespaces:
-            self.seeds.update(seeds_in(cells_run(), namespace))
             self._in_notebook.update(namespace)
         for declaration in declarations:
             self._in_notebook.update(declaration.code.local_values)
@@ -86,6 +99,7 @@ class Dependencies:
             interfaces[title].reads |= self._read_by_functions[title] - step.varied
         declared_after = {title: step.options.get("after", []) for title, step in steps.items()}
         self.graph = connect(interfaces, declared_after, self._in_notebook)
+        self.needs = find_needs(self.graph, declared_after, _variables_of_conditions(steps))
 
         last = [known_step(title, steps, "`--until`") for title in until] or list(steps)
         wanted = set(last).union(*(self.graph.ancestors[title] for title in last))
@@ -109,6 +123,32 @@ class Dependencies:
     def mates(self, title: str, part: Part) -> list[str]:
         """Return the names that a part does not read, but that may share an object it changes."""
         return self._mates[title] if part is self.steps[title].work else []
+
+    def carries(self, title: str) -> list[str]:
+        """Return the names that each of a step's items may change for the next."""
+        step = self.steps[title]
+        interface = step.work.interface
+        if not step.has_items_in_turn or step.options.get("out"):
+            return sorted(interface.carries)
+        return sorted({*interface.carries, *self._inputs_left_alone(title), *self._mates[title]})
+
+    def unchangeable(self, title: str) -> list[str]:
+        """Return the inputs whose change by one of a step's items would be lost."""
+        step = self.steps[title]
+        if not step.item:
+            return []
+        names = set() if step.has_items_in_turn else self._inputs_left_alone(title)
+        _, items = step.options["for_each"]
+        if step.item not in step.work.interface.assigns and loops.are_items_shared(items):
+            names.add(step.item)
+        return sorted(names)
+
+    def _inputs_left_alone(self, title: str) -> set[str]:
+        """Return the names that a step reads, and that it does not change, going by its text."""
+        work = self.steps[title].work
+        interface = work.interface
+        defined = interface.imports.keys() | interface.definitions.keys()
+        return self._read_by(title, work) - interface.assigns - interface.consults - defined
 
     def imports(self, title: str, part: Part) -> list[str]:
         """Return what earlier steps import under the names that a part reads, as `import a.b`."""
@@ -151,23 +191,27 @@ class Dependencies:
         """Return the names that earlier steps assign together with one that this step changes."""
         step = self.steps[title]
         changes = step.work.interface.changes
-        if step.item or not changes:
+        if step.item:
+            changes = changes & step.work.interface.carries
+        if not changes:
             return []
         names: set[str] = set()
         for ancestor in self.graph.ancestors[title]:
             assigns = self.steps[ancestor].work.interface.assigns
             if assigns & changes:
                 names |= assigns
-        return sorted(names - self.reads[title])
+        gathered = step.work.interface.assigns if step.item else set()
+        return sorted(names - self.reads[title] - gathered - step.varied)
 
     def _find_possible_writers(self) -> dict[str, list[str]]:
         """Return for each name the steps that may leave a value for it, the latest first."""
         writers: dict[str, list[str]] = {}
         for title, step in reversed(self.steps.items()):
             names = set(step.work.interface.assigns)
-            if not step.item and not step.options.get("out"):
-                # It may turn out to change what it is given.
-                names.update(self.reads[title], self._mates[title])
+            if not step.options.get("out"):
+                # It may turn out to change or delete what it is given.
+                given = [*self.reads[title], *self._mates[title], *step.work.interface.deletes]
+                names.update(self.carries(title) if step.item else given)
             for name in names:
                 writers.setdefault(name, []).append(title)
         return writers
@@ -209,11 +253,14 @@ def _read_steps(
     for declaration in declarations:
         namespace = declaration.code.namespace
         if id(namespace) not in seen:
-            seen[id(namespace)] = Declared.of(namespace).without_results(namespace)
+            seen[id(namespace)] = NotebookResults(namespace).namespace_without()
         program = copy.deepcopy(declaration.code.program)
         code = dataclasses.replace(declaration.code, program=program, seen=seen[id(namespace)])
         options = read_options(declaration.given)
         work = Part(code, declaration.interface(code))
+        if "for_each" in options:
+            item, items = options["for_each"]
+            loops.check_item_is_kept(declaration.name, item, items, work.interface)
         steps[declaration.name] = ConnectedStep(declaration, options, work)
     return steps, list(seen.values())
 
@@ -226,6 +273,15 @@ def _add_conditions(steps: dict[str, ConnectedStep], in_notebook: set[str]) -> N
         code = conditions.code_of(step.work.code, step.options, defined)
         if code:
             step.condition = Part(code, interface_of(code))
+
+
+def _variables_of_conditions(steps: dict[str, ConnectedStep]) -> dict[str, set[str]]:
+    """Return the variables that each `--when` tests, by the title of its step."""
+    return {
+        title: names_in(ast.parse(step.options["when"]), ast.Load) - PROVIDED
+        for title, step in steps.items()
+        if "when" in step.options
+    }
 
 
 def _reads_through_functions(steps: dict[str, ConnectedStep]) -> dict[str, set[str]]:

@@ -7,7 +7,23 @@ from collections.abc import Iterator
 from ..records.plans import StepPlan
 from ..records.steps import PipelineSnapshot
 from ..runtime.events import Finding, Status
+from ..views import wording
 from .inputs import InputResolver
+
+
+def several_branches(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[Finding]:
+    """Yield a finding for each name that more than one side of an either/or has assigned."""
+    for step in steps:
+        for name, keys in step.joins.items():
+            branches = [node for node in state.steps if node.key in keys]
+            titles = [node.title for node in branches if node.status is Status.SUCCEEDED]
+            if len(titles) > 1:
+                message = (
+                    f"Each of {wording.quoted(titles)} has assigned `{name}`. As in a notebook, "
+                    "the last one counts."
+                )
+                hint = "If only one of them is to run, change their `--when`."
+                yield Finding("several-branches", message, hint)
 
 
 def changed_in_place(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator[Finding]:

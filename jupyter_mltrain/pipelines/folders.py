@@ -18,6 +18,7 @@ from ..runtime.execution.outputs import MANIFEST
 from ..runtime.files import link_or_copy, make_folder, write_json
 
 _NOT_COPIED = ("recorder.lock", "submit.lock", "engine", "trials")
+_STOP_REQUESTS = "stop-steps"
 
 
 def create(
@@ -34,6 +35,7 @@ def create(
         parameters=work.parameters,
         plan=work.plan,
         cloned_from=None,
+        resumed_from=None,
         description=None,
     )
     children.create_folder(folder, step_record)
@@ -59,6 +61,16 @@ def copy(source: RunFolder, target: RunFolder) -> None:
     for trial in source.trial_folders():
         key = trial.name.rpartition("-")[2]
         copy(trial, target.trial(key))
+
+
+def ask_to_stop(pipeline: RunFolder, key: str) -> None:
+    """Ask a pipeline's recorder to stop a node that has no run of its own."""
+    (make_folder(pipeline.path / _STOP_REQUESTS) / key).touch(0o600)
+
+
+def asked_to_stop(pipeline: RunFolder) -> list[str]:
+    """Return the keys that `ask_to_stop` has been given."""
+    return [path.name for path in (pipeline.path / _STOP_REQUESTS).glob("*")]
 
 
 def with_outputs(folder: RunFolder, best: str | None) -> RunFolder:

@@ -8,7 +8,7 @@ from typing import Any
 from ..records.folder import RunFolder
 from ..records.home import Home
 from ..records.plans import StepPlan
-from ..records.steps import EACH, Node, PipelineSnapshot
+from ..records.steps import Node, PipelineSnapshot
 from ..runtime import step_inputs
 from ..runtime.bundle import Bundle
 from ..runtime.events import Status
@@ -37,7 +37,13 @@ class InputResolver:
     def bundle(self, step: StepPlan, key: str, item_number: int | None = None) -> Bundle:
         """Return a bundle with the inputs that are there. `key` is a step's or its condition's."""
         bundle = Bundle.read(self._folder.step_bundle(key))
-        inputs = step_inputs.resolve(bundle.feeds, self._results)
+
+        def results(source: str) -> list[step_inputs.Manifest] | None:
+            if source == step.key and item_number:
+                return self._earlier_items(step, item_number)
+            return self._results(source)
+
+        inputs = step_inputs.resolve(bundle.feeds, results)
         place = bundle.recipe["place"]
         seed_label = bundle.seed_label
         if item_number:
@@ -49,11 +55,12 @@ class InputResolver:
         # What `--after` waits for may be any effect at all, so only the same run of it will do.
         awaited = [self._state.nodes[other] for other in step.explicit_after]
         after = {node.title: node.origin for node in awaited}
+        recipe = cache.with_step_inputs(bundle.recipe, inputs, seed_label)
         return dataclasses.replace(
             bundle,
             feeds=self._still_to_come(bundle.feeds),
             step_inputs=inputs,
-            recipe=cache.with_step_inputs(bundle.recipe, inputs) | {"place": place, "after": after},
+            recipe=recipe | {"place": place, "after": after},
             seed_label=seed_label,
         )
 
@@ -64,12 +71,12 @@ class InputResolver:
         """
         keys = {step_input["step"] for step_input in bundle.step_inputs}
         if step.key in keys:  # an item, which comes from the step's condition
-            keys.remove(step.key)
             keys.add(step.condition_key)
         sources = [
             folders.with_outputs(self._folder.step(node.key), node.best)
             for key in keys
-            for node in self._nodes_with_outputs(self._state.nodes[key])
+            for node in self._state.runs_of(self._state.nodes[key])
+            if node.status is Status.SUCCEEDED and (key != step.key or step.carries)
         ]
         folders.share_blobs(self._home, bundle, sources)
 
@@ -83,29 +90,35 @@ class InputResolver:
                 text = f"list of {len(step_input['parts'])}"
             else:
                 text = step_input["summary"]
-            is_item = step_input["step"] == step.key
+            is_item = step_input["name"] == step.item
             if not is_item:
                 text += f" (from {self._state.nodes[step_input['step']].title})"
             summaries[step_input["name"]] = text
         return summaries
 
     def _still_to_come(self, feeds: step_inputs.Feeds) -> step_inputs.Feeds:
-        """Return for each name those of its sources that have yet to end."""
+        """Return for each name those of its sources that have yet to end, and may still count."""
         nodes = self._state.nodes
         remaining = {}
         for name, sources in feeds.items():
-            unfinished = [source for source in sources if not nodes[source["step"]].status.is_final]
+            unfinished = []
+            for source in sources:
+                if not nodes[source["step"]].status.is_final:
+                    unfinished.append(source)
+                elif step_inputs.from_latest_step(name, [source], self._results):
+                    break
             if unfinished:
                 remaining[name] = unfinished
         return remaining
 
-    def _nodes_with_outputs(self, step: Node) -> list[Node]:
-        """Return the items of a step with `--for-each`, or else the step itself."""
-        return self._state.items_of(step) if step.kind == EACH else [step]
+    def _earlier_items(self, step: StepPlan, item_number: int) -> list[step_inputs.Manifest]:
+        """Return the manifests of those items before this one that have succeeded."""
+        items = (self._state.nodes[f"{step.key}-{number}"] for number in range(1, item_number))
+        return [self.manifest(item) for item in items if item.status is Status.SUCCEEDED]
 
     def _results(self, key: str) -> list[step_inputs.Manifest] | None:
         """Return the manifests of a step or of its items, or None unless it has succeeded."""
         step = self._state.nodes[key]
         if step.status is not Status.SUCCEEDED:
             return None
-        return [self.manifest(node) for node in self._nodes_with_outputs(step)]
+        return [self.manifest(node) for node in self._state.runs_of(step)]

@@ -6,13 +6,14 @@ Each event that is yielded here has to be applied to the state before the next i
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
-from ..records.folder import Record, RunFolder
+from ..records.folder import EventReader, Record, RunFolder
 from ..records.home import Home
 from ..records.plans import Plan, StepPlan, Work
-from ..records.steps import CONDITION, Node, PipelineSnapshot, kind_of
+from ..records.steps import CONDITION, Node, PipelineSnapshot, kind_of, last_metrics, upstream
 from ..runtime import events
 from ..runtime.bundle import Bundle
 from ..runtime.events import Event, Failure, Outcome, Status
@@ -20,7 +21,7 @@ from ..views import browser, wording
 from . import cache, findings, folders
 from .inputs import InputResolver
 
-_UNCHANGED = "its code, inputs, options and files are unchanged"
+_UNCHANGED = "its code, its options and what it reads are unchanged"
 
 
 @dataclass
@@ -45,6 +46,7 @@ class Scheduler:
         self._folder = folder
         self._record = record
         self._state = state
+        self._steps = {step.key: step for step in record.steps}
         self._is_started_here = home.started_here(record)
 
     def advance(self) -> Iterator[Event]:
@@ -65,14 +67,34 @@ class Scheduler:
             folders.create(self._home, folder, self._record, work, due.bundle)
         yield from self._state.nodes[key].changed(has_run=True, origin=folder.name, reason="")
 
-    def outputs(self, node: Node) -> dict[str, str]:
-        """Return a few words about each output of a node that has succeeded."""
+    def stop_as_asked(self, ask_to_stop: Callable[[str], None]) -> Iterator[Event]:
+        """Carry out the requests to stop a step or an item that has no run of its own."""
+        for key in folders.asked_to_stop(self._folder):
+            node = self._state.nodes[key]
+            if node.status.is_final:
+                continue
+            parts = [part for part in self._state.nodes.values() if part.parent == key]
+            for part in [part for part in parts if not part.status.is_final] or [node]:
+                if part.has_run:
+                    ask_to_stop(part.key)
+                elif not self._state.items_of(part):  # or else they are summed up
+                    self.due.pop(part.key, None)
+                    yield from part.changed(status=Status.STOPPED, reason="")
+
+    def results(self, node: Node) -> dict[str, Any]:
+        """Return the fields of a node that say what it has left, once it has succeeded."""
         manifest = self.input_resolver.manifest(node)  # that of a scheduled job has only the names
-        return dict(manifest.get("summaries") or dict.fromkeys(manifest["names"], ""))
+        summaries = manifest.get("summaries") or dict.fromkeys(manifest["names"], "")
+        defined = self._steps[node.parent or node.key].definitions
+        return {
+            "outputs": {name: text for name, text in summaries.items() if name not in defined},
+            "definitions": [name for name in summaries if name in defined],
+            "deleted": manifest["deleted"],
+        }
 
     def remember(self, node: Node) -> None:
-        """Put a node that has succeeded in the step cache."""
-        if self._is_started_here:
+        """Put a node that has succeeded in the step cache, unless a schedule has run it."""
+        if self._is_started_here and not self._record.schedule:
             folder = self._folder.step(node.key)
             recipe = Bundle.read(folder.bundle_file).recipe
             cache.Cache(self._home, recipe).remember(folder, node)
@@ -85,6 +107,7 @@ class Scheduler:
         in_order_of_ending = sorted(state.steps, key=lambda node: node.finished or 0)
         failures = [_step_failure(n, n.failure) for n in in_order_of_ending if n.failure]
         steps = self._record.steps
+        yield from map(events.FindingAdded, findings.several_branches(steps, state))
         yield from map(events.FindingAdded, findings.changed_in_place(steps, state))
         yield from map(
             events.FindingAdded, findings.shared_files(steps, state, self.input_resolver)
@@ -98,20 +121,32 @@ class Scheduler:
             yield events.OutcomeDecided(Outcome(stopped=is_stopped))
 
     def _advance_step(self, step: StepPlan, node: Node) -> Iterator[Event]:
-        awaited = [self._state.nodes[key] for key in step.after]
-        ended = [other for other in awaited if other.status.is_final]
-        unsuccessful = [other for other in ended if other.status is not Status.SUCCEEDED]
-        if unsuccessful:
-            other = unsuccessful[0]
-            how = "failed" if other.status is Status.FAILED else f"was {other.status.value.lower()}"
-            reason = f"It depends on `{other.title}`, which {how}."
+        if reason := self._why_skipped(step):
             yield from node.changed(status=Status.SKIPPED, reason=reason)
-        elif len(ended) < len(awaited):
+        elif not all(self._state.nodes[key].status.is_final for key in step.after):
             return
         elif step.condition:
             yield from self._advance_conditional(step, step.condition, node)
         else:
             yield from self._reuse_or_schedule(step, step.work, node)
+
+    def _why_skipped(self, step: StepPlan) -> str:
+        """Return why the steps before this one keep it from running, or "" if they do not."""
+        nodes = self._state.nodes
+        needed = [key for key in step.after if key not in step.optional]
+        # A branch that was skipped after a failure might have been the one to run.
+        on_branches = [other.key for other in upstream(step.optional, self._steps)]
+        for other in (nodes[key] for key in needed + on_branches):
+            if other.status is Status.FAILED:
+                return f"It depends on `{other.title}`, which failed."
+            is_skipped = other.status is Status.SKIPPED and other.key in needed
+            if is_skipped or other.status is Status.STOPPED:
+                return f"It depends on `{other.title}`, which was {other.status.value.lower()}."
+        for name, keys in step.joins.items():
+            if all(nodes[key].status is Status.SKIPPED for key in keys):
+                titles = wording.quoted([nodes[key].title for key in keys])
+                return f"It reads `{name}`, and every step that assigns it was skipped: {titles}."
+        return ""
 
     def _advance_conditional(self, step: StepPlan, work: Work, node: Node) -> Iterator[Event]:
         """Advance a step with `--when` or `--for-each`. `work` is that of its condition."""
@@ -138,11 +173,24 @@ class Scheduler:
 
     def _fan_out(self, step: StepPlan, node: Node) -> Iterator[Event]:
         """Give each item of a step a node, and make the step's own node sum them up."""
-        for number, item in enumerate(self.input_resolver.answer(step)["items"], 1):
+        for number, answer in enumerate(self.input_resolver.answer(step)["items"], 1):
             key = f"{step.key}-{number}"
-            yield from self._add_node(key, f"{step.item}={item['summary']}", kind_of(step), node)
-            yield from self._reuse_or_schedule(step, step.work, self._state.nodes[key], number)
+            yield from self._add_node(key, f"{step.item}={answer['summary']}", kind_of(step), node)
+            yield from self._advance_item(step, self._state.nodes[key], number)
         yield from _sum_up_items(step, node, self._state.items_of(node))
+
+    def _advance_item(self, step: StepPlan, item: Node, number: int) -> Iterator[Event]:
+        """Advance an item, unless it takes over from one that has not ended, or has failed."""
+        if item.status.is_final:
+            return
+        before = self._state.nodes.get(f"{step.key}-{number - 1}") if step.carries else None
+        if before and not before.status.is_final:
+            yield from item.changed(reason="Waiting for its turn")
+        elif before and before.status is not Status.SUCCEEDED and _updates_an_input(step):
+            reason = "It goes on from the item before it, which did not succeed."
+            yield from item.changed(status=Status.SKIPPED, reason=reason)
+        else:
+            yield from self._reuse_or_schedule(step, step.work, item, number)
 
     def _add_node(self, key: str, title: str, kind: str, parent: Node) -> Iterator[Event]:
         if key not in self._state.nodes:
@@ -152,7 +200,7 @@ class Scheduler:
         self, step: StepPlan, work: Work, node: Node, item_number: int | None = None
     ) -> Iterator[Event]:
         """Give a node an earlier result or add it to `due`, unless that has been done."""
-        if node.has_run or node.key in self.due:
+        if node.has_run or node.status.is_final or node.key in self.due:
             return
         inputs = {name: browser.as_typed(value) for name, value in work.parameters.items()}
         if not self._is_started_here:
@@ -179,9 +227,14 @@ class Scheduler:
             origin=result.origin,
             best=result.best,
             inputs=inputs,
-            outputs=self.outputs(replace(node, best=result.best)),
+            metrics=self._metrics_of_copy(node),
+            **self.results(replace(node, best=result.best)),
         )
         cache.Cache(self._home, bundle.recipe).remember(self._folder.step(node.key), node)
+
+    def _metrics_of_copy(self, node: Node) -> dict[str, float]:
+        folder = self._folder.step(node.key)
+        return last_metrics(EventReader(folder, folder.read_record()).refresh())
 
     def _copy_earlier_result(
         self, step: StepPlan, bundle: Bundle, node: Node
@@ -191,7 +244,7 @@ class Scheduler:
             return cache.Miss("a schedule runs every step")
         if not step.caches:
             return cache.Miss("`--no-cache` is given")
-        result = cache.Cache(self._home, bundle.recipe).look_up()
+        result = cache.Cache(self._home, bundle.recipe).look_up(is_vouched_for=step.is_vouched_for)
         if isinstance(result, cache.Miss):
             return result
         if not self.may_reuse:
@@ -201,6 +254,11 @@ class Scheduler:
         except OSError:
             return cache.Miss(f"{result.folder.name} could not be copied")
         return result
+
+
+def _updates_an_input(step: StepPlan) -> bool:
+    """Tell whether a step's items are known to build on each other, as `--parallel 1` only may."""
+    return bool(step.work.options.get("out")) or not set(step.carries).isdisjoint(step.assigns)
 
 
 def _sum_up_items(step: StepPlan, node: Node, items: list[Node]) -> list[Event]:
@@ -220,7 +278,7 @@ def _sum_up_items(step: StepPlan, node: Node, items: list[Node]) -> list[Event]:
         status = Status.SUCCEEDED
     failed = next((item for item in items if item.failure), None)
     reused_count = sum(item.is_cached for item in items)
-    gathered = step.assigns if status is Status.SUCCEEDED else []
+    results = _results_of_items(step, items) if status is Status.SUCCEEDED else {}
     return node.changed(
         status=status,
         reason=f"With {failed.title}, {failed.reason}" if failed else "",
@@ -230,8 +288,22 @@ def _sum_up_items(step: StepPlan, node: Node, items: list[Node]) -> list[Event]:
         is_cached=bool(items) and reused_count == len(items),
         cache=f"{reused_count} of {all_items} reused.",
         origin=cache.digest([item.origin for item in items]),
-        outputs=dict.fromkeys(gathered, f"list of {len(items)}"),
+        **results,
     )
+
+
+def _results_of_items(step: StepPlan, items: list[Node]) -> dict[str, Any]:
+    """Return a step's lists, and what its items have passed on, as the fields of its node."""
+    outputs = {name: f"list of {len(items)}" for name in step.assigns if name not in step.carries}
+    carried = set(step.carries)
+    if step.work.options.get("out"):
+        carried &= set(step.assigns)
+    deleted = []
+    for item in items:
+        outputs |= {name: text for name, text in item.outputs.items() if name in carried}
+        deleted += [name for name in item.deleted if name in carried]
+    outputs = {name: text for name, text in outputs.items() if name not in deleted}
+    return {"outputs": outputs, "deleted": deleted}
 
 
 def _step_failure(node: Node, failure: Failure) -> Failure:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..runtime import events
 from ..runtime.events import UNSET, Event, Failure, Status
 from .plans import StepPlan
+from .series import Series
 from .snapshot import Snapshot
+from .trials import SearchSnapshot
 
 # The kinds of node, as they are stored.
 PLAIN = "step"
@@ -38,6 +41,9 @@ class Node:
     best: str | None = None  # the key of a search's best trial
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
+    definitions: list[str] = field(default_factory=list)  # its imports, functions and classes
+    deleted: list[str] = field(default_factory=list)  # the variables that it has deleted
+    metrics: dict[str, float] = field(default_factory=dict)  # the last value of each
     failure: Failure | None = None
 
     def changed(self, **now: Any) -> list[Event]:
@@ -54,6 +60,26 @@ def kind_of(step: StepPlan) -> str:
     return JOB if len(plan.replicas) > 1 else PLAIN
 
 
+def upstream(keys: Iterable[str], steps: Mapping[str, StepPlan]) -> list[StepPlan]:
+    """Return those of `steps` that have these keys, and all that they wait for, in order."""
+    wanted = set(keys)
+    if not wanted:
+        return []
+    for step in reversed(list(steps.values())):
+        if step.key in wanted:
+            wanted.update(step.after)
+    return [steps[key] for key in steps if key in wanted]
+
+
+def last_metrics(run: Snapshot) -> dict[str, float]:
+    """Return the last value of each metric of a run's chief. A search has its best trial's."""
+    if not isinstance(run, SearchSnapshot):
+        return {name: series.values[-1] for name, series in run.chief.metrics.items()}
+    if run.best is None or run.best.value is None:
+        return {}
+    return run.best.metrics | {run.search.objective.metric: run.best.value}
+
+
 def first_nodes(steps: list[StepPlan]) -> dict[str, Node]:
     """Return the nodes that a pipeline has before its first event, by key."""
     nodes = {}
@@ -65,7 +91,7 @@ def first_nodes(steps: list[StepPlan]) -> dict[str, Node]:
 
 @dataclass(kw_only=True)
 class PipelineSnapshot(Snapshot):
-    """The state of a pipeline."""
+    """The state of a pipeline. Its chief's metrics have a point for each step that logs them."""
 
     nodes: dict[str, Node]
 
@@ -92,6 +118,10 @@ class PipelineSnapshot(Snapshot):
             items.append(item)
         return items
 
+    def runs_of(self, step: Node) -> list[Node]:
+        """Return the items of a step with `--for-each`, or else the step itself."""
+        return self.items_of(step) if step.kind == EACH else [step]
+
     def label_of(self, node: Node) -> str:
         """Return what messages call a node."""
         if not node.parent:
@@ -117,6 +147,16 @@ class PipelineSnapshot(Snapshot):
         vars(node).update(event.changes())
         if node.started and not self.started:
             self._start(node.started)
+        if event.metrics is not UNSET:
+            self._join_metrics()
+
+    def _join_metrics(self) -> None:
+        joined: dict[str, Series] = {}
+        for node in (node for step in self.steps for node in self.runs_of(step)):
+            for name, value in node.metrics.items():
+                series = joined.setdefault(name, Series())
+                series.add(len(series.steps) + 1, value, attempt=0)
+        self.chief.metrics = joined
 
     def _end(self, event: events.RunEnded) -> None:
         super()._end(event)

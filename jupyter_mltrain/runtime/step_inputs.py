@@ -11,10 +11,13 @@ from typing import Any, Optional
 Manifest = dict[str, Any]  # see execution.outputs
 Group = dict[str, Any]  # see values.pack
 # {"name", "step", "gathers", "summary", "parts"}, with a list of groups in each part. One that
-# gathers has a part for each item of a `--for-each`, and any other has one part.
+# gathers has a part for each item of a `--for-each`, and any other has one part. With
+# "is_deleted", that step has deleted the name, and the part is empty.
 StepInput = dict[str, Any]
 # By name, the steps that may have it, the latest first: {"step", "gathers", "is_mate"}. With
-# "is_mate", the name is not read, and comes only if it shares an object with one that is.
+# "is_mate", the name is not read, and comes only if it shares an object with one that is. With
+# "is_carried", the step's items pass the value on, and the last has it. With "may_be_skipped", the
+# reader runs even if that step does not.
 Feeds = dict[str, list[dict[str, Any]]]
 # Returns a step's manifest, or those of its items, or None if it has not run.
 Results = Callable[[str], Optional[list[Manifest]]]
@@ -22,7 +25,7 @@ Results = Callable[[str], Optional[list[Manifest]]]
 
 def resolve(feeds: Feeds, results: Results) -> list[StepInput]:
     """Return a step's inputs. A name that no earlier step has left keeps the notebook's value."""
-    found = (_from_latest_step(name, sources, results) for name, sources in feeds.items())
+    found = (from_latest_step(name, sources, results) for name, sources in feeds.items())
     candidates = [step_input for step_input in found if step_input]
     read_groups = []
     for step_input in candidates:
@@ -37,7 +40,7 @@ def resolve(feeds: Feeds, results: Results) -> list[StepInput]:
     return [step_input for step_input in candidates if is_needed(step_input)]
 
 
-def _from_latest_step(
+def from_latest_step(
     name: str, sources: list[dict[str, Any]], results: Results
 ) -> StepInput | None:
     """Return the input from the first of the sources that has left the name."""
@@ -46,13 +49,15 @@ def _from_latest_step(
         if manifests is None:
             continue
         if source["gathers"]:
-            summary = ""
-        elif name in manifests[0]["names"]:
-            summary = manifests[0]["summaries"].get(name, "")
-        else:
-            continue
-        parts = [needed_for([name], manifest) for manifest in manifests]
-        return {"name": name, **source, "summary": summary, "parts": parts}
+            parts = [needed_for([name], manifest) for manifest in manifests]
+            return {"name": name, **source, "summary": "", "parts": parts}
+        for manifest in reversed(manifests):
+            found = {"name": name, **source}
+            if name in manifest["names"]:
+                summary = manifest["summaries"].get(name, "")
+                return {**found, "summary": summary, "parts": [needed_for([name], manifest)]}
+            if name in manifest["deleted"]:
+                return {**found, "summary": "deleted", "parts": [[]], "is_deleted": True}
     return None
 
 
@@ -72,6 +77,11 @@ def of_item(step: str, answer: Mapping[str, Any], number: int) -> StepInput:
     }
 
 
+def deleted_names(step_inputs: list[StepInput]) -> list[str]:
+    """Return the names that earlier steps have deleted."""
+    return [step_input["name"] for step_input in step_inputs if step_input.get("is_deleted")]
+
+
 def groups_in(step_inputs: list[StepInput]) -> Iterator[Group]:
     """Yield every group of these inputs."""
     for step_input in step_inputs:
@@ -89,6 +99,8 @@ def unpack(step_inputs: list[StepInput], load: Callable[[Group], dict[str, Any]]
     loaded: dict[tuple[Any, ...], dict[str, Any]] = {}
     values = {}
     for step_input in step_inputs:
+        if step_input.get("is_deleted"):
+            continue
         parts = []
         for position, groups in enumerate(step_input["parts"]):
             found: dict[str, Any] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,8 +51,13 @@ class PipelineSubmission(Submittable):
     """A pipeline. Every step is captured, checked and planned when this is made."""
 
     def __init__(
-        self, steps: list[StepDeclaration], title: str | None, given: Mapping[str, Any]
+        self,
+        steps: list[StepDeclaration],
+        title: str | None,
+        given: Mapping[str, Any],
+        findings: Iterable[Finding] = (),
     ) -> None:
+        """`findings` are those about which steps it has."""
         _check_options(given)
         super().__init__(given)
         self._step_defaults = _step_defaults(given)
@@ -67,7 +72,7 @@ class PipelineSubmission(Submittable):
         self.draft, found = select_engine.with_engine(
             self._record(title, planned), self.cron, is_dry_run=self.options.dry_run
         )
-        self.findings = [*found, *self._findings_of_steps()]
+        self.findings = [*findings, *found, *self._findings_of_steps()]
 
     def documents(self) -> list[dict[str, Any]]:
         backend = registry.of_plan(self.draft.plan)
@@ -88,6 +93,7 @@ class PipelineSubmission(Submittable):
 
     def store(self, home: Home) -> dict[str, Bundle]:
         bundles: dict[str, Bundle] = {}
+        shared = cache.of_this_process()
         for key, job in self._jobs.items():
             bundle = job.submission.store(home)[ONLY_BUNDLE]
             self._connect(bundle, job, bundles)
@@ -95,10 +101,10 @@ class PipelineSubmission(Submittable):
             bundle.seed_label = cache.digest(
                 [job.title, job.submission.captured.program.condition_item]
             )
-            bundle.recipe = self._recipe(bundle, job.submission)
+            bundle.recipe = self._recipe(bundle, job.submission) | shared
             bundles[key] = bundle
-        # The next pipeline draws other numbers, as a cell run again would.
-        global_state.branch("", frameworks.value_support())
+        # The next pipeline draws other numbers, but only from generators that have no seed.
+        global_state.move_on(frameworks.value_support(), seeded=shared["random"])
         return bundles
 
     def _plan_step(self, title: str, step: ConnectedStep) -> StepPlan:
@@ -108,8 +114,14 @@ class PipelineSubmission(Submittable):
         given = {
             name: value for name, value in merged.items() if OPTIONS[name].scope is not Scope.STEP
         }
-        is_search = _is_search(step)
-        kind = EXPERIMENT if is_search else STEP
+        kind = EXPERIMENT if step.is_search else STEP
+        interface = step.work.interface
+        carries = self._dependencies.carries(title)
+        if carries and step.options.get("out"):  # the next item needs them
+            given["out"] = sorted({*step.options["out"], *carries})
+        program = step.work.code.program
+        program.deletes = sorted((interface.deletes & interface.surely) - interface.reads)
+        program.unchangeable = self._dependencies.unchangeable(title)
         try:
             condition = (
                 self._plan_condition(title, step.condition, given) if step.condition else None
@@ -119,21 +131,32 @@ class PipelineSubmission(Submittable):
             error.message = f"In the step `{title}`: {error.message}"
             raise
         self._modules[title] = self._jobs[key].submission.captured.distribution.modules
+        needs = self._dependencies.needs[title]
+        at_once = None if step.is_search else step.options.get("parallel")
+        definitions = interface.imports.keys() | interface.definitions.keys()
         return StepPlan(
             key,
             title,
-            after=[self._keys[other] for other in self._dependencies.graph.after[title]],
-            explicit_after=[self._keys[other] for other in step.options.get("after", ())],
+            after=self._keys_of(self._dependencies.graph.after[title]),
+            explicit_after=self._keys_of(step.options.get("after", ())),
             reads=sorted(self._dependencies.reads[title]),
-            assigns=sorted(step.work.interface.assigns),
+            assigns=sorted(interface.assigns),
             work=work,
             condition=condition,
             when=step.options.get("when"),
             item=step.item,
-            consults=sorted(step.work.interface.consults),
-            at_once=None if is_search else step.options.get("parallel"),
+            consults=sorted(interface.consults),
+            at_once=1 if carries else at_once,
+            optional=self._keys_of(needs.optional),
+            joins={name: self._keys_of(titles) for name, titles in needs.joins.items()},
+            carries=carries,
+            definitions=sorted(definitions - interface.rebound),
             caches=not (self.options.no_cache or step.options.get("no_cache")),
+            is_vouched_for=bool(self.options.cache or step.options.get("cache")),
         )
+
+    def _keys_of(self, titles: Iterable[str]) -> list[str]:
+        return [self._keys[title] for title in titles]
 
     def _plan_condition(self, title: str, part: Part, given: dict[str, Any]) -> Work:
         """Plan the small job that works out a step's `--when` and `--for-each`."""
@@ -192,6 +215,7 @@ class PipelineSubmission(Submittable):
             notebook=notebook_path(),
             notebook_parameters=notebook_parameters(),
             description=self.options.description,
+            tags=self.options.tag,
         )
 
     def _findings_of_steps(self) -> list[Finding]:
@@ -218,22 +242,32 @@ class PipelineSubmission(Submittable):
         """Tell a bundle what it takes from earlier steps, and add the modules that needs."""
         dependencies = self._dependencies
         sources = dependencies.sources(job.title, job.part)
-        mates = dependencies.mates(job.title, job.part)
-        bundle.feeds = {}
-        for name, titles in sources.items():
-            bundle.feeds[name] = [
-                {
-                    "step": self._keys[title],
-                    "gathers": bool(dependencies.steps[title].item),
-                    "is_mate": name in mates,
-                }
-                for title in titles
-            ]
+        feeds = dict(sources)
+        if job.part is dependencies.steps[job.title].work:
+            for name in dependencies.carries(job.title):  # first from its own earlier items
+                feeds[name] = [job.title, *sources.get(name, ())]
+        bundle.feeds = {
+            name: [self._feed(job, name, title) for title in titles]
+            for name, titles in feeds.items()
+        }
         bundle.submodules = sorted({*bundle.submodules, *dependencies.imports(job.title, job.part)})
         for key in {self._keys[title] for titles in sources.values() for title in titles}:
             # What it takes may be of their modules, or a function from their cells.
             bundle.local_modules = earlier[key].local_modules | bundle.local_modules
             bundle.labels = earlier[key].labels | bundle.labels
+
+    def _feed(self, job: _StepJob, name: str, source: str) -> dict[str, Any]:
+        """Describe a step that a job may take a name from. See `step_inputs.Feeds`."""
+        dependencies = self._dependencies
+        step = dependencies.steps[source]
+        is_gathered = bool(step.item) and name in step.work.interface.surely
+        return {
+            "step": self._keys[source],
+            "gathers": is_gathered,
+            "is_mate": name in dependencies.mates(job.title, job.part),
+            "is_carried": bool(step.item) and not is_gathered,
+            "may_be_skipped": source not in dependencies.needs[job.title].needed,
+        }
 
     def _recipe(self, bundle: Bundle, submission: Submission) -> cache.Recipe:
         """Return what the step's result depends on, as far as is known before any step has run."""
@@ -242,8 +276,7 @@ class PipelineSubmission(Submittable):
             bundle, captured.program, submission.options, captured.parameters
         )
         place = {"folder": str(Path.cwd()), "step": bundle.seed_label}
-        seeds = {name: cache.digest(call) for name, call in self._dependencies.seeds.items()}
-        return recipe | {"place": place, "seeds": seeds}
+        return recipe | cache.of_plan(submission.draft.plan, captured.program) | {"place": place}
 
 
 def _check_options(given: Mapping[str, Any]) -> None:
@@ -269,11 +302,6 @@ def _merge_options(defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, A
         if OPTIONS[name].repeats:
             merged[name] = [defaults[name], own[name]]
     return merged
-
-
-def _is_search(step: ConnectedStep) -> bool:
-    """Tell whether a step is a search. `--parallel` alone only limits its items."""
-    return any(OPTIONS[name].scope is Scope.SEARCH for name in step.options if name != "parallel")
 
 
 def _suits_a_plain_job(kind: str, given: dict[str, Any]) -> bool:

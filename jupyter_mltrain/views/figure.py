@@ -63,11 +63,8 @@ def of_search(
     return figure
 
 
-def of_pipeline(state: PipelineSnapshot, names: Sequence[str]) -> Any:
-    """Draw the graph of the steps. A pipeline has no metrics, so any name is refused."""
-    if names:
-        hint = f'Its steps have the metrics: `run.steps[NAME].plot("{names[0]}")`.'
-        raise Error("no-such-metric", f"{state.name} has no metric `{names[0]}`.", hint)
+def of_pipeline(state: PipelineSnapshot) -> Any:
+    """Draw the graph of the steps."""
     graph = layout.of(state)
     centres = {
         key: (x + layout.WIDTH // 2, y + layout.HEIGHT // 2) for key, (x, y) in graph.places.items()

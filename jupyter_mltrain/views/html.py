@@ -67,6 +67,7 @@ def _pipeline_sections(state: PipelineSnapshot) -> list[str]:
         escape(wording.pipeline_progress(state)) + _progress_bar(state.fraction, state.status),
         f'<img alt="The graph of the steps" style="{_IMAGE_STYLE}" src="{url}">' if url else "",
         _table(wording.step_rows(state)),
+        _labelled("Metrics", wording.latest_metrics_line(state)),
     ]
 
 

@@ -13,10 +13,12 @@ from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.events import Finding, Progress, Split, Status
 from ..runtime.spaces import value_of
+from . import usage
 
 LOG_LINES = 8
 MOST_LISTED = 20
 _STEP_ROWS = 30
+_NOT_STARTED = "Not started"
 
 # A status is never told by colour alone.
 ICONS = {
@@ -82,6 +84,11 @@ def listed(items: list[str], most: int = MOST_LISTED) -> str:
     return text
 
 
+def quoted(names: list[str]) -> str:
+    """Join the first names with commas, each marked as code."""
+    return listed([f"`{name[:90]}`" for name in names])
+
+
 def dotted(parts: list[str]) -> str:
     """Join the parts that are not empty, with a dot between them."""
     return " · ".join(part for part in parts if part)
@@ -101,7 +108,10 @@ def artifacts(snapshot: Snapshot) -> str:
 def headline(snapshot: Snapshot) -> dict[str, str]:
     """Return the numbers that stand for a run in a list, by metric."""
     if not isinstance(snapshot, SearchSnapshot):
-        return {name: number(series.values[-1]) for name, series in main_curves(snapshot).items()}
+        curves = main_curves(snapshot)
+        if isinstance(snapshot, PipelineSnapshot):  # its last step that logs says how it went
+            curves |= _last_steps_metric(snapshot, besides=curves)
+        return {name: number(series.values[-1]) for name, series in curves.items()}
     if not snapshot.best:
         return {}
     return {snapshot.search.objective.metric: number(snapshot.best.value or 0)}
@@ -163,12 +173,13 @@ def devices(replica: Replica) -> str:
 
 
 def replica_details(replica: Replica) -> str:
-    """Return a replica's GPUs, its restarts and the reason for its status."""
+    """Return a replica's GPUs, CPU and memory, its restarts and the reason for its status."""
     parts = []
     if replica.devices:
         parts.append(devices(replica))
     elif replica.gpus:
         parts.append(f"GPU {', '.join(replica.gpus)}")
+    parts.append(usage.text(replica))
     if replica.restarts:
         parts.append(counted(replica.restarts, "restart"))
     if replica.status is not Status.FAILED:  # a finding has that reason in full
@@ -284,15 +295,48 @@ def curve_metric(trials: list[Trial]) -> str | None:
 # Pipelines.
 
 
+def step_counts(state: PipelineSnapshot) -> dict[str, int]:
+    """Return how many steps have run or been reused, were skipped, and ended without starting."""
+    states = collections.Counter(node_state(node) for node in state.steps)
+    skipped = states[Status.SKIPPED]
+    unstarted = states[_NOT_STARTED]
+    return {
+        "ran": state.ended_count - skipped - unstarted,
+        "skipped": skipped,
+        "not started": unstarted,
+    }
+
+
 def steps_done(state: PipelineSnapshot) -> str:
-    return f"{state.ended_count:,} of {counted(len(state.steps), 'step')}"
+    """Return a phrase such as "2 of 4 steps, 1 skipped, 1 not started"."""
+    counts = step_counts(state)
+    others = [f"{counts[word]:,} {word}" for word in ("skipped", "not started") if counts[word]]
+    return ", ".join([_steps_run(state), *others])
+
+
+def _steps_run(state: PipelineSnapshot) -> str:
+    return f"{step_counts(state)['ran']:,} of {counted(len(state.steps), 'step')}"
+
+
+def _last_steps_metric(state: PipelineSnapshot, besides: dict[str, Series]) -> dict[str, Series]:
+    """Return the first metric of the last step that has any, unless it has one of `besides`."""
+    nodes = [node for step in state.steps for node in state.runs_of(step) if node.metrics]
+    if not nodes or not besides.keys().isdisjoint(nodes[-1].metrics):
+        return {}
+    name = next(iter(nodes[-1].metrics))
+    return {name: state.chief.metrics[name]}
+
+
+def latest_metrics_line(snapshot: Snapshot) -> str:
+    """Return a phrase such as "loss 0.12, auc 0.93"."""
+    return ", ".join(f"{name} {value}" for name, value in latest_metrics(snapshot).items())
 
 
 def pipeline_progress(state: PipelineSnapshot) -> str:
     """Return how many steps are in each state."""
     counts = collections.Counter(node_state(node).lower() for node in state.steps)
     by_state = ", ".join(f"{count:,} {word}" for word, count in counts.items())
-    return dotted([steps_done(state), by_state, state.reason])
+    return dotted([_steps_run(state), by_state, state.reason])
 
 
 def step_rows(state: PipelineSnapshot) -> list[tuple[str, ...]]:
@@ -326,6 +370,8 @@ def titles_before(state: PipelineSnapshot, node: Node) -> list[str]:
 
 
 def node_state(node: Node) -> str:
+    if node.status is Status.STOPPED and not node.started:
+        return _NOT_STARTED
     return "Cached" if node.is_cached else node.status
 
 

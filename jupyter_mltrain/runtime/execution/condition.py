@@ -5,19 +5,22 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from ...errors import Error
 from .. import frameworks
+from ..job import Job
 from ..masking import Masker
 from ..values import pack
 from ..values.blobs import Blobs
 from .summaries import summary
 
-# The two names that its code assigns.
+# The names that its code assigns.
 HOLDS = "_mltrain_holds"
 ITEMS = "_mltrain_items"
+# Only where the items are a set that is built here: its order in the notebook, or else None.
+SET_ORDER = "_mltrain_set_order"
 MOST_ITEMS = 1000
 
 
@@ -25,7 +28,10 @@ def answer(name: str, namespace: dict[str, Any], blobs: Blobs, mask: Masker) -> 
     """Return whether the step is to run, and its items. `name` is what the step calls an item."""
     items = []
     seen = collections.Counter[str]()
-    for item in _as_items(namespace.get(ITEMS, ())):
+    values = _as_items(namespace.get(ITEMS, ()))
+    if SET_ORDER in namespace:
+        values = _in_notebooks_order(values, namespace[SET_ORDER])
+    for item in values:
         groups = _store_item(name, item, namespace, blobs)
         identity = json.dumps(groups)
         seen[identity] += 1
@@ -33,6 +39,20 @@ def answer(name: str, namespace: dict[str, Any], blobs: Blobs, mask: Masker) -> 
             {"summary": summary(name, item, mask), "groups": groups, "repeat": seen[identity]}
         )
     return {"holds": namespace[HOLDS], "name": name, "items": items}
+
+
+def check_item_changes(unchangeable: list[str], changed: Container[str]) -> None:
+    """Raise if an item has changed an input in a way that the other items will not see."""
+    names = ", ".join(f"`{name}`" for name in unchangeable if name in changed)
+    if names:
+        raise Error(
+            "changed-in-loop",
+            f"It changed {names} in place. Each item has its own copy, so the step would not end "
+            "as a loop does.",
+            "With `--parallel 1`, each item takes over what the one before it has changed, except "
+            "the items themselves. Or make the value inside the step. If the change does not "
+            "matter, name the step's results with `--out`.",
+        )
 
 
 def _store_item(
@@ -45,6 +65,20 @@ def _store_item(
         message = f"An item of `--for-each` cannot be sent: {packing.problems[name]}."
         raise Error("cannot-travel", message, "List names or paths, and open them in the step.")
     return [pack.store(dump, blobs) for dump in packing.groups()]
+
+
+def _in_notebooks_order(items: list[Any], order: list[Any] | None) -> list[Any]:
+    """Give the items of a set the order that it has in the notebook, or say that it is unknown."""
+    if order is not None and set(order) == set(items):  # `--set` may have changed them
+        return order
+    if Job.current and len(items) > 1 and any(isinstance(item, (str, tuple)) for item in items):
+        Job.current.finding(
+            "set-order",
+            "`--for-each` builds a set, and a set of text has another order in each process. The "
+            "results are not in the order that the same set has in the notebook.",
+            "Put `sorted(…)` around it, or assign the set to a variable in an earlier step.",
+        )
+    return items
 
 
 def _as_items(values: Any) -> list[Any]:
