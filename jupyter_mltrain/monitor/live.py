@@ -17,7 +17,7 @@ from ..config.options import DIRECT, LOCAL, OPTIONS
 from ..config.pipeline import known_step
 from ..errors import OUT_OF_TOUCH, Error, RunFailed, WaitTimeout, did_you_mean
 from ..pipelines.folders import with_outputs
-from ..records import logs
+from ..records import logs, recovery
 from ..records.folder import EventReader, RunFolder
 from ..records.home import Home
 from ..records.snapshot import Snapshot
@@ -28,7 +28,7 @@ from ..runtime.events import Failure, Finding, Status
 from ..runtime.files import FULL_DISK_SECONDS
 from ..views import browser, html, text
 from ..views.model import RunSummary, RunView
-from . import remote
+from . import remote, unattached
 from .outputs import Outputs, partial_outputs, untrusted
 
 MIME_TYPE = "application/vnd.mltrain.run+json"
@@ -88,6 +88,7 @@ class LiveRun:
             if not reader.snapshot.status.is_final and self._is_followed:
                 self._keep_recorder_alive()
             self._note_full_disk(reader.snapshot)
+            self._note_unattached(reader.snapshot)
             return reader.snapshot
 
     def _note_full_disk(self, snapshot: Snapshot) -> None:
@@ -99,6 +100,14 @@ class LiveRun:
                 findings.append(_DISK_FULL)
             snapshot.findings = findings
         self._is_disk_full = is_full
+
+    def _note_unattached(self, snapshot: Snapshot) -> None:
+        """Keep a finding up from when the run has outlived its kernel until it is attached."""
+        if snapshot.status is not Status.SUCCEEDED or self.parent or not self._is_followed:
+            return
+        others = [finding for finding in snapshot.findings if finding.code != unattached.CODE]
+        finding = unattached.finding(self.folder)
+        snapshot.findings = [*others, finding] if finding else others
 
     def trials(self) -> SearchSnapshot:
         """Return the snapshot of a search, or raise if the run is not one."""
@@ -231,7 +240,10 @@ class LiveRun:
         if failure := snapshot.failure:
             raise run_failed(self.name, failure.message, failure)
         if snapshot.status is not Status.SUCCEEDED:
-            hint = f"`mltrain clone {self.name}` starts it again."
+            hint = recovery.hint(self.folder, "the stop")
+            if self.record.search or self.record.is_pipeline:
+                hint = f"`mltrain resume {self.name}` goes on from where it was."
+            hint = f"{hint} `mltrain clone {self.name}` starts it again.".strip()
             message = f"{self.name} was {snapshot.status.lower()}."
             raise RunFailed("run-stopped", message, hint, self.name)
 
@@ -248,9 +260,9 @@ class LiveRun:
         return Outputs(self.home, folder, known, are_ready=succeeded, trusted=self.trusted)
 
     def partial_outputs(self) -> Outputs:
-        """Return the variables that a failed run had when its code raised."""
-        has_failed = self.snapshot().status is Status.FAILED
-        return partial_outputs(self.home, self.folder, has_failed=has_failed, trusted=self.trusted)
+        """Return the variables that a run had when it failed or was stopped."""
+        with self.lock:
+            return partial_outputs(self.home, self.folder, self.snapshot(), trusted=self.trusted)
 
     def representative_run(self) -> LiveRun:
         """Return the run whose logs and history stand for this one's.
@@ -316,10 +328,10 @@ class LiveRun:
 
     def version(self) -> tuple[int, ...]:
         """Return a value that changes whenever the view would, and costs far less."""
-        replicas = self.snapshot().replicas
-        files = [self.folder.log_file(replica.name) for replica in replicas]
+        snapshot = self.snapshot()
+        files = [self.folder.log_file(replica.name) for replica in snapshot.replicas]
         offset = self._reader.offset if self._reader else 0
-        return (offset, self._is_disk_full, *map(logs.size, files))
+        return (offset, len(snapshot.findings), *map(logs.size, files))
 
     def view(self) -> RunView:
         """Return all that the live view shows."""

@@ -13,6 +13,7 @@ from ..records import logs
 from ..records.snapshot import Artifact
 from ..views import artifacts, browser, table
 from ..views.model import LogPage
+from . import provenance, stacks
 from .live import LiveRun
 
 PAGE_LINES = 500
@@ -74,12 +75,22 @@ def _trial_curves(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
         }
 
 
+def _code_changes(live: LiveRun, arguments: Arguments) -> list[str]:
+    """Return the lines of the diff that leads `from` another run's code to this one's."""
+    other = LiveRun(live.home, live.home.find(str(arguments.get("from", ""))))
+    return provenance.code_changes(other, live)
+
+
 QUERIES: dict[str, Callable[[LiveRun, Arguments], Any]] = {
     "logs": _logs,
     "curves": _curves,
     "artifact": _artifact,
     "trials": _trials,
     "trial-curves": _trial_curves,
+    "stacks": lambda live, arguments: stacks.of_run(live, arguments.get("replica")),
+    "provenance": lambda live, _: vars(provenance.view(live)),
+    "code-changes": _code_changes,
+    "data-changes": lambda live, _: list(map(vars, provenance.findings_for_a_clone(live))),
     "output": lambda live, _: live.mime_bundle(),
 }
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime import events
-from ..runtime.events import Failure, Finding, Progress, Scaling, Speed, Split, Status
+from ..runtime.events import Failure, Finding, Progress, Scaling, Speed, Split, Status, Usage
 from ..runtime.files import write_atomically
 from ..runtime.serialization import from_json, to_json
 from .series import Series
 from .snapshot import Artifact, Replica, Snapshot
 
-_VERSION = f"5-{sys.byteorder}"  # raise the number when the fold changes
+_VERSION = f"6-{sys.byteorder}"  # raise the number when the fold changes
 
 
 def save(path: Path, snapshot: Snapshot, offset: int) -> None:
@@ -73,6 +73,7 @@ def _replica_from_json(data: dict[str, Any]) -> Replica:
     typed: dict[str, Any] = {
         "status": Status(data["status"]),
         "speed": from_json(Speed, data["speed"]) if data["speed"] else None,
+        "usage": from_json(Usage, data["usage"]) if data["usage"] else None,
     }
     return Replica(**data | typed)
 
@@ -87,6 +88,7 @@ def _snapshot_from_json(data: dict[str, Any]) -> Snapshot:
         "failure": from_json(Failure, data["failure"]) if data["failure"] else None,
         "findings": from_json(list[Finding], data["findings"]),
         "blocking_findings": from_json(list[Finding], data["blocking_findings"]),
+        "stall": from_json(Finding, data["stall"]) if data["stall"] else None,
         "artifacts": from_json(list[Artifact], data["artifacts"]),
         "shown": [events.from_json(event) for event in data["shown"]],
     }

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import Error, describe
-from . import broken_packages, collisions, frameworks
+from . import broken_packages, collisions, frameworks, units
 from .events import Failure
 from .launch import Launch
 from .values import left_behind
@@ -74,7 +74,7 @@ def never_started(absent: list[str], seconds: float) -> Failure:
     names = ", ".join(absent[:_MOST_NAMED_REPLICAS])
     if len(absent) > _MOST_NAMED_REPLICAS:
         names += f" and {len(absent) - _MOST_NAMED_REPLICAS} more"
-    waited = f"{seconds / 60:g} min" if seconds >= 120 else f"{seconds:g} s"
+    waited = units.duration(seconds)
     hint = "Ask for less, or raise `--start-timeout`. With `--queue`, all start together."
     return Failure("start-timeout", f"{names} did not start within {waited}.", hint, is_final=True)
 
@@ -132,7 +132,7 @@ def _classify(
         hint = how_to_repair(broken.modules, in_pod=in_pod)
         message = broken.explain(replica)
         return Failure("broken-package", message, hint, replica, traceback=trace, is_final=True)
-    if _looks_like_missing_file(error) and not Path(launch.workdir).is_dir():
+    if _is_due_to_folder(error, launch):
         error = folder_gone(launch)
     if isinstance(error, Error):  # our own refusals would only be repeated by a retry
         message = f"{replica}: {error.message}"
@@ -159,6 +159,8 @@ def _code_error(error: BaseException, launch: Launch, trace: str) -> Failure:
         message = f"{message.rstrip('.')}. {cause}"
     else:
         hint = f"{_next_step(error, launch)} {_see_logs(launch.run)}"
+    if _has_left_its_place(launch):  # libraries have many ways to say that they miss a file
+        hint = f"{folder_gone(launch).message} That may be the cause. {hint}"
     return Failure(
         code,
         message,
@@ -202,6 +204,28 @@ def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:
 
 def _see_logs(run: str) -> str:
     return f"`mltrain logs {run}` shows what it printed."
+
+
+def _is_due_to_folder(error: BaseException, launch: Launch) -> bool:
+    """Tell whether a file is missing because the working folder has gone."""
+    if not _looks_like_missing_file(error) or not _has_left_its_place(launch):
+        return False
+    path = getattr(error, "filename", None)
+    is_relative = isinstance(path, (str, Path)) and not Path(path).is_absolute()
+    return _is_current_folder_deleted() or not is_relative  # a relative path follows a rename
+
+
+def _has_left_its_place(launch: Launch) -> bool:
+    return _is_current_folder_deleted() or not Path(launch.workdir).is_dir()
+
+
+def _is_current_folder_deleted() -> bool:
+    """Tell whether it has been deleted, although another may have been made under its name."""
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return True
+    return False
 
 
 def _looks_like_missing_file(error: BaseException) -> bool:

@@ -1,4 +1,12 @@
-import type { ArtifactContent, Curve, LogPage, Problem, RunView, TrialPage } from "./model";
+import type {
+  ArtifactContent,
+  Curve,
+  LogPage,
+  Problem,
+  ProvenanceView,
+  RunView,
+  TrialPage,
+} from "./model";
 
 export type Arguments = Record<string, string | number>;
 
@@ -6,6 +14,10 @@ export interface Answers {
   logs: LogPage;
   curves: Curve[];
   artifact: ArtifactContent;
+  stacks: Record<string, string>;
+  provenance: ProvenanceView;
+  "code-changes": string[];
+  "data-changes": Problem[];
   trials: TrialPage;
   "trial-curves": Record<string, Curve[]>;
 }

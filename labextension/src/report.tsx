@@ -54,6 +54,7 @@ function backendOf({ view, logs, artifacts, search, steps }: Run): Backend {
     logs: log,
     curves: () => view.curves,
     artifact: ({ name }) => ofArtifact(name, "content"),
+    stacks: () => ({}),
     trials: () => search!.page,
     "trial-curves": () => search!.curves,
   };

@@ -19,7 +19,7 @@ from ...records import locks
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
 from ...records.plans import LocalPlan
-from ...runtime import events, failures, frameworks, serialization
+from ...runtime import checkpoints, events, failures, frameworks, serialization
 from ...runtime.bundle import Bundle
 from ...runtime.events import Event, Failure, Outcome
 from ...runtime.files import make_folder, write_json
@@ -156,11 +156,17 @@ class LocalExecution:
         """Wait a little for the supervisors to close their output. Return whether they all have."""
         began = time.monotonic()
         replicas = self._replicas.values()
-        while (waited := time.monotonic() - began) < _EXIT_GRACE_SECONDS:
+        while (waited := time.monotonic() - began) < self._seconds_to_exit():
             if not any(each.has_supervisor and locks.is_held(each.output) for each in replicas):
                 return True
             time.sleep(min(0.0005 + waited / 10, 0.01))
         return False
+
+    def _seconds_to_exit(self) -> float:
+        """Return how long the supervisors are given, which is longer while the chief saves."""
+        if (self._folder.scratch / checkpoints.STORING_MARKER).exists():
+            return _EXIT_GRACE_SECONDS + checkpoints.STORING_SECONDS
+        return _EXIT_GRACE_SECONDS
 
     def _take_gpus(self) -> Generator[Event, None, list[str] | None]:
         """Return the GPUs of the job. If it cannot have them, yield why and return None."""

@@ -13,7 +13,7 @@ from ...runtime.events import Event, Outcome
 from ...runtime.files import make_folder
 from ..runners import Execution, TrialRunner
 from .execution import LocalExecution
-from .working_folder import WorkingFolder
+from .working_folder import PlanFolders
 
 
 class LocalTrialRunner(TrialRunner):
@@ -23,16 +23,21 @@ class LocalTrialRunner(TrialRunner):
         super().__init__()
         self._home = home
         self._scratch = make_folder(folder.scratch)
-        self._working_folder = WorkingFolder(plan.workdir)
+        self._plan = plan
+        self._folders = PlanFolders([plan])
         self.is_ready = True
 
     def advance(self) -> Iterator[Event]:
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        plan = self._working_folder.followed(LocalPlan.of(record.plan))
+        # A trial's record has the folder's name at the submit, which a step's plan may not have.
+        present = self._folders.followed(self._plan)
+        plan = replace(
+            LocalPlan.of(record.plan), workdir=present.workdir, import_path=present.import_path
+        )
         return LocalExecution(self._home, folder, replace(record, plan=plan), self._scratch)
 
     def release(self, outcome: Outcome | None) -> None:
-        self._working_folder.close()
+        self._folders.close()
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -17,6 +17,7 @@ from typing import IO
 from ..channel import Loop
 from ..event_stream import Splitter
 from ..events import Event
+from .stack_probe import StackProbe
 
 _PR_SET_PDEATHSIG = 1
 # Text waits for its line to end, so that a secret is never masked in halves; but not for ever.
@@ -61,9 +62,11 @@ class Child:
         self._pipes = [_Pipe("stdout", out_read, token), _Pipe("stderr", err_read, token)]
         for pipe in self._pipes:
             loop.watch(pipe.file, functools.partial(self._read, pipe))
+        self.stack_probe = StackProbe()
         self.pid = os.fork()
         if self.pid == 0:
-            _become_child(loop, out_write, err_write, main)
+            _become_child(loop, out_write, err_write, self.stack_probe, main)
+        self.stack_probe.start_in_supervisor(self.pid)
         os.close(out_write)
         os.close(err_write)
 
@@ -90,6 +93,7 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
         for pipe in self._pipes:
             self._loop.close(pipe.file)
+        self.stack_probe.close()
 
     def _reap(self, options: int) -> None:
         """If the process has ended, take its exit status and the rest of its output."""
@@ -136,7 +140,9 @@ class Child:
             self._on_text(pipe.name, text)
 
 
-def _become_child(loop: Loop, stdout: int, stderr: int, main: Callable[[], None]) -> None:
+def _become_child(
+    loop: Loop, stdout: int, stderr: int, stack_probe: StackProbe, main: Callable[[], None]
+) -> None:
     """Run `main` in a process group of its own that dies with the supervisor, and then exit."""
     status = 1
     try:
@@ -147,6 +153,7 @@ def _become_child(loop: Loop, stdout: int, stderr: int, main: Callable[[], None]
         loop.close_all()
         _redirect("stdout", 1, stdout)
         _redirect("stderr", 2, stderr)
+        stack_probe.start_in_worker()
         main()
         status = 0
     except BaseException:

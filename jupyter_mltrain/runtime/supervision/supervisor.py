@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import event_stream, events, failures, files
+from .. import event_stream, events, failures, files, resumed
 from ..bundle import Bundle
 from ..channel import Channel, Loop
 from ..events import Event, Failure, Outcome, Status
@@ -30,7 +30,7 @@ from . import cgroup, memory
 from .child import Child
 from .coordinator import Coordinator, hello
 from .health import Health
-from .partial_outputs import PartialOutputs
+from .partial_outputs import PartialOutputs, seconds_to_leave
 from .printed import CellOutput
 from .stacks import StackReader
 
@@ -39,6 +39,8 @@ _TICK_SECONDS = 0.1
 _CONNECT_TICK_SECONDS = 0.005
 _MEMORY_TICK_SECONDS = 0.5
 _CONNECT_TIMEOUT_SECONDS = 2
+# These are only for the scorer and for the wait for partial outputs.
+_NOT_PASSED_ON = (events.ModelIdentified, events.StoringPartialOutputs, events.PartialOutputsStored)
 
 
 def supervise(launch_file: str, sync: Callable[[str], None] = lambda direction: None) -> None:
@@ -64,7 +66,7 @@ class _Supervisor:
         self._mask = self._masker.text
         self._loop = Loop()
         self._guard = Guard(launch, self._loop, self._emit, self._fail)
-        self._guard.start(runs_commands=program.kind == "command", starts_runs=program.starts_runs)
+        self._guard.start(program)
         self._channel: Channel | None = None  # to the coordinator
         self._disconnected_since = time.time()
         self._children: dict[int, Child] = {}  # by local rank
@@ -72,8 +74,10 @@ class _Supervisor:
         self._busy_ranks: set[int] = set()  # those that have not finished the code
         self._is_serving = False
         self._is_over = False
+        self._is_terminated = False
         self._printed = CellOutput(launch.run)
-        self._partial_outputs = PartialOutputs(launch)
+        self._partial_outputs = PartialOutputs(launch, is_step=program.is_step)
+        self._inheritance = resumed.find(bundle.resumed, launch.point)
         self._keeps_partial_outputs = outputs.keeps_partial_outputs(launch, program)
         self._working_folder = WorkingFolder(launch.workdir)
         reader = None
@@ -96,11 +100,13 @@ class _Supervisor:
         if not launch.host:  # nobody can make room in a pod
             files.wait_when_the_disk_is_full()
         self._emit(events.SupervisorStarted(os.getpid()))
+        if self._inheritance:
+            resumed.place_files(self._inheritance, launch)
         coordinator = None
         if launch.is_chief_replica:
             coordinator = Coordinator(launch, self._loop, self._emit, self._partial_outputs)
         try:
-            while not self._is_over and self._launch_file.exists():
+            while not self._is_over and not self._is_told_to_leave():
                 if not self._channel:
                     self._connect()
                 # Only on loopback is a try cheap: elsewhere it asks DNS.
@@ -110,15 +116,34 @@ class _Supervisor:
                 self._check_memory()
                 self._check_health()
                 self._guard.tick()
-                if coordinator:
+                if coordinator and not self._is_told_to_leave():  # a stop is no failure
                     coordinator.tick()
+            if not self._is_over:
+                self._wait_for_partial_outputs(coordinator)
         finally:
             self._kill_children()
             self._health.close()
             self._show_in_cell(self._printed.rest())
 
     def _on_terminate(self, *_: Any) -> None:
-        self._is_over = True
+        self._is_terminated = True
+
+    def _is_told_to_leave(self) -> bool:
+        return self._is_terminated or not self._launch_file.exists()
+
+    def _wait_for_partial_outputs(self, coordinator: Coordinator | None) -> None:
+        """Keep the workers going until the chief has saved, as it may have an epoch to finish."""
+        if coordinator:
+            coordinator.close()
+        else:
+            self._tell_coordinator(events.ReplicaLeaving())
+        deadline = time.monotonic() + seconds_to_leave(self._launch)
+        while self._children and time.monotonic() < deadline:
+            if coordinator and not self._partial_outputs.are_awaited_before_leaving():
+                return
+            self._loop.run_once(_TICK_SECONDS)
+            for child in self._children.values():
+                child.poll()
 
     # The coordinator.
 
@@ -176,7 +201,8 @@ class _Supervisor:
         elif isinstance(order, events.AbortAttempt):
             launch.attempt = order.attempt
             self._kill_children()
-            self._say_hello(channel)
+            if not self._is_told_to_leave():
+                self._say_hello(channel)
         elif isinstance(order, events.EndJob):
             self._kill_children()
             self._is_over = True
@@ -199,18 +225,20 @@ class _Supervisor:
         self._watchers = [
             Watcher(launch, self._program, rank, self._guard.take_call) for rank in ranks
         ]
+        stores = self._keeps_partial_outputs and launch.is_chief_replica
+        requests = self._partial_outputs.open_requests() if stores else None
         for rank in ranks:
             self._children[rank] = Child(
                 self._loop,
                 launch.token,
-                main=functools.partial(self._run_worker, rank),
+                main=functools.partial(self._run_worker, rank, None if rank else requests),
                 on_text=functools.partial(self._on_text, rank),
                 on_event=functools.partial(self._on_event, rank),
             )
         for watcher in self._watchers:
             watcher.start()
         self._health.watch(self._children)
-        if self._keeps_partial_outputs:
+        if stores:
             self._partial_outputs.expect_from(self._children[0])
         pids = [child.pid for child in self._children.values()]
         node = "" if launch.host else socket.gethostname()  # the cluster says where a pod is
@@ -227,12 +255,12 @@ class _Supervisor:
         folder.close()
         self._working_folder = WorkingFolder(launch.workdir)
 
-    def _run_worker(self, rank: int) -> None:
+    def _run_worker(self, rank: int, requests: int | None) -> None:
         self._guard.prepare_worker()
         watch = self._watchers[rank].watch
         if refusal := watch.install(self._guard.calls):
             self._guard.note_refusal(refusal)
-        worker.run(self._launch, rank, watch)
+        worker.run(self._launch, rank, watch, requests)
 
     def _kill_children(self) -> None:
         self._busy_ranks.clear()
@@ -288,14 +316,14 @@ class _Supervisor:
         self._health.note_progress(rank)
         if self._scorer and rank == 0:
             self._score(self._scorer, event)
-        if isinstance(event, events.CodeFinished) and rank == 0:
-            self._partial_outputs.on_code_finished(event.failure)
+        if rank == 0:
+            self._partial_outputs.on_event(event)
         if isinstance(event, events.CodeFinished) and event.failure:
             if self._is_needed(rank):
                 self._fail(event.failure)
         elif isinstance(event, (events.CodeFinished, events.Serving)):
             self._on_finished(rank, is_serving=isinstance(event, events.Serving))
-        elif not isinstance(event, events.ModelIdentified):  # that is only for the scorer
+        elif not isinstance(event, _NOT_PASSED_ON):
             self._health.pass_on(event)
 
     def _score(self, scorer: Scorer, event: Event) -> None:

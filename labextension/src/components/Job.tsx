@@ -1,26 +1,29 @@
 import { useState } from "preact/hooks";
-import { counted, progressText } from "../format";
-import type { ReplicaView, Shares } from "../model";
+import { isFinal, progressText } from "../format";
 import { Artifacts } from "./Artifacts";
 import { Curves } from "./Curves";
 import { Findings, Progress, type RunProps } from "./header";
 import { Logs } from "./Logs";
-import { Prose, StatusLabel, Tabs } from "./parts";
+import { Prose, Tabs } from "./parts";
+import { ReplicaTile } from "./ReplicaTile";
+import { Stacks } from "./Stacks";
 
-const TABS = ["Metrics", "Logs", "Artifacts"] as const;
-const PARTS_OF_A_STEP = ["input", "compute", "exchange"] as const;
+type Tab = "Metrics" | "Logs" | "Artifacts" | "Stacks";
 
 export function JobBody({ view, backend, picture }: RunProps) {
-  const [chosenTab, setTab] = useState<(typeof TABS)[number] | null>(null);
+  const [chosenTab, setTab] = useState<Tab | null>(null);
   const [chosenReplica, setReplica] = useState<string | null>(null);
   const onlyPrints = !view.curves.length && !view.progress && view.log_tail.lines.length > 0;
-  const tab = chosenTab ?? (onlyPrints ? "Logs" : "Metrics");
+  // A report has a backend too, but none that reaches the run.
+  const hasStacks = !!backend?.stop && !isFinal(view.status);
+  const tabs: Tab[] = ["Metrics", "Logs", "Artifacts", ...(hasStacks ? ["Stacks" as const] : [])];
+  const tab = tabs.find((name) => name === chosenTab) ?? (onlyPrints ? "Logs" : "Metrics");
   const replica = chosenReplica ?? view.log_tail.replica;
   // Once the user is reading a tab, the first metrics must not switch it.
   const keepTab = () => setTab(tab);
-  const showLog = (name: string) => {
+  const show = (name: string, part: Tab) => {
     setReplica(name);
-    setTab("Logs");
+    setTab(part);
   };
   return (
     <>
@@ -30,7 +33,10 @@ export function JobBody({ view, backend, picture }: RunProps) {
             key={each.name}
             replica={each}
             role={index === 0 ? "chief" : each.role}
-            onClick={() => showLog(each.name)}
+            onLog={() => show(each.name, "Logs")}
+            onStacks={
+              hasStacks && each.status === "Running" ? () => show(each.name, "Stacks") : null
+            }
           />
         ))}
       </div>
@@ -43,7 +49,7 @@ export function JobBody({ view, backend, picture }: RunProps) {
       <Findings view={view} />
       <Tabs
         label="Parts of the run"
-        names={TABS}
+        names={tabs}
         current={tab}
         onChoose={setTab}
         counts={{ Artifacts: view.artifacts.length }}
@@ -54,48 +60,13 @@ export function JobBody({ view, backend, picture }: RunProps) {
       </div>
       {tab !== "Metrics" && (
         <div role="tabpanel" aria-label={tab} onFocusIn={keepTab} onWheel={keepTab}>
-          {tab === "Logs" ? (
-            <Logs {...{ view, backend, replica }} onReplica={setReplica} />
-          ) : (
-            <Artifacts {...{ view, backend }} />
+          {tab === "Logs" && <Logs {...{ view, backend, replica }} onReplica={setReplica} />}
+          {tab === "Artifacts" && <Artifacts {...{ view, backend }} />}
+          {tab === "Stacks" && backend && (
+            <Stacks {...{ view, backend, replica }} onReplica={setReplica} />
           )}
         </div>
       )}
     </>
-  );
-}
-
-function ReplicaTile(props: { replica: ReplicaView; role: string; onClick: () => void }) {
-  const { replica, role, onClick } = props;
-  const details = [
-    replica.devices || (replica.gpus.length ? `GPU ${replica.gpus.join(", ")}` : ""),
-    replica.restarts ? counted(replica.restarts, "restart") : "",
-    replica.reason,
-    replica.node ? `on ${replica.node}` : "",
-  ].filter(Boolean);
-  return (
-    <button class="mlt-tile" title={[...details, "Show its log"].join("\n")} onClick={onClick}>
-      <b>{replica.name}</b> <StatusLabel status={replica.status} />
-      <span class="mlt-muted">{[role, replica.speed, ...details].filter(Boolean).join(" · ")}</span>
-      {replica.shares && <StepShares shares={replica.shares} />}
-    </button>
-  );
-}
-
-/** Shows where the time of a step goes, as a bar with its legend. */
-function StepShares({ shares }: { shares: Shares }) {
-  return (
-    <span class="mlt-shares">
-      <span class="mlt-shares-bar" aria-hidden="true">
-        {PARTS_OF_A_STEP.map((part) => (
-          <span key={part} data-part={part} style={{ width: `${100 * shares[part]}%` }} />
-        ))}
-      </span>
-      {PARTS_OF_A_STEP.map((part) => (
-        <span key={part} class="mlt-share mlt-muted" data-part={part}>
-          {part} {Math.round(100 * shares[part])}%{" "}
-        </span>
-      ))}
-    </span>
   );
 }
