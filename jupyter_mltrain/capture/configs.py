@@ -60,7 +60,7 @@ def _may_leak(name: str, value: Any) -> bool:
     if isinstance(value, bool):
         return False
     if is_secret_name(name):
-        return not isinstance(value, str)  # a record masks only text
+        return not isinstance(value, str)  # a record does not mask every number
     owners = name.split(".")[:-1]
     return any(map(is_secret_name, owners)) or bool(_CREDENTIAL.search(f"{name}={value}"))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from pathlib import Path
 
 import click
@@ -10,11 +9,11 @@ import click
 from ..backends import registry
 from ..config import parsers, settings
 from ..config.options import OPTIONS, Option
-from ..errors import Error
-from ..monitor.live import LiveRun, open_all
+from ..monitor import cleaning
+from ..records import disk
 from ..records.home import Home
-from ..runtime.masking import Masker
-from ..views import data, text
+from ..runtime.masking import MASK, Masker
+from ..views import data, text, wording
 from . import parsing
 
 _OLDER_THAN = Option("older_than", "", "", parsers.duration)
@@ -31,6 +30,7 @@ def config(on: str | None, as_json: bool) -> None:
     mask = Masker.of(found["env"])
     masked_env = {name: mask.named(name, value) for name, value in found["env"].items()}
     shown["env"] = shown["env"]._replace(value=masked_env)
+    shown["notify"] = shown["notify"]._replace(value=[MASK for _ in found["notify"]])
     if as_json:
         click.echo(data.dumps({name: setting._asdict() for name, setting in shown.items()}))
         return
@@ -46,36 +46,43 @@ def config(on: str | None, as_json: bool) -> None:
 @click.command()
 @click.option("--older-than", metavar="TIME", help="Also delete runs that ended this long ago.")
 @click.option("--all", "everything", is_flag=True, help="Also delete every run that has ended.")
-def clean(older_than: str | None, everything: bool) -> None:
-    """Free memory and disk: end warm servers and pods, and remove data that no run uses."""
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted and freed.")
+def clean(older_than: str | None, everything: bool, dry_run: bool) -> None:
+    """Free memory and disk: end warm servers and pods, and remove data that no run uses.
+
+    Runs are deleted only when an option asks for that, and tagged ones never.
+    """
     home = Home()
-    deleted = 0
-    if older_than:
-        deleted = _delete_ended_runs(home, _OLDER_THAN.read(older_than))
-    elif everything:
-        deleted = _delete_ended_runs(home, 0)
-    freed = home.remove_unused_blobs()
-    sentences = [f"Runs deleted: {deleted}.", f"Unused data removed: {freed / 1e6:,.1f} MB."]
-    sentences += [backend.clean(home) for backend in registry.all_backends()]
+    ended_for = 0 if everything else None
+    if older_than is not None:
+        ended_for = _OLDER_THAN.read(older_than)
+    choice = cleaning.choose(home, ended_for)
+    if dry_run:
+        for folder in choice.folders:
+            click.echo(f"Would delete {folder.name}.")
+        freed = disk.size_text(disk.freed_by_deleting(home, choice.folders))
+        sentences = [
+            f"It would delete {wording.counted(len(choice.folders), 'run')} and free {freed}."
+        ]
+    else:
+        freed = disk.size_text(cleaning.clean(home, choice.folders))
+        sentences = [f"Runs deleted: {len(choice.folders)}.", f"Space freed: {freed}."]
+        sentences += [backend.clean(home) for backend in registry.all_backends()]
+    if choice.spared:
+        sentences.append(f"Tagged runs spared: {choice.spared}.")
     click.echo(" ".join(sentence for sentence in sentences if sentence))
+    if ended_for is None:
+        _echo_what_runs_hold(home)
 
 
-def _delete_ended_runs(home: Home, seconds: float) -> int:
-    """Delete the runs that ended at least this long ago, and return their number."""
-    deleted = 0
-    readable, _ = open_all(home)
-    for run in readable:
-        if _has_ended_for(run, seconds):
-            if run.started_here:
-                run.discard()
-            home.remove(run.folder)
-            deleted += 1
-    return deleted
-
-
-def _has_ended_for(run: LiveRun, seconds: float) -> bool:
-    try:
-        finished = run.snapshot().finished
-    except Error:  # a damaged run is left for `delete`
-        return False
-    return bool(finished and finished <= time.time() - seconds)
+def _echo_what_runs_hold(home: Home) -> None:
+    """Say how much more could be freed, if any run could be deleted."""
+    folders = cleaning.choose(home, 0).folders
+    if folders:
+        held = disk.size_text(disk.home_size(home))
+        freed = disk.size_text(disk.freed_by_deleting(home, folders))
+        click.echo(
+            f"Runs hold {held}. `mltrain clean --all` would delete "
+            f"{wording.counted(len(folders), 'run')} and free {freed}, and `--older-than 7d` "
+            "deletes only the old ones."
+        )

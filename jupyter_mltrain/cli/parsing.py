@@ -53,4 +53,7 @@ run_argument = click.argument("run", shell_complete=_complete_run)
 runs_argument = click.argument(
     "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=_complete_run
 )
+trust_option = click.option(
+    "--trust", is_flag=True, help="Let its code run here, although it was started elsewhere."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -9,56 +9,79 @@ import click
 
 from ..api.run import Run
 from ..config import names
+from ..config.options import OPTIONS
 from ..display import watching
 from ..errors import Error
-from ..monitor import live, remote
-from ..monitor.live import LiveRun, find, open_all
+from ..monitor import listing, live, remote, step_metrics, step_stopping
+from ..monitor.live import LiveRun, find
+from ..records import tags
 from ..records.home import Home
 from ..records.logs import LogReader
-from ..records.snapshot import Snapshot
-from ..views import data, table, text
-from . import parsing
+from ..views import data, run_rows, table, text
+from ..views.run_rows import RunRow
+from ..views.run_table import RunTable
+from . import output_path, parsing
 from .context import attach_to, current_notebook
+
+_DOCTYPE = b"<!doctype html>"
 
 
 @click.command("list", params=parsing.parameters(parsing.PLACE_OPTIONS))
 @click.argument("job", required=False)
+@click.option(
+    "--filter",
+    "filters",
+    metavar="WORDS",
+    multiple=True,
+    help="Such as `failed`, `tag=baseline`, `auc>0.9 lr<0.01` or `created>2026-03-01`.",
+)
+@click.option(
+    "--tag", "wanted_tags", metavar="WORD", multiple=True, help="Only runs with this tag."
+)
+@click.option("--sort", metavar="COLUMN", help="Such as `size`, a parameter or a metric.")
+@click.option("--reverse", is_flag=True, help="Turn the order round.")
 @parsing.json_option
-def list_runs(job: str | None, as_json: bool, **place: Any) -> None:
+def list_runs(
+    job: str | None,
+    filters: tuple[str, ...],
+    wanted_tags: tuple[str, ...],
+    sort: str | None,
+    reverse: bool,
+    as_json: bool,
+    **place: Any,
+) -> None:
     """List the runs, or those of one job, newest first: this home folder's and the cluster's."""
-    snapshots, problems = _snapshots(job, remote.Place(**place))
+    rows, problems = _rows(job, remote.Place(**place))
     for problem in problems:
         click.echo(f"Warning: {problem.message} {problem.hint}", err=True)
+    runs = RunTable(rows)
+    terms = [*filters, *(f"tags={word}" for word in OPTIONS["tag"].read(list(wanted_tags)))]
+    if terms:
+        runs.keep(" ".join(terms))
+    runs.sort(sort, reverse=reverse)
     if as_json:
-        click.echo(data.dumps([data.summary(snapshot) for snapshot in snapshots]))
-    elif not snapshots:
-        click.echo("No runs yet. Start one with `%%tfjob` in a notebook, or `mltrain run FILE.py`.")
+        click.echo(data.dumps_rows([row.as_json() for row in runs.rows]))
+    elif runs.rows:
+        click.echo("\n".join(text.aligned(runs.as_text())))
+    elif rows:
+        click.echo(runs.note or "No run passes all the terms of the filter.")
     else:
-        rows = [text.LIST_HEADING, *map(text.list_row, snapshots)]
-        click.echo("\n".join(text.aligned(rows)))
+        click.echo("No runs yet. Start one with `%%tfjob` in a notebook, or `mltrain run FILE.py`.")
 
 
-def _snapshots(job: str | None, place: remote.Place) -> tuple[list[Snapshot], list[Error]]:
-    """Return the runs of one job or of all, newest first, and what kept any from being read."""
+def _rows(job: str | None, place: remote.Place) -> tuple[list[RunRow], list[Error]]:
+    """Return the runs of one job or of all, and what kept any from being read."""
     home = Home()
-    wanted = names.job_name(job) if job else job
-    runs, problems = open_all(home)
-    snapshots = []
-    for run in runs:
-        if wanted in (None, run.record.job):
-            try:
-                snapshots.append(run.snapshot())
-            except Error as error:
-                problems.append(error)
+    rows, problems = listing.rows(home, job)
+    wanted = names.job_name(job) if job else None
     try:
         listed = remote.unknown_runs(home, place.directory())
-        snapshots += [run.as_snapshot() for run in listed if wanted in (None, run.job)]
     except Error as error:
         if place.on or place.namespace:
             raise
-        problems.append(error)
-    snapshots.sort(key=lambda snapshot: snapshot.created, reverse=True)
-    return snapshots, problems
+        return rows, [*problems, error]
+    snapshots = [run.as_snapshot() for run in listed if wanted in (None, run.job)]
+    return [*rows, *map(run_rows.of_remote, snapshots)], problems
 
 
 @click.command()
@@ -84,7 +107,9 @@ def trials(
 ) -> None:
     """List the trials of a search."""
     state = find(run).trials()
-    chosen = table.select(state, sort, words)
+    chosen, note = table.select(state, sort, words)
+    if note:
+        click.echo(note, err=True)
     if reverse:
         chosen = chosen[::-1]
     if as_json:
@@ -137,7 +162,7 @@ def wait(run: str, timeout: str | None, as_json: bool) -> None:
 @click.command(params=parsing.parameters(parsing.PLACE_OPTIONS))
 @parsing.run_argument
 @click.option("--trust", is_flag=True, help="Load its outputs although it was started elsewhere.")
-@click.option("--partial", is_flag=True, help="Bring in the variables that a failed run had.")
+@click.option("--partial", is_flag=True, help="Bring in what a failed or stopped run had.")
 def attach(run: str, trust: bool, partial: bool, **place: Any) -> None:
     """Watch a run until it ends. In a notebook, its outputs are then brought in."""
     found = find(run, trust=trust, place=remote.Place(**place))
@@ -155,10 +180,28 @@ def attach(run: str, trust: bool, partial: bool, **place: Any) -> None:
 def stop(runs: tuple[str, ...]) -> None:
     """End runs and all their processes. Logs and metrics stay."""
     home = Home()
-    found = [LiveRun(home, remote.locate_own(home, name)) for name in runs]
+    steps = {name: step for name in runs if (step := step_stopping.find_without_run(home, name))}
+    found = [LiveRun(home, remote.locate_own(home, name)) for name in runs if name not in steps]
+    for name, (pipeline, key) in steps.items():
+        step_stopping.stop(pipeline, key)
+        click.echo(f"{name}: {pipeline.steps().nodes[key].status}")
     for run in found:
         run.stop()
         click.echo(f"{run.name}: {run.snapshot().status}")
+
+
+@click.command()
+@parsing.run_argument
+@click.argument("words", metavar="[WORD]...", nargs=-1)
+@click.option("--remove", is_flag=True, help="Take these tags from the run.")
+def tag(run: str, words: tuple[str, ...], remove: bool) -> None:
+    """Mark a run with words to find it by, and print its tags. `clean` spares tagged runs."""
+    found = find(run)
+    if remove and not words:
+        raise click.UsageError("--remove needs the tags to take away.")
+    if words:
+        (tags.remove if remove else tags.add)(found.folder, words)
+    click.echo(f"{found.name}: {', '.join(tags.of(found.folder, found.record)) or 'no tags'}")
 
 
 @click.command()
@@ -175,20 +218,22 @@ def delete(runs: tuple[str, ...], forget: bool) -> None:
 
 @click.command()
 @parsing.run_argument
-@click.option("-o", "--output", type=click.Path(path_type=Path), help="The default is RUN.html.")
+@click.option("-o", "--output", type=output_path.PATH, help="The default is RUN.html.")
 def report(run: str, output: Path | None) -> None:
     """Write a run as one HTML file that works offline."""
     from ..display.report import render
 
     found = find(run)
-    page = render(found)
     path = output or Path(f"{found.name}.html")
-    try:
-        path.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        message = f"{path} cannot be written: {error.strerror}."
-        raise Error("bad-option", message, "Give `-o` a file in a folder that exists.") from None
+    with output_path.writing(path, "an HTML page", _is_page):
+        path.write_text(render(found), encoding="utf-8", errors="replace")
     click.echo(path)
+
+
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        is_report = file.read(len(_DOCTYPE)) == _DOCTYPE
+    return is_report or path.resolve().suffix.lower() in (".html", ".htm")
 
 
 @click.command()
@@ -198,17 +243,18 @@ def report(run: str, output: Path | None) -> None:
 def tensorboard(run: str, port: int, no_browser: bool) -> None:
     """Serve a run's TensorBoard on loopback, behind a Jupyter login, until interrupted."""
     from ..server import standalone
-    from ..server.tensorboard import folders_of
+    from ..server.tensorboard import check_installed
 
-    found = find(run).representative_run()
-    folders_of(found)  # raises if the run has none
+    found = find(run)
+    check_installed()
     if current_notebook():
-        click.echo("In JupyterLab, TensorBoard opens from the Artifacts tab of this view.")
+        click.echo("In JupyterLab, TensorBoard opens from the link at the top of this view.")
         watching.show(found)
     else:
         standalone.serve(f"runs/{found.name}/tensorboard/", port, open_browser=not no_browser)
 
 
 def _echo_details(run: LiveRun) -> None:
-    details = {**data.details(run.snapshot()), "folder": str(run.folder.path)}
-    click.echo(data.dumps(details))
+    snapshot = step_metrics.with_curves(run)
+    listed = run_rows.of(run.home, run.folder, run.record, snapshot).as_json()
+    click.echo(data.dumps(data.details(snapshot) | listed | {"folder": str(run.folder.path)}))

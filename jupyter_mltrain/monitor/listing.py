@@ -1,17 +1,45 @@
-"""Summaries of all runs, cheap enough to ask for every second with thousands of them."""
+"""Lists the runs of a home folder, cheaply enough to do so every second with thousands of them."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import threading
 
+from ..config import names
 from ..errors import Error
+from ..records import tags
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..runtime.events import Status
+from ..views import run_rows
 from ..views.model import RunSummary
+from ..views.run_rows import RunRow
 from .live import LiveRun
+
+
+def rows(home: Home, job: str | None = None) -> tuple[list[RunRow], list[Error]]:
+    """Return the rows of one job's runs or of all, and what is wrong with the unreadable ones."""
+    wanted = names.job_name(job) if job else None
+    found = []
+    problems = []
+    for name in home.names():
+        try:
+            found.append(run_rows.load(home, name) or _row(LiveRun(home, home.folder(name))))
+        except FileNotFoundError:  # deleted just now
+            continue
+        except Error as error:
+            if home.folder(name).path.exists():
+                problems.append(error)
+    return [row for row in found if wanted in (None, row.summary.job)], problems
+
+
+def _row(run: LiveRun) -> RunRow:
+    """Return the row of a run that has none stored, and store it if the run has ended."""
+    record_size = run.folder.record_file.stat().st_size
+    row = run_rows.of(run.home, run.folder, run.record, run.snapshot())
+    if row.summary.finished:
+        with contextlib.suppress(OSError):  # the folder may be read-only, or the disk full
+            run_rows.save(run.folder, row, record_size)
+    return row
 
 
 class Listing:
@@ -19,12 +47,12 @@ class Listing:
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        # By name and stamp. An ended run never changes, so only its summary is kept.
+        # By name and stamp. An ended run changes only with its stamp, so its summary is kept.
         self._known: dict[tuple[str, int], RunSummary | LiveRun] = {}
         self._lock = threading.Lock()
 
     def summaries(self) -> dict[str, RunSummary]:
-        """Return the summary of each run, by name."""
+        """Return the summary of each run, by name. Only those that have ended have a size."""
         with self._lock:
             earlier = self._known
             self._known = {}
@@ -39,13 +67,21 @@ class Listing:
         """Return a run's summary, and remember what makes the next one cheap."""
         try:
             if known is None:
-                folder = self._home.folder(name)
-                known = _stored_summary(folder) or LiveRun(self._home, folder)
-            summary = known.summary() if isinstance(known, LiveRun) else known
+                stored = run_rows.load(self._home, name)
+                known = stored.summary if stored else LiveRun(self._home, self._home.folder(name))
+            if isinstance(known, LiveRun) and known.snapshot().status.is_final:
+                known = _row(known).summary
+            summary = _active_summary(known) if isinstance(known, LiveRun) else known
         except Error as error:
             return _damaged_summary(self._home.folder(name), error)
-        self._known[name, stamp] = summary if summary.finished else known
+        self._known[name, stamp] = known
         return summary
+
+
+def _active_summary(run: LiveRun) -> RunSummary:
+    summary = run.summary()
+    summary.tags = tags.of(run.folder, run.record)
+    return summary
 
 
 def _damaged_summary(folder: RunFolder, error: Error) -> RunSummary:
@@ -60,15 +96,3 @@ def _damaged_summary(folder: RunFolder, error: Error) -> RunSummary:
         headline=error.message,
         notebook=None,
     )
-
-
-def _stored_summary(folder: RunFolder) -> RunSummary | None:
-    """Return the summary that the recorder left when the run ended, if it can be used."""
-    try:
-        data = json.loads(folder.summary_file.read_bytes())
-        # It stands for the record only while that is as the recorder left it.
-        if data.pop("record_size") == folder.record_file.stat().st_size:
-            return RunSummary(**{**data, "name": folder.name, "status": Status(data["status"])})
-    except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        pass
-    return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import collections
 import contextlib
+import dataclasses
 import os
 import re
 import sys
@@ -16,14 +17,14 @@ from typing import TYPE_CHECKING
 
 from ..backends import runners
 from ..errors import describe
-from ..records import cache, locks
+from ..records import cache, disk, locks, recovery
 from ..records.folder import EventReader, Record, RunFolder
 from ..records.home import Home
 from ..records.snapshot import Snapshot
-from ..runtime import event_stream, events
+from ..runtime import checkpoints, event_stream, events
 from ..runtime.events import Event, Failure, Outcome, Status
-from ..runtime.files import make_folder, write_atomically, write_json
-from ..views import browser
+from ..runtime.files import make_folder, write_atomically
+from ..views import run_rows
 from .replica_stream import ReplicaStream
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _SHORTEST_POLL_SECONDS = 0.001
 _LONGEST_POLL_SECONDS = 0.025
 _POLL_SHARE_OF_AGE = 0.05
-_SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays)/[\w-][\w.-]*")
+_SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays|reads)/[\w-][\w.-]*")
 _CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
 
 # Returns what carries out the run of a record.
@@ -186,8 +187,13 @@ class Recording:
         status = outcome.status
         if status is Status.STOPPED and self._folder.is_pruned():
             status = Status.PRUNED
+            checkpoints.remove_all(self._folder.path)
+        failure = outcome.failure
+        if failure and (hint := recovery.hint(self._folder, "the error")):
+            failure = dataclasses.replace(failure, hint=f"{failure.hint} {hint}")
         self.is_current = True
-        ended = events.RunEnded(status, outcome.failure)
+        self._note_short_disk()
+        ended = events.RunEnded(status, failure)
         if outcome.finished:  # a job on a cluster may have ended long before we heard of it
             ended.time = min(outcome.finished, ended.time)
         self._append([ended])
@@ -210,9 +216,15 @@ class Recording:
             self._save_cache()
         if self._folder.parent:  # trials and steps are not listed
             return
-        is_own = not self._home.adopted_here(self._record)
-        summary = vars(browser.summary(self._record, self.snapshot, is_own=is_own))
-        write_json(self._folder.summary_file, {**summary, "record_size": self._record_size})
+        row = run_rows.of(self._home, self._folder, self._record, self.snapshot)
+        run_rows.save(self._folder, row, self._record_size)
+
+    def _note_short_disk(self) -> None:
+        """Say so if the run's outputs have left little room, unless its start has said it."""
+        if self._folder.parent or any(each.code == disk.SHORT for each in self.snapshot.findings):
+            return
+        with contextlib.suppress(OSError):
+            self._append(map(events.FindingAdded, disk.findings(self._home, self._folder)))
 
     def _is_cache_due(self) -> bool:
         """Tell whether to save the cache: ever more rarely, so its cost stays in proportion."""

@@ -13,6 +13,7 @@ from ..config.pipeline import PIPELINE
 from ..config.search import Search
 from ..errors import Error, describe
 from ..runtime import events, serialization
+from ..runtime.bundle import Bundle
 from ..runtime.events import Event, Status
 from ..runtime.files import write_atomically, write_json
 from . import cache
@@ -44,10 +45,14 @@ class Record:
     plan: Plan
     notebook: str | None = None
     cloned_from: str | None = None
+    resumed_from: str | None = None
     format: int = FORMAT
     description: str | None = None
     schedule: str | None = None  # the one that started it
     notebook_parameters: dict[str, Any] = field(default_factory=dict)  # that papermill gave it
+    tags: list[str] = field(default_factory=list)  # at its start: `tags.of` has the present ones
+    commit: str | None = None  # of the git repository that it was submitted in
+    is_dirty: bool | None = None  # whether a tracked file differed from that commit
 
     @property
     def is_pipeline(self) -> bool:
@@ -116,6 +121,23 @@ class RunFolder:
     def sent_bundle(self, key: str) -> Path:
         """Return the file of the bundle that Argo gets, with the inputs from reused steps."""
         return self.path / f"bundle.{key}.sent.json"
+
+    def bundle_files(self) -> list[Path]:
+        """Return the files of its bundles and of its steps'. A search may have several too."""
+        folders = [self, *self.step_folders()]
+        return [file for folder in folders for file in sorted(folder.path.glob("bundle*.json"))]
+
+    def blob_digests(self) -> set[str] | None:
+        """Return the blobs of the home folder that it needs, or None if a bundle is damaged."""
+        digests: set[str] = set()
+        for file in self.bundle_files():
+            try:
+                digests |= Bundle.read(file).digests()
+            except FileNotFoundError:  # deleted just now
+                continue
+            except (OSError, ValueError, TypeError, KeyError, AttributeError):
+                return None
+        return digests
 
     def log_file(self, replica: str) -> Path:
         return self.inside(f"logs/{replica}.log")

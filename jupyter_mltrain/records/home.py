@@ -8,14 +8,13 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import platformdirs
 
 from ..config import names
 from ..errors import Error, did_you_mean
-from ..runtime.bundle import Bundle
 from ..runtime.events import Event, json_line
 from ..runtime.files import make_folder, write_atomically
 from ..runtime.values.blobs import Blobs
@@ -31,11 +30,11 @@ class Home:
         self.path = (path or Path(default)).expanduser().absolute()
         self.blobs = Blobs(self.path / "blobs")
         self.schedules = self.path / "schedules"
-        self._runs = self.path / "runs"
+        self.runs = self.path / "runs"
 
     def folder(self, name: str) -> RunFolder:
         """Return the folder of a run, a trial or a step. It need not exist."""
-        return self._part(name) or RunFolder(self._runs / name)
+        return self._part(name) or RunFolder(self.runs / name)
 
     def _part(self, name: str) -> RunFolder | None:
         """Return the trial or the step of that name, which begins with the name of its run."""
@@ -45,25 +44,25 @@ class Home:
         for length in range(2, len(words)):
             run_name = "-".join(words[:length])
             if names.RUN_NAME.fullmatch(run_name):
-                part = RunFolder(self._runs / run_name).part(name)
+                part = RunFolder(self.runs / run_name).part(name)
                 if part:
                     return part
         return None
 
     def names(self) -> list[str]:
         """Return the names of all runs, in no order."""
-        entries = os.listdir(self._runs) if self._runs.is_dir() else ()  # noqa: PTH208 (quicker)
+        entries = os.listdir(self.runs) if self.runs.is_dir() else ()  # noqa: PTH208 (quicker)
         return [name for name in entries if names.RUN_NAME.fullmatch(name)]
 
     def stamp(self, name: str) -> int:
         """Return a number that changes with the run's record, as only damage or a repair does."""
         try:
-            return os.stat(f"{self._runs}/{name}/run.json").st_mtime_ns  # noqa: PTH116 (quicker)
+            return os.stat(f"{self.runs}/{name}/run.json").st_mtime_ns  # noqa: PTH116 (quicker)
         except OSError:
             return 0
 
     def folders(self) -> list[RunFolder]:
-        return [RunFolder(self._runs / name) for name in self.names()]
+        return [RunFolder(self.runs / name) for name in self.names()]
 
     def find(self, name: str) -> RunFolder:
         """Return the run of that name, or else the latest run of the job of that name."""
@@ -115,54 +114,62 @@ class Home:
 
         `fill` puts the other files in it, and returns its first events.
         """
-        partial = Path(tempfile.mkdtemp(dir=make_folder(self._runs), prefix=".partial-"))
-        try:
+        with self.staging() as partial:
             draft = RunFolder(make_folder(partial / record.name))
             first_events = fill(draft)
             draft.write_record(record)
             write_atomically(draft.events_file, b"".join(map(json_line, first_events)))
             with locks.holding(draft.submit_lock):
-                yield RunFolder(draft.path.rename(self._runs / record.name))
+                yield RunFolder(draft.path.rename(self.runs / record.name))
+
+    @contextlib.contextmanager
+    def staging(self) -> Iterator[Path]:
+        """Give a hidden folder in which to put a run together. Call it within `adding()`."""
+        partial = Path(tempfile.mkdtemp(dir=make_folder(self.runs), prefix=".partial-"))
+        try:
+            yield partial
         finally:
             shutil.rmtree(partial, ignore_errors=True)
 
     def remove(self, folder: RunFolder) -> None:
         """Delete a run's folder. It is renamed first, so that nobody sees half of it."""
         with contextlib.suppress(FileNotFoundError):
-            hidden = make_folder(self._runs) / f".deleted-{folder.name}-{os.getpid()}"
+            hidden = make_folder(self.runs) / f".deleted-{folder.name}-{os.getpid()}"
             folder.path.rename(hidden)
             shutil.rmtree(hidden, ignore_errors=True)
 
-    def remove_unused_blobs(self) -> int:
-        """Delete the blobs that no bundle names, and return the number of bytes freed."""
-        if not self.blobs.folder.is_dir():
-            return 0
-        with locks.holding(self.path / "blobs.lock"):
-            used = self._used_blobs()
-            if used is None:
-                return 0
-            unused = [path for path in self.blobs.folder.iterdir() if path.name not in used]
-            freed = sum(path.stat().st_size for path in unused)
-            for path in unused:
-                path.unlink()
-            for leftover in self._runs.glob(".*-*"):  # of a submit or a delete that was killed
-                shutil.rmtree(leftover, ignore_errors=True)
-            return freed
+    @contextlib.contextmanager
+    def cleaning(self) -> Iterator[None]:
+        """Wait for the runs that are being added, and keep others waiting until the block ends."""
+        with locks.holding(make_folder(self.path) / "blobs.lock"):
+            yield
 
-    def _used_blobs(self) -> set[str] | None:
-        """Return the digests that bundles name, or None if a damaged bundle may need any blob."""
-        folders = self.folders() + [RunFolder(path) for path in self.schedules.glob("*/")]
-        steps = [step for folder in folders for step in folder.step_folders()]
+    def remove_unused_blobs(self) -> None:
+        """Delete the blobs that no bundle names."""
+        if self.blobs.folder.is_dir():
+            with self.cleaning():
+                self.remove_unused_files()
+
+    def remove_unused_files(self) -> None:
+        """Delete what `unused_files` returns. Call it within `cleaning()`."""
+        for path in self.unused_files():
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+
+    def unused_files(self, without: Iterable[RunFolder] = ()) -> list[Path]:
+        """Return what no run or schedule needs, or would need `without` these runs."""
+        leftovers = list(self.runs.glob(".*-*"))  # of a submit or a delete that was killed
+        gone = {folder.name for folder in without}
+        runs = [folder for folder in self.folders() if folder.name not in gone]
         used: set[str] = set()
-        for folder in folders + steps:
-            try:
-                for file in folder.path.glob("bundle*.json"):  # a pipeline has several
-                    used |= Bundle.read(file).digests()
-            except FileNotFoundError:
-                continue
-            except (OSError, ValueError, TypeError, KeyError):
-                return None
-        return used
+        for folder in runs + [RunFolder(path) for path in self.schedules.glob("*/")]:
+            digests = folder.blob_digests()
+            if digests is None:  # a damaged bundle may need any blob
+                return leftovers
+            used |= digests
+        return leftovers + [path for path in self.blobs.folder.glob("*") if path.name not in used]
 
     def seal(self, name: str, token: str, *, adopted: bool = False) -> str:
         """Return the proof that this home folder has started a run, or has adopted it."""

@@ -16,7 +16,7 @@ from ..config.cron import Cron
 from ..config.options import OPTIONS
 from ..config.parsers import Text
 from ..errors import Error
-from ..monitor import live, queries
+from ..monitor import live, queries, step_stopping
 from ..records import logs
 from ..submit import cloning, schedules
 from ..views import static
@@ -71,8 +71,13 @@ class Stop(Api):
     @web.authenticated
     @authorized
     async def post(self, name: str) -> None:
-        run = await self.find_run(name)
-        await asyncio.to_thread(run.stop)
+        step = await asyncio.to_thread(step_stopping.find_without_run, self.service.home, name)
+        if step:
+            run, key = step
+            await asyncio.to_thread(step_stopping.stop, run, key)
+        else:
+            run = await self.find_run(name)
+            await asyncio.to_thread(run.stop)
         summary = await asyncio.to_thread(run.summary)
         self.reply(self.service.to_json(summary))
 

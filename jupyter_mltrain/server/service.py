@@ -11,6 +11,7 @@ from ..monitor.listing import Listing
 from ..monitor.live import LiveRun
 from ..records.folder import RunFolder
 from ..records.home import Home
+from ..views import browser
 from ..views.model import RunSummary, RunView
 
 _OPEN_RUNS = 64
@@ -44,18 +45,7 @@ class Service:
         """Return the runs of the home folder and of the cluster, by name."""
         summaries = self._listing.summaries()
         for run in remote.unknown_runs(self.home, self._cluster.directory):
-            summaries[run.name] = RunSummary(
-                name=run.name,
-                job=run.job,
-                status=run.status,
-                created=run.created,
-                finished=run.finished,
-                fraction=None,
-                headline="",
-                notebook=None,
-                engine=run.engine,
-                is_own=False,
-            )
+            summaries[run.name] = browser.remote_summary(run.as_snapshot())
         return summaries
 
     def to_json(self, item: RunSummary | RunView) -> dict[str, object]:

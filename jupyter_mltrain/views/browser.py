@@ -9,14 +9,14 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..config.options import OPTIONS, Options
-from ..records import logs
+from ..records import logs, recovery
 from ..records.folder import Record, RunFolder
 from ..records.series import Series
 from ..records.snapshot import Replica, Snapshot
 from ..records.steps import Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import Dimension, Range, value_of
-from . import layout, table, wording
+from . import layout, table, usage, wording
 from .model import (
     ArrowView,
     ArtifactView,
@@ -93,6 +93,8 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
         pipeline=pipeline,
         description=record.description,
         schedule=record.schedule,
+        resumed_from=record.resumed_from,
+        can_resume=recovery.can_resume(folder, record, snapshot),
     )
 
 
@@ -129,6 +131,22 @@ def summary(record: Record, snapshot: Snapshot, *, is_own: bool) -> RunSummary:
     )
 
 
+def remote_summary(snapshot: Snapshot) -> RunSummary:
+    """Return, as a list shows it, a run that is only on a cluster."""
+    return RunSummary(
+        name=snapshot.name,
+        job=snapshot.job,
+        status=snapshot.status,
+        created=snapshot.created,
+        finished=snapshot.finished,
+        fraction=None,
+        headline="",
+        notebook=None,
+        engine=snapshot.engine,
+        is_own=False,
+    )
+
+
 def as_typed(value: Any) -> str:
     """Return a value as one would type it after `--set name=`."""
     return value if isinstance(value, str) else repr(value)
@@ -150,12 +168,12 @@ def _headline(snapshot: Snapshot) -> str:
         return snapshot.blocking_findings[0].message
     if snapshot.reason:
         return snapshot.reason
-    if isinstance(snapshot, PipelineSnapshot):
-        return wording.steps_done(snapshot)
     numbers = [f"{name} {value}" for name, value in wording.headline(snapshot).items()]
     parts = numbers[-1:]
     if isinstance(snapshot, SearchSnapshot):
         parts.insert(0, wording.trials_done(snapshot))
+    if isinstance(snapshot, PipelineSnapshot):
+        parts.insert(0, wording.steps_done(snapshot))
     return " · ".join(parts)
 
 
@@ -191,6 +209,7 @@ def _replica_view(folder: RunFolder, replica: Replica) -> ReplicaView:
         speed=wording.speed(replica),
         shares=replica.speed.shares if replica.speed else None,
         log_bytes=logs.size(folder.log_file(replica.name)),
+        gauges=usage.gauges(replica),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..records.plans import Plan
 from ..records.snapshot import Replica, Snapshot
-from ..records.steps import Node, PipelineSnapshot
+from ..records.steps import Node, PipelineSnapshot, last_metrics
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime import serialization, spaces
 from . import wording
@@ -29,7 +29,7 @@ def summary(snapshot: Snapshot) -> dict[str, Any]:
         "started": timestamp(snapshot.started),
         "finished": timestamp(snapshot.finished),
         "parameters": snapshot.parameters,
-        "metrics": {name: series.values[-1] for name, series in snapshot.chief.metrics.items()},
+        "metrics": last_metrics(snapshot),
         "failure": asdict(Failure.of(snapshot.failure)) if snapshot.failure else None,
     }
     if isinstance(snapshot, SearchSnapshot):
@@ -82,10 +82,7 @@ def trial(state: SearchSnapshot, row: Trial) -> dict[str, Any]:
 
 def scrap(name: str, snapshot: Snapshot) -> dict[str, Any]:
     """Return an output that scrapbook reads as data. A search's metrics are its best trial's."""
-    described = summary(snapshot)
-    if isinstance(snapshot, SearchSnapshot) and snapshot.best:
-        described["metrics"] = snapshot.best.metrics
-    plain = json.loads(dumps(described))
+    plain = json.loads(dumps(summary(snapshot)))
     payload = {"name": name, "data": plain, "encoder": "json", "version": 1}
     return {"application/scrapbook.scrap.json+json": payload}
 
@@ -93,6 +90,18 @@ def scrap(name: str, snapshot: Snapshot) -> dict[str, Any]:
 def dumps(data: Any) -> str:
     """Return strict JSON, in which NaN, infinity and objects of other types are text."""
     return json.dumps(_with_json_numbers(data), indent=2, allow_nan=False, default=repr)
+
+
+def dumps_rows(rows: list[dict[str, Any]]) -> str:
+    """Return a list as `dumps` does, but with a line for each row, which is far quicker."""
+    encoder = json.JSONEncoder(allow_nan=False, default=repr)
+    lines = []
+    for row in rows:
+        try:
+            lines.append(encoder.encode(row))
+        except ValueError:
+            lines.append(encoder.encode(_with_json_numbers(row)))
+    return "[\n" + ",\n".join(lines) + "\n]" if lines else "[]"
 
 
 def timestamp(seconds: float | None) -> str | None:
@@ -104,7 +113,8 @@ def timestamp(seconds: float | None) -> str | None:
 
 def _replica(replica: Replica) -> dict[str, Any]:
     described = {name: value for name, value in vars(replica).items() if name != "metrics"}
-    return described | {"speed": asdict(replica.speed) if replica.speed else None}
+    measured = {"speed": replica.speed, "usage": replica.usage}
+    return described | {name: asdict(each) if each else None for name, each in measured.items()}
 
 
 def _step(state: PipelineSnapshot, node: Node) -> dict[str, Any]:
@@ -116,6 +126,7 @@ def _step(state: PipelineSnapshot, node: Node) -> dict[str, Any]:
         "reason": node.reason,
         "inputs": node.inputs,
         "outputs": node.outputs,
+        "metrics": node.metrics,
         "cached": node.is_cached,
         "cache_reason": node.cache,
         "started": timestamp(node.started),

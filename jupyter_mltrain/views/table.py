@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ..errors import Error, did_you_mean
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import value_of
 from . import trial_filter, wording
-from .trial_filter import GRAMMAR, Condition, Searchable
+from .trial_filter import Searchable
 
 BEST_MARK = "★"
 
@@ -52,7 +51,7 @@ def columns(state: SearchSnapshot, metrics: Iterable[str]) -> Columns:
 
 def other_metrics(state: SearchSnapshot, trials: Iterable[Trial]) -> list[str]:
     """Return the names of the metrics that these trials have beside the objective."""
-    names = dict.fromkeys(name for trial in trials for name in trial.metrics)
+    names = dict.fromkeys(name for trial in trials for name in (*trial.metrics, *trial.curves))
     names.pop(state.search.objective.metric, None)
     return list(names)
 
@@ -91,30 +90,30 @@ def searchable(known: Columns, trial: Trial, longest: int | None = None) -> Sear
     """Return what a filter sees of a trial, with each value cut to `longest` characters."""
     values = {name: column(trial) for name, column in known.items()}
     fields = {name: str(value)[:longest] for name, value in values.items() if value is not None}
+    for name, text in trial.params.items():
+        if text == "None":  # a value, unlike that of a parameter which was not varied
+            fields[f"params.{name}" if f"params.{name}" in known else name] = text
     texts = (str(trial.status), trial.reason, *trial.params.values())
     return Searchable(fields, " ".join(text[:longest] for text in texts).lower())
 
 
-def select(state: SearchSnapshot, sort: str | None, words: str | None) -> list[Trial]:
-    """Return the trials that pass a filter, in the order of a column or else from the best."""
+def select(state: SearchSnapshot, sort: str | None, words: str | None) -> tuple[list[Trial], str]:
+    """Return the trials that pass a filter, in the order of a column or else from the best.
+
+    With them comes a note on why none has passed, or "".
+    """
     known = columns(state, other_metrics(state, state.trials.values()))
-    terms = trial_filter.parse(words or "")
-    for term in terms:
-        if isinstance(term, Condition) and term.column not in GRAMMAR.headings:
-            _check_column(known, term.column)
-
-    def passes(trial: Trial) -> bool:
-        seen = searchable(known, trial)
-        return all(term.holds(seen) for term in terms)
-
     chosen = sorted(state.trials.values(), key=state.cost)
-    if terms:
-        chosen = [trial for trial in chosen if passes(trial)]
+    note = ""
+    if words:
+        seen = [searchable(known, trial) for trial in chosen]
+        terms = trial_filter.Filter(words, known, seen)
+        chosen = [trial for trial, each in zip(chosen, seen, strict=True) if terms.passes(each)]
+        note = "" if chosen else terms.why_none()
     if sort:
-        _check_column(known, sort)
-        column = known[sort]
-        chosen.sort(key=lambda trial: _sort_key(column(trial)))
-    return chosen
+        column = known[trial_filter.column_named(sort, known)]
+        chosen.sort(key=lambda trial: sort_key(column(trial)))
+    return chosen, note
 
 
 def records(state: SearchSnapshot, trials: list[Trial]) -> tuple[list[str], list[list[Any]]]:
@@ -154,16 +153,12 @@ def _parameter(name: str, trial: Trial) -> Any:
 
 
 def _metric(name: str, trial: Trial) -> float | None:
-    return trial.metrics.get(name)
+    """Return a metric's last value. Until the trial has ended, only its curves tell that."""
+    curve = trial.curves.get(name)
+    return trial.metrics.get(name, curve.values[-1] if curve and curve.values else None)
 
 
-def _check_column(known: Columns, name: str) -> None:
-    if name not in known:
-        hint = f"{did_you_mean(name, known)}The columns are: {wording.listed(list(known))}."
-        raise Error("bad-option", f"The trials have no column `{name}`.", hint)
-
-
-def _sort_key(value: Any) -> tuple[int, float, str]:
+def sort_key(value: Any) -> tuple[int, float, str]:
     """Return a key that puts numbers first, then all else as text, and then what is missing."""
     if value is None:
         return 2, 0, ""

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import datetime
-
-from ..config.pipeline import PIPELINE
 from ..records.series import Series
 from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from . import table, wording
-
-LIST_HEADING = ("NAME", "STATUS", "CREATED", "TIME", "ENGINE", "REPLICAS", "METRICS")
 
 _SPARKS = "▁▂▃▄▅▆▇█"
 _BAR_WIDTH = 24
@@ -40,22 +35,16 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
     return "\n  ".join([heading, *lines])
 
 
-def list_row(snapshot: Snapshot) -> tuple[str, ...]:
-    """Return a run's cells under `LIST_HEADING`."""
+def main_metrics(snapshot: Snapshot) -> str:
+    """Return the numbers that stand for a run in a list, as in "loss=0.25 trials=6/8"."""
     numbers = wording.headline(snapshot)
     if isinstance(snapshot, SearchSnapshot):
         numbers["trials"] = f"{snapshot.ended_count}/{snapshot.planned}"
     if isinstance(snapshot, PipelineSnapshot):
-        numbers["steps"] = f"{snapshot.ended_count}/{len(snapshot.steps)}"
-    return (
-        snapshot.name,
-        wording.status(snapshot.status),
-        f"{datetime.datetime.fromtimestamp(snapshot.created):%Y-%m-%d %H:%M}",
-        wording.duration(snapshot.elapsed),
-        snapshot.engine,
-        "" if snapshot.kind == PIPELINE else str(len(snapshot.replicas)),
-        " ".join(f"{name}={value}" for name, value in numbers.items()),
-    )
+        counts = wording.step_counts(snapshot)
+        numbers["steps"] = f"{counts.pop('ran')}/{len(snapshot.steps)}"
+        numbers |= {word.replace(" ", "-"): str(count) for word, count in counts.items() if count}
+    return " ".join(f"{name}={value}" for name, value in numbers.items())
 
 
 def aligned(rows: list[tuple[str, ...]]) -> list[str]:
@@ -89,7 +78,10 @@ def _job_lines(snapshot: Snapshot) -> list[str]:
 
 def _pipeline_lines(state: PipelineSnapshot) -> list[str]:
     progress = f"{_progress_bar(state.fraction)}  {wording.pipeline_progress(state)}"
-    return [progress, *aligned(wording.step_rows(state))]
+    lines = [progress, *aligned(wording.step_rows(state))]
+    if state.chief.metrics:
+        lines.append(f"Metrics: {wording.latest_metrics_line(state)}")
+    return lines
 
 
 def _search_lines(state: SearchSnapshot) -> list[str]:

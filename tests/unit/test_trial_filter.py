@@ -18,13 +18,16 @@ from jupyter_mltrain.runtime.spaces import Choices, Space
 from jupyter_mltrain.views import browser, table
 
 # The parameter `status` has the name of a column.
-PARAMETERS = ("lr", "optimizer", "dropout", "status")
+PARAMETERS = ("lr", "optimizer", "dropout", "status", "layers")
+FIRST_METRICS = {"acc": 0.9, "gap": 0.123456}
+SECOND_METRICS = {"acc": float("-inf"), "gap": 0.12344}
+THIRD_METRICS = {"acc": float("nan"), "gap": 0.19999}
 TRIALS = [
     # Its status, its loss, its parameters, its other metrics, its seconds and its reason.
-    (Status.SUCCEEDED, 0.5, (0.01, "adam", None, "a"), {"acc": 0.9}, 10, ""),
-    (Status.SUCCEEDED, 0.25, (1e-05, "AdamW", 0.5, "=1+1"), {"acc": float("-inf")}, 20, ""),
-    (Status.FAILED, None, (1, "sgd", 0.25, "5"), {"acc": float("nan")}, 30, "Out of Memory"),
-    (Status.PENDING, None, (0.1, "é", True, "a"), {}, None, ""),
+    (Status.SUCCEEDED, 0.5, (0.01, "adam", None, "a", (64, 32)), FIRST_METRICS, 10, ""),
+    (Status.SUCCEEDED, 0.25, (1e-05, "AdamW", 0.5, "=1+1", (8,)), SECOND_METRICS, 20.2, ""),
+    (Status.FAILED, None, (1, "sgd", 0.25, "5", ()), THIRD_METRICS, 125, "Out of Memory"),
+    (Status.PENDING, None, (0.1, "é", True, "a", ()), {}, None, ""),
 ]
 
 # Each filter, and the numbers of the trials that pass it.
@@ -37,8 +40,9 @@ CASES = {
     "memory": [3],
     "none": [1],
     "É": [4],
-    "4": [4],
-    "lr<": [],
+    "4": [1, 4],  # also in the first one's 64
+    "'out of memory'": [3],
+    "✗ Failed": [3],
     # Operators.
     "lr<0.01": [2],
     "lr<=0.01": [1, 2],
@@ -62,28 +66,69 @@ CASES = {
     "Reason>a": [3],
     # A missing value fails every condition.
     "loss!=0.5": [2],
-    "dropout!=0.5": [3, 4],
-    "dropout=None": [],
-    # Numbers come before text, and case does not count.
+    "dropout!=0.5": [1, 3, 4],
+    "dropout=None": [1],
+    # Text is neither above nor below a number, and case does not count.
+    "LOSS<0.3": [2],
     "optimizer=adamw": [2],
     "optimizer>b": [3, 4],
     "dropout=true": [4],
-    "dropout>0.3": [2, 4],
+    "dropout>0.3": [2],
     "params.status=5.0": [3],
     "params.status===1+1": [2],
     "acc<0": [2],
     "acc=-inf": [2],
     "acc=nan": [3],
-    "lr=0x1": [],
+    # As people write it.
+    "loss<0.3, adam": [2],
+    "lr=0.01,optimizer=adam; succeeded": [1],
+    "loss<1 and lr>0.001 && adam": [1],
+    "0.001<lr<0.5": [1, 4],
+    "0.1 >= lr > 1e-5": [1, 4],
+    "0.01<lr": [3, 4],
+    "lr=>0.1": [3, 4],
+    "lr\u00a0\u2264\u00a00.01": [1, 2],
+    "optimizer=\u201cadam\u201d": [1],
+    # As a table shows it.
+    "gap=0.1235": [1],
+    "gap<=0.1234": [2],
+    "gap!=0.1235": [2, 3],
+    "gap>=0.2": [],
+    "gap=1.235e+05": [],
+    "0.1235": [1],
+    "layers=(64, 32)": [1],
+    "layers=(64,32) adam": [1],
+    "Time=20s": [2],
+    "Time=2m 05s": [3],
+    "Time>1m": [3],
 }
-UNKNOWN_COLUMNS = ["lss<1", "constructor!=1"]
+# Each filter that leaves no row, and how the reason begins.
+PROBLEMS = {
+    "lss<1": "There is no column `lss`.",
+    "constructor!=1": "There is no column `constructor`.",
+    "loss<0,3": "`0,3` has a comma.",
+    "0,001<lr": "`0,001` has a comma.",
+    "lr<": "`lr<` is not a whole condition",
+    "lr<=": "`lr<=` is not a whole condition",
+    "<0.1": "`<0.1` is not a whole condition",
+    "lr<O.1": "`O.1` is not a number",
+    "optimizer>3": "The column holds text",
+    "adam or sgd": "A filter has no `or`.",
+    "lr<1 adamm": "Nothing matches `adamm`.",
+    "status=faild": "Nothing matches `status=faild`.",
+    "lr=0x1": "Nothing matches `lr=0x1`.",
+    "$&": "Nothing matches `$&`.",
+}
 # What can be asked of the rows that the first release saved in a notebook.
 CASES_FOR_SAVED_ROWS = ["failed", "4", "lr<=0.01", "loss!=0.5", "status=failed", "Reason>a"]
 
 FILTER_IN_NODE = """
 import { filtered } from "./src/components/search/filter";
 const { rows, filters } = INPUT;
-const numbers = (filter) => filtered(rows, filter, "loss").map((row) => row.number);
+const numbers = (filter) => {
+  const { rows: passed, note } = filtered(rows, filter, "loss");
+  return [passed.map((row) => row.number), note];
+};
 console.log(JSON.stringify(Object.fromEntries(filters.map((filter) => [filter, numbers(filter)]))));
 """
 
@@ -109,7 +154,7 @@ def rows(search):
 
 
 def filter_in_typescript(rows, filters):
-    """Return the numbers of the rows that pass each filter."""
+    """Return the numbers of the rows that pass each filter, and its note."""
     folder = ROOT / "labextension"
     source = FILTER_IN_NODE.replace("INPUT", json.dumps({"rows": rows, "filters": filters}))
     # Node is installed beside this Python.
@@ -120,23 +165,31 @@ def filter_in_typescript(rows, filters):
     return json.loads(subprocess.check_output(["node"], input=bundle, **options))
 
 
+def numbers_in_typescript(rows, filters):
+    return {words: numbers for words, (numbers, _) in filter_in_typescript(rows, filters).items()}
+
+
 @pytest.mark.parametrize(("words", "expected"), CASES.items())
 def test_the_command_line_filters(search, words, expected):
-    assert [trial.number for trial in table.select(search, "trial", words)] == expected
+    assert [trial.number for trial in table.select(search, "trial", words)[0]] == expected
 
 
 def test_the_browser_filters_alike(rows):
-    assert filter_in_typescript(rows, list(CASES)) == CASES
+    assert numbers_in_typescript(rows, list(CASES)) == CASES
 
 
-def test_an_unknown_column_matches_nothing_and_the_command_line_says_why(search, rows):
-    assert filter_in_typescript(rows, UNKNOWN_COLUMNS) == {words: [] for words in UNKNOWN_COLUMNS}
-    for words in UNKNOWN_COLUMNS:
-        with pytest.raises(Error, match="The trials have no column"):
-            table.select(search, None, words)
+def test_both_say_why_no_row_is_left(search, rows):
+    in_browser = filter_in_typescript(rows, list(PROBLEMS))
+    for words, reason in PROBLEMS.items():
+        try:
+            chosen, note = table.select(search, None, words)
+        except Error as error:
+            chosen, note = [], error.message
+        assert (chosen, note[: len(reason)]) == ([], reason)
+        assert (in_browser[words][0], in_browser[words][1][: len(note)]) == ([], note)
 
 
 def test_rows_that_the_first_release_saved_can_be_filtered(rows):
     saved = [{key: row[key] for key in row.keys() - {"fields", "text"}} for row in rows]
     expected = {words: CASES[words] for words in CASES_FOR_SAVED_ROWS}
-    assert filter_in_typescript(saved, CASES_FOR_SAVED_ROWS) == expected
+    assert numbers_in_typescript(saved, CASES_FOR_SAVED_ROWS) == expected

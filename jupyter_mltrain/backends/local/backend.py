@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...config.job import JobSpec
@@ -14,13 +20,14 @@ from ...records.home import Home
 from ...records.plans import LocalPlan, Plan
 from ...runtime.bundle import Program
 from ...runtime.events import Finding
+from ...runtime.supervision import stack_requests
 from ..base import Backend
-from ..direct import DirectStepRunner
 from ..runners import Execution, StepRunner, TrialRunner
 from ..specs import Placement, SpecRequest
 from . import warm
 from .execution import LocalExecution
 from .planner import plan_job
+from .step_runner import LocalStepRunner
 from .trial_runner import LocalTrialRunner
 
 if TYPE_CHECKING:  # the run of a cell has no use for these
@@ -49,6 +56,17 @@ class LocalBackend(Backend):
         settings = {"env": record.options["env"], "parameters": record.parameters}
         return [{"kind": record.kind, "name": record.name, **plan, **settings, **contents}]
 
+    def for_this_machine(self, plan: Plan, options: Options) -> Plan:
+        local_plan = LocalPlan.of(plan)
+        workdir = Path(local_plan.workdir)
+        if not (workdir.is_dir() and workdir.stat().st_uid == os.getuid()):
+            workdir = Path.cwd()
+        own = [path for path in local_plan.import_path if Path(path).is_relative_to(workdir)]
+        import_path = list(dict.fromkeys([*own, str(workdir), *map(os.path.abspath, sys.path)]))
+        return replace(
+            local_plan, workdir=str(workdir), python=sys.executable, import_path=import_path
+        )
+
     def prepare(self, home: Home, plan: Plan, program: Program) -> None:
         local_plan = LocalPlan.of(plan)
         if local_plan.warm_idle:
@@ -61,7 +79,14 @@ class LocalBackend(Backend):
         return LocalTrialRunner(home, folder, LocalPlan.of(record.plan))
 
     def step_runner(self, home: Home, folder: RunFolder, record: Record) -> StepRunner:
-        return DirectStepRunner(home, outlives_recorder=record.plan.engine == DIRECT)
+        return LocalStepRunner(home, record, outlives_recorder=record.plan.engine == DIRECT)
+
+    def stacks(
+        self, folder: RunFolder, record: Record, engine: str, replicas: list[str]
+    ) -> dict[str, str]:
+        ask = functools.partial(stack_requests.ask, folder.scratch, token=record.token)
+        with ThreadPoolExecutor(len(replicas)) as pool:
+            return dict(zip(replicas, pool.map(ask, replicas), strict=True))
 
     def place(self, document: Document, request: SpecRequest) -> Placement:
         from .applied import LocalPlacement

@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 import site
 import socket
 import sys
@@ -19,28 +18,12 @@ from ...records.plans import LocalPlan
 from ...runtime import frameworks
 from ...runtime.bundle import Program
 from ...runtime.files import make_folder
+from ...runtime.variables import INCIDENTAL, READ_AT_IMPORT
 from .. import background
 
 WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 
 _MOST_SERVERS = 3  # each holds a framework in memory
-
-_FRAMEWORK_PREFIXES = "|".join(
-    prefix for each in frameworks.LIBRARIES for prefix in each.variables.read_at_import
-)
-# `--env` variables that act when a library loads, and so need a server of their own.
-_READ_AT_IMPORT = re.compile(
-    rf"{_FRAMEWORK_PREFIXES}"
-    r"|(CUDA|XLA|OMP|MKL|KMP|OPENBLAS|NPY|NUMPY|GRPC|LD|LC|MALLOC|ONEDNN|PROTOCOL|MPL)_?"
-    r"|PYTHON|LANG|TZ$|HOME$|TMPDIR$"
-)
-# These differ from one kernel or shell to the next, or are set by importing libraries, and say
-# nothing about the environment. Replicas still get the current values.
-_INCIDENTAL = re.compile(
-    r"(JPY_.*|_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|PYTEST_CURRENT_TEST|TF2_BEHAVIOR|TPU_ML_PLATFORM.*"
-    r"|ENABLE_RUNTIME_UPTIME_TELEMETRY|KMP_DUPLICATE_LIB_OK|KMP_INIT_AT_FORK)$"
-)
-
 
 # They start nothing when they are imported, and take a trial up to a second each.
 _SAFE_TO_PRELOAD = ("numpy", "scipy", "pandas", "sklearn")
@@ -55,7 +38,7 @@ def safe_to_preload(modules: Iterable[str]) -> list[str]:
 
 def start_environment(env: dict[str, str]) -> dict[str, str]:
     """Return the variables that a replica starts with. The runtime applies the rest of `env`."""
-    early = {name: value for name, value in env.items() if _READ_AT_IMPORT.match(name)}
+    early = {name: value for name, value in env.items() if READ_AT_IMPORT.match(name)}
     return {**frameworks.START_ENVIRONMENT, **os.environ, **early}
 
 
@@ -75,7 +58,7 @@ class Server:
     def fork(self, launch_file: Path, output: int, group: str) -> None:
         """Ask for a replica that writes to `output`. A server that is starting will get to it."""
         incidental = {
-            name: value for name, value in self._environment.items() if _INCIDENTAL.match(name)
+            name: value for name, value in self._environment.items() if INCIDENTAL.match(name)
         }
         request = {
             "launch": str(launch_file),
@@ -118,9 +101,7 @@ class Server:
     def _key(self) -> str:
         """Return a digest of all that makes one server unfit to stand in for another."""
         variables = sorted(
-            (name, value)
-            for name, value in self._environment.items()
-            if not _INCIDENTAL.match(name)
+            (name, value) for name, value in self._environment.items() if not INCIDENTAL.match(name)
         )
         # Installing, upgrading or removing a package changes its folder's time.
         folders = [*site.getsitepackages(), site.getusersitepackages()]
@@ -141,9 +122,13 @@ class Server:
 
 def stop_all(home: Home) -> int:
     """Stop every warm server, but not the replicas that it has forked. Return their number."""
-    sockets = list((home.path / "warm").glob("*.sock"))
-    for path in sockets:
-        path.unlink(missing_ok=True)  # a server exits once its socket is gone
+    folder = home.path / "warm"
+    if not folder.is_dir():
+        return 0
+    with locks.holding(folder / "lock"):  # which a submit holds while it starts a server
+        sockets = list(folder.glob("*.sock"))
+        for path in sockets:
+            path.unlink(missing_ok=True)  # a server exits once its socket is gone
     return len(sockets)
 
 

@@ -138,6 +138,7 @@ class Application:
             notebook_parameters=notebook_parameters(),
             cloned_from=request.cloned_from,
             description=request.options.description,
+            tags=request.options.tag,
         )
 
     def _findings_of_plan(self, planned: SpecPlan, updated: Sequence[str]) -> list[Finding]:

@@ -15,7 +15,7 @@ from ...manifests.loading import Spec
 from ...monitor.live import LiveRun
 from ...records.plans import KubernetesPlan, LocalPlan
 from ...runtime.bundle import Bundle
-from .. import schedules
+from .. import handed_over, schedules
 from .application import Application
 from .request import Request, Source
 
@@ -108,18 +108,22 @@ def _is_readable(spec: Spec) -> bool:
 
 
 def apply_again(
-    original: LiveRun, parameters: Mapping[str, Any], title: str | None, description: str | None
+    original: LiveRun, parameters: Mapping[str, Any], title: str | None, notes: dict[str, Any]
 ) -> LiveRun:
-    """Clone the run of a spec, by applying the spec that it has stored."""
+    """Clone the run of a spec, by applying the spec that it has stored.
+
+    `notes` has the options `description` and `tag`.
+    """
     if original.parent:
         message = f"{original.name} is a part of a spec, and cannot run alone."
         raise Error("cannot-clone", message, f"Clone {original.parent.name}.")
-    plan = original.record.plan
+    record = original.record
+    plan = (record if original.started_here else handed_over.for_this_machine(record)).plan
     assert isinstance(plan, LocalPlan | KubernetesPlan)
     program = Bundle.read(original.folder.bundle_file).load_program(original.home.blobs)
-    given = original.record.options | {
+    given = record.options | {
         "set": dict(parameters),
-        "description": description,
+        **notes,
         "context": plan.target.context if isinstance(plan, KubernetesPlan) else None,
     }
     applying = SpecSubmission(

@@ -1,7 +1,7 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import { useTicks } from "../components/hooks";
 import { StatusIcon, Tabs } from "../components/parts";
-import { ago, counted, isFinal } from "../format";
+import { ago, bytes, counted, isFinal } from "../format";
 import type { RunSummary } from "../model";
 import { useStore } from "../store";
 import { Command, ConnectionNote, LISTS, useLab } from "./context";
@@ -44,7 +44,7 @@ export function Sidebar() {
       </button>
       <input
         type="search"
-        placeholder="Filter by name or status"
+        placeholder="Filter by name, status or tag"
         aria-label="Filter runs"
         value={filter}
         onInput={(event) => lab.filter.set(event.currentTarget.value)}
@@ -104,6 +104,7 @@ function matches(run: RunSummary, word: string): boolean {
     run.name,
     run.status ?? "damaged",
     run.notebook ?? "",
+    ...run.tags.map((tag) => `#${tag}`),
     whereItRuns(run) || "local",
   ];
   return texts.join(" ").toLowerCase().includes(word);
@@ -192,6 +193,7 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
   const actions: [label: string, command: string, applies: boolean][] = [
     ["Details", Command.open, isReadable],
     ["Stop", Command.stop, !isFinal(status)],
+    ["Resume", Command.resume, run.is_own && (status === "Failed" || status === "Stopped")],
     ["Clone", Command.clone, isReadable && run.is_own],
     ["Diagnose", Command.diagnose, isReadable],
     ["Attach in notebook", Command.attach, isReadable],
@@ -212,10 +214,15 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
       >
         <StatusIcon status={status} />
         <span>
-          {name} <small class="mlt-muted">{ago(run.created)}</small>
+          {name}{" "}
+          <small class="mlt-muted">
+            {[ago(run.created), run.size !== null && bytes(run.size)].filter(Boolean).join(" · ")}
+          </small>
         </span>
         <span class="mlt-muted">
-          {[status ?? "Damaged", whereItRuns(run), run.headline].filter(Boolean).join(" · ")}
+          {[status ?? "Damaged", whereItRuns(run), ...run.tags.map((tag) => `#${tag}`), run.headline]
+            .filter(Boolean)
+            .join(" · ")}
         </span>
         {status === "Running" && run.fraction !== null && (
           <progress aria-label="Training progress" max={1} value={run.fraction} />

@@ -29,10 +29,8 @@ export function SearchBody({ view, search, backend, picture }: RunProps & { sear
 
   const all = useRows(search, backend);
   const columns = columnsOf(search);
-  const rows = useMemo(
-    () => ordered(filtered(all, words, search.metric), search, order),
-    [all, words, order],
-  );
+  const { rows: passed, note } = useMemo(() => filtered(all, words, search.metric), [all, words]);
+  const rows = useMemo(() => ordered(passed, search, order), [passed, order]);
   const onPick = (key: string) => setOpened(key === opened ? null : key);
   const shared = { search, rows, opened, onPick };
   const links: Links = { ...shared, pointed: pointedInTable, onPoint: pointInPlot };
@@ -69,6 +67,11 @@ export function SearchBody({ view, search, backend, picture }: RunProps & { sear
               </button>
             )}
           </div>
+          {note && (
+            <p class="mlt-muted" role="status">
+              {note.replace(/`([^`]*)`/g, "“$1”")}
+            </p>
+          )}
           {download.problem && <Note problem={download.problem} />}
           <TrialTable
             {...{ ...shared, columns, order }}
