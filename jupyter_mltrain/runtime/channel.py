@@ -80,6 +80,13 @@ class Channel:
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
         loop.watch(connection, self._read)
 
+    def peer_host(self) -> str | None:
+        """Return the address that the other side is seen at, unless it has gone."""
+        try:
+            return str(self._connection.getpeername()[0])
+        except OSError:
+            return None
+
     def send(self, event: Event) -> None:
         with contextlib.suppress(OSError):  # the next read reports the loss
             self._connection.sendall(events.json_line(event))

@@ -11,6 +11,7 @@ import jupyter_mltrain as mlt
 @kube.takes_turns
 def test_the_example_with_gpus(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))
+    monkeypatch.setenv("MLTRAIN_ALLOW", "no-gpu")
     assert accuracy_of_example("cluster.ipynb") > 88
     assert [replica.status for replica in mlt.get("on-gpus").replicas] == ["Succeeded"] * 2
 
@@ -18,6 +19,7 @@ def test_the_example_with_gpus(namespace, monkeypatch):
 @kube.takes_turns
 def test_each_trial_of_a_notebook_brings_its_executed_copy_back(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_NOTEBOOK"))
+    monkeypatch.setenv("MLTRAIN_ALLOW", "no-gpu")
     cells = [
         "%load_ext jupyter_mltrain\nprint('size', size)",
         "assert size == 1, 'too big'\ncost = 5",

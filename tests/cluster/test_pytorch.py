@@ -10,6 +10,9 @@ from support import kube
 from support.commands import accuracy_of_example
 from support.files import ROOT, write
 from support.kernels import Notebook
+from support.ports import NOBODY, answer, ports_of
+from support.runs import codes
+from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 
@@ -72,12 +75,24 @@ def check_it_equals_one_process(kernel):
     assert kernel.value("gap()") < 1e-5
 
 
+def check_no_other_user_gets_in(kernel):
+    join = "dist.init_process_group('gloo')\nprint('joined')\n"
+    kernel.run(f"%%pytorchjob closed --workers 2 --detach\n{join}{gate()}dist.barrier()")
+    run = mlt.get("closed")
+    until(lambda: run.logs().count("joined") == 2 or run.status.is_final)
+    # The store's and each worker's own for Gloo. They would wait for a request, and not hang up.
+    assert [answer(port, NOBODY) for port in ports_of(run)] == [b""] * 3
+    write("go", "")
+    assert codes(run.wait()) == ["connection-refused"] * 2
+
+
 @pytest.mark.parametrize("engine", ["job", "pytorchjob", "trainjob"])
 @kube.takes_turns
 def test_ddp_has_one_process_for_each_gpu(engine, namespace, start_kernel):
     if engine not in kube.served():
         pytest.skip(f"The cluster has no operator for {engine}.")
     options = f"--engine {engine} --image {kube.given('IMAGE_TORCH')} --workers 2 --gpus 2"
+    options += " --allow no-gpu"
     with start_kernel() as kernel:
         kernel.run(SETUP)
         kernel.run(f"%%pytorchjob {options} --as run\n{DDP}")
@@ -96,6 +111,8 @@ def test_ddp_on_this_machine(start_kernel, own_home):
 
         kernel.run("%%pytorchjob --workers 2 --as run\ntrain(model, optimizer, slice(None))")
         assert kernel.value("[f.code for f in run.findings]") == ["separate-copies"]
+
+        check_no_other_user_gets_in(kernel)
 
         error = kernel.fail(
             "%%pytorchjob --workers 2\ndist.init_process_group('gloo')\n"

@@ -51,7 +51,8 @@ def test_the_search_that_sat_on_its_first_trial_runs_to_its_end(engine, kernel, 
     kernel.run(f"{DIGITS}\nbatch_size = 32")
     kernel.run(f"""
         %%experiment tune --algorithm random --minimize val_loss --param batch_size=16..20 \\
-            --trials 10 --parallel 1 --gpus 1 --image {kube.given("IMAGE_TENSORFLOW")} --as run
+            --trials 10 --parallel 1 --gpus 1 --allow no-gpu \\
+            --image {kube.given("IMAGE_TENSORFLOW")} --as run
         model = build()
         history = model.fit(x, y, batch_size=batch_size, epochs=2, validation_split=0.2, verbose=2)
     """)

@@ -23,7 +23,8 @@ def test_the_demo_cell_trains_on_two_pods_as_it_does_here(tensorflow_image, kern
 import importlib.metadata, socket
 print(socket.gethostname(), any("mltrain" in d.name for d in importlib.metadata.distributions()))
 """
-    cell = kernel.run(f"%%tfjob digits --on cluster --workers 2 --gpus 1 --as run\n{FIT}{probe}")
+    options = "--on cluster --workers 2 --gpus 1 --allow no-gpu"
+    cell = kernel.run(f"%%tfjob digits {options} --as run\n{FIT}{probe}")
 
     assert kernel.value("gap(model, here)") < 1e-5
     losses = pytest.approx(kernel.value("losses"), abs=1e-5)
@@ -35,7 +36,7 @@ print(socket.gethostname(), any("mltrain" in d.name for d in importlib.metadata.
         assert f"{run.name}-{replica} False" in run.logs(replica)
     assert "Succeeded" in cell.displays[0]["text/plain"]
     if kube.given("HOST_ADDRESS"):  # the test cluster's GPUs have no devices behind them
-        assert "gpu-not-seen" in codes(run)
+        assert {"gpu-not-seen", "nccl-unavailable"} <= set(codes(run))
 
 
 def test_fit_resumes_after_the_chief_is_evicted_with_nobody_watching(

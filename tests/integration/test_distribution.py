@@ -298,7 +298,8 @@ def test_separate_copies_that_were_asked_for_are_a_finding():
     assert codes(run) == ["separate-copies"]
 
 
-def test_each_gpu_gets_a_process_and_a_second_job_waits_for_it(four_gpus):
+def test_each_gpu_gets_a_process_and_a_second_job_waits_for_it(four_gpus, monkeypatch):
+    monkeypatch.setenv("MLTRAIN_ALLOW", "no-gpu")
     code = DIGITS + WHO_AM_I + "build().fit(x, y)\n" + gate()
     first = mlt.tfjob(code, "holder", workers=1, chief=True, resources="chief:gpus=2", gpus=1)
     until(lambda: first.status != "Pending")
@@ -309,7 +310,8 @@ def test_each_gpu_gets_a_process_and_a_second_job_waits_for_it(four_gpus):
     assert second.status == "Pending"
     Path("go").touch()
 
-    assert codes(first.wait()) == ["gpu-not-seen"]
+    assert codes(first.wait()) == ["gpu-not-seen", "nccl-unavailable"]
+    assert "libnccl.so.2" in first.findings[1].message
     found = sorted((p["rank"], p["gpus"], *p["task"].values()) for p in processes())
     assert found == [(0, "0", "chief", 0), (1, "1", "worker", 0), (2, "2", "worker", 1)]
     assert second.wait().outputs["seen"] == "0,1"

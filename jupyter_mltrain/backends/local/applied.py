@@ -22,6 +22,7 @@ from ...runtime import frameworks
 from ...runtime.bundle import Program
 from ...runtime.execution.commands import Commands
 from ...runtime.job_config import Mode
+from ...runtime.ports import consent, system
 from ..specs import Placement, SpecPlan, SpecRequest
 from . import gpus
 from .planner import plan_job
@@ -49,7 +50,7 @@ class LocalPlacement(Placement):
 
     def plan(self, name: str, search: Search | None, left_out: list[str]) -> SpecPlan:
         job = _LocalJob(self._document, self._request.companions, self._request.folder)
-        plan = job.plan(name, search, self._request.settings)
+        plan = job.plan(name, search, self._request.settings, self._request.options.allow)
         return SpecPlan(plan, job.left_out + left_out, vars(job.commands))
 
     def describe(self, record: Record, program: Program) -> list[Any]:
@@ -91,7 +92,9 @@ class _LocalJob:
         elif event_folder := log_folder(self._roles[0]):
             self.commands.event_folder = event_folder.value
 
-    def plan(self, name: str, search: Search | None, settings: Settings) -> LocalPlan:
+    def plan(
+        self, name: str, search: Search | None, settings: Settings, allow: list[str]
+    ) -> LocalPlan:
         """Plan the job, or the search whose trials it is, and add to `left_out`."""
         gpus_needed = sum(role.count * role.gpus for role in self._roles)
         has_gpus = not gpus_needed or gpus_needed <= len(gpus.present())
@@ -105,13 +108,15 @@ class _LocalJob:
         if policy["suspend"].value:
             self._leave_out("`suspend`")
         self.left_out += kinds.ignored_counts(self._job)
-        options = self._options(policy)
+        options = dataclasses.replace(self._options(policy), allow=allow)
         roles = [
             Role(role.name, role.count, role.gpus if has_gpus else 0, None, None, None, None)
             for role in self._roles
         ]
         folder = str(self._folder)
         spec = JobSpec(name, frameworks.NONE, roles, Mode.PLAIN, options, folder, [], search)
+        if self.commands.is_told_of_peers(sum(role.count for role in roles)):
+            consent.require(allow, system.why_unavailable())
         plan, _ = plan_job(spec, settings)
         return dataclasses.replace(plan, warm_idle=None)
 

@@ -16,7 +16,9 @@ from ...errors import Error
 from ...records.plans import LocalPlan, job_config
 from ...runtime.events import Finding
 from ...runtime.job_config import ReplicaPlan
+from ...runtime.ports import system
 from ...runtime.scaling import usable_cores
+from .. import ports
 from . import gpus, warm
 
 _MOST_REPLICAS = 64
@@ -30,6 +32,7 @@ def plan_job(spec: JobSpec, settings: Settings) -> tuple[LocalPlan, list[Finding
     _check_replica_count(spec)
     _check_memory(spec)
     _check_gpus(spec)
+    ports.check_can_be_closed(spec, system.why_unavailable())
     cores = usable_cores()
     process_count = spec.at_once * sum(role.count * spec.processes(role) for role in spec.roles)
     replicas = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -30,6 +31,7 @@ def launch_for(setup: Setup, replica: ReplicaPlan, results: Path, env: Mapping[s
     return Launch(
         run=setup.name,
         token=setup.token,
+        password=setup.password,
         replica=replica.name,
         peers=[_as_peer(each) for each in setup.replicas],
         coordinator=join_address(chief_host, layout.COORDINATOR_PORT),
@@ -41,6 +43,7 @@ def launch_for(setup: Setup, replica: ReplicaPlan, results: Path, env: Mapping[s
         workdir=str(setup.folder),
         import_path=[str(setup.moved_to)],
         gpus=_gpu_ids(replica.gpus, env),
+        has_own_devices=replica.has_own_devices,
         threads=replica.threads,
         host=os.environ[layout.ADDRESS],
         moved_from=setup.moved_from,
@@ -59,8 +62,11 @@ def _as_peer(replica: ReplicaPlan) -> Peer:
 def _gpu_ids(count: int, env: Mapping[str, str]) -> list[str]:
     """Return the GPUs that the environment names if they are so many, and else the first ones."""
     visible = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    if all(visible) and len(visible) == count:
-        return visible
+    # CUDA numbers only whole GPUs, so a part of one is chosen by its name.
+    parts = re.findall(r"MIG-[^,]+", env.get("NVIDIA_VISIBLE_DEVICES", ""))
+    for named in (visible, parts):
+        if all(named) and len(named) == count:
+            return named
     return [str(number) for number in range(count)]
 
 
@@ -131,7 +137,7 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
     from_agent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     launch = Launch.read(Path(launch_file))
-    if not launch.gpus:  # a process that has started CUDA cannot fork
+    if not (launch.gpus or launch.has_own_devices):  # a process that has started CUDA cannot fork
         # While the other pods start. Whatever goes wrong, the code will meet it again.
         with contextlib.suppress(Exception):
             frameworks.preload(frameworks.named(launch.config.framework))

@@ -14,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import events, failures, frameworks
+from .. import events, failures, frameworks, proxies
 from ..events import Failure
 from ..files import make_folder
 from ..job import Job
 from ..launch import RUN_VARIABLE, Launch, split_address
+from ..ports import consent
 from ..spaces import Point, values_of
 from .command_metrics import CommandMetrics
 
@@ -107,8 +108,14 @@ class Commands:
     def run(self, job: Job) -> Failure | None:
         """Run this replica's command to its end, and return its failure if it has one."""
         launch = job.launch
+        if launch.why_ports_are_open and self.is_told_of_peers(len(launch.peers)):
+            raise consent.refusal(launch.why_ports_are_open)
         template = self._with_private_path_moved(job)
         return Commands(**for_trial(template, launch.run, launch.point))._run_as_given(job)
+
+    def is_told_of_peers(self, replicas: int) -> bool:
+        """Tell whether each command is given addresses, at which its framework will listen."""
+        return self.kind != "Job" and replicas > 1
 
     def _run_as_given(self, job: Job) -> Failure | None:
         launch = job.launch
@@ -181,14 +188,14 @@ class Commands:
             peers.setdefault(peer.role, []).append(peer.addresses[0])
         env = {"PYTHONUNBUFFERED": "1", **os.environ, RUN_VARIABLE: launch.results}
         env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", "")])
-        env["CUDA_VISIBLE_DEVICES"] = ",".join(launch.gpus)
+        env.update(launch.gpu_variables(launch.gpus))
         for name in frameworks.THREAD_VARIABLES:
             env.setdefault(name, str(launch.threads))
         me = launch.me
         env.update(peer_variables(self.kind, peers, me.role, me.index, self.processes))
         for name, value in variables:
             env[name] = _expand_variables(value, env)
-        return env
+        return env | proxies.bypass(launch, env)
 
 
 def _has_outlasted_chief(launch: Launch) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps TensorFlow's server and PyTorch's store, which have no login, off the network.
+"""Keeps TensorFlow's server and PyTorch's store off the network, even where no guard runs.
 
 Each listens on every interface whatever address it is given. Linux lets us tie its socket to the
 loopback device afterwards, and hang up on anyone who got in first.
@@ -18,6 +18,7 @@ from pathlib import Path
 
 from ..channel import is_listening
 from ..job import Job
+from ..ports import consent
 
 _POLL_SECONDS = 0.02
 
@@ -35,12 +36,13 @@ def _wait_and_confine(job: Job, port: int) -> None:
     try:
         _confine(port)
     except (OSError, AttributeError):
-        job.finding(
-            "port-exposed",
-            "The framework's server has no login, and on this system it cannot be kept to "
-            "loopback: other machines can reach it while the job runs.",
-            "Block incoming connections with a firewall, or use Linux 5.7 or later.",
-        )
+        if consent.OPEN_PORTS in job.launch.config.allow:  # or else the guard stands
+            job.finding(
+                "port-exposed",
+                "The framework's server has no login, and on this system it cannot be kept to "
+                "loopback: other machines can reach it while the job runs.",
+                "Block incoming connections with a firewall.",
+            )
 
 
 def _confine(port: int) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from . import jax, keras, none, pytorch, tensorflow
@@ -124,3 +125,20 @@ def prepare_to_load(global_state: bytes) -> None:
     state = pickle.loads(global_state)
     for each in LIBRARIES:
         each.prepare_to_load(state)
+
+
+@contextlib.contextmanager
+def sparing_gpu() -> Iterator[None]:
+    """Have a framework that starts meanwhile take only the GPU memory that its values need.
+
+    Otherwise a kernel that gets a model back would leave none for the next job. The variables go
+    again afterwards, as jobs would inherit them.
+    """
+    wanted = (pair for each in LIBRARIES for pair in each.variables.to_spare_gpu.items())
+    added = {name: value for name, value in wanted if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)

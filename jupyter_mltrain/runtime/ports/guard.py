@@ -10,6 +10,7 @@ import contextlib
 import errno
 import functools
 import os
+import re
 import select
 import shutil
 import socket
@@ -18,14 +19,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import events, frameworks
+from ..bundle import Program
 from ..channel import Loop
 from ..events import Event, Failure, Finding
-from ..launch import RUN_VARIABLE, Launch
+from ..launch import Launch
 from ..seccomp import Call
-from . import connections, consent, seccomp
+from . import connections, consent, system
+from .accepts import Accept, Accepts
 from .borrowing import Borrower
 from .connections import Endpoint
-from .seccomp import Accept
 
 
 class Guard:
@@ -47,18 +49,23 @@ class Guard:
         self._waiting: dict[Accept, socket.socket] = {}  # each with its listening socket
         self._has_reported_stranger = False
 
-    def start(self, *, runs_commands: bool, starts_runs: bool) -> None:
+    def start(self, program: Program) -> None:
         """Get ready to guard the workers, or note in the launch why that cannot be."""
         launch = self._launch
-        is_plain = frameworks.named(launch.config.framework).is_plain_python
-        is_alone = sum(len(peer.addresses) for peer in launch.peers) == 1
-        if consent.OPEN_PORTS in launch.config.allow or (
-            is_plain and is_alone and not runs_commands
-        ):
+        if consent.OPEN_PORTS in launch.config.allow:
             return
-        if is_alone and starts_runs:  # each of those needs a filter of its own
-            return
-        launch.why_ports_are_open = seccomp.why_unavailable() or self._take_over_accepts()
+        if sum(len(peer.addresses) for peer in launch.peers) == 1 and program.kind != "command":
+            if frameworks.named(launch.config.framework).is_plain_python:
+                return
+            # One process seldom listens, so it does without a filter that would break its code.
+            launch.why_ports_are_open = _why_filter_would_break(program)
+        launch.why_ports_are_open = (
+            launch.why_ports_are_open
+            or system.why_unavailable()
+            or system.why_processes_are_hidden()
+        )
+        if not launch.why_ports_are_open:
+            self._take_over_accepts()
 
     def prepare_worker(self) -> None:
         """Do what is needed in a worker that has just been forked."""
@@ -67,10 +74,10 @@ class Guard:
 
     def note_refusal(self, error: OSError) -> None:
         """Note in a worker that its calls cannot be paused."""
-        # The job that has started this one guards it too.
-        is_in_a_job = error.errno == errno.EBUSY and RUN_VARIABLE in os.environ
-        if self.calls and not is_in_a_job:
-            reason = f"the system refuses a seccomp filter ({error.strerror})"
+        reason = f"the system refuses a seccomp filter ({error.strerror})"
+        if error.errno == errno.EBUSY:
+            reason = "a sandbox or another job around it already uses seccomp's notifications"
+        if self.calls:
             self._launch.why_ports_are_open = reason
 
     def take_call(self, call: Call) -> None:
@@ -80,27 +87,22 @@ class Guard:
     def tick(self) -> None:
         """Let go of the sockets of cancelled calls, so that their ports can be used again."""
         for call in list(self._waiting):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                self._accepts.interrupt_if_signalled(call)
             if not self._accepts.is_waiting(call):
                 self._forget(call)
 
-    def _take_over_accepts(self) -> str:
-        """Start to answer the calls. Return why that has failed, if it has."""
-        if Path("/proc/self").resolve().name != str(os.getpid()):
-            return "/proc does not show the job's processes"
+    def _take_over_accepts(self) -> None:
         if self._launch.gpus:
             _create_gpu_device_files()
         self.calls = ("accept", "accept4")
-        self._accepts = seccomp.Accepts()
+        self._accepts = Accepts()
         self._borrower = Borrower()
         self._loop.watch(self._accepts, functools.partial(self._on_call, self._borrower))
-        return ""
 
     def _on_call(self, borrower: Borrower) -> None:
         """Take up a call that has been paused. Only those for TCP are ours to answer."""
-        try:
-            call = self._accepts.receive()
-        except FileNotFoundError:  # cancelled already
-            return
+        call = self._accepts.receive()
         try:
             listener = borrower.borrow(call.thread, call.descriptor)
         except OSError as error:
@@ -184,6 +186,14 @@ class Guard:
 
     def _forget(self, call: Accept) -> None:
         self._loop.close(self._waiting.pop(call))
+
+
+def _why_filter_would_break(program: Program) -> str:
+    if program.starts_runs:
+        return "it starts runs, each of which needs a guard of its own"
+    if re.search(r"\bsudo\b", program.source):
+        return "its code uses `sudo`, which does not work under the guard"
+    return ""
 
 
 def _is_readable(listener: socket.socket) -> bool:

@@ -2,7 +2,8 @@
 
     supervisor  -> Hello                        whenever it is ready for an attempt
     coordinator -> StartAttempt                 once all are ready
-    supervisor  -> ReplicaDone | ReplicaFailed
+    supervisor  -> ReplicaWaits                 whenever it stops or starts working
+    supervisor  -> ReplicaDone | ReplicaFailed | ReplicaLeaving
     coordinator -> AbortAttempt | EndJob
 
 The first failure is the cause: the others' failures follow from it.
@@ -15,11 +16,13 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from .. import events, failures
+from .. import events, failures, frameworks
 from ..channel import Channel, Loop, listen
 from ..events import Event, Failure, Finding, Outcome
 from ..launch import TRAINING_ROLES, Launch, split_address
+from ..ports import connections, consent
 from .partial_outputs import PartialOutputs
+from .stalls import Stalls
 
 _EVALUATOR_GRACE_SECONDS = 30.0
 # A peer's death can reach TensorFlow a moment before it reaches us.
@@ -29,6 +32,12 @@ _EVALUATOR_STOPPED = Finding(
     f"The evaluator was stopped {_EVALUATOR_GRACE_SECONDS:.0f} s after training ended.",
     "Let its loop end once it has seen the last checkpoint.",
 )
+
+
+def hello(launch: Launch) -> events.Hello:
+    """Return the message by which a supervisor says that it is ready."""
+    addresses = connections.own_addresses(launch.host) if launch.host else []
+    return events.Hello(launch.password, launch.replica, launch.attempt, launch.host, addresses)
 
 
 class Coordinator:
@@ -45,10 +54,12 @@ class Coordinator:
         self._loop = loop
         self._emit = emit
         self._partial_outputs = partial_outputs
+        self._stalls = Stalls(launch, emit)
         self._attempt = launch.attempt
         self._deadline = launch.deadline
-        self._replicas: dict[Channel, str] = {}  # the name of each that has shown the token
+        self._replicas: dict[Channel, str] = {}  # the name of each that has shown the password
         self._hosts: dict[str, str] = {}
+        self._addresses: dict[str, list[str]] = {}  # all that each pod connects from
         self._ready: set[str] = set()
         self._done: set[str] = set()
         self._is_running = False
@@ -61,14 +72,25 @@ class Coordinator:
         # The job's failure, which is announced once the chief has stored its partial outputs.
         self._unannounced: Failure | None = None
         self._ended_at = 0.0
+        # The loss of a replica that has been told to leave, and stays until the chief has saved.
+        self._coming_loss: Failure | None = None
         host, port = split_address(launch.coordinator)
         self._listener = listen(host if launch.loopback_only else "", port)
         loop.watch(self._listener, self._accept)
+
+    def close(self) -> None:
+        """Decide nothing more, as the chief's own replica is leaving."""
+        self._has_ended = True
 
     def tick(self) -> None:
         """Act on any time limit that has passed."""
         if self._has_ended:
             self._announce_failure_when_due()
+            return
+        if loss := self._coming_loss:
+            if not self._partial_outputs.are_awaited_before_leaving():
+                self._coming_loss = None
+                self._fail(loss)
             return
         now = time.time()
         start_timeout = self._launch.config.start_timeout
@@ -88,7 +110,7 @@ class Coordinator:
         Channel(self._loop, connection, self._on_message)
 
     def _on_message(self, channel: Channel, message: Event | None) -> None:
-        """Handle a message. Only `Hello` counts from a channel that has not shown the token."""
+        """Handle a message. Only `Hello` counts from a channel that has not shown the password."""
         if self._has_ended:
             return
         if isinstance(message, events.Hello):
@@ -101,11 +123,16 @@ class Coordinator:
             self._on_done(self._replicas[channel])
         elif self._is_running and isinstance(message, events.ReplicaFailed):
             self._on_failed(message.failure)
+        elif self._is_running and isinstance(message, events.ReplicaLeaving):
+            loss = failures.lost(self._launch.run, self._replicas[channel])
+            self._coming_loss = self._coming_loss or loss
+        elif self._is_running and isinstance(message, events.ReplicaWaits):
+            self._stalls.note(self._replicas[channel], message.waits)
 
     def _on_hello(self, channel: Channel, hello: events.Hello) -> None:
-        """Admit a replica that has the token, and start the attempt once all are ready."""
-        token = hello.token.encode(errors="replace")
-        if not hmac.compare_digest(token, self._launch.token.encode()):
+        """Admit a replica that has the password, and start the attempt once all are ready."""
+        password = hello.password.encode(errors="replace")
+        if not hmac.compare_digest(password, self._launch.password.encode()):
             channel.close()
             return
         for other, name in list(self._replicas.items()):
@@ -118,18 +145,37 @@ class Coordinator:
             return
         if hello.host:
             self._hosts[hello.name] = hello.host
+            self._addresses[hello.name] = hello.addresses
+            self._check_address(channel, hello)
         self._ready.add(hello.name)
         self._attempt = max(self._attempt, hello.attempt)
-        if not self._is_running and len(self._ready) == len(self._launch.peers):
+        is_waiting = not (self._is_running or self._has_ended)
+        if is_waiting and len(self._ready) == len(self._launch.peers):
             self._start_attempt()
+
+    def _check_address(self, channel: Channel, hello: events.Hello) -> None:
+        """End the job if the guards would take its own replicas for strangers."""
+        config = self._launch.config
+        host = channel.peer_host()
+        if not host or hello.name == self._launch.replica or consent.OPEN_PORTS in config.allow:
+            return
+        seen_at = str(connections.address_of(host))
+        if seen_at not in hello.addresses and frameworks.named(config.framework).opens_ports:
+            error = consent.refusal(
+                f"the connections of {hello.name} seem to come from {seen_at}, which is not its "
+                "address, as behind a service mesh"
+            )
+            self._end(Failure(error.code, error.message, error.hint, is_final=True))
 
     def _start_attempt(self) -> None:
         self._is_running = True
+        self._stalls.restart()
         timeout = self._launch.config.timeout
         if timeout and not self._deadline:
             self._deadline = time.time() + timeout
         self._emit(events.AttemptStarted(self._attempt, self._deadline))
-        self._tell_all(events.StartAttempt(self._attempt, self._hosts))
+        addresses = [address for each in self._addresses.values() for address in each]
+        self._tell_all(events.StartAttempt(self._attempt, self._hosts, addresses))
 
     def _on_lost(self, channel: Channel) -> None:
         name = self._replicas.pop(channel)
@@ -171,7 +217,7 @@ class Coordinator:
 
     def _fail(self, failure: Failure) -> None:
         """End the running attempt, and with it the job unless it is to be retried."""
-        if not self._is_running:
+        if not self._is_running or self._coming_loss:
             return
         if failure.is_final or self._attempt >= self._launch.config.retries:
             self._end(failure)
@@ -190,6 +236,7 @@ class Coordinator:
         self._has_ended = True
         self._ended_at = time.time()
         if failure is None:
+            self._partial_outputs.on_success()
             self._announce(None)
         else:
             self._unannounced = failure
@@ -199,7 +246,7 @@ class Coordinator:
         failure = self._unannounced
         if failure and not self._partial_outputs.are_awaited(failure, self._ended_at):
             self._unannounced = None
-            self._announce(self._partial_outputs.mention_in(failure))
+            self._announce(failure)
 
     def _announce(self, failure: Failure | None) -> None:
         self._emit(events.OutcomeDecided(Outcome(failure)))

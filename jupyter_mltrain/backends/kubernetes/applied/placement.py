@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....config import names
-from ....config.options import ARGO, KATIB, OPTUNA, Options
+from ....config.options import ARGO, KATIB, OPEN_PORTS, OPTUNA, Options
 from ....config.search import Search
 from ....errors import Error
 from ....manifests import checks, kinds, searches
@@ -37,6 +37,13 @@ _RESOURCES = {  # by the kind of a spec
     **{name: kind.resource for name, kind in KIND_OF.items()},
 }
 _MOST_PLAIN_OBJECTS_TRIED = 4  # the Service and the first three Jobs
+_PORTS_EXPOSED = Finding(
+    "port-exposed",
+    "Nothing of ours runs in a spec's pods, so any pod that can reach their framework's ports can "
+    "run code in them.",
+    "Give the namespace a NetworkPolicy, or start the code with `mltrain run`, which closes its "
+    "ports. `--allow open-ports` accepts the risk.",
+)
 
 
 class KubernetesPlacement(Placement):
@@ -109,6 +116,9 @@ class KubernetesPlacement(Placement):
         spec_plan = SpecPlan(plan, left_out)
         if self._why_no_operator:
             spec_plan.findings.append(self._fallback_finding(search))
+        has_peers = len(replicas) > 1 and job["kind"].text != kinds.JOB
+        if has_peers and OPEN_PORTS not in self._request.options.allow:
+            spec_plan.findings.append(_PORTS_EXPOSED)
         return spec_plan
 
     def describe(self, record: Record, program: Program) -> list[Any]:

@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import importlib.util
+import os
+import subprocess
+import sys
+
 import jax
 
+from ... import gpus
 from ...job import Job
 from ..base import Session
 
+_PRINT_BACKEND = "import jax; print(jax.default_backend())"
+
 
 class JaxSession(Session):
-    """Reports GPUs that JAX has not used, and tells whether the code has joined its peers."""
+    """Checks that JAX sees the GPUs, and tells whether the code has joined its peers."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
+        if job.launch.gpus and _default_backend() == "cpu":
+            has_gpu_build = importlib.util.find_spec("jax_plugins") is not None
+            gpus.report_unseen(job, "JAX", has_gpu_build=has_gpu_build, build="`jax[cuda12]`")
 
     def has_joined_peers(self) -> bool:
         return bool(jax.process_count() > 1)
 
-    def finish(self) -> None:
-        # Asking starts JAX, after which the code could not have joined its peers.
-        if self._job.launch.gpus and jax.default_backend() == "cpu":
-            self._job.finding(
-                "gpu-not-seen",
-                "The job was given GPUs, but JAX saw none and ran on the CPU.",
-                "Use a CUDA build of JAX, or an `--image` that has one, and check the driver.",
-            )
+
+def _default_backend() -> str:
+    """Ask another process, as asking starts JAX, after which the code could not join its peers."""
+    env = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    command = [sys.executable, "-c", _PRINT_BACKEND]
+    return subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True).stdout.strip()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,8 @@ if TYPE_CHECKING:
     from ...values.support import ValueSupport
     from ..planning import Distribution, JobRequest
 
-_USUAL_CUDA = "12.6"  # for a notebook whose own PyTorch has none
+# The CUDA of the images, from each release on. An older one suits more clusters' drivers.
+_CUDA_SINCE = {(2, 15): "13.0", (2, 6): "12.6", (0, 0): "12.4"}
 
 
 class PyTorch(Framework):
@@ -28,6 +28,7 @@ class PyTorch(Framework):
     kind = "pytorchjob"
     workloads = ("pytorchjob", "trainjob", "job")
     has_process_per_gpu = True
+    opens_ports = True
 
     def is_named_in(self, words: set[str]) -> bool:
         return bool(words & {"torch", "lightning", "pytorch_lightning"})
@@ -39,10 +40,10 @@ class PyTorch(Framework):
     def default_image(self, with_gpus: bool) -> str:
         from ..planning import installed_release
 
-        torch = sys.modules.get("torch")
-        version = getattr(torch, "version", None)
-        cuda = getattr(version, "cuda", None) or _USUAL_CUDA
-        return f"pytorch/pytorch:{installed_release('torch')}-cuda{cuda}-cudnn9-runtime"
+        release = installed_release("torch")
+        series = tuple(int(number) for number in release.split(".")[:2])
+        cuda = next(cuda for since, cuda in _CUDA_SINCE.items() if series >= since)
+        return f"pytorch/pytorch:{release}-cuda{cuda}-cudnn9-runtime"
 
     def environment(self, job: Job) -> dict[str, str]:
         from . import environment

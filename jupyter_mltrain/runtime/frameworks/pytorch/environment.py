@@ -21,7 +21,7 @@ def variables(job: Job) -> dict[str, str]:
         "LOCAL_WORLD_SIZE": len(launch.me.addresses),
         "GROUP_RANK": launch.peers.index(launch.me),
         "GROUP_WORLD_SIZE": len(launch.peers),
-        "CUDA_VISIBLE_DEVICES": ",".join(launch.gpus),
+        **launch.gpu_variables(launch.gpus),
     }
     if launch.loopback_only and sys.platform == "linux":
         values |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}

@@ -8,8 +8,11 @@ import torch
 import torch.distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from ... import gpus
 from ...job import Job
+from ...ports import consent
 from ..base import Session
+from ..patching import replaces_everywhere
 
 
 class PyTorchSession(Session):
@@ -22,11 +25,12 @@ class PyTorchSession(Session):
         if job.launch.gpus and torch.cuda.is_available():
             torch.cuda.set_device(job.local_rank)
         elif job.launch.gpus:
-            job.finding(
-                "gpu-not-seen",
-                "The job was given GPUs, but PyTorch sees none.",
-                "Use a CUDA build of PyTorch, or an `--image` that has one, and check the driver.",
-            )
+            has_gpu_build = torch.backends.cuda.is_built()
+            build = "a CUDA build of `torch`"
+            gpus.report_unseen(job, "PyTorch", has_gpu_build=has_gpu_build, build=build)
+        if job.launch.why_ports_are_open and torch.distributed.is_available():
+            refuse = consent.refusing(job.launch.why_ports_are_open)
+            replaces_everywhere(torch.distributed.init_process_group)(refuse)
         if job.replica.world_size > 1:
             register_optimizer_step_pre_hook(self._notice_training_alone)
 

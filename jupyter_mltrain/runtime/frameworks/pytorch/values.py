@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...values.support import Pickling, Updating, ValueSupport
+from ...values.support import Generator, Pickling, Updating, ValueSupport
 from . import tensors
 
 
@@ -40,6 +40,14 @@ class PyTorchValues(ValueSupport):
         generator, dtype = state["torch"]
         torch.set_rng_state(torch.tensor(generator, dtype=torch.uint8, device="cpu"))
         torch.set_default_dtype(getattr(torch, dtype.removeprefix("torch.")))
+
+    def settings(self) -> dict[str, Any]:
+        return {"torch": str(torch.get_default_dtype())}
+
+    def generator(self) -> Generator:
+        is_seeded = torch.initial_seed() < 2**32  # its own seeds, and ours, are larger
+        state = torch.get_rng_state().tolist()
+        return Generator("torch", state, is_seeded, shows_draws=not torch.cuda.is_initialized())
 
     def branch_random_state(self, label: str) -> None:
         drawn = torch.rand(1, device="cpu").item()

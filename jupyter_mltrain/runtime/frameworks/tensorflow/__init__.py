@@ -33,9 +33,11 @@ class TensorFlow(Framework):
         at_start={"TF_CPP_MIN_LOG_LEVEL": "1"},
         threads=("TF_NUM_INTRAOP_THREADS",),
         read_at_import=("TF",),
+        to_spare_gpu={"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
     )
     kind = "tfjob"
     workloads = ("tfjob", "job")
+    opens_ports = True
 
     def is_named_in(self, words: set[str]) -> bool:
         return any(word.startswith("tensorflow") for word in words)
@@ -50,6 +52,12 @@ class TensorFlow(Framework):
 
         suffix = "-gpu" if with_gpus else ""
         return f"tensorflow/tensorflow:{installed_release(*_BUILDS_WITH_IMAGE)}{suffix}"
+
+    def gpu_packages(self) -> list[str]:
+        from ..planning import installed_release
+
+        # The image's own recipe has an older cuDNN than TensorFlow loads, and no NCCL.
+        return [f"tensorflow[and-cuda]=={installed_release(*_BUILDS_WITH_IMAGE)}"]
 
     def environment(self, job: Job) -> dict[str, str]:
         from . import environment

@@ -17,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from ....errors import Error
-from . import divergence
+from . import divergence, nccl
 from .network import Network, rounded_up, sendable
 from .shared_memory import SharedMemory
 
@@ -86,9 +86,17 @@ class Group:
         if on_one_machine and os.environ.get(_SHARED_MEMORY_VARIABLE) != "0":
             self._host = SharedMemory.connect(rank, self.size, self._gather_numbers) or self._host
         self._device = self._host
-        has_gpu = tf.test.is_built_with_cuda() and bool(tf.config.list_logical_devices("GPU"))
-        if self._gather_numbers([has_gpu and os.environ.get(_NCCL_VARIABLE) != "0"]).all():
+
+    def use_nccl(self, *, has_gpus: bool) -> str:
+        """Send gradients over NCCL if all have GPUs and it works. Return why it does not."""
+        is_wanted = has_gpus and os.environ.get(_NCCL_VARIABLE) != "0"
+        if not self._gather_numbers([is_wanted]).all():
+            return ""
+        problem = nccl.why_unusable(self.rank, self.names, self.gather_objects)
+        has_cuda = tf.test.is_built_with_cuda() and bool(tf.config.list_logical_devices("GPU"))
+        if not problem and self._gather_numbers([has_cuda]).all():
             self._device = Network("GPU:0", 7002, self.size, "nccl")
+        return problem
 
     @property
     def shares_memory(self) -> bool:

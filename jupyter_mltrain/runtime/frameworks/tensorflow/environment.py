@@ -16,7 +16,7 @@ def variables(job: Job) -> dict[str, str]:
     gpus = [launch.gpus[job.local_rank]] if has_several_processes else launch.gpus
     return {
         "TF_CONFIG": json.dumps(_tf_config(launch, job.local_rank)),
-        "CUDA_VISIBLE_DEVICES": ",".join(gpus),
+        **launch.gpu_variables(gpus),
     }
 
 

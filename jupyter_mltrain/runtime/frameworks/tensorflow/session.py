@@ -11,12 +11,13 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from ....errors import Error
-from ... import events
+from ... import events, gpus
 from ...bundle import Bundle
 from ...channel import is_listening
 from ...job import Job
 from ...job_config import Mode
 from ...launch import TRAINING_ROLES, split_address
+from ...ports import consent
 from ..base import Session
 from ..patching import replaces
 from . import divergence, noise, rows, seeds, strategies
@@ -34,6 +35,13 @@ _POLL_SECONDS = 0.005
 
 def start(job: Job, bundle: Bundle) -> TensorFlowSession:
     """Return the session of this process. One that only serves the chief never returns."""
+    if job.launch.gpus and not tf.config.list_physical_devices("GPU"):
+        has_gpu_build = tf.test.is_built_with_gpu_support()
+        build = "`tensorflow[and-cuda]`"
+        gpus.report_unseen(job, "TensorFlow", has_gpu_build=has_gpu_build, build=build)
+    if job.launch.why_ports_are_open:
+        for kind in (tf.distribute.Server, *_MULTI_WORKER):
+            replaces(kind, "__init__")(consent.refusing(job.launch.why_ports_are_open))
     if job.launch.config.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
         _serve(job)
     return TensorFlowSession(job, bundle)
@@ -85,13 +93,6 @@ class TensorFlowSession(Session):
         self._tolerate_late_configuration()
         if trains and job.replica.world_size > 1:
             self._notice_training_alone()
-        if job.launch.gpus and not tf.config.list_physical_devices("GPU"):
-            job.finding(
-                "gpu-not-seen",
-                "The job was given GPUs, but TensorFlow sees none and runs on the CPU.",
-                'Use a CUDA build (`pip install "tensorflow[and-cuda]"`, or an `--image` that '
-                "has one), and check the driver.",
-            )
 
     def restoring(self) -> Any:
         """Return the context in which values from the notebook are rebuilt."""
@@ -112,6 +113,15 @@ class TensorFlowSession(Session):
         _wait_for_chief(self._job)
         on_one_machine = launch.loopback_only or len(launch.training_peers) == 1
         group = Group(self._job.replica.rank or 0, names, on_one_machine)
+        problem = group.use_nccl(has_gpus=bool(launch.gpus) or launch.has_own_devices)
+        if problem and group.is_chief:
+            self._job.finding(
+                "nccl-unavailable",
+                "Gradients travel through the CPU's memory, which is slower, because NCCL does "
+                f"not work: {problem}.",
+                "`--env NCCL_DEBUG=WARN` has NCCL say more in the log, and `--env MLTRAIN_NCCL=0` "
+                "does not try it.",
+            )
         # One seed for all, so that unseeded shuffles agree. The notebook's own seed replaces it.
         seeds.set_default(zlib.crc32(launch.token.encode()) >> 1)
         unseeded.install()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...values.support import Pickling, Updating, ValueSupport
+from ...values.support import Generator, Pickling, Updating, ValueSupport
 from . import contents, seeds, tensors, trackables
 
 
@@ -34,6 +34,11 @@ class TensorFlowValues(ValueSupport):
     def capture_state(self) -> dict[str, Any]:
         state = seeds.capture()
         return {"tensorflow": state} if state else {}
+
+    def generator(self) -> Generator | None:
+        state = seeds.capture()
+        # An operation in a graph takes its seed from the graph, and leaves this state as it is.
+        return Generator("tensorflow", state, is_seeded=True, shows_draws=False) if state else None
 
     def restore_state(self, state: dict[str, Any]) -> None:
         if "tensorflow" in state:

@@ -1,7 +1,4 @@
-"""Answers the calls of `accept` that Linux has paused in a job's processes.
-
-It needs no privileges. The manual page seccomp_unotify(2) describes the mechanism.
-"""
+"""Answers the calls of `accept` that Linux has paused in a job's processes."""
 
 from __future__ import annotations
 
@@ -10,72 +7,22 @@ import ctypes
 import errno
 import fcntl
 import os
-import platform
 import re
 import socket
 import struct
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from ..seccomp import Call
 
-
-class Architecture(NamedTuple):
-    """The numbers of some system calls on one kind of processor."""
-
-    seccomp: int
-    clone: int
-
-
-_ARCHITECTURES = {
-    "x86_64": Architecture(seccomp=317, clone=56),
-    "aarch64": Architecture(seccomp=277, clone=220),
-}
-_OLDEST_LINUX = (5, 9)  # the first that can give a descriptor to a paused process
-_PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
-
 # From linux/seccomp.h.
-_GET_ACTION_AVAIL = 2
-_RET_USER_NOTIF = 0x7FC00000
 _SEND, _ID_VALID, _ADDFD = 0xC0182101, 0x40082102, 0x40182103
 _RESPONSE = struct.Struct("QqiI")
 _NEW_DESCRIPTOR = struct.Struct("QIIII")
 _FLAG_CONTINUE = 1
 _SOCKLEN = struct.Struct("i")
-
-
-def architecture() -> Architecture:
-    return _ARCHITECTURES[platform.machine()]
-
-
-def system_call(number: int, *arguments: int) -> int:
-    """Make a system call without letting go of the interpreter's lock, or raise `OSError`."""
-    call = ctypes.PyDLL(None, use_errno=True).syscall
-    result: int = call(*map(ctypes.c_long, (number, *arguments)))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-def why_unavailable() -> str:
-    """Say what keeps this machine from pausing and answering calls, if anything is known to."""
-    if sys.platform != "linux":
-        return "the system is not Linux"
-    if platform.machine() not in _ARCHITECTURES:
-        return f"the processor is {platform.machine()}, and not x86-64 or 64-bit ARM"
-    version = tuple(int(part) for part in re.findall(r"\d+", platform.release())[:2])
-    if version < _OLDEST_LINUX:
-        return f"Linux {platform.release()} is older than 5.9"
-    if _PTRACE_SCOPE.exists() and int(_PTRACE_SCOPE.read_text()) > 1:
-        return "`kernel.yama.ptrace_scope` is above 1"
-    action = ctypes.c_uint32(_RET_USER_NOTIF)
-    try:
-        system_call(architecture().seccomp, _GET_ACTION_AVAIL, 0, ctypes.addressof(action))
-    except OSError:
-        return "the system does not offer seccomp's notifications"
-    return ""
+_ERESTARTSYS = 512  # Linux turns it into EINTR, or repeats the call, as the signal's handler asks
 
 
 @dataclass(frozen=True)
@@ -128,6 +75,18 @@ class Accepts:
             return False
         return True
 
+    def interrupt_if_signalled(self, call: Accept) -> None:
+        """End the call if a signal waits for its thread. Newer kernels leave that to us."""
+        status = Path(f"/proc/{call.thread}/status").read_text(errors="replace")
+        fields = dict(re.findall(r"^(\w+):\s*(\w+)$", status, re.MULTILINE))
+        allowed = ~int(fields["SigBlk"], 16)
+        for_thread = int(fields["SigPnd"], 16) & allowed
+        for_process = int(fields["ShdPnd"], 16) & allowed
+        if for_thread or (for_process and fields["Tgid"] == fields["Pid"]):
+            self.fail(call, _ERESTARTSYS)
+        elif for_process:  # another thread may get the signal, and then nothing would turn it
+            self.fail(call, errno.EINTR)
+
     def leave_to_kernel(self, call: Accept) -> None:
         """Let the call go on as if it had not been paused."""
         self._respond(call, flags=_FLAG_CONTINUE)
@@ -159,7 +118,8 @@ class Accepts:
 def _ask_kernel(call: Accept, request: int, data: bytes) -> int:
     if call.listener.closed:  # its attempt is over
         raise OSError(errno.ENOENT, "the call was cancelled")
-    return fcntl.ioctl(call.listener, request, bytearray(data))
+    result: int = fcntl.ioctl(call.listener, request, bytearray(data))
+    return result
 
 
 def _peer_address(connection: socket.socket) -> bytes:

@@ -1,0 +1,1 @@
+"""Keeps strangers out of the ports that TensorFlow and PyTorch open, which have no login."""
