@@ -24,7 +24,8 @@ export function Elapsed({ view, isLive }: { view: RunView; isLive: boolean }) {
   return <>{duration(view.elapsed + sinceArrival)}</>;
 }
 
-export function StopButton({ view, backend }: RunProps) {
+export function StopButton(props: { view: Pick<RunView, "status">; backend: Backend | null }) {
+  const { view, backend } = props;
   const action = useAction();
   const [isSlow, setSlow] = useState(false);
   useEffect(() => {

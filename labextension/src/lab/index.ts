@@ -9,6 +9,7 @@ import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { loadOnce } from "../components/Plot";
+import { sendCellsToPipelines } from "./cells";
 import { addCommands, addFileCommands, notifyOfEndings } from "./commands";
 import { Command, Lab } from "./context";
 import { openCopy } from "./copies";
@@ -38,6 +39,7 @@ function activate(
   const pages = new Pages(app, lab, labShell ? "main" : "right");
   addCommands(app, lab, pages, notebooks);
   if (files) addFileCommands(app, pages, files);
+  if (notebooks) sendCellsToPipelines(notebooks);
   notifyOfEndings(lab);
   preloadPlotly(server);
   if (restorer) pages.restoreWith(restorer);

@@ -5,6 +5,7 @@ import { Graph } from "./Graph";
 import { StepPanel } from "./StepPanel";
 
 const PANEL_PERCENT = { usual: 58, least: 25, most: 85, byKey: 5 };
+const MOST_METRICS = 20;
 
 export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline: PipelineView }) {
   const [chosen, choose] = useState<string | null>(null);
@@ -60,7 +61,16 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
           </>
         )}
       </div>
-      {/* Below the graph, so that one which appears does not move it. */}
+      {/* Below the graph, so that what appears does not move it. */}
+      {view.curves.length > 0 && (
+        <div class="mlt-row" role="group" aria-label="Metrics of the steps">
+          {view.curves.slice(0, MOST_METRICS).map(({ name, last }) => (
+            <span key={name}>
+              <span class="mlt-muted">{name}</span> <b>{last}</b>
+            </span>
+          ))}
+        </div>
+      )}
       <Findings view={view} />
     </>
   );

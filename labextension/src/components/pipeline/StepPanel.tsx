@@ -59,7 +59,7 @@ export function StepPanel({ run, step, parts, parent, onClose }: Props) {
             Details
           </button>
         )}
-        {own.view && <StopButton view={own.view} backend={own.backend} />}
+        <StopButton view={step} backend={parent?.part(`${run}-${step.key}`) ?? null} />
         <button class="mlt-button" onClick={onClose}>
           Close
         </button>
