@@ -5,13 +5,13 @@ READY := .venv/.ready
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps
 
 FRONT_END := $(shell find labextension/src -type f) $(wildcard labextension/*.json labextension/*.mjs)
-# Starts a one-node Kubernetes for the command, unless TEST_KUBECONFIG names another cluster.
+# Starts a three-node Kubernetes for the command, unless TEST_KUBECONFIG names another cluster.
 WITH_CLUSTER := $(if $(TEST_KUBECONFIG),,PYTHONPATH=tests/cluster $(BIN)/python -m testbed run)
 # Node comes from .venv too.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo lab screenshot test test-quick test-oldest test-backends test-cluster test-package
-.PHONY: testbed lint bench soak lock compiled
+.PHONY: test-thorough testbed lint bench soak lock compiled
 
 demo: $(READY)
 	$(BIN)/papermill --log-output --no-progress-bar examples/digits.ipynb .venv/demo.ipynb
@@ -22,8 +22,11 @@ lab: $(READY)
 screenshot: $(READY)
 	PYTHONPATH=tests $(BIN)/python docs/screenshot.py
 
+# Which tests to run, by their marks. The thorough ones are too slow for CI.
+MARKS ?= not thorough
+
 # A file's tests share their servers. The slow files come first, so that both workers end together.
-PYTEST_ON_TWO_CORES := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST_ON_TWO_CORES := $(BIN)/pytest -m "$(MARKS)" -n 2 --dist loadfile --no-loadscope-reorder
 
 test: compiled
 	$(PYTEST_ON_TWO_CORES) tests/browser tests/integration tests/unit
@@ -49,11 +52,14 @@ test-backends: compiled .venv/backends/.ready
 	$(call PYTEST_IN,backends) $(KERAS_TESTS)_backends.py
 
 test-package: $(READY)
-	$(BIN)/pytest tests/package
+	$(BIN)/pytest -m "$(MARKS)" tests/package
 
 test-cluster: compiled
-	$(WITH_CLUSTER) sh -c '$(BIN)/pytest tests/cluster -m "not alone" -n 3 --dist loadgroup; \
-		status=$$?; $(BIN)/pytest tests/cluster -m alone && exit $$status'
+	$(WITH_CLUSTER) sh -c '$(BIN)/pytest tests/cluster -m "($(MARKS)) and not alone" -n 3 --dist loadgroup; \
+		status=$$?; $(BIN)/pytest tests/cluster -m "($(MARKS)) and alone" && exit $$status'
+
+test-thorough:
+	$(MAKE) test test-cluster MARKS=thorough
 
 # The test cluster's programs and images. `test-cluster` installs them too if they are missing.
 testbed: .venv/.pinned
@@ -67,7 +73,7 @@ lint: $(READY)
 	cd labextension && npm run --silent lint
 
 # Each of these can also be run alone, as in `make bench BENCHMARKS=training`.
-BENCHMARKS ?= startup training search pipelines views scale variables cluster
+BENCHMARKS ?= startup training search pipelines reads views scale variables cluster
 bench: compiled .venv/peers .venv/kubeflow-peers
 	for name in $(filter-out cluster,$(BENCHMARKS)); do \
 		PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit; done

@@ -38,7 +38,7 @@ _REPEATED = {
     **dict.fromkeys(("matplotlib", "pandas"), "register.*"),
 }
 # Their settings travel by value. See runtime.values.library_settings.
-_CARRIED = {"matplotlib", "numpy", "pandas", "seaborn", "sklearn"}
+_CARRIED = {"matplotlib", "mlflow", "numpy", "pandas", "seaborn", "sklearn"}
 # What is set in these belongs to the kernel's own process.
 _KERNELS_OWN = {"sys", "atexit", "IPython", "ipykernel", __name__.partition(".")[0]}
 _SETS_UP = re.compile(r"(?!.*seed)(set|setup|configure|enable|disable|use|register)(_.*|[A-Z].*)?")

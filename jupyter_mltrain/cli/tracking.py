@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
+
 import click
 
 from ..errors import Error, describe
@@ -25,8 +28,10 @@ def track(run: str) -> None:
             click.echo(f"{found.name} is being sent to MLflow already.")
             return
         try:
-            tree = mlflow_runs.Tree(found)
-            is_complete = tree.send_new()
+            # MLflow prints a link for each run that ends, with any password that its URI has.
+            with contextlib.redirect_stdout(io.StringIO()):
+                tree = mlflow_runs.Tree(found)
+                is_complete = tree.send_new()
         except Exception as error:
             reason = destination.masker().text(describe(error))
             hint = "Check MLFLOW_TRACKING_URI, and that the server is up."

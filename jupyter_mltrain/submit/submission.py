@@ -32,7 +32,6 @@ from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space, describe
 from ..tracking import destinations
-from . import packages, resuming, schedules, search_inputs, spaces, starting
 from . import lasting_results, packages, resuming, schedules, search_inputs, spaces, starting
 from .select_engine import with_engine
 

@@ -7,7 +7,9 @@ from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot
 from ..runtime.events import Status
-from ..views import wording
+from ..views import run_rows, wording
+
+_MOST_METRICS = 20
 
 
 class NotAccepted(Exception):
@@ -28,7 +30,7 @@ def send_ending(url: str, run: LiveRun) -> None:
     """Tell how a run has ended, with the cause and the metrics."""
     state = run.snapshot()
     title = f"{run.name} {state.status.lower()} after {wording.duration(state.elapsed)}"
-    lines = [run.record.description, *_causes(state), *_results(state)]
+    lines = [run.record.description, *_causes(state), *_results(run, state)]
     lines.append(f"`mltrain show {run.name}` has the rest.")
     is_bad_news = state.status is not Status.SUCCEEDED
     send(url, title, "\n".join(filter(None, lines)), is_bad_news=is_bad_news)
@@ -42,7 +44,7 @@ def _causes(state: Snapshot) -> list[str]:
     return lines + [f"Note: {message}" for message in others[: wording.MOST_LISTED]]
 
 
-def _results(state: Snapshot) -> list[str]:
+def _results(run: LiveRun, state: Snapshot) -> list[str]:
     lines = []
     if isinstance(state, SearchSnapshot):
         lines.append(wording.search_progress(state))
@@ -50,5 +52,6 @@ def _results(state: Snapshot) -> list[str]:
             lines.append(f"Best: {wording.best(state)}")
     if isinstance(state, PipelineSnapshot):
         lines.append(wording.pipeline_progress(state))
-    lines += [f"{name}: {value}" for name, value in wording.latest_metrics(state).items()]
+    metrics = list(run_rows.last_metrics(run.folder, state).items())
+    lines += [f"{name}: {wording.number(value)}" for name, value in metrics[:_MOST_METRICS]]
     return lines

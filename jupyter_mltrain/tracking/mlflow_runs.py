@@ -17,12 +17,14 @@ from typing import Any
 
 from ..monitor.live import LiveRun
 from ..records import locks
+from ..records import tags as our_tags
 from ..records.folder import RunFolder
 from ..records.snapshot import Snapshot
 from ..records.trials import SearchSnapshot
 from ..runtime import spaces
 from ..runtime.events import Status
 from ..runtime.values import mlflow_state
+from ..views import run_rows
 from .destinations import Destination
 from .points import Point, PointReader
 
@@ -126,11 +128,17 @@ class _Copy:
         state = self._reader.snapshot
         self._send_artifacts(state)
         if isinstance(state, SearchSnapshot):
-            self._send_best(state)
+            self._name_best(state)
+        # A search and a pipeline have those of their parts.
+        last = run_rows.last_metrics(self._reader.folder, state)
+        ended = state.finished or time.time()
+        unsent = [name for name in last if not self._reader.has_given(name)]
+        self._send_points(Point(name, 0, last[name], ended) for name in unsent)
         if state.failure:
             self._client.set_tag(self.id, "mltrain.failure", _value(state.failure.message))
-        end_time = _milliseconds(state.finished or time.time())
-        self._client.set_terminated(self.id, _MLFLOW_STATUS.get(status, "KILLED"), end_time)
+        self._client.set_terminated(
+            self.id, _MLFLOW_STATUS.get(status, "KILLED"), _milliseconds(ended)
+        )
         self._client.set_tag(self.id, _STATUS, str(status))
         self._is_complete = True
 
@@ -140,6 +148,8 @@ class _Copy:
             _ROOT: self._tree.key,
             _NAME: record.name,
             "mltrain.kind": record.kind,
+            "mltrain.tags": ",".join(our_tags.of(self._reader.folder, record)),
+            "mlflow.source.git.commit": record.commit,
             "mlflow.parentRunId": parent_id,
             "mlflow.note.content": record.description,
             "mlflow.source.name": record.notebook,
@@ -185,14 +195,11 @@ class _Copy:
             elif path.is_file():
                 self._client.log_artifact(self.id, str(path), place)
 
-    def _send_best(self, state: SearchSnapshot) -> None:
-        """Give a search the metrics of its best trial, and name that trial and its point."""
+    def _name_best(self, state: SearchSnapshot) -> None:
+        """Tag a search with its best trial and that trial's point."""
         best = state.best
         if best is None:
             return
-        metrics = best.metrics | {state.search.objective.metric: best.value or 0.0}
-        ended = state.finished or state.created
-        self._send_points(Point(name, 0, value, ended) for name, value in metrics.items())
         self._client.set_tag(self.id, "mltrain.best_trial", state.name_of(best))
         for name, value in spaces.values_of(best.params).items():
             self._client.set_tag(self.id, _key(f"best.{name}"), _value(value))

@@ -45,7 +45,12 @@ class PointReader:
             if isinstance(event, Scored) and (trial := self.record.plan.trial):
                 metric = trial.objective.metric
                 if metric not in self._last_given:  # it is a variable
+                    self._last_given[metric] = (0, 0)
                     yield Point(metric, 0, float(event.value), event.time)
+
+    def has_given(self, metric: str) -> bool:
+        """Tell whether any point of this metric has been yielded."""
+        return metric in self._last_given
 
     def parts(self) -> list[RunFolder]:
         """Return the folders of its trials or steps, as far as it has been read."""

@@ -75,6 +75,14 @@ export interface ArtifactView {
   time: number;
 }
 
+export interface ProvenanceView {
+  code: string;
+  commit: string;
+  packages: Record<string, string>;
+  data: Record<string, string>;
+  gaps: string[];
+}
+
 export interface LogPage {
   replica: string;
   lines: string[];
@@ -216,6 +224,8 @@ export interface RunView {
   pipeline: PipelineView | null;
   description: string | null;
   schedule: string | null;
+  resumed_from: string | null;
+  can_resume: boolean;
 }
 
 export interface ArtifactContent {

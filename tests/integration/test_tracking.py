@@ -67,7 +67,7 @@ def test_a_server_that_is_down_delays_the_record_and_not_the_search(server, expe
     by_rate = {run["params"]["rate"]: run for run in runs.values()}
     assert {run["tags"]["mlflow.parentRunId"] for run in runs.values()} == {parent["id"]}
     assert [by_rate[rate]["status"] for rate in "129"] == ["FINISHED", "FINISHED", "FAILED"]
-    assert server.curve(by_rate["2"], "loss") == [(step, 2 + step) for step in range(1200)]
+    assert server.curve(by_rate["2"], "loss") == [(step + 1, 2 + step) for step in range(1200)]
     assert by_rate["2"]["metrics"]["top_5"] == 0.5
     assert server.artifacts(by_rate["2"]) == ["notes"]
 

@@ -30,7 +30,9 @@ class MLflow:
         command += [f"--port={self._port}", "--backend-store-uri=sqlite:///mlflow.db"]
         env = {name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_")}
         env |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-        self._process = subprocess.Popen(command, cwd=self._folder, env=env, process_group=0)
+        self._process = subprocess.Popen(
+            command, cwd=self._folder, env=env, process_group=0, stdout=subprocess.DEVNULL
+        )
         until(self._is_up)
 
     def stop(self):
