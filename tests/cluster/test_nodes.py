@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import time
+from pathlib import Path
 
 import pytest
 from support import kube
@@ -79,15 +81,16 @@ def check_it_went_on_from_its_last_epoch(run, node):
     for replica in run.replicas:
         assert run.logs(replica.name) == "starting at 0\nstarting at 2\ntrained\n"
         assert replica.node != node
-    assert {artifact.path.read_text() for artifact in run.artifacts} == {"fresh"}
+    assert {Path(artifact.path).read_text() for artifact in run.artifacts} == {"fresh"}
 
 
 @contextlib.contextmanager
 def without(node):
     lost = machine.removable()[node]
     lost.cut()
+    began = time.monotonic()
     try:
-        yield
+        yield lambda what: print(f"{what} after {time.monotonic() - began:.0f} s")
     finally:
         lost.mend()
         kube.wait_until_usable(node)
@@ -106,30 +109,33 @@ def test_jobs_go_on_elsewhere_or_fail_and_a_late_replica_changes_nothing(namespa
     [lost] = [replica.name for replica in failing.replicas if replica.node == node]
     close_the_laptop(unattended)
 
-    with without(node):
+    with without(node) as note:
         assert f"`{node}`" in kube.finding(retried, "node-lost").message
+        note("Named")
         error = failure_of(failing)
+        note("Failed")
         assert (error.code, error.replica) == ("node-lost", lost)
         assert f"`{node}`" in error.message
         assert "--retries" in error.hint
         until(lambda: not [name for name in namespace.leftovers() if failing.name in name])
         until(lambda: len(pods_of(namespace, unattended)) == 2)
         until(lambda: "trained" in retried.logs("worker-0"))
+        note("Went on")
         until(lambda: "trained" in unattended.logs())
     until(lambda: late_pod["metadata"]["name"] not in kube.api().names("pods", namespace.name))
 
     for run in (retried, unattended):
         check_it_went_on_from_its_last_epoch(finish(namespace, run), node)
-        assert codes(run).count("restarted") == 1
+        assert (codes(run).count("restarted"), "evicted" in codes(run)) == (1, False)
     until(lambda: not namespace.get("pods", "jupyter-mltrain/part=training"))
 
 
 @pytest.mark.thorough
-def test_a_worker_a_file_server_or_a_chief_of_several_roles_may_be_there_too(namespace, engine):
+def test_whatever_else_was_on_the_node_the_run_says_what_it_lost(namespace, engine, request):
     node, other = kube.removable_nodes()[:2]
 
     def placed(first, then, code=TRAINING, **options):
-        """The file server and the chief can go only to `first`, and the next replica to `then`."""
+        """The file server and the chief go to `first`, and the next replica to `then`."""
         label = f"test/{namespace.name}-{len(mlt.runs())}"
         spec = kube.placed(apart=True) | {"nodeSelector": {label: "open"}}
         kube.kubectl("label", "node", first, f"{label}=open")
@@ -139,6 +145,7 @@ def test_a_worker_a_file_server_or_a_chief_of_several_roles_may_be_there_too(nam
         kube.kubectl("label", "node", then, f"{label}=open", "--overwrite")
         until(lambda: all(run.logs(replica.name) for replica in run.replicas))
         kube.kubectl("label", "node", "--all", f"{label}=open", "--overwrite")
+        request.addfinalizer(lambda: kube.kubectl("label", "node", "--all", f"{label}-"))
         return run
 
     loses_worker = placed(other, node, workers=2, retries=1)

@@ -106,3 +106,22 @@ def test_no_job_of_a_failed_run_reads_complete(namespace, retries):
 
     assert until(lambda: all(found := endings(namespace)) and found) == [{"Failed"}, {"Failed"}]
     assert (failure_of(run).code, failure_of(run).replica) == ("code-error", "chief-0")
+
+
+@pytest.mark.thorough
+def test_a_replacement_waits_for_a_pod_that_is_slow_to_leave(namespace):
+    code = """
+import os, time
+is_second = os.path.exists("best")
+open("best", "w").close()
+print(os.getppid())
+if not is_second: time.sleep(1000)
+"""
+    run = mlt.tfjob(code, retries=1, engine="job")
+    supervisor, old = int(until(run.logs)), until(lambda: namespace.pod_of("worker-0"))
+    namespace.kubectl("exec", old, "--", "sh", "-c", f"kill -STOP {supervisor}")
+    namespace.evict(old)
+    until(lambda: namespace.pod_of("worker-0"))
+    namespace.kubectl("exec", old, "--", "sh", "-c", f"kill -CONT {supervisor}")
+
+    assert run.wait().outputs["is_second"]

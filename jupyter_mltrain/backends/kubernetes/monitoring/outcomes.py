@@ -111,13 +111,14 @@ def with_cause(outcome: Outcome, report: Report) -> Outcome:
 
 
 def _explain(failure: Failure, report: Report) -> Failure:
-    loss = dict(report.losses).get(failure.replica)
-    if failure.is_unexplained and loss:
-        return loss.as_failure(failure.replica)
-    if failure.needs_peer and report.stranded:
+    # A chief that is cut off blames its peers, and may still reach the store to say so.
+    if report.stranded and (failure.is_unexplained or failure.needs_peer):
         for name, problem in reversed(report.losses):
             if problem.code == NODE_LOST:
                 return problem.as_failure(name)
+    loss = dict(report.losses).get(failure.replica)
+    if failure.is_unexplained and loss:
+        return loss.as_failure(failure.replica)
     if failure.code == "start-timeout" and report.blocking_findings:
         # The first finding is made from the first problem.
         _, problem = report.problems()[0]

@@ -14,6 +14,8 @@ TOLERATION = {
     "tolerationSeconds": 5,
 }
 
+_BY_TAINT = "DeletionByTaintManager"
+
 
 def is_silent(pod: Object) -> bool:
     """Tell whether a pod's node has stopped answering.
@@ -27,12 +29,12 @@ def is_silent(pod: Object) -> bool:
 
 
 def is_stranded(pod: Object) -> bool:
-    """Tell whether a pod has been deleted on a node that does not answer, and so cannot end."""
-    if "deletionTimestamp" not in pod["metadata"]:
-        return False
-    reason = _conditions(pod).get("DisruptionTarget", {}).get("reason")
-    had_not_started = pod.get("status", {}).get("phase") == "Pending"
-    return is_silent(pod) or (had_not_started and reason == "DeletionByTaintManager")
+    """Tell whether a pod has been given up on a node that does not answer, and so cannot end."""
+    # This condition comes a moment before the deletion.
+    is_driven_off = _conditions(pod).get("DisruptionTarget", {}).get("reason") == _BY_TAINT
+    if is_silent(pod):
+        return is_driven_off or "deletionTimestamp" in pod["metadata"]
+    return is_driven_off and pod["status"].get("phase") == "Pending"
 
 
 def remove(cluster: Cluster, pod: Object) -> None:

@@ -124,8 +124,9 @@ class RunObjects:
 
     def cancel_start_timer(self, engine: str) -> None:
         """Take the workload, as this kind, from under its start timer."""
-        planned = KINDS[engine].workloads(self.plan, self.run)
-        self.start_timer.cancel(planned, self._config_map_reference())
+        if self.start_timer.exists() and self.annotations() is not None:
+            planned = KINDS[engine].workloads(self.plan, self.run)
+            self.start_timer.cancel(planned, self._config_map_reference())
 
     def keep_workloads(self) -> None:
         """Keep the workload for a later run in place of deleting it. Only a warm pool does so."""

@@ -58,7 +58,7 @@ class StartTimer:
 
     def cancel(self, workloads: list[Planned], owner: Object) -> None:
         """Give the workloads back to the run's ConfigMap, and delete the timer."""
-        if self._exists():
+        with _unless_refused():
             self._give(workloads, owner)
             self.delete()
 
@@ -69,9 +69,9 @@ class StartTimer:
                 self._cluster.delete(JOBS, self._name)
 
     def has_run_out(self) -> bool:
-        return self._exists() and self._cluster.get(JOBS, self._name) is None
+        return self.exists() and self._cluster.get(JOBS, self._name) is None
 
-    def _exists(self) -> bool:
+    def exists(self) -> bool:
         with _unless_refused():
             return self._plan.has_start_timer and bool(self._cluster.get(CRON_JOBS, self._name))
         return False
