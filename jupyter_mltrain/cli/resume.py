@@ -12,7 +12,7 @@ from ..submit.continuing import RESUME_OPTIONS, Continuation
 from . import parsing
 from .context import attach_to
 
-_OWN_OPTIONS = ("set", "description", "detach")
+_OWN_OPTIONS = ("set", "description", "tag", "detach")
 
 
 @click.command(
@@ -20,11 +20,13 @@ _OWN_OPTIONS = ("set", "description", "detach")
 )
 @parsing.run_argument
 @click.option("--name", help="The job's name. The default is the original's.")
-def resume(run: str, name: str | None, **options: Any) -> None:
+@click.option("--trust", is_flag=True, help="Run its code although it was started elsewhere.")
+def resume(run: str, name: str | None, trust: bool, **options: Any) -> None:
     """Start a run that goes on from the last checkpoint. `--set epochs=N` trains for longer."""
     given = parsing.given(options)
     own = read_options({option: given.pop(option, None) for option in _OWN_OPTIONS})
+    original = find(run, trust=trust)
     new_run = Continuation(
-        find(run), own.get("set", {}), name, own.get("description"), options=given
-    ).start()
-    attach_to(new_run, detach="detach" in own)
+        original, own.get("set", {}), name, own.get("description"), own.get("tag", []), given
+    )
+    attach_to(new_run.start(), detach="detach" in own)

@@ -148,7 +148,7 @@ class Clone:
             check_varied(work.plan.search.space, dataclasses.replace(program, overrides=changes))
         program.overrides |= changes
         if bundle.recipe:
-            digests = {name: cache.digest(value) for name, value in changes.items()}
+            digests = {name: cache.digest_value(value) for name, value in changes.items()}
             bundle.recipe["values"] |= digests
         return {name: program.masker().named(name, value) for name, value in changes.items()}
 

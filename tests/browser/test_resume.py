@@ -11,6 +11,7 @@ import jupyter_mltrain as mlt
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 
+@pytest.mark.thorough
 def test_a_stopped_run_goes_on_from_its_page(lab, jupyter):
     first = mlt.tfjob(LOOP, "halted")
     until(lambda: "waiting" in first.logs())

@@ -8,6 +8,7 @@ from support.waiting import until
 import jupyter_mltrain as mlt
 
 
+@pytest.mark.thorough
 def test_a_fit_that_is_stopped_and_killed_goes_on_to_the_weights_of_an_undisturbed_one(
     tensorflow_image, kernel, namespace
 ):
@@ -35,13 +36,17 @@ def test_a_fit_that_is_stopped_and_killed_goes_on_to_the_weights_of_an_undisturb
     indirect=True,
 )
 def test_the_chief_saves_before_an_evicted_worker_leaves_and_a_loop_goes_on(namespace, route):
-    first = mlt.tfjob(LOOP.replace("saved.exists()", "saved.exists() and waits_at < 0"), workers=2)
+    first = mlt.tfjob(LOOP, workers=2)
     until(lambda: first.logs().count("waiting") == 2 or first.status.is_final)
     namespace.evict(namespace.pod_of("worker-1"))
     failure = failure_of(first)
     assert (failure.code, "--partial" in failure.hint) == ("evicted", True)
     assert first.partial_outputs["state"] == {"epoch": 2, "total": 20}
 
-    second = first.resume(waits_at=-1, workers=1, memory="300Mi").wait()
-    assert (epochs_begun(second), len(second.replicas)) == ([2, 3], 1)
-    assert second.history == {"total": [10, 20, 30, 40]}
+    second = first.resume(waits_at=3, workers=1, memory="300Mi")
+    until(lambda: "waiting" in second.logs() or second.status.is_final)
+    second.stop()
+    assert (second.status, epochs_begun(second), len(second.replicas)) == ("Stopped", [2], 1)
+    assert second.partial_outputs["state"] == {"epoch": 3, "total": 30}
+    assert second.history == {"total": [10, 20, 30]}
+    assert '"epoch": 3' in (second.folder / "checkpoints/state.json").read_text()

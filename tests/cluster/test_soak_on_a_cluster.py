@@ -1,11 +1,14 @@
 """Runs on a cluster under faults. `make soak` has many more of them."""
 
 import contextlib
+import json
 import time
 
 import pytest
 from support import kube, soak
-from testbed import node
+from support.files import write
+from support.waiting import until
+from testbed import machine, node
 
 
 class ClusterSoak(soak.Soak):
@@ -61,6 +64,55 @@ class ClusterSoak(soak.Soak):
         )
         with contextlib.suppress(AssertionError):
             yield next(own, "none")
+
+
+class SoakWithLostNodes(ClusterSoak):
+    """Each run first loses the node of a replica, for as long as Kubernetes takes to give it up."""
+
+    def lose_a_node(self):
+        def victims():
+            running = [pod for pod in self._namespace.pods() if pod["status"]["phase"] == "Running"]
+            return [pod for pod in running if pod["spec"]["nodeName"] in machine.removable()]
+
+        victim = self.random.choice(until(victims))
+        name = victim["spec"]["nodeName"]
+        machine.removable()[name].cut()
+        try:
+            self.kills += sum(pod["spec"]["nodeName"] == name for pod in self._namespace.pods())
+            until(lambda: self.run.status.is_final or self._is_given_up(victim))
+        finally:
+            machine.removable()[name].mend()
+            kube.wait_until_usable(name)
+        self.struck["lose_a_node"] += 1
+
+    def _is_given_up(self, victim):
+        staying = [
+            pod for pod in self._namespace.pods() if "deletionTimestamp" not in pod["metadata"]
+        ]
+        return victim["metadata"]["uid"] not in {pod["metadata"]["uid"] for pod in staying}
+
+    def _start(self, workload, name):
+        super()._start(workload, name)
+        time.sleep(self.random.uniform(0, 3))
+        self.lose_a_node()
+
+
+@pytest.mark.timeout(0)
+@pytest.mark.thorough
+@kube.alone
+def test_runs_end_whole_when_they_lose_a_node_too(namespace, proxy):
+    if len(kube.removable_nodes()) < 2:
+        pytest.skip("It needs the test cluster, with three nodes.")
+    namespace.add_claim("shared")
+    pod = write("pod.json", json.dumps({"spec": kube.placed(among=kube.removable_nodes())}))
+    options = f"--store pvc://shared --pod-template {pod}"
+    with contextlib.ExitStack() as stack:
+        workloads = [
+            soak.job(1200, f"--gpus 1 --engine job {options}"),
+            soak.search(400, 4, f"--gpus 1 --engine optuna {options}"),
+            soak.pipeline(500, f"--engine direct {options}"),
+        ]
+        SoakWithLostNodes(stack, namespace, proxy).go(workloads, faults=3, pause=3)
 
 
 @pytest.mark.timeout(0)  # each wait has its own bound

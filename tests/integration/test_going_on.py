@@ -63,7 +63,7 @@ def test_a_loop_goes_on_from_its_own_checkpoint_and_its_curve_carries_on():
     assert first.partial_outputs["state"] == {"epoch": 2, "total": 20}
     assert (dict(first.outputs), "the code went on" in first.logs()) == ({}, False)
 
-    second = first.resume(waits_at=3, workers=2, timeout="2s")
+    second = first.resume(waits_at=3, workers=2, timeout="3s")
     failure = failure_of(second)
     assert (failure.code, "--partial" in failure.hint) == ("timeout", True)
     assert (second.partial_outputs["state"]["epoch"], len(second.replicas)) == (3, 2)
@@ -192,16 +192,17 @@ def test_a_stop_lets_a_short_epoch_end_although_checkpoints_are_rare():
             best = 0
             @property
             def wait(self):  # a checkpoint reads this
-                saves.append(1)
-                time.sleep(0.5)
+                saves.add(int(self.model.optimizer.iterations))
+                time.sleep(0.02)
             def on_epoch_end(self, epoch, logs=None):
-                print("waiting" if epoch > 5 else "", len(saves))
-        saves = []
+                print("waiting" if epoch > 60 else "")
+        saves = set()
         model = build()
         model.fit(x, y, batch_size=60, epochs=10**6, callbacks=[Slow()])
     """)
     run = stopped_once_it_waits(mlt.tfjob(DIGITS + code, out="model,saves"))
     epochs = len(run.history["loss"])
-    assert 2 <= len(run.partial_outputs["saves"]) < epochs / 2
+    assert len(run.partial_outputs["saves"]) < epochs / 2
+    assert max(run.partial_outputs["saves"]) == 4 * epochs
     assert int(run.partial_outputs["model"].optimizer.iterations) == 4 * epochs
     assert f"done {epochs} epochs already" in refusal_of(run, epochs=1)

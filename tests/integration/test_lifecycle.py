@@ -175,7 +175,8 @@ def test_each_way_to_fail_has_its_code(code, options, expected):
     run = mlt.tfjob(code, **options)
     with pytest.raises(mlt.RunFailed) as caught:
         run.wait()
-    assert [caught.value.code] == codes(run) == [expected]
+    found = [code for code in codes(run) if code != "memory-near-limit"]  # it may be caught there
+    assert [caught.value.code] == found == [expected]
     assert dict(run.outputs) == {}
 
 

@@ -38,7 +38,7 @@ class Training(soak.Workload):
 
 
 class TrainingCutShort(soak.CutShort):
-    """Its epochs are long enough for each to be saved."""
+    """It ends within the first epochs, which are all saved."""
 
     def kept_epochs(self, run):
         found = checkpoints.latest(run.folder)
@@ -95,7 +95,7 @@ def test_runs_end_whole_whatever_is_killed_cut_or_filled(own_home, monkeypatch):
         stack.callback(mltrain, "clean")
         undisturbed = mlt.tfjob(FIT, workers=2, retries=9, out="loss").wait().outputs["loss"]
         fit = f"%%tfjob NAME --workers 2 --retries 9 --out loss {where}\n{FIT}"
-        cut_short = f"%%tfjob NAME --workers 2 --out loss --set pause=2 {where}\n{FIT}"
+        cut_short = f"%%tfjob NAME --workers 2 --out loss --set pause=1 {where}\n{FIT}"
         workloads = [
             soak.job(400, where),
             soak.search(80, 10, f"--gpus 1 {where}"),

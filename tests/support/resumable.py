@@ -19,7 +19,6 @@ class Trouble(keras.callbacks.Callback):
             time.sleep(1000)
     def on_epoch_end(self, epoch, logs=None):
         self.losses.append(logs["loss"])
-        time.sleep(0.3)  # so that every epoch is worth a checkpoint
 
 trouble = "none"
 """
@@ -36,7 +35,9 @@ LOOP = """
 import json, time, jupyter_mltrain as mlt
 epochs, waits_at = 4, 2
 saved = mlt.checkpoint_dir() / "state.json"
-state = json.loads(saved.read_text()) if saved.exists() else {"epoch": 0, "total": 0}
+state = {"epoch": 0, "total": 0}
+if mlt.replica().is_chief and saved.exists():
+    state = json.loads(saved.read_text())
 while state["epoch"] < epochs:
     if state["epoch"] == waits_at:
         print("waiting")

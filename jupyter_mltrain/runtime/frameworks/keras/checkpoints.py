@@ -24,7 +24,7 @@ from ...checkpoints import Header
 from ...job import Job
 from ...values.blobs import digest_of
 from . import state
-from .checkpoint_budget import ALLOWANCE_SECONDS, Budget
+from .checkpoint_budget import Budget
 from .stored_model import StoredModel
 
 # A loop may call `fit` without end. Beyond these limits, only the latest keeps its checkpoint.
@@ -54,8 +54,9 @@ class Checkpoints:
     """The checkpoints of all the fits of one process."""
 
     def __init__(self, job: Job) -> None:
-        is_trial = job.launch.objective is not None and not job.launch.config.retries
-        self.budget = Budget(0.0 if is_trial else ALLOWANCE_SECONDS)
+        # A search may have thousands of short trials.
+        is_trial = job.launch.objective is not None
+        self.budget = Budget(has_advance=bool(job.launch.config.retries) or not is_trial)
         self.stored_model = StoredModel(job)
         self.may_exist = bool(job.launch.attempt or job.inheritance)
         self._job = job

@@ -17,7 +17,6 @@ from ...interruption import LONGEST_GRACE_SECONDS
 from ...job import Job
 from . import input_position, random_state, state
 from .callback_state import CallbackState
-from .checkpoint_budget import guess_seconds
 from .checkpoints import Checkpoints, Fit, not_saved
 from .stored_model import Epochs, set_history
 from .workers import Workers
@@ -68,6 +67,10 @@ class Resume(keras.callbacks.Callback):
     @functools.cached_property
     def _input(self) -> input_position.Input:
         return input_position.of(self._arguments)
+
+    @functools.cached_property
+    def _size(self) -> int:
+        return state.size(self.model)
 
     def on_train_begin(self, logs: Any = None) -> None:
         if self._checkpoint:
@@ -129,10 +132,7 @@ class Resume(keras.callbacks.Callback):
         """Tell whether to save the epoch that has just ended."""
         if self._job.interruption.is_requested:
             return True
-        if self._save_seconds is None:  # the first also stores the model
-            return self._store.budget.covers(2 * guess_seconds(state.size(self.model)))
-        # Enough is kept back for the last epoch.
-        return self._store.budget.covers(self._save_seconds * (1 if has_ended else 2))
+        return self._store.budget.allows(self._size, self._save_seconds, is_last=has_ended)
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
