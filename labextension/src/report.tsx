@@ -55,6 +55,9 @@ function backendOf({ view, logs, artifacts, search, steps }: Run): Backend {
     curves: () => view.curves,
     artifact: ({ name }) => ofArtifact(name, "content"),
     stacks: () => ({}),
+    provenance: () => ({ code: "", commit: "", packages: {}, data: {}, gaps: [] }),
+    "code-changes": () => [],
+    "data-changes": () => [],
     trials: () => search!.page,
     "trial-curves": () => search!.curves,
   };

@@ -10,8 +10,8 @@ pytestmark = pytest.mark.usefixtures("plain_python")
 
 def test_a_tile_shows_usage_and_stacks_and_the_view_says_how_to_attach(lab, jupyter):
     cell = (
-        "%%tfjob hang --workers 2 --cpu 1 --memory 200Mi --stall-after 1s --out answer\n"
-        "data = bytearray(b'<b>') * (58 << 20) * mlt.replica().index\n"
+        "%%tfjob hang --workers 2 --cpu 1 --memory 1Gi --stall-after 1s --out answer\n"
+        "data = bytearray(b'x') * ((890 << 20) * mlt.replica().index)\n"
         f"{gate()}answer = 42"
     )
     first = "%load_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
@@ -19,12 +19,19 @@ def test_a_tile_shows_usage_and_stacks_and_the_view_says_how_to_attach(lab, jupy
     tile = lab.card.locator(".mlt-tile-frame", has_text="worker-1")
 
     expect(tile).to_contain_text("of 1 core")
-    expect(tile).to_contain_text("MiB of 200 MiB")
+    expect(tile).to_contain_text("MiB of 1 GiB")
     expect(tile.locator('[data-warns="true"]')).to_have_count(1)
     expect(lab.card).to_contain_text("worker-0 and worker-1 wait at Cell In[2], line 3")
     button(tile, "Stacks").click()
     expect(lab.card.get_by_label("Stacks of worker-1")).to_contain_text("line 3, in <module>")
-    picture(lab, "stall")
+
+    bar = tile.locator('[data-warns="true"]')
+    for theme, is_light in (("JupyterLab Dark", "false"), ("JupyterLab Light", "true")):
+        lab.command("apputils:change-theme", theme=theme)
+        expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", is_light)
+        lab.wait_until_ready()
+        expect(bar).to_be_visible()
+        picture(lab, f"stall in {theme}")
 
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     (jupyter.root / "go").touch()

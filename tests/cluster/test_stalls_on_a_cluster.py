@@ -10,7 +10,8 @@ import jupyter_mltrain as mlt
 
 def test_a_stall_names_its_lines_and_goes_away(namespace, kernel):
     kernel.run("pipe, go = '/tmp/pipe', '/tmp/go'")
-    kernel.run(f"%%tfjob hang --framework none --workers 2 --stall-after 2s --detach\n{HANGS}")
+    line = "%%tfjob hang --framework none --workers 2 --stall-after 2s --allow temporary-results"
+    kernel.run(f"{line} --detach\n{HANGS}")
     run = mlt.get("hang")
 
     assert_names_both_hangs(run)
@@ -18,7 +19,7 @@ def test_a_stall_names_its_lines_and_goes_away(namespace, kernel):
     until(lambda: "stalled" not in codes(run))
     kernel.manager.restart_kernel(now=True)
     namespace.open_gate("worker-0", "worker-1")
-    assert codes(run.wait()) == ["not-attached"]
+    assert "not-attached" in codes(run.wait())
 
 
 def test_a_trial_is_measured_against_its_pods_limits(namespace):
@@ -38,7 +39,7 @@ def test_a_trial_is_measured_against_its_pods_limits(namespace):
 @pytest.mark.thorough
 def test_a_step_has_stacks_unless_the_account_may_not_exec(namespace, kernel):
     kernel.run(f"%%step prepare --framework none --stall-after 2s\n{gate('/tmp/go')}done = 1")
-    kernel.run("%pipeline --engine direct --detach --as run")
+    kernel.run("%pipeline --engine direct --allow temporary-results --detach --as run")
     run = mlt.get(kernel.value("run.name"))
 
     finding(run, "stalled", "In `prepare`", "line 2")

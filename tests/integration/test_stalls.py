@@ -1,5 +1,6 @@
 """Stalls, stacks, and what a replica uses."""
 
+import functools
 import json
 import os
 import signal
@@ -94,7 +95,7 @@ def test_slow_work_is_no_stall(plain_python):
                 time.sleep(0.1)
 
     for opened in (
-        lambda: Path("pipe").open("wb", 0),
+        functools.partial(Path("pipe").open, "wb", 0),
         lambda: server.accept()[0].makefile("wb", 0),
     ):
         threading.Thread(target=trickle, args=[opened], daemon=True).start()
@@ -216,7 +217,9 @@ def test_a_worker_whose_gpu_spins_counts_as_waiting_for_an_idle_one(gpus, plain_
 def test_a_run_that_outlives_its_kernel_says_how_to_attach(notebook):
     with Notebook() as doomed:
         doomed.run("%load_ext jupyter_mltrain")
-        doomed.start(f"%%tfjob orphan --framework none\nopen('up', 'w').close()\n{gate()}answer = 42")
+        doomed.start(
+            f"%%tfjob orphan --framework none\nopen('up', 'w').close()\n{gate()}answer = 42"
+        )
         until(lambda: Path("up").exists() and list(mlt.get("orphan").folder.glob("kernel.lock")))
     run = mlt.get("orphan")
     assert codes(run) == []

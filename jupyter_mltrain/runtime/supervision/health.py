@@ -87,6 +87,7 @@ class Health:
             stack_requests.answer_all(
                 self._launch_folder, launch.replica, launch.token, self._stacks
             )
+        self.usage.check_container(now)
         if now < self._sample_due or not self._workers:
             return
         self._sample_due = now + self._sample_seconds

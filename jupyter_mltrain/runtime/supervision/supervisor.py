@@ -292,9 +292,11 @@ class _Supervisor:
             return
         self._memory_checked_at = time.monotonic()
         used = sum(memory.used_by_process(child.pid) for child in self._children.values())
-        self._health.usage.note_memory(used)
+        self._health.usage.note_peak(used)
         if used > limit:
             self._fail(failures.out_of_memory(self._launch.replica, limit))
+        else:
+            self._health.usage.warn_if_near_limit(used)
 
     def _check_health(self) -> None:
         needed_ranks = [rank for rank in self._children if self._is_needed(rank)]

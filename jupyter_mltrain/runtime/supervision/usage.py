@@ -16,6 +16,7 @@ from .activity import Activity
 _NEAR_LIMIT = 0.85
 _SHARE_TO_BLAME = 0.25  # of memory that the replica shares with other programs
 _SHORTEST_REPORT_SECONDS = 2.0
+_CONTAINER_CHECK_SECONDS = 0.5
 _MEASURING_SHARE = 0.002  # of the time. Measuring a process takes longer the larger it is
 # Smaller changes are not worth an event.
 _CORES_CHANGE = 0.15
@@ -34,6 +35,7 @@ class UsageMeter:
         self._memory = 0
         self._peak_memory = 0
         self._memory_due = 0.0
+        self._container_check_due = 0.0
         self._has_warned = False
         self.restart(time.monotonic())
 
@@ -58,9 +60,19 @@ class UsageMeter:
         if self._usage is None or _differs(usage, self._usage):
             self._report(usage)
 
-    def note_memory(self, used: int) -> None:
-        """Take in a measurement of the replica's memory, and warn once if little is left."""
+    def check_container(self, now: float) -> None:
+        """Look at a pod's memory between samples, as the system ends it at once at the limit."""
+        if self._is_in_pod and now >= self._container_check_due:
+            self._container_check_due = now + _CONTAINER_CHECK_SECONDS
+            used = cgroup.memory_used()
+            self.note_peak(used)
+            self.warn_if_near_limit(used)
+
+    def note_peak(self, used: int) -> None:
         self._peak_memory = max(self._peak_memory, used)
+
+    def warn_if_near_limit(self, used: int) -> None:
+        """Warn, once, if little memory is left while the replica uses so much."""
         if self._has_warned:
             return
         if finding := self._near_own_limit(used) or self._near_shared_limit(used):
@@ -81,7 +93,8 @@ class UsageMeter:
         used = cgroup.memory_used() if self._is_in_pod else 0
         pids = [pid for worker in workers for pid in worker.pids]
         self._memory = used or sum(map(memory.used_by_process, pids))
-        self.note_memory(self._memory)
+        self.note_peak(self._memory)
+        self.warn_if_near_limit(self._memory)
         self._memory_due = time.monotonic() + (time.process_time() - began) / _MEASURING_SHARE
 
     def _limit(self) -> int | None:
