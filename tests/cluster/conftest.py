@@ -12,6 +12,7 @@ def namespace(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(space.kubeconfig))
     monkeypatch.setenv("MLTRAIN_HOME", str(home))
     monkeypatch.setenv("MLTRAIN_ON", "cluster")
+    monkeypatch.setenv("MLTRAIN_ALLOW", "temporary-results")  # there is no storage class
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_PLAIN"))
     yield space
     for recorder in processes_with("recorder.process", str(tmp_path)):
