@@ -272,9 +272,7 @@ class PipelineSubmission(Submittable):
     def _recipe(self, bundle: Bundle, submission: Submission) -> cache.Recipe:
         """Return what the step's result depends on, as far as is known before any step has run."""
         captured = submission.captured
-        recipe = cache.first_recipe(
-            bundle, captured.program, submission.options, captured.parameters
-        )
+        recipe = cache.first_recipe(bundle, captured.program, submission.options, captured.values)
         place = {"folder": str(Path.cwd()), "step": bundle.seed_label}
         return recipe | cache.of_plan(submission.draft.plan, captured.program) | {"place": place}
 

@@ -87,6 +87,23 @@ def test_a_change_that_the_text_does_not_show_is_never_lost():
         start(make="boxes = [[]]", each=("box.append(1)", {"for_each": "box=boxes"}))
 
 
+@pytest.mark.thorough
+def test_reading_a_model_or_groups_is_no_change_and_training_is():
+    make = """
+        import keras, numpy as np, pandas as pd
+        x = np.ones((4, 2))
+        model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        groups = pd.DataFrame({"a": [1], "b": [2]}).groupby("a")
+        def use(model, how): return getattr(model, how)(x, x[:, 0] + 5, verbose=0)
+    """
+    each = ("groups.get_group(1); use(model, how);", {"for_each": "how=evaluate,fit"})
+    run = start(make=make, each=each)
+
+    assert "how='fit', worker-0: It changed `model` in place" in failure_of(run).message
+    assert run.steps["each"].items[0].status == "Succeeded"
+
+
 def test_the_items_of_a_set_are_in_the_notebooks_order(notebook):
     notebook.run("words = set('abcd')\nlabels = list('vwxyz')")
     notebook.run("%%step own --for-each word=words\nloud = word.upper()")

@@ -251,6 +251,7 @@ def test_a_failed_step_holds_its_dependants_and_a_rerun_does_what_is_left():
     assert run.steps["held"].reason == "It depends on `shaky`, which failed."
     assert (dict(run.outputs), run.steps["held"].logs()) == ({"x": 1, "w": 1}, "")
     write("ok", "")
+    del sources["slow"]  # it has seen its gate both closed and open
     assert ran(start(**sources)) == ["shaky", "held"]
 
 

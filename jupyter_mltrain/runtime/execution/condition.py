@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import json
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...errors import Error
@@ -39,20 +39,6 @@ def answer(name: str, namespace: dict[str, Any], blobs: Blobs, mask: Masker) -> 
             {"summary": summary(name, item, mask), "groups": groups, "repeat": seen[identity]}
         )
     return {"holds": namespace[HOLDS], "name": name, "items": items}
-
-
-def check_item_changes(unchangeable: list[str], changed: Container[str]) -> None:
-    """Raise if an item has changed an input in a way that the other items will not see."""
-    names = ", ".join(f"`{name}`" for name in unchangeable if name in changed)
-    if names:
-        raise Error(
-            "changed-in-loop",
-            f"It changed {names} in place. Each item has its own copy, so the step would not end "
-            "as a loop does.",
-            "With `--parallel 1`, each item takes over what the one before it has changed, except "
-            "the items themselves. Or make the value inside the step. If the change does not "
-            "matter, name the step's results with `--out`.",
-        )
 
 
 def _store_item(
