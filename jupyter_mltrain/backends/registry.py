@@ -42,6 +42,17 @@ def of_plan(plan: Plan) -> Backend:
     raise Error("newer-format", message, "Upgrade jupyter-mltrain to open the run.")
 
 
+def may_reach_a_cluster() -> bool:
+    """Tell whether this machine has a login for one, without the slow import of its back end."""
+    from .kubernetes.client.kubeconfig import current_target
+
+    try:
+        current_target(None, None)
+    except Error:
+        return False
+    return True
+
+
 def remote_backends(options: Options, settings: Settings) -> list[RemoteBackend]:
     """Return the remote back end that `--on` names, or all of them if it is not set."""
     is_set = settings.get("on").source != "default"

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import sys
+
+# Collecting at Python's usual rate takes a fifth of the time of importing and of a long list.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
     """Run the command line, and turn its errors into messages and exit statuses."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     import click
 
     from ..config.words import repaired

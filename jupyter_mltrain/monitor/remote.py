@@ -33,6 +33,8 @@ class Place:
         """
         given = {"on": self.on, "namespace": self.namespace}
         options, found = settings.resolve(given, self.folder or Path.cwd())
+        if options.is_local and not self.namespace and not registry.may_reach_a_cluster():
+            return None
         for backend in registry.remote_backends(options, found):
             # A namespace in the settings does not ask for it: local runs must stay in reach.
             is_asked_for = options.on == backend.name or bool(self.namespace)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
+from pathlib import Path
 
 from ..config.options import OPTIONS
 from ..errors import Error
@@ -25,9 +26,11 @@ def of(folder: RunFolder, record: Record) -> list[str]:
 
 def read_changed(folder: str) -> list[str] | None:
     """Return the tags of the run in this folder, or None if they have never been changed."""
+    path = f"{folder}/{FILE_NAME}"
+    if not os.access(path, os.R_OK):  # a long list asks this of every run, and few have the file
+        return None
     try:
-        with open(f"{folder}/{FILE_NAME}", "rb") as file:  # noqa: PTH123 (quicker, for long lists)
-            return [str(tag) for tag in json.load(file)]
+        return [str(tag) for tag in json.loads(Path(path).read_bytes())]
     except (OSError, ValueError, TypeError):
         return None
 

@@ -276,7 +276,7 @@ def trial_rows(
     for trial in trials:
         searchable = table.searchable(columns, trial, _LONGEST_TEXT)
         row = trial_row(trial)
-        row.fields = searchable.fields
+        row.fields = dict(searchable.fields)
         row.text = searchable.text
         rows.append(row)
     return rows

@@ -79,8 +79,8 @@ def load(home: Home, name: str) -> RunRow | None:
     """Return the stored row of a run, or None if it has none that can be used."""
     folder = f"{home.runs}/{name}"  # with thousands of runs, `Path` takes most of the time
     try:
-        with open(f"{folder}/summary.json", "rb") as file:  # noqa: PTH123
-            stored = json.loads(file.read())
+        with open(f"{folder}/summary.json", "rb", buffering=0) as file:  # noqa: PTH123
+            stored = json.loads(file.read().decode())
         if stored.pop("form") != [_VERSION, os.stat(f"{folder}/run.json").st_size]:  # noqa: PTH116
             return None
         row = RunRow(**stored | {"summary": RunSummary(**stored["summary"])})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..records.disk import size_text
@@ -86,19 +87,34 @@ class RunTable:
         )
 
     def _searchable(self, row: RunRow) -> Searchable:
-        cells = self.cells(row)
-        fields = {name: str(value) for name, value in cells.items()}
-        for name in FIXED_COLUMNS:
-            if cells[name] is None:
-                del fields[name]
-            elif name in TIME_COLUMNS:
-                fields[name] = _local_time(cells[name], "T", "seconds")
-        fields["tags"] = trial_filter.joined(row.summary.tags)
-        failure = row.described["failure"]
-        words = [fields.get(name, "") for name in ("name", "status", "tags", "description")]
-        words += [value for value in row.described["parameters"].values() if isinstance(value, str)]
-        words.append(failure["message"] if failure else "")
-        return Searchable(fields, " ".join(words).lower())
+        summary = row.summary
+        described = row.described
+        words = [summary.name, str(summary.status), *summary.tags, described["description"] or ""]
+        words += [value for value in described["parameters"].values() if isinstance(value, str)]
+        if described["failure"]:
+            words.append(described["failure"]["message"])
+        return Searchable(_Fields(self.cells(row)), " ".join(words).lower())
+
+
+class _Fields(Mapping[str, str]):
+    """A run's values as the filter sees them. Only those that it asks for are made into text."""
+
+    def __init__(self, cells: dict[str, Any]) -> None:
+        self._cells = cells
+
+    def __getitem__(self, column: str) -> str:
+        value = self._cells[column]
+        if value is None and column in FIXED_COLUMNS:  # for a parameter, None is a value
+            raise KeyError(column)
+        if column in TIME_COLUMNS:
+            return _local_time(value, "T", "seconds")
+        return trial_filter.joined(value) if column == "tags" else str(value)
+
+    def __iter__(self) -> Iterator[str]:
+        return (column for column in self._cells if column in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _cells(row: RunRow, now: float) -> dict[str, Any]:

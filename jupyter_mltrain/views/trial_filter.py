@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..errors import Error, did_you_mean
@@ -98,7 +98,7 @@ _HINT = "A filter is words and conditions, such as `failed lr<0.01` or `0.001<lr
 class Searchable:
     """All that a filter sees of a trial or a run."""
 
-    fields: dict[str, str]  # by column; one that has no value is left out
+    fields: Mapping[str, str]  # by column; one that has no value is left out
     text: str  # where words are looked for, in lower case
 
 
@@ -123,10 +123,10 @@ class Value:
         text = _comparable(field)
         if text == self.text:
             return 0
+        if self.number is not None:
+            return _sign(float(text), self.number) if _NUMBER.fullmatch(text) else None
         if _kind(text) != self.kind:
             return None
-        if self.number is not None:
-            return _sign(float(text), self.number)
         if self.kind == "date":  # a day stands for all its hours
             text = text[: len(self.text)]
         return _sign(text, self.text)
@@ -151,13 +151,15 @@ class Word:
     """A term that holds if it is a trial's number, a value as it is shown, or in the row's text."""
 
     typed: str
+    word: str  # without quotes, in lower case
+    is_quoted: bool
     value: Value
 
     def holds(self, row: Searchable) -> bool:
-        word = _unquoted(self.typed).lower()
-        if word != self.typed.lower() and " " not in word:  # quotes ask for a whole value
+        word = self.word
+        if self.is_quoted and " " not in word:  # quotes ask for a whole value
             return any(self.value.compare(field) == 0 for field in row.fields.values())
-        if word == row.fields.get("trial") or word in row.text:
+        if word in row.text or word == row.fields.get("trial"):
             return True
         if self.value.number is None or word.isdigit():
             return False
@@ -228,7 +230,8 @@ class Filter:
         if not parts:
             if re.search("[<>=]", typed) and not re.match(GRAMMAR.quoted, typed):
                 raise _problem("incomplete", typed)
-            return [Word(typed, _value(typed))]
+            word = _unquoted(typed)
+            return [Word(typed, word.lower(), word != typed, _value(typed))]
         left, operator, right = parts.groups()
         if not right.strip("<>="):
             raise _problem("incomplete", typed)

@@ -218,6 +218,11 @@ def test_clone_compare_attach_and_delete_from_the_panel(lab, jupyter):
     code = "import jupyter_mltrain as mlt\nlr, steps = 0.5, 3\n"
     first = mlt.tfjob(code + "for i in range(steps): mlt.log(loss=lr / (i + 1))", "tuned").wait()
     lab.open(jupyter.notebook("attach.ipynb", "1")).show_panel()
+    expect(lab.row(first.name)).to_contain_text(" kB")
+    first.tag("baseline")
+    lab.panel.get_by_label("Filter runs").fill("baseline")
+    expect(lab.panel.locator(".mlt-run")).to_contain_text(["#baseline"])
+    picture(lab, "panel-tags")
     lab.panel.get_by_label("Filter runs").fill("TUNED succ")
     expect(lab.panel.locator(".mlt-run")).to_have_count(1)
 

@@ -114,7 +114,10 @@ def test_the_table_sorts_and_filters_and_the_plots_follow(window, jupyter, many)
 
     page.get_by_label("Filter trials").fill(f"name = {many.name}-{ranked[-1]}")
     until(lambda: numbers(page) == [ranked[-1]])  # a row that had to be fetched
-    page.get_by_label("Filter trials").fill("layers <= 2 sgd")
+    page.get_by_label("Filter trials").fill("val_loss<0,3")
+    expect(page.get_by_text("Write a number with a point")).to_be_visible()
+    picture(lab, "search-bad-filter")
+    page.get_by_label("Filter trials").fill("0 < layers <= 2, sgd")
     wanted = frame[(frame["layers"] <= 2) & (frame["optimizer"] == "sgd")]
     until(lambda: sorted(numbers(page)) == wanted["trial"].tolist())
     page.get_by_role("tab", name="Parallel coordinates").click()

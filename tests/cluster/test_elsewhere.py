@@ -34,7 +34,7 @@ def test_another_machine_lists_a_run_and_attaches_to_it(namespace, tmp_path, mon
         namespace.open_gate("worker-0")
         with Notebook() as kernel:
             kernel.run("%load_ext jupyter_mltrain")
-            assert "attach --trust" in kernel.fail("%mltrain attach overnight")
+            assert "`--trust`" in kernel.fail("%mltrain attach overnight")
             kernel.run("%mltrain attach overnight --trust")
             assert kernel.value("answer") == 42
         assert "started elsewhere" in mltrain("clone", "overnight", status=2).stderr

@@ -220,7 +220,12 @@ function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }
           </small>
         </span>
         <span class="mlt-muted">
-          {[status ?? "Damaged", whereItRuns(run), ...run.tags.map((tag) => `#${tag}`), run.headline]
+          {[
+            status ?? "Damaged",
+            whereItRuns(run),
+            ...run.tags.map((tag) => `#${tag}`),
+            run.headline,
+          ]
             .filter(Boolean)
             .join(" · ")}
         </span>
