@@ -98,6 +98,7 @@ def test_a_context_can_be_chosen_when_there_is_no_current_one(namespace, current
     assert "It has: test" in refusal().hint
 
 
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
 def test_a_busy_server_is_asked_again_when_it_says(namespace):
     times = []
 

@@ -105,6 +105,17 @@ def test_a_profiles_keys_are_lent_as_a_last_resort_and_renewed(namespace, gatewa
     until(lambda: [gateway.secret.encode() in secret_of(namespace, run)] == [False])
 
 
+@pytest.mark.thorough
+def test_files_of_a_replica_that_do_not_fit_cost_the_run_nothing_else(gateway):
+    full = (403, "QuotaExceeded", {})
+    gateway.refusal = lambda each: each.command == "PUT" and "replica-files/" in each.path and full
+    code = "import jupyter_mltrain as mlt\nopen(mlt.replica().name, 'w').close()\nanswer = 42"
+    run = mlt.tfjob(code, workers=2).wait()
+
+    assert (run.outputs["answer"], [each.name for each in run.artifacts]) == (42, ["worker-0"])
+    assert "worker-1 wrote did not come back" in kube.finding(run, "output-skipped").message
+
+
 def test_an_identity_of_the_pods_keeps_our_keys_here(namespace, gateway):
     account = kube.make("ServiceAccount", "trainer")
     account["metadata"]["annotations"] = {"eks.amazonaws.com/role-arn": "arn:aws:iam::1:role/a"}

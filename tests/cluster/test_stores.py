@@ -62,6 +62,7 @@ def test_outputs_that_were_changed_in_the_store_are_never_unpickled(claim):
     assert (run.folder / "checkpoints/last").read_text() == "weights"
 
 
+@pytest.mark.thorough
 def test_another_machine_checks_the_files_too_and_sets_a_changed_one_aside(claim, monkeypatch):
     run, stored = uncollected(TRAINS, claim)
     (stored / "checkpoints/last").write_text("changed")
@@ -74,6 +75,7 @@ def test_another_machine_checks_the_files_too_and_sets_a_changed_one_aside(claim
     assert (adopted.folder / "unverified/checkpoints/last").read_text() == "changed"
 
 
+@pytest.mark.thorough
 def test_data_that_was_changed_on_a_claim_is_refused_and_then_sent_again(claim):
     data = os.urandom(2_000_000)
     first = mlt.tfjob("start = data[:9]").wait()
@@ -137,7 +139,8 @@ def test_a_claim_for_one_node_is_refused_unless_the_pods_stay_on_one(namespace):
     mlt.tfjob("pass", store="pvc://disk", node_selector=selector.lower(), dry_run=True)
 
 
-def test_a_run_that_nobody_waits_for_needs_lasting_storage_or_consent(namespace):
+def test_a_run_that_nobody_waits_for_needs_lasting_storage_or_consent(namespace, monkeypatch):
+    monkeypatch.delenv("MLTRAIN_ALLOW", raising=False)
     script = write("train.py", "answer = 42")
     assert "--allow temporary-results" in mltrain("run", script, "--detach", status=2).stderr
     with pytest.raises(mlt.Error) as caught:

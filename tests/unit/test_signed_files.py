@@ -1,14 +1,22 @@
 """What goes to a store comes back as it was, or not at all."""
 
+import json
 import os
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jupyter_mltrain.runtime.agent import inputs, steps
+from jupyter_mltrain.runtime.bundle import Bundle, Program
+from jupyter_mltrain.runtime.serialization import from_json
+from jupyter_mltrain.runtime.storage import layout
 from jupyter_mltrain.runtime.storage.credentials import CredentialCipher
 from jupyter_mltrain.runtime.storage.object_store import FolderStore
+from jupyter_mltrain.runtime.storage.setup import Setup
 from jupyter_mltrain.runtime.storage.signed_files import BadSignature, FileChanged, SignedFiles
+from jupyter_mltrain.runtime.storage.sync import Storage
+from jupyter_mltrain.runtime.values.blobs import Blobs
 
 CREDENTIALS = ["hunter2", "hunter2-and-more", "pässwörd.*", "k" * 700, "first line\nsecond line"]
 LINES = [line.encode() for text in CREDENTIALS for line in text.splitlines()]
@@ -82,3 +90,41 @@ def test_a_file_that_is_rewritten_as_it_is_sent_leaves_the_earlier_one(tmp_path,
 
     files.fetch("last", copy)
     assert copy.read_text() == "hunter2 epoch 1"
+
+
+@pytest.mark.parametrize("changed", [None, "manifest", "blob"])
+def test_a_step_under_argo_takes_only_what_an_earlier_one_stored(tmp_path, monkeypatch, changed):
+    claim = tmp_path / "claim"
+    claim.mkdir()
+    monkeypatch.setattr(layout, "CLAIM", claim)
+    monkeypatch.setattr(layout, "OWN_STORE", tmp_path / "pod")
+    monkeypatch.setattr(inputs, "BLOBS", tmp_path / "blobs")
+    monkeypatch.setenv(layout.WORKFLOW, "flow")
+    stored = dict.fromkeys(["workdir", "space", "objective", "keeper", "s3"])
+    stored |= dict.fromkeys(["run", "bundle", "moved_from", "token", "keeper_key"], "run")
+    setup = from_json(Setup, stored | {"replicas": [], "signing_key": "key"})
+
+    def start(step):
+        monkeypatch.setenv(layout.STEP, step)
+        monkeypatch.setenv(layout.TASK, step)
+        return Storage(setup, "worker-0", is_chief_replica=True)
+
+    first = start("first")
+    digest = Blobs(first.results / "outputs").put(b"the value")
+    group = {"names": ["x"], "pickle": digest, "buffers": [], "reads": []}
+    manifest = {"names": ["x"], "summaries": {}, "groups": [group], "deleted": []}
+    (first.results / "outputs/outputs.json").write_text(json.dumps(manifest))
+    first.push()
+    if changed:
+        name = "outputs.json" if changed == "manifest" else digest
+        with (claim / first.paths.run / "outputs" / name).open("a") as file:
+            file.write(" ")
+
+    bundle = Bundle.of_commands(Program("cell"), Blobs(inputs.BLOBS))
+    bundle.feeds = {"x": [{"step": "first", "gathers": False, "is_mate": False}]}
+    if changed:
+        with pytest.raises(BadSignature):
+            steps.resolve_inputs(setup, start("second"), bundle)
+    else:
+        assert digest in steps.resolve_inputs(setup, start("second"), bundle).digests()
+    assert (inputs.BLOBS / digest).exists() == (changed is None)

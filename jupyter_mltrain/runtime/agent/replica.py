@@ -34,6 +34,7 @@ EVICTED = 128 + signal.SIGTERM  # an exit status
 
 _PUSH_SECONDS = 3.0
 _STORE_SECONDS = 30.0
+_OUTAGE_SECONDS = 180.0  # a file server comes back sooner, and so do renewed keys
 _PEERS_SECONDS = 120.0
 _TERMINATION_LOG = Path("/dev/termination-log")
 
@@ -81,6 +82,7 @@ class Replica:
         self._score: float | None = None
         self._state = _AttemptState()
         self._is_preparing = True
+        self._has_code_ended = False
         self.is_evicted = False
         self._collector = Collector.if_present(setup.objective.metric) if setup.objective else None
 
@@ -214,6 +216,7 @@ class Replica:
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             relaying = pool.submit(self._relay, self._supervisor)
             status = self._supervisor.wait()
+        self._has_code_ended = True
         relaying.result()
 
         if status:  # its peers will miss it, and the workload may start another pod
@@ -223,17 +226,20 @@ class Replica:
 
     def _keep_written_files(self) -> None:
         """Store the outputs, the chief's files and then the others', as the room may run out."""
-        storage = self._storage
         if self._is_chief_replica:
             self._push()
             self._results.keep_written_files()
             if len(self._setup.replicas) > 1 and not self.is_evicted:
-                storage.write_json(self._paths.chief_has_stored, {})
+                self._tell_peers(self._paths.chief_has_stored)
         elif self._results.written_files():
             if not self.is_evicted:
-                storage.write_json(self._paths.sending_marker(self._name), {})
-                storage.wait_for([self._paths.chief_has_stored], _PEERS_SECONDS)
+                self._tell_peers(self._paths.sending_marker(self._name))
+                self._storage.wait_for([self._paths.chief_has_stored], _PEERS_SECONDS)
             self._results.keep_written_files()
+
+    def _tell_peers(self, marker: str) -> None:
+        with contextlib.suppress(Error):  # without it they only wait longer, or less long
+            self._storage.write_json(marker, {})
 
     def _start_supervisor(self, launch: Launch, env: dict[str, str]) -> relay.SupervisorProcess:
         relay.write_launch(launch)
@@ -293,6 +299,7 @@ class Replica:
         """Send the files every few seconds, and stop the supervisor once the job has an outcome."""
         has_pushed = False
         has_warned = False
+        pushed_at = time.monotonic()
         while not self._storage.is_closed.wait(_PUSH_SECONDS):
             try:
                 is_over = self._storage.push()
@@ -300,15 +307,18 @@ class Replica:
                     # Another replica has ended the job, perhaps before this one could join it.
                     self._outcome = self._read_outcome()
                 has_pushed = True
-            except object_store.Refused as refusal:
-                error = self._storage.cannot_store(refusal)
-                if not has_pushed:  # it would train for nothing
+                pushed_at = time.monotonic()
+            except OSError as problem:
+                is_refusal = isinstance(problem, object_store.Refused)
+                is_lasting = is_refusal or time.monotonic() > pushed_at + _OUTAGE_SECONDS
+                if self._has_code_ended or not is_lasting:  # the last push tells for itself
+                    continue
+                error = self._storage.cannot_store(problem)
+                if is_refusal and not has_pushed:  # it would train for nothing
                     self._fail(error)
                 elif not has_warned:
                     has_warned = True
                     self._journal.emit(events.FindingAdded(Finding.from_error(error)))
-            except OSError:
-                continue
             if self._outcome and self._supervisor:
                 self._supervisor.stop()
 

@@ -80,6 +80,8 @@ class Results:
             storage.retry(storage.push)
         except (OSError, Error) as error:
             shutil.rmtree(self._kept_files, ignore_errors=True)
+            with contextlib.suppress(Error):
+                storage.retry(storage.push)  # which frees their room in the store
             message = f"The files that {self._replica} wrote did not come back. {describe(error)}"
             hint = "Raise `--results-size`, or download data to /tmp, which is not brought back."
             self._journal.emit(events.FindingAdded(Finding("output-skipped", message, hint)))

@@ -125,6 +125,8 @@ def as_os_errors() -> Iterator[None]:
         raise ConnectionError(str(error).rstrip(".")) from None
     except (exceptions.ParamValidationError, ValueError) as error:  # a bad bucket or endpoint
         raise Refused(" ".join(str(error).split())[:200]) from None
+    except EOFError:
+        raise KeysRefused("the profile asks for a code, which cannot be typed here") from None
     except (exceptions.BotoCoreError, RuntimeError) as error:  # as from a login that has expired
         raise KeysRefused(str(error).strip().rstrip(".")) from None
 

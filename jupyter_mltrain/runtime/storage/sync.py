@@ -218,6 +218,8 @@ class Storage:
             markers = self.object_store.sizes(self.paths.marks)
             if self._life:
                 self._life.end_if_replaced(markers)
+                if self.is_leaving.is_set():
+                    self._life.begin_leaving(self.object_store)
             # A file server with no claim forgets everything when it is evicted.
             if self._arrived_marker not in markers:
                 self._sent.clear()
@@ -236,6 +238,8 @@ class Storage:
         """Stop sending, so that the files here can be removed and still stay in the store."""
         with self._lock:
             self.is_closed.set()
+            if self._life:
+                self._life.finish_leaving(self.object_store)
             if self.is_mounted and self._is_chief_replica:
                 with contextlib.suppress(OSError):  # unless it has files
                     self._shared_checkpoints.rmdir()

@@ -27,6 +27,7 @@ class KeyRenewal:
         self._record = record
         self._plan = KubernetesPlan.of(record.plan)
         self._account: aws.Account | None = None
+        self._access: dict[str, str] | None = None  # `Setup.s3`, once it has been read
         self._lent: dict[str, str] = {}
         self._is_stopped = threading.Event()
 
@@ -44,18 +45,27 @@ class KeyRenewal:
                 self._renew()
 
     def _renew(self) -> None:
+        if self._access is None:
+            setup = read_setup(Cluster(self._plan.target), self._record.name)
+            if setup is None:  # it is still being submitted
+                return
+            self._access = self._lent = setup["s3"]
+        if not self._access.get("token"):  # such keys do not expire
+            self.stop()
+            return
         if not (self._account and self._account.renews_keys()):
             self._account = aws.Account()  # a login tool may have rewritten the profile
         keys = self._account.keys()
-        if not keys.get("token") or keys == self._lent:
+        if keys.get("token") and keys["token"] != self._lent["token"]:
+            self._lend(self._account, keys, self._access)
+
+    def _lend(self, account: aws.Account, keys: dict[str, str], access: dict[str, str]) -> None:
+        # A recorder that has taken over may have the settings of another shell.
+        if account.address().get("endpoint") != access.get("endpoint"):
             return
         run = self._record.name
-        cluster = Cluster(self._plan.target)
-        access = (read_setup(cluster, run) or {}).get("s3") or {}
-        # A recorder that has taken over may have the settings of another shell.
-        is_same_server = self._account.address().get("endpoint") == access.get("endpoint")
-        if access.get("token") and is_same_server:
-            self._account.open(access["url"]).sizes(layout.Paths(run).marks)  # or it raises
-            content = base64.b64encode(json.dumps({**keys, "run": run}).encode()).decode()
-            cluster.patch(SECRETS, run, {"data": {layout.RENEWED_KEYS.name: content}})
+        account.open(access["url"]).sizes(layout.Paths(run).marks)  # raises unless they work
+        content = base64.b64encode(json.dumps({**keys, "run": run}).encode()).decode()
+        changes = {"data": {layout.RENEWED_KEYS.name: content}}
+        Cluster(self._plan.target).patch(SECRETS, run, changes)
         self._lent = keys
