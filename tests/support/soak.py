@@ -175,7 +175,9 @@ class Soak:
             last_fault = time.monotonic()
             if workload.may_fail:
                 until(lambda: self.run.history or self.run.status.is_final)
-                self.run.stop()
+                with contextlib.suppress(mlt.Error):  # the cluster may still seem out of reach
+                    self.run.stop()
+                until(lambda: self.run.status.is_final)
             else:
                 self.run.wait(PATIENCE)
             slowest = max(slowest, time.monotonic() - last_fault)

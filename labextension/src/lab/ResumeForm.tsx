@@ -4,7 +4,10 @@ import { Note } from "../components/parts";
 import type { RunSummary, RunView } from "../model";
 import { Command, useLab } from "./context";
 
-const RESOURCES = [
+type OptionField = [option: string, label: string];
+
+const TRIALS: OptionField = ["trials", "Trials in all"];
+const RESOURCES: OptionField[] = [
   ["workers", "Workers"],
   ["gpus", "GPUs each"],
   ["memory", "Memory each"],
@@ -33,7 +36,7 @@ export function ResumeForm({ view, onClose }: { view: RunView; onClose: () => vo
   // A search keeps its parameters. A `fit` can be given more epochs although they are none.
   const epochs: Record<string, string> = view.progress ? { epochs: `${view.progress.epochs}` } : {};
   const parameters = view.search ? {} : { ...epochs, ...view.parameters };
-  const optionFields = view.search ? [["trials", "Trials in all"], ...RESOURCES] : RESOURCES;
+  const optionFields = view.search ? [TRIALS, ...RESOURCES] : RESOURCES;
 
   const start = async () => {
     const changed = Object.entries(edits).filter(([name, text]) => text !== parameters[name]);
