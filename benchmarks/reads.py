@@ -6,7 +6,7 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from measuring import alternate, empty_home
+from measuring import Ways, alternate, empty_home
 from PIL import Image
 
 import jupyter_mltrain as mlt
@@ -36,7 +36,7 @@ if __name__ == "__main__":
             Image.fromarray(pixels).save(f"images/{number}.jpg")
         for title, parts in WORK.items():
             in_job = functools.partial(seconds_in_job, TIMED.format(*parts))
-            ways = {
+            ways: Ways = {
                 f"{title}: watched": functools.partial(in_job, no_watch=False),
                 f"{title}: not watched": functools.partial(in_job, no_watch=True),
             }

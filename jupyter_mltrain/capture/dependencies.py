@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +66,9 @@ def find(
         own = local_modules.find(local_modules.imports_in(code.tree, package), code.import_path)
         submodules += [name for name in own if name in sys.modules and name not in submodules]
     modules |= local_modules.find(submodules, code.import_path)
+    codes = (function.__code__ for dump in dumps for function in dump.functions)
+    starts = {(each.co_name, each.co_firstlineno) for each in codes}
+    definitions = [each for _, source in sources for each in _sent_parts(source.text, starts)]
     return Dependencies(
         trees=[*trees, *module_trees],
         reached=reached,
@@ -74,9 +78,31 @@ def find(
         submodules=submodules,
         packages=tuple({*imported, *submodules, *referenced}),
         labels={source.filename: code.label_of(filename) for filename, source in sources},
-        definitions=[source.text for _, source in sources],
-        own_trees=trees,
+        definitions=[text for text, _ in definitions],
+        own_trees=[code.tree, *usage.inside_magics, *(node for _, node in definitions)],
     )
+
+
+def _sent_parts(statement: str, starts: set[tuple[str, int]]) -> list[tuple[str, ast.AST]]:
+    """Return a statement's text and tree, without a function that only encloses those sent.
+
+    `starts` has the name and the first line of each function that is sent.
+    """
+    tree = ast.parse(statement)
+    lines = statement.split("\n")
+    parts: list[tuple[str, ast.AST]] = []
+    pending: list[ast.AST] = list(tree.body)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+            first_line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            if (getattr(node, "name", "<lambda>"), first_line) in starts:
+                text = "\n".join(lines[first_line - 1 : node.end_lineno])
+                parts.append((textwrap.dedent(text), node))
+                continue
+        pending += ast.iter_child_nodes(node)
+    is_enclosing = isinstance(tree.body[-1], ast.FunctionDef | ast.AsyncFunctionDef)
+    return parts if is_enclosing and parts else [(statement, tree)]
 
 
 def words_of_values(sent: dict[str, Any], references: set[tuple[str, str]]) -> set[str]:

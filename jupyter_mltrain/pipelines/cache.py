@@ -15,6 +15,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
+
+from ..capture.parameters import is_plain
 from ..config.options import OPTIONS, Options
 from ..records.folder import RunFolder
 from ..records.home import Home
@@ -34,6 +37,7 @@ from . import folders, seeding, staleness
 Recipe = dict[str, dict[str, str]]
 
 _MOST_ENTRIES = 20  # for one step
+_LITERAL_TYPES = (str, int, float, bool, type(None))
 _MOST_NAMED = 3  # of the things that have changed
 _COUNTS_IF_USED = ("random", "settings")  # sections
 _NOT_KNOWN = "what it read the last time is not known"
@@ -44,13 +48,28 @@ def digest(value: Any) -> str:
     return digest_of(repr(value).encode(errors="backslashreplace"))[:24]
 
 
+def digest_value(value: Any) -> str:
+    """Return a short digest of a parameter. Only a literal's `repr` is sure to show all of it."""
+    return digest(value) if _is_literal(value) else digest_of(cloudpickle.dumps(value))[:24]
+
+
+def _is_literal(value: Any) -> bool:
+    """Tell whether a value is one of Python's own scalars, or a short list of them."""
+    items = value if type(value) in (list, tuple) else [value]
+    return is_plain(value) and all(type(item) in _LITERAL_TYPES for item in items)
+
+
 def first_recipe(
-    bundle: Bundle, program: Program, options: Options, parameters: Mapping[str, Any]
+    bundle: Bundle, program: Program, options: Options, sent: Mapping[str, Any]
 ) -> Recipe:
-    """Return as much of a recipe as is known before any step has run."""
+    """Return as much of a recipe as is known before any step has run.
+
+    `sent` has the notebook's values that are in the bundle.
+    """
     values = {name: _digest_groups([group]) for group in bundle.groups for name in group["names"]}
-    given = {*values, *program.overrides}  # the other parameters are a part of the code
-    values |= {name: digest(value) for name, value in parameters.items() if name in given}
+    # A literal counts the same, whether it comes from the notebook or from `--set`.
+    literals = {name: sent[name] for name in values.keys() & sent.keys() if _is_literal(sent[name])}
+    values |= {name: digest_value(value) for name, value in (literals | program.overrides).items()}
     function = values.pop(FUNCTION_NAME, "")
     code = (program.meaning(), function, sys.version_info[:2])  # without comments and layout
     modules = {module["path"]: module["blob"] for module in bundle.local_modules.values()}
@@ -86,7 +105,7 @@ def of_plan(plan: Plan, program: Program) -> Recipe:
 
 
 def with_step_inputs(
-    recipe: Recipe, inputs: list[step_inputs.StepInput], seed_label: str = ""
+    recipe: Recipe, inputs: list[step_inputs.StepInput], seed_label: str
 ) -> Recipe:
     """Return the recipe with the values that come from earlier steps, and with its own seeds."""
     seeds = {name: digest([state, seed_label]) for name, state in recipe.get("random", {}).items()}
@@ -175,7 +194,7 @@ class Cache:
             write_atomically(self._file, json.dumps([entry, *kept][:_MOST_ENTRIES]).encode())
 
     def _check(self, entry: dict[str, Any], is_vouched_for: bool) -> Hit | Miss:
-        """Tell whether an entry's run is still there, and all that it read is known and unchanged."""
+        """Tell whether an entry's run is there, and all that it read is known and unchanged."""
         folder = self._home.folder(entry["run"])
         with_outputs = folders.with_outputs(folder, entry["best"])
         if not (with_outputs.path / MANIFEST).exists():

@@ -58,7 +58,7 @@ def containers(plan: KubernetesPlan) -> list[dict[str, Any]]:
 
 
 def changes(reads: Reads) -> Iterator[str]:
-    """Yield the packages and the files that are no longer as a local step has found or left them."""
+    """Yield the packages and files that are no longer as a local step has found or left them."""
     installations = {
         (name, *installation)
         for report in reads.reports

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import difflib
-import os
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -25,12 +25,11 @@ Pairs = dict[str, tuple[str | None, str | None]]
 
 def view(provenance: Provenance) -> model.ProvenanceView:
     """Return what the details page and Compare show."""
-    data = _with_folders_summed_up(provenance.data)
     return model.ProvenanceView(
         code=provenance.code,
         commit=commit_text(provenance),
         packages=provenance.packages,
-        data={path: _shortened(digest) for path, digest in data.items()},
+        data=_with_folders_summed_up(provenance.data),
         gaps=provenance.gaps,
     )
 
@@ -81,7 +80,9 @@ class Differences:
 
     def as_text(self) -> str:
         """Return a table with the runs side by side, and then the diff of their code."""
-        data = {path: tuple(map(_shortened, pair)) for path, pair in self.data.items()}
+        data: Pairs = {
+            path: (_shortened(one), _shortened(other)) for path, (one, other) in self.data.items()
+        }
         sections = {
             "Git": self.commit,
             "Parameters": self.parameters,
@@ -123,15 +124,17 @@ def _shortened(digest: str | None) -> str:
 
 
 def _with_folders_summed_up(data: dict[str, str]) -> dict[str, str]:
-    """Return the data with one row, and one digest, for each folder that has many of its files."""
-    counts = collections.Counter(map(os.path.dirname, data))
+    """Return short digests, with one row for each folder that has many of the files."""
+    counts = collections.Counter(map(posixpath.dirname, data))
     row_of = {
-        path: os.path.dirname(path) if counts[os.path.dirname(path)] > _MOST_IN_A_FOLDER else path
+        path: posixpath.dirname(path)
+        if counts[posixpath.dirname(path)] > _MOST_IN_A_FOLDER
+        else path
         for path in data
     }
     while len(rows := set(row_of.values())) > _MOST_ROWS:
         depth = max(row.count("/") for row in rows)
-        parents = {row: os.path.dirname(row) for row in rows if row.count("/") == depth}
+        parents = {row: posixpath.dirname(row) for row in rows if row.count("/") == depth}
         row_of = {path: parents.get(row, row) for path, row in row_of.items()}
     files_in = collections.defaultdict(list)
     for path, row in row_of.items():
@@ -139,7 +142,7 @@ def _with_folders_summed_up(data: dict[str, str]) -> dict[str, str]:
     summed_up = {}
     for row, paths in sorted(files_in.items()):
         if paths == [row]:
-            summed_up[row] = data[row]
+            summed_up[row] = _shortened(data[row])
         else:
             contents = ascii([(path.removeprefix(row), data[path]) for path in paths])
             digest = digest_of(contents.encode())[:_DIGEST_CHARACTERS]

@@ -1,5 +1,6 @@
 """Pipelines with the direct engine, and on Argo where the cluster has its controller."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -81,6 +82,42 @@ def test_values_flow_a_failure_holds_and_a_rerun_does_what_is_left(engine, names
     assert [name for name, step in run.steps.items() if step.cached] == ["make", "each"]
     failed.delete(), run.delete()
     until(lambda: not namespace.leftovers())
+
+
+def test_a_step_that_reads_a_volume_runs_again_and_one_that_reads_its_own_files_is_reused(
+    engine, namespace
+):
+    volume = namespace.add_claim("data")
+    (volume / "n").write_text("1")
+    Path("sent.txt").write_text("2")
+    restricted = {
+        "runAsUser": 1000,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    pod = {"spec": {"containers": [{"securityContext": restricted}]}}
+    Path("pod.json").write_text(json.dumps(pod))
+    sent = "import random; m = int(open('sent.txt').read()); drawn = random.random()"
+
+    def start(**options):
+        steps = [
+            mlt.step("n = int(open('/data/n').read())", "load", volume="data:/data", **options),
+            mlt.step(sent, "sent", include="sent.txt", workers=2, pod_template="pod.json"),
+            mlt.step("total = n + m", "add"),
+        ]
+        return mlt.pipeline(steps).wait()
+
+    first, second, vouched = start(), start(), start(cache=True)
+
+    assert first.data == {
+        "/data/n": hashlib.sha256(b"1").hexdigest(),
+        str(Path("sent.txt").absolute()): hashlib.sha256(b"2").hexdigest(),
+    }
+    assert first.packages["python"].startswith("3.9.")
+    assert "it uses the volume at /data" in second.steps["load"].cache_reason
+    assert [step.cached for step in second.steps.values()] == [False, True, engine == "direct"]
+    assert [step.cached for step in vouched.steps.values()] == [True] * 3
 
 
 def test_stop_ends_the_jobs_and_searches_that_steps_started(engine, namespace):

@@ -99,6 +99,17 @@ def test_a_clone_says_which_files_have_changed_before_it_starts():
     assert "a.csv has changed" in mltrain("clone", job.name, "--detach").stderr
 
 
+def test_the_code_of_an_inner_function_is_only_that_function():
+    def count():
+        return len(Path("in.txt").read_text())
+
+    write("in.txt", "1")
+    run = mlt.tfjob(count).wait()
+
+    assert run.code == 'def count():\n    return len(Path("in.txt").read_text())\n'
+    assert run.data == digests("in.txt")
+
+
 def test_a_run_that_fails_or_is_stopped_keeps_what_it_had_read():
     write("in.txt", "1")
     read = "open('in.txt').read()\n"

@@ -85,7 +85,7 @@ def check_reused_until_changed(cases):
 
 def test_what_libraries_in_c_read_counts():
     database = sqlite3.connect("live.db", isolation_level=None)
-    database.executescript("pragma journal_mode=wal; create table t(a)")
+    database.execute("create table t(a)")
     Path("tables").mkdir()
     cases = {
         "parquet": (
@@ -102,10 +102,11 @@ def test_what_libraries_in_c_read_counts():
             "import sqlite3\n"
             "[o] = sqlite3.connect('li' + 've.db').execute('select max(a) from t').fetchone()",
             lambda n: database.execute("insert into t values(?)", [n]),
-            "live.db-wal",
+            "live.db",
         ),
         "duckdb": (
-            "import duckdb; [o] = duckdb.sql(\"select max(a) from 'tables/*.parquet'\").fetchone()",
+            "import duckdb\n"
+            "[[o]] = duckdb.sql(\"select max(a) from 'tables/*.parquet'\").fetchall()",
             lambda n: parquet(f"tables/{n}.parquet", n),
             "tables/22.parquet",
         ),
@@ -156,7 +157,7 @@ def test_files_modules_and_variables_count_however_they_are_read(monkeypatch):
         ),
         "package": (
             "import sys, importlib.metadata as m; sys.path.append('packages')\n"
-            "o = int(m.version('pk'))",
+            "import pk; o = int(m.version('pk')); del pk",
             install,
             "the package `pk`",
         ),
@@ -181,11 +182,13 @@ def test_a_step_s_own_files_are_outputs_unless_it_has_read_them_first(monkeypatc
         "h5py.File('model.h5', 'w').close()\nopen('log', 'a').write('.')\n"
         "with tempfile.TemporaryDirectory() as d: open(d + '/a', 'w').close(); os.listdir(d)",
         "counts": "n = int(open('count').read()) + 1; open('count', 'w').write(str(n))",
+        "appends": "open('lines', 'a').write('.'); length = len(open('lines').read())",
         "computes": "import time; now = time.time()",
     }
     run(sources)
     write("log", "another's")
-    assert list(reasons(run(sources))) == ["counts"]
+    assert list(reasons(run(sources))) == ["counts", "appends"]
+    del sources["appends"]
     for change in (lambda: write("model.h5", ""), Path("model.h5").unlink):
         change()
         assert "model.h5 changed" in reasons(run(sources))["saves"]
@@ -236,6 +239,14 @@ def test_what_any_worker_or_trial_reads_counts():
     write("of-1", "22"), write("trial-2", "0")
     changed = run(sources)
     assert (changed.outputs["n"], reasons(changed).keys()) == (2, sources.keys())
+
+
+def test_values_that_are_equal_but_of_other_types_differ():
+    shown = []
+    for value in (np.float32(0.5), 0.5, Path("a"), "a"):
+        step = eval("mlt.step('kind = type(v).__name__', 'a')", {"mlt": mlt, "v": value})
+        shown.append(mlt.pipeline([step]).wait().outputs["kind"])
+    assert shown == ["float32", "float", "PosixPath", "str"]
 
 
 def test_watching_does_not_fail_calls_that_signals_interrupt():

@@ -315,7 +315,8 @@ def check_pipeline(run, cached):
     assert [item.outputs["area"] for item in run.steps["measure"].items] == [2, 8]
     assert run.logs() == "[prepare] hello\n"
     outputs = dict(run.outputs)
-    assert outputs.pop("square")(3) == 9
+    outputs.pop("square", None)  # only the release lists functions
+    assert run.outputs["square"](3) == 9
     assert outputs == {"sizes": [1, 2], "loss": 0, "width": 2, "area": [2, 8], "total": 10}
 
 
@@ -328,12 +329,12 @@ def test_a_stored_pipeline_has_its_steps_whether_they_ran_or_were_reused(stored_
 
 
 @on_the_python_that_stored_it
-def test_the_stored_step_cache_serves_a_clone_and_the_same_steps_declared_again(
-    stored_home, monkeypatch
-):
-    check_pipeline(mlt.get("stored-pipeline").clone().wait(), cached=True)
+def test_stored_steps_run_again_as_what_they_read_is_not_known(stored_home, monkeypatch):
+    check_pipeline(mlt.get("stored-pipeline").clone().wait(), cached=False)
     monkeypatch.chdir("/")  # where the steps ran, as the cache is kept by working folder
-    check_pipeline(mlt.pipeline(declare(), "again").wait(), cached=True)
+    again = mlt.pipeline(declare(), "again").wait()
+    check_pipeline(again, cached=False)
+    assert "is not known" in again.steps["prepare"].cache_reason
 
 
 def test_a_stored_schedule_is_listed_and_starts_a_run(stored_home, tmp_path):

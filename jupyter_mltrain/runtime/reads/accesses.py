@@ -23,14 +23,14 @@ class Accesses:
         self.listed: dict[str, list[str]] = {}  # with the names that each folder had
         self.listings: collections.Counter[str] = collections.Counter()
         self.written: set[str] = set()  # made, replaced or removed
-        self.appended: set[str] = set()  # logs, which are nobody's input
+        self.appended: dict[str, str] = {}  # logs, which are no input unless they are read
         self.installed: set[str] = set()  # the files of packages, which go by their versions
         self.programs: set[str] = set()
         self.connections: dict[str, str] = {}  # by address: the local socket that listens there
         self.listeners: set[str] = set()  # its own sockets, named as in `connections`
         self.doubts: list[str] = []  # why it may have read more
         self._updated: set[str] = set()  # opened to read and to write
-        self._own_folders = own_folders
+        self._untracked = (*own_folders, *places.installed())
 
     def open(self, path: str, flags: int) -> None:
         """Note a file or a folder that is about to be opened with these flags."""
@@ -82,8 +82,7 @@ class Accesses:
     def _is_tracked(self, path: str) -> bool:
         with_slash = f"{path}/"
         return not (
-            with_slash.startswith(places.installed())
-            or with_slash.startswith(self._own_folders)
+            with_slash.startswith(self._untracked)
             or "/__pycache__/" in with_slash
             or places.is_about_the_machine(path)
         )
@@ -102,11 +101,11 @@ class Accesses:
         elif stamp.startswith(stamps.SPECIAL):
             self.doubt(f"it reads {path}, which is a pipe or a device")
         else:
-            self.read[path] = stamp
+            self.read[path] = self.appended.get(path, stamp)
 
     def _open_to_write(self, path: str, flags: int) -> None:
         if flags & os.O_APPEND and flags & os.O_WRONLY:
-            self.appended.add(path)
+            self.appended.setdefault(path, stamps.of(path))
         elif flags & os.O_TRUNC:
             if path in self._updated:  # HDF5 tries a file in that way before it replaces it
                 self.read.pop(path, None)

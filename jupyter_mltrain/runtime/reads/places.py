@@ -16,7 +16,10 @@ SHARED_MEMORY = "/dev/shm/"
 # They tell of the machine and the moment, as the clock does, and so are no inputs.
 _MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/host", "/etc/resolv.conf", "/etc/ld.so.", "/etc/mtab")
 _SYSTEM_LIBRARIES = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/lib/")
-_SYSTEM = ("/etc/", "/bin/", "/sbin/", "/var/run/", "/run/secrets/", "/System/", "/Library/")
+_SYSTEM = (
+    *("/etc/", "/bin/", "/sbin/", "/var/cache/", "/var/run/", "/run/secrets/"),
+    *("/System/", "/Library/"),
+)
 _PROGRAMS = ("bin", "sbin", "libexec", "share", "local/bin", "local/share", "local/cuda", "etc")
 
 

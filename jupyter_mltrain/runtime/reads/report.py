@@ -119,7 +119,7 @@ def make(accesses: Accesses, launch: Launch, *, is_hurried: bool = False) -> Rep
 def _add_stamps(report: Report, accesses: Accesses) -> None:
     """Add what it takes to tell later whether any of the files has changed."""
     report.listed = accesses.listed
-    report.appended = sorted(accesses.appended - accesses.written)
+    report.appended = sorted(accesses.appended.keys() - accesses.written)
     report.written = {path: stamps.of(path) for path in sorted(accesses.written)}
     report.seen = dict(accesses.seen)
     for path, stamp in accesses.read.items():

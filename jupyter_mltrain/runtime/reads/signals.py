@@ -30,7 +30,7 @@ def restart_interrupted_calls() -> None:
         _restart_calls()
         return previous
 
-    signal.signal = set_handler_and_restart  # type: ignore[assignment]
+    signal.signal = set_handler_and_restart
     signal.setitimer = set_timer_and_restart
 
 

@@ -13,7 +13,7 @@ from .accesses import Accesses
 
 # What is mounted there is ours, the GPU driver's or Argo's.
 _NO_VOLUMES = (
-    *(f"{layout.LOCAL}/", f"{layout.SECRET}/"),
+    *(f"{layout.LOCAL}/", f"{layout.SECRET}/", f"{layout.CLAIM}/"),
     *("/usr/lib", "/usr/bin/", "/usr/local/nvidia/", "/run/nvidia"),
     *("/run/argo/", "/var/run/argo/"),
 )

@@ -6,7 +6,9 @@ import { Elapsed, StopButton, type RunProps } from "./header";
 import { JobBody } from "./Job";
 import { asCode, Facts, StatusLabel, Tabs } from "./parts";
 import { PipelineBody } from "./pipeline/Pipeline";
+import { Provenance } from "./Provenance";
 import { SearchBody } from "./search/Search";
+import { TensorBoardLink } from "./TensorBoardLink";
 
 /** Shows a run in a cell, a widget or a report. */
 export function RunCard(
@@ -32,6 +34,7 @@ export function RunCard(
         <span class="mlt-muted mlt-grow">
           <Elapsed view={view} isLive={!!backend?.stop} /> · {view.engine}
         </span>
+        <TensorBoardLink backend={backend} />
         {props.actions}
         <StopButton view={view} backend={backend} />
       </header>
@@ -52,19 +55,26 @@ function claimKey(event: KeyboardEvent): void {
 
 type Links = [string, ComponentChildren][];
 
-/** Shows a run and its config in two tabs. */
+/** Shows a run, its config and its provenance in tabs. */
 export function RunPages(props: RunProps & { isLive: boolean; links?: Links }) {
   const first = props.view.pipeline ? "Graph" : "Overview";
   const [tab, setTab] = useState(first);
+  const backend = props.isLive ? props.backend : null; // a saved view has no provenance
+  const names = [first, "Config", ...(backend ? ["Provenance"] : [])];
   return (
     <>
-      <Tabs label="Pages of the run" names={[first, "Config"]} current={tab} onChoose={setTab} />
+      <Tabs label="Pages of the run" names={names} current={tab} onChoose={setTab} />
       <div role="tabpanel" aria-label={first} hidden={tab !== first}>
         <RunBody {...props} />
       </div>
       <div role="tabpanel" aria-label="Config" hidden={tab !== "Config"}>
         <Config {...props} />
       </div>
+      {tab === "Provenance" && backend && (
+        <div role="tabpanel" aria-label="Provenance">
+          <Provenance view={props.view} backend={backend} />
+        </div>
+      )}
     </>
   );
 }

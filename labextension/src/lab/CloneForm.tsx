@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { useAction } from "../components/hooks";
+import { useAction, useAnswer } from "../components/hooks";
 import { Note } from "../components/parts";
 import type { RunSummary, RunView } from "../model";
 import { Command, useLab } from "./context";
@@ -21,6 +21,9 @@ export function CloneForm({ view, onClose }: { view: RunView; onClose: () => voi
   const [edits, setEdits] = useState<Record<string, string>>({});
   const form = useRef<HTMLFormElement>(null);
   useEffect(() => form.current?.querySelector("input")?.focus(), []);
+
+  const askForChanges = () => lab.server.backend(view.name).query("data-changes", {});
+  const { value: dataChanges = [] } = useAnswer(askForChanges, view.name);
 
   const start = async () => {
     const changed = Object.entries(edits).filter(([name, text]) => text !== view.parameters[name]);
@@ -59,7 +62,10 @@ export function CloneForm({ view, onClose }: { view: RunView; onClose: () => voi
         action.run(start);
       }}
     >
-      <p class="mlt-muted">A clone has the code, data and options of {view.name}.</p>
+      <p class="mlt-muted">A clone has the code, variables and options of {view.name}.</p>
+      {dataChanges.map((finding) => (
+        <Note problem={finding} />
+      ))}
       {field("Job name", "name")}
       {field("Description", "description")}
       {Object.entries(view.parameters).map(([name, text]) => {

@@ -1,9 +1,11 @@
 import { useMemo, useState } from "preact/hooks";
 import { curveLayout, lastStep, refined, trace, useZoom } from "../components/Curves";
+import { useAnswer } from "../components/hooks";
 import { Check, Note, StatusLabel } from "../components/parts";
 import { colour, Plot } from "../components/Plot";
+import { CodeChanges } from "../components/Provenance";
 import { mainMetrics } from "../format";
-import type { RunView } from "../model";
+import type { ProvenanceView, RunView } from "../model";
 import { Command, ConnectionNote, useLab, useRuns } from "./context";
 
 const DASHES = ["solid", "dot", "dash", "dashdot"] as const;
@@ -36,6 +38,20 @@ export function Compare({ names }: { names: string[] }) {
     const legend = { orientation: "h", y: 1.12 } as const;
     return { traces, layout: { ...layout, height: 380, showlegend: true, legend } };
   }, [states, metric, logScale, details]);
+
+  const shown = views.map(({ name }) => name);
+  const askOfEach = () =>
+    Promise.all(shown.map((name) => lab.server.backend(name).query("provenance", {})));
+  const statuses = views.map(({ status }) => status);
+  const { value: provenances = [] } = useAnswer(askOfEach, shown.join(), statuses);
+  const ofProvenance = (title: string, read: (each: ProvenanceView) => Record<string, string>) => (
+    <Section
+      title={title}
+      columns={provenances.map(read)}
+      marksDifferences
+      onlyDifferences={onlyDifferences}
+    />
+  );
 
   const lastValues = (view: RunView) =>
     Object.fromEntries(view.curves.map((curve) => [curve.name, curve.last]));
@@ -84,8 +100,43 @@ export function Compare({ names }: { names: string[] }) {
         {section("Parameters", (view) => view.parameters)}
         {section("Options", (view) => view.options)}
         {section("Last values", lastValues, false)}
+        {ofProvenance("Git", ({ commit }): Record<string, string> => (commit ? { commit } : {}))}
+        {ofProvenance("Data", ({ data }) => data)}
+        <Section
+          title="Packages"
+          columns={inAllRuns(provenances.map(({ packages }) => packages))}
+          marksDifferences
+          onlyDifferences
+        />
       </table>
+      {shown.slice(1).map((name) => (
+        <Code key={name} from={shown[0]!} to={name} />
+      ))}
     </div>
+  );
+}
+
+/** Leaves out the packages that some run has not loaded, which is not a change of version. */
+function inAllRuns(columns: Record<string, string>[]) {
+  const recorded = columns.filter((column) => Object.keys(column).length);
+  const isShared = ([name]: [string, string]) =>
+    recorded.every((column) => Object.hasOwn(column, name));
+  return columns.map((column) => Object.fromEntries(Object.entries(column).filter(isShared)));
+}
+
+/** Shows how the code of one run differs from that of the first, if it does. */
+function Code({ from, to }: { from: string; to: string }) {
+  const { server } = useLab();
+  const ask = () => server.backend(to).query("code-changes", { from });
+  const { value: lines } = useAnswer(ask, `${from} ${to}`);
+  if (!lines?.length) return null;
+  return (
+    <>
+      <p>
+        <b>Code of {to}</b> <span class="mlt-count">differs</span>
+      </p>
+      <CodeChanges lines={lines} label={`Changes in the code of ${to}`} />
+    </>
   );
 }
 
