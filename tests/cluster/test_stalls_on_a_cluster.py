@@ -1,8 +1,9 @@
 """Stalls, stacks and usage in pods, whose image has only Python 3.9."""
 
 import pytest
+from support import kube
 from support.runs import codes
-from support.stalls import FILLS_MEMORY, HANGS, assert_names_both_hangs, finding
+from support.stalls import FILLS_MEMORY, HANGS, HOLDS_UP_A_FIT, assert_names_both_hangs, finding
 from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
@@ -23,9 +24,11 @@ def test_a_stall_names_its_lines_and_goes_away(namespace, kernel):
 
 
 def test_a_trial_is_measured_against_its_pods_limits(namespace):
-    code = f"megabytes, go, k = 400, '/tmp/go', 0\n{FILLS_MEMORY}"
+    code = f"megabytes = 0; go = '/tmp/go'\n{FILLS_MEMORY}"
     limits = {"memory": "500Mi", "cpu": 0.1, "cpu_limit": 1.5, "framework": "none"}
-    search = mlt.experiment(code, minimize="loss", params={"k": [1]}, stall_after=2, **limits)
+    search = mlt.experiment(
+        code, minimize="loss", params={"megabytes": [410]}, stall_after=2, **limits
+    )
 
     assert "of its 500 MiB" in finding(search, "memory-near-limit").message
     assert "NaN at step 2" in finding(search, "loss-not-finite").message
@@ -57,4 +60,31 @@ def test_a_warm_pod_has_the_stacks_of_its_second_run(namespace):
 
     finding(run, "stalled", "line 2")
     assert "line 2" in run.stacks()["worker-0"]
+    run.stop()
+
+
+@pytest.mark.thorough
+def test_the_pod_that_holds_up_a_fit_is_blamed(tensorflow_image):
+    run = mlt.tfjob(HOLDS_UP_A_FIT, workers=2, stall_after=15, out="model")
+
+    stall = finding(run, "stalled", "worker-1 waits at", "line 5: `while not")
+    assert stall.message.endswith("worker-0 waits only for it.")
+    run.stop()
+
+
+@pytest.mark.thorough
+def test_the_pod_that_holds_up_a_backward_pass_is_blamed(namespace):
+    code = """\
+import queue, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+for step in range(5):
+    if step == 3 and dist.get_rank() == 1:
+        queue.Queue().get()
+    model(torch.ones(4, 2)).sum().backward()
+"""
+    run = mlt.pytorchjob(code, workers=2, stall_after=5, image=kube.given("IMAGE_TORCH"))
+
+    stall = finding(run, "stalled", "worker-1 waits at the source text, line 6")
+    assert stall.message.endswith("worker-0 waits only for it.")
     run.stop()

@@ -14,7 +14,7 @@ from support.commands import mltrain
 from support.files import write
 from support.kernels import Notebook
 from support.runs import codes
-from support.stalls import FILLS_MEMORY, HANGS, assert_names_both_hangs, finding
+from support.stalls import FILLS_MEMORY, HANGS, HOLDS_UP_A_FIT, assert_names_both_hangs, finding
 from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
@@ -111,20 +111,9 @@ def test_slow_work_is_no_stall(plain_python):
 
 
 def test_the_worker_that_holds_up_a_fit_is_blamed_and_nan_is_seen_at_once(notebook):
-    notebook.run("import keras, numpy as np, os, time, tensorflow as tf")
-    code = f"""\
-def batches():
-    for step in range(30):
-        if step == 20 and mlt.replica().index == 1:
-            {gate().strip()}
-        yield np.ones((4, 2), "float32"), np.full((4, 1), np.nan, "float32")
-model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-model.fit(batches())
-"""
-    run = detached(notebook, "--workers 2 --stall-after 3s --out model", code)
+    run = detached(notebook, "--workers 2 --stall-after 3s --out model", HOLDS_UP_A_FIT)
 
-    stall = finding(run, "stalled", "line 5: `while not")
+    stall = finding(run, "stalled", "line 6: `while not")
     assert "worker-1 waits at" in stall.message
     assert stall.message.endswith("worker-0 waits only for it.")
     assert finding(run, "loss-not-finite").message == "`loss` became NaN in epoch 1."

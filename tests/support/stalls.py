@@ -15,6 +15,18 @@ if mlt.replica().index == 1:
 while not os.path.exists(go): time.sleep(0.05)
 """
 
+HOLDS_UP_A_FIT = """\
+import keras, numpy as np, os, time, jupyter_mltrain as mlt
+def batches():
+    for step in range(30):
+        if step == 20 and mlt.replica().index == 1:
+            while not os.path.exists("go"): time.sleep(0.05)
+        yield np.ones((4, 2), "float32"), np.full((4, 1), np.nan, "float32")
+model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(batches())
+"""
+
 FILLS_MEMORY = """\
 import os, time
 import jupyter_mltrain as mlt

@@ -75,7 +75,10 @@ class StackReader:
         source = self._source(frame)
         if len(source) > _LONGEST_SOURCE:
             source = f"{source[:_LONGEST_SOURCE]}…"
-        return f"{self._location(frame)}: `{source}`" if source else self._location(frame)
+        location = self._location(frame)
+        if location.startswith(("A ", "An ", "The ")):  # it goes inside a sentence
+            location = location[0].lower() + location[1:]
+        return f"{location}: `{source}`" if source else location
 
     def _location(self, frame: Frame) -> str:
         unlabelled = "A cell" if _is_cell(frame) else f'File "{frame.filename}"'

@@ -256,7 +256,6 @@ class _Supervisor:
         self._working_folder = WorkingFolder(launch.workdir)
 
     def _run_worker(self, rank: int, requests: int | None) -> None:
-        self._guard.prepare_worker()
         watch = self._watchers[rank].watch
         if refusal := watch.install(self._guard.calls):
             self._guard.note_refusal(refusal)
