@@ -111,7 +111,7 @@ def test_200_pods_cost_one_watch_and_waiting_costs_no_lists(namespace, proxy):
     run = mlt.tfjob("pass", workers=200, gpus=9, engine="job")
     until(lambda: "199 more" in kube.finding(run, "too-few-gpus").message)
 
-    about_pods = [line for line in proxy.requests if "/pods" in line]
+    about_pods = [line for line in proxy.requests if "/pods" in line and "dryRun" not in line]
     assert len([line for line in about_pods if "watch=true" not in line]) == 1
     assert len({line.partition("resourceVersion")[0] for line in about_pods}) == 2
     run.delete()

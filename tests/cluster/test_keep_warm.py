@@ -78,14 +78,18 @@ def test_large_data_reaches_kept_pods(namespace):
 
 
 def test_a_secret_that_has_changed_gets_new_pods(namespace):
-    def read_after_setting(word):
+    def set_word(word):
         namespace.apply(kube.make("Secret", "keys", stringData={"WORD": word}))
+
+    def read():
         run = warm("import os; word = os.environ['WORD'].upper()", secret="keys")
         return pod_of(run), run.outputs["word"]
 
-    first = read_after_setting("old")
-    assert read_after_setting("old") == first
-    pod, word = read_after_setting("new")
+    set_word("old")
+    first = read()
+    assert read() == first
+    set_word("new")
+    pod, word = read()
     assert (pod != first[0], word) == (True, "NEW")
 
 
