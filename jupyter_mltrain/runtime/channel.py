@@ -13,8 +13,14 @@ from .events import Event
 
 _READ_BYTES = 1 << 16
 _LONGEST_MESSAGE = 1 << 20
-# A machine that dies closes nothing. These notice it within a minute.
-_KEEP_ALIVE = {"TCP_KEEPIDLE": 20, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 4}
+# A machine that dies closes nothing. These notice it within a minute, the last one even while
+# a message to it is unanswered, when no keep-alive is sent.
+_KEEP_ALIVE = {
+    "TCP_KEEPIDLE": 20,
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 4,
+    "TCP_USER_TIMEOUT": 60_000,
+}
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -18,11 +18,11 @@ from ...manifests.collector import EVENTS, FILE, Collector, in_a_shell
 from ...manifests.document import Document, Node
 from ...records.folder import Record
 from ...records.plans import LocalPlan
-from ...runtime import frameworks
+from ...runtime import frameworks, open_ports
 from ...runtime.bundle import Program
 from ...runtime.execution.commands import Commands
 from ...runtime.job_config import Mode
-from ...runtime.ports import consent, system
+from ...runtime.ports import system
 from ..specs import Placement, SpecPlan, SpecRequest
 from . import gpus
 from .planner import plan_job
@@ -116,7 +116,7 @@ class _LocalJob:
         folder = str(self._folder)
         spec = JobSpec(name, frameworks.NONE, roles, Mode.PLAIN, options, folder, [], search)
         if self.commands.is_told_of_peers(sum(role.count for role in roles)):
-            consent.require(allow, system.why_unavailable())
+            open_ports.require_consent(allow, system.why_unavailable())
         plan, _ = plan_job(spec, settings)
         return dataclasses.replace(plan, warm_idle=None)
 

@@ -145,6 +145,7 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
     def sync(direction: str) -> None:
         request = events.SyncRequested(direction)
         event_stream.write_all(1, event_stream.encode(launch.token, request))
-        os.read(from_agent, 1)
+        if not os.read(from_agent, 1):  # the agent has found that this pod has been replaced
+            os._exit(1)
 
     return from_agent, lambda: supervise(launch_file, sync)

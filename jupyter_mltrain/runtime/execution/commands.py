@@ -14,12 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import events, failures, frameworks, proxies
+from .. import events, failures, frameworks, open_ports, proxies
 from ..events import Failure
 from ..files import make_folder
 from ..job import Job
 from ..launch import RUN_VARIABLE, Launch, split_address
-from ..ports import consent
 from ..spaces import Point, values_of
 from .command_metrics import CommandMetrics
 
@@ -109,7 +108,7 @@ class Commands:
         """Run this replica's command to its end, and return its failure if it has one."""
         launch = job.launch
         if launch.why_ports_are_open and self.is_told_of_peers(len(launch.peers)):
-            raise consent.refusal(launch.why_ports_are_open)
+            raise open_ports.refusal(launch.why_ports_are_open)
         template = self._with_private_path_moved(job)
         return Commands(**for_trial(template, launch.run, launch.point))._run_as_given(job)
 

@@ -16,9 +16,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import open_ports
 from ..channel import is_listening
 from ..job import Job
-from ..ports import consent
 
 _POLL_SECONDS = 0.02
 
@@ -36,7 +36,7 @@ def _wait_and_confine(job: Job, port: int) -> None:
     try:
         _confine(port)
     except (OSError, AttributeError):
-        if consent.OPEN_PORTS in job.launch.config.allow:  # or else the guard stands
+        if open_ports.OPEN_PORTS in job.launch.config.allow:  # or else the guard stands
             job.finding(
                 "port-exposed",
                 "The framework's server has no login, and on this system it cannot be kept to "

@@ -40,9 +40,16 @@ class Borrower:
             self._needs_lenders = False
         except OSError:
             self._needs_lenders = True
+        # A lender must start before its worker has a second thread, or it may wait for ever to
+        # hand the interpreter's lock to a thread that it does not have.
+        self._is_in_supervisor = True
+        os.register_at_fork(after_in_child=self._prepare_worker)
 
-    def prepare_worker(self) -> None:
-        """Start a lender, if one is needed. Call it in a new worker, before it has threads."""
+    def _prepare_worker(self) -> None:
+        """Start a lender, if this fork is a worker and needs one."""
+        if not self._is_in_supervisor:
+            return
+        self._is_in_supervisor = False
         if self._needs_lenders:
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:

@@ -18,13 +18,13 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import events, frameworks
+from .. import events, frameworks, open_ports
 from ..bundle import Program
 from ..channel import Loop
 from ..events import Event, Failure, Finding
 from ..launch import Launch
 from ..seccomp import Call
-from . import connections, consent, system
+from . import connections, system
 from .accepts import Accept, Accepts
 from .borrowing import Borrower
 from .connections import Endpoint
@@ -45,14 +45,13 @@ class Guard:
         self._emit = emit
         self._fail = fail
         self.calls: tuple[str, ...] = ()  # that each worker is to have paused
-        self._borrower: Borrower | None = None
         self._waiting: dict[Accept, socket.socket] = {}  # each with its listening socket
         self._has_reported_stranger = False
 
     def start(self, program: Program) -> None:
         """Get ready to guard the workers, or note in the launch why that cannot be."""
         launch = self._launch
-        if consent.OPEN_PORTS in launch.config.allow:
+        if open_ports.OPEN_PORTS in launch.config.allow:
             return
         if sum(len(peer.addresses) for peer in launch.peers) == 1 and program.kind != "command":
             if frameworks.named(launch.config.framework).is_plain_python:
@@ -66,11 +65,6 @@ class Guard:
         )
         if not launch.why_ports_are_open:
             self._take_over_accepts()
-
-    def prepare_worker(self) -> None:
-        """Do what is needed in a worker that has just been forked."""
-        if self._borrower:
-            self._borrower.prepare_worker()
 
     def note_refusal(self, error: OSError) -> None:
         """Note in a worker that its calls cannot be paused."""
@@ -97,8 +91,7 @@ class Guard:
             _create_gpu_device_files()
         self.calls = ("accept", "accept4")
         self._accepts = Accepts()
-        self._borrower = Borrower()
-        self._loop.watch(self._accepts, functools.partial(self._on_call, self._borrower))
+        self._loop.watch(self._accepts, functools.partial(self._on_call, Borrower()))
 
     def _on_call(self, borrower: Borrower) -> None:
         """Take up a call that has been paused. Only those for TCP are ours to answer."""
@@ -179,7 +172,7 @@ class Guard:
 
     def _refuse(self, reason: str) -> None:
         """Fail the job. The call stays paused until its process is ended."""
-        error = consent.refusal(reason)
+        error = open_ports.refusal(reason)
         self._fail(
             Failure(error.code, error.message, error.hint, self._launch.replica, is_final=True)
         )

@@ -16,11 +16,11 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from .. import events, failures, frameworks
+from .. import events, failures, frameworks, open_ports
 from ..channel import Channel, Loop, listen
 from ..events import Event, Failure, Finding, Outcome
 from ..launch import TRAINING_ROLES, Launch, split_address
-from ..ports import connections, consent
+from ..ports import connections
 from .partial_outputs import PartialOutputs
 from .stalls import Stalls
 
@@ -135,6 +135,9 @@ class Coordinator:
         if not hmac.compare_digest(password, self._launch.password.encode()):
             channel.close()
             return
+        if self._has_been_replaced(hello):
+            channel.close()
+            return
         for other, name in list(self._replicas.items()):
             if name == hello.name and other is not channel:
                 other.close()  # its replacement has come before its machine was missed
@@ -153,15 +156,22 @@ class Coordinator:
         if is_waiting and len(self._ready) == len(self._launch.peers):
             self._start_attempt()
 
+    def _has_been_replaced(self, hello: events.Hello) -> bool:
+        """Tell whether this is a pod that was cut off, and whose place another has taken."""
+        if not hello.host or hello.name not in self._replicas.values():
+            return False
+        has_run_before = hello.attempt > 0  # a new pod knows of no attempt
+        return has_run_before and hello.host != self._hosts.get(hello.name)
+
     def _check_address(self, channel: Channel, hello: events.Hello) -> None:
         """End the job if the guards would take its own replicas for strangers."""
         config = self._launch.config
         host = channel.peer_host()
-        if not host or hello.name == self._launch.replica or consent.OPEN_PORTS in config.allow:
+        if not host or hello.name == self._launch.replica or open_ports.OPEN_PORTS in config.allow:
             return
         seen_at = str(connections.address_of(host))
         if seen_at not in hello.addresses and frameworks.named(config.framework).opens_ports:
-            error = consent.refusal(
+            error = open_ports.refusal(
                 f"the connections of {hello.name} seem to come from {seen_at}, which is not its "
                 "address, as behind a service mesh"
             )

@@ -8,9 +8,8 @@ import torch
 import torch.distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ... import gpus
+from ... import gpus, open_ports
 from ...job import Job
-from ...ports import consent
 from ..base import Session
 from ..patching import replaces_everywhere
 
@@ -29,7 +28,7 @@ class PyTorchSession(Session):
             build = "a CUDA build of `torch`"
             gpus.report_unseen(job, "PyTorch", has_gpu_build=has_gpu_build, build=build)
         if job.launch.why_ports_are_open and torch.distributed.is_available():
-            refuse = consent.refusing(job.launch.why_ports_are_open)
+            refuse = open_ports.refusing(job.launch.why_ports_are_open)
             replaces_everywhere(torch.distributed.init_process_group)(refuse)
         if job.replica.world_size > 1:
             register_optimizer_step_pre_hook(self._notice_training_alone)

@@ -11,13 +11,12 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from ....errors import Error
-from ... import events, gpus
+from ... import events, gpus, open_ports
 from ...bundle import Bundle
 from ...channel import is_listening
 from ...job import Job
 from ...job_config import Mode
 from ...launch import TRAINING_ROLES, split_address
-from ...ports import consent
 from ..base import Session
 from ..patching import replaces
 from . import divergence, noise, rows, seeds, strategies
@@ -41,7 +40,7 @@ def start(job: Job, bundle: Bundle) -> TensorFlowSession:
         gpus.report_unseen(job, "TensorFlow", has_gpu_build=has_gpu_build, build=build)
     if job.launch.why_ports_are_open:
         for kind in (tf.distribute.Server, *_MULTI_WORKER):
-            replaces(kind, "__init__")(consent.refusing(job.launch.why_ports_are_open))
+            replaces(kind, "__init__")(open_ports.refusing(job.launch.why_ports_are_open))
     if job.launch.config.mode is Mode.COORDINATOR and job.replica.role in ("worker", "ps"):
         _serve(job)
     return TensorFlowSession(job, bundle)

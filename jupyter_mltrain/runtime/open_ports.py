@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ...errors import Error
+from ..errors import Error
 
 OPEN_PORTS = "open-ports"  # the value of `--allow`, and the code of the error
 
@@ -21,7 +21,7 @@ def refusal(reason: str) -> Error:
     )
 
 
-def require(allowed: list[str], reason: str) -> None:
+def require_consent(allowed: list[str], reason: str) -> None:
     """Raise if there is a reason why the ports stay open, and `--allow` does not accept that."""
     if reason and OPEN_PORTS not in allowed:
         raise refusal(reason)
