@@ -20,8 +20,7 @@ from .files import make_folder
 from .interruption import Interruption
 from .launch import TRAINING_ROLES, Launch
 from .masking import Masker
-from .resumed import Inheritance, curve_events
-from .values.blobs import Blobs
+from .resumed import BlobReader, Inheritance, curve_events
 
 STEP_LIMIT = 2**53  # from here on, a float cannot hold every whole number
 
@@ -84,7 +83,7 @@ class Job:
         """Send an event without taking any lock, as the code may have been halted holding it."""
         event_stream.write_all(self._descriptor, event_stream.encode(self.launch.token, event))
 
-    def inherit(self, inheritance: Inheritance, blobs: Blobs) -> None:
+    def inherit(self, inheritance: Inheritance, blobs: BlobReader) -> None:
         """Go on from an earlier run. The chief's curves begin with that run's."""
         self.inheritance = inheritance
         for event in curve_events(inheritance, blobs):

@@ -7,16 +7,21 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from . import checkpoints, events
 from .files import make_folder, write_atomically
 from .launch import Launch
+from .storage import object_store
 from .storage.layout import FILES
-from .values.blobs import Blobs
+
+
+class BlobReader(Protocol):
+    def read(self, digest: str) -> bytes: ...
 
 
 @dataclass
@@ -52,7 +57,6 @@ def place_files(inheritance: Inheritance, launch: Launch) -> None:
     marker = results / checkpoints.PLACED_MARKER
     if marker.exists() or not (launch.is_chief_replica or launch.host):
         return
-    blobs = Blobs(Path(launch.blobs))
     for name, digest, modified_ns in inheritance.files:
         target = results / name
         if name.startswith(f"{FILES}/"):  # what the chief wrote in the folder of its pod
@@ -60,13 +64,14 @@ def place_files(inheritance: Inheritance, launch: Launch) -> None:
         elif target.exists():  # on a claim that the pods share
             continue
         make_folder(target.parent)
-        write_atomically(target, memoryview(blobs.buffer(digest)))
+        with Path(launch.blobs, digest).open("rb") as blob, object_store.replacing(target) as copy:
+            shutil.copyfileobj(blob, copy)
         os.utime(target, ns=(modified_ns, modified_ns))  # code may look for the newest
     make_folder(marker.parent)
     write_atomically(marker, b"")
 
 
-def curve_events(inheritance: Inheritance, blobs: Blobs) -> Iterator[events.MetricsLogged]:
+def curve_events(inheritance: Inheritance, blobs: BlobReader) -> Iterator[events.MetricsLogged]:
     """Yield the events that begin this run's curves with the earlier run's points."""
     curves = json.loads(blobs.read(inheritance.curves))
     for position in range(max(map(len, curves.values()), default=0)):

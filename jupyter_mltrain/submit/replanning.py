@@ -73,7 +73,8 @@ def _options_of(stored: dict[str, Any], plan: Plan, program: Program) -> tuple[s
     # A record has its secrets masked.
     values["env"] = {name: program.env.get(name, "") for name in values.get("env", {})}
     if isinstance(plan, LocalPlan):
-        return plan.workdir, Options(**values | {"workdir": None})
+        values["workdir"] = None  # it is a part of the plan's
+        return plan.workdir, Options(**values)
     plan = KubernetesPlan.of(plan)
     values |= {"context": plan.target.context, "namespace": plan.target.namespace}
     if values.get("pod_template"):

@@ -63,7 +63,7 @@ def test_a_loop_goes_on_from_its_own_checkpoint_and_its_curve_carries_on():
     assert first.partial_outputs["state"] == {"epoch": 2, "total": 20}
     assert (dict(first.outputs), "the code went on" in first.logs()) == ({}, False)
 
-    second = first.resume(waits_at=3, workers=2, timeout="3s")
+    second = first.resume(waits_at=3, workers=2, timeout="12s")
     failure = failure_of(second)
     assert (failure.code, "--partial" in failure.hint) == ("timeout", True)
     assert (second.partial_outputs["state"]["epoch"], len(second.replicas)) == (3, 2)

@@ -232,13 +232,13 @@ def _call_sites() -> list[tuple[str, int]]:
 
 def _settings(model: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     """Return the numbers that a `fit` is given, and the config of its optimizers, as JSON data."""
-    settings = {
+    settings: dict[str, Any] = {
         name: value
         for name, value in arguments.items()
         if isinstance(value, numbers.Real) and name not in ("epochs", "verbose")
     }
     for index, optimizer in enumerate(state.optimizers(model)):
-        config = {"optimizer": type(optimizer).__name__}
+        config: dict[str, Any] = {"optimizer": type(optimizer).__name__}
         with contextlib.suppress(Exception):  # a schedule of the user's may have no config
             config |= optimizer.get_config()
         config.pop("name", None)
