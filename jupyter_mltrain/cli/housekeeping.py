@@ -13,6 +13,7 @@ from ..monitor import cleaning
 from ..records import disk
 from ..records.home import Home
 from ..runtime.masking import MASK, Masker
+from ..tracking import destinations
 from ..views import data, text, wording
 from . import parsing
 
@@ -66,6 +67,9 @@ def clean(older_than: str | None, everything: bool, dry_run: bool) -> None:
         ]
     else:
         freed = disk.size_text(cleaning.clean(home, choice.folders))
+        if home.path.is_dir():
+            with home.cleaning():
+                destinations.remove_unused(home)
         sentences = [f"Runs deleted: {len(choice.folders)}.", f"Space freed: {freed}."]
         sentences += [backend.clean(home) for backend in registry.all_backends()]
     if choice.spared:

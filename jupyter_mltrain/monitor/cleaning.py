@@ -9,7 +9,6 @@ from ..errors import Error
 from ..records import disk
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..tracking import destinations
 from . import listing
 from .live import LiveRun
 
@@ -51,5 +50,4 @@ def clean(home: Home, folders: list[RunFolder]) -> int:
         for folder in folders:
             home.remove(folder)
         home.remove_unused_files()
-        destinations.remove_unused(home)
     return freed
