@@ -1,10 +1,12 @@
 """A step is reused only while all that it has read is known and unchanged."""
 
+import json
 import os
 import random
 import socket
 import sqlite3
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -286,14 +288,20 @@ def test_a_seeded_pipeline_gives_the_same_numbers_and_others_draw_anew():
         assert notebook.value("text") == "[0.33]"
 
 
-def test_a_seed_is_known_without_any_cells():
+def test_a_seed_is_known_without_any_cells_and_holds_for_a_schedule(own_home):
     before = random.getstate()
+    source = "import random; x = random.random()"
     drawn = []
     for seed in (1, 2, 1):
         random.seed(seed)
-        drawn.append(run({"draw": "import random; x = random.random()"}).outputs["x"])
+        drawn.append(run({"draw": source}).outputs["x"])
+    schedule = mlt.pipeline([mlt.step(source, "draw")], "nightly", schedule="@yearly")
     random.setstate(before)
-    assert drawn[0] == drawn[2] != drawn[1]
+    [state] = own_home.glob("schedules/*/schedule.json")
+    state.write_text(json.dumps(json.loads(state.read_text()) | {"next": time.time()}))
+    schedule.fire_if_due()
+
+    assert mlt.get("nightly").wait().outputs["x"] == drawn[0] == drawn[2] != drawn[1]
 
 
 def test_training_on_a_folder_of_images_is_reused_until_one_changes(notebook):
