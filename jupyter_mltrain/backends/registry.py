@@ -44,10 +44,9 @@ def of_plan(plan: Plan) -> Backend:
 
 def may_reach_a_cluster() -> bool:
     """Tell whether this machine has a login for one, without the slow import of its back end."""
-    from .kubernetes.client.kubeconfig import current_target
-
+    kubeconfig = importlib.import_module(f"{__package__}.kubernetes.client.kubeconfig")
     try:
-        current_target(None, None)
+        kubeconfig.current_target(None, None)
     except Error:
         return False
     return True
