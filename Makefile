@@ -73,7 +73,7 @@ lint: $(READY)
 	cd labextension && npm run --silent lint
 
 # Each of these can also be run alone, as in `make bench BENCHMARKS=training`.
-BENCHMARKS ?= startup training search pipelines reads views scale variables cluster
+BENCHMARKS ?= startup training checkpoints search pipelines reads views listing scale variables cluster
 bench: compiled .venv/peers .venv/kubeflow-peers
 	for name in $(filter-out cluster,$(BENCHMARKS)); do \
 		PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit; done

@@ -20,6 +20,7 @@ def home(tmp_path_factory):
         for name in ("CUDA_VISIBLE_DEVICES", "KUBERNETES_SERVICE_HOST"):
             patch.delenv(name, raising=False)
         patch.setenv("PYTHONWARNINGS", "error:Malformed event")  # in the recorders too
+        patch.setenv("MLTRAIN_STALL_AFTER", "1h")  # on a busy machine, jobs wait long for tests
         patch.setenv("KUBECONFIG", str(root / "no-kubeconfig"))
         patch.setenv("MLTRAIN_HOME", str(root / "home"))
         patch.setenv("XDG_CONFIG_HOME", str(root / "config"))

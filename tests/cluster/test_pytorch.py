@@ -122,6 +122,17 @@ def test_ddp_on_this_machine(start_kernel, own_home):
         assert "only workers" in kernel.fail("%%pytorchjob --ps 1\npass")
 
 
+def test_the_doctors_check_of_gpus_trains_with_pytorch(start_kernel, own_home):
+    with start_kernel() as kernel:
+        kernel.run("""
+            from jupyter_mltrain.diagnostics import gpus
+            report = gpus.examine({"gpus": 0, "framework": "pytorch"}, {"rows": 16, "width": 4})
+        """)
+        said = kernel.value("str(report)")
+        assert "PyTorch trained on the CPU." in said
+        assert "Two workers reached the same losses as one." in said
+
+
 def test_tensors_of_every_kind_come_back_equal(start_kernel, own_home):
     with start_kernel() as kernel:
         kernel.run(SETUP)

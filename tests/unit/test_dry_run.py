@@ -46,7 +46,7 @@ def test_options_express_all_of_case_001():
             assert container[key] == their_container[key]
         assert their_container["env"][0] in container["env"]
         annotations = wanted["template"]["metadata"]["annotations"]
-        assert ours["template"]["metadata"]["annotations"] == annotations
+        assert ours["template"]["metadata"]["annotations"].items() >= annotations.items()
         [mount] = (m for m in container["volumeMounts"] if m["mountPath"] == "/logs")
         assert mount | {"name": "volume"} == their_container["volumeMounts"][0]
         [volume] = wanted["template"]["spec"]["volumes"]

@@ -34,6 +34,7 @@ from ..values.blobs import Blobs
 from ..values.loading import Loading
 from . import code, commands, concurrency, condition, loopback, modules, outputs, requirements
 from .changes import Changes
+from .item_changes import ItemChanges
 from .summaries import summary
 from .trial_files.separation import Separation
 
@@ -165,6 +166,7 @@ class _Worker:
             separation = self._separate_files()
             changes = self._watch_inputs()
             self._tracker.begin_code()
+            item_changes = ItemChanges(self._program.unchangeable, self._namespace)
             self._unfinished = changes
             if job.replica.is_chief:
                 job.store_values = functools.partial(self._store_values, changes)
@@ -182,7 +184,7 @@ class _Worker:
             self._unfinished = None
             self.report_reads()
             if job.replica.is_chief:
-                self._store_outputs(changes)
+                self._store_outputs(changes, item_changes)
         numbers = self._numbers(job.launch.objective) if job.launch.objective else {}
         atexit._run_exitfuncs()  # last, as IPython's empties the namespace
         return numbers
@@ -314,12 +316,12 @@ class _Worker:
                 groups += [group for group in only_part if group["names"] == [step_input["name"]]]
         return groups
 
-    def _store_outputs(self, changes: Changes) -> None:
+    def _store_outputs(self, changes: Changes, item_changes: ItemChanges) -> None:
         """Store what is to go back to the notebook, or on to later steps."""
         job = self._job
         program = self._program
         values = self._output_values(changes)
-        condition.check_item_changes(program.unchangeable, values)
+        item_changes.check(values)
         if program.is_step:  # the best trial's parameters flow on
             values.update(overrides.variables(spaces.values_of(job.launch.point), self._namespace))
         blobs = self._output_blobs()
