@@ -5,7 +5,18 @@ from __future__ import annotations
 import click
 
 from .. import __version__
-from . import diff, handover, housekeeping, resume, runs, schedules, specs, stacks, starting, tracking
+from . import (
+    diff,
+    handover,
+    housekeeping,
+    resume,
+    runs,
+    schedules,
+    specs,
+    stacks,
+    starting,
+    tracking,
+)
 
 
 @click.group(
