@@ -259,7 +259,7 @@ def _add_placeholders(packing: pack.Packing, deleted: set[str]) -> None:
 
 def _stands_for_a_cell(program: Program) -> bool:
     """Tell whether the code is a cell that leaves the notebook as if it had run there."""
-    return program.kind == "cell" and program.interactive and not program.is_step
+    return program.kind == "cell" and program.interactive
 
 
 def _is_in_argv(name: str, program: Program) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import importlib
 import json
 import shutil
@@ -57,9 +58,8 @@ def _npz(arrays: Any, path: Path) -> None:
 
 
 def _array_csv(array: Any, path: Path) -> None:
-    import numpy
-
-    numpy.savetxt(path, array, fmt="%s", delimiter=",")
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows(array.reshape(len(array), -1).tolist())
 
 
 def _frame_csv(frame: Any, path: Path) -> None:
@@ -105,7 +105,7 @@ _FORMATS: dict[str, dict[str, Save]] = {
     "pandas.NDFrame": {
         ".csv": _frame_csv,
         ".parquet": _method("to_parquet"),
-        ".json": _method("to_json"),
+        ".json": _method("to_json", double_precision=15),
     },
     "polars.DataFrame": {".csv": _method("write_csv"), ".parquet": _method("write_parquet")},
     "numpy.ndarray": {".npy": _npy, ".npz": _npz, ".csv": _array_csv, ".json": _json},

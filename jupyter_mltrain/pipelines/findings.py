@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from ..records.plans import StepPlan
 from ..records.steps import PipelineSnapshot
@@ -45,18 +46,20 @@ def shared_files(
     steps: list[StepPlan], state: PipelineSnapshot, input_resolver: InputResolver
 ) -> Iterator[Finding]:
     """Yield a finding for each step that has used a file without waiting for its writer."""
-    manifests = {
-        node.key: input_resolver.manifest(node)
-        for node in state.steps
-        if node.has_run and node.status is Status.SUCCEEDED
-    }
+
+    def paths_of(step: StepPlan, kind: str) -> set[str]:
+        nodes = state.runs_of(state.nodes[step.key])
+        ended = (node for node in nodes if node.has_run and node.status is Status.SUCCEEDED)
+        return {path for node in ended for path in input_resolver.manifest(node).get(kind, ())}
+
     for writer in steps:
-        written = set(manifests.get(writer.key, {}).get("written", ()))
+        written = paths_of(writer, "written")
         if not written:
             continue
         for reader in _independent_of(writer, steps):
-            used = manifests.get(reader.key, {}).get("files", ())
-            if paths := written.intersection(used):
+            folders = paths_of(reader, "folders")
+            listed = {path for path in written if str(Path(path).parent) in folders}
+            if paths := listed | (written & paths_of(reader, "files")):
                 message = (
                     f"`{reader.title}` uses {min(paths)}, which `{writer.title}` writes meanwhile."
                 )

@@ -20,7 +20,8 @@ def carried(interface: Interface) -> set[str]:
     """Return the inputs that the code's text updates, as `scores.append(x)` and `n += 1` do."""
     replaced = interface.rebound & interface.surely
     definitions = interface.imports.keys() | interface.definitions.keys()
-    updated = (interface.assigns | interface.deletes) - interface.rebound - definitions
+    made_anew = interface.rebound - interface.required
+    updated = (interface.assigns | interface.deletes) - made_anew - definitions
     return (updated | (interface.changes - replaced)) & interface.reads
 
 

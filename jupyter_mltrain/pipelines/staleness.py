@@ -65,7 +65,7 @@ def changes(reads: Reads) -> Iterator[str]:
         for name, installation in report.installations.items()
     }
     for name, path, stamp in sorted(installations):
-        if stamps.of(path) != stamp:
+        if packages.stamp_of(path) != stamp:
             yield f"the package `{name}`"
     files_read = reads.files_read()
     for path, stamps_read in sorted(files_read.items()):
@@ -79,6 +79,9 @@ def changes(reads: Reads) -> Iterator[str]:
             yield path
     for path, stamps_left in sorted(reads.outputs.items()):
         if not path.startswith(places.caches()) and stamps.of(path) not in stamps_left:
+            yield path
+    for path, size in sorted(pair for report in reads.reports for pair in report.appended.items()):
+        if (stamps.size_in(stamps.of(path)) or 0) < size:  # a log only grows
             yield path
     yield from _changed_modules(reads)
 

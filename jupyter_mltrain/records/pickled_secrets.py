@@ -19,7 +19,7 @@ _TEXT_OPCODES = ("SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8")
 # The bytes before the value of each kind of number.
 _NUMBER_OPCODES = {"BININT1": 1, "BININT2": 1, "BININT": 1, "LONG1": 2, "BINFLOAT": 1}
 _ADDS_ITEMS = ("APPEND", "APPENDS", "ADDITEMS")
-_WORD_OF_A_TEXT = re.compile(r"\D{0,15}")  # which a variable called `token` often holds
+_WORD_OF_A_TEXT = re.compile(r".{0,15}")  # which a variable called `token` often holds
 
 
 @dataclass(frozen=True)

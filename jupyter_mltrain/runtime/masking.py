@@ -38,6 +38,7 @@ _SECRET_SHAPE = re.compile(
     r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,}"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]+"
     r"|://[^\s:/@]*:(?P<password>[^\s/@]+)@"
+    r"""|(?:(?<=--notify[ =])|(?<=--notify[ =]["'])|(?<=MLTRAIN_NOTIFY[ =]))\w+://[^\s"'\\]+"""
 )
 
 
@@ -53,7 +54,8 @@ def is_secret_name(name: str) -> bool:
 def is_secret(name: str, value: Any) -> bool:
     """Tell whether a text or a number is a credential, going by its name."""
     if isinstance(value, str):
-        return bool(value) and is_secret_name(name)
+        is_url_of_an_alert = "notify" in name.lower() and "://" in value
+        return is_url_of_an_alert or (bool(value) and is_secret_name(name))
     if type(value) not in (int, float):
         return False
     if _PASSWORD_NAME.search(name):

@@ -33,6 +33,7 @@ class Inheritance:
     curves: str  # a blob of JSON: the steps and the values of each of the chief's metrics
     has_new_parameters: bool = False
     epochs: dict[str, int] = field(default_factory=dict)  # to ask of `fit`, by `Header.site`
+    links: dict[str, str] = field(default_factory=dict)  # to folders, each by its path
 
     @property
     def has_fits(self) -> bool:
@@ -67,6 +68,11 @@ def place_files(inheritance: Inheritance, launch: Launch) -> None:
         with Path(launch.blobs, digest).open("rb") as blob, object_store.replacing(target) as copy:
             shutil.copyfileobj(blob, copy)
         os.utime(target, ns=(modified_ns, modified_ns))  # code may look for the newest
+    for name, destination in inheritance.links.items():
+        link = results / name
+        if not link.is_symlink():
+            make_folder(link.parent)
+            link.symlink_to(destination)
     make_folder(marker.parent)
     write_atomically(marker, b"")
 

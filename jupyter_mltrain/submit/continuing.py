@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -106,6 +107,11 @@ class Continuation(Clone):
         """Give a bundle what the job has kept, or else say that it starts afresh."""
         if inheritance := self._inheritance(job):
             bundle.resumed = {resumed.key_of({}): vars(inheritance)}
+            changed = [f"`{name}`" for name in self.parameters if not _is_about_epochs(name)]
+            if changed and inheritance.has_fits:
+                message = f"The epochs of {job.name} were trained with other {', '.join(changed)}."
+                hint = "They are not trained again. A clone trains every epoch in the new way."
+                self.findings.append(Finding("resumed-with-changes", message, hint))
             return
         message = f"{job.name} has no checkpoint, so its code starts from the beginning."
         hint = "Keras's `fit` has them by itself. Other code can save to `mlt.checkpoint_dir()`."
@@ -171,8 +177,9 @@ class Continuation(Clone):
             inheritance = earlier  # it ended before it had even unpacked its own
         elif files:
             stored = [_store(job, file) for file in files + recovery.written_files(job.folder)]
-            epochs = earlier.epochs if earlier else {}
-            inheritance = Inheritance(job.name, stored, _store_curves(job), epochs=epochs)
+            inheritance = Inheritance(job.name, stored, _store_curves(job), links=_links(job))
+            if earlier and not any(map(_is_about_epochs, self.parameters)):
+                inheritance.epochs = earlier.epochs
         else:
             return None
         if self._has_new_parameters or (earlier and earlier.has_new_parameters):
@@ -264,6 +271,20 @@ def _store(job: LiveRun, file: Path) -> tuple[str, str, int]:
     """Put a file of a job's folder in the blobs, and return its entry in `Inheritance.files`."""
     name = file.relative_to(job.folder.path).as_posix()
     return name, included.store(file, job.home.blobs)["blob"], file.stat().st_mtime_ns
+
+
+def _is_about_epochs(parameter: str) -> bool:
+    return "epoch" in parameter.lower()
+
+
+def _links(job: LiveRun) -> dict[str, str]:
+    """Return the links between the code's own checkpoints, such as `latest`, that name folders."""
+    top = job.folder.path.resolve()
+    return {
+        link.relative_to(top).as_posix(): os.path.relpath(link.resolve(), link.parent)
+        for link in (top / checkpoints.OWN_FOLDER).rglob("*")
+        if link.is_symlink() and link.is_dir() and link.resolve().is_relative_to(top)
+    }
 
 
 def _store_curves(job: LiveRun) -> str:

@@ -19,6 +19,7 @@ from ..runtime.assignments import overlap, variable_of
 from ..runtime.bundle import Program
 from ..runtime.events import Finding
 from ..runtime.masking import MASK, is_secret
+from ..runtime.values import mlflow_state
 from ..views import wording
 from .starting import read_bundles
 
@@ -42,6 +43,9 @@ def put_back_credentials(
 
     Raise if one is a parameter, and has not been given.
     """
+    if not original.started_here:
+        for program in programs:
+            program.env = mlflow_state.with_own_settings(program.env)
     if not archive.masked_places(original.folder):
         return
     missing = [

@@ -213,7 +213,7 @@ class PipelineSubmission(Submittable):
             parameters=parameters,
             plan=PipelinePlan(engine=LOCAL, steps=steps, at_once=at_once),
             notebook=notebook_path(),
-            notebook_parameters=notebook_parameters(),
+            notebook_parameters=Masker(self.options.notify).data(notebook_parameters()),
             description=self.options.description,
             tags=self.options.tag,
         )

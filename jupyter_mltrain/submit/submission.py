@@ -247,7 +247,7 @@ class Submission(Submittable):
             parameters=self._parameters(),
             plan=plan,
             notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
-            notebook_parameters=notebook_parameters(),
+            notebook_parameters=Masker(self.options.notify).data(notebook_parameters()),
             description=self.options.description,
             tags=self.options.tag,
         )

@@ -27,6 +27,8 @@ class Engine:
 
     def start(self, code, **options):
         starter = mlt.pytorchjob if self.name in ("pytorchjob", "trainjob") else mlt.tfjob
+        if not self.namespace:  # on some processors, oneDNN adds a line to the log
+            options["env"] = {"TF_ENABLE_ONEDNN_OPTS": "0", **options.get("env", {})}
         if self.has_several_nodes and not options.keys() & {"chief", "gpus"}:
             options["pod_template"] = write(
                 "pod.json", json.dumps({"spec": kube.placed(apart=True)})

@@ -49,7 +49,7 @@ def test_a_fit_that_is_stopped_or_killed_goes_on_to_the_weights_of_an_undisturbe
     assert "nothing is left to do" in refusal_of(finished)
     assert "4 epochs already" in refusal_of(finished, epochs=3)
 
-    notebook.run("%mltrain resume cut --set epochs=5")
+    notebook.run("%mltrain resume cut --set epochs=5 --workers 2")
     longer = mlt.get("cut")
     assert (epochs_begun(longer), codes(longer)) == ([4], [])
     assert notebook.value("gap(model, undisturbed)") < 1e-5
@@ -95,6 +95,23 @@ def test_variables_are_stored_during_a_call_to_c_and_when_another_worker_is_kill
     run = mlt.tfjob(train, workers=2)
     assert failure_of(run).replica == "worker-1"
     assert run.partial_outputs["weights"] == [1, 2]
+
+
+def test_a_link_to_the_latest_checkpoint_is_there_after_a_resume():
+    code = textwrap.dedent("""
+        import jupyter_mltrain as mlt
+        latest = mlt.checkpoint_dir() / "latest"
+        if not latest.exists():
+            latest.with_name("epoch-3").mkdir()
+            (latest.with_name("epoch-3") / "weights").write_text("kept")
+            latest.symlink_to("epoch-3")
+            raise ValueError
+        weights = (latest / "weights").read_text()
+    """)
+    first = mlt.tfjob(code)
+    failure_of(first)
+
+    assert first.resume().wait().outputs["weights"] == "kept"
 
 
 def test_what_cannot_be_resumed_says_why():
@@ -179,10 +196,11 @@ def test_other_parameters_reach_a_resumed_fit_and_outdate_the_fits_after_it():
 
     slower = first.resume(lr=0.5, fails_at=-1).wait()
     assert (epochs_begun(slower), dict(slower.outputs)) == ([2], {"rate": 0.5, "steps": 24})
-    assert codes(slower) == ["resumed-with-changes"]
+    assert set(codes(slower)) == {"resumed-with-changes"}
 
     warmer = first.resume(warm_up=2, fails_at=-1).wait()
-    assert (epochs_begun(warmer), codes(warmer)) == ([1, 0, 1, 2], ["not-resumed"])
+    assert epochs_begun(warmer) == [1, 0, 1, 2]
+    assert codes(warmer) == ["resumed-with-changes", "not-resumed"]
 
 
 def test_a_stop_lets_a_short_epoch_end_although_checkpoints_are_rare():

@@ -135,6 +135,9 @@ def test_an_alert_has_the_cause_and_the_metrics_and_its_url_stays_secret(alerts,
     assert not any(Alerts.SECRET.encode() in path.read_bytes() for path in files)
     assert Alerts.SECRET not in "".join(shown)
 
+    printed = mlt.tfjob("import os; print(os.environ['MLTRAIN_NOTIFY'])").wait().logs()
+    assert printed == "********\n"
+
     monkeypatch.delenv("MLTRAIN_NOTIFY")
     assert alerts.about(run.clone().name)
 

@@ -29,9 +29,10 @@ from ..reads.named_files import texts_in
 from ..reads.report import Report
 from ..reads.tracker import Tracker
 from ..reads.watcher import Watch
-from ..values import global_state, pack
+from ..values import global_state, library_settings, pack
 from ..values.blobs import Blobs
 from ..values.loading import Loading
+from ..values.module_state import Fate
 from . import code, commands, concurrency, condition, loopback, modules, outputs, requirements
 from .changes import Changes
 from .item_changes import ItemChanges
@@ -301,8 +302,7 @@ class _Worker:
         changes = Changes(self._namespace, list(dict.fromkeys(names)), self._input_objects)
         if self._job.replica.is_chief and program.kind != "function" and not program.out:
             changes.watch(self._current_groups())
-            if not program.is_step:
-                changes.watch_modules(self._bundle.local_modules)
+            changes.watch_modules(self._bundle.local_modules)
         return changes
 
     def _current_groups(self) -> list[dict[str, Any]]:
@@ -322,6 +322,8 @@ class _Worker:
         program = self._program
         values = self._output_values(changes)
         item_changes.check(values)
+        if program.is_step:
+            self._report_changes_that_stay(changes)
         if program.is_step:  # the best trial's parameters flow on
             values.update(overrides.variables(spaces.values_of(job.launch.point), self._namespace))
         blobs = self._output_blobs()
@@ -335,6 +337,18 @@ class _Worker:
             summaries = {name: summary(name, values[name], job.masker) for name in names}
             manifest.update(step_details, summaries=summaries)
         write_json(job.results / outputs.MANIFEST, manifest)
+
+    def _report_changes_that_stay(self, changes: Changes) -> None:
+        """Say what a step has changed that neither later steps nor the notebook will see."""
+        changed = (each for each in changes.attributes() if each.fate is not Fate.KEPT)
+        subjects = [f"`{each.title}`" for each in changed]
+        for library, settings in library_settings.capture()["changed"].items():
+            if settings and library not in ("matplotlib", "mlflow", "sys"):
+                subjects.append(f"the settings of `{library}`")
+        if subjects:
+            message = f"It changes {', '.join(subjects)}, which the other steps do not see."
+            hint = "If they rely on it, move that line to a cell that is no step."
+            self._job.finding("stays-in-the-job", message, hint)
 
     def store_when_halted(self, innermost: FrameType | None) -> None:
         """Store the variables of code that has been halted. A trial may only have been pruned."""

@@ -30,12 +30,22 @@ class Package(NamedTuple):
     modules: list[str]  # its top-level ones
 
 
+def import_folders(entries: Iterable[object]) -> list[str]:
+    """Return the folders of an import path, which may hold anything, such as `None`."""
+    folders = []
+    for entry in list(entries):
+        if isinstance(entry, str):
+            with contextlib.suppress(OSError):  # the current folder has gone
+                folders.append(os.path.abspath(entry))
+    return list(dict.fromkeys(folders))
+
+
 def used(opened: Iterable[str], cache: Path | None) -> tuple[list[Package], list[str]]:
     """Return the packages that are imported or have opened files, and the files that none has."""
     modules = {name for name in list(sys.modules) if "." not in name}
     found: dict[str, Package] = {}
     strays = []
-    for folder in dict.fromkeys(map(os.path.abspath, sys.path)):
+    for folder in import_folders(sys.path):
         in_folder = _packages_in(folder, cache)
         if not in_folder:
             continue
@@ -49,6 +59,14 @@ def used(opened: Iterable[str], cache: Path | None) -> tuple[list[Package], list
         sources = (path for path in files if path.endswith((".py", ".so")))
         strays += [path for path in sources if module_of[path] not in owned]
     return sorted(found.values()), strays
+
+
+def stamp_of(metadata: str) -> str:
+    """Return a stamp of an installation. A new hard link, as uv and conda make, leaves it alone."""
+    try:
+        return f"{os.stat(metadata).st_mtime_ns} {os.stat(os.path.dirname(metadata)).st_mtime_ns}"
+    except OSError:
+        return stamps.MISSING
 
 
 def _top_level(relative_path: str) -> str:

@@ -37,7 +37,7 @@ class Report:
     read: dict[str, str] = field(default_factory=dict)
     listed: dict[str, list[str]] = field(default_factory=dict)
     written: dict[str, str] = field(default_factory=dict)  # as it has left them
-    appended: list[str] = field(default_factory=list)
+    appended: dict[str, int] = field(default_factory=dict)  # the sizes that it has left
     is_watched: bool = True  # by the kernel. Otherwise only Python's own reads are known
     # Only a step has the rest.
     seen: dict[str, str] = field(default_factory=dict)
@@ -59,7 +59,12 @@ class Report:
         written = [
             path for path, stamp in self.written.items() if stamps.size_in(stamp) is not None
         ]
-        return {"files": sorted({*self.read, *self.seen, *written}), "written": written}
+        missing = (path for path, stamp in self.seen.items() if stamp == stamps.MISSING)
+        return {
+            "files": sorted({*self.read, *self.seen, *written}),
+            "folders": sorted({*self.listed, *missing}),
+            "written": written,
+        }
 
     @classmethod
     def read_from(cls, path: Path) -> Report:
@@ -111,7 +116,8 @@ def make(accesses: Accesses, launch: Launch, *, is_hurried: bool = False) -> Rep
         _add_stamps(report, accesses)
         report.seen |= {path: stamps.of(path) for path in strays}
         report.installations = {
-            package.name: [package.metadata, stamps.of(package.metadata)] for package in used
+            package.name: [package.metadata, packages.stamp_of(package.metadata)]
+            for package in used
         }
     return report
 
@@ -119,7 +125,8 @@ def make(accesses: Accesses, launch: Launch, *, is_hurried: bool = False) -> Rep
 def _add_stamps(report: Report, accesses: Accesses) -> None:
     """Add what it takes to tell later whether any of the files has changed."""
     report.listed = accesses.listed
-    report.appended = sorted(accesses.appended.keys() - accesses.written)
+    appended = sorted(accesses.appended.keys() - accesses.written)
+    report.appended = {path: stamps.size_in(stamps.of(path)) or 0 for path in appended}
     report.written = {path: stamps.of(path) for path in sorted(accesses.written)}
     report.seen = dict(accesses.seen)
     for path, stamp in accesses.read.items():

@@ -11,6 +11,7 @@ import signal
 from typing import Any
 
 _FREQUENT = (signal.SIGCHLD, signal.SIGPROF, signal.SIGVTALRM)
+_FREQUENT_SECONDS = 0.05  # a slower timer has to wake code that waits
 
 
 def restart_interrupted_calls() -> None:
@@ -39,4 +40,4 @@ def _restart_calls() -> None:
         signal.siginterrupt(number, False)
     # A single alarm is a time limit, and has to interrupt.
     _, interval = signal.getitimer(signal.ITIMER_REAL)
-    signal.siginterrupt(signal.SIGALRM, not interval)
+    signal.siginterrupt(signal.SIGALRM, not 0 < interval < _FREQUENT_SECONDS)

@@ -82,12 +82,12 @@ class Tracker:
 
     def _make_report(self, code: str, held_values: Callable[[], list[Any]]) -> Report:
         accesses = self._collect(held_values)
-        searched = {*self._import_listings, *map(_absolute, sys.path)}
+        searched = {*self._import_listings, *packages.import_folders(sys.path)}
         for folder, count in self._import_listings.items():
             if accesses.listings[folder] <= count:
                 accesses.listed.pop(folder, None)
         if not self._environment:  # without the hook, any folder with modules may be an import's
-            for folder in searched.union(map(_absolute, sys.path_importer_cache)):
+            for folder in searched.union(packages.import_folders(sys.path_importer_cache)):
                 accesses.listed.pop(folder, None)
         made = report.make(accesses, self._job.launch)
         made.is_watched = not self._why_unwatched

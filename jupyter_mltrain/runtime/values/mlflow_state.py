@@ -30,6 +30,12 @@ def variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name.startswith(_PREFIXES)}
 
 
+def with_own_settings(env: dict[str, str]) -> dict[str, str]:
+    """Replace another user's settings as a whole, or our password could go to their server."""
+    others = {name: value for name, value in env.items() if not name.startswith(_PREFIXES)}
+    return env if others == env else others | variables()
+
+
 def autologging() -> dict[str, dict[str, Any]]:
     """Return the arguments of each call of `autolog`, by library, if any has turned it on."""
     module = sys.modules.get("mlflow.utils.autologging_utils")

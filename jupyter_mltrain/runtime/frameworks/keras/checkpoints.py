@@ -70,8 +70,9 @@ class Checkpoints:
     def identify(self, model: Any, arguments: dict[str, Any]) -> Fit:
         """Name the `fit` that is being called, and give it the epochs that `resume` asks for."""
         site = _digest([_call_sites(), self._job.replica.rank])
-        if self._job.inheritance and site in self._job.inheritance.epochs:
-            arguments["epochs"] = self._job.inheritance.epochs[site]
+        chiefs_site = _digest([_call_sites(), 0])
+        if self._job.inheritance and chiefs_site in self._job.inheritance.epochs:
+            arguments["epochs"] = self._job.inheritance.epochs[chiefs_site]
         parts = keras.tree.flatten([arguments.get("x"), arguments.get("y")])
         data = _digest([_fingerprint(part) for part in parts])
         settings = _settings(model, arguments)
