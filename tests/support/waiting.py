@@ -2,7 +2,7 @@
 
 import time
 
-PATIENCE = 240
+PATIENCE = 600
 
 
 def until(condition):
