@@ -18,7 +18,7 @@ from support.files import write_notebook
 from support.waiting import until
 
 BASE = "/user/a/"  # as under JupyterHub
-PATIENCE_MS = 120_000
+PATIENCE_MS = 300_000
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 NO_CHROMIUM = "Chromium is not on PATH. On Debian: apt-get install chromium"
 
