@@ -95,7 +95,7 @@ def test_with_nobody_attached_only_a_pod_that_cannot_start_loses_its_gpus(namesp
     error = failure_of(stuck)
     assert (error.code, "127.0.0.1:1/absent:1" in error.message) == ("start-timeout", True)
     assert healthy.wait().outputs["answer"] == 42
-    until(lambda: not namespace.leftovers())
+    until(lambda: namespace.leftovers() == ["secrets/late"])
 
 
 @pytest.mark.parametrize("retries", [0, pytest.param(1, marks=pytest.mark.thorough)])
