@@ -45,6 +45,7 @@ def test_another_machine_lists_a_run_and_attaches_to_it(namespace, tmp_path, mon
     until(lambda: not namespace.leftovers())
 
 
+@pytest.mark.thorough
 def test_another_machine_can_stop_a_run(namespace, tmp_path, monkeypatch):
     run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}", workers=2)
     until(run.logs)
@@ -93,6 +94,7 @@ def test_a_job_made_by_hand_says_why_it_failed(namespace):
     assert "AssertionError: bad" in run.logs("worker-1")
 
 
+@pytest.mark.thorough
 def test_a_malformed_record_spoils_only_its_own_run(namespace):
     records = {
         "text-aaaa": "not JSON",

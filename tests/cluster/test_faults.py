@@ -107,6 +107,7 @@ def test_what_kubernetes_has_rotated_away_comes_from_the_journal(namespace):
     assert "log-gap" not in codes(run)
 
 
+@pytest.mark.thorough
 def test_200_pods_cost_one_watch_and_waiting_costs_no_lists(namespace, proxy):
     run = mlt.tfjob("pass", workers=200, gpus=9, engine="job")
     until(lambda: "199 more" in kube.finding(run, "too-few-gpus").message)

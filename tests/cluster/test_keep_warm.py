@@ -51,6 +51,7 @@ print("third"); mlt.log(third=3)
     until(lambda: namespace.leftovers() == [])
 
 
+@pytest.mark.thorough
 def test_keras_trains_alike_in_pods_that_have_trained_before(namespace):
     code = """
 import keras, numpy as np
@@ -93,6 +94,7 @@ def test_a_secret_that_has_changed_gets_new_pods(namespace):
     assert (pod != first[0], word) == (True, "NEW")
 
 
+@pytest.mark.thorough
 def test_they_end_by_themselves_and_the_result_waits(namespace):
     run = warm("answer = 42", keep_warm="1s")
     close_the_laptop(run)
@@ -104,6 +106,7 @@ def test_they_end_by_themselves_and_the_result_waits(namespace):
     until(lambda: namespace.leftovers() == [])
 
 
+@pytest.mark.thorough
 @kube.takes_turns
 def test_a_run_that_does_not_fit_them_or_finds_them_gone_gets_new_ones(namespace):
     first = pod_of(warm("", gpus=4))

@@ -8,6 +8,7 @@ from support.files import outputs_of, write_notebook
 import jupyter_mltrain as mlt
 
 
+@pytest.mark.thorough
 @kube.takes_turns
 def test_the_example_with_gpus(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_TENSORFLOW"))
@@ -16,6 +17,7 @@ def test_the_example_with_gpus(namespace, monkeypatch):
     assert [replica.status for replica in mlt.get("on-gpus").replicas] == ["Succeeded"] * 2
 
 
+@pytest.mark.thorough
 @kube.takes_turns
 def test_each_trial_of_a_notebook_brings_its_executed_copy_back(namespace, monkeypatch):
     monkeypatch.setenv("MLTRAIN_IMAGE", kube.given("IMAGE_NOTEBOOK"))

@@ -42,6 +42,7 @@ def engine_of(run):
     return json.loads(mltrain("show", run.name, "--json").stdout)["engine"]
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(900)
 def test_the_example(engine, kernel, monkeypatch):
     monkeypatch.setattr("support.kernels.PATIENCE", 800)
@@ -120,6 +121,7 @@ def test_a_step_that_reads_a_volume_runs_again_and_one_that_reads_its_own_files_
     assert [step.cached for step in vouched.steps.values()] == [True] * 3
 
 
+@pytest.mark.thorough
 def test_stop_ends_the_jobs_and_searches_that_steps_started(engine, namespace):
     search = {"minimize": "x", "params": {"x": "1..5"}, "algorithm": "grid"}
     steps = [
@@ -146,6 +148,7 @@ def test_a_step_that_cannot_start_says_why(engine):
     run.delete()
 
 
+@pytest.mark.thorough
 def test_a_killed_recorder_starts_no_step_twice(namespace):
     steps = [mlt.step(WAIT + "print('once'); x = 1", "a"), mlt.step("y = x", "b")]
     run = mlt.pipeline(steps, engine="direct")

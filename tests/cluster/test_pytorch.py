@@ -86,6 +86,7 @@ def check_no_other_user_gets_in(kernel):
     assert codes(run.wait()) == ["connection-refused"] * 2
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("engine", ["job", "pytorchjob", "trainjob"])
 @kube.takes_turns
 def test_ddp_has_one_process_for_each_gpu(engine, namespace, start_kernel):
@@ -162,6 +163,7 @@ def test_the_example(start_kernel, own_home):
     assert accuracy_of_example("pytorch.ipynb", "--kernel", "torch") > 88
 
 
+@pytest.mark.thorough
 def test_a_keras_model_on_pytorch_trains_on_in_a_job_and_after_it(tmp_path):
     borrow_all_but_tensorflow = f"""
         import sys

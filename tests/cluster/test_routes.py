@@ -24,6 +24,7 @@ def has_ended(namespace, count=2):
     return lambda: [pod["status"]["phase"] for pod in namespace.pods()].count("Succeeded") == count
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("route", ROUTES, indirect=True)
 def test_200_mb_travel_each_way(route, namespace):
     data = os.urandom(200_000_000)
@@ -71,6 +72,7 @@ answer = 42
     until(lambda: namespace.leftovers() == kept)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("route", STORES, indirect=True)
 def test_a_store_keeps_data_once_and_until_its_last_run_is_deleted(route, namespace, monkeypatch):
     data, rate = os.urandom(2_000_000), 1  # noqa: F841
@@ -220,6 +222,7 @@ def test_a_cell_behaves_as_in_the_kernel_in_an_image_with_only_python(kernel):
     assert "--pip ipython" in kernel.fail("%%tfjob\n%timeit pass")
 
 
+@pytest.mark.thorough
 def test_a_script_can_spawn_processes_and_has_its_settings_files(namespace):
     write("mltrain.toml", "include = ['data']")
     Path("data/empty").mkdir(parents=True)

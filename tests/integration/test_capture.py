@@ -293,7 +293,7 @@ def test_loggers_keep_their_levels_and_files(notebook):
         log.setLevel(logging.INFO)
         log.addHandler(logging.FileHandler("train.log"))
     """)
-    notebook.run("%%tfjob --workers 2 --as run\nlog.info('noted')")
+    notebook.run("%%tfjob --workers 2 --framework none --as run\nlog.info('noted')")
     assert notebook.value("open('train.log').read(), run.logs('worker-1')") == ("noted\n",) * 2
 
 
