@@ -111,6 +111,7 @@ def test_what_argo_lacks_is_said_before_anything_is_created(namespace, monkeypat
     assert namespace.leftovers() == []
 
 
+@pytest.mark.thorough
 @only_once
 def test_anothers_workflow_opens_from_the_panel(namespace, tmp_path):
     name = restore_workflow(namespace, "workflow-step-fails-v4")

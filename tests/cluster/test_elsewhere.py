@@ -60,6 +60,7 @@ def test_another_machine_can_stop_a_run(namespace, tmp_path, monkeypatch):
     until(lambda: not namespace.leftovers())
 
 
+@pytest.mark.thorough
 def test_a_job_made_by_hand_is_listed_followed_and_stopped(namespace, proxy):
     code = "import itertools, time\nfor n in itertools.count(): print(n); time.sleep(0.01)"
     namespace.apply(their_job("by-hand", code))

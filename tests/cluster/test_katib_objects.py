@@ -52,6 +52,7 @@ def test_an_account_that_may_not_use_katib_is_told_so(namespace):
     run.delete()
 
 
+@pytest.mark.thorough
 def test_anothers_search_is_ranked_by_us_and_opens_from_the_panel(namespace, tmp_path):
     restore_experiment(namespace, "nan")
     with Jupyter(tmp_path / "jupyter") as jupyter, chromium() as browser:

@@ -73,6 +73,7 @@ def test_pip_keeps_the_images_numpy_and_framework_unless_it_is_asked_for_them(te
     assert asked["versions"]["numpy"] == "99"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("code", "requires", "is_installed"),
     [("", [], True), ("", ["numpy>=99"], False), ("len.layers", [], False)],

@@ -102,6 +102,7 @@ before = model.evaluate(data, verbose=0)[0]
     assert kernel.value(f"len(tf.io.gfile.glob({board.path + '/train/events*'!r}))") == 1
 
 
+@pytest.mark.thorough
 def test_a_cell_under_ipython_shows_only_what_it_printed(kernel):
     cell = kernel.run(f"%%tfjob --workers 2 --image {kube.given('IMAGE_NOTEBOOK')}\nprint('hi')")
     assert cell.stdout == "hi\n"
