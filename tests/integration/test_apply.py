@@ -138,6 +138,7 @@ def test_curves_come_from_the_event_files_of_real_keras():
     assert run.history["val_loss"][-1] == pytest.approx(last_loss(run))
 
 
+@pytest.mark.thorough
 def test_case_002s_fix_runs_to_its_end_with_a_real_training_script():
     write("train.py", TRAINS_WITH_KERAS)
     mended = mltrain("doctor", "--fix", shared("samples/002-experiment-stuck.yaml")).stdout

@@ -1,5 +1,6 @@
 """`attach` brings a run's changes in, and loses none that the notebook has made since."""
 
+import pytest
 from support.kernels import Notebook
 from support.runs import DIGITS
 
@@ -94,6 +95,7 @@ def test_attributes_of_modules_and_classes_keep_the_notebooks_changes(notebook, 
     assert notebook.value("before_attach['attach_helpers.SEEN']") == {"own": 2}
 
 
+@pytest.mark.thorough
 def test_a_model_that_was_only_used_meanwhile_is_trained_in_place(notebook):
     notebook.run(DIGITS + "model = same = build()")
     notebook.run("other = build()")

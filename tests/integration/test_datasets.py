@@ -31,6 +31,7 @@ def test_a_rewritten_dataset_agrees_with_the_original(notebook, name):
     """)
 
 
+@pytest.mark.thorough
 def test_without_a_seed_each_epoch_draws_anew_and_the_workers_agree_on_rows(notebook):
     notebook.run("""
         import keras, numpy as np, tensorflow as tf, jupyter_mltrain as mlt

@@ -298,6 +298,7 @@ def test_separate_copies_that_were_asked_for_are_a_finding():
     assert codes(run) == ["separate-copies"]
 
 
+@pytest.mark.thorough
 def test_each_gpu_gets_a_process_and_a_second_job_waits_for_it(four_gpus, monkeypatch):
     monkeypatch.setenv("MLTRAIN_ALLOW", "no-gpu")
     code = DIGITS + WHO_AM_I + "build().fit(x, y)\n" + gate()
@@ -330,6 +331,7 @@ def test_unrelated_words_do_not_change_the_mode(capsys, monkeypatch, tmp_path):
     assert "mode: data-parallel" in capsys.readouterr().out
 
 
+@pytest.mark.thorough
 def test_fresh_processes_agree_on_the_order_of_a_set(monkeypatch):
     monkeypatch.setenv("MLTRAIN_WARM", "no")
     run = mlt.tfjob("print(*set('abcdefghijklmnop'))", workers=2).wait()

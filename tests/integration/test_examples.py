@@ -18,6 +18,7 @@ def test_no_example_is_left_without_a_test():
     assert {path.stem for path in (ROOT / "examples").glob("*.ipynb")} == tested
 
 
+@pytest.mark.thorough  # in CI, tests/package runs the first two
 @pytest.mark.parametrize("name", PLAIN)
 def test_an_example_trains_a_good_model(name):
     assert accuracy_of_example(f"{name}.ipynb") > 88
@@ -30,6 +31,7 @@ def test_the_parameterized_example():
     assert len(mlt.get(told["name"]).replicas) == 1
 
 
+@pytest.mark.thorough
 def test_the_stuck_experiment_is_diagnosed_and_its_fix_runs():
     assert accuracy_of_example("stuck-experiment.ipynb") > 88
     assert "writes no summaries" in outputs_of("out.ipynb")[0]["data"]["text/plain"]
