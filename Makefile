@@ -59,7 +59,7 @@ test-cluster: compiled
 		status=$$?; $(BIN)/pytest tests/cluster -m "($(MARKS)) and alone" && exit $$status'
 
 test-thorough:
-	$(MAKE) test test-cluster MARKS=thorough
+	$(MAKE) test test-cluster test-package MARKS=thorough
 
 # The test cluster's programs and images. `test-cluster` installs them too if they are missing.
 testbed: .venv/.pinned

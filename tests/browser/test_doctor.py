@@ -17,6 +17,7 @@ import jupyter_mltrain as mlt
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 
+@pytest.mark.thorough
 def test_the_panel_examines_the_set_up_a_run_and_a_file(jupyter, lab):
     write(
         jupyter.root / "stuck.yaml",

@@ -295,6 +295,7 @@ def test_a_failure_is_shown_and_the_panel_works_by_keyboard(lab):
     expect(lab.main).to_contain_text("no run called")
 
 
+@pytest.mark.thorough
 def test_tensorboard_draws_behind_jupyters_login(lab):
     mlt.tfjob(
         DIGITS + "build().fit(x, y, epochs=3, callbacks=keras.callbacks.TensorBoard('b'))", "tb"
@@ -315,6 +316,7 @@ def test_tensorboard_draws_behind_jupyters_login(lab):
     expect(board.locator("scalar-card", has_text="epoch_loss")).to_be_visible()
 
 
+@pytest.mark.thorough
 def test_notebook_7(lab, jupyter):
     lab.open(jupyter.notebook("seven.ipynb", LOAD, stepping("seven")), app="notebook").run_all()
     write(jupyter.root / "seven-1", "")
@@ -325,6 +327,7 @@ def test_notebook_7(lab, jupyter):
     expect(lab.row("seven")).to_contain_text("Stopped")
 
 
+@pytest.mark.thorough
 def test_an_empty_panel_a_lost_server_and_its_return(window, own_home, tmp_path):
     server = Jupyter(tmp_path)
     with server:

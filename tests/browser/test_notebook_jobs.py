@@ -13,6 +13,7 @@ import jupyter_mltrain as mlt
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 
+@pytest.mark.thorough
 def test_the_panel_runs_the_open_notebook_from_a_form_and_opens_the_result(jupyter, lab):
     cells = ["print('rate', lr, label)", "assert lr < 0.5, '<b>too fast</b>'"]
     write_notebook(jupyter.root / "form.ipynb", *cells, parameters="lr = 0.1\nlabel = 'a b'")

@@ -114,6 +114,7 @@ def drag(lab, x, y, right):
     lab.page.mouse.up()
 
 
+@pytest.mark.thorough
 def test_the_graph_is_there_at_once_stays_still_and_can_be_moved(lab, jupyter):
     cells = [f"%%step a\n{gate('go-a')}x = 1", f"%%step b\n{gate('never')}y = x", "%%step c\nz = x"]
     lab.open(jupyter.notebook("steady.ipynb", LOAD, *cells, "%pipeline steady")).run_all()
@@ -173,6 +174,7 @@ def test_a_report_has_the_steps(lab, mixed, tmp_path):
     look_into_the_failed_item(lab.card)
 
 
+@pytest.mark.thorough
 def test_the_widget_has_them_too(window, mixed, tmp_path):
     with Jupyter(tmp_path, disabled=["jupyter-mltrain"]) as jupyter:
         cells = ("import jupyter_mltrain as mlt\nmlt.get('mixed').widget()", "mlt.get('mixed')")

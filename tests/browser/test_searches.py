@@ -138,6 +138,7 @@ def test_the_table_sorts_and_filters_and_the_plots_follow(window, jupyter, many)
     assert lab.page.title() != "1"
 
 
+@pytest.mark.thorough
 def test_a_widget_shows_it_without_the_extension(window, tmp_path, many):
     with Jupyter(tmp_path, disabled=["jupyter-mltrain"]) as plain:
         lab = window(plain).open(

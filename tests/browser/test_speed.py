@@ -8,6 +8,7 @@ from support.timed_steps import TIMED_STEPS
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 
+@pytest.mark.thorough
 def test_tiles_show_the_speed_and_the_shares_in_both_themes(lab, jupyter):
     cell = f"%%tfjob --workers 2 --out exchange{TIMED_STEPS}"
     lab.open(jupyter.notebook("speed.ipynb", "%load_ext jupyter_mltrain", cell)).run_all()

@@ -34,6 +34,7 @@ def store(namespace, monkeypatch):
 only_once = pytest.mark.parametrize("without_a_controller", ["argo-v4/"], indirect=True)
 
 
+@pytest.mark.thorough
 def test_every_kind_of_step_makes_a_valid_schedule_with_no_text_of_the_users(namespace):
     search = {"minimize": "y", "params": {"x": ["{{a}}", "b"]}, "algorithm": "grid"}
     steps = [

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import expect
 from support import kube
 from support.foreign import their_job
@@ -17,6 +18,7 @@ for step in range(1, 9): mlt.log(loss=1 / step)
 """
 
 
+@pytest.mark.thorough
 @kube.alone  # Chromium drops its requests when other tests' pods change the network
 def test_a_cell_says_why_it_waits_and_the_panel_lists_the_namespace(namespace, tmp_path):
     def picture(name):

@@ -115,6 +115,7 @@ def test_runs_end_whole_when_they_lose_a_node_too(namespace, proxy):
         SoakWithLostNodes(stack, namespace, proxy).go(workloads, faults=3, pause=3)
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(0)  # each wait has its own bound
 @kube.alone
 def test_runs_end_whole_whatever_is_killed_evicted_or_cut(namespace, proxy):

@@ -255,6 +255,7 @@ class TestWithSchemasAlone:
             assert "no-primary-pod" in codes(mlt.get("tune"))
             assert "primaryPodLabels" not in yaml.safe_load(done.stdout)["spec"]["trialTemplate"]
 
+    @pytest.mark.thorough
     def test_a_workflow_is_a_run_and_a_cron_workflow_a_schedule(self, namespace):
         flow = shared("kubeflow/manifests/workflow/dag-diamond.yaml")
         cron = shared("kubeflow/manifests/workflow/cron-workflow-multiple-schedules.yaml")

@@ -120,7 +120,10 @@ def test_the_wheel_works_with_the_lowest_versions(built, install, check_installe
     check_installed(install(sys.executable, "--resolution", "lowest-direct", built[0], *wanted))
 
 
-@pytest.mark.parametrize("version", OLDER_PYTHONS)
+@pytest.mark.parametrize(
+    "version",  # the other tests run on the oldest
+    [pytest.param(OLDER_PYTHONS[0], marks=pytest.mark.thorough), *OLDER_PYTHONS[1:]],
+)
 def test_the_readme_works_with_the_newest_versions(built, install, version):
     tools = install(find_python(version), *readme_requirements(built[0].as_uri()))
     check_the_readmes_first_example(tools / "python")
