@@ -9,6 +9,16 @@ from support.lab import CHROMIUM, NO_CHROMIUM, Jupyter, Lab, chromium, picture
 
 import jupyter_mltrain as mlt
 
+# What a pipeline reuses depends on seeds, so one test must not leave its own to the next.
+UNSEED = """
+import random, sys
+random.seed()
+if "numpy" in sys.modules:
+    sys.modules["numpy"].random.seed()
+if "tensorflow" in sys.modules:
+    sys.modules["tensorflow"].random.set_seed(None)
+"""
+
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory):
@@ -75,6 +85,7 @@ def shared_kernel(home):
 @pytest.fixture
 def notebook(shared_kernel, tmp_path):
     """A real kernel with an empty namespace, in the test's folder."""
+    shared_kernel.run(f"exec({UNSEED!r}, {{}})")
     shared_kernel.run(
         f"%reset -f\n%cd -q {tmp_path}\n%reload_ext jupyter_mltrain\nimport jupyter_mltrain as mlt"
     )

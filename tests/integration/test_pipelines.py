@@ -283,7 +283,8 @@ def test_for_each_fans_out_gathers_lists_and_reuses_items(notebook):
     declare(
         notebook,
         plan="\nsizes = list(range(count))[::-1]",
-        square="--for-each n=sizes\nimport math, random\nsquare = n * n\ndrawn = random.random()",
+        square="--for-each n=sizes\nimport math\nsquare = n * n",
+        draw="--for-each k=range(3)\nimport random\ndrawn = random.random()",
         total="\ntotal = sum(square)",
         words="--for-each word=adam,sgd\nloud = word.upper()",
         given="--for-each pair={[(1, 2), (1, 2)]}\nboth = sum(pair)",
