@@ -281,6 +281,7 @@ def test_what_the_set_up_lacks_is_named(without_frameworks):
     assert "[bad-settings]" in mltrain("doctor", status=1).stdout
 
 
+@pytest.mark.thorough
 def test_a_cells_run_is_examined_too():
     run = mlt.tfjob("raise ValueError('bad batch')", "examined")
     with pytest.raises(mlt.RunFailed):

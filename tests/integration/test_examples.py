@@ -37,6 +37,7 @@ def test_the_stuck_experiment_is_diagnosed_and_its_fix_runs():
     assert "writes no summaries" in outputs_of("out.ipynb")[0]["data"]["text/plain"]
 
 
+@pytest.mark.thorough
 def test_the_pipeline_example_leaves_its_graph():
     papermill(shutil.copy(ROOT / "examples/pipeline.ipynb", "."))
     scraps = scrapbook.read_notebook("out.ipynb").scraps

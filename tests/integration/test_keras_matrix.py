@@ -120,6 +120,7 @@ os.memfd_create = memfd_create
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("unable", "boards"), [(-1, 2), (1, 0)])
 def test_large_gradients_go_through_memory_if_every_worker_can(
     results_on, unable, boards, monkeypatch

@@ -49,6 +49,7 @@ def test_a_search_goes_over_the_parameters_cell_and_a_failure_keeps_its_notebook
     assert (printed.text, error.evalue) == ("size 3\n", "too big")
 
 
+@pytest.mark.thorough
 def test_a_notebook_with_magics_of_its_own_runs_them():
     cells = ["%load_ext jupyter_mltrain", "%%tfjob inner\ndouble = n * 2", "print(double)"]
     path = write_notebook("outer.IPYNB", *cells, parameters="n = 1")

@@ -67,6 +67,7 @@ for name in names:
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("workers", "names"),
     [
