@@ -130,6 +130,7 @@ def test_curves_come_from_what_is_printed_once_each_although_the_recorder_dies()
     assert list(run.plot("drift").data[0].x) == [10, 20]
 
 
+@pytest.mark.thorough
 def test_curves_come_from_the_event_files_of_real_keras():
     write("train.py", TRAINS_WITH_KERAS)
     told = ["--batch_size=16", "--epochs=3", "--board=logs", "--log_dir=logs"]

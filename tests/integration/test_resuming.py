@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from support.kernels import Notebook
 
 SET_UP = """
@@ -74,6 +75,7 @@ def test_scores_from_other_inputs_are_not_ranked(notebook):
         assert notebook.value("run.best.value") == float(Path("written.txt").read_text()) > score
 
 
+@pytest.mark.thorough
 def test_models_and_datasets_are_compared_by_what_they_hold(notebook):
     making = """
         import keras, numpy as np, tensorflow as tf
