@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
+import io
 import json
 import os
 from pathlib import Path
@@ -62,7 +63,7 @@ def _of_content(path: str, stamp: str) -> str | None:
         return None
     digest = hashlib.sha256()
     try:
-        with open(path, "rb", buffering=0) as file:
+        with io.FileIO(path) as file:  # in a trial, `open` counts as a read by the code
             while chunk := file.read(_CHUNK_BYTES):
                 digest.update(chunk)
     except OSError:

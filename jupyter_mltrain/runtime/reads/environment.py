@@ -19,6 +19,10 @@ _LIKE_A_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]+\b")
 _MAPPED_LIBRARY = re.compile(r" (/[^\n]*\.so[.\d]*)$", re.MULTILINE)
 _MAPPINGS = ("os", "posixpath", "collections.abc", "_collections_abc")  # they read for a caller
 _SHORTEST_PREFIX = 3
+# A kernel sets these for its display, or TensorFlow as it loads. A clone from the panel has none.
+_OF_A_KERNEL = re.compile(
+    r"TERM|(CLI|FORCE_)COLOR(_FORCE)?|(GIT_)?PAGER|MPLBACKEND|PYDEVD_.*|HDF5_PLUGIN_PATH"
+)
 
 
 class EnvironmentReads:
@@ -76,7 +80,7 @@ def may_have_read(report: Report, name: str) -> bool:
     """Tell whether a variable is an input of the worker that has made this report."""
     if name in report.own_variables:
         return True
-    if INCIDENTAL.match(name):
+    if INCIDENTAL.match(name) or _OF_A_KERNEL.fullmatch(name):
         return False
     if report.reads_any_variable or name in report.variables or READ_AT_IMPORT.match(name):
         return True
