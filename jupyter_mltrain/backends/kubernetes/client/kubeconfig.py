@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,6 +28,16 @@ class ClusterError(Error):
     def is_transient(self) -> bool:
         """Whether the same request may succeed later."""
         return self.code in OUT_OF_TOUCH
+
+
+@contextlib.contextmanager
+def unless_refused() -> Iterator[None]:
+    """Leave the block if the cluster refuses a request. An error that may pass is still raised."""
+    try:
+        yield
+    except ClusterError as error:
+        if error.is_transient:
+            raise
 
 
 def current_target(context: str | None, namespace: str | None) -> Target:

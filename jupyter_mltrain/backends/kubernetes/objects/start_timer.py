@@ -8,15 +8,13 @@ fails, it is deleted, and the workload with it.
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 from ....records.plans import KubernetesPlan
 from ....runtime.storage import layout
 from .. import labels
 from ..client.connection import Cluster
-from ..client.kubeconfig import ClusterError
+from ..client.kubeconfig import unless_refused
 from ..client.resources import CRON_JOBS, JOBS, Object
 from . import small_pods, supporting
 from .pod_template import CONTAINER, merge
@@ -43,7 +41,7 @@ class StartTimer:
         """Put workloads that exist under the timer. `owner` is the run's ConfigMap."""
         if not self._plan.has_start_timer:
             return
-        with _unless_refused():  # as by a quota, which is no reason not to train
+        with unless_refused():  # as by a quota, which is no reason not to train
             for resource, body in objects(self._plan, self._run):
                 body["metadata"]["ownerReferences"] = [owner]
                 created = self._cluster.create(resource, body)
@@ -58,13 +56,13 @@ class StartTimer:
 
     def cancel(self, workloads: list[Planned], owner: Object) -> None:
         """Give the workloads back to the run's ConfigMap, and delete the timer."""
-        with _unless_refused():
+        with unless_refused():
             self._give(workloads, owner)
             self.delete()
 
     def delete(self) -> None:
         if self._plan.has_start_timer:
-            with _unless_refused():
+            with unless_refused():
                 self._cluster.delete(CRON_JOBS, self._name)
                 self._cluster.delete(JOBS, self._name)
 
@@ -72,7 +70,7 @@ class StartTimer:
         return self.exists() and self._cluster.get(JOBS, self._name) is None
 
     def exists(self) -> bool:
-        with _unless_refused():
+        with unless_refused():
             return self._plan.has_start_timer and bool(self._cluster.get(CRON_JOBS, self._name))
         return False
 
@@ -129,12 +127,3 @@ def _name(plan: KubernetesPlan, run: str) -> str:
     if plan.workload:  # a CronJob's name has room for only this much more
         return f"{run}-t{layout.trial_key(plan.workload)}"
     return f"{run}-{labels.START_TIMER}"
-
-
-@contextlib.contextmanager
-def _unless_refused() -> Iterator[None]:
-    try:
-        yield
-    except ClusterError as error:
-        if error.is_transient:
-            raise

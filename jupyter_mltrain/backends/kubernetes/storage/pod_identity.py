@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 from ....records.plans import KubernetesPlan
 from ..client.connection import Cluster
-from ..client.kubeconfig import ClusterError
+from ..client.kubeconfig import unless_refused
 from ..client.resources import PODS, SECRETS, SERVICE_ACCOUNTS, Object
 from ..objects.pod_template import CONTAINER
 
@@ -49,13 +48,13 @@ def _variable_names(cluster: Cluster, container: Object) -> Iterator[str]:
     yield from (variable["name"] for variable in container.get("env", ()))
     for source in container.get("envFrom", ()):
         if "secretRef" in source:
-            with _unless_refused():
+            with unless_refused():
                 secret = cluster.get(SECRETS, source["secretRef"]["name"]) or {}
                 yield from (source.get("prefix", "") + key for key in secret.get("data", ()))
 
 
 def _has_role(cluster: Cluster, spec: Object) -> bool:
-    with _unless_refused():
+    with unless_refused():
         account = cluster.get(SERVICE_ACCOUNTS, spec.get("serviceAccountName", "default"))
         return bool(account and _ROLE_ANNOTATION in account["metadata"].get("annotations", ()))
     return False
@@ -65,15 +64,6 @@ def _as_admitted(cluster: Cluster, template: Object) -> Object:
     """Return the spec with what webhooks would add to it, such as that of EKS Pod Identity."""
     metadata = {**template.get("metadata", {}), "generateName": "mltrain-"}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
-    with _unless_refused():
+    with unless_refused():
         pod = cluster.create(PODS, pod, dry_run=True) or pod
     return dict(pod["spec"])
-
-
-@contextlib.contextmanager
-def _unless_refused() -> Iterator[None]:
-    try:
-        yield
-    except ClusterError as error:
-        if error.is_transient:
-            raise
