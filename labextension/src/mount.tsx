@@ -1,5 +1,5 @@
 import { Component, render, type ComponentChildren } from "preact";
-import styles from "./style.css";
+import { styles } from "./styles";
 
 const STYLE_ID = "mltrain-styles";
 
