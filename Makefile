@@ -11,7 +11,7 @@ WITH_CLUSTER := $(if $(TEST_KUBECONFIG),,PYTHONPATH=tests/cluster $(BIN)/python 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo lab screenshot test test-quick test-oldest test-backends test-cluster test-package
-.PHONY: test-thorough testbed lint bench soak lock compiled
+.PHONY: test-pytorch test-thorough testbed lint bench soak lock compiled
 
 demo: $(READY)
 	$(BIN)/papermill --log-output --no-progress-bar examples/digits.ipynb .venv/demo.ipynb
@@ -51,6 +51,10 @@ test-oldest: compiled .venv/oldest/.ready
 test-backends: compiled .venv/backends/.ready
 	$(call PYTEST_IN,backends) $(KERAS_TESTS)_backends.py
 
+# PyTorch, Lightning, Accelerate and transformers, in the same environment.
+test-pytorch: compiled .venv/backends/.ready
+	$(call PYTEST_IN,backends) -m "$(MARKS)" tests/pytorch
+
 test-package: $(READY)
 	$(BIN)/pytest -m "$(MARKS)" tests/package
 
@@ -59,7 +63,7 @@ test-cluster: compiled
 		status=$$?; $(BIN)/pytest tests/cluster -m "($(MARKS)) and alone" && exit $$status'
 
 test-thorough:
-	$(MAKE) test test-cluster test-package MARKS=thorough
+	$(MAKE) test test-pytorch test-cluster test-package MARKS=thorough
 
 # The test cluster's programs and images. `test-cluster` installs them too if they are missing.
 testbed: .venv/.pinned
@@ -97,6 +101,7 @@ lock: $(BIN)/uv
 	for name in oldest backends; do \
 		$(BIN)/uv pip compile --quiet --python-platform linux --python-version 3.11 --no-header \
 			--no-annotate $(UPGRADE) --group $$name pyproject.toml \
+			--excludes tests/environments/borrowed.txt \
 			--output-file tests/environments/$$name.txt || exit; done
 
 $(BIN)/uv:
