@@ -32,11 +32,28 @@ _QUIET_LAB = [
     "--LabApp.expose_app_in_browser=True",
     "--JupyterNotebookApp.expose_app_in_browser=True",
 ]
+# Lab reads its settings from an element of the page, before it loads any extension.
+_WITHOUT_THE_EXTENSION = """
+new MutationObserver((_, observer) => {
+  const element = document.getElementById("jupyter-config-data");
+  if (!element?.nextSibling) return;
+  const config = JSON.parse(element.textContent);
+  config.disabledExtensions.push("jupyter-mltrain");
+  element.textContent = JSON.stringify(config);
+  observer.disconnect();
+}).observe(document, { childList: true, subtree: true });
+"""
+_CLOSE_EVERYTHING = """async () => {
+  for (const widget of [...jupyterapp.shell.widgets("main")]) widget.dispose();
+  jupyterapp.shell.collapseLeft();
+  await jupyterapp.commands.execute("apputils:dismiss-notification", {});
+}"""
 
 
 class Jupyter:
-    def __init__(self, folder, python=sys.executable, disabled=()):
+    def __init__(self, folder, python=sys.executable, disabled=(), variables=None):
         self.root, self._own, self._python = Path(folder, "root"), Path(folder, "own"), python
+        self._variables = variables or {}
         self.root.mkdir(parents=True, exist_ok=True)
         (self._own / "labconfig").mkdir(parents=True, exist_ok=True)
         off = dict.fromkeys(("@jupyterlab/apputils-extension:announcements", *disabled), True)
@@ -57,7 +74,7 @@ class Jupyter:
                 [self._python, "-m", "jupyterlab", "--no-browser", "--allow-root", "--ip=127.0.0.1"]
                 + [f"--ServerApp.{name}={value}" for name, value in options.items()]
                 + [f"--IdentityProvider.token=t{self.token}", *_QUIET_LAB],
-                env={**os.environ, **environment},
+                env={**os.environ, **environment, **self._variables},
                 cwd=self.root,
                 stdout=log,
                 stderr=log,
@@ -102,6 +119,16 @@ class Jupyter:
     def notebook(self, name, *cells):
         return write_notebook(self.root / name, *cells).name
 
+    def end_kernels(self):
+        def ask(method, path):
+            request = urllib.request.Request(f"{self.url}api/{path}", None, self.login)
+            request.method = method
+            return urllib.request.urlopen(request).read()
+
+        for session in json.loads(ask("GET", "sessions")):
+            with contextlib.suppress(urllib.error.HTTPError):  # it has ended meanwhile
+                ask("DELETE", f"sessions/{session['id']}")
+
 
 @contextlib.contextmanager
 def chromium():
@@ -114,7 +141,7 @@ def chromium():
 class Lab:
     """One browser window. Nothing may leave loopback: what tries is stopped and noted."""
 
-    def __init__(self, browser, jupyter, **options):
+    def __init__(self, browser, jupyter, extension=True, **options):
         self.jupyter, self.outside, self.requests = jupyter, [], []
         self.context = browser.new_context(
             **{"viewport": {"width": 1400, "height": 1000}, **options}
@@ -124,6 +151,8 @@ class Lab:
             lambda url: not url.startswith(("http://127.0.0.1:", "file:")), self._stop
         )
         self.context.on("request", lambda request: self.requests.append(request.url))
+        if not extension:
+            self.context.add_init_script(_WITHOUT_THE_EXTENSION)
         self.page = self.context.new_page()
         self.panel = self.page.locator("#mltrain-panel")
         self.card = self.page.locator(".mlt-card:visible")
@@ -162,7 +191,8 @@ class Lab:
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
 
     def show_panel(self):
-        self.page.get_by_role("tab", name="Training jobs").click()
+        if not self.panel.is_visible():
+            self.page.get_by_role("tab", name="Training jobs").click()
         expect(self.panel).to_be_visible()
 
     def row(self, name):
@@ -173,9 +203,31 @@ class Lab:
         self.row(name).get_by_role("button", name=action, exact=True).click()
 
 
+class SharedLab(Lab):
+    """A window that many tests use in turn. It loads JupyterLab only if that is not there."""
+
+    def open(self, notebook=None, app="lab"):
+        if app != "lab" or not self._shows_lab():
+            return super().open(notebook, app)
+        self.page.evaluate(_CLOSE_EVERYTHING)
+        if notebook:
+            self.command("docmanager:open", path=notebook)
+        self.wait_until_ready(notebook)
+        return self
+
+    def tidy(self):
+        self.requests.clear()
+        self.outside.clear()
+        if self._shows_lab():
+            self.page.evaluate(_CLOSE_EVERYTHING)
+
+    def _shows_lab(self):
+        return self.page.url.startswith(f"{self.jupyter.url}lab")
+
+
 def plotted(scope, what="data.map(trace => trace.x.length)"):
-    """Something of the plot that plotly.js has drawn in `scope`."""
-    return scope.locator(".js-plotly-plot:visible").evaluate(f"plot => plot.{what}")
+    """Something of the first plot that plotly.js has drawn in `scope`."""
+    return scope.locator(".js-plotly-plot:visible").first.evaluate(f"plot => plot.{what}")
 
 
 def picture(lab, name):
