@@ -31,6 +31,7 @@ class Updating(Protocol):
     """Describes an update in place as a framework sees it."""
 
     writes: list[Callable[[], Any]]  # they run once everything has been compared
+    last_writes: list[Callable[[], Any]]  # they run after those, and may rely on them
     variable_keys: dict[str, str]  # the key of a copied variable -> that of its original
 
     def adopt(self, copy: Any) -> Any: ...

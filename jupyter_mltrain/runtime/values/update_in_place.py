@@ -46,6 +46,7 @@ class InPlaceUpdate:
         self._adopted: dict[int, tuple[Any, Any]] = {}
         self._unfilled: list[tuple[Any, Any]] = []
         self.writes: list[Callable[[], Any]] = []
+        self.last_writes: list[Callable[[], Any]] = []
         self._supports = supports
         self._advanced: dict[int, tuple[Any, Any]] = {}  # iterators and their copies, by id
         self.variable_keys: dict[str, str] = {}
@@ -57,7 +58,7 @@ class InPlaceUpdate:
         while self._unfilled:
             target, copy = self._unfilled.pop()
             self._fill(target, copy)
-        for write in self.writes:
+        for write in (*self.writes, *self.last_writes):
             write()
         self._replace_iterators()
         for repair, target in repairs:

@@ -8,22 +8,23 @@ from typing import Any
 import torch
 
 from ...values.support import Generator, Pickling, Updating, ValueSupport
-from . import tensors
+from . import devices, modules, tensors
 
 
 class PyTorchValues(ValueSupport):
     """Moves tensors, the random state and the default dtype."""
 
     def reduce(self, dump: Pickling, value: Any) -> Any:
-        return tensors.reduce(value)
+        if tensors.is_dense(value):
+            return tensors.reduce(dump, value)
+        if type(value) is torch.device:
+            return devices.reduce(value)
+        return modules.reduce(dump, value)
 
     def update_in_place(self, update: Updating, original: Any, copy: Any) -> Any:
-        if not tensors.is_tensor(copy):
-            return NotImplemented
-        if not tensors.can_assign(original, copy):
-            return copy
-        update.writes.append(tensors.assignment(original, copy))
-        return original
+        if tensors.is_dense(copy):
+            return tensors.update_in_place(update, original, copy)
+        return copy if issubclass(type(copy), torch.Tensor) else NotImplemented
 
     def lasting_state(self, value: Any) -> dict[str, Any] | None:
         if not issubclass(type(value), torch.nn.Module):
