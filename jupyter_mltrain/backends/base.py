@@ -18,6 +18,7 @@ from ..records.plans import Plan
 from ..records.snapshot import Snapshot
 from ..runtime.bundle import Program
 from ..runtime.events import Finding, Status
+from ..runtime.frameworks import Framework
 from ..runtime.spaces import Point
 from .runners import Execution, StepRunner, TrialRunner
 from .specs import Placement, SpecRequest
@@ -63,6 +64,9 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def for_this_machine(self, plan: Plan, options: Options) -> Plan:
         """Return the plan of a job from another home folder, as this user would have made it."""
+
+    def warm_up(self, home: Home, framework: Framework, settings: Settings) -> None:  # noqa: B027
+        """Begin what a job of this framework would wait for, though none has been asked for."""
 
     def prepare(self, home: Home, plan: Plan, program: Program) -> None:  # noqa: B027
         """Begin any slow groundwork, while the bundle is being stored."""

@@ -20,7 +20,9 @@ from IPython.core.magic import (
 
 from ..config.options import COMMON_SCOPES, OPTIONS, Scope, reference
 from ..errors import only_our_errors
+from .warming import FrameworkWatch
 
+_FRAMEWORK_WATCH = FrameworkWatch()
 _OWN_SCOPES = {
     "%%tfjob": (),
     "%%pytorchjob": (),
@@ -189,6 +191,7 @@ def _before_a_request() -> None:
 
 
 def _before_a_cell(info: Any) -> None:
+    _FRAMEWORK_WATCH.before_cell(info.raw_cell or "")
     if steps := _notebook_steps():
         steps.before_cell()
 
@@ -207,3 +210,4 @@ def register(shell: Any) -> None:
     shell.register_magics(TrainingMagics)
     if _complete not in shell.Completer.custom_matchers:
         shell.Completer.custom_matchers.append(_complete)
+    _FRAMEWORK_WATCH.before_cell(shell.user_ns.get("In", [""])[-1])  # the cell that loads us

@@ -6,6 +6,7 @@ import time
 
 import pytest
 from support.files import write
+from support.kernels import Notebook
 from support.processes import processes_with
 from support.waiting import until
 
@@ -45,6 +46,15 @@ def test_it_is_reused_until_the_environment_or_the_packages_change(marker, monke
     assert outputs()["value"] == 22
 
 
+def test_settings_need_no_other_server_and_each_job_has_its_own(own_home, monkeypatch):
+    code = "import os; timeout = os.getenv('MLTRAIN_TIMEOUT')"
+    monkeypatch.setenv("MLTRAIN_TIMEOUT", "1h")
+    assert mlt.tfjob(code, framework="none").wait().outputs["timeout"] == "1h"
+    monkeypatch.delenv("MLTRAIN_TIMEOUT")
+    assert mlt.tfjob(code, framework="none").wait().outputs["timeout"] is None
+    assert len(list(own_home.glob("warm/*.sock"))) == 1
+
+
 def test_installing_a_package_changes_which_server_is_asked_for(own_home, tmp_path, monkeypatch):
     packages = tmp_path / "user-site"
     packages.mkdir()
@@ -65,6 +75,17 @@ def test_it_exits_when_idle_and_its_death_costs_no_run(own_home, monkeypatch):
     mlt.tfjob("pass").wait()
     until(lambda: not servers(own_home))
     assert list(own_home.glob("warm/*.sock")) == []
+
+
+def test_it_starts_when_a_notebook_imports_a_framework_and_the_first_job_uses_it(own_home):
+    with Notebook() as kernel:
+        kernel.run("%load_ext jupyter_mltrain\nimport os, numpy")
+        assert list(own_home.glob("warm/*.sock")) == []
+        kernel.run("import keras")
+        [socket] = own_home.glob("warm/*.sock")
+
+        kernel.run("%%tfjob\nlayer = keras.layers.Dense(1)")
+        assert list(own_home.glob("warm/*.sock")) == [socket]
 
 
 def test_it_can_be_turned_off_and_a_long_home_path_works(own_home, monkeypatch):

@@ -20,6 +20,7 @@ from ...records.home import Home
 from ...records.plans import LocalPlan, Plan
 from ...runtime.bundle import Program
 from ...runtime.events import Finding
+from ...runtime.frameworks import Framework
 from ...runtime.supervision import stack_requests
 from ..base import Backend
 from ..runners import Execution, StepRunner, TrialRunner
@@ -70,7 +71,11 @@ class LocalBackend(Backend):
     def prepare(self, home: Home, plan: Plan, program: Program) -> None:
         local_plan = LocalPlan.of(plan)
         if local_plan.warm_idle:
-            warm.Server(home, local_plan, program).connect().close()
+            warm.Server.of(home, local_plan, program).connect().close()
+
+    def warm_up(self, home: Home, framework: Framework, settings: Settings) -> None:
+        if idle_seconds := warm.idle_seconds(settings, has_gpus=bool(settings["gpus"])):
+            warm.Server(home, framework.name, {}, idle_seconds).connect().close()
 
     def execute(self, home: Home, folder: RunFolder, record: Record) -> Execution:
         return LocalExecution(home, folder, record)

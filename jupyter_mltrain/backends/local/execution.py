@@ -27,7 +27,7 @@ from ...runtime.launch import Launch, Peer
 from .. import background
 from . import gpus, processes, warm
 
-_READ_BYTES = 4 << 20
+_READ_BYTES = 256 << 10  # as events, a chunk takes fifteen times as much memory
 _EXIT_GRACE_SECONDS = 3.0
 _GPU_POLL_SECONDS = 0.25
 
@@ -288,5 +288,5 @@ class LocalExecution:
         """Ask the warm server for the replica's supervisor."""
         with contextlib.suppress(OSError):  # it then counts as a fork that never happened
             group = (self._folder.parent or self._folder).name
-            server = warm.Server(self._home, self._plan, self._program)
-            server.fork(replica.launch_file, output, group)
+            server = warm.Server.of(self._home, self._plan, self._program)
+            server.fork(replica.launch_file, output, group, self._plan.preload)

@@ -40,8 +40,7 @@ def plan_job(spec: JobSpec, settings: Settings) -> tuple[LocalPlan, list[Finding
         for role in spec.roles
         for index in range(role.count)
     ]
-    # A process that has started CUDA cannot fork, and macOS's libraries never can.
-    can_fork = sys.platform == "linux" and not any(role.gpus for role in spec.roles)
+    has_gpus = any(role.gpus for role in spec.roles)
     preloads = spec.search is not None or spec.framework.is_plain_python
     plan = LocalPlan(
         replicas=replicas,
@@ -50,7 +49,7 @@ def plan_job(spec: JobSpec, settings: Settings) -> tuple[LocalPlan, list[Finding
         workdir=str(workdir),
         python=sys.executable,
         import_path=spec.import_path,
-        warm_idle=settings["warm_idle"] if settings["warm"] and can_fork else None,
+        warm_idle=warm.idle_seconds(settings, has_gpus=has_gpus),
         preload=warm.safe_to_preload(spec.packages) if preloads else [],
     )
     return plan, _findings(spec, settings, cores)

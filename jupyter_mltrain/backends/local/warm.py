@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ...config.settings import Settings
 from ...records import locks
 from ...records.home import Home
 from ...records.plans import LocalPlan
@@ -23,7 +24,8 @@ from .. import background
 
 WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 
-_MOST_SERVERS = 3  # each holds a framework in memory
+_MOST_SERVERS = 3  # of those that hold a framework in memory, and as many of the light ones
+OWN_PREFIX = "MLTRAIN_"
 
 # They start nothing when they are imported, and take a trial up to a second each.
 _SAFE_TO_PRELOAD = ("numpy", "scipy", "pandas", "sklearn")
@@ -36,6 +38,13 @@ def safe_to_preload(modules: Iterable[str]) -> list[str]:
     return safe[:_MOST_PRELOADED]
 
 
+def idle_seconds(settings: Settings, *, has_gpus: bool) -> float | None:
+    """Return how long a job's warm server waits for the next job, or None if it has no server."""
+    # A process that has started CUDA cannot fork, and macOS's libraries never can.
+    can_fork = sys.platform == "linux" and not has_gpus
+    return settings["warm_idle"] if settings["warm"] and can_fork else None
+
+
 def start_environment(env: dict[str, str]) -> dict[str, str]:
     """Return the variables that a replica starts with. The runtime applies the rest of `env`."""
     early = {name: value for name, value in env.items() if READ_AT_IMPORT.match(name)}
@@ -43,28 +52,33 @@ def start_environment(env: dict[str, str]) -> dict[str, str]:
 
 
 class Server:
-    """The warm server that fits one plan and program. It is started when it is first needed."""
+    """A warm server. It is started when it is first needed."""
 
-    def __init__(self, home: Home, plan: LocalPlan, program: Program) -> None:
+    def __init__(self, home: Home, content: str, env: dict[str, str], idle_seconds: float) -> None:
+        """`content` is what it loads: the name of a framework, or `WITH_SHELL`."""
+        self._folder = make_folder(home.path / "warm")
+        self._content = content
+        self._environment = start_environment(env)
+        self._idle_seconds = float(idle_seconds)
+        self._weight = "light" if content in (WITH_SHELL, frameworks.NONE.name) else "heavy"
+        self._path = self._folder / f"{self._weight}-{self._key()}.sock"
+
+    @classmethod
+    def of(cls, home: Home, plan: LocalPlan, program: Program) -> Server:
+        """Return the server that fits a job which is to be forked."""
+        assert plan.warm_idle
         framework = frameworks.named(plan.config.framework)
         needs_only_shell = framework.is_plain_python and program.interactive
-        self._folder = make_folder(home.path / "warm")
-        self._content = WITH_SHELL if needs_only_shell else framework.name
-        self._environment = start_environment(program.env)
-        self._idle_seconds = plan.warm_idle
-        self._preload = plan.preload
-        self._path = self._folder / f"{self._key()}.sock"
+        content = WITH_SHELL if needs_only_shell else framework.name
+        return cls(home, content, program.env, plan.warm_idle)
 
-    def fork(self, launch_file: Path, output: int, group: str) -> None:
+    def fork(self, launch_file: Path, output: int, group: str, preload: list[str]) -> None:
         """Ask for a replica that writes to `output`. A server that is starting will get to it."""
-        incidental = {
-            name: value for name, value in self._environment.items() if INCIDENTAL.match(name)
-        }
         request = {
             "launch": str(launch_file),
-            "env": incidental,
+            "env": dict(filter(_is_set_in_fork, self._environment.items())),
             "group": group,  # the run, or the search or pipeline that it is a part of
-            "preload": self._preload,
+            "preload": preload,
         }
         with self.connect() as connection:
             socket.send_fds(connection, [json.dumps(request).encode()], [output])
@@ -76,12 +90,14 @@ class Server:
             if connection.connect_ex(address) != 0:
                 self._start(address)
                 connection.connect(address)
+            with contextlib.suppress(FileNotFoundError):  # it has just been idle for too long
+                os.utime(self._path)
         return connection
 
     def _start(self, address: str) -> None:
-        """Start the server, and end the oldest of the others if there are too many."""
+        """Start the server, and end the one that was used longest ago if there are too many."""
         self._path.unlink(missing_ok=True)
-        others = sorted(self._folder.glob("*.sock"), key=_modified, reverse=True)
+        others = sorted(self._folder.glob(f"{self._weight}-*.sock"), key=_modified, reverse=True)
         for path in others[_MOST_SERVERS - 1 :]:
             path.unlink(missing_ok=True)
         with socket.socket(socket.AF_UNIX) as listener:
@@ -100,9 +116,7 @@ class Server:
 
     def _key(self) -> str:
         """Return a digest of all that makes one server unfit to stand in for another."""
-        variables = sorted(
-            (name, value) for name, value in self._environment.items() if not INCIDENTAL.match(name)
-        )
+        variables = sorted(pair for pair in self._environment.items() if not _is_set_in_fork(pair))
         # Installing, upgrading or removing a package changes its folder's time.
         folders = [*site.getsitepackages(), site.getusersitepackages()]
         packages = [_modified(Path(folder)) for folder in folders]
@@ -130,6 +144,13 @@ def stop_all(home: Home) -> int:
         for path in sockets:
             path.unlink(missing_ok=True)  # a server exits once its socket is gone
     return len(sockets)
+
+
+def _is_set_in_fork(variable: tuple[str, str]) -> bool:
+    """Tell whether a variable has no bearing on imports, so that any server will do."""
+    name, _ = variable
+    is_set_by_tensorflow = variable == ("HDF5_PLUGIN_PATH", os.devnull)
+    return is_set_by_tensorflow or name.startswith(OWN_PREFIX) or bool(INCIDENTAL.match(name))
 
 
 def _modified(path: Path) -> int:

@@ -25,7 +25,7 @@ from ...runtime.launch import Launch
 from ...runtime.masking import Masker
 from ...runtime.scorer import Scorer
 from ...runtime.supervision.supervisor import supervise
-from .warm import WITH_SHELL
+from .warm import OWN_PREFIX, WITH_SHELL
 
 _LONGEST_REQUEST = 1 << 16
 _POLL_SECONDS = 0.5
@@ -146,6 +146,8 @@ def _become_replica(request: dict[str, Any], output: int) -> None:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
+        for name in [name for name in os.environ if name.startswith(OWN_PREFIX)]:
+            del os.environ[name]
         os.environ.update(request["env"])
         if "OMP_NUM_THREADS" not in os.environ:
             _thread_pools().limit(limits=Launch.read(Path(request["launch"])).threads)
