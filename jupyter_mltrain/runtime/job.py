@@ -98,7 +98,14 @@ class Job:
             self._reported_messages.add(message)
             self.emit(events.FindingAdded(Finding(code, message, hint)))
 
-    def log(self, values: dict[str, float], step: int | None, *, by_fit: bool = False) -> None:
+    def log(
+        self,
+        values: dict[str, float],
+        step: int | None,
+        *,
+        by_fit: bool = False,
+        by_trainer: bool = False,
+    ) -> None:
         """Report a point of each metric. Only the first process of a replica does."""
         if self.local_rank != 0:
             return
@@ -109,7 +116,7 @@ class Job:
                 self.last_steps[name] = own_step
                 points[name] = (own_step, value)
             self.last_values.update(values)
-            self.emit(events.MetricsLogged(points, by_fit))
+            self.emit(events.MetricsLogged(points, by_fit, by_trainer=by_trainer))
 
     def end_code(self, results: Mapping[str, Any]) -> None:
         """Give the code's variables, or what its function has returned, to those that wait."""

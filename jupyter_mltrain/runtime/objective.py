@@ -116,6 +116,8 @@ def missing(metric: str, reported: list[str], replica: str = "") -> Failure:
     names = ", ".join(reported[:MOST_NAMES]) or "no number at all"
     if metric.startswith("val_") and metric.removeprefix("val_") in reported:
         hint = "Keras reports it once `fit` has `validation_data` or `validation_split`. "
+    elif metric.startswith("eval_") and "train_loss" in reported and "eval_loss" not in reported:
+        hint = "transformers reports it with an `eval_strategy`, or after `trainer.evaluate()`. "
     else:
         hint = did_you_mean(metric, reported)
     hint += f"Log it with `mlt.log`, assign or return it as one number, or print `{metric}=VALUE`."

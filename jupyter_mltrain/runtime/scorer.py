@@ -14,7 +14,7 @@ _MOST_SEARCHED_FOR_NAMES = 1 << 20  # characters
 
 
 class Scorer:
-    """Takes the objective from `mlt.log`, a variable, Keras or printed text, in that order."""
+    """Takes the objective from `mlt.log`, a variable, a library or printed text, in that order."""
 
     def __init__(self, objective: Objective, emit: Callable[[Event], None]) -> None:
         self._finder = ObjectiveFinder(objective)
@@ -40,14 +40,14 @@ class Scorer:
             self._retract(len(self._finder.curve))
 
     def on_logged(self, event: events.MetricsLogged) -> None:
-        """Take what the code or Keras has logged. Call this before the event is passed on."""
+        """Take what the code or a library has logged. Call this before the event is passed on."""
         self._reported_names.update(dict.fromkeys(list(event.points)[:MOST_NAMES]))
         if self._metric not in event.points:
             return
         if not self._is_logged:
             self.restart()  # logged values replace printed ones
         self._is_logged = True
-        self._is_from_fit = event.by_fit
+        self._is_from_fit = event.by_fit or event.by_trainer
         self._finder.follow_curve(event)
 
     def on_text(self, stream: str, text: str) -> None:
@@ -149,7 +149,7 @@ class Scorer:
         return f"the {'best' if self._objective.counts == BEST else 'last'} of them counts"
 
     def _variable_differs(self) -> Finding:
-        other = "Keras's metric" if self._is_logged else "what is printed under that name"
+        other = "the metric of training" if self._is_logged else "what is printed under that name"
         return _ambiguous(
             f"The variable `{self._metric}` counts, and it differs from {other}.",
             "If you mean the other, rename the variable. `mlt.log` wins over both.",

@@ -90,11 +90,11 @@ class Fits:
         self._claimed.add(path)
         if fit.epochs < header.epoch:
             reason = f"it asks for fewer than the {header.epoch} that were done"
-            self._start_afresh(weights, reason)
+            self.start_afresh(weights, reason)
             return None
         is_inherited = header.run != self._job.launch.run
         if is_inherited and any(id(each) in self._retrained for each in weights):
-            self._start_afresh(weights, "an earlier `fit` has trained its weights further")
+            self.start_afresh(weights, "an earlier `fit` has trained its weights further")
             return None
         if path != fit.path:
             fit.replaces = path
@@ -123,7 +123,7 @@ class Fits:
         if is_only_one and (header.data == fit.data or not header.has_ended):
             return candidates[0]
         reason = f"{inheritance.run} has no checkpoint with its data and settings"
-        self._start_afresh(weights, reason)
+        self.start_afresh(weights, reason)
         return None
 
     def _extend(self, weights: Sequence[Any], header: Header) -> None:
@@ -137,7 +137,8 @@ class Fits:
             "To train that model further, take it from the outputs and call `fit` again.",
         )
 
-    def _start_afresh(self, weights: Sequence[Any], reason: str) -> None:
+    def start_afresh(self, weights: Sequence[Any], reason: str) -> None:
+        """Say why a `fit` does not go on from a checkpoint."""
         self._note_retrained(weights)
         self._job.finding(
             "not-resumed",
@@ -164,9 +165,19 @@ class Fits:
     # Saving.
 
     def write(
-        self, fit: Fit, epoch: int, saved: Any, model: dict[str, Any] | None, *, has_ended: bool
+        self,
+        fit: Fit,
+        epoch: int,
+        saved: Any,
+        model: dict[str, Any] | None,
+        *,
+        has_ended: bool,
+        other_bytes: int = 0,
     ) -> None:
-        """Replace the checkpoint of a `fit`, and remove what that makes needless."""
+        """Replace the checkpoint of a `fit`, and remove what that makes needless.
+
+        `other_bytes` is the size of the files that the checkpoint names.
+        """
         job = self._job
         header = Header(
             run=job.launch.run,
@@ -183,7 +194,7 @@ class Fits:
         checkpoints.write(fit.path, header, saved)
         if fit.path not in self._sizes:
             self._make_room(fit, model)
-        self._sizes[fit.path] = fit.path.stat().st_size
+        self._sizes[fit.path] = fit.path.stat().st_size + other_bytes
 
     def _make_room(self, fit: Fit, model: dict[str, Any] | None) -> None:
         if fit.replaces:

@@ -3,6 +3,7 @@
     supervisor  -> Hello                        whenever it is ready for an attempt
     coordinator -> StartAttempt                 once all are ready
     supervisor  -> ReplicaWaits                 whenever it stops or starts working
+    supervisor  -> InputSampled, WeightsSampled as workers that have joined a group train
     supervisor  -> ReplicaDone | ReplicaFailed | ReplicaLeaving
     coordinator -> AbortAttempt | EndJob
 
@@ -21,6 +22,7 @@ from ..channel import Channel, Loop, listen
 from ..events import Event, Failure, Finding, Outcome
 from ..launch import TRAINING_ROLES, Launch, split_address
 from ..ports import connections
+from .copies import Copies
 from .partial_outputs import PartialOutputs
 from .stalls import Stalls
 
@@ -55,6 +57,7 @@ class Coordinator:
         self._emit = emit
         self._partial_outputs = partial_outputs
         self._stalls = Stalls(launch, emit)
+        self._copies = Copies(launch, emit)
         self._attempt = launch.attempt
         self._deadline = launch.deadline
         self._replicas: dict[Channel, str] = {}  # the name of each that has shown the password
@@ -128,6 +131,10 @@ class Coordinator:
             self._coming_loss = self._coming_loss or loss
         elif self._is_running and isinstance(message, events.ReplicaWaits):
             self._stalls.note(self._replicas[channel], message.waits)
+        elif self._is_running and isinstance(message, events.WeightsSampled):
+            self._copies.note_weights(message)
+        elif self._is_running and isinstance(message, events.InputSampled):
+            self._copies.note_input(message)
 
     def _on_hello(self, channel: Channel, hello: events.Hello) -> None:
         """Admit a replica that has the password, and start the attempt once all are ready."""
@@ -180,6 +187,7 @@ class Coordinator:
     def _start_attempt(self) -> None:
         self._is_running = True
         self._stalls.restart()
+        self._copies = Copies(self._launch, self._emit)
         timeout = self._launch.config.timeout
         if timeout and not self._deadline:
             self._deadline = time.time() + timeout
@@ -201,7 +209,7 @@ class Coordinator:
         if self._training_ended_at is None:
             self._training_ended_at = time.time()
         if "evaluator" not in busy_roles:
-            self._end(None)
+            self._end(self._copies.conclude())
 
     def _on_failed(self, failure: Failure) -> None:
         if not failure.needs_peer:

@@ -324,6 +324,8 @@ class _Supervisor:
                 self._fail(event.failure)
         elif isinstance(event, (events.CodeFinished, events.Serving)):
             self._on_finished(rank, is_serving=isinstance(event, events.Serving))
+        elif isinstance(event, (events.WeightsSampled, events.InputSampled)):
+            self._tell_coordinator(event)
         elif not isinstance(event, _NOT_PASSED_ON):
             self._health.pass_on(event)
 

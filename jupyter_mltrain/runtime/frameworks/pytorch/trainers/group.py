@@ -1,0 +1,82 @@
+"""Exchanges values and files over the group that a library has joined. All workers take part."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+
+from ....job import Job
+
+CHIEF = 0
+_CHUNK_BYTES = 32 << 20
+
+
+class Group:
+    """The workers of a job. With one worker, nothing is exchanged."""
+
+    def __init__(self, job: Job) -> None:
+        self.rank = job.replica.rank or 0
+        self.size = job.replica.world_size
+        self._local_rank = job.local_rank
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every worker of the job can be reached."""
+        return self.size == 1 or (dist.is_initialized() and dist.get_world_size() == self.size)
+
+    def broadcast(self, value: Any, source: int = CHIEF) -> Any:
+        """Return the value of one worker."""
+        values = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(values, source)
+        return values[0]
+
+    def gather(self, value: Any) -> list[Any]:
+        """Return the value of each worker, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def copy(self, path: Path, source: int, target: Path | None) -> None:
+        """Copy one worker's file or folder to the `target` of each worker that gives one."""
+        errors: list[OSError] = []  # the exchange must go on to its end
+        chunks = _read(path, errors) if self.rank == source else iter(())
+        while chunk := self.broadcast(next(chunks, None), source):
+            name, offset, data = chunk
+            if target and not errors:
+                with _noting(errors):
+                    (target / name).parent.mkdir(parents=True, exist_ok=True)
+                    with (target / name).open("ab" if offset else "wb") as file:
+                        file.write(data)
+        self.gather(None)  # a replica's other processes wait for the one that writes
+        if errors:
+            raise errors[0]
+
+    def share(self, path: Path) -> None:
+        """Give a file or a folder of the chief to the replicas that lack it, as other pods do."""
+        lacks_it = self._local_rank == 0 and not path.exists()
+        chief_lacks_it, *others = self.gather(lacks_it)
+        if any(others) and not chief_lacks_it:
+            self.copy(path, CHIEF, path if lacks_it else None)
+
+
+def _read(path: Path, errors: list[OSError]) -> Iterator[tuple[Path, int, bytes]]:
+    """Yield the chunks of a file or of a folder's files, each with its name and its offset."""
+    with _noting(errors):
+        for each in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+            with each.open("rb") as file:
+                for offset in range(0, each.stat().st_size or 1, _CHUNK_BYTES):
+                    yield each.relative_to(path), offset, file.read(_CHUNK_BYTES)
+
+
+@contextlib.contextmanager
+def _noting(errors: list[OSError]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        errors.append(error)

@@ -1,0 +1,85 @@
+"""Searches whose objective comes from what Lightning and transformers log."""
+
+import pytest
+from support.trainer_cases import DATA, LIGHTNING, TRANSFORMERS
+
+pytest.importorskip("lightning")
+
+# Keeps the trials in step, so that they would write the same files at the same time.
+MEET = """
+import glob, time
+def meet(place):
+    open(f"{place}-{os.getpid()}", "w").close()
+    while len(glob.glob(f"{place}-*")) < 2:
+        time.sleep(0.05)
+"""
+
+
+def test_lightning_is_scored_by_the_checkpoint_that_the_trial_loads(notebook):
+    notebook.run(DATA + LIGHTNING + MEET)
+    notebook.run("""
+        %%experiment lightning --minimize val_loss --param lr=0.01,0.1 --parallel 2 --as search
+        model = Lit(lr)
+        worst = L.pytorch.callbacks.ModelCheckpoint("kept", "first", monitor="val_loss", mode="max")
+        trainer = L.Trainer(max_epochs=3, callbacks=[worst])
+        version = trainer.logger.version
+        meet("numbered")
+        trainer.fit(model, DataLoader(data, 8), DataLoader(data, 8))
+        meet("trained")
+        model = Lit.load_from_checkpoint(worst.best_model_path)
+        mlt.log(version=version, rate=model.hparams.lr)
+    """)
+    trials = notebook.value("[(t.params['lr'], t.value, dict(t.history)) for t in search.trials]")
+    assert {history["version"][0] for _, _, history in trials} == {0, 1}
+    for rate, score, history in trials:
+        assert history["rate"] == [rate]
+        assert len(history["val_loss"]) == 3
+        assert score == history["val_loss"][0] > history["val_loss"][-1]
+    assert notebook.value("codes(search)") == []
+
+
+def test_a_pretrained_model_is_scored_by_its_own_best_checkpoint(notebook):
+    notebook.run(DATA + TRANSFORMERS + MEET)
+    notebook.run("""
+        class Meeting(transformers.TrainerCallback):
+            def on_save(self, args, state, control, **_):
+                meet(f"saved{state.global_step}")
+    """)
+    notebook.run("""
+        %%experiment bert --minimize eval_loss --param lr=1e-4,1e-3 --parallel 2 --as search
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            "sentence-transformers/all-MiniLM-L6-v2", num_labels=2, num_hidden_layers=1
+        )
+        model.bert.embeddings.requires_grad_(False)
+        args = arguments(
+            learning_rate=lr, save_strategy="epoch", save_only_model=True,
+            load_best_model_at_end=True, greater_is_better=True,
+        )
+        few = rows[:16]
+        trainer = Trainer(model, args, train_dataset=few, eval_dataset=few, callbacks=[Meeting()])
+        trainer.train()
+        mlt.log(measured=trainer.predict(few).metrics["test_loss"])
+    """)
+    trials = notebook.value("[(t.value, dict(t.history)) for t in search.trials]")
+    assert len({score for score, _ in trials}) == 2
+    for score, history in trials:
+        assert score == max(history["eval_loss"]) == pytest.approx(history["measured"][0])
+    assert notebook.value("codes(search)") == []
+    assert notebook.value("trainer.model is model, trainer.state.global_step") == (True, 4)
+
+
+@pytest.mark.thorough
+def test_a_trial_of_lightning_that_is_behind_is_pruned(notebook):
+    notebook.run(DATA + LIGHTNING)
+    notebook.run("""
+        %%experiment pruned --minimize val_loss --param lr=0.1,0.2,0.3,0.0 --parallel 1 \
+--algorithm grid --early-stop median --start lr=0.1 --start lr=0.2 --start lr=0.3 --as search
+        import time
+        waiting = L.pytorch.callbacks.LambdaCallback(
+            on_train_epoch_end=lambda trainer, _: time.sleep(0 if lr else 5)
+        )
+        trainer = L.Trainer(max_epochs=20, callbacks=[waiting], **QUIET)
+        trainer.fit(Lit(lr), DataLoader(data, 32), DataLoader(data, 64))
+    """)
+    statuses = notebook.value("{t.params['lr']: t.status for t in search.trials}")
+    assert statuses[0.0] == "Pruned"

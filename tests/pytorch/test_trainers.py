@@ -1,0 +1,144 @@
+"""Accelerate, Lightning and transformers on two workers, after they have run in the notebook.
+
+With a batch of 8 on each worker, every one of them must equal one process with a batch of 16.
+"""
+
+import pytest
+from support.trainer_cases import DATA, LIGHTNING, TRANSFORMERS
+
+pytest.importorskip("lightning")
+
+ACCELERATE = """
+from accelerate import Accelerator, notebook_launcher
+def accelerated(model, batch, accelerator):
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    wrapped, optimizer, loader = accelerator.prepare(model, optimizer, DataLoader(data, batch))
+    for xb, yb in loader:
+        optimizer.zero_grad(); accelerator.backward(F.cross_entropy(wrapped(xb), yb))
+        optimizer.step()
+    accelerator.log({"batches": len(loader)})
+    return accelerator.num_processes, type(wrapped).__name__, len(loader)
+"""
+
+
+def test_accelerate(notebook):
+    notebook.run(DATA + ACCELERATE)
+    notebook.run("""
+        net = nn.Linear(8, 2)
+        accelerated(net, 8, Accelerator(cpu=True))
+        expected = copy.deepcopy(net)
+        for _ in range(3):
+            accelerated(expected, 16, Accelerator(cpu=True))
+    """)
+    notebook.run("""
+        %%pytorchjob accelerate --workers 2 --as run
+        seen = [accelerated(net, 8, Accelerator()), accelerated(net, 8, Accelerator(cpu=True))]
+        notebook_launcher(lambda: seen.append(accelerated(net, 8, Accelerator())), num_processes=2)
+    """)
+    assert notebook.value("seen, codes(run)") == ([(2, "DistributedDataParallel", 4)] * 3, [])
+    assert notebook.value("gap(net, expected)") < 1e-5
+    assert notebook.value("run.history['batches']") == [4, 4, 4]
+
+    notebook.run("""
+        accelerator = Accelerator(cpu=True)
+        accelerated(net, 8, accelerator); accelerated(expected, 8, accelerator)
+        accelerated(expected, 16, accelerator)
+    """)
+    notebook.run(
+        "%%pytorchjob earlier --workers 2 --as run\nseen = accelerated(net, 8, accelerator)"
+    )
+    assert notebook.value("seen, codes(run)") == ((2, "DistributedDataParallel", 4), [])
+    assert notebook.value("gap(net, expected)") < 1e-5
+
+
+def test_lightning(notebook):
+    notebook.run(DATA + LIGHTNING)
+    notebook.run("""
+        import pytorch_lightning as pl
+        class Older(Steps, pl.LightningModule):
+            def prepare_data(self):
+                open("prepared", "a").write(str(self.global_rank))
+
+        def fit(trainer, model, batch):
+            # Lightning would shuffle the rows as it shares them out.
+            sampler = DistributedSampler(data, 2, mlt.replica().rank, shuffle=False)
+            loader = DataLoader(data, batch, sampler=sampler if mlt.replica().count > 1 else None)
+            trainer.fit(model, loader, DataLoader(data, batch))
+            return model
+
+        def by_fabric(fabric, batch):
+            model = Lit().net
+            wrapped, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), 0.1))
+            for xb, yb in fabric.setup_dataloaders(DataLoader(data, batch)):
+                optimizer.zero_grad(); fabric.backward(F.cross_entropy(wrapped(xb), yb))
+                optimizer.step()
+            fabric.log("workers", fabric.world_size)
+            return model
+
+        alone = L.Trainer(max_epochs=2, **QUIET)
+        expected = fit(alone, Lit(), 16)
+        fabric = L.Fabric()
+        expected_of_fabric = by_fabric(fabric, 16)
+        earlier = L.Trainer(max_epochs=2, **QUIET)
+        earlier.validate(Lit(), DataLoader(data, 8), verbose=False)
+    """)
+    notebook.run("""
+        %%pytorchjob lightning --workers 2 --as run
+        explicit = dict(accelerator="cpu", devices=1, num_nodes=2, strategy="ddp")
+        models = [
+            fit(L.Trainer(max_epochs=2, **explicit, **QUIET), Lit(), 8),
+            fit(earlier, Lit(), 8),
+            fit(pl.Trainer(max_epochs=2, logger=False, **QUIET), Older(), 8),
+            fit(L.Trainer(max_epochs=2, devices=4, strategy="ddp_notebook", **QUIET), Lit(), 8),
+        ]
+        of_fabric = [by_fabric(L.Fabric(), 8), by_fabric(fabric, 8)]
+    """)
+    assert notebook.value("codes(run)") == ["devices-replaced"]
+    assert notebook.value("max(gap(model, expected) for model in models)") < 1e-5
+    assert notebook.value("max(gap(model, expected_of_fabric) for model in of_fabric)") < 1e-5
+    assert notebook.value("open('prepared').read()") == "0"
+    history = notebook.value("dict(run.history)")
+    assert history["workers"] == [2, 2]
+    assert len(history["train_loss"]) == len(history["val_loss"]) == 8
+    # It is that of all rows, although the module does not ask for `sync_dist`.
+    of_all_rows = notebook.value("float(alone.callback_metrics['val_loss'])")
+    assert history["val_loss"][1::2] == pytest.approx([of_all_rows] * 4, abs=1e-5)
+    assert "Epoch 2/2" in notebook.run("%mltrain status {run.name}").stdout
+
+
+def test_transformers(notebook):
+    notebook.run(DATA + TRANSFORMERS)
+    notebook.run("""
+        import peft
+        def with_lora():
+            return peft.get_peft_model(bert(), peft.LoraConfig(task_type="SEQ_CLS", r=2))
+        def make(model, args):
+            return Trainer(model, args, train_dataset=rows, eval_dataset=rows)
+
+        SGD = dict(optim="sgd", learning_rate=0.5)
+        alone = make(with_lora(), arguments(per_device_train_batch_size=16, **SGD))
+        alone.train()
+        earlier_arguments = arguments(**SGD)
+        earlier = make(with_lora(), arguments(**SGD))
+        earlier.evaluate()
+    """)
+    notebook.run("""
+        %%pytorchjob transformers --workers 2 --as run
+        steps = [earlier.train().global_step]
+        models = [earlier.model, with_lora(), with_lora()]
+        steps.append(make(models[1], earlier_arguments).train().global_step)
+        trainer = make(models[2], arguments(**SGD))
+        steps.append(trainer.train().global_step)
+    """)
+    assert notebook.value("steps, codes(run)") == ([8, 8, 8], [])
+    assert notebook.value("gap(alone.model, with_lora())") > 1e-3
+    assert notebook.value("max(gap(model, alone.model) for model in models)") < 1e-5
+    history = notebook.value("dict(run.history)")
+    logged = notebook.value("alone.state.log_history")
+    for name in ("loss", "eval_loss", "train_loss"):
+        values = [entry[name] for entry in logged if name in entry]
+        assert history[name] == pytest.approx(values * 3, abs=1e-5)
+    assert "eval_runtime" not in history
+    assert notebook.value("trainer.evaluate()['eval_loss']") == pytest.approx(
+        history["eval_loss"][-1], abs=1e-5
+    )
