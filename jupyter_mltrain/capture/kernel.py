@@ -52,6 +52,11 @@ def notebook_path() -> str | None:
     return None
 
 
+def path_of_jobs_notebook() -> str | None:
+    """Return the path of the notebook that this process runs as a job, if it does."""
+    return os.environ.get("JPY_SESSION_NAME") if _is_a_jobs_notebook() else None
+
+
 def notebook_parameters() -> dict[str, Any]:
     """Return the parameters that papermill has injected, with credentials masked."""
     shell = kernel_shell()

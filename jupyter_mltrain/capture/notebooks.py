@@ -23,11 +23,11 @@ _PAPERMILL_TAGS = {"injected-parameters", "papermill-error-cell-tag"}
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
-def from_notebook(path: Path) -> Code:
-    """Read a notebook's file as the code of a job."""
+def from_notebook(path: Path, unsaved: bytes | None = None) -> Code:
+    """Read a notebook's file as the code of a job, or the `unsaved` JSON that stands for it."""
     from IPython.core.inputtransformer2 import TransformerManager
 
-    notebook = _read(path)
+    notebook = _read(path, unsaved)
     transform = TransformerManager().transform_cell
     body: list[ast.stmt] = []
     declared = None
@@ -56,14 +56,14 @@ def starts_runs(program: Program) -> bool:
     return any(_STARTS_RUNS.search(cell["source"]) for cell in cells if cell["cell_type"] == "code")
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, unsaved: bytes | None) -> Any:
     """Return a Python notebook, without what an earlier run has left in it."""
     import nbformat
 
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is larger than 200 MiB")
-        data = json.loads(path.read_bytes())
+        data = json.loads(path.read_bytes() if unsaved is None else unsaved)
         notebook = nbformat.convert(nbformat.reader.reads(json.dumps(data)), 4)
         kernel = notebook.metadata.get("kernelspec", {})
         language = str(kernel.get("language") or "python")

@@ -47,8 +47,8 @@ class Cron:
             if next(parsed, None) is None:
                 raise cronsim.CronSimError("that time never comes")
         except cronsim.CronSimError as error:
-            message = f"`--schedule {written!r:.80}` is not a cron line: {str(error).lower()}."
-            hint = 'Give minute, hour, day, month and weekday in quotes: "30 2 * * mon-fri".'
+            message = f"{written!r:.80} is not a cron line: {str(error).lower()}."
+            hint = 'Give minute, hour, day, month and weekday, as in "30 2 * * mon-fri".'
             raise Error("bad-schedule", message, hint) from None
         if "7" in fields[_WEEKDAY]:  # Argo knows Sunday only as 0
             weekdays = {int(str(day)) % 7 for day in parsed.weekdays}

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 from ..config import names
 from ..errors import Error
-from ..records import tags
 from ..records.folder import RunFolder
 from ..records.home import Home
 from ..views import run_rows
 from ..views.model import RunSummary
 from ..views.run_rows import RunRow
 from .live import LiveRun
+
+T = TypeVar("T")
 
 
 def rows(home: Home, job: str | None = None) -> tuple[list[RunRow], list[Error]]:
@@ -43,45 +46,58 @@ def _row(run: LiveRun) -> RunRow:
 
 
 class Listing:
-    """The summaries of a home folder's runs, which it remembers between calls."""
+    """The runs of a home folder, which it remembers between calls."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        # By name and stamp. An ended run changes only with its stamp, so its summary is kept.
-        self._known: dict[tuple[str, int], RunSummary | LiveRun] = {}
+        # By name and stamp. An ended run changes only with its stamp, so its row is kept.
+        self._known: dict[tuple[str, int], RunRow | LiveRun] = {}
         self._lock = threading.Lock()
 
     def summaries(self) -> dict[str, RunSummary]:
         """Return the summary of each run, by name. Only those that have ended have a size."""
+        return {
+            name: known.summary if isinstance(known, RunRow) else known
+            for name, known in self._read_all(_active_summary).items()
+        }
+
+    def rows(self) -> list[RunRow]:
+        """Return the row of each run, even of one that is damaged."""
+        return list(self._read_all(_active_row).values())
+
+    def _read_all(self, read_active: Callable[[LiveRun], T]) -> dict[str, RunRow | T]:
+        """Return the row of each run that has ended, and what `read_active` makes of the others."""
         with self._lock:
             earlier = self._known
             self._known = {}
-            summaries = {}
+            found: dict[str, RunRow | T] = {}
             for name in self._home.names():
-                stamp = self._home.stamp(name)
+                key = (name, self._home.stamp(name))
                 with contextlib.suppress(FileNotFoundError):  # deleted just now
-                    summaries[name] = self._summarise(name, stamp, earlier.get((name, stamp)))
-            return summaries
+                    try:
+                        known = self._refreshed(name, earlier.get(key))
+                        found[name] = read_active(known) if isinstance(known, LiveRun) else known
+                        self._known[key] = known
+                    except Error as error:
+                        summary = _damaged_summary(self._home.folder(name), error)
+                        found[name] = run_rows.of_damaged(summary)
+            return found
 
-    def _summarise(self, name: str, stamp: int, known: RunSummary | LiveRun | None) -> RunSummary:
-        """Return a run's summary, and remember what makes the next one cheap."""
-        try:
-            if known is None:
-                stored = run_rows.load(self._home, name)
-                known = stored.summary if stored else LiveRun(self._home, self._home.folder(name))
-            if isinstance(known, LiveRun) and known.snapshot().status.is_final:
-                known = _row(known).summary
-            summary = _active_summary(known) if isinstance(known, LiveRun) else known
-        except Error as error:
-            return _damaged_summary(self._home.folder(name), error)
-        self._known[name, stamp] = known
-        return summary
+    def _refreshed(self, name: str, known: RunRow | LiveRun | None) -> RunRow | LiveRun:
+        """Return a run's row if it has ended, or else the run."""
+        home = self._home
+        known = known or run_rows.load(home, name) or LiveRun(home, home.folder(name))
+        if isinstance(known, LiveRun) and known.snapshot().status.is_final:
+            return _row(known)
+        return known
 
 
 def _active_summary(run: LiveRun) -> RunSummary:
-    summary = run.summary()
-    summary.tags = tags.of(run.folder, run.record)
-    return summary
+    return run_rows.summary_of(run.home, run.folder, run.record, run.snapshot())
+
+
+def _active_row(run: LiveRun) -> RunRow:
+    return run_rows.of(run.home, run.folder, run.record, run.snapshot())
 
 
 def _damaged_summary(folder: RunFolder, error: Error) -> RunSummary:

@@ -411,6 +411,12 @@ def open_all(home: Home) -> tuple[list[LiveRun], list[Error]]:
 
 def delete(home: Home, folder: RunFolder, *, only_here: bool = False) -> None:
     """Stop a run and remove it, damaged or not, with the data that no other run uses."""
+    delete_folder(home, folder, only_here=only_here)
+    home.remove_unused_blobs()
+
+
+def delete_folder(home: Home, folder: RunFolder, *, only_here: bool = False) -> None:
+    """Stop a run and remove it, and leave its blobs."""
     try:
         run = LiveRun(home, folder)
         if not only_here or run.parent or run.record.plan.engine == LOCAL:
@@ -424,4 +430,3 @@ def delete(home: Home, folder: RunFolder, *, only_here: bool = False) -> None:
         if error.code not in ("damaged-run", "newer-format", "no-such-run") or folder.parent:
             raise
     home.remove(folder)
-    home.remove_unused_blobs()

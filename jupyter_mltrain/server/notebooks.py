@@ -92,6 +92,16 @@ class Notebook(Api):
         return sys.executable
 
 
+class FormOfDraft(Api):
+    """Gives the form for a notebook as it is on screen, which is the body."""
+
+    @web.authenticated
+    @authorized(action="read")
+    async def post(self) -> None:
+        path = await self.find_file(self.arguments.get("path", ""))
+        self.reply(vars(await asyncio.to_thread(_form_for, path, self.request.body)))
+
+
 def _as_option(name: str, text: str) -> str:
     """Return the `--set` for a field of the form, which is one value whatever it holds."""
     if len(parsers.split_pairs(f"{name}={text}")) > 1:
@@ -99,9 +109,9 @@ def _as_option(name: str, text: str) -> str:
     return f"--set={name}={text}"
 
 
-def _form_for(path: Path) -> NotebookForm:
+def _form_for(path: Path, unsaved: bytes | None = None) -> NotebookForm:
     """Return the form for a notebook, with any credentials among its parameters masked."""
-    declared = configs.declared_by(from_notebook(path))
+    declared = configs.declared_by(from_notebook(path, unsaved))
     profiles = settings.load(path.parent).profiles
     masker = Masker.of(declared)
     parameters = {

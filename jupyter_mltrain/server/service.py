@@ -11,8 +11,9 @@ from ..monitor.listing import Listing
 from ..monitor.live import LiveRun
 from ..records.folder import RunFolder
 from ..records.home import Home
-from ..views import browser
+from ..views import browser, run_rows
 from ..views.model import RunSummary, RunView
+from ..views.run_rows import RunRow
 
 _OPEN_RUNS = 64
 
@@ -48,15 +49,20 @@ class Service:
             summaries[run.name] = browser.remote_summary(run.as_snapshot())
         return summaries
 
+    def rows(self) -> list[RunRow]:
+        """Return the same runs with their parameters and metrics."""
+        listed = remote.unknown_runs(self.home, self._cluster.directory)
+        return [*self._listing.rows(), *(run_rows.of_remote(run.as_snapshot()) for run in listed)]
+
     def to_json(self, item: RunSummary | RunView) -> dict[str, object]:
         """Return JSON data in which the notebook's path is relative to this server's root."""
         # A summary is flat, and `asdict` is slow for a long list of them.
         data = dict(vars(item)) if isinstance(item, RunSummary) else asdict(item)
         if item.notebook:
-            data["notebook"] = self._relative_path(item.notebook)
+            data["notebook"] = self.relative_path(item.notebook)
         return data
 
-    def _relative_path(self, notebook: str) -> str | None:
+    def relative_path(self, notebook: str) -> str | None:
         """Return a notebook's path under the root, or None if this server cannot open it."""
         prefix = f"{self.root}/".replace("//", "/")  # the root may be "/"
         return notebook.removeprefix(prefix) if notebook.startswith(prefix) else None

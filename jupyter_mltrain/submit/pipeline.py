@@ -11,7 +11,7 @@ from typing import Any
 
 from ..backends import registry
 from ..backends.base import RemoteBackend
-from ..capture.kernel import notebook_parameters, notebook_path
+from ..capture.kernel import notebook_parameters
 from ..capture.parameters import check_settable
 from ..config import names, settings
 from ..config.options import ARGO, DIRECT, LOCAL, OPTIONS, Scope, read_options
@@ -30,7 +30,7 @@ from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.values import global_state
 from ..views import wording
-from . import select_engine
+from . import origin, select_engine
 from .starting import ONLY_BUNDLE
 from .submission import Submission, Submittable
 
@@ -212,7 +212,7 @@ class PipelineSubmission(Submittable):
             options=self.stored_options(mask),
             parameters=parameters,
             plan=PipelinePlan(engine=LOCAL, steps=steps, at_once=at_once),
-            notebook=notebook_path(),
+            notebook=origin.notebook(),
             notebook_parameters=Masker(self.options.notify).data(notebook_parameters()),
             description=self.options.description,
             tags=self.options.tag,

@@ -13,7 +13,7 @@ from ..backends import registry
 from ..capture import commit, notebooks, sources
 from ..capture.bundling import Capture, StepContext, capture
 from ..capture.distribution import FrameworkRequest
-from ..capture.kernel import notebook_parameters, notebook_path
+from ..capture.kernel import notebook_parameters
 from ..config import conditions, names, options, search, settings
 from ..config.cron import Cron
 from ..config.job import JobSpec
@@ -32,7 +32,16 @@ from ..runtime.events import Finding
 from ..runtime.masking import Masker, find_secrets
 from ..runtime.spaces import Space, describe
 from ..tracking import destinations
-from . import lasting_results, packages, resuming, schedules, search_inputs, spaces, starting
+from . import (
+    lasting_results,
+    origin,
+    packages,
+    resuming,
+    schedules,
+    search_inputs,
+    spaces,
+    starting,
+)
 from .select_engine import with_engine
 
 
@@ -246,7 +255,7 @@ class Submission(Submittable):
             options=self.stored_options(self._masker()) | {"param": space},
             parameters=self._parameters(),
             plan=plan,
-            notebook=program.filename if program.kind == NOTEBOOK else notebook_path(),
+            notebook=program.filename if program.kind == NOTEBOOK else origin.notebook(),
             notebook_parameters=Masker(self.options.notify).data(notebook_parameters()),
             description=self.options.description,
             tags=self.options.tag,

@@ -23,7 +23,7 @@ from ..runtime.files import write_atomically
 from . import browser, data, text, wording
 from .model import RunSummary
 
-_VERSION = 1  # raise it when a row changes, and every stored one is made again
+_VERSION = 2  # raise it when a row changes, and every stored one is made again
 
 
 @dataclass
@@ -42,20 +42,34 @@ class RunRow:
 
 def of(home: Home, folder: RunFolder, record: Record, snapshot: Snapshot) -> RunRow:
     """Return the row of a run in the home folder."""
-    summary = browser.summary(record, snapshot, is_own=not home.adopted_here(record))
-    summary.tags = tags.of(folder, record)
+    summary = summary_of(home, folder, record, snapshot)
     summary.size = disk.run_size(home, folder)
     row = _row(summary, snapshot)
     metrics = last_metrics(folder, snapshot)
     row.described |= {
         "description": record.description,
-        "parameters": _parameters(snapshot),
+        "parameters": parameters(snapshot),
         "metrics": metrics,
     }
     last = next(reversed(metrics), None)
     if record.is_pipeline and last and last not in wording.headline(snapshot):
         row.main_metrics = f"{last}={wording.number(metrics[last])} {row.main_metrics}"
     return row
+
+
+def summary_of(home: Home, folder: RunFolder, record: Record, snapshot: Snapshot) -> RunSummary:
+    """Return what the panel shows of a run, but for its size, which is slow to measure."""
+    summary = browser.summary(record, snapshot, is_own=not home.adopted_here(record))
+    summary.tags = tags.of(folder, record)
+    summary.description = record.description
+    summary.schedule = record.schedule
+    return summary
+
+
+def of_damaged(summary: RunSummary) -> RunRow:
+    """Return the row of a run that cannot be read."""
+    described: dict[str, Any] = {"kind": "", "description": None, "parameters": {}, "metrics": {}}
+    return RunRow(summary, described | {"failure": {"message": summary.headline}}, None, None, "")
 
 
 def of_remote(snapshot: Snapshot) -> RunRow:
@@ -94,7 +108,7 @@ def load(home: Home, name: str) -> RunRow | None:
     return row
 
 
-def _parameters(snapshot: Snapshot) -> dict[str, Any]:
+def parameters(snapshot: Snapshot) -> dict[str, Any]:
     """Return a run's parameters. A search also has those of its best trial."""
     if isinstance(snapshot, SearchSnapshot) and snapshot.best:
         return snapshot.parameters | spaces.values_of(snapshot.best.params)
@@ -132,6 +146,6 @@ def _metrics_of_step(pipeline: RunFolder, node: Node) -> dict[str, float]:
         with contextlib.suppress(ValueError):
             value = float(shown)
             is_decimal = "." in shown or "e" in shown or not math.isfinite(value)
-            if is_decimal and name not in _parameters(snapshot):
+            if is_decimal and name not in parameters(snapshot):
                 metrics[name] = value
     return metrics | steps.last_metrics(snapshot)

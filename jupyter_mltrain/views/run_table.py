@@ -30,10 +30,10 @@ class RunTable:
         self.rows = sorted(rows, key=lambda row: row.summary.created, reverse=True)
         self.note = ""  # why a filter has left no row
         now = time.time()
-        self._cells = {row.summary.name: _cells(row, now) for row in self.rows}
-        names = (name for cells in self._cells.values() for name in cells)
-        self.columns = list(dict.fromkeys([*FIXED_COLUMNS, *names]))
-        self._asked_for: list[str] = []  # the columns that the filter and the order name
+        self.groups: dict[str, str] = {}  # "params" or "metrics", for each column that is not fixed
+        self._cells = {row.summary.name: self._make_cells(row, now) for row in self.rows}
+        self.columns = [*FIXED_COLUMNS, *self.groups]
+        self.asked_for: list[str] = []  # the columns that the filter and the order name
 
     def cells(self, row: RunRow) -> dict[str, Any]:
         """Return a run's values by column. Its times are Unix times."""
@@ -46,7 +46,7 @@ class RunTable:
         seen = [self._searchable(row) for row in self.rows]
         chosen = Filter(words, self.columns, seen)
         self.rows = [row for row, each in zip(self.rows, seen, strict=True) if chosen.passes(each)]
-        self._asked_for += [term.column for term in chosen.terms if isinstance(term, Condition)]
+        self.asked_for += [term.column for term in chosen.terms if isinstance(term, Condition)]
         self.note = "" if self.rows else chosen.why_none()
 
     def sort(self, name: str | None, *, reverse: bool) -> None:
@@ -55,7 +55,7 @@ class RunTable:
             self.rows = self.rows[::-1] if reverse else self.rows
             return
         column = trial_filter.column_named(name, self.columns)
-        self._asked_for.append(column)
+        self.asked_for.append(column)
         keyed = [(table.sort_key(self.cells(row).get(column)), row) for row in self.rows]
         keyed.sort(key=lambda pair: pair[0][1:], reverse=reverse)
         keyed.sort(key=lambda pair: pair[0][0])
@@ -63,12 +63,23 @@ class RunTable:
 
     def as_text(self) -> list[tuple[str, ...]]:
         """Return a heading and rows for people to read, with the columns that were asked for."""
-        extra = [name for name in dict.fromkeys(self._asked_for) if name not in _ALWAYS_SHOWN]
+        extra = [name for name in dict.fromkeys(self.asked_for) if name not in _ALWAYS_SHOWN]
         if any(row.summary.tags for row in self.rows):
             extra.insert(0, "tags")
         titles = [name.upper() if name in FIXED_COLUMNS else name for name in extra]
         heading = ("NAME", "STATUS", "CREATED", "TIME", "ENGINE", "REPLICAS", "SIZE", *titles)
         return [(*heading, "METRICS"), *(self._text_row(row, extra) for row in self.rows)]
+
+    def _make_cells(self, row: RunRow, now: float) -> dict[str, Any]:
+        """Return a run's values. One whose name is taken has a prefix, as in `params.size`."""
+        cells = _fixed_cells(row, now)
+        parameters = with_fields(row.described["parameters"])
+        for group, values in (("params", parameters), ("metrics", row.described["metrics"])):
+            for name, value in values.items():
+                column = f"{group}.{name}" if name in cells else name
+                cells[column] = value
+                self.groups.setdefault(column, group)
+        return cells
 
     def _text_row(self, row: RunRow, extra: list[str]) -> tuple[str, ...]:
         summary = row.summary
@@ -89,11 +100,12 @@ class RunTable:
     def _searchable(self, row: RunRow) -> Searchable:
         summary = row.summary
         described = row.described
-        words = [summary.name, str(summary.status), *summary.tags, described["description"] or ""]
+        cells = self.cells(row)
+        words = [summary.name, cells["status"], *summary.tags, described["description"] or ""]
         words += [value for value in described["parameters"].values() if isinstance(value, str)]
         if described["failure"]:
             words.append(described["failure"]["message"])
-        return Searchable(_Fields(self.cells(row)), " ".join(words).lower())
+        return Searchable(_Fields(cells), " ".join(words).lower())
 
 
 class _Fields(Mapping[str, str]):
@@ -117,15 +129,24 @@ class _Fields(Mapping[str, str]):
         return sum(1 for _ in self)
 
 
-def _cells(row: RunRow, now: float) -> dict[str, Any]:
-    """Return a run's values. One whose name is taken has a prefix, as in `params.size`."""
+def with_fields(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values, with the fields of each dict under dotted names such as `config.lr`."""
+    found = {}
+    for name, value in values.items():
+        found[f"{prefix}{name}"] = value
+        if isinstance(value, dict):
+            found |= with_fields(value, f"{prefix}{name}.")
+    return found
+
+
+def _fixed_cells(row: RunRow, now: float) -> dict[str, Any]:
     summary = row.summary
     described = row.described
-    cells: dict[str, Any] = {
+    return {
         "name": summary.name,
         "job": summary.job,
         "kind": described["kind"],
-        "status": str(summary.status),
+        "status": str(summary.status or "Damaged"),
         "tags": summary.tags,
         "description": described["description"],
         "engine": summary.engine,
@@ -136,10 +157,6 @@ def _cells(row: RunRow, now: float) -> dict[str, Any]:
         "age": now - summary.created,
         "size": summary.size,
     }
-    for group, values in (("params", described["parameters"]), ("metrics", described["metrics"])):
-        for name, value in values.items():
-            cells[f"{group}.{name}" if name in cells else name] = value
-    return cells
 
 
 def _shown(column: str, value: Any) -> str:

@@ -9,6 +9,7 @@ import contextlib
 import copy
 import dataclasses
 import logging
+import os
 import sys
 import tempfile
 import threading
@@ -62,6 +63,7 @@ class NotebookRun:
         papermill_engines.register("mltrain", InThisProcess)
         logging.getLogger("papermill").setLevel(logging.ERROR)
         self._job.on_display = self._on_display
+        os.environ["JPY_SESSION_NAME"] = self._program.filename  # as Jupyter tells a kernel
         with (
             tempfile.TemporaryDirectory() as folder,
             contextlib.suppress(papermill.PapermillExecutionError),

@@ -10,7 +10,7 @@ from typing import Any
 
 from ... import recorder
 from ...backends.specs import SpecPlan, SpecRequest
-from ...capture.kernel import notebook_parameters, notebook_path
+from ...capture.kernel import notebook_parameters
 from ...config import names
 from ...config.cron import Cron
 from ...config.search import EXPERIMENT
@@ -28,7 +28,7 @@ from ...records.plans import Plan, SubmarineRequest
 from ...runtime.bundle import Bundle, Program
 from ...runtime.events import Event, Finding, FindingAdded
 from ...runtime.masking import MASK
-from .. import schedules, starting
+from .. import origin, schedules, starting
 from .request import Request
 
 _MASKED_VALUE = re.compile(rf"(^|[=:])['\"]?{re.escape(MASK)}(?!\*)")
@@ -134,7 +134,7 @@ class Application:
             options=options,
             parameters=parameters_of(self._document),
             plan=plan,
-            notebook=notebook_path(),
+            notebook=origin.notebook(),
             notebook_parameters=notebook_parameters(),
             cloned_from=request.cloned_from,
             description=request.options.description,

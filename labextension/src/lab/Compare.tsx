@@ -1,176 +1,102 @@
-import { useMemo, useState } from "preact/hooks";
-import { curveLayout, lastStep, refined, trace, useZoom } from "../components/Curves";
-import { useAnswer } from "../components/hooks";
-import { Check, Note, StatusLabel } from "../components/parts";
-import { colour, Plot } from "../components/Plot";
+import { RunCurves } from "../components/Curves";
+import { useAnswer, useTicks } from "../components/hooks";
+import { Note } from "../components/parts";
 import { CodeChanges } from "../components/Provenance";
-import { mainMetrics } from "../format";
-import type { ProvenanceView, RunView } from "../model";
-import { Command, ConnectionNote, useLab, useRuns } from "./context";
+import { Refusal } from "../backend";
+import { counted, isFinal } from "../format";
+import type { ComparedRun, RunView } from "../model";
+import { CompareTable, type Compared } from "./CompareTable";
+import { ConnectionNote, useLab, useRuns } from "./context";
 
-const DASHES = ["solid", "dot", "dash", "dashdot"] as const;
+const REFRESH_MILLISECONDS = 2000;
+const MOST_OPEN_DIFFS = 2;
 
 export function Compare({ names }: { names: string[] }) {
-  const lab = useLab();
+  const { server } = useLab();
   const states = useRuns(names);
-  const views = names.flatMap((name) => states[name]?.view ?? []);
-  const curves = views.flatMap((view) => view.curves);
-  const metrics = [...new Set(curves.map(({ name }) => name))];
-  const [chosen, setChosen] = useState<string | null>(null);
-  const [logScale, setLogScale] = useState(false);
-  const [onlyDifferences, setOnlyDifferences] = useState(false);
-  const shared = curves.filter(({ name }) =>
-    views.every((view) => view.curves.some((other) => other.name === name)),
-  );
-  const metric = chosen ?? mainMetrics(shared.length ? shared : curves).at(-1) ?? "";
-  const [details, setZoom] = useZoom(
-    curves,
-    views.map(({ name }) => lab.server.backend(name)),
-  );
+  const views = names.flatMap((name) => (states[name]?.problem ? [] : (states[name]?.view ?? [])));
+  const { runs, problem } = useCompared(views);
 
-  const plot = useMemo(() => {
-    const traces = views.flatMap((view, index) => {
-      const curve = view.curves.find(({ name }) => name === metric);
-      const line = { color: colour(index), width: 2, dash: DASHES[index % DASHES.length] };
-      return curve ? [{ ...trace(refined(curve, details?.[index]), view.name, index), line }] : [];
-    });
-    const layout = curveLayout(logScale, [metric], lastStep(curves));
-    const legend = { orientation: "h", y: 1.12 } as const;
-    return { traces, layout: { ...layout, height: 380, showlegend: true, legend } };
-  }, [states, metric, logScale, details]);
-
-  const shown = views.map(({ name }) => name);
-  const askOfEach = () =>
-    Promise.all(shown.map((name) => lab.server.backend(name).query("provenance", {})));
-  const statuses = views.map(({ status }) => status);
-  const { value: provenances = [] } = useAnswer(askOfEach, shown.join(), statuses);
-  const ofProvenance = (title: string, read: (each: ProvenanceView) => Record<string, string>) => (
-    <Section
-      title={title}
-      columns={provenances.map(read)}
-      marksDifferences
-      onlyDifferences={onlyDifferences}
-    />
+  const parts = runs.flatMap(({ view, values }) =>
+    Object.entries(values.parts).map(([name, title]) => ({ name, title, run: view.name })),
   );
+  const partStates = useRuns(parts.map(({ name }) => name));
+  const lines = parts.map(({ name, title, run }) => ({
+    name,
+    label: title ? `${run} › ${title}` : run,
+    curves: partStates[name]?.view?.curves ?? [],
+    backend: server.backend(name),
+  }));
 
-  const lastValues = (view: RunView) =>
-    Object.fromEntries(view.curves.map((curve) => [curve.name, curve.last]));
-  const section = (
-    title: string,
-    read: (view: RunView) => Record<string, string>,
-    marksDifferences = true,
-  ) => (
-    <Section title={title} columns={views.map(read)} {...{ marksDifferences, onlyDifferences }} />
-  );
+  const leftOut = names.filter((name) => states[name]?.problem);
+  const [first, ...others] = runs.map(({ view }) => view.name);
   return (
-    <div class="mlt-page">
-      <header class="mlt-row">
-        <b class="mlt-name mlt-grow">Comparing {names.length} runs</b>
-        <select
-          aria-label="Metric"
-          value={metric}
-          onChange={(e) => setChosen(e.currentTarget.value)}
-        >
-          {metrics.map((name) => (
-            <option key={name} value={name}>
-              {name}
-            </option>
-          ))}
-        </select>
-        <Check label="Log scale" value={logScale} onChange={setLogScale} />
-        <Check label="Only differences" value={onlyDifferences} onChange={setOnlyDifferences} />
-      </header>
+    <div class="mlt-page mlt-compare">
+      <h2 class="mlt-name">Comparing {counted(names.length - leftOut.length, "run")}</h2>
       <ConnectionNote />
-      {names.map((name) => states[name]?.problem && <Note problem={states[name].problem} />)}
-      {metric && <Plot label={`${metric} of each run`} {...plot} onZoom={setZoom} />}
-      <table class="mlt-table">
-        <thead>
-          <tr>
-            <td />
-            {views.map(({ name, status }) => (
-              <th scope="col" key={name}>
-                <button class="mlt-link" onClick={() => lab.execute(Command.open, { name })}>
-                  {name}
-                </button>{" "}
-                <StatusLabel status={status} />
-              </th>
-            ))}
-          </tr>
-        </thead>
-        {section("Parameters", (view) => view.parameters)}
-        {section("Options", (view) => view.options)}
-        {section("Last values", lastValues, false)}
-        {ofProvenance("Git", ({ commit }): Record<string, string> => (commit ? { commit } : {}))}
-        {ofProvenance("Data", ({ data }) => data)}
-        <Section
-          title="Packages"
-          columns={inAllRuns(provenances.map(({ packages }) => packages))}
-          marksDifferences
-          onlyDifferences
-        />
-      </table>
-      {shown.slice(1).map((name) => (
-        <Code key={name} from={shown[0]!} to={name} />
+      {leftOut.map((name) => {
+        const { code, message } = states[name]!.problem!;
+        const why = code === "no-such-run" ? `${name} has been deleted.` : message;
+        return <Note key={name} problem={{ code: "", message: why, hint: "It is left out." }} />;
+      })}
+      {problem && <Note problem={problem} fatal />}
+      {!runs.length && !problem && leftOut.length < names.length && (
+        <p class="mlt-empty">Loading…</p>
+      )}
+      {runs.length > 0 && <CompareTable runs={runs} runOfEachLine={parts.map(({ run }) => run)} />}
+      {lines.some(({ curves }) => curves.length) && <RunCurves runs={lines} />}
+      {others.map((name) => (
+        <Code key={name} from={first!} to={name} isOpen={others.length <= MOST_OPEN_DIFFS} />
       ))}
     </div>
   );
 }
 
-/** Leaves out the packages that some run has not loaded, which is not a change of version. */
-function inAllRuns(columns: Record<string, string>[]) {
-  const recorded = columns.filter((column) => Object.keys(column).length);
-  const isShared = ([name]: [string, string]) =>
-    recorded.every((column) => Object.hasOwn(column, name));
-  return columns.map((column) => Object.fromEntries(Object.entries(column).filter(isShared)));
+/** Adds to each view what the server knows beyond it, and keeps that current. */
+function useCompared(views: RunView[]) {
+  const { server } = useLab();
+  const isActive = views.some(({ status }) => !isFinal(status));
+  useTicks(isActive ? REFRESH_MILLISECONDS : null);
+  const tick = isActive ? Math.floor(Date.now() / REFRESH_MILLISECONDS) : null;
+  const version = views.map(({ name, status }) => [name, status]);
+
+  /** Asks the same of each run. One that has just been deleted is refused, and left out. */
+  async function askEach<T>(ask: (name: string) => Promise<T>): Promise<Map<string, T>> {
+    const answers = new Map<string, T>();
+    const askOne = async ({ name }: RunView) => {
+      try {
+        answers.set(name, await ask(name));
+      } catch (error) {
+        if (!(error instanceof Refusal)) throw error;
+      }
+    };
+    await Promise.all(views.map(askOne));
+    return answers;
+  }
+  const askValues = () => askEach((name) => server.call<ComparedRun>("GET", name, "compared"));
+  const askProvenances = () => askEach((name) => server.backend(name).query("provenance", {}));
+  const { value: allValues, problem } = useAnswer(askValues, "values", [version, tick]);
+  const { value: provenances } = useAnswer(askProvenances, "provenances", version);
+
+  const runs = views.flatMap((view): Compared[] => {
+    const values = allValues?.get(view.name);
+    return values ? [{ view, values, provenance: provenances?.get(view.name) }] : [];
+  });
+  return { runs, problem };
 }
 
 /** Shows how the code of one run differs from that of the first, if it does. */
-function Code({ from, to }: { from: string; to: string }) {
+function Code({ from, to, isOpen }: { from: string; to: string; isOpen: boolean }) {
   const { server } = useLab();
   const ask = () => server.backend(to).query("code-changes", { from });
   const { value: lines } = useAnswer(ask, `${from} ${to}`);
   if (!lines?.length) return null;
   return (
-    <>
-      <p>
-        <b>Code of {to}</b> <span class="mlt-count">differs</span>
-      </p>
+    <details open={isOpen}>
+      <summary>
+        <b>Code of {to}</b> <span class="mlt-count">differs from {from}</span>
+      </summary>
       <CodeChanges lines={lines} label={`Changes in the code of ${to}`} />
-    </>
-  );
-}
-
-interface SectionProps {
-  title: string;
-  columns: Record<string, string>[];
-  marksDifferences: boolean;
-  onlyDifferences: boolean;
-}
-
-function Section({ title, columns, marksDifferences, onlyDifferences }: SectionProps) {
-  const maps = columns.map((column) => new Map(Object.entries(column)));
-  const rows = [...new Set(columns.flatMap((column) => Object.keys(column)))]
-    .map((name) => ({ name, values: maps.map((column) => column.get(name) ?? "–") }))
-    .map((row) => ({ ...row, differs: new Set(row.values).size > 1 }))
-    .filter(({ differs }) => differs || !onlyDifferences);
-  if (!rows.length) return null;
-  return (
-    <tbody>
-      <tr>
-        <th scope="rowgroup" colSpan={columns.length + 1}>
-          {title}
-        </th>
-      </tr>
-      {rows.map(({ name, values, differs }) => (
-        <tr key={name} data-differs={marksDifferences && differs}>
-          <th scope="row">
-            {name} {marksDifferences && differs && <span class="mlt-count">differs</span>}
-          </th>
-          {values.map((value) => (
-            <td>{value}</td>
-          ))}
-        </tr>
-      ))}
-    </tbody>
+    </details>
   );
 }

@@ -1,7 +1,8 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 import { RunPages } from "../components/Run";
 import { Elapsed, StopButton } from "../components/header";
+import { useAnswer } from "../components/hooks";
 import { Note, StatusIcon } from "../components/parts";
 import type { RunView } from "../model";
 import { useStore } from "../store";
@@ -13,21 +14,23 @@ export function Details({ name }: { name: string }) {
   const lab = useLab();
   const { view, problem, backend } = useRun(name);
   const [visits, setVisits] = useState(0); // each starts from the first tab
-  const isCloning = useStore(lab.cloning) === name;
-  const isResuming = useStore(lab.resuming) === name;
+  const [form, setForm] = useState<"clone" | "resume" | null>(null);
+  const askedFor = useStore(lab.form);
+  useEffect(() => {
+    if (askedFor?.run !== name) return;
+    setForm(askedFor.kind);
+    lab.form.set(null);
+  }, [askedFor]);
 
   const links: [string, ComponentChildren][] = [];
   if (view?.notebook) {
-    links.push([
-      "Notebook",
-      <Link to={Command.openNotebook} args={{ name }} label={view.notebook} />,
-    ]);
+    links.push(["Notebook", <NotebookLink name={name} path={view.notebook} />]);
   }
   if (view?.cloned_from) links.push(["Cloned from", <RunLink name={view.cloned_from} />]);
   if (view?.resumed_from) links.push(["Resumed from", <RunLink name={view.resumed_from} />]);
   return (
     <div class="mlt-page">
-      <header class="mlt-row">
+      <header class="mlt-row" role="group">
         <Breadcrumb name={name} view={view} onClick={() => setVisits(visits + 1)} />
         <span class="mlt-muted mlt-grow" role="status">
           {view && (
@@ -39,15 +42,15 @@ export function Details({ name }: { name: string }) {
         <button class="mlt-button" onClick={() => lab.execute(Command.diagnose, { name })}>
           Diagnose
         </button>
-        {view && backend && <ResumeButton view={view} onClick={() => lab.resuming.set(name)} />}
-        <CloneAndRefresh name={name} onClone={backend ? () => lab.cloning.set(name) : null} />
+        {view && backend && <ResumeButton view={view} onClick={() => setForm("resume")} />}
+        <CloneAndRefresh name={name} onClone={backend ? () => setForm("clone") : null} />
         {view && <StopButton view={view} backend={backend} />}
       </header>
       <ConnectionNote />
       {problem && <Note problem={problem} fatal />}
       {!view && !problem && <p class="mlt-empty">Loading…</p>}
-      {view && isCloning && <CloneForm view={view} onClose={() => lab.cloning.set(null)} />}
-      {view && isResuming && <ResumeForm view={view} onClose={() => lab.resuming.set(null)} />}
+      {view && form === "clone" && <CloneForm view={view} onClose={() => setForm(null)} />}
+      {view && form === "resume" && <ResumeForm view={view} onClose={() => setForm(null)} />}
       {view && <RunPages key={visits} {...{ view, backend, links }} isLive={!!backend} />}
     </div>
   );
@@ -95,6 +98,13 @@ function Link(props: { to: string; args: Record<string, string>; label: string }
       {props.label}
     </button>
   );
+}
+
+/** Links to a run's notebook under the path that it has now. */
+function NotebookLink({ name, path }: { name: string; path: string }) {
+  const { server } = useLab();
+  const { value } = useAnswer(() => server.call<{ path: string }>("GET", name, "notebook"), name);
+  return <Link to={Command.openNotebook} args={{ name }} label={value?.path ?? path} />;
 }
 
 const RunLink = ({ name }: { name: string }) => (

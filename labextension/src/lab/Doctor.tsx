@@ -1,11 +1,11 @@
 import { useState } from "preact/hooks";
 import { useAction, useAnswer } from "../components/hooks";
 import { Note, Prose } from "../components/parts";
-import type { DoctorFinding } from "../model";
+import type { DoctorFinding, DoctorReport } from "../model";
 import { useLab } from "./context";
 
 /** With neither, it is the set-up that is examined. */
-export type Subject = { run?: string; path?: string };
+type Subject = { run?: string; path?: string };
 
 const LABELS: Record<string, string> = {
   error: "Error",
@@ -17,10 +17,13 @@ const LABELS: Record<string, string> = {
 export function Doctor({ subject }: { subject: Subject }) {
   const { server } = useLab();
   const [round, setRound] = useState(0);
-  const { value: report, problem } = useAnswer(() => server.doctor(subject), String(round));
+  const { value: report, problem } = useAnswer(
+    () => server.route<DoctorReport>("GET", "doctor", subject),
+    String(round),
+  );
   return (
     <div class="mlt-page">
-      <header class="mlt-row">
+      <header class="mlt-row" role="group">
         <b class="mlt-grow" role="status">
           {report?.summary ?? (problem ? "" : "Examining…")}
         </b>

@@ -1,18 +1,13 @@
-import { useEffect, useRef, useState } from "preact/hooks";
-import { useAction } from "../components/hooks";
-import { Note } from "../components/parts";
 import type { RunSummary, RunView } from "../model";
 import { Command, useLab } from "./context";
+import { Field, Form, Parameters, useEdits } from "./Form";
 
-type OptionField = [option: string, label: string];
-
-const TRIALS: OptionField = ["trials", "Trials in all"];
-const RESOURCES: OptionField[] = [
-  ["workers", "Workers"],
-  ["gpus", "GPUs each"],
-  ["memory", "Memory each"],
-  ["timeout", "Time limit"],
-];
+const RESOURCES = {
+  workers: "Workers",
+  gpus: "GPUs each",
+  memory: "Memory each",
+  timeout: "Time limit",
+};
 
 export function ResumeButton({ view, onClick }: { view: RunView; onClick: () => void }) {
   const { server } = useLab();
@@ -26,71 +21,26 @@ export function ResumeButton({ view, onClick }: { view: RunView; onClick: () => 
 
 export function ResumeForm({ view, onClose }: { view: RunView; onClose: () => void }) {
   const lab = useLab();
-  const action = useAction();
-  // Only what is edited is sent, so a masked credential keeps its real value.
-  const [edits, setEdits] = useState<Record<string, string>>({});
-  const [options, setOptions] = useState<Record<string, string>>({});
-  const form = useRef<HTMLFormElement>(null);
-  useEffect(() => form.current?.querySelector("input")?.focus(), []);
-
   // A search keeps its parameters. A `fit` can be given more epochs although they are none.
   const epochs: Record<string, string> = view.progress ? { epochs: `${view.progress.epochs}` } : {};
-  const parameters = view.search ? {} : { ...epochs, ...view.parameters };
-  const optionFields = view.search ? [TRIALS, ...RESOURCES] : RESOURCES;
+  const parameters = useEdits(view.search ? {} : { ...epochs, ...view.parameters });
+  const labels = Object.entries({ ...(view.search && { trials: "Trials in all" }), ...RESOURCES });
+  const options = useEdits(Object.fromEntries(labels.map(([name]) => [name, ""])));
 
   const start = async () => {
-    const changed = Object.entries(edits).filter(([name, text]) => text !== parameters[name]);
-    const given = Object.entries(options).filter(([, text]) => text.trim());
-    const body = { parameters: Object.fromEntries(changed), options: Object.fromEntries(given) };
+    const given = Object.entries(options.changed).filter(([, text]) => text.trim());
+    const body = { parameters: parameters.changed, options: Object.fromEntries(given) };
     const { name } = await lab.server.call<RunSummary>("POST", view.name, "resume", body);
     onClose();
     lab.execute(Command.open, { name });
   };
   return (
-    <form
-      class="mlt-form"
-      ref={form}
-      aria-label={`Resume ${view.name}`}
-      onKeyDown={(event) => {
-        if (event.key === "Escape") onClose();
-      }}
-      onSubmit={(event) => {
-        event.preventDefault();
-        action.run(start);
-      }}
-    >
+    <Form label={`Resume ${view.name}`} onSubmit={start} onClose={onClose}>
       <p class="mlt-muted">A new run goes on from where {view.name} ended.</p>
-      {Object.entries(parameters).map(([name, text]) => {
-        const Field = (text.includes("\n") ? "textarea" : "input") as "input";
-        return (
-          <label key={name}>
-            <code>{name}</code>
-            <Field
-              value={Object.hasOwn(edits, name) ? edits[name] : text}
-              onInput={(event) => setEdits({ ...edits, [name]: event.currentTarget.value })}
-            />
-          </label>
-        );
-      })}
-      {optionFields.map(([name, label]) => (
-        <label key={`--${name}`}>
-          <span>{label}</span>
-          <input
-            value={options[name] ?? ""}
-            placeholder="As before"
-            onInput={(event) => setOptions({ ...options, [name]: event.currentTarget.value })}
-          />
-        </label>
+      <Parameters edits={parameters} />
+      {labels.map(([name, label]) => (
+        <Field key={name} edits={options} name={name} label={label} placeholder="As before" />
       ))}
-      {action.problem && <Note problem={action.problem} fatal />}
-      <p class="mlt-row">
-        <button class="mlt-button mlt-primary" disabled={action.busy}>
-          Start
-        </button>
-        <button class="mlt-button" type="button" onClick={onClose}>
-          Cancel
-        </button>
-      </p>
-    </form>
+    </Form>
   );
 }

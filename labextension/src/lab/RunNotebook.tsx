@@ -1,102 +1,96 @@
-import { useState } from "preact/hooks";
-import { useAction, useAnswer } from "../components/hooks";
+import { useRef, useState } from "preact/hooks";
+import { Refusal } from "../backend";
+import { useAnswer, useTicks } from "../components/hooks";
 import { Note } from "../components/parts";
 import type { NotebookForm, RunSummary } from "../model";
 import { Command, useLab } from "./context";
+import { Choice, Field, Form, Parameters, useEdits } from "./Form";
+import type { NotebookFile } from "./notebookFile";
 
-export function RunNotebook({ path, onClose }: { path: string; onClose: () => void }) {
+const LOOK_MILLISECONDS = 400;
+const AS_SET = "As the settings say";
+const NOT_SAVED = {
+  code: "",
+  message: "The notebook was not saved, so nothing has started.",
+  hint: "A job runs the notebook's file. Save it, and start again.",
+};
+const CHANGED = {
+  code: "",
+  message: "The notebook's parameters have just changed, so nothing has started.",
+  hint: "Check the new ones, and start again.",
+};
+
+interface Props {
+  notebook: NotebookFile;
+  onClose: () => void;
+}
+
+/** Shows the form that runs a notebook. It follows the notebook as that is edited. */
+export function RunNotebook({ notebook, onClose }: Props) {
   const { server } = useLab();
-  const { value, problem } = useAnswer(() => server.notebook<NotebookForm>("GET", path), path);
+  const [rereads, setRereads] = useState(0);
+  useTicks(LOOK_MILLISECONDS);
+  const { path } = notebook;
+  const onScreen = notebook.onScreen();
+  const ask = () =>
+    onScreen
+      ? server.route<NotebookForm>("POST", "notebook/form", { path }, onScreen)
+      : server.route<NotebookForm>("GET", "notebook", { path });
+  const { value, problem } = useAnswer(ask, "form", [path, onScreen, rereads]);
+  // Half-typed code has no form, and must not take away what the user has filled in.
+  const form = useRef(value);
+  form.current = value ?? form.current;
   return (
     <div class="mlt-page">
       <h3>Run {path}</h3>
       {problem && <Note problem={problem} fatal />}
-      {value && <Form form={value} {...{ path, onClose }} />}
+      {form.current && (
+        <Fields
+          form={form.current}
+          onStale={() => setRereads(rereads + 1)}
+          {...{ notebook, onClose }}
+        />
+      )}
     </div>
   );
 }
 
-function Form({ form, path, onClose }: { form: NotebookForm; path: string; onClose: () => void }) {
+function Fields(props: Props & { form: NotebookForm; onStale: () => void }) {
+  const { form, notebook, onClose } = props;
   const lab = useLab();
-  const action = useAction();
-  const [texts, setTexts] = useState({
-    name: form.name,
-    on: "",
-    workers: "",
-    gpus: "",
-    options: "",
-  });
-  // Only what is edited is sent, so the rest keep the notebook's own values.
-  const [edits, setEdits] = useState<Record<string, string>>({});
+  const parameters = useEdits(form.parameters);
+  const edits = useEdits({ name: form.name, on: "", workers: "", gpus: "", options: "" });
 
   const start = async () => {
-    const changed = Object.entries(edits).filter(([name, text]) => text !== form.parameters[name]);
-    const body = { ...texts, parameters: Object.fromEntries(changed) };
-    const { name } = await lab.server.notebook<RunSummary>("POST", path, body);
-    lab.execute(Command.open, { name });
+    await notebook.save().catch(() => Promise.reject(new Refusal(NOT_SAVED)));
+    const file = { path: notebook.path };
+    const saved = await lab.server.route<NotebookForm>("GET", "notebook", file);
+    if (JSON.stringify(saved.parameters) !== JSON.stringify(form.parameters)) {
+      props.onStale();
+      throw new Refusal(CHANGED);
+    }
+    const body = { ...edits.values, parameters: parameters.changed };
+    const { name } = await lab.server.route<RunSummary>("POST", "notebook", file, body);
     onClose();
+    lab.execute(Command.open, { name });
   };
-  const field = (label: string, key: keyof typeof texts, placeholder?: string) => (
-    <label>
-      <span>{label}</span>
-      <input
-        value={texts[key]}
-        placeholder={placeholder}
-        onInput={(event) => setTexts({ ...texts, [key]: event.currentTarget.value })}
-      />
-    </label>
-  );
-
+  const targets = Object.fromEntries(form.targets.map((target) => [target, target]));
   return (
-    <form
-      class="mlt-form"
-      aria-label={`Run ${path}`}
-      onSubmit={(event) => {
-        event.preventDefault();
-        action.run(start);
-      }}
-    >
-      {field("Job name", "name")}
-      {Object.entries(form.parameters).map(([name, text]) => (
-        <label key={name}>
-          <code>{name}</code>
-          <input
-            value={Object.hasOwn(edits, name) ? edits[name] : text}
-            placeholder="As the notebook has it"
-            onInput={(event) => setEdits({ ...edits, [name]: event.currentTarget.value })}
-          />
-        </label>
-      ))}
+    <Form label={`Run ${notebook.path}`} onSubmit={start} onClose={onClose}>
+      <Field edits={edits} name="name" label="Job name" />
+      <Parameters edits={parameters} whenBlank="As the notebook has it" />
       {Object.keys(form.parameters).length === 0 && (
         <p class="mlt-muted">
           Give a cell the tag <code>parameters</code>, and what it assigns can be changed here.
         </p>
       )}
-      <label>
-        <span>Where</span>
-        <select
-          aria-label="Where"
-          value={texts.on}
-          onChange={(event) => setTexts({ ...texts, on: event.currentTarget.value })}
-        >
-          <option value="">As the settings say</option>
-          {form.targets.map((target) => (
-            <option key={target}>{target}</option>
-          ))}
-        </select>
-      </label>
-      {field("Workers", "workers", "1")}
-      {field("GPUs for each", "gpus", "0")}
-      {field("More options", "options", "--minimize val_loss --param lr=1e-4..1e-1:log")}
-      {action.problem && <Note problem={action.problem} fatal />}
-      <p class="mlt-row">
-        <button class="mlt-button mlt-primary" disabled={action.busy}>
-          {action.busy ? "Starting…" : "Start"}
-        </button>
-        <button class="mlt-button" type="button" onClick={onClose}>
-          Cancel
-        </button>
-      </p>
-    </form>
+      <Choice edits={edits} name="on" label="Where" choices={{ "": AS_SET, ...targets }} />
+      <Field edits={edits} name="workers" label="Workers" placeholder={AS_SET} />
+      <Field edits={edits} name="gpus" label="GPUs for each" placeholder={AS_SET} />
+      <Field edits={edits} name="options" label="More options" placeholder="As after %%tfjob" />
+      {notebook.onScreen() && (
+        <p class="mlt-muted">Start saves the notebook, and runs all of it.</p>
+      )}
+    </Form>
   );
 }

@@ -1,11 +1,13 @@
 import { useMemo, useRef, useState } from "preact/hooks";
 import { useTicks } from "../components/hooks";
-import { StatusIcon, Tabs } from "../components/parts";
-import { ago, bytes, counted, isFinal } from "../format";
+import { Tabs } from "../components/parts";
+import { counted, isFinal } from "../format";
 import type { RunSummary } from "../model";
+import { Names } from "../names";
 import { useStore } from "../store";
 import { Command, ConnectionNote, LISTS, useLab } from "./context";
 import { Schedules } from "./Schedules";
+import { SidebarRun, whereItRuns } from "./SidebarRun";
 
 const ROWS_AT_A_TIME = 60;
 const RUNS_OF_A_JOB_AT_FIRST = 3;
@@ -14,14 +16,16 @@ const FIRST_CELLS = ["%load_ext jupyter_mltrain", "%%tfjob digits --workers 2\nm
 export function Sidebar() {
   const lab = useLab();
   const all = useStore(lab.server.runs);
-  const filter = useStore(lab.filter);
   const compared = useStore(lab.compared).filter((name) => all?.has(name));
   const tab = useStore(lab.list);
+  const isSchedules = tab === "Schedules";
+  const filterStore = isSchedules ? lab.scheduleFilter : lab.filter;
+  const filter = useStore(filterStore);
+  const words = filter.toLowerCase().split(/\s+/);
   const doubleClick = useDoubleClick();
   useTicks(30_000);
 
   const runs = useMemo(() => {
-    const words = filter.toLowerCase().split(/\s+/);
     return [...(all?.values() ?? [])]
       .filter((run) => words.every((word) => matches(run, word)))
       .sort((a, b) => b.created - a.created);
@@ -29,7 +33,7 @@ export function Sidebar() {
 
   return (
     <div class="mlt-sidebar">
-      <header class="mlt-row">
+      <header class="mlt-row" role="group">
         <h2 class="mlt-grow">Training jobs</h2>
         <button
           class="mlt-button"
@@ -39,31 +43,36 @@ export function Sidebar() {
           Doctor
         </button>
       </header>
-      <button class="mlt-button" onClick={() => lab.execute(Command.runNotebook)}>
-        Run this notebook…
-      </button>
+      <div class="mlt-row">
+        <button class="mlt-button" onClick={() => lab.execute(Command.runNotebook)}>
+          Run this notebook…
+        </button>
+        <button class="mlt-button" onClick={() => lab.execute(Command.showRuns)}>
+          Table of runs
+        </button>
+      </div>
       <input
         type="search"
-        placeholder="Filter by name, status or tag"
-        aria-label="Filter runs"
+        placeholder={isSchedules ? "Filter by name" : "Filter by name, status, tag or error"}
+        aria-label={isSchedules ? "Filter schedules" : "Filter runs"}
         value={filter}
-        onInput={(event) => lab.filter.set(event.currentTarget.value)}
+        onInput={(event) => filterStore.set(event.currentTarget.value)}
       />
       <Tabs label="Grouping" names={LISTS} current={tab} onChoose={(list) => lab.list.set(list)} />
       <ConnectionNote />
       <div class="mlt-list" role="tabpanel" aria-label={tab} onKeyDown={moveFocus} {...doubleClick}>
-        {tab === "Schedules" ? (
-          <Schedules words={filter.trim().toLowerCase()} />
+        {isSchedules ? (
+          <Schedules words={words} />
         ) : (
           <>
             {all?.size === 0 && <HowToStart />}
-            {!!all?.size && !runs.length && <p class="mlt-empty">No run matches the filter.</p>}
+            {!!all?.size && !runs.length && <NoMatch filter={filter} />}
             {tab === "Jobs" ? <Jobs runs={runs} /> : <Runs runs={runs} atFirst={ROWS_AT_A_TIME} />}
           </>
         )}
       </div>
       {compared.length > 0 && (
-        <footer class="mlt-row">
+        <footer class="mlt-row" role="group">
           <button
             class="mlt-button mlt-primary"
             disabled={compared.length < 2}
@@ -103,16 +112,13 @@ function matches(run: RunSummary, word: string): boolean {
   const texts = [
     run.name,
     run.status ?? "damaged",
+    run.headline,
+    run.description ?? "",
     run.notebook ?? "",
     ...run.tags.map((tag) => `#${tag}`),
     whereItRuns(run) || "local",
   ];
   return texts.join(" ").toLowerCase().includes(word);
-}
-
-function whereItRuns({ engine, is_own }: RunSummary): string {
-  if (engine === "local") return "";
-  return is_own ? "cluster" : "cluster, started elsewhere";
 }
 
 function moveFocus(event: KeyboardEvent): void {
@@ -122,6 +128,18 @@ function moveFocus(event: KeyboardEvent): void {
   const rows = [...list.querySelectorAll<HTMLElement>(".mlt-job, .mlt-run-name")];
   rows[rows.indexOf(event.target as HTMLElement) + move]?.focus();
   event.preventDefault();
+}
+
+function NoMatch({ filter }: { filter: string }) {
+  const lab = useLab();
+  return (
+    <p class="mlt-empty">
+      No run matches the filter.{" "}
+      <button class="mlt-link" onClick={() => lab.execute(Command.showRuns, { filter })}>
+        Look among parameters and metrics
+      </button>
+    </p>
+  );
 }
 
 function HowToStart() {
@@ -157,7 +175,11 @@ function Jobs({ runs }: { runs: RunSummary[] }) {
           <summary class="mlt-job">
             <b>{job}</b> <span class="mlt-muted">{counted(own.length, "run")}</span>
           </summary>
-          <Runs runs={own} atFirst={jobs.size > 1 ? RUNS_OF_A_JOB_AT_FIRST : ROWS_AT_A_TIME} />
+          <Runs
+            runs={own}
+            areOfOneJob
+            atFirst={jobs.size > 1 ? RUNS_OF_A_JOB_AT_FIRST : ROWS_AT_A_TIME}
+          />
         </details>
       ))}
       <More hidden={jobs.size - limit} onClick={() => setLimit(limit + ROWS_AT_A_TIME)} />
@@ -165,99 +187,30 @@ function Jobs({ runs }: { runs: RunSummary[] }) {
   );
 }
 
-function Runs({ runs, atFirst }: { runs: RunSummary[]; atFirst: number }) {
+function Runs(props: { runs: RunSummary[]; atFirst: number; areOfOneJob?: boolean }) {
+  const { runs, atFirst } = props;
   const [more, setMore] = useState(0);
   const lab = useLab();
   const selected = useStore(lab.selected);
   const compared = useStore(lab.compared);
   // A run that is still active is never folded away.
   const shown = runs.filter((run, index) => index < atFirst + more || !isFinal(run.status));
+  // With the bare job among them, even an only run keeps its suffix.
+  const among = props.areOfOneJob
+    ? new Names([`${runs[0]!.job}-`, ...shown.map(({ name }) => name)])
+    : undefined;
   return (
     <>
       <ul>
         {shown.map((run) => (
-          <Run key={run.name} run={run} isSelected={run.name === selected} compared={compared} />
+          <SidebarRun
+            key={run.name}
+            {...{ run, among, compared }}
+            isSelected={run.name === selected}
+          />
         ))}
       </ul>
       <More hidden={runs.length - shown.length} onClick={() => setMore(more + ROWS_AT_A_TIME)} />
     </>
-  );
-}
-
-function Run(props: { run: RunSummary; isSelected: boolean; compared: string[] }) {
-  const { run, isSelected, compared } = props;
-  const { name, status } = run;
-  const lab = useLab();
-  const open = () => lab.execute(Command.open, { name });
-  const isReadable = status !== null;
-  const actions: [label: string, command: string, applies: boolean][] = [
-    ["Details", Command.open, isReadable],
-    ["Stop", Command.stop, !isFinal(status)],
-    ["Resume", Command.resume, run.is_own && (status === "Failed" || status === "Stopped")],
-    ["Clone", Command.clone, isReadable && run.is_own],
-    ["Diagnose", Command.diagnose, isReadable],
-    ["Attach in notebook", Command.attach, isReadable],
-    ["Open its notebook", Command.openNotebook, !!run.notebook],
-    ["Delete", Command.delete, true],
-  ];
-  const others = compared.filter((other) => other !== name);
-  return (
-    <li class="mlt-run" data-run={name} data-selected={isSelected}>
-      <button
-        class="mlt-run-name"
-        aria-expanded={isSelected}
-        title={run.headline}
-        onClick={() => lab.selected.set(name)}
-        onKeyDown={(event) => {
-          if (event.key === "Enter" && isSelected) open();
-        }}
-      >
-        <StatusIcon status={status} />
-        <span>
-          {name}{" "}
-          <small class="mlt-muted">
-            {[ago(run.created), run.size !== null && bytes(run.size)].filter(Boolean).join(" · ")}
-          </small>
-        </span>
-        <span class="mlt-muted">
-          {[
-            status ?? "Damaged",
-            whereItRuns(run),
-            ...run.tags.map((tag) => `#${tag}`),
-            run.headline,
-          ]
-            .filter(Boolean)
-            .join(" · ")}
-        </span>
-        {status === "Running" && run.fraction !== null && (
-          <progress aria-label="Training progress" max={1} value={run.fraction} />
-        )}
-      </button>
-      {status && (
-        <input
-          type="checkbox"
-          aria-label={`Compare ${name}`}
-          title="Compare"
-          checked={compared.includes(name)}
-          onChange={(e) => lab.compared.set(e.currentTarget.checked ? [...others, name] : others)}
-        />
-      )}
-      {isSelected && (
-        <div class="mlt-row">
-          {actions.map(
-            ([label, command, applies]) =>
-              applies && (
-                <button
-                  key={label}
-                  class="mlt-button"
-                  onClick={() => lab.execute(command, { name })}
-                >
-                  {label}
-                </button>
-              ),
-          )}
-        </div>
-      )}
-    </li>
   );
 }

@@ -1,11 +1,12 @@
 import type { JupyterFrontEnd } from "@jupyterlab/application";
-import { Dialog, Notification, showDialog, showErrorMessage } from "@jupyterlab/apputils";
+import { showErrorMessage } from "@jupyterlab/apputils";
 import type { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { NotebookActions, type INotebookTracker } from "@jupyterlab/notebook";
 import { problemOf } from "../backend";
 import { isFinal } from "../format";
 import type { RunSummary } from "../model";
 import { Command, INSERT_CELL, type Lab } from "./context";
+import { confirmDeletion, deleteRuns, showProblems } from "./dialogs";
 import type { Pages } from "./pages";
 
 // These act on the file browser's selection, so they are not in the palette.
@@ -13,10 +14,6 @@ const CHECK_SPEC = "mltrain:check-spec";
 const RUN_SELECTED = "mltrain:run-selected";
 // Unlike `%load_ext`, it is silent when the extension is loaded already.
 const LOAD = "%reload_ext jupyter_mltrain";
-const NOTIFICATION_TYPES: Record<string, "error" | "success"> = {
-  Failed: "error",
-  Succeeded: "success",
-};
 
 export function addCommands(
   { commands }: JupyterFrontEnd,
@@ -62,8 +59,7 @@ export function addCommands(
         try {
           if (name) await act(name);
         } catch (error) {
-          const { message, hint } = problemOf(error);
-          await showErrorMessage(`Failed: ${verb.replace("…", name!)}`, `${message} ${hint}`);
+          await showProblems(lab, `Failed: ${verb.replace("…", name!)}`, [problemOf(error)]);
         }
       },
     });
@@ -80,31 +76,37 @@ export function addCommands(
   commands.addCommand(Command.showSchedules, {
     label: "Show Schedules",
     execute: () => {
-      lab.filter.set("");
+      lab.scheduleFilter.set("");
       lab.list.set("Schedules");
       pages.showSidebar();
+    },
+  });
+  commands.addCommand(Command.showRuns, {
+    label: "Open the Table of Runs",
+    execute: ({ filter }) => {
+      if (typeof filter === "string") lab.table.change({ filter });
+      return pages.show({ page: "runs" });
     },
   });
   commands.addCommand(Command.compare, {
     label: "Compare Ticked Runs",
     isEnabled: (args) => "names" in args || lab.compared.value.length > 1,
     execute: ({ names }) =>
-      pages.showComparison((names as string[] | undefined) ?? lab.compared.value),
+      pages.show({ page: "compare", names: (names as string[] | undefined) ?? lab.compared.value }),
   });
-  addRunCommand(Command.open, "Open Details of …", (name) => pages.showDetails(name));
-  addRunCommand(Command.diagnose, "Diagnose …", (run) => pages.showDoctor({ run }));
+  addRunCommand(Command.open, "Open Details of …", (name) => pages.show({ page: "run", name }));
+  addRunCommand(Command.diagnose, "Diagnose …", (run) => pages.show({ page: "doctor", run }));
   commands.addCommand(Command.runNotebook, {
     label: "Run This Notebook…",
-    execute: async () => {
+    execute: () => {
       const context = notebooks?.currentWidget?.context;
       if (!context) return showErrorMessage("No notebook is open", "Open the one to run first.");
-      if (context.model.dirty) await context.save(); // the job reads the file
-      await pages.showRunForm(context.localPath);
+      return pages.showRunForm(context.localPath);
     },
   });
   commands.addCommand(Command.checkSetUp, {
     label: "Check the Set-up",
-    execute: () => pages.showDoctor({}),
+    execute: () => pages.show({ page: "doctor" }),
   });
   addRunCommand(
     Command.stop,
@@ -112,33 +114,18 @@ export function addCommands(
     (name) => server.backend(name).stop?.(),
     (run) => !isFinal(run.status),
   );
-  addRunCommand(Command.clone, "Clone …", async (name) => {
-    await pages.showDetails(name);
-    lab.cloning.set(name);
-  });
+  addRunCommand(Command.clone, "Clone …", (name) =>
+    pages.show({ page: "run", name, form: "clone" }),
+  );
   addRunCommand(
     Command.resume,
     "Resume …",
-    async (name) => {
-      await pages.showDetails(name);
-      lab.resuming.set(name);
-    },
+    (name) => pages.show({ page: "run", name, form: "resume" }),
     (run) => isFinal(run.status),
   );
   addRunCommand(Command.delete, "Delete …", async (name) => {
-    const whose =
-      server.runs.value?.get(name)?.is_own === false
-        ? "It was started elsewhere, and is deleted from the cluster for everyone. "
-        : "";
-    const { button } = await showDialog({
-      title: `Delete ${name}?`,
-      body: `${whose}It is stopped if it is still going. Its logs, artifacts and outputs are removed for good.`,
-      buttons: [Dialog.cancelButton(), Dialog.warnButton({ label: "Delete" })],
-      defaultButton: 0,
-    });
-    if (!button.accept) return;
-    await server.call("DELETE", name);
-    pages.closeDetails(name);
+    if (!(await confirmDeletion(lab, [name]))) return;
+    if (await deleteRuns(lab, [name])) pages.closeDetails(name);
   });
   addRunCommand(Command.attach, "Attach … in Notebook", (name) =>
     insertCell(`${LOAD}\n%mltrain attach ${name}`),
@@ -149,7 +136,10 @@ export function addCommands(
   addRunCommand(
     Command.openNotebook,
     "Open the Notebook of …",
-    (name) => commands.execute("docmanager:open", { path: server.runs.value?.get(name)?.notebook }),
+    async (name) => {
+      const { path } = await server.call<{ path: string }>("GET", name, "notebook");
+      await commands.execute("docmanager:open", { path });
+    },
     (run) => !!run.notebook,
   );
 }
@@ -163,43 +153,17 @@ export function addFileCommands(
   app.commands.addCommand(CHECK_SPEC, {
     label: "Check as a Training Spec",
     execute: () =>
-      Promise.all([...files.selectedItems()].map(({ path }) => pages.showDoctor({ path }))),
+      Promise.all(
+        [...files.selectedItems()].map(({ path }) => pages.show({ page: "doctor", path })),
+      ),
   });
   app.commands.addCommand(RUN_SELECTED, {
     label: "Run as a Job…",
-    execute: () =>
-      Promise.all([...files.selectedItems()].map(({ path }) => pages.showRunForm(path))),
+    execute: () => [...files.selectedItems()].forEach(({ path }) => pages.showRunForm(path)),
   });
   const commands = { yaml: CHECK_SPEC, json: CHECK_SPEC, notebook: RUN_SELECTED };
   for (const [type, command] of Object.entries(commands)) {
     const selector = `.jp-DirListing-item[data-file-type="${type}"]`;
     app.contextMenu.addItem({ command, selector, rank: 2 });
   }
-}
-
-/** Shows a notification whenever a run that this home folder has started ends. */
-export function notifyOfEndings(lab: Lab): void {
-  let before: Map<string, RunSummary> | null = null;
-  lab.server.runs.subscribe((runs) => {
-    if (before && runs) {
-      for (const run of runs.values()) {
-        if (run.is_own && hasJustEnded(run, before.get(run.name))) notify(lab, run);
-      }
-    }
-    before = runs;
-  });
-}
-
-function hasJustEnded(run: RunSummary, before: RunSummary | undefined): boolean {
-  const hadEnded = before !== undefined && isFinal(before.status);
-  return run.status !== null && isFinal(run.status) && !hadEnded;
-}
-
-function notify(lab: Lab, { name, status, headline }: RunSummary): void {
-  const ending = `${name} ${status!.toLowerCase()}`;
-  const type = NOTIFICATION_TYPES[status!] ?? "info";
-  Notification.emit(headline ? `${ending}: ${headline}` : ending, type, {
-    autoClose: status === "Failed" ? 15_000 : 6000,
-    actions: [{ label: "Details", callback: () => lab.execute(Command.open, { name }) }],
-  });
 }

@@ -7,10 +7,13 @@ import { PlotlySource } from "../components/Plot";
 import { mount, unmount } from "../mount";
 import { Store, useStore } from "../store";
 import type { Server, Watched } from "./server";
+import { TableChoices } from "./tableChoices";
+import { notebookPage } from "./tabs";
 
 export const Command = {
   showPanel: "mltrain:show-panel",
   showSchedules: "mltrain:show-schedules",
+  showRuns: "mltrain:show-runs",
   open: "mltrain:open",
   compare: "mltrain:compare",
   stop: "mltrain:stop",
@@ -32,16 +35,19 @@ export const LISTS = ["Jobs", "All runs", "Schedules"] as const;
 /** What the parts of the extension share. */
 export class Lab {
   readonly filter = new Store("");
+  readonly scheduleFilter = new Store("");
+  readonly table = new TableChoices();
   readonly list = new Store<(typeof LISTS)[number]>("Jobs");
   /** The run that a command from the palette acts on. */
   readonly selected = new Store<string | null>(null);
   readonly compared = new Store<string[]>([]);
-  /** The run whose details page is asked to show its Clone form. */
-  readonly cloning = new Store<string | null>(null);
-  /** The same for its Resume form. */
-  readonly resuming = new Store<string | null>(null);
+  /** The form that a run's details page is asked to show. */
+  readonly form = new Store<{ run: string; kind: "clone" | "resume" } | null>(null);
   readonly actions = {
-    insertCell: (code: string, after: string) => this.execute(INSERT_CELL, { code, after }),
+    // Notebook 7's other tabs have no notebook to put a cell in.
+    ...(["", "notebooks"].includes(notebookPage()) && {
+      insertCell: (code: string, after: string) => this.execute(INSERT_CELL, { code, after }),
+    }),
     openPage: (name: string) => this.execute(Command.open, { name }),
     openCopy: (filename: string, notebook: unknown) => this.openCopy(filename, notebook),
   };

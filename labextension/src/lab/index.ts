@@ -1,5 +1,4 @@
 import {
-  ILabShell,
   ILayoutRestorer,
   type JupyterFrontEnd,
   type JupyterFrontEndPlugin,
@@ -10,9 +9,10 @@ import { INotebookTracker } from "@jupyterlab/notebook";
 import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { loadOnce } from "../components/Plot";
 import { sendCellsToPipelines } from "./cells";
-import { addCommands, addFileCommands, notifyOfEndings } from "./commands";
+import { addCommands, addFileCommands } from "./commands";
 import { Command, Lab } from "./context";
 import { openCopy } from "./copies";
+import { notifyOfEndings } from "./notifications";
 import { rendererFactory } from "./output";
 import { Pages } from "./pages";
 import { Server } from "./server";
@@ -23,7 +23,6 @@ const RENDERER_RANK = -100;
 function activate(
   app: JupyterFrontEnd,
   rendermime: IRenderMimeRegistry,
-  labShell: ILabShell | null,
   restorer: ILayoutRestorer | null,
   palette: ICommandPalette | null,
   notebooks: INotebookTracker | null,
@@ -36,7 +35,7 @@ function activate(
     (filename, notebook) => openCopy(app, filename, notebook),
   );
   rendermime.addFactory(rendererFactory(lab), RENDERER_RANK);
-  const pages = new Pages(app, lab, labShell ? "main" : "right");
+  const pages = new Pages(app, lab, notebooks);
   addCommands(app, lab, pages, notebooks);
   if (files) addFileCommands(app, pages, files);
   if (notebooks) sendCellsToPipelines(notebooks);
@@ -62,7 +61,7 @@ const plugin: JupyterFrontEndPlugin<void> = {
   description: "Live views of training jobs, and a panel that lists them.",
   autoStart: true,
   requires: [IRenderMimeRegistry],
-  optional: [ILabShell, ILayoutRestorer, ICommandPalette, INotebookTracker, IDefaultFileBrowser],
+  optional: [ILayoutRestorer, ICommandPalette, INotebookTracker, IDefaultFileBrowser],
   activate,
 };
 

@@ -2,8 +2,8 @@ import { Dialog, showDialog } from "@jupyterlab/apputils";
 import { URLExt } from "@jupyterlab/coreutils";
 import { ServerConnection } from "@jupyterlab/services";
 import { Refusal, save, type Arguments, type Backend } from "../backend";
-import type { DoctorReport, Problem, Push, RunSummary, RunView } from "../model";
-import { Store } from "../store";
+import type { Problem, Push, RunSummary, RunView } from "../model";
+import { reconnections, Store } from "../store";
 
 const PREFIX = "mltrain/api/v1";
 const FIRST_RETRY_MILLISECONDS = 500;
@@ -83,17 +83,16 @@ export class Server {
     return this.answer(this.url(name, path), { method, body: JSON.stringify(body) });
   }
 
-  callSchedules<T>(method: string, path = ""): Promise<T> {
-    return this.answer(URLExt.join(this.settings.baseUrl, PREFIX, "schedules", path), { method });
-  }
-
-  doctor(subject: Arguments): Promise<DoctorReport> {
-    return this.answer(URLExt.join(this.settings.baseUrl, PREFIX, "doctor") + query(subject), {});
-  }
-
-  notebook<T>(method: string, path: string, body?: object): Promise<T> {
-    const url = URLExt.join(this.settings.baseUrl, PREFIX, "notebook") + query({ path });
+  /** Calls a route that is not about one run. */
+  route<T>(method: string, path: string, args: Arguments = {}, body?: object): Promise<T> {
+    const url = URLExt.join(this.settings.baseUrl, PREFIX, path) + query(args);
     return this.answer(url, { method, body: JSON.stringify(body) });
+  }
+
+  /** Tags or deletes several runs, and returns the problem of each for which that has failed. */
+  async onRuns(path: "tag" | "delete", body: Record<string, string[]>) {
+    type Answer = { problems: Record<string, Problem> };
+    return (await this.route<Answer>("POST", path, {}, body)).problems;
   }
 
   /** Returns the text of plotly.js. It is fetched once, unless that fails. */
@@ -118,7 +117,9 @@ export class Server {
   }
 
   private async request(url: string, init: RequestInit): Promise<Response> {
-    const response = await ServerConnection.makeRequest(url, init, this.settings);
+    const response = await ServerConnection.makeRequest(url, init, this.settings).catch(() => {
+      throw new Error("Jupyter's server cannot be reached."); // the browser says "Failed to fetch"
+    });
     if (response.ok) return response;
     const problem = (await response.json().catch(() => ({}))) as Partial<Problem>;
     if (problem.code) throw new Refusal(problem as Problem);
@@ -152,7 +153,10 @@ export class Server {
 
   private receive(push: Push): void {
     this.retryIn = FIRST_RETRY_MILLISECONDS;
-    if (this.isLost.value) this.isLost.set(false);
+    if (this.isLost.value) {
+      this.isLost.set(false);
+      reconnections.set(reconnections.value + 1);
+    }
     for (const [name, view] of Object.entries(push.views)) {
       this.watched.get(name)?.store.set({ view });
     }
