@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from ..errors import Error, describe
 from ..records import logs
 from ..records.snapshot import Artifact
-from ..views import artifacts, browser, table
+from ..views import artifacts, browser, curves, table
 from ..views.model import LogPage
 from . import provenance, stacks
 from .live import LiveRun
@@ -37,20 +38,31 @@ def _logs(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
 
 
 def _curves(live: LiveRun, arguments: Arguments) -> list[dict[str, Any]]:
-    """Return the curves of the metrics between the steps `from` and `to`."""
-    between = (_number(arguments, "from"), _number(arguments, "to"))
+    """Return the curves between the steps `from` and `to`. `names` has a line for each metric."""
+    between = None
+    if "from" in arguments or "to" in arguments or "names" not in arguments:
+        between = (_number(arguments, "from"), _number(arguments, "to"))
+    names = str(arguments["names"]).split("\n") if "names" in arguments else None
     with live.lock:
-        curves = browser.curves(live.snapshot(), browser.LIVE_POINTS, between)
-        return [vars(curve) for curve in curves]
+        found = curves.of_run(live.snapshot(), browser.LIVE_POINTS, between, names)
+        return [vars(curve) for curve in found]
 
 
 def _artifact(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
-    """Return the content of the artifact of that `name`."""
-    artifact, path = _artifact_file(live, arguments.get("name"))
-    try:
-        return vars(artifacts.content(artifact, path))
-    except (ValueError, KeyError, TypeError) as error:
-        raise live.folder.damaged(f"`{artifact.name}` cannot be read ({describe(error)})") from None
+    """Return the content of the artifact of that `name`. Images take a `step`, or "all"."""
+    artifact = _stored_artifact(live, arguments.get("name"))
+    if artifact.steps and arguments.get("step") == "all":
+        paths = {step: live.folder.inside(artifact.path_at(step)) for step in list(artifact.steps)}
+        at_hand = {step: path for step, path in paths.items() if path.is_file()}
+        return vars(artifacts.all_images(artifact, at_hand))
+    step = _step(artifact, arguments)
+    if artifact.steps and step is not None:
+        path = live.folder.inside(artifact.path_at(step))
+        if path.is_file() or live.snapshot().status.is_final:
+            return vars(artifacts.one_image(artifact, step, _file(live, artifact, step)))
+        return vars(artifacts.one_image(artifact, step, None))  # it is still in its pod
+    with _reading(live, artifact):
+        return vars(artifacts.content(artifact, _file(live, artifact)))
 
 
 def _trials(live: LiveRun, arguments: Arguments) -> dict[str, Any]:
@@ -103,8 +115,7 @@ def download(live: LiveRun, arguments: Arguments) -> tuple[Path | bytes, str]:
             text = table.as_csv(state, list(state.trials.values()))
         return text.encode(errors="replace"), f"{live.name}.csv"
     if "artifact" in arguments:
-        artifact, path = _artifact_file(live, arguments["artifact"])
-        return path, artifacts.filename(artifact)
+        return _artifact_download(live, arguments)
     replica = live.replica_names(arguments.get("replica"))[0]
     return live.folder.log_file(replica), f"{live.name}-{replica}.log"
 
@@ -119,19 +130,54 @@ def download_as_url(live: LiveRun, arguments: Arguments) -> dict[str, str]:
     return {"url": artifacts.data_url(data), "filename": filename}
 
 
-def _artifact_file(live: LiveRun, name: Any) -> tuple[Artifact, Path]:
-    """Return the stored artifact of that name, and its file."""
+def _artifact_download(live: LiveRun, arguments: Arguments) -> tuple[Path | bytes, str]:
+    """Return an artifact's file, the image of a `step`, or a table in the `format` "csv"."""
+    artifact = _stored_artifact(live, arguments["artifact"])
+    step = _step(artifact, arguments)
+    path = _file(live, artifact, step)
+    if arguments.get("format") == "csv" and artifact.kind in artifacts.TABULAR:
+        with _reading(live, artifact):
+            text = artifacts.as_csv(artifact.kind, path)
+        return text.encode(errors="replace"), artifacts.filename(artifact, ".csv")
+    return path, artifacts.filename(artifact, None if step is None else f"-{step}.png")
+
+
+def _stored_artifact(live: LiveRun, name: Any) -> Artifact:
     for artifact in live.snapshot().artifacts:
         if artifact.name == name and artifact.kind != "tensorboard":
-            path = live.folder.inside(artifact.path)
-            if not (path.is_file() or live.snapshot().status.is_final):
-                message = f"`{name}` is large, and comes from the cluster when the run ends."
-                raise Error("no-such-artifact", message, "Open it then.")
-            if not path.is_file():
-                raise live.folder.damaged(f"the file of `{name}` is missing")
-            return artifact, path
+            return artifact
     hint = f"`mltrain show {live.name}` lists its artifacts."
     raise Error("no-such-artifact", f"{live.name} has no stored artifact `{name}`.", hint)
+
+
+def _step(artifact: Artifact, arguments: Arguments) -> int | None:
+    """Return the step that is asked for of a series of images, or else its last."""
+    if not artifact.steps:
+        return None
+    step = int(_number(arguments, "step")) if "step" in arguments else artifact.steps[-1]
+    if step not in artifact.steps:
+        hint = f"Its steps go from {artifact.steps[0]} to {artifact.steps[-1]}."
+        raise Error("no-such-artifact", f"`{artifact.name}` has no image for step {step}.", hint)
+    return step
+
+
+def _file(live: LiveRun, artifact: Artifact, step: int | None = None) -> Path:
+    path = live.folder.inside(artifact.path if step is None else artifact.path_at(step))
+    if not (path.is_file() or live.snapshot().status.is_final):
+        message = f"`{artifact.name}` is large, and comes from the cluster when the run ends."
+        raise Error("no-such-artifact", message, "Open it then.")
+    if not path.is_file():
+        raise live.folder.damaged(f"the file of `{artifact.name}` is missing")
+    return path
+
+
+@contextlib.contextmanager
+def _reading(live: LiveRun, artifact: Artifact) -> Iterator[None]:
+    """Report an artifact whose file is not what its kind says as damage."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError) as error:
+        raise live.folder.damaged(f"`{artifact.name}` cannot be read ({describe(error)})") from None
 
 
 def _number(arguments: Arguments, name: str) -> float:

@@ -21,6 +21,8 @@ def curves(pipeline: LiveRun, steps: list[Node]) -> dict[str, Series]:
         for name, series in chief.metrics.items():
             whole = joined.setdefault(name, Series())
             start = whole.steps[-1] + 1 - series.steps[0] if whole.steps else 0
+            if not whole.steps or (whole.has_times and whole.times[-1:] <= series.times[:1]):
+                whole.times.extend(series.times)  # items that ran side by side have no one order
             whole.steps.extend(start + step for step in series.steps)
             whole.values.extend(series.values)
     return joined

@@ -6,21 +6,23 @@ of JSON and then the metrics' arrays, and no pickle, as looking at a run never r
 
 from __future__ import annotations
 
-import contextlib
 import json
 import sys
+from array import array
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..runtime import events
 from ..runtime.events import Failure, Finding, Progress, Scaling, Speed, Split, Status, Usage
-from ..runtime.files import write_atomically
+from ..runtime.files import write_atomically_from
 from ..runtime.serialization import from_json, to_json
+from .paged_array import PAGE, PagedArray
 from .series import Series
 from .snapshot import Artifact, Replica, Snapshot
 
-_VERSION = f"6-{sys.byteorder}"  # raise the number when the fold changes
+_VERSION = f"7-{sys.byteorder}"  # raise the number when the fold changes
 
 
 def save(path: Path, snapshot: Snapshot, offset: int) -> None:
@@ -29,18 +31,33 @@ def save(path: Path, snapshot: Snapshot, offset: int) -> None:
     arrays: list[Any] = []
     for replica in snapshot.replicas:
         for metric, series in replica.metrics.items():
-            outline = series.outline().tolist()
-            described.append((replica.name, metric, len(series.steps), series.attempt, outline))
-            arrays += [series.steps, series.values]
+            counts = (len(series.steps), len(series.times))
+            facts = (series.attempt, series.counts_epochs, series.outline().tolist())
+            described.append((replica.name, metric, *counts, *facts))
+            arrays += [series.steps, series.values, series.times]
     header = {
         "form": _VERSION,
         "offset": offset,
         "snapshot": _without_metrics_to_json(snapshot),
         "series": described,
     }
-    with contextlib.ExitStack() as stack:  # an array cannot grow while it is viewed
-        views = [stack.enter_context(memoryview(array)) for array in arrays]
-        write_atomically(path, json.dumps(header).encode(), b"\n", *views)
+
+    def parts() -> Iterator[bytes]:
+        yield json.dumps(header).encode() + b"\n"
+        for items in arrays:
+            for start in range(0, len(items), PAGE):
+                yield items[start : start + PAGE].tobytes()
+
+    write_atomically_from(path, parts)
+
+
+def page_out(snapshot: Snapshot, folder: Path) -> None:
+    """Move long curves to files in this folder. They can then be added to and saved, not drawn."""
+    for replica in snapshot.replicas:
+        for series in replica.metrics.values():
+            if isinstance(series.steps, array) and len(series.steps) > PAGE:
+                for name in ("steps", "values", "times"):
+                    setattr(series, name, PagedArray(getattr(series, name), folder))
 
 
 def load(path: Path, events_file: Path) -> tuple[Snapshot, int] | None:
@@ -52,10 +69,12 @@ def load(path: Path, events_file: Path) -> tuple[Snapshot, int] | None:
                 return None
             snapshot = _snapshot_from_json(header["snapshot"])
             replicas = {replica.name: replica for replica in snapshot.replicas}
-            for replica, metric, count, attempt, outline in header["series"]:
+            for replica, metric, count, timed, attempt, counts_epochs, outline in header["series"]:
                 series = Series(attempt=attempt, outline=outline)
+                series.counts_epochs = counts_epochs
                 series.steps.fromfile(file, count)
                 series.values.fromfile(file, count)
+                series.times.fromfile(file, timed)
                 replicas[replica].metrics[metric] = series
             return snapshot, header["offset"]
     except (OSError, EOFError, ValueError, TypeError, KeyError):

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from array import array
 from collections.abc import Iterable, Iterator
 
 _BLOCK = 64  # points; the outline has the extremes of each block
+_SAMPLE = 16  # points; the mean of a longer stretch is taken from about so many
 
 
 class Series:
     """The steps and values of one metric. Stored pickles hold the names of its attributes."""
+
+    # For those that were pickled without them.
+    times = array("d")
+    counts_epochs = False
 
     def __init__(
         self,
@@ -22,31 +28,46 @@ class Series:
     ) -> None:
         self.steps = array("q", steps)
         self.values = array("d", values)
+        self.times = array("d")  # when each point was logged, if that is known. They never fall
+        self.counts_epochs = False  # whether its steps are the epochs of a `fit`
         self.attempt = attempt  # that of the latest point
         self._outline = array("q", outline)
 
-    def add(self, step: int, value: float, attempt: int) -> None:
+    @property
+    def has_times(self) -> bool:
+        return len(self.times) == len(self.steps) > 0
+
+    def add(self, step: int, value: float, attempt: int, time: float | None = None) -> None:
         """Append a point. The first of a new attempt replaces those from its step on."""
         if attempt != self.attempt:  # a retry does again whatever came after its checkpoint
             while self.steps and self.steps[-1] >= step:
                 self.steps.pop()
                 self.values.pop()
+            del self.times[len(self.steps) :]
             self.attempt = attempt
             del self._outline[:]
         self.steps.append(step)
         self.values.append(value)
+        if time is not None:
+            times = self.times
+            times.append(times[-1] if times and times[-1] > time else time)
 
     def truncate(self, length: int) -> None:
         """Keep only the first `length` points."""
         if length < len(self.steps):
             del self.steps[length:]
             del self.values[length:]
+            del self.times[length:]
             del self._outline[:]
 
     def thinned(
         self, limit: int, between: tuple[float, float] | None = None
     ) -> list[tuple[int, float]]:
-        """Return about `limit` points at most. Each stretch keeps its extremes, so spikes stay.
+        """Return the step and the value in each of the `positions`."""
+        return [(self.steps[at], self.values[at]) for at in self.positions(limit, between)]
+
+    def positions(self, limit: int, between: tuple[float, float] | None = None) -> list[int]:
+        """Choose about `limit` points at most. Each stretch keeps its extremes, so spikes stay.
 
         `between` limits them to a range of steps, with one more point on each side.
         """
@@ -63,7 +84,18 @@ class Series:
             else:
                 inner = self._from_outline(stretches)
             chosen = sorted({start, *inner, stop - 1})
-        return [(self.steps[index], self.values[index]) for index in chosen]
+        return list(chosen)
+
+    def means(self, positions: list[int]) -> list[float]:
+        """Return, for each position, the mean of the values since the position before it."""
+        means = [self.values[positions[0]]]
+        for before, position in itertools.pairwise(positions):
+            stride = (position - before) // _SAMPLE + 1
+            sample = self.values[before + 1 + stride // 2 : position + 1 : stride].tolist()
+            if not math.isfinite(sum(sample)):
+                sample = [value for value in sample if math.isfinite(value)] or [math.nan]
+            means.append(sum(sample) / len(sample))
+        return means
 
     def outline(self) -> array[int]:
         """Return the positions of the extremes of all whole blocks.

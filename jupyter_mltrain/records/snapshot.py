@@ -5,6 +5,7 @@ Stored pickles hold `Artifact` and `Replica` with the names of their attributes.
 
 from __future__ import annotations
 
+import bisect
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -27,6 +28,12 @@ class Artifact:
     path: str  # within the run's folder; for TensorBoard, wherever the code writes
     replica: str
     time: float
+    steps: list[int] | None = None  # of a series of images, in order. `path` is that of the last
+
+    def path_at(self, step: int) -> str:
+        """Return the path of the image of one of its `steps`."""
+        stem, _, suffix = self.path.rsplit(".", 2)
+        return f"{stem}.{step}.{suffix}"
 
     @property
     def is_elsewhere(self) -> bool:
@@ -145,8 +152,10 @@ class Snapshot:
             case events.FindingWithdrawn():
                 self.findings = [each for each in self.findings if each != event.finding]
             case events.ArtifactSaved():
-                artifact = Artifact(event.name, event.kind, event.path, source.name, event.time)
-                self._add_artifact(artifact)
+                steps = None if event.step is None else [event.step]
+                self._add_artifact(
+                    Artifact(event.name, event.kind, event.path, source.name, event.time, steps)
+                )
             case events.Retrying():
                 self._retry(event)
             case events.RunEnded():
@@ -211,7 +220,9 @@ class Snapshot:
         """Add an artifact. Every worker runs the code, so the chief's wins where names clash."""
         for position, other in enumerate(self.artifacts):
             if other.name == artifact.name:
-                if artifact.replica in (other.replica, self.chief.name):
+                if artifact.steps and other.steps and artifact.replica == other.replica:
+                    _add_image(other, other.steps, artifact.steps[0], artifact.time)
+                elif artifact.replica in (other.replica, self.chief.name):
                     self.artifacts[position] = artifact
                 return
         self.artifacts.append(artifact)
@@ -252,12 +263,21 @@ class Snapshot:
             culprit.reason = failure.message
 
 
+def _add_image(images: Artifact, steps: list[int], step: int, time: float) -> None:
+    place = bisect.bisect_left(steps, step)
+    if steps[place : place + 1] != [step]:
+        steps.insert(place, step)
+    images.path = images.path_at(steps[-1])
+    images.time = time
+
+
 def _add_metrics(replica: Replica, event: events.MetricsLogged) -> None:
     # The run that this one resumes counts as the attempt before its first.
     attempt = -1 if event.is_inherited else replica.restarts
     for name, (step, value) in event.points.items():
         series = replica.metrics.get(name) or Series()
-        series.add(step, float(value), attempt)
+        series.add(step, float(value), attempt, event.time)
+        series.counts_epochs = event.by_fit and not event.is_inherited
         replica.metrics[name] = series  # only once it has a point, as `add` can refuse one
 
 

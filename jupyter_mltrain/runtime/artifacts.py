@@ -6,7 +6,7 @@ Each takes a `name`. Logging a name again replaces the artifact; unnamed ones ar
 from __future__ import annotations
 
 import collections
-import io
+import contextlib
 import json
 import os
 import re
@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from . import events
+from . import events, images
 from .files import make_folder, write_atomically
-from .job import Job
+from .job import STEP_LIMIT, Job
 from .serialization import json_number
 from .values.blobs import digest_of
 
 _unnamed_counts: collections.Counter[str] = collections.Counter()  # by kind
+_last_image_steps: dict[str, int] = {}  # by name
 
 
 def log_confusion_matrix(
@@ -74,13 +75,37 @@ def log_figure(figure: Any, *, name: str | None = None) -> None:
     if hasattr(figure, "to_plotly_json"):
         _save_text("plotly", name, ".json", figure.to_json())
         return
-    if not hasattr(figure, "savefig"):  # it may be axes
-        figure = getattr(figure, "figure", None)
-    if not hasattr(figure, "savefig"):
+    png = images.figure_as_png(figure)
+    if png is None:
         raise _bad_argument("log_figure", "a matplotlib or plotly figure")
-    image = io.BytesIO()
-    figure.savefig(image, format="png", bbox_inches="tight")
-    _save("image", name, ".png", image.getvalue())
+    _save("image", name, ".png", png)
+
+
+def log_image(image: Any, *, name: str = "images", step: int | None = None) -> None:
+    """Keep an image for a step. The view has a slider over the steps of each name.
+
+    `image` is a PIL image, a matplotlib figure, or an array or a tensor of the shape (height,
+    width), or with 1, 3 or 4 channels first or last. A batch or a list of images becomes a grid.
+    Values from 0 to 1, and whole ones up to 255, go from black to white. Others are stretched to
+    that range. Without `step`, each name counts on from its last one.
+    """
+    name = "images" if name is None else str(name)
+    step = _last_image_steps.get(name, 0) + 1 if step is None else _as_step(step)
+    try:
+        png = images.as_png(image)
+    except images.NotAnImage as other:
+        kinds = "a PIL image, a matplotlib figure, or an array with 1, 3 or 4 channels"
+        raise _bad_argument("log_image", f"{kinds}, and not {other}") from None
+    if Job.current:
+        _last_image_steps[name] = step
+        _save("images", name, ".png", png, step)
+
+
+def _as_step(step: Any) -> int:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(step, str) and float(step) == int(step) and abs(step) < STEP_LIMIT:
+            return int(step)
+    raise _bad_argument("log_image", f"a whole number as its `step`, and not {step!r:.60}")
 
 
 def log_file(path: str | os.PathLike[str], *, name: str | None = None) -> None:
@@ -119,7 +144,9 @@ def _save_text(kind: str, name: str | None, suffix: str, text: Any) -> None:
         _save(kind, name, suffix, masked.encode(errors="replace"))
 
 
-def _save(kind: str, name: str | None, suffix: str, content: bytes | Path) -> None:
+def _save(
+    kind: str, name: str | None, suffix: str, content: bytes | Path, step: int | None = None
+) -> None:
     """Store and report an artifact. Only the first process of a replica does."""
     job = Job.current
     if job is None or job.local_rank != 0:
@@ -130,13 +157,15 @@ def _save(kind: str, name: str | None, suffix: str, content: bytes | Path) -> No
         name = kind if count == 1 else f"{kind}-{count}"
     name = job.masker.text(str(name))
     path = f"artifacts/{job.replica.name}/{_file_name(name, suffix)}"
+    if step is not None:
+        path = f"{path.removesuffix(suffix)}.{step}{suffix}"  # as `Artifact.path_at` has it
     target = job.results / path
     make_folder(target.parent)
     if isinstance(content, Path):
         shutil.copyfile(content, target)
     else:
         write_atomically(target, content)
-    job.emit(events.ArtifactSaved(kind, name, path))
+    job.emit(events.ArtifactSaved(kind, name, path, step))
 
 
 def _file_name(name: str, suffix: str) -> str:
@@ -170,18 +199,25 @@ def _header_and_rows(table: Any) -> tuple[list[Any], list[Any]]:
 
 def _as_list(values: Any) -> list[Any]:
     """Return a tensor, an array or any iterable as a list, and anything else in a list."""
-    for method in ("numpy", "to_numpy", "tolist"):
+    # Straight to a list if it can: on the way through NumPy, pandas makes floats of some ids.
+    for method in ("tolist", "numpy", "to_numpy", "tolist"):
         if hasattr(values, method):
-            values = getattr(values, method)()
+            values = getattr(_with_dates_as_text(values), method)()
     if isinstance(values, Iterable) and not isinstance(values, str):
         return list(values)
     return [values]
 
 
+def _with_dates_as_text(values: Any) -> Any:
+    """Return NumPy's dates and durations as text, as it would give them as nanoseconds."""
+    kind = getattr(getattr(values, "dtype", None), "kind", None)
+    return values.astype(str) if kind in ("M", "m") else values
+
+
 def _as_cell(value: Any) -> Any:
     """Return a value of a table as JSON can hold it."""
     if getattr(value, "shape", None) == () and hasattr(value, "item"):
-        value = value.item()
+        value = _with_dates_as_text(value).item()
     if isinstance(value, float):
         return json_number(value)
     if value is None or isinstance(value, (int, str)):

@@ -419,6 +419,8 @@ class MetricsLogged(Event, tag="metrics"):
     points: dict[str, tuple[int, float]]
     by_fit: bool = field(default=False, metadata=OMIT_DEFAULT)  # and not by the user's own code
     is_inherited: bool = field(default=False, metadata=OMIT_DEFAULT)  # from the run that it resumes
+    # By a library that counts steps, where `fit` counts epochs.
+    by_trainer: bool = field(default=False, metadata=OMIT_DEFAULT)
 
 
 @dataclass
@@ -472,6 +474,7 @@ class ArtifactSaved(Event, tag="artifact"):
     kind: str
     name: str
     path: str  # within the run's folder; for TensorBoard, wherever the code writes
+    step: int | None = field(default=None, metadata=OMIT_DEFAULT)  # of one of a series of images
 
     @staticmethod
     def migrate(stored: dict[str, Any]) -> dict[str, Any]:
@@ -611,6 +614,27 @@ class ModelIdentified(Event, tag="model"):
     value: float | None  # the objective in that epoch
     epochs: int  # in all
     models: int  # how many have reported the objective
+
+
+@dataclass
+class WeightsSampled(Event, tag="weights"):
+    """A worker has these sums of the weights that it trains. It is passed to the coordinator."""
+
+    rank: int
+    key: str  # the same for the same weights on every worker
+    step: int | None  # None once the code has ended
+    sums: list[float]
+    margins: list[float]  # by how much rounding may make each sum differ
+    is_edited: bool = False  # since the last step, as by loading a checkpoint
+    is_freed: bool = False  # the code had let go of them before it ended
+
+
+@dataclass
+class InputSampled(Event, tag="input"):
+    """A worker's first steps had inputs with this checksum. It is passed to the coordinator."""
+
+    rank: int
+    checksum: int
 
 
 @dataclass

@@ -5,9 +5,11 @@ They travel as blobs of the bundle, so they reach a pod as any input does.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,7 +32,7 @@ class Inheritance:
 
     run: str
     files: list[tuple[str, str, int]]  # each path among the results, its blob and its mtime in ns
-    curves: str  # a blob of JSON: the steps and the values of each of the chief's metrics
+    curves: str  # a blob of JSON: the steps, values and times of each of the chief's metrics
     has_new_parameters: bool = False
     epochs: dict[str, int] = field(default_factory=dict)  # to ask of `fit`, by `Header.site`
     links: dict[str, str] = field(default_factory=dict)  # to folders, each by its path
@@ -80,6 +82,21 @@ def place_files(inheritance: Inheritance, launch: Launch) -> None:
 def curve_events(inheritance: Inheritance, blobs: BlobReader) -> Iterator[events.MetricsLogged]:
     """Yield the events that begin this run's curves with the earlier run's points."""
     curves = json.loads(blobs.read(inheritance.curves))
-    for position in range(max(map(len, curves.values()), default=0)):
-        points = {name: each[position] for name, each in curves.items() if position < len(each)}
-        yield events.MetricsLogged(points, inheritance.has_fits, is_inherited=True)
+    # Lightning and transformers count steps, and log the epoch beside them.
+    by_trainer = inheritance.has_fits and "epoch" in curves
+    by_fit = inheritance.has_fits and not by_trainer
+    logged: dict[tuple[float, int], dict[str, tuple[int, float]]] = {}  # by time, then by order
+    for name, curve in curves.items():
+        for moment, points in itertools.groupby(curve, _time_of):
+            for place, (step, value, *_) in enumerate(points):
+                logged.setdefault((moment, place), {})[name] = (step, value)
+    last, _ = max(logged, default=(0, 0))
+    pause = time.time() - last  # between the runs, which the time axis leaves out
+    for (moment, _), together in sorted(logged.items()):
+        event = events.MetricsLogged(together, by_fit, is_inherited=True, by_trainer=by_trainer)
+        event.time = moment + pause
+        yield event
+
+
+def _time_of(point: list[float]) -> float:
+    return point[2] if len(point) > 2 else 0  # the first release stored none

@@ -93,7 +93,8 @@ def _scalars(summary: bytes) -> Iterator[tuple[str, str]]:
             )
         if form and data and len(data) == struct.calcsize(form):
             (number,) = struct.unpack(form, data)
-            yield value[_VALUE_TAG].decode(), f"{number:.7g}"
+            text = f"{number:.7g}" if abs(number) < 1e6 else repr(number)  # whole digits stay
+            yield value[_VALUE_TAG].decode(), text
 
 
 def _fields(data: bytes) -> Iterator[tuple[int, Any]]:

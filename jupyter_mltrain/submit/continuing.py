@@ -114,7 +114,10 @@ class Continuation(Clone):
                 self.findings.append(Finding("resumed-with-changes", message, hint))
             return
         message = f"{job.name} has no checkpoint, so its code starts from the beginning."
-        hint = "Keras's `fit` has them by itself. Other code can save to `mlt.checkpoint_dir()`."
+        hint = (
+            "Keras, Lightning and transformers' `Trainer` have them by themselves. Other code can "
+            "save to `mlt.checkpoint_dir()`."
+        )
         self.findings.append(Finding("not-resumed", message, hint))
 
     def _continue_pipeline(self, draft: Record, bundles: dict[str, Bundle]) -> Record:
@@ -291,7 +294,7 @@ def _store_curves(job: LiveRun) -> str:
     with job.lock:
         metrics = job.snapshot().chief.metrics
         curves = {
-            name: list(zip(series.steps, series.values, strict=True))
+            name: list(zip(series.steps, series.values, series.times, strict=True))
             for name, series in metrics.items()
         }
     return job.home.blobs.put(json.dumps(curves).encode())

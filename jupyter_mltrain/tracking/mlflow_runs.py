@@ -192,8 +192,11 @@ class _Copy:
             place = _key(artifact.name)
             if path.is_dir():
                 self._client.log_artifacts(self.id, str(path), place)
-            elif path.is_file():
-                self._client.log_artifact(self.id, str(path), place)
+                continue
+            images = [folder.inside(artifact.path_at(step)) for step in artifact.steps or ()]
+            for file in images or [path]:
+                if file.is_file():
+                    self._client.log_artifact(self.id, str(file), place)
 
     def _name_best(self, state: SearchSnapshot) -> None:
         """Tag a search with its best trial and that trial's point."""

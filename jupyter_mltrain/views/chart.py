@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ..records.series import Series
 from ..records.trials import SearchSnapshot, Trial
-from . import axes, table, wording
+from ..runtime import units
+from . import alignment, axes, names, table, wording
 from .artifacts import data_url
 
 WIDTH = 560
@@ -23,7 +24,7 @@ _TOP = 26
 _BOTTOM = 22
 
 _BLUE = "#2f86de"
-_ORANGE = "#e8802a"
+_ORANGE = "#dd7116"
 _GREY = "#888"
 _CURVE_STROKES = (f'stroke="{_BLUE}"', f'stroke="{_ORANGE}" stroke-dasharray="6 3"')
 _BEST_STROKE = f'stroke="{_ORANGE}"'
@@ -31,6 +32,8 @@ _OTHER_STROKE = f'stroke="{_BLUE}" opacity=".4"'
 
 _LARGEST = 1e300  # an axis around larger values would overflow
 _MOST_DOTS = 150
+_LONGEST_LABEL = 26
+_CHARACTER_WIDTH = 7
 
 Points = Sequence[tuple[float, float]]
 
@@ -48,11 +51,15 @@ def url(curves: dict[str, Series]) -> str:
 
     Every image is a data URL, as Jupyter strips inline SVG from untrusted notebooks.
     """
-    lines = [
-        _Line(wording.finite_points(series, 300), stroke, name)
-        for (name, series), stroke in zip(curves.items(), _CURVE_STROKES, strict=False)
-    ]
-    return _plot(lines, WIDTH)
+    aligned = alignment.align(curves)
+    labels = names.shortened(curves, _LONGEST_LABEL)
+    lines = []
+    for (name, metric), stroke in zip(aligned.items(), _CURVE_STROKES, strict=False):
+        values = metric.series.values
+        positions = [at for at in metric.series.positions(300) if math.isfinite(values[at])]
+        points = [(metric.step(at), values[at]) for at in positions]
+        lines.append(_Line(points, stroke, labels[name]))
+    return _plot(lines, WIDTH, x_title=alignment.axis_title(list(aligned.values())))
 
 
 def trial_curves(state: SearchSnapshot, trials: list[Trial], width: int = HALF_WIDTH) -> str:
@@ -99,9 +106,11 @@ def parallel(state: SearchSnapshot, trials: list[Trial]) -> str:
     for index, trial in enumerate(trials):
         points = [(x, _y_at(axis.positions[index])) for x, axis in axis_at.items()]
         parts.append(_polyline(points, _BEST_STROKE if trial is state.best else _OTHER_STROKE))
+    room = max(HALF_WIDTH // len(all_axes) // 6, 6)  # in characters
+    titles = names.shortened((axis.name for axis in all_axes), room)
     for x, axis in axis_at.items():
         parts.append(f'<path d="M{x:.1f} {_TOP}V{HEIGHT - _BOTTOM}" stroke="{_GREY}"/>')
-        parts.append(_label(x, 14, axis.name, "middle"))
+        parts.append(_label(x, 14, titles[axis.name], "middle"))
         for position, text in axis.labels.items():
             parts.append(_label(x - 4, _y_at(position) + 4, text, "end"))
     return _image(parts, HALF_WIDTH)
@@ -122,7 +131,7 @@ def _best_last(state: SearchSnapshot, trials: list[Trial]) -> list[Trial]:
     return sorted(trials, key=lambda trial: trial is state.best)
 
 
-def _plot(lines: list[_Line], width: int, dots: Points = ()) -> str:
+def _plot(lines: list[_Line], width: int, dots: Points = (), x_title: str = "") -> str:
     """Return an image of lines and dots, with a grid and a legend, or "" if there is no point."""
     points = [point for line in lines for point in line.points] + list(dots)
     if not points:
@@ -132,18 +141,23 @@ def _plot(lines: list[_Line], width: int, dots: Points = ()) -> str:
     first = min(steps)
     last = max(*steps, first + 1)
     ticks = _ticks(min(values), max(values))
+    tick_labels = _tick_labels(ticks)
+    left = max(_LEFT, 8 + _CHARACTER_WIDTH * max(map(len, tick_labels)))
+    right = width - _RIGHT - _CHARACTER_WIDTH * (len(x_title) + 2 if x_title else 0)
 
     def x(step: float) -> float:
-        return _LEFT + (step - first) / (last - first) * (width - _LEFT - _RIGHT)
+        return left + (step - first) / (last - first) * (right - left)
 
     def y(value: float) -> float:
         return _y_at((_clamp(value) - ticks[0]) / (ticks[-1] - ticks[0]))
 
     parts = []
-    for tick in ticks:
-        grid_line = f"M{_LEFT} {y(tick):.1f}H{width - _RIGHT}"
+    if x_title:
+        parts.append(_label(width - 2, HEIGHT - 6, x_title, "end"))
+    for tick, text in zip(ticks, tick_labels, strict=True):
+        grid_line = f"M{left} {y(tick):.1f}H{right}"
         parts.append(f'<path d="{grid_line}" stroke="{_GREY}" opacity=".25"/>')
-        parts.append(_label(_LEFT - 6, y(tick) + 4, wording.number(tick), "end"))
+        parts.append(_label(left - 6, y(tick) + 4, text, "end"))
     for step in _ticks(first, last):
         if first <= step <= last and float(step).is_integer():
             parts.append(_label(x(step), HEIGHT - 6, f"{step:.0f}", "middle"))
@@ -156,8 +170,15 @@ def _plot(lines: list[_Line], width: int, dots: Points = ()) -> str:
         if line.label:
             parts.append(f'<path d="M{legend_x} 10h18" {line.stroke} stroke-width="2"/>')
             parts.append(_label(legend_x + 24, 14, line.label, "start"))
-            legend_x += 44 + 7 * len(line.label)
+            legend_x += 44 + _CHARACTER_WIDTH * len(line.label)
     return _image(parts, width)
+
+
+def _tick_labels(ticks: list[float]) -> list[str]:
+    """Return labels with as many digits as it takes to tell the ticks' distance."""
+    ratio = max(abs(ticks[0]), abs(ticks[-1])) / (ticks[1] - ticks[0])
+    digits = max(math.floor(math.log10(ratio)) + 2, 4)
+    return [units.number(float(tick), digits) for tick in ticks]
 
 
 def _clamp(value: float) -> float:

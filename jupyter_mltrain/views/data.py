@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..records.plans import Plan
-from ..records.snapshot import Replica, Snapshot
+from ..records.snapshot import Artifact, Replica, Snapshot
 from ..records.steps import Node, PipelineSnapshot, last_metrics
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime import serialization, spaces
@@ -51,7 +51,7 @@ def details(snapshot: Snapshot) -> dict[str, Any]:
         "replicas": [_replica(replica) for replica in replicas],
         "history": snapshot.chief.history,
         "findings": [asdict(finding) for finding in snapshot.findings],
-        "artifacts": [asdict(artifact) for artifact in snapshot.artifacts],
+        "artifacts": [_artifact(artifact) for artifact in snapshot.artifacts],
     }
 
 
@@ -109,6 +109,11 @@ def timestamp(seconds: float | None) -> str | None:
     if seconds is None:
         return None
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC).isoformat(timespec="milliseconds")
+
+
+def _artifact(artifact: Artifact) -> dict[str, Any]:
+    """Return an artifact's fields. Only a series of images has `steps`."""
+    return {name: value for name, value in asdict(artifact).items() if value is not None}
 
 
 def _replica(replica: Replica) -> dict[str, Any]:

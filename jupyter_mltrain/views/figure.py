@@ -11,7 +11,7 @@ from ..records.series import Series
 from ..records.snapshot import Snapshot
 from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
-from . import axes, diagram, layout, table, wording
+from . import alignment, axes, diagram, layout, metric_names, table, wording
 
 _KINDS = ("curves", "best", "parallel", "importance")
 _MOST_CURVES = 100
@@ -22,16 +22,20 @@ def curves(snapshot: Snapshot, names: Sequence[str]) -> Any:
     metrics = snapshot.chief.metrics
     for name in names:
         _check_metric(snapshot, name, list(metrics))
-    visible = names or wording.main_curves(snapshot)
-    figure = _new_figure(snapshot, x_title="epoch or step")
+    visible = names or metric_names.main(metrics)
+    aligned = alignment.align(metrics)
+    if names and all(aligned[name].follows for name in names):  # then they keep their own steps
+        aligned = alignment.align({name: metrics[name] for name in names})
+    figure = _new_figure(snapshot, alignment.axis_title([aligned[name] for name in visible]))
     for name in names or metrics:
+        metric = aligned[name]
         figure.add_scatter(
-            x=metrics[name].steps.tolist(),
-            y=metrics[name].values.tolist(),
-            name=name,
+            x=[metric.step(position) for position in range(len(metric.series.steps))],
+            y=metric.series.values.tolist(),
+            name=_as_label(name),
             visible=True if name in visible else "legendonly",
         )
-    return figure.update_layout(showlegend=True)
+    return figure.update_layout(showlegend=True, hovermode="x")
 
 
 def of_search(
@@ -152,8 +156,13 @@ def _new_figure(snapshot: Snapshot, x_title: str | None = None, y_title: str | N
     import plotly.graph_objects as go
 
     y_label = None if y_title is None else _as_label(y_title)
+    # plotly's own format would show 123456.78 as 123.4568k, and an id as 1.798761B.
     return go.Figure(
-        layout={"title": snapshot.name, "xaxis_title": x_title, "yaxis_title": y_label}
+        layout={
+            "title": snapshot.name,
+            "xaxis": {"title": x_title, "hoverformat": ".15~g"},
+            "yaxis": {"title": y_label, "hoverformat": ".15~g"},
+        }
     )
 
 

@@ -35,6 +35,14 @@ class Curve:
     values: list[float | None]  # None where it was NaN or infinite
     count: int  # before thinning
     last: str
+    # A view that an earlier release has saved has none of the rest.
+    chart: str | None = None  # the name that it shares with its twins: "loss" for `val_loss`
+    is_held_out: bool = False  # whether it is measured on validation or test data
+    aligned_steps: list[int] | None = None  # where it is drawn, if its own steps count slower
+    epochs: list[float] | None = None  # how many were done at each point
+    epochs_counted_by: str | None = None  # a metric, if nothing but its points marks the epochs
+    seconds: list[float] | None = None  # since the run started
+    means: list[float | None] | None = None  # of the values that each point was thinned from
 
 
 @dataclass
@@ -72,6 +80,16 @@ class ArtifactView:
     kind: str
     replica: str
     time: float
+    count: int | None = None  # of the steps, if it is a series of images
+
+
+@dataclass
+class ImageSeries:
+    """The `data` of a series of images."""
+
+    steps: list[int]  # those that can be asked for
+    total: int
+    images: dict[str, str]  # data URLs by step: the one that was asked for, or all in a report
 
 
 @dataclass
@@ -111,6 +129,50 @@ class RunSummary:
     is_own: bool = True  # whether this home folder started it
     tags: list[str] = field(default_factory=list)
     size: int | None = None  # in bytes, with the inputs that it may share with other runs
+    description: str | None = None
+    schedule: str | None = None  # the one that started it
+
+
+@dataclass
+class RunColumn:
+    """A parameter or a metric in the table of runs."""
+
+    name: str  # as the filter knows it
+    group: str  # "params" or "metrics"
+    varies: bool  # among the runs that pass the filter and have it
+    is_asked_for: bool  # the filter or the order names it
+
+
+@dataclass
+class RunTableRow:
+    """One run in the table of runs."""
+
+    summary: RunSummary
+    kind: str
+    seconds: float
+    cells: dict[str, str]  # its parameters and metrics by column, with all their digits
+
+
+@dataclass
+class RunTablePage:
+    """Some of the runs that pass a filter."""
+
+    columns: list[RunColumn]
+    rows: list[RunTableRow]
+    start: int  # how many runs come before these rows
+    count: int  # of the runs that pass
+    total: int
+    note: str  # why none passes
+
+
+@dataclass
+class ComparedRun:
+    """What Compare shows of a run beyond its view."""
+
+    parameters: dict[str, str]  # with the fields of each dict, and a search's best ones
+    metrics: dict[str, str]
+    tags: list[str]
+    parts: dict[str, str]  # the runs that have its curves, by name, with a title for each
 
 
 @dataclass
@@ -126,6 +188,7 @@ class TrialRow:
     seconds: float | None
     revision: int
     # What the filter sees: see `trial_filter.Searchable`. Both are empty in `SearchView.best`.
+    # A saved row has only its other metrics here, as its cells give the rest.
     fields: dict[str, str]
     text: str
 
@@ -193,6 +256,7 @@ class NodeView:
     has_run: bool
     parent: str | None
     details: NodeDetails | None  # left out where a saved view would grow too large
+    when: str | None = None  # its condition
 
 
 @dataclass
@@ -215,6 +279,7 @@ class PipelineView:
     arrows: list[ArrowView]
     size: list[int]
     node_size: list[int]
+    left_out: int = 0  # the steps for which a saved view has no room
 
 
 @dataclass
@@ -265,6 +330,8 @@ class RunView:
     schedule: str | None
     resumed_from: str | None = None
     can_resume: bool = False
+    metrics_left_out: int = 0  # those for which a saved view has no room
+    other_failures: list[Failure] = field(default_factory=list)  # of a pipeline's further steps
 
 
 @dataclass

@@ -125,26 +125,38 @@ def records(state: SearchSnapshot, trials: list[Trial]) -> tuple[list[str], list
 
 def as_csv(state: SearchSnapshot, trials: list[Trial]) -> str:
     heading, rows = records(state, trials)
+    return csv_text([heading, *rows])
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """Return rows as CSV, in which text stays text."""
     text = io.StringIO()
-    csv.writer(text).writerows(map(_escape_formula, row) for row in [heading, *rows])
+    csv.writer(text).writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()
 
 
 def as_text(state: SearchSnapshot, trials: list[Trial]) -> list[tuple[str, ...]]:
     """Return a heading and rows for people to read, with short numbers."""
     heading = ("Trial", "Status", state.search.objective.metric, *state.search.space, "Time", "")
-    return [heading, *(_text_row(state, trial) for trial in trials)]
+    values = {
+        name: wording.parameter_values(trial.params.get(name, "''") for trial in trials)
+        for name in state.search.space
+    }
+    return [heading, *(_text_row(state, trial, values) for trial in trials)]
 
 
-def _text_row(state: SearchSnapshot, trial: Trial) -> tuple[str, ...]:
+def _text_row(
+    state: SearchSnapshot, trial: Trial, values: dict[str, dict[str, str]]
+) -> tuple[str, ...]:
+    """Return a trial's cells. `values` has the short forms of each parameter's values."""
     taken = seconds(trial)
     return (
         f"{trial.number} {BEST_MARK}" if trial is state.best else str(trial.number),
         wording.status(trial.status),
         "" if trial.value is None else wording.number(trial.value),
-        *(wording.parameter(trial.params.get(name, "''")) for name in state.search.space),
+        *(short[trial.params.get(name, "''")] for name, short in values.items()),
         "" if taken is None else wording.duration(taken),
-        wording.shortened(trial.reason, 70),
+        wording.shortened(wording.cause(trial.reason), 70),
     )
 
 
@@ -169,6 +181,6 @@ def sort_key(value: Any) -> tuple[int, float, str]:
 
 def _escape_formula(cell: Any) -> Any:
     """Put a quote before text that a spreadsheet would run as a formula."""
-    if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA):
+    if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) and cell != "-inf":
         return f"'{cell}"
     return cell

@@ -28,12 +28,12 @@ export function bytes(size: number): string {
   return `${Number((size / 1000 ** power).toFixed(1))} ${["B", "kB", "MB", "GB"][power]}`;
 }
 
-/** Returns a number with four digits, or a whole number in full. */
-export function number(value: number): string {
-  const short = Number(value.toPrecision(4));
-  const isExtreme = short !== 0 && (Math.abs(short) < 1e-4 || Math.abs(short) >= 1e9);
-  if (isExtreme) return short.toExponential();
-  return String(Number.isInteger(value) ? value : short);
+/** Returns a number with so many digits, or with all its whole digits if it has more. */
+export function number(value: number, digits = 4): string {
+  const size = Math.abs(value);
+  if (size >= 10 ** (digits - 1) && size < 1e21) return String(Math.round(value));
+  const short = Number(value.toPrecision(digits));
+  return short !== 0 && Math.abs(short) < 1e-4 ? short.toExponential() : String(short);
 }
 
 export const counted = (count: number, noun: string, plural = `${noun}s`): string =>

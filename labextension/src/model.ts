@@ -36,6 +36,13 @@ export interface Curve {
   values: (number | null)[];
   count: number;
   last: string;
+  chart: string | null;
+  is_held_out: boolean;
+  aligned_steps: number[] | null;
+  epochs: number[] | null;
+  epochs_counted_by: string | null;
+  seconds: number[] | null;
+  means: (number | null)[] | null;
 }
 
 export interface Gauge {
@@ -73,6 +80,13 @@ export interface ArtifactView {
   kind: string;
   replica: string;
   time: number;
+  count: number | null;
+}
+
+export interface ImageSeries {
+  steps: number[];
+  total: number;
+  images: Record<string, string>;
 }
 
 export interface ProvenanceView {
@@ -103,6 +117,38 @@ export interface RunSummary {
   is_own: boolean;
   tags: string[];
   size: number | null;
+  description: string | null;
+  schedule: string | null;
+}
+
+export interface RunColumn {
+  name: string;
+  group: string;
+  varies: boolean;
+  is_asked_for: boolean;
+}
+
+export interface RunTableRow {
+  summary: RunSummary;
+  kind: string;
+  seconds: number;
+  cells: Record<string, string>;
+}
+
+export interface RunTablePage {
+  columns: RunColumn[];
+  rows: RunTableRow[];
+  start: number;
+  count: number;
+  total: number;
+  note: string;
+}
+
+export interface ComparedRun {
+  parameters: Record<string, string>;
+  metrics: Record<string, string>;
+  tags: string[];
+  parts: Record<string, string>;
 }
 
 export interface TrialRow {
@@ -166,6 +212,7 @@ export interface NodeView {
   has_run: boolean;
   parent: string | null;
   details: NodeDetails | null;
+  when: string | null;
 }
 
 export interface ArrowView {
@@ -182,6 +229,7 @@ export interface PipelineView {
   arrows: ArrowView[];
   size: number[];
   node_size: number[];
+  left_out: number;
 }
 
 export interface ScheduleView {
@@ -226,6 +274,8 @@ export interface RunView {
   schedule: string | null;
   resumed_from: string | null;
   can_resume: boolean;
+  metrics_left_out: number;
+  other_failures: Failure[];
 }
 
 export interface ArtifactContent {

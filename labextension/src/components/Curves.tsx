@@ -1,128 +1,304 @@
-import { useMemo, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Backend } from "../backend";
-import { isFinal, mainMetrics } from "../format";
+import { counted, isFinal } from "../format";
 import type { Curve, RunView } from "../model";
-import { useAnswer } from "./hooks";
-import { Check } from "./parts";
-import { asLabel, colour, Plot, themed, type Layout, type Range, type Trace } from "./Plot";
+import { Names } from "../names";
+import { Chart, type Line, type Pointed } from "./curves/Chart";
+import { Swatch } from "./curves/Cursor";
+import { chartOf, hasAxis, isHeldOut, type Axis } from "./curves/points";
+import { Toolbar, type Settings } from "./curves/Toolbar";
+import { useDetail } from "./curves/useDetail";
+import { Name } from "./Name";
+import { colour, dash, type Dash } from "./palette";
+import { themed, type Layout } from "./Plot";
 
-const MARKERS_UP_TO = 40;
-const CHIPS_AT_FIRST = 10;
+const CHART_WIDTH = 340;
+const MOST_COLUMNS = 4;
+const FILTER_FROM = 5; // charts
+const TWIN_DASHES: Dash[] = ["solid", "dot", "dash", "dashdot"];
+const DEFAULTS = { filter: "", smoothing: 0, logScale: false, zoom: null, resets: 0 };
 
-export function trace(curve: Curve, name: string, index: number): Trace {
-  return {
-    x: curve.steps,
-    y: curve.values,
-    name: asLabel(name),
-    mode: curve.count <= MARKERS_UP_TO ? "lines+markers" : "lines",
-    line: { color: colour(index), width: 2, dash: name.startsWith("val_") ? "dot" : "solid" },
-    marker: { size: 5 },
-    hovertemplate: "%{y:.5~g}",
+/** One run's curves, for `RunCurves`. */
+export interface CurvesOfRun {
+  name: string;
+  /** What the legend calls it, if not by its name. */
+  label?: string;
+  curves: Curve[];
+  /** Gives the detail of thinned curves. */
+  backend: Backend | null;
+}
+
+/** Shows the metrics of a job. */
+export function Curves({ view, backend }: { view: RunView; backend: Backend | null }) {
+  const { name, curves, status, metrics_left_out: leftOut } = view;
+  if (!curves.length) {
+    return (
+      <p class="mlt-empty">
+        {isFinal(status) ? "No metrics were reported." : "No metrics yet."} Keras, Lightning and
+        transformers report theirs, and <code>mlt.log(loss=…)</code> adds your own.
+      </p>
+    );
+  }
+  return (
+    <>
+      <RunCurves runs={[{ name, curves, backend }]} listsSingleValues={isFinal(status)} />
+      {leftOut > 0 && (
+        <p class="mlt-muted">
+          The notebook has not saved {counted(leftOut, "more metric")}, which the run itself has.
+        </p>
+      )}
+    </>
+  );
+}
+
+/** Shows a chart for each metric, with a line for each run and each of the metric's twins. */
+export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: boolean }) {
+  const { runs, listsSingleValues } = props;
+  const [chosen, setChosen] = useState<Partial<Settings>>({});
+  const [wantedPage, setPage] = useState(0);
+  const [pointed, setPointed] = useState<Pointed | null>(null);
+  const [markedRun, markRun] = useState<string | null>(null);
+  const [hiddenRuns, toggleRun] = useToggles();
+  const [hiddenMetrics, toggleMetric] = useToggles();
+  const [frame, columns] = useColumns();
+
+  const curves = runs.flatMap((run) => run.curves);
+  const axes = (["step", "epoch", "time"] as const).filter((axis) =>
+    curves.some((curve) => hasAxis(curve, axis)),
+  );
+  const axis = axes.find((each) => each === chosen.axis) ?? defaultAxis(runs);
+  const settings = { ...DEFAULTS, ...chosen, axis };
+
+  const all = chartsOf(curves);
+  const words = settings.filter.toLowerCase().split(/\s+/).filter(Boolean);
+  const matches = ({ name }: Curve) => words.every((word) => name.toLowerCase().includes(word));
+  const matching = all.filter((chart) => chart.curves.some(matches));
+  const isListed = (chart: ChartCurves) => !!listsSingleValues && isSingle(chart);
+  const charts = matching.filter((chart) => !isListed(chart));
+  const pageSize = Math.max(3 * columns, 4);
+  const page = Math.max(Math.min(wantedPage, Math.ceil(charts.length / pageSize) - 1), 0);
+  const shown = charts.slice(page * pageSize, (page + 1) * pageSize);
+
+  const isShown = (curve: Curve) => shown.some(({ title }) => title === chartOf(curve));
+  const shownRuns = runs.map((run) => ({ ...run, curves: run.curves.filter(isShown) }));
+  const details = useDetail(shownRuns, axis, settings.zoom);
+  const metrics = [...new Set(curves.map(({ name }) => name))];
+  const names = useMemo(() => new Names(metrics), [metrics.join()]);
+
+  const comparesRuns = runs.length > 1;
+  const linesOf = (chart: ChartCurves): Line[] => {
+    const ordered = chart.curves.toSorted((a, b) => Number(isHeldOut(a)) - Number(isHeldOut(b)));
+    const twins = [...new Set(ordered.map(({ name }) => name))];
+    return shownRuns.flatMap((run, index) =>
+      run.curves
+        .filter((curve) => chartOf(curve) === chart.title)
+        .map((curve) => ({
+          run: run.name,
+          label: run.label ?? run.name,
+          curve,
+          detail: details?.[index]?.find(({ name }) => name === curve.name),
+          ...(comparesRuns ? styleOfRun(index, curve, twins) : styleOfTwin(curve, ordered)),
+          isHidden: hiddenRuns.has(run.name) || hiddenMetrics.has(curve.name),
+          isFaint: markedRun !== null && markedRun !== run.name && !hiddenRuns.has(markedRun),
+        })),
+    );
   };
+  const onChange = (changes: Partial<Settings>) => {
+    setChosen((before) => ({ ...before, ...changes }));
+    if ("filter" in changes) setPage(0);
+  };
+
+  return (
+    <div class="mlt-curves" ref={frame}>
+      <Toolbar
+        {...{ settings, axes, onChange }}
+        hasFilter={all.length >= FILTER_FROM || settings.filter !== ""}
+        hasCharts={!all.every(isListed)}
+      />
+      {comparesRuns && (
+        <Legend runs={runs} hidden={hiddenRuns} onToggle={toggleRun} onMark={markRun} />
+      )}
+      {!all.length && <p class="mlt-empty">No metrics were reported.</p>}
+      {all.length > 0 && !matching.length && (
+        <p class="mlt-empty">No metric has “{settings.filter}” in its name.</p>
+      )}
+      <div class="mlt-charts" style={{ "--mlt-columns": evenColumns(shown.length, columns) }}>
+        {shown.map((chart) => (
+          <Chart
+            key={chart.title}
+            title={chart.title}
+            lines={linesOf(chart)}
+            {...{ comparesRuns, names, settings, pointed }}
+            onPoint={setPointed}
+            onZoom={(zoom) => onChange({ zoom })}
+            onToggle={toggleMetric}
+          />
+        ))}
+      </div>
+      {charts.length > pageSize && <Pager count={charts.length} {...{ page, pageSize, setPage }} />}
+      <SingleValues curves={matching.filter(isListed).flatMap((chart) => chart.curves)} />
+    </div>
+  );
+}
+
+interface ChartCurves {
+  title: string;
+  curves: Curve[];
+}
+
+const isSingle = ({ curves }: ChartCurves): boolean => curves.every(({ count }) => count === 1);
+
+/** Groups curves by chart. The metric `epoch` has none if it gives the others their axis. */
+function chartsOf(curves: Curve[]): ChartCurves[] {
+  const charts = new Map<string, Curve[]>();
+  const hasOthers = curves.some(({ name }) => name !== "epoch");
+  for (const curve of curves) {
+    if (curve.name === "epoch" && curve.epochs && hasOthers) continue;
+    charts.set(chartOf(curve), [...(charts.get(chartOf(curve)) ?? []), curve]);
+  }
+  return [...charts]
+    .map(([title, curves]) => ({ title, curves }))
+    .sort((a, b) => Number(isSingle(a)) - Number(isSingle(b)));
+}
+
+/** Returns "epoch" if that is what some run's steps are, and every curve can be drawn by it. */
+function defaultAxis(runs: CurvesOfRun[]): Axis {
+  const lines = runs.map(({ curves }) => curves.filter(({ count }) => count > 1));
+  const countsEpochs = (curve: Curve) =>
+    !curve.aligned_steps && curve.epochs?.at(-1) === curve.steps.at(-1);
+  const someRunDoes = runs.some(({ curves }) => curves[0] && countsEpochs(curves[0]));
+  return someRunDoes && lines.flat().every(({ epochs }) => epochs) ? "epoch" : "step";
+}
+
+/** Training has the first colour on every chart of one run, and validation the second. */
+function styleOfTwin(curve: Curve, twins: Curve[]): { colour: string; dash: Dash } {
+  const firsts = [false, true].map((side) => twins.find((twin) => isHeldOut(twin) === side));
+  const order = [...firsts, ...twins.filter((twin) => !firsts.includes(twin))];
+  return { colour: colour(order.indexOf(curve)), dash: isHeldOut(curve) ? "dot" : "solid" };
+}
+
+function styleOfRun(run: number, curve: Curve, twins: string[]): { colour: string; dash: Dash } {
+  const twin = TWIN_DASHES[twins.indexOf(curve.name) % TWIN_DASHES.length]!;
+  return { colour: colour(run), dash: twins.length > 1 ? twin : dash(run) };
+}
+
+/** Returns the fewest columns that need no more rows, so that four charts stand two by two. */
+const evenColumns = (count: number, most: number): number =>
+  Math.ceil(count / Math.ceil(count / most)) || 1;
+
+function useColumns() {
+  const frame = useRef<HTMLDivElement>(null);
+  const [columns, setColumns] = useState(2);
+  useLayoutEffect(() => {
+    const element = frame.current!;
+    const measure = () => {
+      const fitting = Math.max(Math.floor(element.clientWidth / CHART_WIDTH), 1);
+      if (element.clientWidth) setColumns(Math.min(fitting, MOST_COLUMNS));
+    };
+    const observer = new ResizeObserver(measure);
+    observer.observe(element);
+    measure();
+    return () => observer.disconnect();
+  }, []);
+  return [frame, columns] as const;
+}
+
+function useToggles() {
+  const [names, setNames] = useState(new Set<string>());
+  const toggle = (name: string) => {
+    const next = new Set(names);
+    if (!next.delete(name)) next.add(name);
+    setNames(next);
+  };
+  return [names, toggle] as const;
+}
+
+function Legend(props: {
+  runs: CurvesOfRun[];
+  hidden: Set<string>;
+  onToggle: (name: string) => void;
+  onMark: (name: string | null) => void;
+}) {
+  const { runs, hidden, onToggle, onMark } = props;
+  const labels = runs.map(({ name, label }) => label ?? name);
+  const names = useMemo(() => new Names(labels), [labels.join()]);
+  return (
+    <div class="mlt-keys mlt-legend" role="group" aria-label="Runs to draw">
+      {runs.map(({ name }, index) => (
+        <button
+          key={name}
+          aria-pressed={!hidden.has(name)}
+          onClick={() => onToggle(name)}
+          onPointerEnter={() => onMark(name)}
+          onPointerLeave={() => onMark(null)}
+          onFocus={() => onMark(name)}
+          onBlur={() => onMark(null)}
+        >
+          <Swatch colour={colour(index)} dash={dash(index)} />
+          <Name text={labels[index]!} among={names} />
+        </button>
+      ))}
+    </div>
+  );
+}
+
+function Pager(props: {
+  count: number;
+  page: number;
+  pageSize: number;
+  setPage: (page: number) => void;
+}) {
+  const { count, page, pageSize, setPage } = props;
+  const end = Math.min((page + 1) * pageSize, count);
+  const turn = (label: string, to: number, isPossible: boolean) => (
+    <button
+      class="mlt-button"
+      aria-disabled={!isPossible}
+      onClick={() => isPossible && setPage(to)}
+    >
+      {label}
+    </button>
+  );
+  return (
+    <div class="mlt-row mlt-chart-pager">
+      {turn("Previous charts", page - 1, page > 0)}
+      <span class="mlt-muted" role="status">
+        {page * pageSize + 1}–{end} of {count.toLocaleString()}
+      </span>
+      {turn("Next charts", page + 1, end < count)}
+    </div>
+  );
+}
+
+/** Lists the metrics that were logged only once, of which a chart would show just a dot. */
+function SingleValues({ curves }: { curves: Curve[] }) {
+  const metrics = curves.map(({ name }) => name);
+  const names = useMemo(() => new Names(metrics), [metrics.join()]);
+  if (!curves.length) return null;
+  return (
+    <div class="mlt-scroll" role="group" aria-label="Metrics with one value" tabIndex={0}>
+      <dl class="mlt-values">
+        {curves.map(({ name, last }) => (
+          <div key={name}>
+            <dt>
+              <Name text={name} among={names} />
+            </dt>
+            <dd>{last}</dd>
+          </div>
+        ))}
+      </dl>
+    </div>
+  );
 }
 
 /** Returns the layout. plotly keeps the zoom for as long as an axis's `uirevision` is the same. */
 export function curveLayout(logScale: boolean, shown: string[], lastStep: number): Layout {
   return themed({
     uirevision: "kept",
-    hovermode: "x",
-    xaxis: {
-      title: { text: "epoch or step", font: { size: 11 }, standoff: 4 },
-      uirevision: "kept",
-      ...(lastStep <= 8 && { dtick: 1 }),
-    },
+    xaxis: { uirevision: "kept", ...(lastStep <= 8 && { dtick: 1 }) },
     yaxis: { type: logScale ? "log" : "linear", uirevision: JSON.stringify([logScale, shown]) },
   });
 }
 
 export const lastStep = (curves: Curve[]): number =>
   Math.max(0, ...curves.map((curve) => curve.steps.at(-1) ?? 0));
-
-/** Returns the thinned curve, with the stretch that its detail covers replaced by that. */
-export function refined(curve: Curve, details: Curve[] | undefined): Curve {
-  const detail = details?.find(({ name }) => name === curve.name);
-  const stepsRise = curve.steps.every(
-    (step, index) => index === 0 || step >= curve.steps[index - 1]!,
-  );
-  if (!detail?.steps.length || !stepsRise) return curve;
-  const before = curve.steps.filter((step) => step < detail.steps[0]!).length;
-  const upTo = curve.steps.filter((step) => step <= detail.steps.at(-1)!).length;
-  return {
-    ...curve,
-    steps: curve.steps.toSpliced(before, upTo - before, ...detail.steps),
-    values: curve.values.toSpliced(before, upTo - before, ...detail.values),
-  };
-}
-
-/** Fetches each backend's curves for the range that the user has zoomed into, if they were thinned. */
-export function useZoom(curves: Curve[], backends: Backend[]) {
-  const [zoom, setZoom] = useState<Range | null>(null);
-  const isThinned = curves.some((curve) => curve.count > curve.steps.length);
-  const fetchRange = ([from, to]: Range) =>
-    Promise.all(backends.map((backend) => backend.query("curves", { from, to })));
-  const { value } = useAnswer(
-    zoom && isThinned ? () => fetchRange(zoom) : null,
-    String([zoom, backends.length]),
-    Math.min(lastStep(curves), zoom?.[1] ?? 0),
-  );
-  return [value, setZoom] as const;
-}
-
-export function Curves(props: { view: RunView; backend: Backend | null; picture?: string }) {
-  const { view, backend, picture } = props;
-  const [chosen, setChosen] = useState<string[] | null>(null);
-  const [logScale, setLogScale] = useState(false);
-  const [allChips, setAllChips] = useState(false);
-  const shown = chosen ?? mainMetrics(view.curves);
-
-  const [details, setZoom] = useZoom(view.curves, backend ? [backend] : []);
-
-  const version = JSON.stringify([shown, view.curves.map(({ count, last }) => [count, last])]);
-  const traces = useMemo(
-    () =>
-      view.curves.flatMap((curve, index) =>
-        shown.includes(curve.name) ? [trace(refined(curve, details?.[0]), curve.name, index)] : [],
-      ),
-    [version, details, backend],
-  );
-  const layout = useMemo(
-    () => curveLayout(logScale, shown, lastStep(view.curves)),
-    [logScale, traces],
-  );
-
-  if (!view.curves.length) {
-    return (
-      <p class="mlt-empty">
-        {isFinal(view.status) ? "No metrics were reported." : "No metrics yet."} Keras reports them
-        each epoch, and <code>mlt.log(loss=…)</code> adds your own.
-      </p>
-    );
-  }
-  const toggle = (name: string) =>
-    setChosen(shown.includes(name) ? shown.filter((other) => other !== name) : [...shown, name]);
-  return (
-    <>
-      <div class="mlt-row">
-        <div class="mlt-chips" role="group" aria-label="Metrics to draw">
-          {view.curves
-            .slice(0, allChips ? undefined : CHIPS_AT_FIRST)
-            .map(({ name, last }, index) => (
-              <button key={name} aria-pressed={shown.includes(name)} onClick={() => toggle(name)}>
-                <i style={{ "--mlt-line": colour(index) }} data-dotted={name.startsWith("val_")} />
-                {name} <b>{last}</b>
-              </button>
-            ))}
-          {view.curves.length > CHIPS_AT_FIRST && (
-            <button class="mlt-link" onClick={() => setAllChips(!allChips)}>
-              {allChips ? "Show fewer" : `Show all ${view.curves.length}`}
-            </button>
-          )}
-        </div>
-        <Check label="Log scale" value={logScale} onChange={setLogScale} />
-      </div>
-      <Plot label={`Curves of ${shown.join(", ")}`} {...{ traces, layout }} onZoom={setZoom}>
-        {picture && <img src={picture} alt="The main curves" />}
-      </Plot>
-    </>
-  );
-}
