@@ -7,7 +7,7 @@ import pytest
 from support import kube
 from support.commands import mltrain
 from support.processes import close_the_laptop
-from support.runs import DIGITS, codes
+from support.runs import DIGITS, codes, failure_of
 from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
@@ -120,6 +120,17 @@ def test_a_trial_that_cannot_start_says_why_and_stop_leaves_nothing(engine, name
     assert "Trial 1: worker-0 needs 9 GPUs" in kube.finding(run, "too-few-gpus").message
     run.stop()
     assert (run.status, [trial.status for trial in run.trials]) == ("Stopped", ["Stopped"])
+    until(lambda: not namespace.leftovers())
+
+
+@pytest.mark.parametrize("engine", ["katib"], indirect=True)
+def test_with_nobody_attached_a_trial_that_cannot_start_loses_its_gpus(engine, namespace):
+    run = search(BOWL, "1..3", gpus=1, image="127.0.0.1:1/absent:1", start_timeout=5)
+    close_the_laptop(run)
+    until(namespace.pods)
+    until(lambda: not namespace.pods())
+
+    assert failure_of(run).code == "start-timeout"
     until(lambda: not namespace.leftovers())
 
 

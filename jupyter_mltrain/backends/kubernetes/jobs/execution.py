@@ -6,12 +6,11 @@ import abc
 import time
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
 
 from ....records.folder import Record, RunFolder
 from ....records.home import Home
 from ....records.plans import KubernetesPlan
-from ....runtime import events, failures
+from ....runtime import events
 from ....runtime.events import Event, Finding, Outcome, Status
 from ..client.resources import Object
 from ..client.waiting import Timers, in_background
@@ -20,7 +19,7 @@ from ..monitoring.diagnosis import NODE_LOST
 from ..monitoring.observation import IGNORED_SECONDS, Observation, no_operator
 from ..monitoring.outcomes import OutcomeDecider, is_unexplained, with_cause
 from ..monitoring.workload_state import Report, is_file_server
-from ..objects import lost_nodes
+from ..objects import lost_nodes, start_timer
 from ..objects.run_objects import RunObjects
 from ..objects.workloads import KINDS
 from ..storage.remote_store import RemoteStore
@@ -34,7 +33,7 @@ _CHECKPOINTS_LOST = Finding(
     "checkpoints-lost",
     "The chief and the run's file server were on the same lost node, and with them both copies of "
     "the checkpoints. Training starts again from the beginning.",
-    "With `--store`, checkpoints outlast any node.",
+    "With `--store`, checkpoints survive the loss of any node.",
 )
 
 
@@ -216,7 +215,10 @@ class WorkloadExecution(ObservedExecution):
         fallback = self._plan.fallback
         if not self._is_owner or not fallback or fallback == kind.name:
             return [no_operator(kind)]
-        hint = "It runs as an Indexed Job instead. `--engine job` goes straight to that."
+        hint = (
+            "It runs as a plain Kubernetes Job instead. Add `--engine job` to do that without "
+            "waiting for the operator."
+        )
         yield events.FindingAdded(no_operator(kind, hint))
         yield from self._change_engine(self._run_objects, fallback)
         self._timers.held("ignored", False, 0)  # the new workload gets the whole time again
@@ -237,9 +239,7 @@ class WorkloadExecution(ObservedExecution):
         if self._has_run or not self._run_objects.start_timer.has_run_out():
             return None
         self._is_launched = False  # so there is nothing to collect
-        failure = failures.never_started(list(report.replicas), self._plan.config.start_timeout)
-        hint = "Check `--image`, `--secret` and `--volume`. `--start-timeout` sets the wait."
-        return with_cause(Outcome(replace(failure, hint=hint)), report)
+        return with_cause(Outcome(start_timer.failure(self._plan, list(report.replicas))), report)
 
     def _is_workload_deleted(self) -> bool:
         """Ask the cluster, as the watch may be behind, or the owner may have changed the kind."""

@@ -188,7 +188,7 @@ class RunObjects:
         created = self.cluster.create(resource, body)
         if self._annotations_if_ours(created) is None and self.annotations() is None:
             message = f"Something else in the namespace is already called {self.run}."
-            raise Error("refused", message, "Start it again: each run draws a new name.")
+            raise Error("refused", message, "Start it again. Each run gets a new name.")
 
     def _drop_credentials(self) -> None:
         """Cut the Secret down to what a file server needs, which is neither code nor S3's keys."""
@@ -229,7 +229,10 @@ class RunObjects:
             self.cluster.create(resource, body)
 
     def _create_workloads(self, engine: str) -> None:
-        planned = KINDS[engine].workloads(self.plan, self.run)
+        self._create_timed(KINDS[engine].workloads(self.plan, self.run))
+
+    def _create_timed(self, planned: list[Planned]) -> None:
+        """Create objects that the cluster deletes if their pods cannot start."""
         self._create(planned)
         self.start_timer.start(planned, self._config_map_reference())
 

@@ -9,8 +9,11 @@ fails, it is deleted, and the workload with it.
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from ....records.plans import KubernetesPlan
+from ....runtime import failures
+from ....runtime.events import Failure
 from ....runtime.storage import layout
 from .. import labels
 from ..client.connection import Cluster
@@ -29,7 +32,7 @@ _IGNORED_FAILURES = [
 
 
 class StartTimer:
-    """The timer of one job or trial. Without `has_start_timer` in the plan, it does nothing."""
+    """The timer of a job, a trial or an Experiment. It needs the plan's `has_start_timer`."""
 
     def __init__(self, cluster: Cluster, plan: KubernetesPlan, run: str) -> None:
         self._cluster = cluster
@@ -78,6 +81,12 @@ class StartTimer:
         for resource, body in workloads:
             changes = {"metadata": {"ownerReferences": [owner]}}
             self._cluster.patch(resource, body["metadata"]["name"], changes)
+
+
+def failure(plan: KubernetesPlan, replicas: list[str]) -> Failure:
+    """Return the failure of a run whose timer has run out."""
+    hint = "Check `--image`, `--secret` and `--volume`. `--start-timeout` sets the wait."
+    return replace(failures.never_started(replicas, plan.config.start_timeout), hint=hint)
 
 
 def objects(plan: KubernetesPlan, run: str) -> list[Planned]:

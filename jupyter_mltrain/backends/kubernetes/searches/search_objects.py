@@ -19,8 +19,9 @@ class SearchObjects(RunObjects):
     """The objects of a search. Its only workload of its own is the Experiment, if it uses Katib."""
 
     def launch(self, engine: str) -> None:
-        planned = [writing.experiment(self.plan, self.run)] if uses_katib(self.plan) else []
-        self._create(planned)
+        if uses_katib(self.plan):
+            # Katib's trials all start alike, so one timer over the Experiment stands for them all.
+            self._create_timed([writing.experiment(self.plan, self.run)])
         self._annotate({labels.UNLAUNCHED: None})
 
     def announce_stop(self) -> None:
@@ -35,6 +36,7 @@ class SearchObjects(RunObjects):
     def delete_experiment(self) -> None:
         if uses_katib(self.plan):
             self.cluster.delete(EXPERIMENTS, writing.experiment_name(self.run))
+            self.start_timer.delete()
 
     def allow_failures(self, count: int) -> None:
         """Set the number of failed trials at which Katib ends the search."""

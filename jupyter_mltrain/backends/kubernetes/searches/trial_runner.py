@@ -30,6 +30,7 @@ from ..katib.following import ExperimentFollower
 from ..monitoring.observation import out_of_touch
 from ..monitoring.shared_watches import SharedWatches
 from ..monitoring.workload_state import FILE_SERVER, WorkloadState, is_file_server
+from ..objects import start_timer
 from ..objects.workloads import FALLBACK, KINDS
 from ..storage.remote_store import RemoteStore
 from . import plans
@@ -293,7 +294,10 @@ class KubernetesTrialRunner(TrialRunner):
             run_objects.delete_experiment()
             self.is_closed = True
         elif not report.exists:
-            if self._lifecycle.is_owner:
+            if run_objects.start_timer.has_run_out():
+                replicas = [replica.name for replica in self._plan.replicas]
+                self.outcome = Outcome(start_timer.failure(self._plan, replicas))
+            elif self._lifecycle.is_owner:
                 self._follow_index(Status.STOPPED)
         elif report.is_over and report.trial_count >= writing.trial_count(self._search):
             self.outcome = Outcome()
@@ -323,7 +327,9 @@ class KubernetesTrialRunner(TrialRunner):
             hint = "Leave `--engine` out, and Optuna takes over. Or tell your administrator."
             self.outcome = Outcome(Failure(cause.code, cause.message, hint))
             return
-        hint = "Optuna goes on with it, and starts trials only while this machine is on."
+        hint = (
+            "The search continues with Optuna, which starts trials only while this machine is on."
+        )
         yield events.FindingAdded(replace(cause, hint=hint))
         run_objects.switch_to_optuna()
         self._annotations = run_objects.annotations()
