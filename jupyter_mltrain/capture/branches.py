@@ -97,7 +97,7 @@ class _Branches:
         raise Error(
             "ambiguous-name",
             f"`{read.reader}` reads `{read.name}`, which both `{first}` and `{second}` assign, "
-            "side by side.",
+            "and neither of them waits for the other.",
             f"Rename it in one of them, or give `{second}` the option `--after {first}`. If only "
             "one of them is to run, give each a `--when`.",
         )

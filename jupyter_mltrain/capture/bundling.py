@@ -330,12 +330,16 @@ def _declared_parameters(code: Code, options: Options, varied: set[str]) -> dict
     unknown = set(map(variable_of, {*options.set, *varied})) - declared.keys()
     if unknown:
         name = min(unknown)
-        known = f"It has: {', '.join(declared)}." if declared else "It has no such cell yet."
+        known = (
+            f"It has: {', '.join(declared)}."
+            if declared
+            else "The notebook has no cell with that tag."
+        )
         message = f"`{name}` cannot be set: the cell tagged `parameters` does not assign it."
         raise Error("unknown-parameter", message, f"{did_you_mean(name, declared)}{known}")
     if notebooks.starts_runs(code.program) and (not options.is_local or options.workers > 1):
         message = f"{code.label} starts runs of its own, so it can only be one local worker."
-        hint = "Give `--on` and `--workers` to its own magics, or take those away."
+        hint = "Give `--on` and `--workers` to the magics in the notebook, or remove those magics."
         raise Error("cannot-distribute", message, hint)
     code.program.reads = sorted(declared)
     return parameters.plain_ones(declared)

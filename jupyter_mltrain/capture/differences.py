@@ -34,9 +34,11 @@ def stale_caches(packing: Packing, namespace: Mapping[str, Any]) -> Iterator[Fin
         if data:
             yield Finding(
                 "cache-left-behind",
-                f"The job computes again the results that `{cache.__qualname__}` has cached. They "
-                f"differ from the notebook's if `{data[0]}` has changed since.",
-                f"`{cache.__qualname__}.cache_clear()` makes the two agree.",
+                f"The job does not get the results that `{cache.__qualname__}` has cached, and "
+                f"computes them again. They differ from the notebook's if `{data[0]}` has changed "
+                "since.",
+                f"Call `{cache.__qualname__}.cache_clear()` in the notebook, and both get the "
+                "same results.",
             )
 
 

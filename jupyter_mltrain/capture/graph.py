@@ -58,7 +58,9 @@ class Graph:
             links.append(f"`{step}` {awaited[other]} `{other}`")
             step = other
         message = f"The steps wait for each other: {', and '.join(links)}."
-        return Error("step-cycle", message, "Rename one of the variables, or join the steps.")
+        return Error(
+            "step-cycle", message, "Rename one of the variables, or merge the steps into one."
+        )
 
 
 def connect(

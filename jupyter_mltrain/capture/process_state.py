@@ -66,7 +66,7 @@ def _changes_by_module(
 def _module_left_behind(name: str, problems: dict[str, str]) -> Finding:
     return Finding(
         "setup-left-behind",
-        f"The job imports `{name}` afresh, without what the notebook has changed in it, as "
-        f"`{min(problems)}` cannot travel.",
+        f"The job imports `{name}` without the changes that the notebook has made to it, because "
+        f"`{min(problems)}` cannot be sent to the job.",
         "If the code relies on those changes, repeat them at the top of the cell.",
     )

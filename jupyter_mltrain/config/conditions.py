@@ -37,8 +37,10 @@ def attach(space: Space, written: Mapping[str, str]) -> Space:
     def add(name: str, waiting: list[str]) -> None:
         if name in waiting:
             circle = ", ".join(f"`{each}`" for each in waiting[waiting.index(name) :])
-            hint = "A condition reads other parameters, and one of them must have none."
-            raise Error("bad-space", f"The conditions of {circle} go in a circle.", hint)
+            hint = "Remove the condition from one of these parameters."
+            raise Error(
+                "bad-space", f"The conditions of {circle} depend on each other in a circle.", hint
+            )
         if name not in ordered:
             for other in needs.get(name, ()):
                 add(other, [*waiting, name])

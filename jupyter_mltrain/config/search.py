@@ -126,7 +126,10 @@ def _check_algorithm(search: Search) -> None:
     """Refuse an algorithm that cannot search this space."""
     ranges = {name: each for name, each in search.space.items() if isinstance(each, Range)}
     if search.algorithm == "cmaes" and not ranges:
-        message = "`--algorithm cmaes` moves through ranges, and the search has only lists."
+        message = (
+            "`--algorithm cmaes` needs a range of numbers, and this search has only lists of "
+            "values."
+        )
         raise Error("bad-option", message, "Use `tpe`, `random` or `grid`.")
     if search.algorithm != "grid":
         return
@@ -136,7 +139,13 @@ def _check_algorithm(search: Search) -> None:
             raise Error("bad-space", f"A grid has no points in `{name}={dimension}`.", hint)
     if search.space.size is None:
         message = "The conditions read too many combinations of values for a grid."
-        raise Error("too-large", message, "Make the ranges that they read coarser.")
+        raise Error("too-large", message, "Give the ranges that they read a larger step.")
     if search.trials > MOST_TRIALS:
-        message = f"The grid has {search.trials:,} points, and a search at most {MOST_TRIALS:,}."
-        raise Error("too-large", message, "Make it coarser, or try some with `--trials`.")
+        message = (
+            f"The grid has {search.trials:,} points, and a search can have at most {MOST_TRIALS:,}."
+        )
+        raise Error(
+            "too-large",
+            message,
+            "Use larger steps, or try only some of the points with `--trials`.",
+        )

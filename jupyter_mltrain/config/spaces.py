@@ -88,7 +88,9 @@ def _from_text(name: str, text: str, read: Reader, kind: type) -> Dimension:
     if kind is not str:
         values.check_commas(pieces)
     if kind is float and pieces[::2] == ["0"] * (len(pieces) // 2) and len(pieces) > 2:
-        raise _Malformed("seems to have decimal commas", "Write them as points, as in 0.1,0.2.")
+        raise _Malformed(
+            "seems to have decimal commas", "Write decimal numbers with a point, as in 0.1,0.2."
+        )
     choices = _choices(name, [Text(piece) for piece in pieces if piece], read)
     if choices.size == 1 and isinstance(spaces.value_of(choices.at(0)), str):
         raise _Malformed("is neither a range nor a list", f"{_FORMS} `--set` gives one value.")
@@ -176,7 +178,8 @@ def _choices(name: str, given: Iterable[Any], read: Reader) -> Choices:
     choices = list(map(read, items))
     if any(secret for value in choices for secret in find_secrets(name, value)):
         hint = (
-            "A search shows its values everywhere. Search over names, and look them up in the code."
+            "A search's values appear in views and logs, so they cannot be secret. Search over "
+            "names, and look them up in the code."
         )
         raise _Malformed("looks like credentials", hint)
     texts = list(dict.fromkeys(map(repr, choices)))

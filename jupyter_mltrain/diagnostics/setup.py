@@ -69,7 +69,10 @@ def _diagnose_extensions() -> Iterator[Diagnosis]:
         hint = "Run `jupyter server extension enable jupyter_mltrain`, and restart Jupyter."
         yield Diagnosis(Severity.WARNING, "no-extension", "The server extension is off.", hint)
     if not has_lab_extension:
-        message = "JupyterLab has no panel of ours, so cells show a widget."
+        message = (
+            "JupyterLab does not have the jupyter-mltrain extension, so there is no panel and "
+            "cells show a widget."
+        )
         hint = "Install jupyter-mltrain where Jupyter is installed, and restart Jupyter."
         yield Diagnosis(Severity.WARNING, "no-extension", message, hint)
     if has_server_extension and has_lab_extension:

@@ -34,8 +34,12 @@ def of_spec(source: Source, given: dict[str, Any], **more: Any) -> Report:
     findings = [*applying.findings, *_findings_once_readable(file, more.get("log", ""))]
     has_asked_cluster = any(each.placement.namespace for each in applying.applications)
     if applying.applications and not has_asked_cluster:
-        hint = "With a cluster in reach, its schemas, objects, quota and rights are checked too."
-        findings.append(Diagnosis(Severity.NOTE, "offline", "No cluster has been asked.", hint))
+        hint = (
+            "When a cluster can be reached, its schemas, objects, quota and rights are checked too."
+        )
+        findings.append(
+            Diagnosis(Severity.NOTE, "offline", "The spec was not checked against a cluster.", hint)
+        )
     is_readable = all(spec.job for spec in file.specs)
     can_be_fixed = is_readable or any(finding.edits for finding in findings)
     return Report(

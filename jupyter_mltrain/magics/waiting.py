@@ -172,7 +172,7 @@ def _interrupted(run: LiveRun) -> Error:
     """
     if is_headless() and run.started_here:
         run.stop()
-        hint = "Nobody is there to pick it up in an unattended notebook. Its logs are kept."
+        hint = "In an unattended notebook, nobody could attach to it later. Its logs are kept."
         return Error("interrupted", f"{run.name} was stopped by an interrupt.", hint)
     return Error(
         "interrupted",

@@ -83,7 +83,9 @@ class SpecFile:
         if self.runnable:
             _apply_changes(self.runnable, changes)
         else:
-            self.specs[0].written.root.error("no-spec", "Nothing in it can run.", _WHAT_IT_TAKES)
+            self.specs[0].written.root.error(
+                "no-spec", "It holds no job, search or workflow.", _WHAT_IT_TAKES
+            )
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str, folder: Path, changes: Changes | None) -> SpecFile:

@@ -119,7 +119,7 @@ class LateDelivery(Delivery):
         replaced = self._replaced_members()
         for member in replaced:
             setattr(*member)
-        hint = f"`%mltrain attach {self._run}` once more takes the run's."
+        hint = f"To take the run's value instead, run `%mltrain attach {self._run}` once more."
         return [self._conflict(member.title, hint) for member in replaced]
 
     def _merge(self, outputs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -174,13 +174,19 @@ class LateDelivery(Delivery):
         return set(map(id, dump.mutable_objects().values()))
 
     def _kept(self, name: str, *, is_deleted: bool) -> Error:
-        hint = f'`{name} = mlt.get("{self._run}").{self._source}["{name}"]` takes the run\'s.'
+        hint = (
+            f"To take the run's value instead, run `{name} = "
+            f'mlt.get("{self._run}").{self._source}["{name}"]`.'
+        )
         if is_deleted:
-            hint = f"The run deleted it, which `del {name}` does here."
+            hint = f"The run deleted this variable. To do the same here, run `del {name}`."
         return self._conflict(name, hint)
 
     def _conflict(self, name: str, hint: str) -> Error:
-        message = f"`{name}` stays as it is here, where it has changed since {self._run} started."
+        message = (
+            f"`{name}` was not updated, because it has changed in the notebook since {self._run} "
+            "started."
+        )
         return Error("output-conflict", message, hint)
 
     def _set_aside(self, values: dict[str, Any]) -> Error:

@@ -50,5 +50,8 @@ def _check_can_stop(pipeline: LiveRun, node: Node) -> None:
         is_waiting = any(each.status is Status.PENDING for each in state.items_of(node) or [node])
         is_ours_to_start = state.engine != ARGO and not pipeline.record.plan.foreign
     if is_waiting and not is_ours_to_start:
-        message = f"Argo cannot stop `{node.title}` alone, as it has yet to start some of it."
+        message = (
+            f"Argo cannot stop `{node.title}` alone, because a part of that step has not started "
+            "yet."
+        )
         raise Error("cannot-stop", message, f"Stop the whole pipeline, {pipeline.name}.")

@@ -237,7 +237,9 @@ def _check_titles(declarations: list[StepDeclaration]) -> None:
         raise Error("no-code", "The pipeline has no steps.", hint)
     if len(titles) > MOST_STEPS:
         message = f"The pipeline has {len(titles):,} steps, and at most {MOST_STEPS:,} are allowed."
-        raise Error("too-large", message, "One step with `--for-each` can stand for many.")
+        raise Error(
+            "too-large", message, "One step with `--for-each` can replace many similar ones."
+        )
     repeated = [title for title in titles if titles.count(title) > 1]
     if repeated:
         message = f"Two steps are called `{repeated[0]}`."

@@ -36,8 +36,8 @@ def changed_in_place(steps: list[StepPlan], state: PipelineSnapshot) -> Iterator
         for reader in _independent_of(writer, steps):
             if names := changed.intersection(reader.reads):
                 message = (
-                    f"`{writer.title}` changed `{min(names)}`, "
-                    f"and `{reader.title}` got it as it was."
+                    f"`{writer.title}` changed `{min(names)}`, but `{reader.title}` got the value "
+                    "from before that change."
                 )
                 yield Finding("changed-in-place", message, _hint(writer, reader))
 

@@ -158,10 +158,11 @@ class StepOrder:
         if not doubtful:
             return []
         message = (
-            "This front end does not show the kernel its cells, so the order of the steps is in "
-            f"doubt around {wording.quoted(doubtful)}. The pipeline has {wording.quoted(names)}."
+            "This notebook application does not tell the kernel the order of its cells, so the "
+            f"steps may be in the wrong order around {wording.quoted(doubtful)}. The pipeline has "
+            f"{wording.quoted(names)}."
         )
-        hint = "Run All gives it the notebook's steps, in the notebook's order."
+        hint = "Use Run All, and the pipeline has the notebook's steps in the notebook's order."
         return [Finding("step-order", message, hint)]
 
 
@@ -169,7 +170,7 @@ def _left_out(names: list[str]) -> list[Finding]:
     if not names:
         return []
     message = (
-        f"The pipeline leaves out {wording.quoted(names)}, which did not come up when the cells "
-        "ran from the top."
+        f"The pipeline leaves out {wording.quoted(names)}, which no cell declared when the "
+        "notebook last ran from the top."
     )
     return [Finding("step-left-out", message, "If the step belongs in it, use Run All.")]

@@ -110,7 +110,7 @@ def unpack(home: Home, path: Path) -> RunFolder:
 
 
 def _refusal(path: Path, reason: str) -> Error:
-    message = f"{path} is not a sound archive of a run: {reason.rstrip('.')}."
+    message = f"{path} is not a valid archive of a run: {reason.rstrip('.')}."
     return Error("bad-archive", message, "Nothing was imported. Ask for a new `mltrain export`.")
 
 

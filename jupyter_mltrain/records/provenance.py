@@ -60,7 +60,8 @@ class Provenance:
         found = []
         if not all(report.is_watched for report in reports):
             found.append(
-                "Its reads were not watched, so files that C code has read may be missing."
+                "The run could not record every file that it opened, so files that compiled "
+                "libraries have read may be missing here."
             )
         if left_out := max((report.data_left_out for report in reports), default=0):
             found.append(f"A pod has read {left_out:,} more files than are listed.")

@@ -183,7 +183,7 @@ def _next_step(error: BaseException, launch: Launch) -> str:
         return "A job cannot ask for input. Ask in an earlier cell, and use the answer here."
     if _PEER_ERRORS.match(describe(error)) and len(launch.peers) > 1:
         return "It may have lost touch with another replica. `--retries` restarts such a job."
-    return "The traceback shows where it was raised."
+    return "The traceback shows the line that raised the error."
 
 
 def how_to_repair(modules: list[str], *, in_pod: bool = False) -> str:

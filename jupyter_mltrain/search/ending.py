@@ -71,7 +71,7 @@ def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> Ending:
     if state.best is None and state.failures:
         return _failed_because_of(_first_failed(state), "No trial succeeded. ")
     if state.best is None:
-        hint = "Each was stopped or gave no value. `--resume` tries again."
+        hint = "Every trial was stopped or reported no score. `--resume` tries again."
         return Ending(Outcome(Failure("no-result", "No trial succeeded.", hint)))
     findings = []
     scores = [trial.value for trial in state.ranked()]

@@ -70,7 +70,9 @@ class Clone:
     def schedule(self, cron: Cron) -> schedules.Schedule:
         """Make a schedule that starts the copy."""
         if self.original.record.plan.applied:
-            message = f"{self.original.name} is a spec's run, which we do not schedule."
+            message = (
+                f"{self.original.name} was started from a spec, and such a run cannot be scheduled."
+            )
             raise Error("bad-schedule", message, "Apply a CronWorkflow.")
         with self.original.home.adding():
             draft, bundles = self._draft()

@@ -17,8 +17,8 @@ def check(record: Record) -> None:
         if not (plan.store or plan.claim_bytes or TEMPORARY_RESULTS in options.get("allow", ())):
             raise Error(
                 "temporary-results",
-                "Nobody waits for this run, and the cluster gives it no claim. Its results would "
-                "wait in one pod, and be lost if that is evicted.",
+                "Nobody waits for this run, and the cluster cannot give it a volume. Its results "
+                "would be kept in one pod, and be lost if that pod is evicted.",
                 "Start it with `--store pvc://CLAIM` or `--store s3://BUCKET`, wait for it, or "
                 f"accept the risk with `--allow {TEMPORARY_RESULTS}`.",
             )

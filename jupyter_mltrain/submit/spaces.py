@@ -87,7 +87,7 @@ def _read_value(name: str, given: Any, space: Space) -> str:
     for text in _values_meant(name, given, space[name]):
         return text
     message = f"`--start` has a value of `{name}` that is not in its space, {space[name]!s:.200}."
-    raise Error("bad-option", message, "Start from one that is, or widen the `--param`.")
+    raise Error("bad-option", message, "Give a value within the space, or widen the `--param`.")
 
 
 def _values_meant(name: str, given: Any, dimension: Dimension) -> Iterator[str]:

@@ -52,7 +52,7 @@ def test_in_a_conflict_the_notebooks_value_stays_and_is_named(notebook):
     notebook.run("random.seed(1); expected = random.random(); random.seed(1)")
     said = notebook.run("%mltrain attach c").stderr
     for name in ("results", "total", "fresh", "gone", "history"):
-        assert f"`{name}` stays as it is" in said
+        assert f"`{name}` was not updated" in said
     assert notebook.value("results['base'], total, fresh, gone, history") == (5, 5, 5, 5, [5])
     assert notebook.value("free, holder, holder['s'] is shared") == (1, {"s": [1, 2], "t": 5}, True)
     assert notebook.value("random.random() == expected")

@@ -80,7 +80,7 @@ def test_what_cannot_be_meant_is_refused_before_any_trial(notebook):
         "--param \"momentum=0..1 if kind = 'sgd'\"": "cannot be read",
         '--param "momentum=0..1 if len(kind) > 3"': "cannot be read",
         '--param "momentum=0..1 if"': "cannot be read",
-        '--param "momentum=0..1 if size" --param "size=1,2 if momentum"': "go in a circle",
+        '--param "momentum=0..1 if size" --param "size=1,2 if momentum"': "in a circle",
         "--start knd=sgd": "`kind`",
         "--start kind=other": "not in its space",
         "--start sgd": "NAME=VALUE",

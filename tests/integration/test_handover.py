@@ -165,7 +165,7 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(go_to_other_home, tmp_path)
     middle = whole.index(b"run/events.jsonl") + 40
     cases = {
         "not a zip file": whole[: len(whole) // 2],
-        "sound archive": whole[:middle] + b"\xff" * 8 + whole[middle + 8 :],
+        "valid archive": whole[:middle] + b"\xff" * 8 + whole[middle + 8 :],
         "no mltrain-archive.json": write_archive(without(INDEX), is_indexed=False),
         "'../out' leads out": write_archive(good | {"../out": b"x"}),
         "'run/../../out' leads out": write_archive(good | {"run/../../out": b"x"}),

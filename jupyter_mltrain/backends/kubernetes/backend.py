@@ -95,7 +95,10 @@ class KubernetesBackend(RemoteBackend):
             raise Error("cannot-stop", message, f"Stop the whole pipeline, {parent.name}.")
         is_search_or_trial = parent is not None or record.search is not None
         if is_search_or_trial and plan.foreign and not plan.applied:
-            message = "Katib has no way to stop a search that something else made, or its trials."
+            message = (
+                "This search was made by another tool, and Katib has no way to stop it or its "
+                "trials."
+            )
             raise Error("cannot-stop", message, "Deleting the search ends it, for everyone.")
 
     def stacks(

@@ -56,7 +56,7 @@ def _check_rights_and_apis(cluster: Cluster) -> Iterator[Diagnosis]:
     else:
         yield passed("rights", "Your account may run jobs there.")
     for resource, fallback in _FALLBACKS.items():
-        instead = f"In its place, runs use {fallback}."
+        instead = f"Runs use {fallback} instead."
         if not cluster.serves(resource):
             yield passed("engine", f"There is no {resource.kind} API. {instead}")
         elif missing := rights.missing(rbac.to_run(resource)):
@@ -67,7 +67,9 @@ def _check_rights_and_apis(cluster: Cluster) -> Iterator[Diagnosis]:
             hint = f"{instead} Ask an administrator."
             yield Diagnosis(Severity.WARNING, "namespace-unlabelled", message, hint)
         else:
-            yield passed("engine", f"The {resource.kind} API is there, and open to you.")
+            yield passed(
+                "engine", f"The cluster has the {resource.kind} API, and your account may use it."
+            )
 
 
 def _check_quotas(cluster: Cluster) -> Iterator[Diagnosis]:
@@ -95,7 +97,10 @@ def _check_quota(quota: Object) -> Diagnosis:
 def _check_store(cluster: Cluster, options: Options) -> Diagnosis:
     store = options.store
     if not store:
-        hint = "Argo needs one, and results are safest there. Set `store` in mltrain.toml."
+        hint = (
+            "A store is a volume claim or an S3 bucket for results. Argo needs one, and results "
+            "are safest there. Set `store` in mltrain.toml."
+        )
         return Diagnosis(Severity.NOTE, "no-store", "No store is set.", hint)
     plan = KubernetesPlan(engine=FALLBACK, replicas=[], store=store)
     stores.check(cluster, plan, options.node_selector, may_write=True)

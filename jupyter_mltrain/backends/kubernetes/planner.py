@@ -67,7 +67,7 @@ def _check_can_keep_warm(options: Options) -> None:
         conflict = f"`--engine {options.engine}`: it uses Indexed Jobs"
     else:
         return
-    raise Error("bad-option", f"`--keep-warm` cannot go with {conflict}.", "Leave one out.")
+    raise Error("bad-option", f"`--keep-warm` cannot be used with {conflict}.", "Leave one out.")
 
 
 def _plan_with_cluster(

@@ -175,7 +175,9 @@ class _LocalJob:
                 return [name, entry.text.replace("$", "$$")]
             if not reference["optional"].value:
                 message = f"{reference.where}: The ConfigMap has no key `{reference['key'].text}`."
-                raise Error("bad-reference", message, "Add it, or correct the key.")
+                raise Error(
+                    "bad-reference", message, "Add the key to the ConfigMap, or correct its name."
+                )
         if name not in os.environ:
             self._leave_out(f"the variable {name} (`--env` gives it)")
         return None

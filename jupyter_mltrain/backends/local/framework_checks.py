@@ -52,7 +52,7 @@ def _try_in_child_process(framework: Framework) -> Diagnosis:
             message = f"{name} did not take one step of training within {_TIMEOUT_SECONDS} s."
             return _broken(framework, message)
         if not report_file.exists():
-            message = f"{name} ends the process that uses it: {_how_it_ended(child.returncode)}."
+            message = f"{name} crashes the process that uses it: {_how_it_ended(child.returncode)}."
             last_line = child.stderr.strip().rpartition("\n")[2]
             return _broken(framework, message, last_line)
         report = json.loads(report_file.read_bytes())

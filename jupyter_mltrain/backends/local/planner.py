@@ -124,8 +124,11 @@ def _findings(spec: JobSpec, settings: Settings, cores: int) -> list[Finding]:
         and getattr(spec.options, option.name) != settings[option.name]
     ]
     if ignored:
-        message = f"A local run has no use for {', '.join(ignored)}."
-        hint = "It has this machine's packages, files and environment."
+        message = f"A local run ignores {', '.join(ignored)}."
+        hint = (
+            "It uses this machine's packages, files and environment. Add `--on cluster` to run "
+            "it on a cluster."
+        )
         findings.append(Finding("ignored-locally", message, hint))
     asked = spec.at_once * sum(role.count * (role.cpu or 0) for role in spec.roles)
     if asked > cores:

@@ -113,7 +113,7 @@ def _report_unknown_algorithm(node: Node) -> None:
     if close:
         node.error("bad-algorithm", message, f"Did you mean `{close[0]}`?", node.set(close[0]))
     else:
-        node.warn("bad-algorithm", message, f"Its own are: {', '.join(known)}.")
+        node.warn("bad-algorithm", message, f"Katib's algorithms are: {', '.join(known)}.")
 
 
 def _algorithm_problems(algorithm: Node, space: Space, context: Context) -> Iterator[str]:
@@ -168,7 +168,12 @@ def _report_too_many_trials(total: Node, size: int, algorithm: Node) -> None:
     message = f"It asks for {total.value} trials, and the space has {size} points."
     edits = [total.set(size)]
     if algorithm["algorithmName"].text == "grid":
-        total.error("too-many-trials", message, f"Katib fails it for that. Write {size}.", *edits)
+        total.error(
+            "too-many-trials",
+            message,
+            f"Katib would fail the search for that. Write {size}.",
+            *edits,
+        )
         return
     if not algorithm["algorithmSettings"]:
         edits.append(algorithm["algorithmName"].set("grid"))

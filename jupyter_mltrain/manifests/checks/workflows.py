@@ -136,7 +136,10 @@ def _check_condition(condition: Node) -> None:
     if "#(" in text:
         condition.error("bad-condition", "Argo cannot read Katib's form of a condition.", hint)
     elif text == "status.completionTime":
-        message = "This holds at once, as a running Experiment has the field, with `null` in it."
+        message = (
+            "This condition is true at once, because a running Experiment already has the field, "
+            "with `null` in it."
+        )
         condition.warn("bad-condition", message, hint, condition.set(_HAS_ENDED))
     elif "replicaStatuses" in text:
         message = "`replicaStatuses` counts pods wrongly, so the step may end early, or never."

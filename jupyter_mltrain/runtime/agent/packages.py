@@ -114,7 +114,7 @@ def _match_versions(pip: _Pip, versions: Mapping[str, str], journal: Journal) ->
     if problem:
         names = ", ".join(requirements)
         message = f"The notebook has {names}, which could not be installed in the pods: {problem}."
-        hint = "Models may not travel between versions. Use an `--image` that has it."
+        hint = "A model may not load in another version. Use an `--image` that has this one."
         journal.emit(events.FindingAdded(Finding("version-differs", message, hint)))
 
 

@@ -27,8 +27,8 @@ class ItemChanges:
         names = ", ".join(f"`{name}`" for name in lost)
         raise Error(
             "changed-in-loop",
-            f"It changed {names} in place. Each item has its own copy, so the step would not end "
-            "as a loop does.",
+            f"The step changed {names} in place. Each item has its own copy, so the result would "
+            "differ from that of a loop.",
             "With `--parallel 1`, each item takes over what the one before it has changed, except "
             "the items themselves. Or make the value inside the step. If the change does not "
             "matter, name the step's results with `--out`.",

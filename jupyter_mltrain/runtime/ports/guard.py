@@ -153,7 +153,7 @@ class Guard:
             self._has_reported_stranger = True
             finding = Finding(
                 "connection-refused",
-                f"{self._launch.replica} hung up on a connection to its port {ours.port} from "
+                f"{self._launch.replica} refused a connection to its port {ours.port} from "
                 f"{stranger}, which is not part of the job.",
                 "If the job needs that connection, add `--allow open-ports`.",
             )

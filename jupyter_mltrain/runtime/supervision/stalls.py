@@ -51,8 +51,8 @@ class Stalls:
         sentences = [f"No work has been done for {duration(launch.config.stall_after)}."]
         sentences += _places(causes)
         hint = (
-            f"`mltrain stack {launch.run}` shows every thread. If the wait is as it should be, "
-            "let it go on, or raise `--stall-after`."
+            f"`mltrain stack {launch.run}` shows every thread. If you expect this wait, let it go "
+            "on, or raise `--stall-after`."
         )
         if followers:
             sentences.append(f"{_wait(followers)} only for {'it' if len(causes) == 1 else 'them'}.")

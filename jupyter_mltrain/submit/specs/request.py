@@ -69,7 +69,7 @@ def _check_options(given: Mapping[str, Any]) -> None:
     for name in sorted(given):
         if name in OPTIONS and not OPTIONS[name].for_spec:
             hint = "Write it in the spec, or change the spec's field with `--set`."
-            raise Error("bad-option", f"`{OPTIONS[name].flag}` is not for a spec.", hint)
+            raise Error("bad-option", f"`{OPTIONS[name].flag}` cannot be used with a spec.", hint)
 
 
 def _refuse_credentials(env: dict[str, str]) -> None:

@@ -103,7 +103,10 @@ def _check_workflow_account(cluster: Cluster, workflow_spec: Node) -> None:
     with _if_allowed():
         if missing := service_accounts.missing_for_steps(cluster, account):
             message = f"The service account `{account}` may not {', '.join(missing)}."
-            hint = "Each step would run, and then count as an error. Set `serviceAccountName`."
+            hint = (
+                "Argo would run each step and then count it as an error. Set "
+                "`serviceAccountName` to an account that has those rights."
+            )
             field.error("missing-right", message, hint)
 
 
@@ -135,7 +138,11 @@ def _check_hard_limit(roles: list[Role], hard_limit: Node, quota_name: str) -> N
     subject = f"The quota `{quota_name}`"
     if total > (amount_of(hard_limit) or 0):
         message = f"{subject} allows {hard_limit.text} of `{key}`, and one job needs {total:f}."
-        roles[0].resources.error("quota", message, "Ask for less. It could never start whole.")
+        roles[0].resources.error(
+            "quota",
+            message,
+            "Ask for less, as the quota would never let all of the job's pods start.",
+        )
     elif roles_without_amount and resource != kinds.GPU:
         message = f"{subject} refuses pods that do not state `{key}`."
         hint = "Add it to `resources`, unless the namespace has a default."

@@ -39,8 +39,8 @@ _RESOURCES = {  # by the kind of a spec
 _MOST_PLAIN_OBJECTS_TRIED = 4  # the Service and the first three Jobs
 _PORTS_EXPOSED = Finding(
     "port-exposed",
-    "Nothing of ours runs in a spec's pods, so any pod that can reach their framework's ports can "
-    "run code in them.",
+    "A spec's pods run as they are written, so any pod that can reach their framework's ports "
+    "can run code in them.",
     "Give the namespace a NetworkPolicy, or start the code with `mltrain run`, which closes its "
     "ports. `--allow open-ports` accepts the risk.",
 )
@@ -225,10 +225,13 @@ class KubernetesPlacement(Placement):
             return
         kind = self._document.root["kind"]
         if not self._may_fall_back:
-            hint = "Check the cluster and the namespace. `mltrain doctor` lists what they have."
+            hint = (
+                "Check that you use the right cluster. `mltrain doctor` lists the kinds that it "
+                "can run."
+            )
             kind.error("engine-unavailable", self._why_no_operator, hint)
         elif self._request.is_examined:
-            kind.note("fallback", self._why_no_operator, "`mltrain apply` runs it all the same.")
+            kind.note("fallback", self._why_no_operator, "`mltrain apply` can still run it.")
 
     def _check_schedule_name_is_free(self, cluster: Cluster) -> None:
         name = self._document.root["metadata"]["name"]
@@ -250,7 +253,11 @@ class KubernetesPlacement(Placement):
                 is_never_created = self.is_as_it_is and resource is not self._resource
                 if is_never_created and error.code == "missing-right":
                     continue
-                hint = "Fix the field that it names." if error.code == "refused" else error.hint
+                hint = (
+                    "Correct the field that this message names."
+                    if error.code == "refused"
+                    else error.hint
+                )
                 self._document.root.error(error.code, error.message, hint)
                 return
 
@@ -281,8 +288,15 @@ def _reach(document: Document, options: Options) -> Cluster | None:
     in_spec = metadata["namespace"]
     if options.namespace and isinstance(metadata.value, dict):
         if in_spec and in_spec.text != options.namespace:
-            message = f"It goes to `{options.namespace}`, and not to `{in_spec.text}`."
-            in_spec.note("left-out", message, "`--namespace`, or its setting, wins over the spec.")
+            message = (
+                f"The spec runs in the namespace `{options.namespace}`, and not in "
+                f"`{in_spec.text}`."
+            )
+            in_spec.note(
+                "left-out",
+                message,
+                "`--namespace`, or the setting `namespace`, overrides the one in the spec.",
+            )
         in_spec.set(options.namespace).apply(document.data)
     namespace = options.namespace or in_spec.text or None
     try:

@@ -219,7 +219,10 @@ def left_running(workflow: Object) -> Iterator[Finding]:
         creates_object = node.get("templateName") in creating_templates
         if creates_object and status.status_of(workflow, node) is Status.STOPPED:
             message = f"Argo has stopped `{node['displayName']}`, but not what that step created."
-            hint = "With `setOwnerReference`, it goes when the run is deleted. Or use `kubectl`."
+            hint = (
+                "If the step has `setOwnerReference`, deleting the run deletes that too. "
+                "Otherwise delete it with `kubectl`."
+            )
             yield Finding("still-running", message, hint)
 
 
@@ -236,7 +239,8 @@ def _blocking_findings(workflow: Object, nodes: dict[str, Node]) -> Iterator[Fin
     """Yield what holds up the Workflow's steps, or hides them from us."""
     if status.nodes_of(workflow) is None:
         message = (
-            "Argo keeps this Workflow's nodes out of reach, so its steps are told by their pods."
+            "Argo stores this Workflow's steps in its own database, so only those that have a "
+            "pod are shown."
         )
         yield Finding("nodes-offloaded", message, "Argo's own page has all of them.")
     for node in nodes.values():

@@ -34,7 +34,10 @@ def plan_workflow(
     first = step_plans[0]
     cluster = _reach_argo(first, is_dry_run=is_dry_run)
     if not first.store or any(each.store != first.store for each in step_plans):
-        message = "Argo's steps pass their values on through one `--store`, and it has none."
+        message = (
+            "On Argo, all steps need the same `--store` to pass their values on, and this "
+            "pipeline's steps do not have one."
+        )
         raise _unavailable(message)
     plan = ArgoPlan(
         steps=[replace(step, points=_draw_points(step, sample)) for step in draft.steps],

@@ -10,7 +10,9 @@ from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import WORKFLOWS, Resource
 
-USE_DIRECT_HINT = "`--engine direct` needs none of that."
+USE_DIRECT_HINT = (
+    "With `--engine direct`, the pipeline runs without Argo and needs no such account."
+)
 
 _TASK_RESULTS = Resource(WORKFLOWS.api_version, "workflowtaskresults", "WorkflowTaskResult")
 # Without these rights, a step would run to its end and then count as an error.

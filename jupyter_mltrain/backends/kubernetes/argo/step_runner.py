@@ -207,13 +207,14 @@ class ArgoStepRunner(DirectStepRunner):
         """Start the steps ourselves if we may. Otherwise say what is wrong, and fail in the end."""
         if self._lifecycle.is_owner and not self._plan.is_forced:
             hint = (
-                "The steps start while this machine is on. `--engine direct` goes straight to that."
+                "This machine starts the steps instead, so it must stay on. Add `--engine "
+                "direct` to do that without waiting for Argo."
             )
             insist(run_objects.delete_workloads)
             yield events.FindingAdded(Finding("no-operator", status.NO_CONTROLLER, hint))
             yield events.EngineChosen(DIRECT)
             return
-        hint = "Tell your administrator, or use `--engine direct`, which needs none."
+        hint = "Tell your administrator, or use `--engine direct`, which needs no Argo."
         finding = Finding("no-operator", status.NO_CONTROLLER, hint)
         self.blocking_findings.append(finding)
         if self._timers.held("for good", self._lifecycle.is_owner, self._plan.config.start_timeout):

@@ -199,7 +199,10 @@ class Cluster:
 
         target, settings, pool = log_in(self.target)
         if target.server not in (None, settings.host):
-            message = f"The run is on {target.server}, but its context now means {settings.host}."
+            message = (
+                f"The run is on {target.server}, but its kubeconfig context now points to "
+                f"{settings.host}."
+            )
             hint = f"Restore `{target.context}` in the kubeconfig."
             raise ClusterError("no-cluster", message, hint)
         self.target = replace(target, server=settings.host)
@@ -242,7 +245,7 @@ class Cluster:
             message = f"{self.target.server} does not accept your login. It may have expired."
             return ClusterError("login-expired", message, hint, 401)
         if status == 429:
-            hint = "It is busy, and asks for fewer requests. Try again in a while."
+            hint = "The cluster is busy, and asks for fewer requests. Try again in a while."
             return self._unreachable(message[:200], status, hint)
         if status >= 500 and "webhook" not in message:
             return self._unreachable(message[:200], status)
@@ -251,8 +254,13 @@ class Cluster:
             return missing_right([f"{verb} {plural}"], self.namespace)
         if message.startswith(f'namespaces "{self.namespace}" not found'):
             message = f"The namespace `{self.namespace}` does not exist on {self.target.server}."
-            return ClusterError("no-such-namespace", message, "Name yours with `--namespace`.", 400)
-        hint = "Fix the option or the pod template that it names. `--dry-run` shows the objects."
+            return ClusterError(
+                "no-such-namespace", message, "Name your namespace with `--namespace`.", 400
+            )
+        hint = (
+            "Correct the option or the pod template that this message names. `--dry-run` shows "
+            "what is sent to the cluster."
+        )
         return ClusterError("refused", f"The cluster refused it: {message[:600]}", hint, status)
 
 

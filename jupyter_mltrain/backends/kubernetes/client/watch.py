@@ -95,7 +95,7 @@ class Watch:
     def _on_unreadable_answer(self) -> None:
         self._version = None
         self._pause = _LONGEST_PAUSE
-        message = "The cluster's answer is not Kubernetes's."
+        message = "The answer from the cluster's address does not come from Kubernetes."
         hint = "Check any proxy between this machine and the cluster."
         self.error = ClusterError("cluster-unreachable", message, hint)
 

@@ -166,7 +166,10 @@ class ResultCollector:
         self.is_incomplete = True
         run = self._run_objects.run
         message = f"Its files are still in the cluster or the store: {self.blocked_reason}"
-        hint = f"Delete removes them. To try again, `mltrain delete --forget {run}`, then attach."
+        hint = (
+            "Deleting the run deletes them. To fetch them again, run `mltrain delete --forget "
+            f"{run}`, and then attach to the run."
+        )
         self._add_finding(Finding("not-fetched", message, hint))
 
     def _add_finding(self, finding: Finding) -> None:

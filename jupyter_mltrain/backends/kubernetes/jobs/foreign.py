@@ -154,7 +154,7 @@ def findings_after_end(report: Report) -> Iterator[Finding]:
         message = f"The job has ended, but not {wording.listed(list(report.lingering))}"
         message += f", with {wording.counted(gpus, 'GPU')}." if gpus else "."
         hint = (
-            "Deleting the run frees that. Next time, set `runPolicy.cleanPodPolicy` to `Running`."
+            "Delete the run to free them. Next time, set `runPolicy.cleanPodPolicy` to `Running`."
         )
         yield Finding("still-running", message, hint)
     workers = _workers_cut_short(report)

@@ -90,7 +90,7 @@ def rolled_back_on_failure(folder: RunFolder, remove: Callable[[], object]) -> I
 def cut_off_outcome() -> events.OutcomeDecided:
     """Return the event that ends a run whose submission was interrupted."""
     hint = "Nothing of it is left in the cluster. Start it again."
-    failure = Failure("interrupted", "It was cut off as it was submitted.", hint)
+    failure = Failure("interrupted", "The run was interrupted while it was being submitted.", hint)
     return events.OutcomeDecided(Outcome(failure))
 
 

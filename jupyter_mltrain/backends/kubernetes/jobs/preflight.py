@@ -110,7 +110,10 @@ def _choose_workload(
             if error.code == "cluster-unreachable":
                 raise
             message = f"It does not run as a {kind.resource.kind}. {error.message}"
-            hint = "Another engine runs it in the same way. `--engine` chooses one outright."
+            hint = (
+                "It runs in the same way with another engine. To choose the engine yourself, add "
+                "`--engine`."
+            )
             findings.append(Finding("fallback", message, hint))
         else:
             return replace(chosen, fallback=last.name), findings
@@ -152,8 +155,10 @@ def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]
     if not (plan.store or plan.claim_bytes):
         yield Finding(
             "results-in-pod",
-            "There is no store and no claim to be had, so uncollected results wait in a small pod.",
-            "To keep them safe from evictions, set `--store` to a claim or an S3 URL.",
+            "The run has no `--store`, and the cluster cannot give it a volume. Until its "
+            "results are fetched, they are kept in a small pod.",
+            "They are lost if that pod is evicted. To prevent that, add `--store pvc://CLAIM` or "
+            "`--store s3://BUCKET`.",
         )
     if plan.engine == TFJob.name and plan.config.retries and list(plan.counts) != ["worker"]:
         yield Finding(

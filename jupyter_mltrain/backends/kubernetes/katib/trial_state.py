@@ -108,6 +108,10 @@ class KatibTrial:
         is_unavailable = self.metrics.get(metric, {}).get("latest") == "unavailable"
         if self.has_succeeded and not is_unavailable:
             message = f"`{metric}` ended as something that is not a finite number."
-            return Failure("not-finite", message, "Katib may rank it first. We do not.")
+            return Failure(
+                "not-finite",
+                message,
+                "Katib's own pages may show this trial as the best. It is not ranked here.",
+            )
         hint = f"Check `metricsCollectorSpec`: the default reads only lines such as `{metric}=0.1`."
         return Failure("no-objective", f"Katib's collector found no `{metric}`.", hint)

@@ -162,7 +162,7 @@ def why_silent(pod: Object) -> Problem | None:
     if not lost_nodes.is_silent(pod):
         return None
     summary = f"is on the node `{pod['spec']['nodeName']}`, which has stopped answering"
-    return Problem(NODE_LOST, summary, "Unless the node comes back, the pod is given up.")
+    return Problem(NODE_LOST, summary, "If the node does not come back, the pod counts as lost.")
 
 
 def why_not_created(event: Object) -> Problem | None:
@@ -241,7 +241,9 @@ def _why_unscheduled(pod: Object, condition: Object) -> Problem:
     """Explain a `PodScheduled` condition that is false."""
     text = condition.get("message", "")
     if condition.get("reason") == "SchedulingGated":
-        return Problem("queued", "waits at a scheduling gate", "It starts when it is let through.")
+        return Problem(
+            "queued", "waits at a scheduling gate", "It starts when the cluster admits it."
+        )
     if problem := _missing_object(text):
         return problem
     if "unbound immediate PersistentVolumeClaims" in text or "persistent volumes to bind" in text:

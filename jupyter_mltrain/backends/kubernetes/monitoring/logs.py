@@ -86,6 +86,9 @@ class ReplicaLog:
     def _gap_notice(self, size: int) -> bytes:
         """Return a line and a finding to stand in the place of missing output."""
         message = f"A part of {self.replica}'s output is missing, with any metrics in it."
-        hint = "Kubernetes had dropped it, and its copy could not be reached."
+        hint = (
+            "Kubernetes had already deleted that part of the log, and the run's own copy could "
+            "not be read."
+        )
         event = events.FindingAdded(Finding("log-gap", message, hint))
         return b"\n[%d bytes are missing here]\n" % size + event_stream.encode(self._token, event)

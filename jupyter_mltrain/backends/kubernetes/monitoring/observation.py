@@ -17,7 +17,7 @@ from ....runtime.files import make_folder
 from ....runtime.storage.layout import Paths
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
-from ..client.resources import EVENTS, PODS
+from ..client.resources import EVENTS, JOBS, PODS
 from ..client.watch import Source, Watching
 from ..objects.workloads import WorkloadKind
 from ..storage.remote_store import RemoteStore
@@ -172,8 +172,11 @@ def out_of_touch(error: ClusterError) -> Finding:
 
 def no_operator(kind: WorkloadKind, hint: str | None = None) -> Finding:
     """Return the finding that nothing reacts to a workload of this kind."""
+    if kind.resource == JOBS:
+        message = "Kubernetes has not yet reacted to the Job. Its control plane may be overloaded."
+        return Finding("no-operator", message, "If this lasts, tell your administrator.")
     message = f"Nothing has picked up the {kind.resource.kind}: its operator is not running."
-    hint = hint or "Tell your administrator, or use `--engine job`, which needs none."
+    hint = hint or "Tell your administrator, or use `--engine job`, which needs no operator."
     return Finding("no-operator", message, hint)
 
 

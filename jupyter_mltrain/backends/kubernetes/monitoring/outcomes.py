@@ -95,7 +95,11 @@ class OutcomeDecider:
 def lost_results(why: str) -> Failure:
     """Return the failure of a job that has ended, but whose results are gone."""
     message = f"It has ended, but its results cannot be fetched: {why}."
-    return Failure("results-lost", message, "With `--store`, results are kept.")
+    return Failure(
+        "results-lost",
+        message,
+        "Next time, add `--store`, which keeps the results in a volume claim or in S3.",
+    )
 
 
 def is_unexplained(outcome: Outcome) -> bool:

@@ -126,7 +126,9 @@ def _check_katib(cluster: Cluster | None, plan: KubernetesPlan, run: str) -> Non
     refusal = Admission(cluster, rights, run).refusal_of_katib(plan)
     if refusal and not search_of(plan).is_forced:  # its administrator may have seen to that
         message = f"The namespace does not admit Katib's containers as they come. {refusal.message}"
-        raise Error("engine-unavailable", message, "`--engine optuna` needs none.")
+        raise Error(
+            "engine-unavailable", message, "`--engine optuna` runs the search without Katib."
+        )
     admitted = cluster.create(resource, experiment, dry_run=True) or experiment
     # Before version 0.18, Katib drops the field without a word.
     if writing.log_scale_parameters(admitted) != writing.log_scale_parameters(experiment):

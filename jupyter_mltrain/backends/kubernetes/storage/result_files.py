@@ -65,7 +65,8 @@ class ResultFiles:
         names = wording.listed([f"`{name}`" for name in self.rejected], 3)
         return Finding(
             "bad-signature",
-            f"Not loaded, as the store does not have what the run signed: {names}.",
+            "These files were not loaded, because they have changed since the run stored them: "
+            f"{names}.",
             f"Find out who else can write to the store. The copies are in `{_REJECTED}` of "
             "`run.folder`; do not unpickle them.",
         )

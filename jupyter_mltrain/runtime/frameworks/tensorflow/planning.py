@@ -40,7 +40,8 @@ def plan(request: JobRequest, distribution: Distribution) -> None:
         distribution.findings.append(
             Finding(
                 code="ps-unused",
-                message="Nothing in the code uses the parameter servers: they only run it too.",
+                message="Nothing in the code uses the parameter servers, so they only repeat the "
+                "workers' code.",
                 hint="Remove `--ps`, or train with a `ParameterServerStrategy`.",
             )
         )

@@ -76,7 +76,10 @@ class TensorFlowSession(Session):
         self._job = job
         self._why_plain = ""
         if bundle.why_plain:
-            self._why_plain = f"The steps are not split for you, because {bundle.why_plain}. "
+            self._why_plain = (
+                "The training is not shared among the workers for you, because "
+                f"{bundle.why_plain}. "
+            )
         self._gradients: Gradients | None = None
         self._strategy: Any = None
         trains = job.replica.role in TRAINING_ROLES
