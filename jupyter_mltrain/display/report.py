@@ -108,8 +108,8 @@ def _artifact_data(live: LiveRun, name: str) -> dict[str, Any]:
     """Return an artifact's content and its file, or else why the report lacks them."""
     entry: dict[str, Any] = {"name": name}
     try:
-        entry["content"] = queries.QUERIES["artifact"](live, {"name": name})
-        entry["file"] = queries.download_as_url(live, {"artifact": name})
+        entry["content"] = queries.QUERIES["artifact"](live, {"name": name, "step": "all"})
+        entry["file"] = queries.download_as_url(live, {"artifact": name, "format": "csv"})
     except Error as error:
         entry["problem"] = {**error.as_json(), "hint": "It is not in this report."}
     return entry

@@ -15,6 +15,7 @@ from ..records.steps import Node, PipelineSnapshot
 from ..runtime import events
 from ..runtime.events import Event
 from ..runtime.storage.layout import FILES, REPLICA_FILES
+from . import busy_kernel
 from .cell import REDRAW_SECONDS, CellView
 from .progress_lines import ProgressLines
 from .terminal import TerminalView
@@ -29,6 +30,7 @@ def watch(run: LiveRun) -> None:
     redrawn_at = 0.0
     with contextlib.closing(view):
         for snapshot in run.follow():
+            busy_kernel.poll()
             for source, event in output.take_new(snapshot):
                 view.replay(source, event)
             if snapshot.status.is_final or time.monotonic() > redrawn_at + REDRAW_SECONDS:

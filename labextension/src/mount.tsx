@@ -1,4 +1,5 @@
 import { Component, render, type ComponentChildren } from "preact";
+import { keepFocus } from "./focus";
 import { styles } from "./styles";
 
 const STYLE_ID = "mltrain-styles";
@@ -29,6 +30,7 @@ export function mount(content: ComponentChildren, host: HTMLElement): void {
     document.head.append(style);
   }
   host.classList.add("mlt", "mathjax_ignore", "tex2jax_ignore");
+  host.addEventListener("focusin", keepFocus);
   render(<Boundary>{content}</Boundary>, host);
 }
 

@@ -21,6 +21,9 @@ export class Store<T> {
   }
 }
 
+/** Counts how often the connection to the server has come back. */
+export const reconnections = new Store(0);
+
 export function useStore<T>(store: Store<T>): T {
   const [, redraw] = useState({});
   useEffect(() => {

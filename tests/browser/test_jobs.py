@@ -1,15 +1,15 @@
-"""Journeys through real JupyterLab and Notebook 7. SCREENSHOTS=folder keeps a picture of each."""
+"""A job's journeys through real JupyterLab. SCREENSHOTS=folder keeps a picture of each."""
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+from support.appearance import check_appearance
 from support.commands import mltrain
 from support.files import ROOT, write
-from support.lab import Jupyter, button, picture, plotted
+from support.lab import button, picture, plotted
 from support.runs import DIGITS
 from support.waiting import gate, until
 
@@ -59,25 +59,28 @@ def stepping(name):
     return f"%%tfjob {name} --set prefix={name}{STEPS}"
 
 
-def test_the_demo_runs_live_and_stops_while_its_cell_waits(lab, jupyter):
+def test_the_demo_runs_live_and_stops_while_its_cell_waits(shared_lab, jupyter):
+    lab = shared_lab
     demo = (ROOT / "examples/digits.ipynb").read_text().replace("epochs = 15", "epochs = 9999")
     (jupyter.root / "digits.ipynb").write_text(demo)
     lab.open("digits.ipynb").show_panel()
+    lab.panel.get_by_label("Filter runs").fill("")
     lab.run_all()
 
     expect(lab.card.locator(".mlt-tile", has_text="Running")).to_have_count(2)
     expect(lab.row("digits")).to_contain_text(re.compile("Running .* val_loss"))
     expect(lab.card).to_contain_text(re.compile(r"Epoch \d+/9999 .* left"))
-    first = plotted(lab.card)
-    until(lambda: min(plotted(lab.card)) > max(first))
-    assert plotted(lab.card, "data.map(trace => trace.name)") == ["loss", "val_loss"]
+    chart = lab.card.get_by_role("group", name="Chart of loss")
+    first = plotted(chart)
+    until(lambda: min(plotted(chart)) > max(first))
+    assert plotted(chart, "data.map(trace => trace.name)") == ["loss", "val_loss"]
 
-    button(lab.card, "Stop").click()
+    button(lab.card, "Stop").press("Enter")
     expect(lab.card.locator(".mlt-tile", has_text="Stopped")).to_have_count(2)
+    expect(lab.card.locator("header")).to_be_focused()
     expect(lab.row("digits")).to_contain_text("Stopped")
-    expect(lab.page.locator(".Toastify__toast")).to_contain_text(
-        f"{mlt.get('digits').name} stopped"
-    )
+    toasts = lab.page.locator(".Toastify__toast")
+    expect(toasts.filter(has_text=f"{mlt.get('digits').name} stopped")).to_be_visible()
     expect(lab.page.get_by_text("[run-stopped]")).to_be_attached()
 
     lab.command("application:close")
@@ -86,7 +89,8 @@ def test_the_demo_runs_live_and_stops_while_its_cell_waits(lab, jupyter):
     expect(lab.page.get_by_role("heading", name="A first job")).to_be_visible()
 
 
-def test_the_view_survives_a_restart_and_a_reload_and_is_saved_as_it_ended(lab, jupyter):
+def test_the_view_survives_a_restart_and_a_reload_and_is_saved_as_it_ended(shared_lab, jupyter):
+    lab = shared_lab
     lab.open(jupyter.notebook("survive.ipynb", LOAD, stepping("survive"))).run_all()
     write(jupyter.root / "survive-1", "")
     until(lambda: plotted(lab.card) == [1])
@@ -95,19 +99,18 @@ def test_the_view_survives_a_restart_and_a_reload_and_is_saved_as_it_ended(lab, 
     lab.page.reload()
     expect(lab.card.locator("header")).to_contain_text("Running")
 
-    button(lab.card, "accuracy").click()
     lab.card.get_by_label("Log scale").check()
     until(lambda: plotted(lab.card, "layout.yaxis.type") == "log")
-    area = lab.card.locator(".nsewdrag").bounding_box()
-    lab.page.mouse.move(area["x"] + 100, area["y"] + 50)
+    area = lab.card.locator(".nsewdrag").first.bounding_box()
+    lab.page.mouse.move(area["x"] + 50, area["y"] + 50)
     lab.page.mouse.down()
-    lab.page.mouse.move(area["x"] + 400, area["y"] + 150, steps=5)
+    lab.page.mouse.move(area["x"] + 250, area["y"] + 55, steps=5)
     lab.page.mouse.up()
     until(lambda: not plotted(lab.card, "layout.xaxis.autorange"))
     zoom = plotted(lab.card, "layout.xaxis.range")
     for step in (2, 3):
         write(jupyter.root / f"survive-{step}", "")
-        until(lambda step=step: plotted(lab.card) == [step, step])
+        until(lambda step=step: plotted(lab.card) == [step])
     assert plotted(lab.card, "layout.xaxis.range") == zoom
 
     def saved_output():
@@ -137,7 +140,7 @@ def test_saved_outputs_are_small_and_draw_without_their_runs(lab, jupyter, noteb
     lab.context.route("**/logs?*", lambda route: route.abort(), times=1)
     expect(lab.page.get_by_text("This view cannot be drawn")).to_be_visible()
     expect(lab.card.first).to_contain_text("This is how it was last seen")
-    expect(lab.card.locator(".js-plotly-plot")).to_have_count(2)
+    expect(lab.card.filter(has=lab.page.locator(".js-plotly-plot"))).to_have_count(2)
     expect(button(lab.card, "Stop")).to_have_count(0)
     assert len([url for url in lab.requests if "plotly.js" in url]) == 1
 
@@ -151,7 +154,7 @@ def test_saved_outputs_are_small_and_draw_without_their_runs(lab, jupyter, noteb
 
 def check_logs_and_artifacts(lab, view):
     until(lambda: 9 in plotted(view, "data[0].y"))
-    button(view, TEXT).click()
+    expect(view.get_by_role("group", name=f"Chart of {TEXT}")).to_be_visible()
     view.get_by_role("tab", name="Logs").click()
     log = view.get_by_label("Log of worker-0")
     expect(log).to_contain_text(f"line 1199\n100%\n{TEXT}")
@@ -186,25 +189,19 @@ def check_logs_and_artifacts(lab, view):
     assert lab.page.title() != "1"
 
 
-def test_logs_and_artifacts_on_the_details_page_in_the_dark(lab, rich_run):
-    lab.open().show_panel()
-    lab.command("apputils:change-theme", theme="JupyterLab Dark")
-    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
-    try:
-        lab.row("rich").dblclick()
-        check_logs_and_artifacts(lab, lab.main)
-        lab.main.get_by_role("tab", name="Logs").click()
-        log = lab.main.get_by_label("Log of worker-0")
-        expect(log).to_contain_text("line 702\n")
-        button(lab.main, "Earlier lines").click()
-        expect(log).to_contain_text("line 202\n")
-        expect(lab.main.get_by_label("Follow")).not_to_be_checked()
-        picture(lab, "logs")
-        lab.main.get_by_role("tab", name="Metrics").click()
-        picture(lab, "dark")
-    finally:
-        lab.command("apputils:change-theme", theme="JupyterLab Light")
-        expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "true")
+def test_logs_and_artifacts_on_the_details_page(shared_lab, rich_run):
+    lab = shared_lab.open()
+    lab.command("mltrain:open", name=rich_run.name)
+    check_logs_and_artifacts(lab, lab.main)
+    lab.main.get_by_role("tab", name="Logs").click()
+    log = lab.main.get_by_label("Log of worker-0")
+    expect(log).to_contain_text("line 702\n")
+    button(lab.main, "Earlier lines").click()
+    expect(log).to_contain_text("line 202\n")
+    expect(lab.main.get_by_label("Follow")).not_to_be_checked()
+    check_appearance(lab.main, "logs")
+    button(lab.main, "Fill the page with the log").click()
+    until(lambda: log.bounding_box()["height"] > 800)
 
 
 def test_a_report_works_from_a_file(lab, rich_run):
@@ -214,72 +211,8 @@ def test_a_report_works_from_a_file(lab, rich_run):
     expect(lab.page.get_by_role("table", name="Parameters")).to_contain_text(TEXT)
 
 
-def test_clone_compare_attach_and_delete_from_the_panel(lab, jupyter):
-    code = "import jupyter_mltrain as mlt\nlr, steps = 0.5, 3\n"
-    first = mlt.tfjob(code + "for i in range(steps): mlt.log(loss=lr / (i + 1))", "tuned").wait()
-    lab.open(jupyter.notebook("attach.ipynb", "1")).show_panel()
-    expect(lab.row(first.name)).to_contain_text(" kB")
-    first.tag("baseline")
-    lab.panel.get_by_label("Filter runs").fill("baseline")
-    expect(lab.panel.locator(".mlt-run")).to_contain_text(["#baseline"])
-    picture(lab, "panel-tags")
-    lab.panel.get_by_label("Filter runs").fill("TUNED succ")
-    expect(lab.panel.locator(".mlt-run")).to_have_count(1)
-
-    lab.act(first.name, "Clone")
-    field = lab.main.get_by_label("lr", exact=True)
-    expect(field).to_have_value("0.5")
-    field.fill("fast")
-    field.press("Enter")
-    expect(lab.main.get_by_role("alert")).to_contain_text("Give a number")
-    picture(lab, "clone")
-    field.fill("4")
-    field.press("Enter")
-    expect(lab.panel.locator(".mlt-run")).to_have_count(2)
-    second = mlt.get("tuned")
-    expect(lab.main.get_by_label("Breadcrumb")).to_have_text(f"All jobs›tuned›{second.name}")  # noqa: RUF001
-    lab.main.get_by_role("tab", name="Config").click()
-    button(lab.main, "Refresh").click()
-    expect(lab.main.get_by_role("row", name="Cloned from")).to_contain_text(first.name)
-    picture(lab, "config")
-
-    lab.row(second.name).locator(".mlt-run-name").click()  # its buttons push the next row down
-    lab.row(first.name).locator(".mlt-run-name").dblclick(delay=60)
-    expect(lab.main.get_by_label("Breadcrumb")).to_contain_text(first.name)
-
-    for run in (first, second):
-        lab.panel.get_by_label(f"Compare {run.name}").check()
-    with lab.page.expect_response(
-        lambda r: (
-            "api/workspaces" in r.url
-            and '"current":"mltrain-compare' in (r.request.post_data or "")
-        )
-    ):
-        button(lab.panel, "Compare 2 runs").click()
-    lab.page.reload()
-    expect(lab.main.locator("tr[data-differs=true]")).to_have_text(["lr differs0.54"])
-    until(lambda: plotted(lab.main, "data.map(trace => trace.y[0])") == [0.5, 4])
-    expect(lab.panel).to_be_visible()
-    picture(lab, "compare")
-
-    lab.act(second.name, "Attach in notebook")
-    expect(lab.page.locator(".jp-mod-active .cm-content")).to_contain_text(f"attach {second.name}")
-    lab.wait_until_ready("attach.ipynb")
-    lab.run_all()
-    expect(lab.card.locator("header")).to_contain_text(second.name)
-
-    lab.act(first.name, "Delete")
-    button(lab.page.locator(".jp-Dialog"), "Cancel").last.click()
-    assert first.folder.exists()
-    lab.command("apputils:activate-command-palette")
-    lab.page.locator(".lm-CommandPalette-input").fill(f"Delete {first.name}")
-    lab.page.locator(".lm-CommandPalette-item", has_text=first.name).first.click()
-    button(lab.page.locator(".jp-Dialog"), "Delete").click()
-    expect(lab.row(first.name)).to_have_count(0)
-    assert not first.folder.exists()
-
-
-def test_a_failure_is_shown_and_the_panel_works_by_keyboard(lab):
+def test_a_failure_is_shown_and_the_panel_works_by_keyboard(shared_lab):
+    lab = shared_lab
     run = mlt.tfjob(
         "import jupyter_mltrain as mlt\n1 / (1 - mlt.replica().index)", "fails", workers=2
     )
@@ -290,9 +223,11 @@ def test_a_failure_is_shown_and_the_panel_works_by_keyboard(lab):
         lab.page.keyboard.press(key)
     expect(lab.main.get_by_role("alert")).to_contain_text("worker-1 raised ZeroDivisionError")
     expect(lab.main.get_by_label("Replica", exact=True)).to_have_value("worker-1")
-    picture(lab, "failure")
+    lab.main.get_by_text("Traceback", exact=True).click()
+    check_appearance(lab.main, "failure")
     run.delete()
     expect(lab.main).to_contain_text("no run called")
+    lab.panel.get_by_label("Filter runs").fill("")
 
 
 @pytest.mark.thorough
@@ -316,50 +251,14 @@ def test_tensorboard_draws_behind_jupyters_login(lab):
     expect(board.locator("scalar-card", has_text="epoch_loss")).to_be_visible()
 
 
-@pytest.mark.thorough
-def test_notebook_7(lab, jupyter):
-    lab.open(jupyter.notebook("seven.ipynb", LOAD, stepping("seven")), app="notebook").run_all()
-    write(jupyter.root / "seven-1", "")
-    until(lambda: plotted(lab.card) == [1])
-    lab.command("mltrain:show-panel")
-    button(lab.card, "Details").click()
-    button(lab.main, "Stop").click()
-    expect(lab.row("seven")).to_contain_text("Stopped")
-
-
-@pytest.mark.thorough
-def test_an_empty_panel_a_lost_server_and_its_return(window, own_home, tmp_path):
-    server = Jupyter(tmp_path)
-    with server:
-        lab = window(server).open()
-        lab.show_panel()
-        expect(lab.panel).to_contain_text("%%tfjob digits")
-        picture(lab, "empty")
-    expect(lab.panel).to_contain_text("connection to the server is lost")
-    mlt.tfjob(gate(), "meanwhile").stop()
-    (own_home / "runs/torn-abcd").mkdir()
-    with server:
-        expect(lab.row("meanwhile")).to_contain_text("Stopped")
-        expect(lab.row("torn")).to_contain_text("Damaged")
-        expect(lab.panel).not_to_contain_text("is lost")
-    shutil.rmtree(own_home / "runs/torn-abcd")
-
-
-def test_without_the_extension_the_view_is_a_widget(window, tmp_path, rich_run):
+def test_a_widget_in_a_box_of_ones_own_has_it_all(plain_lab, jupyter, rich_run):
     in_a_box = (
         "import ipywidgets\nipywidgets.VBox([ipywidgets.Label('Mine'), mlt.get('rich').widget()])"
     )
-    with Jupyter(tmp_path, disabled=["jupyter-mltrain"]) as server:
-        cells = (LOAD, stepping("plain"), in_a_box, f"mlt.tfjob({gate()!r}, 'stoppable').widget()")
-        lab = window(server, viewport={"width": 1400, "height": 1800})
-        lab.open(server.notebook("widget.ipynb", *cells)).run_all()
-        write(server.root / "plain-1", "")
-        expect(lab.card).to_contain_text("accuracy 0.25")
-        expect(lab.card.get_by_alt_text("The main curves")).to_be_visible()  # the kernel is busy
-        for step in (2, 3):
-            write(server.root / f"plain-{step}", "")
-        expect(lab.page.locator(".mltrain-run")).to_contain_text("Succeeded")
+    cells = (LOAD, in_a_box, f"mlt.tfjob({gate('never')!r}, 'stoppable').widget()")
+    lab = plain_lab.open(jupyter.notebook("widget.ipynb", *cells))
+    lab.run_all()
 
-        check_logs_and_artifacts(lab, lab.page.locator(".widget-vbox .mlt-card"))
-        button(lab.card.last, "Stop").click()
-        expect(lab.card.last.locator("header")).to_contain_text("Stopped")
+    check_logs_and_artifacts(lab, lab.page.locator(".widget-vbox .mlt-card"))
+    button(lab.card, "Stop").click()
+    expect(lab.card.last.locator("header")).to_contain_text("Stopped")

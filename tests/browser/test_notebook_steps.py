@@ -54,7 +54,8 @@ class Editor:
         return int(line.split()[-1].rstrip(".")), [finding.code for finding in self.run.findings]
 
 
-def test_the_steps_follow_the_cells(lab):
+def test_the_steps_follow_the_cells(shared_lab):
+    lab = shared_lab
     editor = Editor(lab, "table.ipynb")
     assert editor.result("run-all-cells") == (22, [])
 
@@ -106,7 +107,8 @@ def test_notebook_7_sends_its_cells_too(lab):
 
 
 @pytest.mark.thorough
-def test_the_panel_shows_metrics_and_stops_a_step_with_all_its_items(lab):
+def test_the_panel_shows_metrics_and_stops_a_step_with_all_its_items(shared_lab):
+    lab = shared_lab
     code = f"import jupyter_mltrain as mlt\nmlt.log(auc=0.75)\n{gate()}"
     run = mlt.pipeline([mlt.step(code, "each", for_each="n=range(3)", parallel=2)], "items")
     lab.open().command("mltrain:open", name=run.name)

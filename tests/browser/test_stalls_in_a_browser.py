@@ -2,13 +2,15 @@
 
 import pytest
 from playwright.sync_api import expect
-from support.lab import button, picture
+from support.appearance import check_appearance
+from support.lab import button
 from support.waiting import gate
 
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 
-def test_a_tile_shows_usage_and_stacks_and_the_view_says_how_to_attach(lab, jupyter):
+def test_a_tile_shows_usage_and_stacks_and_the_view_says_how_to_attach(shared_lab, jupyter):
+    lab = shared_lab
     cell = (
         "%%tfjob hang --workers 2 --cpu 1 --memory 1Gi --stall-after 1s --out answer\n"
         "data = bytearray(b'x') * ((890 << 20) * mlt.replica().index)\n"
@@ -25,13 +27,7 @@ def test_a_tile_shows_usage_and_stacks_and_the_view_says_how_to_attach(lab, jupy
     button(tile, "Stacks").click()
     expect(lab.card.get_by_label("Stacks of worker-1")).to_contain_text("line 3, in <module>")
 
-    bar = tile.locator('[data-warns="true"]')
-    for theme, is_light in (("JupyterLab Dark", "false"), ("JupyterLab Light", "true")):
-        lab.command("apputils:change-theme", theme=theme)
-        expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", is_light)
-        lab.wait_until_ready()
-        expect(bar).to_be_visible()
-        picture(lab, f"stall in {theme}")
+    check_appearance(lab.card, "stall")
 
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     (jupyter.root / "go").touch()

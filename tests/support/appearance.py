@@ -95,7 +95,8 @@ def narrow(scope):
     """Make the window 480 px wide. Lab's sidebar is closed meanwhile, unless `scope` is in it."""
     page, size = scope.page, scope.page.viewport_size
     closes_sidebar = scope.evaluate(
-        "view => window.jupyterapp?.shell.leftCollapsed === false && !view.closest('#jp-left-stack')"
+        "view => window.jupyterapp?.shell.leftCollapsed === false"
+        " && !view.closest('#jp-left-stack')"
     )
     if closes_sidebar:
         page.evaluate("jupyterapp.shell.collapseLeft()")

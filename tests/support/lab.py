@@ -209,6 +209,7 @@ class SharedLab(Lab):
     def open(self, notebook=None, app="lab"):
         if app != "lab" or not self._shows_lab():
             return super().open(notebook, app)
+        self.wait_until_ready()  # a test may have ended while the page was loading
         self.page.evaluate(_CLOSE_EVERYTHING)
         if notebook:
             self.command("docmanager:open", path=notebook)

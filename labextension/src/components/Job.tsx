@@ -10,7 +10,7 @@ import { Stacks } from "./Stacks";
 
 type Tab = "Metrics" | "Logs" | "Artifacts" | "Stacks";
 
-export function JobBody({ view, backend, picture }: RunProps) {
+export function JobBody({ view, backend }: RunProps) {
   const [chosenTab, setTab] = useState<Tab | null>(null);
   const [chosenReplica, setReplica] = useState<string | null>(null);
   const onlyPrints = !view.curves.length && !view.progress && view.log_tail.lines.length > 0;
@@ -56,7 +56,7 @@ export function JobBody({ view, backend, picture }: RunProps) {
       />
       {/* Hidden, not removed, so that the zoom and the chosen metrics last. */}
       <div role="tabpanel" aria-label="Metrics" hidden={tab !== "Metrics"}>
-        <Curves {...{ view, backend, picture }} />
+        <Curves {...{ view, backend }} />
       </div>
       {tab !== "Metrics" && (
         <div role="tabpanel" aria-label={tab} onFocusIn={keepTab} onWheel={keepTab}>

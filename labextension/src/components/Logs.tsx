@@ -2,6 +2,7 @@ import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import type { Backend } from "../backend";
 import { bytes, counted } from "../format";
 import type { LogPage, RunView } from "../model";
+import { useFullPage } from "./fullPage";
 import { useAction, useAnswer } from "./hooks";
 import { Check, Note } from "./parts";
 
@@ -24,6 +25,7 @@ export function Logs({ view, backend, replica, onReplica }: Props) {
   const action = useAction();
   const box = useRef<HTMLPreElement>(null);
   const fromTheEnd = useRef(0);
+  const fullPage = useFullPage("the log");
 
   const size = view.replicas.find(({ name }) => name === replica)?.log_bytes ?? 0;
   // A search reads the whole log, so it is repeated only every two seconds, and at the end.
@@ -41,7 +43,7 @@ export function Logs({ view, backend, replica, onReplica }: Props) {
     if (!pre) return;
     const end = pre.scrollHeight - pre.clientHeight;
     pre.scrollTop = heldPage ? end - fromTheEnd.current : end;
-  }, [page, heldPage]);
+  }, [page, heldPage, fullPage.isFull]);
 
   const follow = (on: boolean) => setHeld(page && !on ? { question, page } : null);
   const onScroll = () => {
@@ -58,7 +60,7 @@ export function Logs({ view, backend, replica, onReplica }: Props) {
 
   const problem = action.problem ?? latest.problem;
   return (
-    <>
+    <div class="mlt-logs" {...fullPage.frame}>
       <div class="mlt-row">
         <select
           aria-label="Replica"
@@ -103,11 +105,13 @@ export function Logs({ view, backend, replica, onReplica }: Props) {
             </button>
           </>
         )}
+        {fullPage.button}
       </div>
       {problem && <Note problem={problem} fatal />}
       <pre
         class="mlt-log"
         ref={box}
+        role="group"
         tabIndex={0}
         aria-label={`Log of ${replica}`}
         onScroll={onScroll}
@@ -118,7 +122,7 @@ export function Logs({ view, backend, replica, onReplica }: Props) {
           <span class="mlt-muted">{emptyText(page, backend, search)}</span>
         )}
       </pre>
-    </>
+    </div>
   );
 }
 

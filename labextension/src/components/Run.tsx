@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { moment } from "../format";
+import { isFinal, moment } from "../format";
 import type { RunView } from "../model";
 import { Elapsed, StopButton, type RunProps } from "./header";
 import { JobBody } from "./Job";
@@ -26,9 +26,10 @@ export function RunCard(
       aria-label={`Run ${view.name}`}
       onKeyDownCapture={claimKey}
     >
-      <header class="mlt-row">
+      <header class="mlt-row" role="group" aria-label="Status and actions">
         {props.title ?? <b class="mlt-name">{view.name}</b>}
         <span role="status">
+          {!backend?.stop && !isFinal(view.status) && <span class="mlt-muted">Last seen: </span>}
           {props.title ? view.status : <StatusLabel status={view.status} />}
         </span>
         <span class="mlt-muted mlt-grow">

@@ -37,7 +37,7 @@ export function Stacks({ view, backend, replica, onReplica }: Props) {
       {problem ? (
         <Note problem={problem} fatal />
       ) : (
-        <pre class="mlt-log" tabIndex={0} aria-label={`Stacks of ${replica}`}>
+        <pre class="mlt-log" role="group" tabIndex={0} aria-label={`Stacks of ${replica}`}>
           {value?.[replica] ?? <span class="mlt-muted">Asking {replica}…</span>}
         </pre>
       )}

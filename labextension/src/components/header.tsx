@@ -4,7 +4,7 @@ import type { Backend } from "../backend";
 import { duration, isFinal } from "../format";
 import type { RunView } from "../model";
 import { useAction, useTicks } from "./hooks";
-import { Note } from "./parts";
+import { Note, Prose } from "./parts";
 
 const SLOW_STOP_MILLISECONDS = 4000;
 
@@ -12,7 +12,6 @@ export interface RunProps {
   view: RunView;
   /** Null when there is only the snapshot that a notebook saved. */
   backend: Backend | null;
-  picture?: string;
 }
 
 export function Elapsed({ view, isLive }: { view: RunView; isLive: boolean }) {
@@ -34,10 +33,15 @@ export function StopButton(props: { view: Pick<RunView, "status">; backend: Back
   }, [action.busy]);
   const stop = backend?.stop;
   if (!stop || isFinal(view.status)) return null;
-  const alert = action.problem?.message ?? (isSlow ? backend.whenStopIsSlow : null);
+  const { problem } = action;
+  const alert = problem ? `${problem.message} ${problem.hint}` : isSlow && backend.whenStopIsSlow;
   return (
     <>
-      {alert && <span role="alert">{alert}</span>}
+      {alert && (
+        <span role="alert">
+          <Prose text={alert} />
+        </span>
+      )}
       <button class="mlt-button mlt-danger" disabled={action.busy} onClick={() => action.run(stop)}>
         {action.busy ? "Stopping…" : "Stop"}
       </button>
@@ -56,16 +60,18 @@ export function Progress(props: { view: RunView; text: string; fraction: number 
 }
 
 export function Findings({ view }: { view: RunView }) {
+  // A view that an earlier release has saved has no `other_failures`.
+  const failures = [view.failure, ...(view.other_failures ?? [])];
   return (
     <>
       {view.findings.map((finding) => {
-        const failure = finding.message === view.failure?.message ? view.failure : null;
+        const failure = failures.find((each) => each?.message === finding.message);
         return (
           <Note key={finding.message} problem={finding} fatal={!!failure}>
             {failure?.traceback && (
               <details>
                 <summary>Traceback</summary>
-                <pre>{failure.traceback}</pre>
+                <pre tabIndex={0}>{failure.traceback}</pre>
               </details>
             )}
           </Note>

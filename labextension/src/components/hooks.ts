@@ -2,6 +2,7 @@
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { problemOf, Refusal, type Backend } from "../backend";
 import type { Problem } from "../model";
+import { reconnections } from "../store";
 
 const RETRY_MILLISECONDS = 2000;
 const REFRESH_MILLISECONDS = 500;
@@ -16,6 +17,11 @@ export function useAction() {
       (error) => setState({ busy: false, problem: problemOf(error) }),
     );
   };
+  // A problem without a code is one of the connection.
+  const isOffline = state.problem?.code === "";
+  useEffect(() => {
+    if (isOffline) return reconnections.subscribe(() => setState({ busy: false }));
+  }, [isOffline]);
   return { ...state, run };
 }
 

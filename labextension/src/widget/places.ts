@@ -1,0 +1,66 @@
+// Keeps a cell's view on the page while the front end replaces the elements around it.
+
+const LOOK_MILLISECONDS = 1000;
+const MOST_SCROLLED = 20;
+
+/** Returns what moves `host` to a place. A browser forgets focus and scrolling then, so we note them. */
+export function movable(host: HTMLElement): (place: Element) => void {
+  const scrolled = new Map<Element, [left: number, top: number]>();
+  let focused: HTMLElement | null = null;
+  const onScroll = ({ target }: Event) => {
+    const box = target as Element;
+    if (scrolled.size > MOST_SCROLLED) scrolled.clear();
+    if (box.isConnected) scrolled.set(box, [box.scrollLeft, box.scrollTop]);
+  };
+  host.addEventListener("scroll", onScroll, { capture: true });
+  host.addEventListener("focusin", ({ target }) => (focused = target as HTMLElement));
+  host.addEventListener("focusout", () =>
+    setTimeout(() => {
+      if (host.isConnected && !host.contains(document.activeElement)) focused = null;
+    }),
+  );
+  const restore = () => {
+    for (const [box, [left, top]] of scrolled) box.scrollTo(left, top);
+    if (document.activeElement === document.body) focused?.focus({ preventScroll: true });
+  };
+  return (place) => {
+    place.append(host);
+    if (place.isConnected) restore();
+    else requestAnimationFrame(restore); // a widget is rendered before it is put on the page
+  };
+}
+
+/**
+ * Puts `host` in the place of the HTML output that has the class `marker`, whenever that is on the
+ * page and `host` is not. The output's frame outlasts its updates. Returns what ends this.
+ */
+export function coverOutput(marker: string, host: HTMLElement, moveTo: (place: Element) => void) {
+  let observed: Element | null = null;
+  const observer = new MutationObserver(look);
+  function look() {
+    if (!host.isConnected) {
+      const frame = document.querySelector(`.${marker}`)?.closest(".jp-OutputArea-child");
+      if (!frame) return;
+      host.classList.add("jp-OutputArea-output");
+      moveTo(frame);
+    }
+    const outputs = host.closest(".jp-OutputArea");
+    if (outputs && outputs !== observed)
+      observer.observe(outputs, { childList: true, subtree: true });
+    observed = outputs;
+  }
+  // The timer finds the output after a reload, or when a long notebook gets round to drawing it.
+  const timer = setInterval(look, LOOK_MILLISECONDS);
+  const arrival = new ResizeObserver(look); // it tells when `host` comes on the page, or leaves it
+  arrival.observe(host);
+  const style = document.head.appendChild(document.createElement("style"));
+  const html = `.jp-OutputArea-output:has(.${marker})`;
+  // Until the kernel has answered, the output's HTML is newer than the widget's.
+  style.textContent = `${html}:has(~ .mlt), ${html} ~ :not(.mlt) { display: none !important }`;
+  return () => {
+    clearInterval(timer);
+    observer.disconnect();
+    arrival.disconnect();
+    style.remove();
+  };
+}
