@@ -13,8 +13,8 @@ def apply(spec: Source, name: str | None = None, *, force: bool = False, **given
     """Run a TFJob, PyTorchJob, TrainJob, Job, Experiment, Workflow or Submarine spec.
 
     `spec` is a file's path, its text or a dict. It is checked first, and refused if it cannot
-    work, unless `force` is true. The result is its `Run`, at once: a `Schedule` for a
-    CronWorkflow, and a list if the file holds several.
+    work, unless `force` is true. This returns its `Run` at once. For a CronWorkflow it returns a
+    `Schedule`, and for a file with several specs a list.
 
     The keywords are `on`, `namespace`, `context`, `engine`, `env`, `image`, `description`,
     `dry_run`, and `set`, as in `set={"epochs": 5, "spec.maxTrialCount": 3}`.

@@ -30,10 +30,11 @@ def doctor(
     gpu: bool = False,
     **job_options: Any,
 ) -> Report:
-    """Examine the set-up; or a spec, as a path, text or a dict; or anyone's run, or its name.
+    """Check your installation and cluster, a spec or a run, and return a report.
 
-    `log` is a file with what a trial has printed, to try an Experiment's collector on. The
-    report has `findings`, `ok`, and `fixed`, which is the corrected spec.
+    `subject` is a run or its name, or a spec as a path, text or a dict. The report has `findings`,
+    `ok`, and `fixed`, which is the corrected spec. `log` is a file with a trial's output, to test a
+    Katib Experiment's metrics collector on.
 
     With `gpu=True`, short jobs check the GPUs. They take a job's options, such as `image`.
     """

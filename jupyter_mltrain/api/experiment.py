@@ -15,7 +15,7 @@ from .run import Run
 
 
 class Trial(Run):
-    """One job of a search. Its `clone` is a job of its own, with the same parameters."""
+    """One trial of a search. It is a `Run`, and its `clone` starts a job outside the search."""
 
     def __init__(self, search: LiveRun, key: str) -> None:
         self._search = search
@@ -50,7 +50,7 @@ class Trial(Run):
 
     @property
     def value(self) -> float | None:
-        """Its score, so far. None if it has reported none, or has ended on NaN."""
+        """Its score so far, or None if it has reported none or has ended on NaN."""
         return self._row.value
 
     @property
@@ -79,7 +79,10 @@ class Trial(Run):
 
 
 class Experiment(Run):
-    """A search. Its `outputs`, `history`, `artifacts` and `logs` are those of its best trial."""
+    """A hyperparameter search.
+
+    It is a `Run` whose `outputs`, `history`, `artifacts` and `logs` are those of its best trial.
+    """
 
     @property
     def trials(self) -> list[Trial]:
@@ -94,7 +97,7 @@ class Experiment(Run):
         return Trial(self._live, best.key) if best else None
 
     def importance(self) -> dict[str, float]:
-        """Return each parameter's share in what sets the good trials apart.
+        """Return how much each parameter matters to the score, as shares that add up to 1.
 
         The result is empty with fewer than four trials.
         """
@@ -104,7 +107,7 @@ class Experiment(Run):
             return importance.shares(self._live.trials())
 
     def to_dataframe(self) -> Any:
-        """Return a pandas frame with a row for each trial, and the columns of the exported CSV."""
+        """Return a pandas frame with each trial's status, score, parameters and last metrics."""
         try:
             import pandas
         except ImportError:
@@ -118,7 +121,7 @@ class Experiment(Run):
     def plot(self, *metrics: str, kind: str = "curves") -> Any:
         """Return a plotly figure. `kind` is "curves", "best", "parallel" or "importance".
 
-        The curves are each trial's objective, or else the metrics named.
+        The curves show the named metrics, or by default each trial's objective.
         """
         with self._live.lock:
             state = self._live.trials()

@@ -18,19 +18,19 @@ from .submitting import add_options_to_docstring, source_of, submit, with_params
 def tfjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
     """Start a TensorFlow job and return its `Run` at once.
 
-    `code` is a function, source text, or the `Path` of a script or a notebook. What it needs from
-    around it travels with it. The outputs are the mapping that the function returns (any other
-    value is `outputs["result"]`), or the variables that the source text assigns or changes.
+    `code` is a function, source text, or the `Path` of a script or a notebook. The variables that
+    it uses are sent with it. A function's outputs are the dict that it returns, and any other
+    value becomes `outputs["result"]`. Other code's outputs are the variables that it assigns or
+    changes.
 
-    Keywords are the options below, as in `workers=2, env={"SEED": 1}, set={"lr": 0.01}`. One
-    that can be repeated takes a value, a list or a mapping. With `dry_run=True` the plan is
-    printed and None is returned.
+    The keywords are the options, as in `workers=2, env={"SEED": 1}, set={"lr": 0.01}`. With
+    `dry_run=True`, this prints the plan and returns None.
     """
     return _submit_code("tfjob", code, name, given, sys._getframe(1))
 
 
 def pytorchjob(code: Callable[..., Any] | str | Path, name: str | None = None, **given: Any) -> Any:
-    """Start a PyTorch job and return its `Run` at once. It is used as `tfjob` is.
+    """Start a PyTorch job and return its `Run` at once. Use it like `tfjob`.
 
     There is one process for each GPU, or for each worker without any, and each has the variables
     that `torch.distributed.init_process_group()` reads.
@@ -45,12 +45,13 @@ def experiment(
     params: Any = None,
     **given: Any,
 ) -> Any:
-    """Start a hyperparameter search and return its `Experiment` at once. Each trial is a job.
+    """Start a hyperparameter search and return its `Experiment` at once.
 
         mlt.experiment(train, minimize="val_loss", params={"lr": "1e-4..1e-1:log"}, trials=20)
 
-    `params` maps each parameter to its space: text as after `--param`, a list or a `range`. A
-    function gets them as arguments, and may return the objective. The rest is as for `tfjob`.
+    `params` gives the values to try for each parameter, as a list, a `range`, or the text that
+    `--param` takes. A function gets them as arguments, and may return the objective, alone or in a
+    dict. Each trial is a job, so the rest works as in `tfjob`.
     """
     return _submit_code(EXPERIMENT, code, name, with_params(given, params), sys._getframe(1))
 

@@ -41,9 +41,8 @@ def get(
 ) -> Run:
     """Return the run of that name, or the latest run of the job of that name.
 
-    One that this home folder does not have is looked for on the cluster.
-
-    Outputs are pickles. Those of a run that this home folder did not start need `trust=True`.
+    If the run is not on this machine, the cluster is searched too. Loading outputs can run code,
+    so those of a run that was started elsewhere need `trust=True`.
     """
     if isinstance(name, Run):
         name = name.name
@@ -55,9 +54,9 @@ def get(
 
 
 def runs(job: str | None = None, *, filter: str | None = None) -> list[Run]:
-    """Return all runs or those of one job, newest first. A damaged one is left out, with a warning.
+    """Return the runs on this machine, or those of one job, newest first.
 
-    `filter` takes what `mltrain list --filter` does, such as "tag=baseline auc>0.9".
+    `filter` is text such as "tag=baseline auc>0.9". A damaged run is left out, with a warning.
     """
     home = Home()
     with only_our_errors():
@@ -74,7 +73,8 @@ def runs_dataframe(job: str | None = None, *, filter: str | None = None) -> Any:
     """Return a pandas frame with a row for each run that `runs` would return.
 
     It has the name, status, tags, times and size, and a column for each parameter and each last
-    metric. A search has those of its best trial, and a pipeline the metrics of its steps.
+    metric. A search has those of its best trial, and a pipeline the metrics of its steps. Times
+    are in UTC, and sizes in bytes.
     """
     try:
         import pandas

@@ -20,7 +20,10 @@ from .run import Run
 
 
 class Step(Run):
-    """One step of a pipeline. Until it has started, it has only a name, a status and a reason."""
+    """One step of a pipeline.
+
+    It is a `Run`, but until it has started, it has only a name, a status and a reason.
+    """
 
     def __init__(self, pipeline: LiveRun, key: str) -> None:
         self._pipeline = pipeline
@@ -106,7 +109,7 @@ class Step(Run):
         return self
 
     def stop(self) -> None:
-        """End this step and its items, and so skip the steps that depend on it. Others go on."""
+        """End this step. The steps that depend on it are skipped, and the others go on."""
         step_stopping.stop(self._pipeline, self._key)
 
     @property
@@ -140,7 +143,10 @@ def _history(pipeline: LiveRun, nodes: list[steps.Node]) -> dict[str, list[float
 
 
 class Pipeline(Run):
-    """A pipeline. Its `outputs`, `history`, `artifacts` and `logs` are those of all its steps."""
+    """One run of a pipeline.
+
+    It is a `Run` whose `outputs`, `history`, `artifacts` and `logs` are those of all its steps.
+    """
 
     @property
     def steps(self) -> dict[str, Step]:
@@ -173,7 +179,7 @@ class Pipeline(Run):
         return []
 
     def plot(self, *metrics: str) -> Any:
-        """Return a plotly figure of the metrics named, or else of the graph."""
+        """Return a plotly figure of the named metrics, or by default of the graph of steps."""
         with self._live.lock:
             if metrics:
                 return figure.curves(step_metrics.with_curves(self._live), metrics)

@@ -22,7 +22,10 @@ from ..views import data, figure
 
 
 class Run:
-    """A job that is waiting, running or over. Get one from `tfjob`, `get` or `runs`."""
+    """One run of a job. Get one from `tfjob`, `get`, `runs` or a magic's `--as`.
+
+    Displayed in a notebook, it shows its live view.
+    """
 
     _outputs: Mapping[str, Any] | None = None
     _partial_outputs: Mapping[str, Any] | None = None
@@ -47,7 +50,7 @@ class Run:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """The plain values that the code reads, with credentials masked."""
+        """The plain values that the code reads, such as `lr`. Credentials are masked."""
         return copy.deepcopy(self._live.record.parameters)
 
     @property
@@ -57,23 +60,36 @@ class Run:
 
     @property
     def tags(self) -> list[str]:
-        """The words that `--tag` and `tag` have marked it with."""
+        """Its tags, from `--tag` and the method `tag`."""
         return tags.of(self._live.folder, self._live.record)
 
     @property
     def status(self) -> Status:
-        """How far it has got."""
+        """Pending, Running, Succeeded, Failed or Stopped, as a `Status`, which equals that text.
+
+        A trial can also be Pruned, and a step Skipped.
+        """
         return self._live.snapshot().status
 
     @property
     def plan(self) -> dict[str, Any]:
-        """Where it runs and how its workers share the work, with the `split` that they took."""
+        """Where and how it runs, as a dict with `engine`, `framework` and `mode`.
+
+        If its workers share each batch, it also has `batch_norm`, `input`, and the `split` that
+        they chose, with its `split_reason`.
+        """
         live = self._live.representative_run()
         return data.plan(live.record.plan, live.snapshot())
 
     @property
     def replicas(self) -> list[Replica]:
-        """Its replicas as they are now, with the chief first."""
+        """Its replicas as they are now, with the chief first.
+
+        Each has `name`, `status`, `restarts`, `reason`, `node`, `gpus`, `pids` and `history`.
+        Its `speed` has `steps_per_second`, `rows_per_second` and `shares`. Its `usage` has `cores`,
+        `core_limit`, and `memory`, `peak_memory` and `memory_limit` in bytes. What has not been
+        measured is None.
+        """
         return [
             copy.copy(replica) for replica in self._live.representative_run().snapshot().replicas
         ]
@@ -87,37 +103,37 @@ class Run:
 
     @property
     def code(self) -> str:
-        """The source that ran, and then that of your functions and modules which it used."""
+        """The source code that ran, followed by your functions and modules that it used."""
         return provenance.of(self._live).code
 
     @property
     def commit(self) -> str | None:
-        """The git commit of the folder that it was submitted in."""
+        """The git commit of the folder that it was started in, or None."""
         return self._live.record.commit
 
     @property
     def dirty(self) -> bool | None:
-        """Whether any tracked file differed from `commit`."""
+        """Whether that folder had uncommitted changes to tracked files."""
         return self._live.record.is_dirty
 
     @property
     def packages(self) -> dict[str, str]:
-        """The version of Python and of each package that the chief loaded, once its code ends."""
+        """The versions of Python and of the packages that it loaded, once its code has ended."""
         return provenance.of(self._live).packages
 
     @property
     def data(self) -> dict[str, str]:
-        """The digest of each data file that its code read, by path, once that code ends."""
+        """The checksum of each data file that it read, by path, once its code has ended."""
         return provenance.of(self._live).data
 
     @property
     def findings(self) -> list[Finding]:
-        """What there is to know about it. Each has a `code`, a `message` and a `hint`."""
+        """Its warnings and notes. Each has a `code`, a `message` and a `hint`."""
         return [*self._live.snapshot().findings, *outbox.problems(self._live.folder)]
 
     @property
     def artifacts(self) -> list[Artifact]:
-        """What `mlt.log_*` kept. Each has a `name`, a `kind` and an absolute `path`."""
+        """Its figures, tables and files. Each has a `name`, a `kind` and an absolute `path`."""
         live = self._live.representative_run()
         return [_with_absolute_path(artifact, live) for artifact in live.snapshot().artifacts]
 
@@ -143,11 +159,15 @@ class Run:
         return self._live.log_reader(replica).read_new(to_the_end=True)
 
     def stacks(self) -> dict[str, str]:
-        """Return where each thread is now, as text by replica. The run goes on undisturbed."""
+        """Return each replica's current Python stacks, as text. The run goes on undisturbed."""
         return stacks.of_run(self._live)
 
     def wait(self, timeout: float | str | None = None) -> Run:
-        """Return the run once it has succeeded. Raise `RunFailed` if it fails or is stopped."""
+        """Wait until the run has succeeded, and return it.
+
+        This raises `RunFailed` if the run fails or is stopped, and `TimeoutError` if `timeout`
+        passes first. Give that in seconds, or as text such as "10m".
+        """
         with watching.stopped_if_nobody_is_there(self._live):
             self._live.wait(timeout)
         return self
@@ -157,12 +177,12 @@ class Run:
         self._live.stop()
 
     def tag(self, *words: str) -> None:
-        """Mark the run with words to find it by. `mltrain clean` spares tagged runs."""
+        """Add tags to find the run by. `mltrain clean` spares tagged runs."""
         self._live.snapshot()  # raises if it has been deleted
         tags.add(self._live.folder, words)
 
     def untag(self, *words: str) -> None:
-        """Take these tags from the run."""
+        """Remove these tags."""
         self._live.snapshot()
         tags.remove(self._live.folder, words)
 
@@ -171,19 +191,19 @@ class Run:
         delete(self._live.home, self._live.folder)
 
     def clone(self, /, **parameters: Any) -> Run:
-        """Start the same code on the same data again, with these parameters changed."""
+        """Start a new run with the same code and variables, and with these parameters changed."""
         return self._handle_of_clone(Clone(self._live, parameters).start())
 
     def resume(self, /, **parameters: Any) -> Run:
         """Start a run that goes on from this one's last checkpoint, and return it.
 
-        A keyword is a parameter of the code, `epochs` in all, a search's `trials` in all, or an
-        option for resources, such as `workers`, `gpus`, `memory` or `timeout`.
+        A keyword changes a parameter of the code, or else an option such as `workers`, `gpus`,
+        `memory` or `timeout`. `epochs` and a search's `trials` count the earlier ones too.
         """
         return self._handle_of_clone(continuing.from_keywords(self._live, parameters).start())
 
     def plot(self, *metrics: str) -> Any:
-        """Return a plotly figure of the metrics named, or of all."""
+        """Return a plotly figure of the named metrics, or of all metrics."""
         with self._live.lock:
             return figure.curves(self._live.snapshot(), metrics)
 

@@ -20,8 +20,8 @@ def step(code: Callable[..., Any] | str, name: str | None = None, **given: Any) 
     """Declare a step of a pipeline. Nothing runs until it is given to `pipeline`.
 
     `code` is a function or source text. A function's arguments are filled by name from earlier
-    steps, and it assigns the keys of the dict that it returns. `out=` names them where the
-    function's text does not, or names the one value that it returns.
+    steps, and the keys of the dict that it returns become variables for later ones. Use `out=` to
+    name a single returned value, or keys that are not spelled out in the function.
     """
     source = source_of("step", code, sys._getframe(1))
     params = given.pop("params", None)

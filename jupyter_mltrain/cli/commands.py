@@ -52,7 +52,7 @@ from . import (
 )
 @click.version_option(__version__)
 def mltrain() -> None:
-    """Distributed training with no YAML.
+    """Start, follow and manage training jobs, searches and pipelines.
 
     RUN is the name of a run, or of a job for its latest run.
     """

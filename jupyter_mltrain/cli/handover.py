@@ -20,7 +20,7 @@ from . import output_path, parsing
 @parsing.run_argument
 @click.option("-o", "--output", type=output_path.PATH, help="The default is RUN.zip.")
 def export(run: str, output: Path | None) -> None:
-    """Write a run, with its code, inputs and outputs and without credentials, as one archive."""
+    """Write a run as one archive, with its code, inputs and outputs but no credentials."""
     from ..monitor import exporting
     from ..records import archive
 
@@ -44,7 +44,7 @@ def export(run: str, output: Path | None) -> None:
 @click.command("import")
 @click.argument("file", type=output_path.PATH)
 def import_run(file: Path) -> None:
-    """Add the run in an archive to this home folder. None of its code runs until you trust it."""
+    """Add an exported run to your own. None of its code runs until you trust it."""
     from ..records import archive
 
     folder = archive.unpack(Home(), file)
@@ -60,11 +60,31 @@ def import_run(file: Path) -> None:
 @click.command()
 @parsing.run_argument
 @click.argument("name")
-@click.option("-o", "--output", type=output_path.PATH, help="Its suffix names the format.")
+@click.option("-o", "--output", type=output_path.PATH, help="The file to write or replace.")
 @click.option("--partial", is_flag=True, help="Take it from what a failed or stopped run had.")
 @parsing.trust_option
 def get(run: str, name: str, output: Path | None, partial: bool, trust: bool) -> None:
-    """Save one output in its own library's format, such as model.keras or scores.csv."""
+    """Save one output in its own library's format, such as model.keras or scores.csv.
+
+    The suffix of the file chooses the format. Without `-o`, the file is NAME with the first suffix
+    listed here.
+
+    \b
+    Keras model: .keras, .h5, .weights.h5
+    PyTorch module or optimizer (its state_dict), tensor: .pt, .pth
+    transformers model or tokenizer: no suffix, for a new folder
+    scikit-learn estimator: .joblib
+    XGBoost model: .ubj, .json
+    LightGBM booster: .txt
+    pandas or polars table: .csv, .parquet, and for pandas .json
+    NumPy array: .npy, .npz, .csv, .json
+    Matplotlib figure: .png, .svg, .pdf
+    plotly figure: .html, .json
+    PIL image: .png, .jpg
+    dict, list or number: .json
+    text: .txt or any other
+    anything: .pkl, .joblib
+    """
     from ..monitor import output_files
 
     found = as_run(find(run, trust=trust))

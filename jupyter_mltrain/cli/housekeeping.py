@@ -49,9 +49,10 @@ def config(on: str | None, as_json: bool) -> None:
 @click.option("--all", "everything", is_flag=True, help="Also delete every run that has ended.")
 @click.option("--dry-run", is_flag=True, help="Only say what would be deleted and freed.")
 def clean(older_than: str | None, everything: bool, dry_run: bool) -> None:
-    """Free memory and disk: end warm servers and pods, and remove data that no run uses.
+    """Free memory and disk space.
 
-    Runs are deleted only when an option asks for that, and tagged ones never.
+    This ends idle background processes and pods, and removes data that no run uses. Runs are
+    deleted only when an option asks for that, and tagged ones never. It is safe while runs go on.
     """
     home = Home()
     ended_for = 0 if everything else None

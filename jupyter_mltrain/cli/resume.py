@@ -22,7 +22,7 @@ _OWN_OPTIONS = ("set", "description", "tag", "detach")
 @click.option("--name", help="The job's name. The default is the original's.")
 @click.option("--trust", is_flag=True, help="Run its code although it was started elsewhere.")
 def resume(run: str, name: str | None, trust: bool, **options: Any) -> None:
-    """Start a run that goes on from the last checkpoint. `--set epochs=N` trains for longer."""
+    """Go on from a run's last checkpoint, as a new run. `--set epochs=N` trains for longer."""
     given = parsing.given(options)
     own = read_options({option: given.pop(option, None) for option in _OWN_OPTIONS})
     original = find(run, trust=trust)

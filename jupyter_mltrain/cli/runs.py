@@ -50,7 +50,7 @@ def list_runs(
     as_json: bool,
     **place: Any,
 ) -> None:
-    """List the runs, or those of one job, newest first: this home folder's and the cluster's."""
+    """List the runs on this machine and on the cluster, or those of one job, newest first."""
     rows, problems = _rows(job, remote.Place(**place))
     for problem in problems:
         click.echo(f"Warning: {problem.message} {problem.hint}", err=True)
@@ -126,7 +126,7 @@ def trials(
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run is over.")
 @parsing.json_option
 def logs(run: str, replica: str | None, follow: bool, as_json: bool) -> None:
-    """Print what the replicas printed. For a search, those of its best trial."""
+    """Print a run's logs. For a search, these are the logs of its best trial."""
     found = find(run).representative_run()
     if as_json:
         if follow:
@@ -193,9 +193,9 @@ def stop(runs: tuple[str, ...]) -> None:
 @click.command()
 @parsing.run_argument
 @click.argument("words", metavar="[WORD]...", nargs=-1)
-@click.option("--remove", is_flag=True, help="Take these tags from the run.")
+@click.option("--remove", is_flag=True, help="Remove these tags.")
 def tag(run: str, words: tuple[str, ...], remove: bool) -> None:
-    """Mark a run with words to find it by, and print its tags. `clean` spares tagged runs."""
+    """Add tags to a run, and print its tags. `clean` spares tagged runs."""
     found = find(run)
     if remove and not words:
         raise click.UsageError("--remove needs the tags to take away.")
@@ -241,7 +241,7 @@ def _is_page(path: Path) -> bool:
 @click.option("--port", type=click.IntRange(1, 65535), default=6006, help="Or the next free one.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def tensorboard(run: str, port: int, no_browser: bool) -> None:
-    """Serve a run's TensorBoard on loopback, behind a Jupyter login, until interrupted."""
+    """Open a run in TensorBoard, on localhost and behind a login, until interrupted."""
     from ..server import standalone
     from ..server.tensorboard import check_installed
 

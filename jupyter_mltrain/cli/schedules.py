@@ -20,7 +20,7 @@ def schedule() -> None:
 @schedule.command("list")
 @parsing.json_option
 def list_schedules(as_json: bool) -> None:
-    """List this home folder's schedules, and the runs that they have missed."""
+    """List your schedules, and the runs that they have missed."""
     views = [each.view() for each in schedules.schedules()]
     if as_json:
         click.echo(data.dumps([vars(view) for view in views]))
@@ -37,7 +37,7 @@ def list_schedules(as_json: bool) -> None:
 @schedule.command()
 @_NAME
 def pause(name: str) -> None:
-    """Start no more runs until it is resumed."""
+    """Pause a schedule, so that it starts no runs."""
     found = schedules.find(Home(), name)
     found.pause()
     click.echo(found)
@@ -46,7 +46,7 @@ def pause(name: str) -> None:
 @schedule.command()
 @_NAME
 def resume(name: str) -> None:
-    """Go on from its next time."""
+    """Resume a paused schedule, from its next time on."""
     found = schedules.find(Home(), name)
     found.resume()
     click.echo(found)

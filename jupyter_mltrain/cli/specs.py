@@ -70,13 +70,13 @@ def apply(file: str | None, name: str | None, force: bool, **options: Any) -> No
 @click.command(params=parsing.parameters([*parsing.PLACE_OPTIONS, *_OF_THE_GPU_CHECK]))
 @click.option("--gpu", is_flag=True, help="Check the GPUs by training on one, and then on two.")
 @click.option("--fix", is_flag=True, help="Print the corrected spec, and the findings beside it.")
-@click.option("--log", metavar="FILE", help="A trial's log, to try an Experiment's collector on.")
+@click.option("--log", metavar="FILE", help="A trial's log, to test Katib's collector on.")
 @parsing.json_option
 @click.argument("subject", metavar="[FILE|RUN]", type=click.Path(), required=False)
 def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **place: Any) -> int:
-    """Check the set-up or a spec, or say why anyone's run waits or has failed.
+    """Check your installation and cluster or a spec, or say why a run waits or has failed.
 
-    The exit status is 1 if there is an error. With `--fix`, if one is left in what it prints.
+    The exit status is 1 if there is an error. With `--fix`, it is 1 only if an error is left.
     """
     from ..api.doctor import doctor as examine
 
@@ -101,7 +101,7 @@ def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **pla
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), default=8080, help="Or the next free one.")
 def serve(port: int) -> None:
-    """Serve the routes, Submarine's among them, on loopback until interrupted.
+    """Serve the HTTP routes, including Submarine's, on localhost until interrupted.
 
     The token is JUPYTER_TOKEN, or else a new one, which is printed with the address.
     """

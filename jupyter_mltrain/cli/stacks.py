@@ -15,7 +15,7 @@ from . import parsing
 @click.option("-r", "--replica", help="Only this replica's stacks, such as worker-1.")
 @parsing.json_option
 def stack(run: str, replica: str | None, as_json: bool) -> None:
-    """Print where each thread of each replica is now. The run goes on undisturbed."""
+    """Print where in the code each replica is now. The run goes on undisturbed."""
     found = find(run)
     by_replica = stacks.of_run(found, replica)
     if as_json:

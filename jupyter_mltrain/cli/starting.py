@@ -28,7 +28,10 @@ from .context import attach_to
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("arguments", nargs=-1)
 def run_script(file: Path, arguments: tuple[str, ...], name: str | None, **options: Any) -> None:
-    """Run a script or a notebook as a job, or with `--param` as a search. ARGUMENTS follow `--`."""
+    """Run a script or a notebook as a job, or with `--param` as a search.
+
+    Put the script's own ARGUMENTS after `--`.
+    """
     from ..submit.submission import Submission, from_file
 
     code = from_file(file, list(arguments))
@@ -48,7 +51,7 @@ def run_script(file: Path, arguments: tuple[str, ...], name: str | None, **optio
 @click.option("--name", help="The job's name. The default is the original's.")
 @parsing.trust_option
 def clone(run: str, name: str | None, trust: bool, **options: Any) -> None:
-    """Start a run again, with the same code and data, now or on a schedule."""
+    """Start a run again, with the same code and variables, now or on a schedule."""
     original = find(run, trust=trust)
     given = parsing.given(options)
     set_option = OPTIONS["set"]

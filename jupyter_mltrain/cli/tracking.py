@@ -17,9 +17,10 @@ from . import parsing
 @click.command()
 @parsing.run_argument
 def track(run: str) -> None:
-    """Send a run to the MLflow server and experiment that MLflow's own settings name.
+    """Send a run to MLflow.
 
-    What the server has of it already is not sent again.
+    MLflow's usual settings, such as MLFLOW_TRACKING_URI, choose the server and the experiment.
+    Nothing is sent twice.
     """
     found = find(run)
     destination = destinations.of_mlflow()

@@ -151,7 +151,7 @@ class Options:
     """The parsed value of every option."""
 
     workers: int = _job(1, "N", parsers.whole_number(1, 1000),
-        "Worker replicas. `batch_size` stays the size of the whole batch.",
+        "The number of workers. `batch_size` stays the size of the whole batch.",
         conditions_inherit=False)
     ps: int = _job(0, "N", parsers.whole_number(0, 1000),
         "Parameter servers, for code that uses them.",
@@ -168,11 +168,12 @@ class Options:
     cpu: float | None = _job(None, "Q", parsers.cores,
         "Cores for each replica, such as 2 or 500m. The default is an equal share.")
     memory: int | None = _job(None, "Q", parsers.memory,
-        "Memory for each replica, such as 4Gi. It is the limit too, unless the next is given.")
+        "Memory for each replica, such as 4Gi. Without `--memory-limit`, it is also the limit.")
     memory_limit: int | None = _job(None, "Q", parsers.memory,
         "Let each replica use up to this much memory.")
     resources: dict[str, dict[str, Any]] = _job({}, "ROLE:K=V,...", parsers.resources,
-        "`cpu`, `memory`, their `-limit`s and `gpus` for one role, as in ps:cpu=4,memory=2048M.",
+        "Resources for one role, as in ps:cpu=4,memory=2048M. The keys are `cpu`, `cpu-limit`, "
+        "`memory`, `memory-limit` and `gpus`.",
         conditions_inherit=False)
     env: dict[str, str] = _job({}, "NAME=VALUE", parsers.environment,
         "Set an environment variable in the replicas.",
@@ -186,8 +187,7 @@ class Options:
         "Fail the job after this long, such as 90s or 2h. Waiting for GPUs does not count.",
         affects_result=False)
     stall_after: float = _job(60.0, "TIME", parsers.duration,
-        "Say where the replicas wait, after this long with no progress and no work being done. "
-        "The default is 1m.",
+        "Report where the code hangs, after this long with no work being done. The default is 1m.",
         affects_result=False)
     strategy: str = _job("auto", "auto|none", parsers.one_of("auto", "none"),
         "`auto` splits `fit` and `GradientTape` loops among the workers. `none` only sets "
@@ -213,28 +213,28 @@ class Options:
         "GPUs that the framework does not see, or results that are lost with one pod.",
         affects_result=False, for_spec=True)
     no_watch: bool = _job(False, "", parsers.flag,
-        "Do not have the kernel report the files that the code opens. `run.data` then lacks what "
-        "libraries in C read, and a step is reused only with `--cache`.",
+        "Do not watch which files the code opens, which speeds up opening them. `run.data` then "
+        "lacks what C libraries read, and a step is reused only with `--cache`.",
         affects_result=False)
 
     minimize: str | None = _search(None, "METRIC", search_options.objective,
-        "The objective: a Keras metric, an `mlt.log` value, a variable, or a printed `name=value`.",
+        "The name of the number to minimize: a metric, a variable, or a printed `name=value`.",
         refuses_repeats=True)
     maximize: str | None = _search(None, "METRIC", search_options.objective,
-        "The same, where higher is better.",
+        "Like `--minimize`, where higher is better.",
         refuses_repeats=True)
     param: dict[str, Any] = _search({}, "NAME=SPACE", parsers.spaces,
-        "Vary a parameter: 16..20, 0.0..0.5, either with `:log` or `:STEP`; adam,sgd; or {a_list}. "
-        "With `if optimizer == 'sgd'` after it, only then.",
+        "Vary a parameter over a range (`16..20`, `1e-4..0.1:log`, `16..256:16`) or a list "
+        "(`adam,sgd`, `{a_list}`). A condition can follow, such as `if optimizer == 'sgd'`.",
         assigns=True, may_hold_secrets=True, is_setting=False)
     start: list[dict[str, Any]] = _search([], "NAME=VALUE,...", search_options.points,
-        "A point to try first. The algorithm chooses the parameters that it leaves out.",
+        "Values to try first. The algorithm chooses any that you leave out.",
         assigns=True, may_hold_secrets=True, is_setting=False, is_stored=False)
     trials: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
-        "How many in all. The default is 20, or every point of a grid.")
+        "The total number of trials. The default is 20, or every combination of a grid.")
     parallel: int | None = _search(None, "N", parsers.whole_number(1, 256),
-        "How many at a time. The default is 1. It also limits the items of a step, and the steps "
-        "of a pipeline, where the default is 8.",
+        "How many trials run at once. The default is 1. It also limits a loop's items and a "
+        "pipeline's steps, where the default is 8.",
         for_pipeline=True, steps_inherit=False, affects_result=False)
     algorithm: str | None = _search(None, "NAME", parsers.one_of(*ALGORITHMS),
         "`tpe` (the default), `random`, `grid`, `cmaes`, `sobol` or `bayesian`.",
@@ -248,9 +248,9 @@ class Options:
     goal: float | None = _search(None, "X", parsers.number,
         "End once a trial scores this or better.")
     max_failed: int | None = _search(None, "N", parsers.whole_number(1, MOST_TRIALS),
-        "Fail once this many trials have. The default is to go on.")
+        "Give up once this many trials have failed. The default is to go on.")
     seed: int | None = _search(None, "N", parsers.whole_number(0, 2**31 - 1),
-        "Makes the choice of points repeatable.")
+        "Make the search's choice of values repeatable.")
     resume: str | None = _search(None, "RUN", parsers.run_name,
         "Go on from the trials of a search that has ended, until there are `--trials` in all.",
         is_setting=False)
@@ -289,16 +289,17 @@ class Options:
     include: list[str] = _cluster([], "PATH", parsers.each(parsers.existing("a path", Path.exists)),
         "Send a file or a folder with the code.")
     volume: list[str] = _cluster([], "CLAIM[/SUB]:/PATH", parsers.each(parsers.volume),
-        "Mount a claim, or a folder of it.")
+        "Mount a persistent volume claim, or a folder of it.")
     secret: list[str] = _cluster([], "NAME[:/PATH]", parsers.each(parsers.secret),
         "Give the replicas a Secret's keys as environment variables, or as files at a path.")
     pull_secret: list[str] = _cluster([], "NAME", parsers.each(parsers.object_name),
         "A Secret for pulling the image.")
-    service_account: str | None = _cluster(None, "NAME", parsers.object_name, "The pods' account.")
+    service_account: str | None = _cluster(None, "NAME", parsers.object_name,
+        "The service account that the pods run as.")
     store: str | None = _cluster(None, "URL", parsers.store,
         "Where large inputs and all results wait: pvc://CLAIM[/FOLDER] or s3://BUCKET[/PREFIX].")
     results_size: int | None = _cluster(None, "Q", parsers.memory,
-        "With no store, the room for results on the run's own claim. The default is 10Gi.")
+        "Without `--store`, the size of the volume for the run's results. The default is 10Gi.")
     cpu_limit: float | None = _cluster(None, "Q", parsers.cores,
         "Let each replica use up to this many cores. The default is `--cpu`.")
     gpu_resource: str | None = _cluster(None, "NAME", parsers.extended_resource,
@@ -309,7 +310,7 @@ class Options:
     node_selector: dict[str, str] = _cluster({}, "LABEL=VALUE", parsers.labels,
         "Run only on nodes with this label.")
     toleration: list[str] = _cluster([], "KEY[=VALUE][:EFFECT]", parsers.each(parsers.toleration),
-        "Tolerate a taint. That of nvidia.com/gpu is tolerated with `--gpus`.")
+        "Run on nodes with this taint too. `--gpus` adds the one for GPUs.")
     queue: str | None = _cluster(None, "NAME", parsers.object_name, "Wait in this Kueue queue.",
         conditions_inherit=False, affects_result=False)
     start_timeout: float | None = _cluster(None, "TIME", parsers.duration,
@@ -324,15 +325,15 @@ class Options:
     mesh: bool = _cluster(False, "", parsers.flag,
         "Let a service mesh add its sidecar to the pods.")
     pod_template: str | None = _cluster(None, "FILE", parsers.existing("a file", Path.is_file),
-        "A PodTemplateSpec to merge over ours.")
+        "A YAML or JSON file with a Pod or a PodTemplateSpec, which is merged into every pod.")
 
     on: str = _row(LOCAL, "|".join([*BACKENDS, "PROFILE"]), parsers.text,
         "Where to run: here, on Kubernetes, or as a profile of mltrain.toml says.",
         scope=Scope.START, choices=tuple(BACKENDS), for_spec=True)
     engine: str | None = _row(None, "NAME", parsers.one_of(*ENGINES),
-        "Force an engine: `tfjob`, `pytorchjob`, `trainjob` or `job`; for a search also `katib` or "
-        "`optuna`; for a pipeline or a schedule `argo` or `direct`. The default is the first that "
-        "the cluster has.",
+        "What runs it on a cluster. A job takes `tfjob`, `pytorchjob`, `trainjob` or `job`, a "
+        "search also `katib` or `optuna`, and a pipeline or a schedule `argo` or `direct`. The "
+        "default depends on what the cluster has.",
         scope=Scope.START, choices=ENGINES, for_spec=True, conditions_inherit=False,
         affects_result=False)
     set: dict[str, Any] = _start({}, "NAME=VALUE", parsers.assignments,
@@ -346,16 +347,16 @@ class Options:
         "Mark the run with a word to find it by. `mltrain clean` spares tagged runs.",
         is_setting=True, for_spec=True, for_clone=True)
     track: str | None = _start(None, "mlflow|none", parsers.one_of(MLFLOW, "none"),
-        "Record the run in the server and experiment that MLflow's own settings name.",
+        "Record the run in MLflow, whose usual settings choose the server and the experiment.",
         is_setting=True)
     notify: list[str] = _start([], "URL", parsers.each(parsers.url),
         "Send an alert to this Apprise URL when the run ends, or a schedule is missed.",
         is_setting=True, may_hold_secrets=True)
     schedule: str | None = _start(None, "CRON", parsers.text,
-        'Start a run at these times, and none now: "0 2 * * *", or @daily.',
+        'Start a run at these times, and none now, as in `"0 2 * * *"` or `@daily`.',
         for_clone=True)
     timezone: str | None = _start(None, "ZONE", parsers.time_zone,
-        "That of `--schedule`, such as Europe/Paris. The default is this machine's.",
+        "The time zone of `--schedule`, such as Europe/Paris. The default is this machine's.",
         is_setting=True, for_clone=True)
     detach: bool = _start(False, "", parsers.flag, "Start the run and do not wait for it.",
         for_spec=True, for_clone=True)

@@ -44,13 +44,9 @@ SETTINGS = {
     option.name: option
     for option in (
         *(option for option in OPTIONS.values() if option.is_setting),
-        Option(
-            "warm", "", "Fork replicas from a server that has imported the framework.", parsers.flag
-        ),
-        Option(
-            "warm_idle", "TIME", "How long that server waits for another run.", parsers.duration
-        ),
-        Option("headless", "", "Whether nobody watches the notebook. Detected.", parsers.flag),
+        Option("warm", "", "Start jobs sooner by keeping the framework imported.", parsers.flag),
+        Option("warm_idle", "TIME", "How long it stays imported after a run.", parsers.duration),
+        Option("headless", "", "Whether the notebook is unattended. It is detected.", parsers.flag),
     )
 }
 

@@ -61,11 +61,11 @@ class Schedule:
         return self.view().missed
 
     def pause(self) -> None:
-        """Start no runs. One that is going goes on."""
+        """Start no more runs. A run that has started goes on."""
         self._set_paused(True)
 
     def resume(self) -> None:
-        """Go on from its next time. Those that passed meanwhile are not made up for."""
+        """Start runs again. Times that passed during the pause are not made up for."""
         self._set_paused(False)
 
     def delete(self, *, forget: bool = False) -> None:
@@ -300,5 +300,5 @@ def find(home: Home, name: str) -> Schedule:
 
 
 def schedules() -> list[Schedule]:
-    """Return the schedules that this home folder has made, in order of name."""
+    """Return your schedules, in order of name."""
     return of_home(Home())
