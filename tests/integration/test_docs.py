@@ -1,17 +1,26 @@
 """The manual says what the code does."""
 
 import ast
+import inspect
 import os
 import re
+from pathlib import Path
 
 import pytest
 from support.files import ROOT
+from support.kernels import Notebook
+from support.manual import examples, follow
 
+import jupyter_mltrain as mlt
+from jupyter_mltrain.cli.commands import mltrain
 from jupyter_mltrain.config.options import OPTIONS, Scope
 from jupyter_mltrain.config.settings import SETTINGS, Settings
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "examples/README.md"]
-PAGES.append(ROOT / "CHANGELOG.md")
+DOCS = ROOT / "docs"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), ROOT / "examples/README.md"]
+# tests/cluster and tests/pytorch run the other guides, and CI runs the one on pipelines.
+ELSEWHERE = {"cluster", "storage", "pytorch", "pipelines"}
+GUIDES = [page for page in sorted(DOCS.glob("guides/*.md")) if page.stem not in ELSEWHERE]
 
 
 def escaped(cell):
@@ -42,22 +51,48 @@ def option_tables():
         yield f"## {scope.value}\n\n{table(('Option', 'Default', 'Meaning'), rows)}"
 
 
-def test_the_option_page_is_made_from_the_table():
-    page = ROOT / "docs/options.md"
+def summary(documented):
+    return " ".join(documented.partition("\n\n")[0].split())
+
+
+def api_rows():
+    for name in mlt.__all__:
+        public = getattr(mlt, name)
+        yield f"`mlt.{name}`", summary(inspect.getdoc(public))
+        if inspect.isclass(public) and issubclass(public, mlt.Run):
+            for member, value in vars(public).items():
+                if not member.startswith("_") and value.__doc__:
+                    yield f"`{name}.{member}`", summary(value.__doc__)
+
+
+def generated_parts():
     own = [(f"`{n}`", default_of(n), s.help) for n, s in SETTINGS.items() if n not in OPTIONS]
-    parts = {
+    commands = [(f"`mltrain {n}`", summary(c.help)) for n, c in sorted(mltrain.commands.items())]
+    return {
         "options": "\n".join(option_tables()),
         "settings": table(("Setting", "Default", "Meaning"), own),
+        "commands": table(("Command", "Purpose"), commands),
+        "api": table(("Name", "Purpose"), api_rows()),
     }
-    expected = re.sub(
-        r"<!-- (\w+) -->\n.*?<!-- end -->",
-        lambda match: f"<!-- {match[1]} -->\n{parts[match[1]]}<!-- end -->",
-        page.read_text(),
-        flags=re.DOTALL,
-    )
+
+
+@pytest.mark.parametrize("name", ["options", "settings", "commands", "api"])
+def test_the_reference_is_made_from_the_code(name):
+    page = DOCS / f"reference/{name}.md"
+    before, start, rest = page.read_text().partition(f"<!-- {name} -->\n")
+    expected = before + start + generated_parts()[name] + rest[rest.index("<!-- end -->") :]
     if os.environ.get("UPDATE_GENERATED"):
         page.write_text(expected)
     assert page.read_text() == expected, "Run this test with UPDATE_GENERATED=1."
+
+
+def test_the_pages_name_only_options_that_exist():
+    commands = [*mltrain.commands.values(), *mltrain.commands["schedule"].commands.values()]
+    known = {flag for command in commands for each in command.params for flag in each.opts}
+    known |= {option.flag for option in OPTIONS.values()} | {"--help"}
+    of_other_programs = {"--learning-rate"}
+    for page in [ROOT / "README.md", DOCS / "troubleshooting.md", *DOCS.glob("guides/*.md")]:
+        assert set(re.findall(r"`(--[a-z-]+)", page.read_text())) <= known | of_other_programs, page
 
 
 def test_every_code_is_explained():
@@ -98,12 +133,24 @@ def test_the_paths_on_the_architecture_page_exist():
     assert [path for path in paths if not any((ROOT / f / path).exists() for f in folders)] == []
 
 
-def test_the_pipeline_pages_python_runs(notebook):
-    [cell] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/pipelines.md").read_text(), re.DOTALL)
-    assert notebook.run(cell).displays[0]["text/plain"] == "(4950, False)"
+def test_the_tutorial_runs_and_begins_with_the_readmes_example(notebook):
+    tutorial = DOCS / "tutorial.md"
+    assert examples(ROOT / "README.md") == examples(tutorial)[:2]
 
+    follow(tutorial, notebook)
 
-def test_the_readme_runs(notebook):
-    for cell in re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL):
-        notebook.run(cell)
     assert notebook.value("history.history['val_accuracy'][-1]") > 0.8
+    assert notebook.value("accuracy") > 0.8
+    assert Path("digits.keras").exists()
+
+
+def test_the_pipeline_guide_runs(notebook):
+    follow(DOCS / "guides/pipelines.md", notebook)
+    assert notebook.value("run.outputs['sum']") == 4950
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide_shows_what_its_example_does(page, own_home):
+    with Notebook() as notebook:  # of its own, as a guide may set MLflow up or make a schedule
+        follow(page, notebook)
