@@ -311,5 +311,4 @@ def _step_failure(node: Node, failure: Failure) -> Failure:
     hint = failure.hint
     if failure.is_missing_file:
         hint += " If another step writes that file, add `--after STEP`."
-    message = f"The step `{node.title}` failed: {node.reason}"
-    return replace(failure, message=message, hint=hint, replica="")
+    return replace(failure, message=wording.step_failure(node), hint=hint, replica="")

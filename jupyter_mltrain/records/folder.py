@@ -268,7 +268,8 @@ def _first_snapshot(folder: RunFolder, record: Record) -> Snapshot:
         "replicas": [Replica(each.name, each.role, each.index) for each in plan.replicas],
     }
     if record.is_pipeline:
-        return PipelineSnapshot(**common, nodes=first_nodes(record.steps))
+        conditions = {step.key: step.when for step in record.steps if step.when}
+        return PipelineSnapshot(**common, nodes=first_nodes(record.steps), conditions=conditions)
     if plan.search:
         return SearchSnapshot(**common, search=plan.search)
     return Snapshot(**common)

@@ -94,6 +94,7 @@ class PipelineSnapshot(Snapshot):
     """The state of a pipeline. Its chief's metrics have a point for each step that logs them."""
 
     nodes: dict[str, Node]
+    conditions: dict[str, str] = field(default_factory=dict)  # the `--when` of a step, by key
 
     @property
     def steps(self) -> list[Node]:

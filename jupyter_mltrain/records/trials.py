@@ -66,8 +66,8 @@ class SearchSnapshot(Snapshot):
 
     @property
     def planned(self) -> int:
-        """How many trials there will be, as far as can be told."""
-        if self.status.is_final:
+        """How many trials there will be, or would have been had it not stopped or failed."""
+        if self.status is Status.SUCCEEDED:
             return len(self.trials)
         expected = self.search.trials
         if self.search.covers_space and self.search.space.size:

@@ -10,6 +10,7 @@ from ..runtime.spaces import Dimension, Range, value_of
 from . import wording
 
 _MOST_LABELS = 12
+_LABEL_LENGTH = 14
 
 
 @dataclass
@@ -42,7 +43,8 @@ def _parameter_axis(name: str, dimension: Dimension, texts: list[str]) -> Axis:
     choices = list(dict.fromkeys([*declared, *texts]))
     position_of = {text: (index + 0.5) / len(choices) for index, text in enumerate(choices)}
     stride = math.ceil(len(choices) / _MOST_LABELS) or 1
-    labels = {position_of[text]: wording.parameter(text) for text in choices[::stride]}
+    short = wording.parameter_values(choices[::stride], _LABEL_LENGTH)
+    labels = {position_of[text]: label for text, label in short.items()}
     return Axis(name, [position_of[text] for text in texts], labels)
 
 

@@ -3,30 +3,23 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..config.options import OPTIONS, Options
 from ..records import logs, recovery
 from ..records.folder import Record, RunFolder
-from ..records.series import Series
-from ..records.snapshot import Replica, Snapshot
-from ..records.steps import Node, PipelineSnapshot
+from ..records.snapshot import Artifact, Replica, Snapshot
+from ..records.steps import PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.spaces import Dimension, Range, value_of
-from . import layout, table, usage, wording
+from . import curves, pipeline_view, saved_trials, table, usage, wording
 from .model import (
-    ArrowView,
     ArtifactView,
     Curve,
     DimensionView,
     Failure,
     LogPage,
-    NodeDetails,
-    NodeView,
-    PipelineView,
     ReplicaView,
     RunSummary,
     RunView,
@@ -40,18 +33,16 @@ LIVE_POINTS = 12_000  # over all the curves of a run
 
 _LIVE_TRIALS = 50
 _FEWEST_CURVE_POINTS = 20
-_MOST_CURVE_POINTS = 1500
 _TRIAL_CURVE_POINTS = 120
-_NODE_VALUES = 50
 _LONGEST_TEXT = 300
 _LONGEST_CELL = 100
 
 # What a notebook saves of a run, to stay under 100 kB whatever the run did.
 _SAVED_POINTS = 600
 _SAVED_ITEMS = 20
-_SAVED_TRIALS = 30
-_SAVED_TRIAL_METRICS = 5
-_SAVED_NODES = 30
+_SAVED_CURVES = 8  # so many trials have their curves
+_SAVED_FINDINGS = 10
+_SAVED_TRACEBACKS = 3
 _SAVED_TRACEBACK = 2000
 
 
@@ -59,7 +50,10 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
     """Return the view of a run, with about so many points in all its curves together."""
     log_tail = _log_tail(folder, snapshot)
     search = _search_view(snapshot, points) if isinstance(snapshot, SearchSnapshot) else None
-    pipeline = _pipeline_view(snapshot, points) if isinstance(snapshot, PipelineSnapshot) else None
+    pipeline = None
+    if isinstance(snapshot, PipelineSnapshot):
+        pipeline = (pipeline_view.whole if points == LIVE_POINTS else pipeline_view.saved)(snapshot)
+    failures = [Failure.of(failure) for failure in wording.failures(snapshot)]
     replicas = [] if search or pipeline else snapshot.replicas  # its trials or steps have them
     return RunView(
         name=snapshot.name,
@@ -80,13 +74,11 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
         replicas=[_replica_view(folder, replica) for replica in replicas],
         split=wording.split(snapshot),
         progress=snapshot.progress,
-        curves=curves(snapshot, points),
-        findings=list(snapshot.findings),
-        failure=Failure.of(snapshot.failure) if snapshot.failure else None,
-        artifacts=[
-            ArtifactView(artifact.name, artifact.kind, artifact.replica, artifact.time)
-            for artifact in snapshot.artifacts
-        ],
+        curves=curves.of_run(snapshot, points) if points == LIVE_POINTS else curves.saved(snapshot),
+        findings=wording.findings(snapshot),
+        failure=failures[0] if snapshot.failure else None,
+        other_failures=failures[1:] if snapshot.failure else failures,
+        artifacts=[_artifact_view(artifact) for artifact in snapshot.artifacts],
         log_tail=log_tail,
         search=search,
         trial_of=folder.parent.name if folder.parent else None,
@@ -100,14 +92,16 @@ def run_view(folder: RunFolder, record: Record, snapshot: Snapshot, points: int)
 
 def saved_view(folder: RunFolder, record: Record, snapshot: Snapshot) -> RunView:
     """Return the small view that goes into a notebook, for when no server knows the run."""
-    view = run_view(folder, record, _with_few_metrics(snapshot), _SAVED_POINTS)
+    view = run_view(folder, record, snapshot, _SAVED_POINTS)
     parameters = _first_items(view.parameters, 2 * _SAVED_ITEMS)
     view.parameters = {name: text[:_LONGEST_TEXT] for name, text in parameters.items()}
-    view.curves = [_rounded(curve) for curve in view.curves]
-    view.findings = view.findings[-_SAVED_ITEMS:]
+    view.metrics_left_out = len(curves.metrics(snapshot)) - len(view.curves)
+    view.findings = wording.findings(snapshot, _SAVED_FINDINGS)
     view.artifacts = view.artifacts[:_SAVED_ITEMS]
-    if view.failure:
-        view.failure.traceback = view.failure.traceback[-_SAVED_TRACEBACK:]
+    del view.other_failures[_SAVED_FINDINGS:]
+    for place, failure in enumerate(filter(None, [view.failure, *view.other_failures])):
+        has_room = place < _SAVED_TRACEBACKS
+        failure.traceback = failure.traceback[-_SAVED_TRACEBACK:] if has_room else ""
     return view
 
 
@@ -163,7 +157,7 @@ def _first_items(values: dict[str, T], count: int) -> dict[str, T]:
 def _headline(snapshot: Snapshot) -> str:
     """Return why a run has failed or waits, or else how well it does."""
     if snapshot.failure:
-        return snapshot.failure.message
+        return wording.cause(snapshot.failure.message)
     if snapshot.blocking_findings and not snapshot.status.is_final:
         return snapshot.blocking_findings[0].message
     if snapshot.reason:
@@ -186,14 +180,28 @@ def _shown_options(record: Record, *, is_pipeline: bool) -> dict[str, str]:
             continue
         is_always_shown = name == "workers" and not is_pipeline
         if is_always_shown or value != getattr(defaults, name):
-            shown[OPTIONS[name].flag] = as_typed(value)
+            shown[OPTIONS[name].flag] = _option_as_typed(value)
     return shown
+
+
+def _option_as_typed(value: Any) -> str:
+    """Return an option's value as it follows its flag, and not as Python's dict or list."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={as_typed(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_option_as_typed, value))
+    return as_typed(value)
 
 
 def _log_tail(folder: RunFolder, snapshot: Snapshot) -> LogPage:
     replica = wording.replica_to_show(snapshot).name
     lines, start = logs.page(folder.log_file(replica), wording.LOG_LINES)
     return LogPage(replica, [line[:_LONGEST_TEXT] for line in lines], start, matches=None)
+
+
+def _artifact_view(artifact: Artifact) -> ArtifactView:
+    count = len(artifact.steps) if artifact.steps else None
+    return ArtifactView(artifact.name, artifact.kind, artifact.replica, artifact.time, count)
 
 
 def _replica_view(folder: RunFolder, replica: Replica) -> ReplicaView:
@@ -213,65 +221,21 @@ def _replica_view(folder: RunFolder, replica: Replica) -> ReplicaView:
     )
 
 
-# Curves.
-
-
-def curves(
-    snapshot: Snapshot, points: int, between: tuple[float, float] | None = None
-) -> list[Curve]:
-    """Return the chief's curves, then an evaluator's and those that only another replica has."""
-    chosen = wording.main_curves(snapshot) | snapshot.chief.metrics
-    for replica in snapshot.replicas[1:]:
-        for name, series in replica.metrics.items():
-            if replica.role == "evaluator" or name not in snapshot.chief.metrics:
-                chosen[f"{name} ({replica.name})"] = series
-    share = points // max(len(chosen), 1)
-    limit = min(max(share, _FEWEST_CURVE_POINTS), _MOST_CURVE_POINTS)
-    return [_curve(name, series, limit, between) for name, series in chosen.items()]
+# Searches.
 
 
 def trial_curves(trial: Trial, limit: int = _TRIAL_CURVE_POINTS) -> list[Curve]:
     """Return the curves that a search keeps of a trial, each with about `limit` points."""
     return [
-        _rounded(_curve(name, series, limit, between=None))
+        curves.of_trial(name, series, limit)
         for name, series in trial.curves.items()
         if series.values
     ]
 
 
-def _curve(name: str, series: Series, limit: int, between: tuple[float, float] | None) -> Curve:
-    points = series.thinned(limit, between)
-    return Curve(
-        name=name,
-        steps=[step for step, _ in points],
-        values=[value if math.isfinite(value) else None for _, value in points],
-        count=len(series.values),
-        last=wording.number(series.values[-1]),
-    )
-
-
-def _rounded(curve: Curve) -> Curve:
-    """Return the curve with six digits to a value, which makes its JSON much shorter."""
-    values = [None if value is None else float(f"{value:.6g}") for value in curve.values]
-    return replace(curve, values=values)
-
-
-def _with_few_metrics(snapshot: Snapshot) -> Snapshot:
-    """Return a copy that has only the chief's first metrics."""
-    metrics = wording.main_curves(snapshot) | snapshot.chief.metrics
-    chief = replace(snapshot.chief, metrics=_first_items(metrics, _SAVED_ITEMS))
-    others = [replace(replica, metrics={}) for replica in snapshot.replicas[1:]]
-    return replace(snapshot, replicas=[chief, *others])
-
-
-# Searches.
-
-
-def trial_rows(
-    state: SearchSnapshot, trials: list[Trial], most_metrics: int | None = None
-) -> list[TrialRow]:
+def trial_rows(state: SearchSnapshot, trials: list[Trial]) -> list[TrialRow]:
     """Return the rows of a table, each with what the filter sees of its trial."""
-    columns = table.columns(state, table.other_metrics(state, trials)[:most_metrics])
+    columns = table.columns(state, table.other_metrics(state, trials))
     rows = []
     for trial in trials:
         searchable = table.searchable(columns, trial, _LONGEST_TEXT)
@@ -290,7 +254,7 @@ def trial_row(trial: Trial) -> TrialRow:
         status=trial.status,
         value=trial.value,
         params={name: _as_cell(text) for name, text in trial.params.items()},
-        reason=trial.reason[:_LONGEST_TEXT],
+        reason=wording.cause(trial.reason)[:_LONGEST_TEXT],
         seconds=table.seconds(trial),
         revision=trial.revision,
         fields={},
@@ -304,9 +268,9 @@ def _search_view(state: SearchSnapshot, points: int) -> SearchView:
         rows = trial_rows(state, trials)
         curve_points = _TRIAL_CURVE_POINTS
     else:
-        trials = table.leading(state, _SAVED_TRIALS)
-        rows = trial_rows(state, trials, _SAVED_TRIAL_METRICS)
-        curve_points = points // _SAVED_TRIALS
+        trials = table.leading(state, _SAVED_CURVES)
+        rows = saved_trials.rows(state, trial_row)
+        curve_points = _FEWEST_CURVE_POINTS
     return SearchView(
         metric=state.search.objective.metric,
         maximizes=state.search.objective.maximizes,
@@ -347,51 +311,3 @@ def _assignments(state: SearchSnapshot, trial: Trial) -> str:
             variable = re.sub(r"\W|^(?=\d)", "_", name)  # Katib's parameters can have any names
             lines.append(f"{variable} = {value_of(text)!r}")
     return "\n".join(lines)
-
-
-# Pipelines.
-
-
-def _pipeline_view(state: PipelineSnapshot, points: int) -> PipelineView:
-    graph = layout.of(state)
-    is_whole = points == LIVE_POINTS or len(state.nodes) <= _SAVED_NODES
-    shown = state.nodes.values() if is_whole else state.steps
-    nodes = [
-        NodeView(
-            key=node.key,
-            title=node.title,
-            kind=node.kind,
-            status=node.status,
-            note=wording.node_note(node),
-            place=list(graph.places.get(node.key, ())),
-            is_cached=node.is_cached,
-            has_run=node.has_run,
-            parent=node.parent,
-            details=_node_details(state, node) if is_whole else None,
-        )
-        for node in shown
-    ]
-    arrows = [
-        ArrowView(start, end, layout.path(route), tip=list(route[-1]))
-        for (start, end), route in graph.arrows.items()
-    ]
-    return PipelineView(
-        progress=wording.pipeline_progress(state),
-        fraction=state.fraction,
-        nodes=nodes,
-        arrows=arrows,
-        size=[graph.width, graph.height],
-        node_size=[layout.WIDTH, layout.HEIGHT],
-    )
-
-
-def _node_details(state: PipelineSnapshot, node: Node) -> NodeDetails:
-    return NodeDetails(
-        after=wording.titles_before(state, node),
-        reason=node.reason,
-        cache=node.cache,
-        started=node.started,
-        finished=node.finished,
-        inputs=_first_items(node.inputs, _NODE_VALUES),
-        outputs=_first_items(node.outputs, _NODE_VALUES),
-    )

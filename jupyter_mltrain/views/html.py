@@ -25,12 +25,13 @@ _SHADE = "var(--jp-layout-color2,#eee)"
 _IMAGE_STYLE = "max-width:100%;margin:0;background:transparent"
 _CELL_STYLE = "text-align:left;padding:2px 14px 2px 4px"
 _LISTED_TRIALS = 10
-_PLOTTED_TRIALS = 20
+_PLOTTED_TRIALS = 12
+_MOST_PARAMETERS = 8  # in the table and on the parallel axes
 
 
 def render(snapshot: Snapshot, log_tail: list[str]) -> str:
     """Return the HTML of a run, with these lines of its log."""
-    findings = snapshot.findings[-wording.MOST_LISTED :]
+    findings = wording.findings(snapshot, wording.MOST_LISTED)
     sections = [
         _heading(snapshot),
         *_main_sections(snapshot),
@@ -43,7 +44,7 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
     # MathJax would otherwise take the text between two dollar signs for a formula.
     return (
         f'<div class="mltrain-run tex2jax_ignore mathjax_ignore" style="border:{_BORDER};'
-        f'border-radius:4px;padding:4px 12px;max-width:760px;font-size:13px">{body}</div>'
+        f'border-radius:4px;padding:4px 12px;font-size:13px">{body}</div>'
     )
 
 
@@ -94,13 +95,17 @@ def _search_sections(state: SearchSnapshot) -> list[str]:
     images = {
         "The trials' curves": chart.trial_curves(state, plotted),
         "The best value so far": chart.best_so_far(state),
-        "Parallel coordinates": chart.parallel(state, plotted),
     }
+    rows = table.as_text(state, table.leading(state, _LISTED_TRIALS))
+    if len(state.search.space) <= _MOST_PARAMETERS:
+        images["Parallel coordinates"] = chart.parallel(state, plotted)
+    else:  # the parameters come after three columns, and before two
+        rows = [(*cells[: 3 + _MOST_PARAMETERS], "…", *cells[-2:]) for cells in rows]
     unlisted = len(state.trials) - _LISTED_TRIALS
     return [
         escape(wording.search_progress(state)) + _progress_bar(state.fraction, state.status),
         _labelled("Best", wording.best(state)),
-        _table(table.as_text(state, table.leading(state, _LISTED_TRIALS))) if plotted else "",
+        _table(rows) if plotted else "",
         _prose(wording.more_trials(state, unlisted)) if unlisted > 0 else "",
         "".join(_image(label, url, chart.HALF_WIDTH) for label, url in images.items()),
         _labelled("Importance", wording.importance(state)),
@@ -111,7 +116,8 @@ def _table(rows: list[tuple[str, ...]]) -> str:
     """Return a table whose first row is its heading."""
     heading = _table_row(rows[0], "th")
     body = "".join(_table_row(cells, "td") for cells in rows[1:])
-    return f'<table style="margin:0;table-layout:auto">{heading}{body}</table>'
+    style = "margin:0;table-layout:auto;font-size:inherit;white-space:nowrap"
+    return f'<div style="overflow-x:auto"><table style="{style}">{heading}{body}</table></div>'
 
 
 def _table_row(cells: tuple[str, ...], tag: str) -> str:

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from ..records.steps import PipelineSnapshot
 
 # The size of a node.
-WIDTH = 176
+WIDTH = 200
 HEIGHT = 48
 
-_GAP = 20
+_GAP = 16
 _ROW_GAP = 36
 _MARGIN = 12
 _SWEEPS = 5  # odd, so that the last one goes down

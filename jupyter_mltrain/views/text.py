@@ -27,7 +27,7 @@ def render(snapshot: Snapshot, log_tail: list[str]) -> str:
         lines.append(f"Parameters: {wording.parameters(snapshot.parameters)}")
     if snapshot.artifacts:
         lines.append(f"Artifacts: {wording.artifacts(snapshot)}")
-    for finding in snapshot.findings[-wording.MOST_LISTED :]:
+    for finding in wording.findings(snapshot, wording.MOST_LISTED):
         lines += [f"! {finding.message} [{finding.code}]", f"  {finding.hint}"]
     if log_tail:
         lines.append(f"Log of {wording.replica_to_show(snapshot).name}:")

@@ -121,7 +121,7 @@ class Value:
     def compare(self, field: str) -> int | None:
         """Return -1, 0 or 1 as the field is below, at or above it, or None if it is unlike it."""
         text = _comparable(field)
-        if text == self.text:
+        if text == self.text or _is_short_for(self.text, text):
             return 0
         if self.number is not None:
             return _sign(float(text), self.number) if _NUMBER.fullmatch(text) else None
@@ -139,8 +139,12 @@ class Value:
         distance = abs(number - self.number)
         if self._margin is not None:
             return distance <= self._margin
-        is_shown_whole = number.is_integer() and "e" not in self.text
-        if is_shown_whole or float(f"{self.number:.4g}") != self.number:
+        if "e" not in self.text:
+            if number.is_integer():  # it is shown in full
+                return False
+            if abs(number) >= 1000:  # all its whole digits are shown
+                return float(self.number).is_integer() and distance <= 0.5
+        if float(f"{self.number:.4g}") != self.number:
             return False
         last_digit = 10.0 ** (math.floor(math.log10(abs(number))) - 3)
         return distance <= 0.500001 * last_digit
@@ -161,7 +165,8 @@ class Word:
             return any(self.value.compare(field) == 0 for field in row.fields.values())
         if word in row.text or word == row.fields.get("trial"):
             return True
-        if self.value.number is None or word.isdigit():
+        is_measure = self.value.number is not None and not re.fullmatch("[0-9]{1,3}", word)
+        if not is_measure and "…" not in word:
             return False
         fields = row.fields.values()
         return any(
@@ -270,7 +275,7 @@ def column_named(typed: str, columns: Collection[str]) -> str:
         return name
     for wanted in (name.lower(), GRAMMAR.headings.get(name.lower())):
         for column in columns:
-            if column.lower() == wanted:
+            if column.lower() == wanted or _is_short_for(name, column):
                 return column
     hint = f"{did_you_mean(name, columns)}The columns are: {wording.listed(list(columns), 40)}."
     raise Error("bad-option", GRAMMAR.problems["column"].format(name), hint)
@@ -298,6 +303,13 @@ def _unquoted(text: str) -> str:
 def _comparable(text: str) -> str:
     """Return text without what does not count: its case, and the spaces in `(64, 32)`."""
     return text.lower().replace(", ", ",")
+
+
+def _is_short_for(short: str, whole: str) -> bool:
+    """Tell whether a text with gaps, as a table shows a long value, fits a whole one."""
+    if "…" not in short:
+        return False
+    return bool(re.fullmatch(".*".join(map(re.escape, short.split("…"))), whole, re.DOTALL))
 
 
 def _number(text: str) -> float | None:

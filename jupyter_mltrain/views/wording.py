@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import collections
 import math
+import re
 import time
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..records.series import Series
 from ..records.snapshot import Replica, Snapshot
-from ..records.steps import Node, PipelineSnapshot
+from ..records.steps import EACH, Node, PipelineSnapshot
 from ..records.trials import SearchSnapshot, Trial
-from ..runtime.events import Finding, Progress, Split, Status
+from ..runtime import units
+from ..runtime.events import Failure, Finding, Progress, Split, Status
 from ..runtime.spaces import value_of
-from . import usage
+from . import metric_names, names, usage
 
 LOG_LINES = 8
 MOST_LISTED = 20
 _STEP_ROWS = 30
 _NOT_STARTED = "Not started"
+_LONGEST_PARAMETER = 60
+_LONGEST_NOTE = 30
+_FAILED_PART = re.compile(r"^(The step `.*?`|[^:]*Trial \d+ \(.*?\)) failed: ")
+_RAISING_REPLICA = re.compile(r"\b[a-z]+-\d+ raised ")
 
 # A status is never told by colour alone.
 ICONS = {
@@ -56,7 +64,7 @@ def duration(seconds: float) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:.4g}"
+    return units.number(value)
 
 
 def rate(per_second: float, noun: str) -> str:
@@ -129,8 +137,36 @@ def activity(run: Snapshot) -> str:
 
 
 def is_fatal(snapshot: Snapshot, finding: Finding) -> bool:
-    """Tell whether the finding is the one with which the run has failed."""
-    return snapshot.failure is not None and finding.message == snapshot.failure.message
+    """Tell whether the finding is one with which the run, or one of its steps, has failed."""
+    return any(finding.message == failure.message for failure in failures(snapshot))
+
+
+def failures(snapshot: Snapshot) -> list[Failure]:
+    """Return the failure of a run, and then those of its other steps that have failed."""
+    own = [snapshot.failure] if snapshot.failure else []
+    if not isinstance(snapshot, PipelineSnapshot):
+        return own
+    of_steps = [
+        replace(node.failure, message=step_failure(node))
+        for node in sorted(snapshot.steps, key=lambda node: node.finished or 0)
+        if node.failure and node.status is Status.FAILED
+    ]
+    return own + [each for each in of_steps if not (own and own[0].quotes(each))]
+
+
+def findings(snapshot: Snapshot, most: int | None = None) -> list[Finding]:
+    """Return the errors, and then the other findings. Of too many of those, the latest are kept."""
+    errors = {failure.message: failure.as_finding() for failure in failures(snapshot)}
+    others = [finding for finding in snapshot.findings if finding.message not in errors]
+    errors |= {each.message: each for each in snapshot.findings if each.message in errors}
+    if most is not None:
+        others = others[max(len(errors) + len(others) - most, 0) :]
+    return [*errors.values(), *others][:most]
+
+
+def cause(message: str) -> str:
+    """Return a failure's message without where it happened, for a row that has little room."""
+    return _RAISING_REPLICA.sub("", _FAILED_PART.sub("", message), count=1)
 
 
 # Jobs.
@@ -219,11 +255,9 @@ def replica_to_show(snapshot: Snapshot) -> Replica:
 
 
 def main_curves(snapshot: Snapshot) -> dict[str, Series]:
-    """Return `loss` and `val_loss`, or else the first metric that there is."""
+    """Return the loss of training and of validation, or else the first metric and its twin."""
     metrics = snapshot.chief.metrics
-    losses = [name for name in ("loss", "val_loss") if name in metrics]
-    names = losses or list(metrics)[:1]
-    return {name: metrics[name] for name in names}
+    return {name: metrics[name] for name in metric_names.main(metrics)}
 
 
 def latest_metrics(snapshot: Snapshot) -> dict[str, str]:
@@ -242,8 +276,19 @@ def finite_points(series: Series, limit: int) -> list[tuple[int, float]]:
 
 def parameter(text: str) -> str:
     """Return a short form of one of a trial's parameters, from its `repr`."""
+    return shortened(_whole_parameter(text), _LONGEST_PARAMETER)
+
+
+def parameter_values(texts: Iterable[str], length: int = 30) -> dict[str, str]:
+    """Return, by `repr`, short forms of a parameter's values that keep what differs."""
+    whole = {text: _whole_parameter(text) for text in texts}
+    short = names.shortened(whole.values(), length)
+    return {text: short[value] for text, value in whole.items()}
+
+
+def _whole_parameter(text: str) -> str:
     value = value_of(text)
-    return number(value) if isinstance(value, float) else shortened(str(value), 30)
+    return number(value) if isinstance(value, float) else str(value)[:300]
 
 
 def point(trial: Trial) -> str:
@@ -251,8 +296,8 @@ def point(trial: Trial) -> str:
 
 
 def trial_failure(trial: Trial) -> str:
-    cause = trial.failure.message if trial.failure else None
-    return f"Trial {trial.number} ({point(trial)}) failed: {cause}"
+    message = trial.failure.message if trial.failure else None
+    return f"Trial {trial.number} ({point(trial)}) failed: {message}"
 
 
 def trials_done(state: SearchSnapshot) -> str:
@@ -342,25 +387,37 @@ def pipeline_progress(state: PipelineSnapshot) -> str:
 def step_rows(state: PipelineSnapshot) -> list[tuple[str, ...]]:
     """Return a heading and a row for each step. Of very many, failed and running ones are kept."""
     steps = state.steps
-    urgent = (Status.FAILED, Status.RUNNING)
-    urgent_first = sorted(steps, key=lambda node: node.status not in urgent)
-    shown = {node.key for node in urgent_first[:_STEP_ROWS]}
-    rows = [_step_row(state, node) for node in steps if node.key in shown]
+    shown = urgent_steps(state, _STEP_ROWS)
+    titles = names.shortened((node.title for node in shown), 40)
+    rows = [_step_row(state, node, titles[node.title]) for node in shown]
     if len(steps) > len(rows):
         rows.append((f"{len(steps) - len(rows):,} more", "", "", "", ""))
     return [("Step", "Status", "Time", "After", "Why"), *rows]
 
 
-def _step_row(state: PipelineSnapshot, node: Node) -> tuple[str, ...]:
+def urgent_steps(state: PipelineSnapshot, most: int) -> list[Node]:
+    """Return at most so many steps, in order: those that have failed or run, and the first."""
+    steps = state.steps
+    urgent = (Status.FAILED, Status.RUNNING)
+    urgent_first = sorted(steps, key=lambda node: node.status not in urgent)
+    shown = {node.key for node in urgent_first[:most]}
+    return [node for node in steps if node.key in shown]
+
+
+def step_failure(node: Node) -> str:
+    return f"The step `{node.title}` failed: {node.reason}"
+
+
+def _step_row(state: PipelineSnapshot, node: Node, title: str) -> tuple[str, ...]:
     taken = ""
     if node.started and not node.is_cached:
         taken = duration((node.finished or time.time()) - node.started)
     return (
-        shortened(node.title, 40),
+        title,
         f"{ICONS[node.status]} {node_state(node)}",
         taken,
         listed(titles_before(state, node), 3),
-        shortened(node.reason or node.cache, 110),
+        shortened(cause(node.reason) or node.cache, 110),
     )
 
 
@@ -375,10 +432,29 @@ def node_state(node: Node) -> str:
     return "Cached" if node.is_cached else node.status
 
 
-def node_note(node: Node) -> str:
+def node_note(state: PipelineSnapshot, node: Node) -> str:
     """Return the line under a node's title in a graph."""
-    if node.status is Status.RUNNING and node.reason:
-        return shortened(node.reason, 26)
+    taken = ""
     if node.started and node.finished and not node.is_cached:
-        return f"{node.status} · {duration(node.finished - node.started)}"
-    return node_state(node)
+        taken = duration(node.finished - node.started)
+    if items := state.items_of(node):
+        return dotted([_items_done(node, items), taken])
+    if node.kind == EACH and node.status is Status.SUCCEEDED:
+        return "No items"
+    if node.status is Status.RUNNING and node.reason:
+        return shortened(node.reason, _LONGEST_NOTE)
+    if node.key in state.conditions and not node.started:
+        return shortened(f"{node_state(node)} · if {state.conditions[node.key]}", _LONGEST_NOTE)
+    return dotted([node_state(node), taken])
+
+
+def _items_done(step: Node, items: list[Node]) -> str:
+    """Return a phrase such as "1 of 3 failed", or "2 of 5 done, 1 failed" while items are left."""
+    counts = collections.Counter(item.status for item in items)
+    if step.status.is_final:
+        # A pipeline that is stopped does not sum up the items, so one may have failed.
+        status = Status.FAILED if counts[Status.FAILED] else step.status
+        word = "cached" if step.is_cached else status.lower()
+        return f"{counts[status]:,} of {len(items):,} {word}"
+    done = f"{sum(item.status.is_final for item in items):,} of {len(items):,} done"
+    return f"{done}, {counts[Status.FAILED]:,} failed" if counts[Status.FAILED] else done

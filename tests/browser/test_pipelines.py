@@ -1,5 +1,6 @@
 """Run Details in real JupyterLab, in a widget and in a report, and the layout of graphs."""
 
+import base64
 import itertools
 import re
 
@@ -7,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
+from support.appearance import check_appearance, narrow
 from support.commands import mltrain
 from support.files import example_cells, write
-from support.lab import Jupyter, button, picture
+from support.lab import button, picture
 from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
@@ -19,6 +21,8 @@ from jupyter_mltrain.views import layout
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 LOAD = "%load_ext jupyter_mltrain"
+SIZES = ("tiny", "small", "medium", "large", "huge", "giant")
+TRAIN = "train_efficientnet_v2_on_imagenet_"
 
 
 def node(scope, title):
@@ -51,7 +55,88 @@ def mixed():
     return run
 
 
-def test_every_part_of_run_details_and_a_clone(lab, jupyter):
+@pytest.fixture(scope="module")
+def wide():
+    """Six steps side by side, of which two fail; a loop with an item that fails; two conditions."""
+    train = "score_{0} = rows / 10\nassert {0!r} not in ('huge', 'giant'), 'It is too big.'"
+    steps = [
+        mlt.step("rows = 3", "load"),
+        *(mlt.step(train.format(size), TRAIN + size) for size in SIZES),
+        mlt.step("share = score_small / fold", "validate", for_each="fold=range(3)"),
+        mlt.step("print(score_large)", "publish", when="score_large > 0.9"),
+        mlt.step("print(score_medium)", "report", when="score_medium > 0.1"),
+    ]
+    run = mlt.pipeline(steps, "wide")
+    until(lambda: run.status.is_final)
+    return run
+
+
+def is_inside(inner, outer):
+    a, b = inner.bounding_box(), outer.bounding_box()
+    sides = (("x", "width"), ("y", "height"))
+    return all(b[at] <= a[at] and a[at] + a[size] <= b[at] + b[size] for at, size in sides)
+
+
+def test_a_wide_graph_with_loops_conditions_and_several_failures(shared_lab, jupyter, wide):
+    lab = shared_lab.open(jupyter.notebook("wide.ipynb", LOAD, f"%mltrain attach {wide.name}"))
+    lab.run_all()
+    card, graph = lab.card, lab.card.locator(".mlt-graph")
+    panel = card.locator(".mlt-panel")
+
+    expect(node(card, "validate")).to_contain_text("1 of 3 failed")
+    expect(node(card, "validate")).to_have_attribute("data-shape", "loop")
+    expect(node(card, "publish")).to_contain_text("Skipped · if score_large > 0.9")
+    expect(card.locator('[data-shape="condition"]')).to_have_count(2)
+    for size in SIZES:
+        ending = node(card, TRAIN + size).get_by_text(size, exact=True)
+        assert ending.evaluate("text => text.scrollWidth <= text.clientWidth")
+        assert is_inside(ending, node(card, TRAIN + size))
+    notes = card.locator(".mlt-note")
+    for place in range(3):
+        expect(notes.nth(place)).to_have_text(re.compile("^Error: The step .*Traceback", re.DOTALL))
+    picture(lab, "pipeline-wide")
+
+    leftmost = min(card.locator(".mlt-node").all(), key=lambda each: each.bounding_box()["x"])
+    leftmost.click()
+    expect(panel).to_be_visible()
+    until(lambda: is_inside(leftmost, graph))
+    assert leftmost.bounding_box()["width"] >= 0.89 * layout.WIDTH
+    lab.page.keyboard.press("Escape")
+    expect(panel).to_have_count(0)
+    expect(leftmost).to_be_focused()
+    lab.page.keyboard.press("Enter")
+    with narrow(card):
+        until(lambda: is_inside(leftmost, graph))
+    check_appearance(card, "pipeline-panel")
+
+    button(card, "Fill the page").click()
+    until(lambda: graph.bounding_box()["height"] == lab.page.viewport_size["height"])
+    node(card, "validate").click()
+    expect(panel).to_contain_text("ZeroDivisionError")
+    picture(lab, "pipeline-full-page")
+    panel.get_by_role("tab", name="Logs").press("Escape")
+    expect(panel).to_have_count(0)
+    expect(button(card, "Leave the full page")).to_be_visible()
+    lab.page.keyboard.press("Escape")
+    expect(button(card, "Fill the page")).to_be_visible()
+
+
+def test_the_static_graph_has_the_shapes_counts_and_errors(lab, wide):
+    lab.page.set_content(wide._repr_html_())
+    image = lab.page.get_by_role("img", name="The graph of the steps")
+    assert image.evaluate("image => image.naturalWidth") > 6 * layout.WIDTH
+    picture(lab, "pipeline-static")
+    errors = lab.page.locator("[style*='solid var(--jp-error-color1']")
+    expect(errors).to_have_text([re.compile("^The step ")] * 3)
+
+    drawing = base64.b64decode(image.get_attribute("src").partition(",")[2]).decode()
+    assert (drawing.count("#loop"), drawing.count("#condition")) == (1, 2)
+    assert "1 of 3 failed" in drawing
+    assert all(f"…{size}<" in drawing for size in SIZES)
+
+
+def test_every_part_of_run_details_and_a_clone(shared_lab, jupyter):
+    lab = shared_lab
     lab.open(jupyter.notebook("pipeline.ipynb", *example_cells("pipeline.ipynb"))).run_all()
     first, second = lab.card.nth(0), lab.card.nth(1)
     expect(node(first, "publish")).to_contain_text("Succeeded")
@@ -175,15 +260,10 @@ def test_a_report_has_the_steps(lab, mixed, tmp_path):
 
 
 @pytest.mark.thorough
-def test_the_widget_has_them_too(window, mixed, tmp_path):
-    with Jupyter(tmp_path, disabled=["jupyter-mltrain"]) as jupyter:
-        cells = ("import jupyter_mltrain as mlt\nmlt.get('mixed').widget()", "mlt.get('mixed')")
-        lab = window(jupyter).open(jupyter.notebook("widget.ipynb", *cells))
-        lab.run_all()
-        look_into_the_failed_item(lab.card)
-        image = lab.page.get_by_role("img", name="The graph of the steps")
-        image.scroll_into_view_if_needed()
-        assert image.evaluate("image => image.naturalWidth") > layout.WIDTH
+def test_the_widget_has_them_too(plain_lab, jupyter, mixed):
+    cell = "import jupyter_mltrain as mlt\nmlt.get('mixed').widget()"
+    plain_lab.open(jupyter.notebook("widget.ipynb", cell)).run_all()
+    look_into_the_failed_item(plain_lab.card)
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -15,11 +15,11 @@ from jupyter_mltrain.records.trials import SearchSnapshot, Trial
 from jupyter_mltrain.runtime.events import Status
 from jupyter_mltrain.runtime.objective import Objective
 from jupyter_mltrain.runtime.spaces import Choices, Space
-from jupyter_mltrain.views import browser, table
+from jupyter_mltrain.views import browser, saved_trials, table
 
 # The parameter `status` has the name of a column.
 PARAMETERS = ("lr", "optimizer", "dropout", "status", "layers")
-FIRST_METRICS = {"acc": 0.9, "gap": 0.123456}
+FIRST_METRICS = {"acc": 0.9, "gap": 0.123456, "tokens": 123456.78}
 SECOND_METRICS = {"acc": float("-inf"), "gap": 0.12344}
 THIRD_METRICS = {"acc": float("nan"), "gap": 0.19999}
 TRIALS = [
@@ -96,6 +96,14 @@ CASES = {
     "gap>=0.2": [],
     "gap=1.235e+05": [],
     "0.1235": [1],
+    "tokens=123457": [1],
+    "tokens<=123457": [1],
+    "tokens=123500": [],
+    "123457": [1],
+    "optimizer=a…w": [2],
+    "ad…m": [1],
+    "layers=(6…2)": [1],
+    "opti…er=sgd": [3],
     "layers=(64, 32)": [1],
     "layers=(64,32) adam": [1],
     "Time=20s": [2],
@@ -123,10 +131,13 @@ PROBLEMS = {
 CASES_FOR_SAVED_ROWS = ["failed", "4", "lr<=0.01", "loss!=0.5", "status=failed", "Reason>a"]
 
 FILTER_IN_NODE = """
+import { columnsOf, completed, idsWithName } from "./src/components/search/columns";
 import { filtered } from "./src/components/search/filter";
-const { rows, filters } = INPUT;
+const { rows: sent, filters, search } = INPUT;
+const rows = sent.map((row) => completed(row, search, "tune-ab12"));
+const columns = idsWithName(columnsOf(search, rows));
 const numbers = (filter) => {
-  const { rows: passed, note } = filtered(rows, filter, "loss");
+  const { rows: passed, note } = filtered(rows, filter, columns);
   return [passed.map((row) => row.number), note];
 };
 console.log(JSON.stringify(Object.fromEntries(filters.map((filter) => [filter, numbers(filter)]))));
@@ -156,7 +167,9 @@ def rows(search):
 def filter_in_typescript(rows, filters):
     """Return the numbers of the rows that pass each filter, and its note."""
     folder = ROOT / "labextension"
-    source = FILTER_IN_NODE.replace("INPUT", json.dumps({"rows": rows, "filters": filters}))
+    search = {"metric": "loss", "dimensions": [{"name": name} for name in PARAMETERS]}
+    given = {"rows": rows, "filters": filters, "search": search}
+    source = FILTER_IN_NODE.replace("INPUT", json.dumps(given))
     # Node is installed beside this Python.
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     options = {"cwd": folder, "env": environment, "encoding": "utf-8"}
@@ -187,6 +200,12 @@ def test_both_say_why_no_row_is_left(search, rows):
             chosen, note = [], error.message
         assert (chosen, note[: len(reason)]) == ([], reason)
         assert (in_browser[words][0], in_browser[words][1][: len(note)]) == ([], note)
+
+
+def test_rows_that_a_notebook_saves_are_filtered_alike(search):
+    saved = [vars(row) for row in saved_trials.rows(search, browser.trial_row)]
+    saved.sort(key=lambda row: row["number"])
+    assert numbers_in_typescript(saved, list(CASES)) == CASES
 
 
 def test_rows_that_the_first_release_saved_can_be_filtered(rows):

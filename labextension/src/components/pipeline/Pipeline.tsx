@@ -1,5 +1,8 @@
-import { useRef, useState } from "preact/hooks";
+import { useState } from "preact/hooks";
+import { counted } from "../../format";
 import type { PipelineView } from "../../model";
+import { closingOnEscape } from "../focus";
+import { useFullPage } from "../fullPage";
 import { Findings, Progress, type RunProps } from "../header";
 import { Graph } from "./Graph";
 import { StepPanel } from "./StepPanel";
@@ -10,7 +13,8 @@ const MOST_METRICS = 20;
 export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline: PipelineView }) {
   const [chosen, choose] = useState<string | null>(null);
   const [percent, setPercent] = useState(PANEL_PERCENT.usual);
-  const split = useRef<HTMLDivElement>(null);
+  const page = useFullPage("the graph");
+  const split = page.frame.ref;
   const node = pipeline.nodes.find(({ key }) => key === chosen);
   const resize = (to: number) =>
     setPercent(Math.min(Math.max(to, PANEL_PERCENT.least), PANEL_PERCENT.most));
@@ -19,15 +23,18 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
     choose(null);
   };
   return (
-    <>
+    <div class="mlt-pipeline">
       <Progress view={view} text={pipeline.progress} fraction={pipeline.fraction} />
       <div
         class="mlt-split"
-        ref={split}
+        {...page.frame}
+        {...closingOnEscape(node ? close : null)}
         data-open={!!node}
         style={`--mlt-graph-height:${pipeline.size[1]! + 16}px`}
       >
-        <Graph {...{ pipeline, chosen }} onChoose={(key) => choose(key === chosen ? null : key)} />
+        <Graph {...{ pipeline, chosen }} onChoose={choose} isFull={page.isFull}>
+          {page.button}
+        </Graph>
         {node && (
           <>
             <div
@@ -48,7 +55,12 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
                 if (key === "ArrowRight") resize(percent - PANEL_PERCENT.byKey);
               }}
             />
-            <aside class="mlt-panel" aria-label={`Step ${node.title}`} style={`width:${percent}%`}>
+            <aside
+              class="mlt-panel"
+              aria-label={`Step ${node.title}`}
+              style={`--mlt-panel-width:${percent}%`}
+              tabIndex={-1}
+            >
               <StepPanel
                 key={node.key}
                 run={view.name}
@@ -62,6 +74,13 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
         )}
       </div>
       {/* Below the graph, so that what appears does not move it. */}
+      {pipeline.left_out > 0 && (
+        <p class="mlt-muted">
+          The notebook has saved {counted(pipeline.nodes.length, "step")} of this graph, and left
+          out {pipeline.left_out.toLocaleString()}.
+        </p>
+      )}
+      <Findings view={view} />
       {view.curves.length > 0 && (
         <div class="mlt-row" role="group" aria-label="Metrics of the steps">
           {view.curves.slice(0, MOST_METRICS).map(({ name, last }) => (
@@ -71,7 +90,6 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
           ))}
         </div>
       )}
-      <Findings view={view} />
-    </>
+    </div>
   );
 }

@@ -49,10 +49,11 @@ export function StepPanel({ run, step, parts, parent, onClose }: Props) {
   const absent = <p class="mlt-empty">{whyAbsent(node, parent, isLoading)}</p>;
   return (
     <>
-      <header class="mlt-row">
-        <b class="mlt-name">{step.title}</b>
-        <span class="mlt-grow">
+      <header class="mlt-row" role="group" aria-label="Status and actions of the step">
+        <span class="mlt-step-title">
+          <b class="mlt-name">{step.title}</b>
           <StatusLabel status={step.is_cached ? "Cached" : step.status} />
+          {items.length > 0 && <span class="mlt-muted">{step.note}</span>}
         </span>
         {openPage && own.view && (
           <button class="mlt-button" onClick={() => openPage(name!)}>
@@ -121,7 +122,12 @@ function Task({ node, view }: { node: NodeView; view?: RunView | null }) {
   const { details } = node;
   if (!details) return <p class="mlt-empty">This is kept with the run, not in the notebook.</p>;
   const { started, finished } = details;
-  const texts = { Reason: details.reason, Cache: details.cache, After: details.after.join(", ") };
+  const texts = {
+    Condition: node.when && `\`${node.when}\``,
+    Reason: details.reason,
+    Cache: details.cache,
+    After: details.after.join(", "),
+  };
   return (
     <>
       <Facts
@@ -130,7 +136,7 @@ function Task({ node, view }: { node: NodeView; view?: RunView | null }) {
           ["Status", <StatusLabel status={node.status} />],
           ...Object.entries(texts)
             .filter(([, text]) => text)
-            .map(([name, text]): [string, ComponentChildren] => [name, <Prose text={text} />]),
+            .map(([name, text]): [string, ComponentChildren] => [name, <Prose text={text!} />]),
           ["Started", moment(started)],
           ["Finished", moment(finished)],
           ["Duration", started && finished ? duration(finished - started) : "–"],

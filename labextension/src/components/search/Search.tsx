@@ -1,92 +1,96 @@
-import { useContext, useMemo, useState } from "preact/hooks";
+import { useContext, useMemo, useRef, useState } from "preact/hooks";
 import type { Backend } from "../../backend";
-import { counted, isFinal, number } from "../../format";
+import { isFinal, number } from "../../format";
 import type { SearchView, TrialRow } from "../../model";
+import { closingOnEscape, useKeptFocus } from "../focus";
+import { useFullPage } from "../fullPage";
 import { Findings, Progress, StopButton, type RunProps } from "../header";
-import { JobBody } from "../Job";
 import { useAction, usePart } from "../hooks";
-import { Note, StatusLabel, Tabs } from "../parts";
+import { JobBody } from "../Job";
 import { LabActions } from "../labActions";
-import { filtered } from "./filter";
+import { Note, Prose, StatusLabel, Tabs } from "../parts";
+import { describe } from "./columns";
+import { MOST_CURVES, useLines, type Links } from "./links";
 import { Parallel } from "./Parallel";
-import { BestSoFar, Importance, TrialCurves, type Links } from "./plots";
-import { columnsOf, describe, ordered, useRows, type Order } from "./rows";
+import { BestSoFar, Importance, Scatter, TrialCurves } from "./plots";
+import { useSelection } from "./selection";
+import { Toolbar } from "./Toolbar";
 import { TrialTable } from "./TrialTable";
 
-const TABS = ["Curves", "Best so far", "Parallel coordinates", "Importance"] as const;
+const TABS = ["Curves", "Best so far", "Parallel coordinates", "Scatter", "Importance"] as const;
 
 /** Shows a search: its best trial, its table, its plots, and the trial that has been opened. */
-export function SearchBody({ view, search, backend, picture }: RunProps & { search: SearchView }) {
-  const [words, setWords] = useState("");
-  const [order, setOrder] = useState<Order | null>(null);
+export function SearchBody({ view, search, backend }: RunProps & { search: SearchView }) {
   const [chosenTab, setTab] = useState<(typeof TABS)[number] | null>(null);
   const [opened, setOpened] = useState<string | null>(null);
   // The table and the plot each mark the trial that is pointed at in the other. They are kept
   // apart, as a plot that was redrawn under the mouse would lose its tooltip.
   const [pointedInTable, pointInTable] = useState<string | null>(null);
   const [pointedInPlot, pointInPlot] = useState<string | null>(null);
-  const download = useAction();
-
-  const all = useRows(search, backend);
-  const columns = columnsOf(search);
-  const { rows: passed, note } = useMemo(() => filtered(all, words, search.metric), [all, words]);
-  const rows = useMemo(() => ordered(passed, search, order), [passed, order]);
-  const onPick = (key: string) => setOpened(key === opened ? null : key);
-  const shared = { search, rows, opened, onPick };
-  const links: Links = { ...shared, pointed: pointedInTable, onPoint: pointInPlot };
-  const hasCurves = Object.values(search.curves).some((own) => own.some(({ count }) => count > 1));
-  const tab = chosenTab ?? (hasCurves || !search.best ? "Curves" : "Best so far");
+  const page = useFullPage("the trials");
+  const selection = useSelection(search, view.name, backend);
+  const { all, rows, columns } = selection;
   const nameOf = (row: TrialRow) => `${view.name}-${row.key}`;
+  const stops = useStops((row) => backend!.part(nameOf(row)));
+
+  const hasCurves = Object.values(search.curves).some((own) => own.some(({ count }) => count > 1));
+  const withCurves = backend ? rows : rows.filter(({ key }) => key in search.curves);
+  const lines = useLines(withCurves.slice(0, hasCurves ? MOST_CURVES : 0).map(({ key }) => key));
+  const onPick = (key: string) => setOpened(key === opened ? null : key);
+  const shared = { search, rows, columns, lines, opened, onPick };
+  const links: Links = { ...shared, pointed: pointedInTable, onPoint: pointInPlot };
+  const tab = chosenTab ?? (hasCurves || !search.best ? "Curves" : "Best so far");
+
   const openedRow = all.find((row) => row.key === opened);
+  const close = () => setOpened(null);
+  const lastOpened = useRef(0);
+  lastOpened.current = openedRow?.number ?? lastOpened.current;
+  useKeptFocus(page.frame.ref, () => {
+    const find = (selector: string) => page.frame.ref.current?.querySelector<HTMLElement>(selector);
+    return find(`[data-trial="${lastOpened.current}"] button`) ?? find(".mlt-trials");
+  });
   return (
-    <>
+    <div class="mlt-search" {...page.frame} {...closingOnEscape(openedRow ? close : null)}>
       <Progress view={view} text={search.progress} fraction={search.fraction} />
       <Best run={view.name} search={search} onPick={onPick} />
       <Findings view={view} />
       {search.count > 0 && (
         <>
-          <div class="mlt-row">
-            <input
-              type="search"
-              class="mlt-grow"
-              aria-label="Filter trials"
-              placeholder={`Filter: a word such as failed, or ${search.metric}<0.5`}
-              value={words}
-              onInput={(event) => setWords(event.currentTarget.value)}
-            />
-            <span class="mlt-muted">
-              {rows.length < search.count && `${rows.length.toLocaleString()} of `}
-              {counted(search.count, "trial")}
-            </span>
-            {backend && (
-              <button
-                class="mlt-button"
-                onClick={() => download.run(() => backend.download({ trials: "csv" }))}
-              >
-                Export CSV
-              </button>
-            )}
-          </div>
-          {note && (
-            <p class="mlt-muted" role="status">
-              {note.replace(/`([^`]*)`/g, "“$1”")}
-            </p>
-          )}
-          {download.problem && <Note problem={download.problem} />}
+          <Toolbar run={view.name} {...{ search, selection, backend }}>
+            {page.button}
+          </Toolbar>
           <TrialTable
-            {...{ ...shared, columns, order }}
+            {...shared}
+            all={all}
+            query={selection.query}
+            order={selection.order}
+            onOrder={selection.setOrder}
             pointed={pointedInPlot}
             onPoint={pointInTable}
-            onOrder={setOrder}
-            backendOf={(row) => backend?.part(nameOf(row))}
-          />
+            stopping={stops.keys}
+            onStop={backend?.stop && !isFinal(view.status) ? stops.stop : null}
+          >
+            {!rows.length && (
+              <p class="mlt-no-rows" role="status">
+                <Prose text={selection.note || "No trial meets all these conditions at once."} />
+              </p>
+            )}
+          </TrialTable>
+          {stops.problem && <Note problem={stops.problem} />}
           <Tabs label="Plots of the search" names={TABS} current={tab} onChoose={setTab} />
           <div role="tabpanel" aria-label={tab}>
-            {tab === "Curves" && <TrialCurves {...{ ...links, backend, picture }} />}
-            {tab === "Best so far" && <BestSoFar {...{ ...links, picture }} />}
+            {tab === "Curves" && <TrialCurves {...links} backend={backend} />}
+            {tab === "Best so far" && <BestSoFar {...links} />}
             {tab === "Parallel coordinates" && (
-              <Parallel {...links} pointed={pointedInTable ?? pointedInPlot} />
+              <Parallel
+                {...links}
+                pointed={pointedInTable ?? pointedInPlot}
+                unbrushed={selection.unbrushed}
+                brushes={selection.brushes}
+                onBrush={selection.setBrush}
+              />
             )}
+            {tab === "Scatter" && <Scatter {...links} allColumns={selection.allColumns} />}
             {tab === "Importance" && <Importance search={search} />}
           </div>
         </>
@@ -96,12 +100,29 @@ export function SearchBody({ view, search, backend, picture }: RunProps & { sear
           key={opened}
           row={openedRow}
           name={nameOf(openedRow)}
+          parameters={describe(openedRow, search)}
           parent={backend}
-          onClose={() => setOpened(null)}
+          onClose={close}
         />
       )}
-    </>
+    </div>
   );
+}
+
+/** Stops trials, and remembers which. A row cannot, as it is drawn only while it is in sight. */
+function useStops(backendOf: (row: TrialRow) => Backend) {
+  const keys = useRef(new Set<string>()).current;
+  const action = useAction();
+  const stop = (row: TrialRow) => {
+    keys.add(row.key);
+    action.run(() =>
+      backendOf(row).stop!().catch((error: unknown) => {
+        keys.delete(row.key);
+        throw error;
+      }),
+    );
+  };
+  return { keys, stop, problem: action.problem };
 }
 
 function Best(props: { run: string; search: SearchView; onPick: (key: string) => void }) {
@@ -116,12 +137,15 @@ function Best(props: { run: string; search: SearchView; onPick: (key: string) =>
   return (
     <>
       <div class="mlt-row" role="group" aria-label="Best trial">
-        <span class="mlt-grow">
-          <span class="mlt-best">★</span> Best {metric} <b>{number(best.value!)}</b> in{" "}
+        <span class="mlt-sentence">
+          <span class="mlt-best" aria-hidden="true">
+            ★
+          </span>{" "}
+          Best {metric} <b>{number(best.value!)}</b> in{" "}
           <button class="mlt-link" onClick={() => props.onPick(best.key)}>
             trial {best.number}
           </button>
-          : {describe(best)}
+          : {describe(best, props.search)}
         </span>
         <button class="mlt-button" onClick={insertOrShow}>
           {insertCell ? "Insert best parameters" : "Best parameters as code"}
@@ -135,6 +159,7 @@ function Best(props: { run: string; search: SearchView; onPick: (key: string) =>
 function Trial(props: {
   row: TrialRow;
   name: string;
+  parameters: string;
   parent: Backend | null;
   onClose: () => void;
 }) {
@@ -147,11 +172,16 @@ function Trial(props: {
     [!view],
   );
   return (
-    <section class="mlt-trial" aria-label={`Trial ${row.number}`} ref={scrollIntoView}>
+    <section
+      class="mlt-trial"
+      aria-label={`Trial ${row.number}`}
+      ref={scrollIntoView}
+      tabIndex={-1}
+    >
       <header class="mlt-row">
         <b class="mlt-name">{name}</b>
         <StatusLabel status={row.status} />
-        <span class="mlt-muted mlt-grow">{describe(row)}</span>
+        <span class="mlt-muted mlt-sentence">{props.parameters}</span>
         {openPage && backend && (
           <button class="mlt-button" onClick={() => openPage(name)}>
             Details
@@ -164,6 +194,7 @@ function Trial(props: {
       </header>
       {problem && <Note problem={problem} />}
       {view && <JobBody {...{ view, backend }} />}
+      {!backend && row.reason && <p>{row.reason}</p>}
       {!view && !problem && (
         <p class="mlt-empty">{backend ? "Loading…" : "A saved view has only the trial's row."}</p>
       )}

@@ -1,46 +1,72 @@
 // Only the rows in sight are drawn, so its cost does not depend on the number of trials.
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import type { Backend } from "../../backend";
-import { duration, isFinal } from "../../format";
+import type { ComponentChildren } from "preact";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { isFinal } from "../../format";
 import type { TrialRow } from "../../model";
-import { useAction } from "../hooks";
-import { StatusLabel } from "../parts";
-import type { Links } from "./plots";
-import { shown, type Column, type Order } from "./rows";
+import { useKeptFocus } from "../focus";
+import { StatusIcon } from "../parts";
+import { useSize } from "../size";
+import { shortened, type Column } from "./columns";
+import type { Line, Links } from "./links";
+import type { Order } from "./rows";
+import { useSteadyRows } from "./steady";
 
 const ROW_PIXELS = 28;
-const VISIBLE_ROWS = 10;
+const USUAL_ROWS = 10;
 const SPARE_ROWS = 8;
-const WIDTHS: Record<string, number> = { trial: 108, status: 112, seconds: 66, reason: 150 };
+const CHARACTER_PIXELS = 7.3;
+const LONGEST = { heading: 28, cell: 40, reason: 64 };
 
 interface Props extends Links {
-  columns: Column[];
+  /** Every row, whether or not it passes the filter. */
+  all: TrialRow[];
+  /** Changes when the user filters or sorts. */
+  query: unknown;
   order: Order | null;
   onOrder: (order: Order | null) => void;
-  backendOf: (row: TrialRow) => Backend | undefined;
+  /** The trials that the user has asked to stop. */
+  stopping: Set<string>;
+  onStop: ((row: TrialRow) => void) | null;
+  /** Stands in the place of the rows. */
+  children?: ComponentChildren;
+}
+
+/** A column with what depends on all its cells. */
+interface Fitted extends Column {
+  heading: string;
+  /** The short form of each text that is too long. */
+  short: Map<string, string>;
+  width: number;
 }
 
 export function TrialTable(props: Props) {
-  const { rows, columns, order, onOrder, opened } = props;
+  const { all, order, onOrder, opened } = props;
   const frame = useRef<HTMLDivElement>(null);
+  const [rows, holdRows] = useSteadyRows(props, frame);
+  const columns = useMemo(() => fitted(props.columns, all), [props.columns, all]);
+  const inSight = Math.max(Math.floor(useSize(frame).height / ROW_PIXELS) - 1, USUAL_ROWS);
   const [top, setTop] = useState(0);
-  const first = Math.max(Math.min(top, rows.length - VISIBLE_ROWS) - SPARE_ROWS, 0);
-  const drawn = rows.slice(first, first + VISIBLE_ROWS + 2 * SPARE_ROWS);
+  const first = Math.max(Math.min(top, rows.length - inSight) - SPARE_ROWS, 0);
+  const drawn = rows.slice(first, first + inSight + 2 * SPARE_ROWS);
 
-  useLayoutEffect(() => frame.current?.scrollTo({ top: 0 }), [order]);
+  useLayoutEffect(() => void frame.current?.scrollTo({ top: 0 }), [props.query]);
   useLayoutEffect(() => {
     const place = rows.findIndex((row) => row.key === opened);
-    if (place >= 0 && (place < top || place >= top + VISIBLE_ROWS)) {
+    if (place >= 0 && (place < top || place >= top + inSight)) {
       frame.current?.scrollTo({ top: place * ROW_PIXELS });
     }
   }, [opened]);
+  const focusedTrial = document.activeElement?.closest<HTMLElement>("[data-trial]")?.dataset.trial;
+  useKeptFocus(
+    frame,
+    () => frame.current?.querySelector(`[data-trial="${focusedTrial}"] button`) ?? frame.current,
+  );
 
   const sortBy = (column: string) => {
     if (order?.column !== column) onOrder({ column, descending: false });
     else if (!order.descending) onOrder({ column, descending: true });
     else onOrder(null);
   };
-  const width = ({ id, name }: Column) => WIDTHS[id] ?? Math.max(8 * name.length + 30, 92);
   const spacer = (count: number) => (
     <tr aria-hidden style={{ height: `${count * ROW_PIXELS}px` }} />
   );
@@ -48,43 +74,88 @@ export function TrialTable(props: Props) {
     <div
       class="mlt-trials"
       ref={frame}
-      style={{ maxHeight: `${(VISIBLE_ROWS + 1) * ROW_PIXELS}px`, "--mlt-row": `${ROW_PIXELS}px` }}
+      tabIndex={-1}
+      data-can-stop={!!props.onStop}
+      style={{
+        "--mlt-row": `${ROW_PIXELS}px`,
+        // Its height does not follow the filter, so the plots under it stay where they are.
+        "--mlt-rows": Math.min(props.search.count, USUAL_ROWS) + 1,
+        "--mlt-columns": `${columns.reduce((sum, { width }) => sum + width, 0)}px`,
+      }}
       onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_PIXELS))}
       onKeyDown={moveFocus}
       onMouseLeave={() => props.onPoint(null)}
+      onFocusOut={() => props.onPoint(null)}
     >
-      <table
-        aria-label="Trials"
-        aria-rowcount={rows.length + 1}
-        style={{ minWidth: `${columns.reduce((sum, column) => sum + width(column), 0)}px` }}
-      >
+      <table aria-label="Trials" aria-rowcount={rows.length + 1}>
         <thead>
           <tr>
-            {columns.map((column) => {
+            {columns.map(({ id, kind, name, heading, width }) => {
               const direction = order?.descending ? "descending" : "ascending";
               return (
                 <th
-                  key={column.id}
+                  key={id}
                   scope="col"
-                  aria-sort={order?.column === column.id ? direction : undefined}
-                  style={column.id === "reason" ? undefined : { width: `${width(column)}px` }}
+                  data-column={kind}
+                  aria-sort={order?.column === id ? direction : undefined}
+                  style={width && kind !== "reason" ? { width: `${width}px` } : undefined}
                 >
-                  <button onClick={() => sortBy(column.id)}>{column.name}</button>
+                  <button title={name} onClick={() => sortBy(id)}>
+                    {heading}
+                  </button>
                 </th>
               );
             })}
           </tr>
         </thead>
-        <tbody>
+        <tbody onPointerMove={holdRows} onPointerDown={holdRows}>
           {spacer(first)}
           {drawn.map((row, index) => (
-            <Row key={row.key} {...props} row={row} place={first + index} />
+            <Row key={row.key} {...props} columns={columns} row={row} place={first + index} />
           ))}
           {spacer(rows.length - first - drawn.length)}
         </tbody>
       </table>
+      {props.children}
     </div>
   );
+}
+
+/** Makes each column as wide as its cells. The style sheet has the widths of the first two. */
+function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
+  const headings = shortened(
+    columns.map(({ name }) => name),
+    LONGEST.heading,
+  );
+  return columns.map((column) => {
+    const heading = headings.get(column.name)!;
+    const texts = rows.flatMap((row) =>
+      typeof column.read(row) === "string" ? column.text(row) : [],
+    );
+    const short = shortened(column.kind === "parameter" ? texts : [], LONGEST.cell);
+    // Numbers have a width that suits any, so that columns stay still while trials come in.
+    const usual = column.kind === "seconds" ? 7 : 9;
+    const longest = texts.reduce((most, text) => Math.max(most, text.length), usual);
+    const limit = column.kind === "reason" ? LONGEST.reason : LONGEST.cell;
+    const length = Math.max(
+      Math.min(Math.max(longest, digits(column, rows)), limit),
+      heading.length + 2,
+    );
+    const isPinned = column.kind === "trial" || column.kind === "status";
+    return {
+      ...column,
+      heading,
+      short,
+      width: isPinned ? 0 : Math.ceil(length * CHARACTER_PIXELS) + 14,
+    };
+  });
+}
+
+/** Returns the length of the column's largest number, whose whole digits must all be seen. */
+function digits(column: Column, rows: TrialRow[]): number {
+  const size = (row?: TrialRow) => (row ? Math.abs(Number(column.read(row))) || 0 : -1);
+  const largest = rows.reduce((a, b) => (size(b) > size(a) ? b : a), rows[0]!);
+  return largest ? column.text(largest).length + 1 : 0;
 }
 
 /** Moves the focus to the row above or below, on an arrow key. */
@@ -97,14 +168,17 @@ function moveFocus(event: KeyboardEvent): void {
   event.preventDefault();
 }
 
-function Row(props: Props & { row: TrialRow; place: number }) {
+function Row(props: Omit<Props, "columns"> & { columns: Fitted[]; row: TrialRow; place: number }) {
   const { row, search, onPoint } = props;
   const isBest = row.key === search.best?.key;
-  const content = ({ id, read }: Column) => {
-    switch (id) {
+  const isStopping = props.stopping.has(row.key);
+  const cell = (column: Fitted) => {
+    const text = column.text(row);
+    switch (column.kind) {
       case "trial":
         return (
           <>
+            {props.lines.size > 0 && <Swatch line={props.lines.get(row.key)} />}
             <button
               class="mlt-link"
               aria-label={`Trial ${row.number}`}
@@ -112,18 +186,26 @@ function Row(props: Props & { row: TrialRow; place: number }) {
             >
               {row.number}
             </button>
-            {isBest && <span class="mlt-best"> ★ best</span>}
+            {isBest && (
+              <span class="mlt-best" role="img" aria-label="The best" title="The best trial">
+                ★
+              </span>
+            )}
           </>
         );
       case "status":
-        return <StatusLabel status={row.status} />;
-      case "seconds":
-        return row.seconds !== null && duration(row.seconds);
-      case "reason":
-        return <Reason row={row} backend={props.backendOf(row)} />;
+        return <Status row={row} isStopping={isStopping} onStop={props.onStop} />;
       default:
-        return shown(read(row));
+        return column.short.get(text) ?? text;
     }
+  };
+  const onClick = (event: MouseEvent) => {
+    // Neither a second click on Stop nor selecting a value to copy opens the trial.
+    const isOnStop = isStopping && (event.target as Element).closest('[data-column="status"]');
+    const isSelecting =
+      getSelection()?.containsNode(event.currentTarget as Node, true) &&
+      !getSelection()!.isCollapsed;
+    if (!isOnStop && !(isSelecting && event.detail)) props.onPick(row.key);
   };
   return (
     <tr
@@ -131,41 +213,46 @@ function Row(props: Props & { row: TrialRow; place: number }) {
       data-trial={row.number}
       data-best={isBest}
       data-marked={row.key === props.pointed || row.key === props.opened}
-      onClick={() => props.onPick(row.key)}
+      onClick={onClick}
       onMouseEnter={() => onPoint(row.key)}
       onFocusIn={() => onPoint(row.key)}
     >
       {props.columns.map((column) => (
-        <td key={column.id} title={String(column.read(row) ?? "")}>
-          {content(column)}
+        <td key={column.id} data-column={column.kind} title={row.fields[column.id]}>
+          {cell(column)}
         </td>
       ))}
     </tr>
   );
 }
 
-/** Shows why a trial waits or has failed, with a button to stop it while it is active. */
-function Reason({ row, backend }: { row: TrialRow; backend?: Backend }) {
-  const action = useAction();
-  const stop = isFinal(row.status) ? undefined : backend?.stop;
+/** Shows how a trial's curve is drawn, so that the table is the plot's legend. */
+function Swatch({ line }: { line?: Line }) {
+  const style =
+    line && `border-top:3px ${line.dash === "solid" ? "solid" : "dotted"} ${line.color}`;
+  return <i class="mlt-swatch" style={style} />;
+}
+
+function Status(props: { row: TrialRow; isStopping: boolean; onStop: Props["onStop"] }) {
+  const { row, isStopping, onStop } = props;
+  const isActive = !isFinal(row.status);
   return (
-    <>
-      {stop && (
+    <span class="mlt-trial-status">
+      <StatusIcon status={row.status} />
+      <span aria-hidden="true">{isStopping && isActive ? "Stopping" : row.status}</span>
+      {onStop && isActive && (
         <button
           class="mlt-button"
           aria-label={`Stop trial ${row.number}`}
-          disabled={action.busy}
+          aria-disabled={isStopping}
           onClick={(event) => {
             event.stopPropagation();
-            action.run(stop);
+            if (!isStopping) onStop(row);
           }}
         >
-          {action.busy ? "Stopping…" : "Stop"}
+          Stop
         </button>
       )}
-      <span class="mlt-muted" title={action.problem?.message}>
-        {action.problem?.message ?? row.reason}
-      </span>
-    </>
+    </span>
   );
 }

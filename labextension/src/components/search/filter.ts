@@ -24,20 +24,16 @@ const DATE = new RegExp(GRAMMAR.date);
 const FOUR_DIGITS = new RegExp(GRAMMAR.four_digits);
 const DECIMAL_COMMA = new RegExp(GRAMMAR.decimal_comma);
 const ORDERING = ["<", "<=", ">", ">="];
-const FIXED_COLUMNS = ["trial", "name", "status", "seconds", "reason"];
 
 class FilterProblem extends Error {}
 
-/** Returns the rows for which every term of the filter holds. `metric` is the objective. */
-export function filtered(rows: TrialRow[], filter: string, metric: string): Filtered {
+/** Returns the rows for which every term of the filter holds. */
+export function filtered(rows: TrialRow[], filter: string, columns: string[]): Filtered {
   if (!filter.trim()) return { rows, note: "" };
-  const seen = rows.map((row) => searchable(row, metric));
-  const columns = new Set([...FIXED_COLUMNS, metric]);
-  for (const { fields } of seen) for (const name in fields) columns.add(name);
   try {
-    const terms = parse(filter, [...columns], seen);
-    const passed = rows.filter((_, index) => terms.every((term) => term.holds(seen[index]!)));
-    const unmatched = passed.length ? undefined : terms.find((term) => !seen.some(term.holds));
+    const terms = parse(filter, columns, rows);
+    const passed = rows.filter((row) => terms.every((term) => term.holds(row)));
+    const unmatched = passed.length ? undefined : terms.find((term) => !rows.some(term.holds));
     return { rows: passed, note: unmatched ? message("no-match", unmatched.typed) : "" };
   } catch (error) {
     if (error instanceof FilterProblem) return { rows: [], note: error.message };
@@ -78,12 +74,12 @@ function word(typed: string): Term["holds"] {
   const value = new Value(typed);
   const text = unquoted(typed).toLowerCase();
   const isWholeValue = QUOTED.test(typed) && !text.includes(" ");
-  const isMeasure = value.number !== null && !/^[0-9]+$/.test(text);
+  const mayBeShown = text.includes("…") || (value.number !== null && !/^[0-9]{1,3}$/.test(text));
   return (row) => {
     const fields = Object.values(row.fields);
     if (isWholeValue) return fields.some((field) => value.compare(field) === 0);
     if (text === row.fields.trial || row.text.includes(text)) return true;
-    return isMeasure && fields.some((field) => value.equals(field));
+    return mayBeShown && fields.some((field) => value.equals(field));
   };
 }
 
@@ -113,7 +109,7 @@ function columnNamed(typed: string, columns: string[]): string {
   const name = unquoted(typed);
   const lowered = name.toLowerCase();
   const column =
-    columns.find((each) => each === name) ??
+    columns.find((each) => each === name || isShortFor(name, each)) ??
     columns.find((each) => each.toLowerCase() === lowered) ??
     columns.find((each) => each === GRAMMAR.headings[lowered]);
   if (column !== undefined) return column;
@@ -154,7 +150,7 @@ class Value {
   /** Returns -1, 0 or 1 as the field is below, at or above it, or null if it is unlike it. */
   compare(field: string): number | null {
     const text = comparable(field);
-    if (text === this.text) return 0;
+    if (text === this.text || isShortFor(this.text, text)) return 0;
     if (kindOf(text) !== this.kind) return null;
     if (this.number !== null) return compare(numberOf(text)!, this.number);
     // A day stands for all its hours.
@@ -168,7 +164,11 @@ class Value {
     const distance = Math.abs(number - this.number);
     if (this.margin !== null) return distance <= this.margin;
     const isShownWhole = Number.isInteger(number) && !this.text.includes("e");
-    if (isShownWhole || Number(this.number.toPrecision(4)) !== this.number) return false;
+    if (isShownWhole) return false;
+    if (Math.abs(number) >= 1000 && !this.text.includes("e")) {
+      return Number.isInteger(this.number) && distance <= 0.5;
+    }
+    if (Number(this.number.toPrecision(4)) !== this.number) return false;
     const lastDigit = 10 ** (Math.floor(Math.log10(Math.abs(number))) - 3);
     return distance <= 0.500001 * lastDigit;
   }
@@ -187,6 +187,13 @@ const unquoted = (text: string) => (QUOTED.test(text) ? text.slice(1, -1) : text
 /** Returns text without what does not count: its case, and the spaces in `(64, 32)`. */
 const comparable = (text: string) => text.toLowerCase().replaceAll(", ", ",");
 
+/** Tells whether a text with gaps, as a table shows a long value, fits a whole one. */
+function isShortFor(short: string, whole: string): boolean {
+  if (!short.includes("…")) return false;
+  const parts = short.split("…").map((part) => part.replace(/[^\w\s]/g, "\\$&"));
+  return new RegExp(`^${parts.join(".*")}$`, "s").test(whole);
+}
+
 const numberOf = (text: string) =>
   NUMBER.test(text) ? Number(text.replace("inf", "Infinity")) : null;
 
@@ -200,16 +207,4 @@ export function compare(a: number | string, b: number | string): number {
   if (typeof a !== typeof b) return typeof a === "number" ? -1 : 1;
   if (a === b) return 0;
   return a < b ? -1 : 1;
-}
-
-/** Returns what the filter sees. A row that the first release saved has only its cells to go by. */
-function searchable(row: TrialRow, metric: string): Searchable {
-  if (row.fields) return row;
-  const { number, status, value, params, seconds, reason } = row;
-  const cells = { ...params, [metric]: value, trial: number, status, seconds, reason };
-  const present = Object.entries(cells).filter(([, cell]) => cell !== null);
-  return {
-    fields: Object.fromEntries(present.map(([name, cell]) => [name, String(cell)])),
-    text: [status, reason, ...Object.values(params)].join(" ").toLowerCase(),
-  };
 }
