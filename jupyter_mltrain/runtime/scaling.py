@@ -47,6 +47,7 @@ class Setup:
     split: SplitChosen | None
     input_is_split: bool
     syncs_batch_norm: bool
+    can_read_own_input: bool = True  # whether `--input own` applies
 
 
 def usable_cores(pid: int = 0) -> int:
@@ -78,7 +79,7 @@ def _diagnose(times: StepTimes, setup: Setup) -> Finding | None:
     elif _speedup(shares, setup) >= 1 + _LEAST_GAIN * (setup.workers - 1):
         return None
     elif not setup.input_is_split and shares.input > shares.exchange:
-        cause, hint = _input_dominates(shares)
+        cause, hint = _input_dominates(shares, setup)
     else:
         cause, hint = _exchange_dominates(shares, setup)
     step = f"A step takes {1000 * times.seconds / times.steps:,.1f} ms"
@@ -112,8 +113,10 @@ def _too_few_cores(cores: int) -> tuple[str, str]:
     return cause, f"Use `--workers {cores}`, or run the job on a cluster."
 
 
-def _input_dominates(shares: Shares) -> tuple[str, str]:
+def _input_dominates(shares: Shares, setup: Setup) -> tuple[str, str]:
     cause = f"of which {shares.input:.0%} is spent waiting for input that every worker reads whole"
+    if not setup.can_read_own_input:
+        return cause, "Load batches in the background, or have each worker read only its own rows."
     hint = (
         "Cache and prefetch the dataset, or give each worker its own files and add `--input own`."
     )

@@ -16,8 +16,9 @@ _MOST_SPLIT_REPORTS = 1000  # a loop may take turns between two models for days
 class Throughput:
     """Sums up the training steps of one process. One lasts through all the loops of a job."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, *, can_read_own_input: bool = True) -> None:
         self._job = job
+        self._can_read_own_input = can_read_own_input
         self._split: events.SplitChosen | None = None
         self._split_reports = 0
         self._syncs_batch_norm = False
@@ -103,6 +104,7 @@ class Throughput:
             split=self._split,
             input_is_split=self._input_is_split,
             syncs_batch_norm=self._syncs_batch_norm,
+            can_read_own_input=self._can_read_own_input,
         )
         judgement = scaling.judge(self._total, setup)
         if judgement:

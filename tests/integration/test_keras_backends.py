@@ -121,11 +121,12 @@ def test_a_retry_goes_on_from_the_last_epoch(kernel):
 
 
 def test_several_workers_train_separate_copies_only_if_asked_to(kernel, backend):
-    refusal = f"Keras is set to use {backend}"
-    before = kernel.value("len(mlt.runs())")
-    assert refusal in kernel.fail("%%tfjob --workers 2\nfit(build())")
-    assert kernel.value("len(mlt.runs())") == before
-    assert refusal in kernel.fail("%%tfjob --workers 2\nbuild().train_on_batch(x, y)")
+    if backend == "jax":  # tests/pytorch has the workers that share a `fit` on PyTorch
+        refusal = f"Keras is set to use {backend}"
+        before = kernel.value("len(mlt.runs())")
+        assert refusal in kernel.fail("%%tfjob --workers 2\nfit(build())")
+        assert kernel.value("len(mlt.runs())") == before
+        assert refusal in kernel.fail("%%tfjob --workers 2\nbuild().train_on_batch(x, y)")
 
     kernel.run("%%tfjob --workers 2 --strategy none --as run\nfit(build());")
     assert kernel.value("[finding.code for finding in run.findings]") == ["separate-copies"]

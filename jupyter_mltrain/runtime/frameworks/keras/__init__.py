@@ -1,6 +1,6 @@
 """Keras: reports, resumes and distributes a `fit` that knows nothing of us.
 
-What needs its TensorFlow backend is in `on_tensorflow`.
+What splits it among workers is in `on_tensorflow` and `on_pytorch`.
 """
 
 from __future__ import annotations
@@ -57,8 +57,8 @@ class Keras(HighLevelApi):
 
     def preload(self) -> None:
         importlib.import_module("keras")
-        session = ".on_tensorflow.session" if backends.is_tensorflow() else ".unsplit"
-        for part in (session, ".values"):
+        sessions = {backends.TENSORFLOW: ".on_tensorflow.session", backends.PYTORCH: ".on_pytorch"}
+        for part in (sessions.get(backends.loaded() or "", ".unsplit"), ".values"):
             importlib.import_module(part, __name__)
 
     def start_session(self, job: Job, bundle: Bundle, below: Session) -> Session:
@@ -66,6 +66,10 @@ class Keras(HighLevelApi):
             from .on_tensorflow import session
 
             session.install(job, bundle, below)
+        elif backends.loaded() == backends.PYTORCH:
+            from . import on_pytorch
+
+            on_pytorch.install(job, below)
         else:
             from . import unsplit
 

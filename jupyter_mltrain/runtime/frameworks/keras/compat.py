@@ -26,10 +26,10 @@ def version_refusal(version: str) -> Error | None:
 def undistributed_backend(backend: str) -> Error:
     return Error(
         "untested-keras",
-        f"Keras is set to use {backend}, and only its TensorFlow backend is distributed, so each "
-        "worker would train a separate copy of the model.",
-        "Train with `--workers 1`, or add `--env KERAS_BACKEND=tensorflow`. If you want separate "
-        "copies, add `--strategy none`.",
+        f"Keras is set to use {backend}, and only its TensorFlow and PyTorch backends are "
+        "distributed, so each worker would train a separate copy of the model.",
+        "Train with `--workers 1`, or add `--env KERAS_BACKEND=tensorflow` or `=torch`. If you "
+        "want separate copies, add `--strategy none`.",
     )
 
 

@@ -17,14 +17,16 @@ def plan(request: JobRequest, distribution: Distribution, is_named: bool) -> Non
         backend = backends.of_job(request.clues)
         distribution.env |= backends.variables(request.clues)
     if backend != backends.TENSORFLOW:
-        _plan_unsplit(request, distribution, backend)
+        _plan_other_backend(request, distribution, backend)
     elif request.framework == backends.FRAMEWORKS[backend]:
         on_tensorflow.plan(request, distribution)
 
 
-def _plan_unsplit(request: JobRequest, distribution: Distribution, backend: str) -> None:
-    """Plan a job whose back end trains in one process."""
-    would_train_apart = "fit" in request.words and not request.words & _JOINS_ITS_PEERS
+def _plan_other_backend(request: JobRequest, distribution: Distribution, backend: str) -> None:
+    """Plan a job whose back end trains in one process, unless PyTorch's job splits its calls."""
+    is_split = backend == backends.PYTORCH and request.framework == backends.FRAMEWORKS[backend]
+    is_joined = is_split or bool(request.words & _JOINS_ITS_PEERS)
+    would_train_apart = "fit" in request.words and not is_joined
     if would_train_apart and request.may_distribute and request.training_replicas > 1:
         raise compat.undistributed_backend(backend)
     request.require("keras", [compat.REQUIREMENT])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import events
+from ... import events, units
 from ...job import Job
 from ...job_config import Mode
 from ...rate_limit import RateLimit
@@ -63,7 +63,7 @@ class Reporter:
         self._epoch_seconds = time.monotonic() - self._epoch_began
         self._report_progress(None)
         if self._prints:
-            shown = "".join(f" - {name}: {value:.4g}" for name, value in values.items())
+            shown = "".join(f" - {name}: {units.number(value)}" for name, value in values.items())
             heading = f"Epoch {epoch + 1}/{self.params['epochs']} - {self._epoch_seconds:.1f}s"
             print(heading + shown, file=sys.stderr)
 

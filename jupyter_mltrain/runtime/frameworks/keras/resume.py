@@ -15,9 +15,10 @@ from ... import checkpoints
 from ...checkpoints import Header
 from ...interruption import LONGEST_GRACE_SECONDS
 from ...job import Job
+from ..fits import Fit, not_saved
 from . import input_position, random_state, state
 from .callback_state import CallbackState
-from .checkpoints import Checkpoints, Fit, not_saved
+from .checkpoints import Checkpoints
 from .stored_model import Epochs, set_history
 from .workers import Workers
 
@@ -171,7 +172,7 @@ class Resume(keras.callbacks.Callback):
     def _load(self, model: Any) -> tuple[Header, dict[str, Any]] | None:
         """Return the chief's checkpoint, if it has one."""
         workers = self._workers
-        found = self._store.find(self._fit, model) if workers.is_chief else None
+        found = self._store.find(self._fit, model.variables) if workers.is_chief else None
         header = pickle.loads(workers.broadcast(pickle.dumps(found[1] if found else None)))
         if header is None:
             return None

@@ -1,4 +1,4 @@
-"""Readies Keras on a back end whose steps are not split, such as JAX or PyTorch."""
+"""Readies Keras on a back end whose steps are not split, such as JAX."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""PyTorch: processes start as under torchrun, and the code joins the group itself."""
+"""PyTorch: processes start as under torchrun. A loop that joins no group is split among them."""
 
 from __future__ import annotations
 
@@ -31,11 +31,16 @@ class PyTorch(Framework):
     opens_ports = True
 
     def is_named_in(self, words: set[str]) -> bool:
-        return bool(words & {"torch", "lightning", "pytorch_lightning"})
+        if "transformers" in words and any(word.endswith("Trainer") for word in words):
+            return True  # its tokenizers alone need no framework
+        return bool(words & {"torch", "lightning", "pytorch_lightning", "accelerate", "peft"})
 
     def plan(self, request: JobRequest, distribution: Distribution) -> None:
+        from . import planning
+
         request.refuse_extra_roles(self.title)
         request.require("torch", ["torch"])
+        planning.plan(request, distribution)
 
     def default_image(self, with_gpus: bool) -> str:
         from ..planning import installed_release

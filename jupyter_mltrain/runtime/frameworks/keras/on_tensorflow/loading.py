@@ -19,8 +19,8 @@ import keras
 import tensorflow as tf
 
 from ...patching import replaces, replaces_everywhere
+from ...saved_files import SavedFiles
 from ...tensorflow.collectives import POSSIBLE_ALONE, Group, Point, key_of_call
-from .saved_files import SavedFiles
 
 
 def install(group: Group, saved: SavedFiles) -> None:

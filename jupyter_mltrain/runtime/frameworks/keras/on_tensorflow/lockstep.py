@@ -13,14 +13,8 @@ from .....errors import Error
 from ...tensorflow import agreement, divergence, seeds
 from ...tensorflow.collectives import Group, Point
 from .. import state
+from ..several_workers import CHIEF_ONLY
 
-# They write to one place. What BackupAndRestore brings back is passed on by `on_train_begin`.
-_CHIEF_ONLY = (
-    keras.callbacks.BackupAndRestore,
-    keras.callbacks.CSVLogger,
-    keras.callbacks.RemoteMonitor,
-    keras.callbacks.TensorBoard,
-)
 # Hooks after which a step follows. Where anyone's callback has one, all wait for one another there.
 _HOOKS = {
     "on_epoch_begin": (),
@@ -44,7 +38,7 @@ def callbacks_to_run(
     """Return the callbacks that this worker runs in one `fit`."""
     own_hooks = {hook for hook in _HOOKS if _any_overrides(callbacks, hook)}
     if not group.is_chief:
-        callbacks = [callback for callback in callbacks if not isinstance(callback, _CHIEF_ONLY)]
+        callbacks = [callback for callback in callbacks if not isinstance(callback, CHIEF_ONLY)]
     lockstep = _Lockstep(group, at_epoch_end)
     # Only these are set, because having a hook for batches makes Keras wait for each batch's logs.
     for hook in set().union(*group.gather_objects(own_hooks)):

@@ -7,10 +7,6 @@ What cannot be written aside, such as a remote path, is written by the chief alo
 from __future__ import annotations
 
 import inspect
-import os
-import threading
-import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +16,10 @@ from tensorflow.python.checkpoint.checkpoint import TrackableSaver
 
 from ....job import Job
 from ...patching import replaces, replaces_everywhere
+from ...saved_files import SavedFiles
 from ...tensorflow.collectives import Group
+from ..several_workers import Writer
 from . import loading
-from .saved_files import SavedFiles
 
 
 def install(group: Group) -> None:
@@ -30,18 +27,8 @@ def install(group: Group) -> None:
     assert Job.current
     launch = Job.current.launch
     saved = SavedFiles(f"{launch.run}-{launch.attempt}")
-    writer = _Writer(group, saved)
-
-    def save_model(original: Any, *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(original).bind(*args, **kwargs)
-        path = call.arguments["filepath"]
-        if not call.arguments.get("overwrite", True) and Path(path).exists():
-            warnings.warn(f"{path} exists and was left as it is.", stacklevel=4)
-            return None
-        return writer.write(original, call, "filepath")
-
-    for function in (keras.saving.save_model, keras.saving.save_weights):
-        replaces_everywhere(function)(save_model)
+    writer = Writer(saved, group.is_chief, can_write_aside=lambda: not tf.inside_function())
+    writer.wrap_keras()
 
     @replaces(keras.Model, "export")
     def export(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -65,28 +52,3 @@ def install(group: Group) -> None:
         return tf.convert_to_tensor(prefix)
 
     loading.install(group, saved)
-
-
-class _Writer:
-    """Calls a function that writes to a path."""
-
-    def __init__(self, group: Group, saved: SavedFiles) -> None:
-        self._group = group
-        self._saved = saved
-        self._thread = threading.local()
-
-    def write(self, function: Callable[..., Any], call: inspect.BoundArguments, name: str) -> Any:
-        """Make the call, in which the argument of this name is the path."""
-        path = call.arguments[name]
-        if getattr(self._thread, "is_writing", False):  # a part of what is being written aside
-            return function(*call.args, **call.kwargs)
-        is_local = isinstance(path, (str, os.PathLike)) and "://" not in str(path)
-        if not is_local or tf.inside_function():
-            return function(*call.args, **call.kwargs) if self._group.is_chief else None
-        self._thread.is_writing = True
-        try:
-            with self._saved.saving(os.fspath(path)) as staged:
-                call.arguments[name] = staged
-                return function(*call.args, **call.kwargs)
-        finally:
-            self._thread.is_writing = False

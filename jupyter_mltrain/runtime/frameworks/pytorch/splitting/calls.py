@@ -1,0 +1,163 @@
+"""Runs one call of a model, split among the workers or whole."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import overrides
+
+from ...patching import replaces, replaces_everywhere
+from . import rows, rules
+from .operations import Scope
+
+
+class _Thread(threading.local):
+    """Says what a thread is in the middle of."""
+
+    is_in_call = False
+    scope: Scope | None = None  # None while it computes whole
+
+
+current = _Thread()
+
+
+@contextlib.contextmanager
+def _inside(scope: Scope | None) -> Iterator[None]:
+    before = current.is_in_call, current.scope
+    current.is_in_call, current.scope = True, scope
+    try:
+        yield
+    finally:
+        current.is_in_call, current.scope = before
+
+
+class _Splitting(overrides.TorchFunctionMode):
+    """Passes each of PyTorch's functions to its rule."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__()
+        self._scope = scope
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if current.scope is not self._scope or torch._C._are_functorch_transforms_active():
+            return function(*args, **(kwargs or {}))
+        return rules.apply(self._scope, function, args, kwargs or {})
+
+
+def run_whole(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function as one process would."""
+    # PyTorch's fast paths are off under any mode, even one that does nothing.
+    is_splitting = isinstance(overrides._get_current_function_mode(), _Splitting)
+    without_mode = overrides._pop_mode_temporarily() if is_splitting else contextlib.nullcontext()
+    with _inside(None), without_mode:
+        rows.make_all_whole([args, kwargs])
+        return function(*args, **kwargs)
+
+
+def run_split(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function on this worker's rows. All that it returns or keeps is whole afterwards."""
+    # Every worker must find the same tensors alive at the end, so none may collect on its own.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        with _inside(scope), _Splitting(scope):
+            result = function(*args, **kwargs)
+        gc.collect(0)
+        scope.registry.make_all_whole()
+    except BaseException:
+        scope.registry.has_failed = True
+        raise
+    finally:
+        if collects:
+            gc.enable()
+    _average(scope, list(scope.running_statistics.values()))
+    return result
+
+
+def _average(scope: Scope, statistics: list[Any]) -> None:
+    if statistics:
+        means = scope.group.sum(torch.cat(statistics)) / scope.group.size
+        for statistic, mean in zip(statistics, means.split([len(each) for each in statistics])):
+            statistic.data.copy_(mean)
+
+
+def run_inner(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a module from inside a call that is split."""
+    if why_whole(module):
+        return run_whole(call, module, *args, **kwargs)
+    if not module._forward_hooks:
+        return call(module, *args, **kwargs)
+    # A hook may keep the output, and ask for its gradient later.
+    with module.register_forward_hook(_make_output_whole, prepend=True):
+        return call(module, *args, **kwargs)
+
+
+def _make_output_whole(module: Any, inputs: Any, output: Any) -> None:
+    rows.make_all_whole(output)
+
+
+def why_whole(module: Any) -> str:
+    """Say what keeps this module's own call from being split, if anything does."""
+    is_optimized = type(module).__name__ == "OptimizedModule"  # its class is slow to import
+    if is_optimized or module._compiled_call_impl or isinstance(module, torch.jit.ScriptModule):
+        return "the model is compiled"
+    if isinstance(module, torch.nn.DataParallel):
+        return "the model is in a `DataParallel`"
+    if isinstance(module, torch.nn.TransformerEncoder) and not module.training:
+        # Splitting turns its fast path off, which gives other numbers at padded positions.
+        is_trained = torch.is_grad_enabled() and all(p.requires_grad for p in module.parameters())
+        if getattr(module, "use_nested_tensor", False) and not is_trained:
+            return "a `TransformerEncoder` is evaluated"
+    return ""
+
+
+def install() -> None:
+    """Wrap the parts of autograd that a `TorchFunctionMode` does not see."""
+    base = torch.autograd.Function.__base__  # code may hold on to a function's own `apply`
+
+    def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        original = super(base, kind).apply
+        return run_whole(original, *args, **kwargs) if current.scope else original(*args, **kwargs)
+
+    base.apply = classmethod(apply)
+
+    @replaces_everywhere(torch.utils.checkpoint.checkpoint)
+    def checkpoint(original: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        # The function runs again in the backward pass, and must find everything as it was.
+        scope = current.scope
+        if scope is None:
+            return original(functools.partial(run_whole, function), *args, **kwargs)
+        scope.registry.make_all_whole()
+        return run_whole(original, functools.partial(_run_apart, scope, function), *args, **kwargs)
+
+    @replaces_everywhere(torch.autograd.grad)
+    def grad(original: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(inputs, Iterator):
+            inputs = tuple(inputs)
+        for tensor in inputs if isinstance(inputs, (list, tuple)) else [inputs]:
+            rows.require_complete_gradient(tensor)
+        return original(outputs, inputs, *args, **kwargs)
+
+    def watch_gradient(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        rows.require_complete_gradient(tensor)
+        return original(tensor, *args, **kwargs)
+
+    for name in ("retain_grad", "register_hook"):
+        replaces(torch.Tensor, name)(watch_gradient)
+
+
+def _run_apart(outer: Scope, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a part of a model as if it were a model of its own."""
+    scope = outer.for_part()
+    result = run_split(scope, function, *args, **kwargs)
+    outer.own_rows = outer.own_rows or scope.own_rows
+    return result
