@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable
 from inspect import ismodule
@@ -12,7 +13,8 @@ from ..values.links import Objects
 from ..values.module_state import Attribute, Fate, attributes_of
 from .fingerprints import fingerprint, fingerprints
 
-_SHELL_STATUS = "_exit_code"  # of the last `!command`
+# Python's own names, the status of the last `!command`, and the globals that `torch.compile` adds.
+_NOT_THE_CODES = re.compile(r"__.*__|_exit_code|__import_\w+|__\w+_\d+(_\w+)?|\w*_\d{9,}_c\d+")
 _ABSENT = object()
 
 
@@ -47,7 +49,7 @@ class Changes:
         """Return the names that the code has assigned, or whose values it has changed."""
         names = []
         for name, value in list(self._namespace.items()):
-            if name == _SHELL_STATUS or (name.startswith("__") and name.endswith("__")):
+            if _NOT_THE_CODES.fullmatch(name):
                 continue
             is_assigned = name not in self._before or value is not self._before[name]
             if is_assigned or self._changed_in_place(name):

@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import event_stream, events, failures, files, resumed
+from .. import cgroup, event_stream, events, failures, files, memory, resumed
 from ..bundle import Bundle
 from ..channel import Channel, Loop
 from ..events import Event, Failure, Outcome, Status
@@ -26,7 +26,6 @@ from ..reads.watcher import Watcher
 from ..scorer import Scorer
 from ..values.blobs import Blobs
 from ..working_folder import WorkingFolder
-from . import cgroup, memory
 from .child import Child
 from .coordinator import Coordinator, hello
 from .health import Health

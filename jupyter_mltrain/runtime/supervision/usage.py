@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from .. import events, units
+from .. import cgroup, events, memory, units
 from ..events import Event, Finding, Usage
 from ..launch import Launch
 from ..rate_limit import RateLimit
-from . import cgroup, memory
 from .activity import Activity
 
 _NEAR_LIMIT = 0.85

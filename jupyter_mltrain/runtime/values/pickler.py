@@ -131,10 +131,14 @@ class Dump(cloudpickle.Pickler):
             reduced = standard.reduce(value)
         if reduced is NotImplemented:
             reduced = singletons.reduce(value)
+        return self._ask_frameworks(value) if reduced is NotImplemented else reduced
+
+    def _ask_frameworks(self, value: Any) -> Any:
         for support in self._supports:
-            if reduced is NotImplemented:
-                reduced = support.reduce(self, value)
-        return reduced
+            reduced = support.reduce(self, value)
+            if reduced is not NotImplemented:
+                return reduced
+        return NotImplemented
 
     def _reduce_function(self, function: FunctionType) -> Reduced:
         reduced, source = functions.reduce_function(function)
@@ -173,6 +177,8 @@ class Dump(cloudpickle.Pickler):
         elif standard.is_dispatcher(value):
             return standard.reduce_dispatcher(value)
         elif type(value) is FunctionType:
+            if vars(value) and (decorated := self._ask_frameworks(value)) is not NotImplemented:
+                return decorated  # such as by `torch.compile`
             if inner := functions.reduce_inner_function(value):
                 self.references.add((value.__globals__["__name__"], value.__name__))
                 return inner

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...values import loading
+from ...values.support import Pickling
 
 # An attribute of the storage, so that views have it too and `torch.save` does not keep it.
 _WAS_ON_GPU = "_mltrain_was_on_gpu"
@@ -23,7 +24,7 @@ def for_gpu_values() -> Any:
     return _CPU_FOR_GPU
 
 
-def reduce(device: Any) -> Any:
+def reduce(dump: Pickling, device: Any) -> Any:
     """Return how to rebuild a `torch.device`, so that it goes where the tensors go."""
     if device.type == "cuda" or device is _CPU_FOR_GPU:
         return for_gpu_values, ()

@@ -6,9 +6,9 @@ that share memory still do on arrival.
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import weakref
+import zlib
 from typing import Any, NamedTuple
 
 import torch
@@ -48,15 +48,18 @@ def is_dense(value: Any) -> bool:
         return value.layout == torch.strided and not is_special
 
 
-@functools.cache
 def _pickles_itself(kind: type) -> bool:
     """Tell whether a class of tensors from outside PyTorch says how it is to be pickled."""
+    if kind in (torch.Tensor, torch.nn.Parameter):
+        return False
     own = [base for base in kind.__mro__[:-1] if base.__module__.partition(".")[0] != "torch"]
     return any(vars(base).keys() & {"__reduce_ex__", "__reduce__", "__getstate__"} for base in own)
 
 
 def reduce(dump: Pickling, tensor: Any) -> Any:
     """Return how to rebuild a dense tensor, with its class, attributes, gradient and hooks."""
+    if not is_dense(tensor):
+        return NotImplemented
     with torch._C.DisableTorchFunctionSubclass():
         array, form = _as_array(tensor.data)
         # Observers of quantization grow such a tensor, which memory of NumPy's does not allow.
@@ -69,7 +72,9 @@ def reduce(dump: Pickling, tensor: Any) -> Any:
 
 
 def _is_worth_sending(name: str, part: Any) -> bool:
-    return bool(part) if name == "__dict__" else part is not None
+    if part is None or name == "grad":
+        return part is not None
+    return bool(hooks.of_the_user(part) if name in _HOOKS else part)
 
 
 def _is_one_element(data: Any) -> bool:
@@ -151,7 +156,9 @@ def _lay_in_array(target: tuple[Any, Any, _Form], _: dict[str, str]) -> None:
 
 
 def update_in_place(update: Updating, original: Any, copy: Any) -> Any:
-    """Return the tensor to use for a dense copy, which is the original if there is one."""
+    """Return the tensor to use for a copy, which is the original if that can take its place."""
+    if not is_dense(copy):
+        return copy
     with torch._C.DisableTorchFunctionSubclass():
         target = original if is_dense(original) and not original.is_inference() else copy
         state = _state_of(copy)
@@ -187,9 +194,11 @@ def _assignment(original: Any, copy: Any) -> Any:
     return assign
 
 
-def _same(value: Any) -> Any:
-    """Return the model that a pickle holds in place of its wrapper."""
-    return value
+def contents(tensor: Any) -> Any:
+    """Return what a dense tensor is made of, alike in any process."""
+    with torch._C.DisableTorchFunctionSubclass():
+        array, form = _as_array(tensor.data.contiguous())
+        return str(form.dtype), form.shape, tensor.requires_grad, zlib.crc32(array.tobytes())
 
 
 def _tensor(array: Any, properties: tuple[Any, ...], was_on_gpu: bool) -> Any:
