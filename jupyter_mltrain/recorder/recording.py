@@ -234,6 +234,8 @@ class Recording:
     def _save_cache(self) -> None:
         self._cached_offset = self._reader.offset
         if type(self.snapshot) is Snapshot:  # only a job's is cached
+            if not self._folder.parent:  # a search or a pipeline reads its children's curves
+                cache.page_out(self.snapshot, self._folder.path)
             cache.save(self._folder.cache_file, self.snapshot, self._cached_offset)
 
     def _append(self, new_events: Iterable[Event]) -> None:

@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,10 +52,15 @@ def make_folder(path: Path) -> Path:
 
 def write_atomically(path: Path, *parts: bytes | memoryview) -> None:
     """Write a file so that no reader ever sees a part of it."""
-    when_there_is_room(functools.partial(_replace, path, parts))
+    write_atomically_from(path, lambda: parts)
 
 
-def _replace(path: Path, parts: tuple[bytes | memoryview, ...]) -> None:
+def write_atomically_from(path: Path, parts: Callable[[], Iterable[bytes | memoryview]]) -> None:
+    """Do the same with parts that are made one at a time. They may be asked for again."""
+    when_there_is_room(lambda: _replace(path, parts()))
+
+
+def _replace(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
         with os.fdopen(descriptor, "wb") as file:
