@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import shutil
+import tempfile
 import time
+import urllib.parse
 from collections.abc import Callable
 
 from measuring import empty_home, report
 from support.commands import mltrain
+from support.lab import Jupyter
 
 import jupyter_mltrain as mlt
 
@@ -42,6 +45,11 @@ if __name__ == "__main__":
         timed("  filtered by five terms, which all pass, and sorted", lambda: mltrain(*chosen))
         timed("  the same as JSON", lambda: mltrain(*chosen, "--json"))
         timed("`mlt.runs_dataframe` with that filter", lambda: mlt.runs_dataframe(filter=FILTER))
+        with tempfile.TemporaryDirectory() as root, Jupyter(root) as server:
+            query = urllib.parse.urlencode({"filter": FILTER, "sort": "auc"})
+            assert server.call("GET", f"table?{query}")[1]["count"] == RUNS
+            timed("A page of the table of runs", lambda: server.call("GET", "table"))
+            timed("  filtered and sorted", lambda: server.call("GET", f"table?{query}"))
         for summary in source.parent.glob("*/summary.json"):
             summary.unlink()
         timed("The first list of runs that 0.1.0 stored", lambda: mltrain("list"), rounds=1)

@@ -18,7 +18,8 @@ score = len(rows) * 2
 """
 
 
-def test_details_compare_and_clone_show_what_a_run_was_made_from(lab):
+def test_details_compare_and_clone_show_what_a_run_was_made_from(shared_lab):
+    lab = shared_lab
     for number in range(30):
         write(f"images/{number}.png", "")
     write("<b>train.csv", "1")
@@ -37,9 +38,6 @@ def test_details_compare_and_clone_show_what_a_run_was_made_from(lab):
     expect(lab.main.locator(".mlt-form .mlt-note")).to_contain_text("<b>train.csv has changed")
     picture(lab, "provenance")
 
-    lab.show_panel()
-    for run in (first, second):
-        lab.panel.get_by_label(f"Compare {run.name}").check()
-    button(lab.panel, "Compare 2 runs").click()
+    lab.command("mltrain:compare", names=[first.name, second.name])
     expect(lab.main.locator("tr[data-differs=true]")).to_contain_text(["<b>train.csv differs"])
     expect(lab.main.locator(".mlt-change[data-sign='+']")).to_have_text("+score = len(rows) * 3")

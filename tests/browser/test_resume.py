@@ -12,11 +12,12 @@ pytestmark = pytest.mark.usefixtures("plain_python")
 
 
 @pytest.mark.thorough
-def test_a_stopped_run_goes_on_from_its_page(lab, jupyter):
+def test_a_stopped_run_goes_on_from_its_page(shared_lab):
+    lab = shared_lab
     first = mlt.tfjob(LOOP, "halted")
     until(lambda: "waiting" in first.logs())
     first.stop()
-    lab.open(jupyter.notebook("resume.ipynb", "1")).show_panel()
+    lab.open().command("mltrain:show-panel", filter="halted")
     lab.act(first.name, "Details")
     button(lab.main, "Resume").click()
 
@@ -24,7 +25,7 @@ def test_a_stopped_run_goes_on_from_its_page(lab, jupyter):
     memory = lab.main.get_by_label("Memory each")
     memory.fill("lots")
     memory.press("Enter")
-    expect(lab.main.get_by_role("alert")).to_contain_text("--memory")
+    expect(lab.main.get_by_role("alert")).to_contain_text("“Memory each” cannot be")
     picture(lab, "resume")
     memory.fill("1Gi")
     memory.press("Enter")

@@ -55,6 +55,7 @@ def test_a_notebook_with_magics_of_its_own_runs_them():
     path = write_notebook("outer.IPYNB", *cells, parameters="n = 1")
     run = mlt.tfjob(path, set={"n": 4}).wait()
     assert executed(run)[-1].text == "8\n"
+    assert (mlt.get("inner").folder / "run.json").read_text().count(str(path.resolve())) == 1
     assert "[cannot-distribute]" in mltrain("run", path, "--workers", 2, status=2).stderr
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.copies import copy_run
 from support.processes import is_alive
 from support.waiting import gate, until
 from tornado import httpclient, websocket
@@ -52,6 +53,8 @@ def watch(jupyter, headers, wishes=None):
         *("GET runs", "GET runs/chatty", "GET runs/chatty/logs", "GET runs/chatty/download"),
         *("GET runs/chatty/tensorboard/", "POST runs/chatty/tensorboard/", "GET plotly.js"),
         *("POST runs/chatty/stop", "POST runs/chatty/clone", "DELETE runs/chatty", "GET nothing"),
+        *("GET table", "POST tag", "POST delete", "POST notebook/form"),
+        *("GET runs/chatty/compared", "GET runs/chatty/notebook"),
     ],
 )
 def test_every_route_needs_a_login(jupyter, run, route):
@@ -126,6 +129,11 @@ def test_the_cache_changes_nothing_and_a_damaged_one_is_ignored(run):
         (f"GET runs/{'a' * 300}-abcd", None, 404, "no-such-run"),
         ("GET runs/chatty/stop", None, 405, "bad-request"),
         ("POST runs/chatty/clone", {"parameters": {"lr": "[1,"}}, 400, "bad-parameter"),
+        ("GET runs/chatty/notebook", None, 404, "no-such-file"),
+        ("GET table?count=0", None, 400, "bad-request"),
+        ("GET table?filter=lrr%3C1", None, 400, "bad-option"),
+        ("POST delete", {"runs": "chatty"}, 400, "bad-request"),
+        ("POST tag", {"runs": [], "add": ["a=b"]}, 400, "bad-option"),
         ("GET runs/chatty/other", None, 404, "no-such-route"),
         ("POST runs/chatty/clone", b"{", 400, "bad-request"),
         ("POST runs/chatty/clone", {"parameters": []}, 400, "bad-request"),
@@ -137,6 +145,21 @@ def test_the_cache_changes_nothing_and_a_damaged_one_is_ignored(run):
 def test_a_mistake_is_a_4xx_that_explains_itself(jupyter, run, route, body, status, code):
     got, problem = jupyter.call(*route.split(), body)
     assert (got, problem["code"], sorted(problem)) == (status, code, ["code", "hint", "message"])
+
+
+def test_the_table_comes_in_pages_and_a_jobs_name_deletes_nothing(jupyter):
+    source = mlt.tfjob("rate = 1\nprint(rate)", "paged").wait()
+    for rate in (10, 2):
+        copy_run(source, f"paged-{rate:04}", parameters={"rate": rate})
+
+    def rates(start):
+        _, page = jupyter.call("GET", f"table?filter=job=paged&sort=rate&count=2&start={start}")
+        return [row["cells"]["rate"] for row in page["rows"]]
+
+    assert (rates(0), rates(2), rates(99)) == (["1", "2"], ["10"], ["10"])
+    _, answer = jupyter.call("POST", "delete", {"runs": ["paged", "paged-0002", "../blobs"]})
+    assert list(answer["problems"]) == ["paged", "../blobs"]
+    assert rates(0) == ["1", "10"]
 
 
 def test_clone_stop_and_delete(jupyter):

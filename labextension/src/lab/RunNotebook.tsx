@@ -44,6 +44,11 @@ export function RunNotebook({ notebook, onClose }: Props) {
     <div class="mlt-page">
       <h3>Run {path}</h3>
       {problem && <Note problem={problem} fatal />}
+      {problem && !form.current && (
+        <button class="mlt-button" onClick={onClose}>
+          Close
+        </button>
+      )}
       {form.current && (
         <Fields
           form={form.current}

@@ -21,6 +21,7 @@ interface Props {
 /** The headings around the parameters and the metrics, by column. */
 const BEFORE = { status: "Status", created: "Created", seconds: "Time", tags: "Tags" };
 const AFTER = { size: "Size", description: "Description" };
+const KINDS: Record<string, string> = { experiment: "search", pipeline: "pipeline" };
 
 export function RunsTable({ rows, columns, isStale, ticked, onTick }: Props) {
   const names = rows.map(({ summary }) => summary.name);
@@ -110,7 +111,9 @@ function Heading(props: { column: string; title: string; children?: ComponentChi
       aria-sort={isDescending ? "descending" : isSorted ? "ascending" : undefined}
     >
       {props.children}
-      <button onClick={onClick}>{title}</button>
+      <button aria-label={title} onClick={onClick}>
+        {title.split(/(?<=[./])/).flatMap((part) => [part, <wbr />])}
+      </button>
     </th>
   );
 }
@@ -145,6 +148,7 @@ function Row({ row, columns, isTicked, onTick }: RowProps) {
           </span>
           {status ?? "Damaged"}
         </span>
+        {KINDS[row.kind] && <span class="mlt-count">{KINDS[row.kind]}</span>}
       </td>
       <td title={moment(created)}>{ago(created)}</td>
       <td>{status && duration(row.seconds)}</td>

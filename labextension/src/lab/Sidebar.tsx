@@ -53,7 +53,7 @@ export function Sidebar() {
       </div>
       <input
         type="search"
-        placeholder={isSchedules ? "Filter by name" : "Filter by name, status, tag or error"}
+        placeholder={isSchedules ? "Name" : "Name, status, tag or error"}
         aria-label={isSchedules ? "Filter schedules" : "Filter runs"}
         value={filter}
         onInput={(event) => filterStore.set(event.currentTarget.value)}

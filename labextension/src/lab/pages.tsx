@@ -203,5 +203,5 @@ function showOverPage(lab: Lab, label: string, content: (close: () => void) => C
     dialog.remove();
   };
   Widget.attach(widget, dialog);
-  dialog.showModal();
+  dialog.show(); // not modal, or Jupyter's own questions about saving could not be answered
 }

@@ -13,7 +13,7 @@ const KEY = "mltrain";
 /** Says which of Notebook 7's pages this is, such as "notebooks". It is empty in JupyterLab. */
 export const notebookPage = (): string => PageConfig.getOption("notebookPage");
 
-/** Returns the URL of a page. The editor's, given no file, has an empty main area of full width. */
+/** Returns the URL of a page. The editor's, given no file, has an empty main area. */
 export function urlOf({ page, ...args }: Address): string {
   const query = new URLSearchParams({ [KEY]: page });
   for (const [name, value] of Object.entries(args)) if (value) query.set(name, String(value));
