@@ -1,6 +1,6 @@
 """Keeps a pod that has been replaced from changing anything, should its node come back.
 
-Each life of a replica leaves a numbered marker in the store, and the highest number wins.
+Each pod of a replica leaves a numbered marker in the store, and the highest number wins.
 """
 
 from __future__ import annotations
@@ -9,7 +9,9 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
+from ..files import make_folder, write_atomically
 from . import object_store
 from .layout import Paths
 from .object_store import ObjectStore
@@ -20,15 +22,24 @@ _POLL_SECONDS = 0.3
 
 
 class Life:
-    """This container's claim to be the replica."""
+    """This pod's claim to be the replica."""
 
-    def __init__(self, store: ObjectStore, paths: Paths, replica: str) -> None:
+    def __init__(self, store: ObjectStore, paths: Paths, replica: str, volume: Path) -> None:
+        """`volume` is a folder that lasts as long as the pod."""
         self._prefix = f"{paths.arrived_marker(replica)}.life-"
         self._leaving_marker = f"{paths.arrived_marker(replica)}.leaving"
         self._is_leaving = False
-        self._wait_for_earlier_life(store, paths)
-        # Counting alone would start again when a file server has lost its files.
-        self._number = max(int(time.time()), self._latest(store.sizes(paths.marks)) + 1)
+        # A node that comes back may restart our container before it hears that the pod has gone.
+        number_file = volume / f"{self._prefix}number"
+        if number_file.exists():
+            self._number = int(number_file.read_text())
+            self.end_if_replaced(store.sizes(paths.marks))
+        else:
+            self._wait_for_earlier_life(store, paths)
+            # Counting alone would start again when a file server has lost its files.
+            self._number = max(int(time.time()), self._latest(store.sizes(paths.marks)) + 1)
+            make_folder(number_file.parent)
+            write_atomically(number_file, str(self._number).encode())
         self.announce(store)
 
     def announce(self, store: ObjectStore) -> None:

@@ -178,7 +178,9 @@ class Storage:
 
     def replace_earlier_pods(self) -> None:
         """Keep any earlier pod of this replica from writing, as it may only have been cut off."""
-        self._life = self.retry(lambda: Life(self.object_store, self.paths, self._replica))
+        self._life = self.retry(
+            lambda: Life(self.object_store, self.paths, self._replica, self.root)
+        )
 
     def cannot_store(self, error: OSError) -> Error:
         """Return what to tell the user about a failure of the store."""
