@@ -7,11 +7,15 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps
 FRONT_END := $(shell find labextension/src -type f) $(wildcard labextension/*.json labextension/*.mjs)
 # Starts a three-node Kubernetes for the command, unless TEST_KUBECONFIG names another cluster.
 WITH_CLUSTER := $(if $(TEST_KUBECONFIG),,PYTHONPATH=tests/cluster $(BIN)/python -m testbed run)
+# For `test-gpu`: a Python whose PyTorch sees a GPU.
+ifndef GPU_PYTHON
+GPU_PYTHON := $(shell command -v python3)
+endif
 # Node comes from .venv too.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: demo lab screenshot test test-quick test-oldest test-backends test-cluster test-package
-.PHONY: test-pytorch test-thorough testbed lint bench soak lock compiled
+.PHONY: docs test-gpu test-pytorch test-thorough testbed lint bench soak lock compiled
 
 demo: $(READY)
 	$(BIN)/papermill --log-output --no-progress-bar examples/digits.ipynb .venv/demo.ipynb
@@ -55,6 +59,12 @@ test-backends: compiled .venv/backends/.ready
 test-pytorch: compiled .venv/backends/.ready
 	$(call PYTEST_IN,backends) -m "$(MARKS)" tests/pytorch
 
+# Needs one NVIDIA GPU, and Python 3.11 or later with PyTorch. It builds nothing, and uses no Jupyter.
+# If that Python lacks pytest, NumPy, cloudpickle, psutil, PyYAML or threadpoolctl, pip adds them to
+# .venv/gpu.
+test-gpu:
+	$(GPU_PYTHON) tests/gpu/run.py
+
 test-package: $(READY)
 	$(BIN)/pytest -m "$(MARKS)" tests/package
 
@@ -68,6 +78,10 @@ test-thorough:
 # The test cluster's programs and images. `test-cluster` installs them too if they are missing.
 testbed: .venv/.pinned
 	PYTHONPATH=tests/cluster $(BIN)/python -m testbed install
+
+# The manual, as a site in .venv/site.
+docs: $(READY)
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . .venv/site
 
 lint: $(READY)
 	$(BIN)/ruff check

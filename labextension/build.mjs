@@ -14,7 +14,11 @@ const common = {
 
 await build({
   ...common,
-  entryPoints: ["src/widget.tsx", "src/report.tsx"],
+  entryPoints: {
+    widget: "src/widget.tsx",
+    "widget-loader": "src/widget/loader.ts",
+    report: "src/report.tsx",
+  },
   outdir: STATIC,
   minify: true,
 });

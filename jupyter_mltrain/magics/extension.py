@@ -64,7 +64,8 @@ class TrainingMagics(Magics):
             %%pytorchjob [NAME] [OPTIONS]
 
         It works as `%%tfjob` does. There is one process for each GPU, or for each worker without
-        any, and each has the variables that `torch.distributed.init_process_group()` reads.
+        any. They share the batches of a loop that was written for one process. The code can
+        also distribute itself, from `torch.distributed.init_process_group()` on.
         """
         from . import actions
 

@@ -23,6 +23,7 @@ _PEER_ERRORS = re.compile(
     r"|RuntimeError: .*Connection (closed|reset) by peer"
 )
 _MEMORY_ERRORS = ("ResourceExhaustedError", "OutOfMemoryError")
+_GPU_IS_FULL = re.compile(r"(CUDA|HIP)( error:)? out of memory|_STATUS_ALLOC_FAILED|allocator GPU_")
 _MISSING_FILE = re.compile(r"No such file|not found|does not exist|NotFoundError")
 # Frames in these files say nothing about the user's code.
 _INTERNAL_PATHS = (
@@ -146,7 +147,13 @@ def _code_error(error: BaseException, launch: Launch, trace: str) -> Failure:
     code = "code-error"
     description = describe(error)
     message = f"{launch.replica} raised {description}"
-    if isinstance(error, MemoryError) or type(error).__name__ in _MEMORY_ERRORS:
+    if _GPU_IS_FULL.search(description):
+        code = "out-of-memory"
+        hint = (
+            "Use smaller batches or mixed precision. `nvidia-smi` shows whether another process, "
+            "such as a notebook's kernel, holds some of the GPU's memory."
+        )
+    elif isinstance(error, MemoryError) or type(error).__name__ in _MEMORY_ERRORS:
         code = "out-of-memory"
         hint = "Use smaller batches, or give the replicas more memory."
     elif launch.moved_from and _looks_like_missing_file(error):
