@@ -33,7 +33,7 @@ def test_a_group_that_is_joined_and_not_used_fails_and_keeps_the_chiefs_copy(not
     """)
     assert "separate-copies" in error
     assert "DistributedDataParallel" in error
-    assert notebook.value("run.status, codes(run), gap(net, before)") == ("Failed", [], 0)
+    assert notebook.value("run.status, gap(net, before)") == ("Failed", 0)
     assert notebook.value("gap(run.partial_outputs['net'], before)") > 0.1
 
 

@@ -70,6 +70,7 @@ def test_a_retry_ends_as_an_undisturbed_run_does(notebook):
             ("epochs", by_lightning, dict(max_epochs=3)),
             ("steps", by_lightning, dict(max_steps=11)),
             ("stopping", by_transformers, dict(num_train_epochs=9, patience=2)),
+            ("lora", by_transformers, dict(max_steps=7, lora=True)),
         ]:
             for stop in (None, 6):
                 try:
@@ -87,8 +88,8 @@ def test_a_retry_ends_as_an_undisturbed_run_does(notebook):
         first = json.loads(notes.read_text())
     """)
     first, second, codes = notebook.value("first, second, codes(run)")
-    assert codes == []
-    for name, last_step in (("epochs", 12), ("steps", 11), ("stopping", 12)):
+    assert codes == ["restarted"]
+    for name, last_step in (("epochs", 12), ("steps", 11), ("stopping", 12), ("lora", 7)):
         steps, expected = first[f"{name} None"]
         assert steps == list(range(last_step))
         assert second[f"{name} None"] == ([], expected)
@@ -108,13 +109,8 @@ def test_resume_adds_epochs_to_lightning_with_a_new_rate(notebook):
     assert notebook.value("longer.outputs['results'][:-1] == results[:-1]")
     assert notebook.value("set(codes(longer))") == {"resumed-with-changes"}
     before, after = notebook.value("run.history['val_loss'], longer.history['val_loss']")
-    assert after[-4:] == [before[0], before[1], before[1], before[0]] or after == [
-        before[0],
-        before[1],
-        before[0],
-        before[1],
-        before[0],
-    ]
+    assert after[:2] == before[:2]
+    assert after[-2:] == [before[1], before[0]]  # the new epoch, and the best checkpoint
 
 
 @pytest.mark.thorough

@@ -79,10 +79,10 @@ def test_lightning(notebook):
         expected = fit(alone, Lit(), 16)
         fabric = L.Fabric()
         expected_of_fabric = by_fabric(fabric, 16)
-        earlier = L.Trainer(max_epochs=2, **QUIET)
+        earlier = L.Trainer(max_epochs=2)
         earlier.validate(Lit(), DataLoader(data, 8), verbose=False)
     """)
-    notebook.run("""
+    cell = notebook.run("""
         %%pytorchjob lightning --workers 2 --as run
         explicit = dict(accelerator="cpu", devices=1, num_nodes=2, strategy="ddp")
         models = [
@@ -91,6 +91,7 @@ def test_lightning(notebook):
             fit(pl.Trainer(max_epochs=2, logger=False, **QUIET), Older(), 8),
             fit(L.Trainer(max_epochs=2, devices=4, strategy="ddp_notebook", **QUIET), Lit(), 8),
         ]
+        earlier.validate(models[1], DataLoader(data, 8), verbose=False)
         of_fabric = [by_fabric(L.Fabric(), 8), by_fabric(fabric, 8)]
     """)
     assert notebook.value("codes(run)") == ["devices-replaced"]
@@ -99,11 +100,15 @@ def test_lightning(notebook):
     assert notebook.value("open('prepared').read()") == "0"
     history = notebook.value("dict(run.history)")
     assert history["workers"] == [2, 2]
-    assert len(history["train_loss"]) == len(history["val_loss"]) == 8
+    assert len(history["train_loss"]) == len(history["val_loss"]) - 1 == 8
     # It is that of all rows, although the module does not ask for `sync_dist`.
     of_all_rows = notebook.value("float(alone.callback_metrics['val_loss'])")
     assert history["val_loss"][1::2] == pytest.approx([of_all_rows] * 4, abs=1e-5)
-    assert "Epoch 2/2" in notebook.run("%mltrain status {run.name}").stdout
+    assert "Epoch 2 - " in notebook.value("run.logs()")
+    assert "it/s" not in cell.stdout + cell.stderr
+    again = notebook.value("earlier.validate(models[1], DataLoader(data, 8), verbose=False)")
+    assert again == [{"val_loss": pytest.approx(of_all_rows, abs=1e-5)}]
+    assert "Epoch 2/2" in notebook.value("run._repr_html_()")
 
 
 def test_transformers(notebook):
@@ -130,7 +135,7 @@ def test_transformers(notebook):
         trainer = make(models[2], arguments(**SGD))
         steps.append(trainer.train().global_step)
     """)
-    assert notebook.value("steps, codes(run)") == ([8, 8, 8], [])
+    assert notebook.value("steps, [each.message for each in run.findings]") == ([8, 8, 8], [])
     assert notebook.value("gap(alone.model, with_lora())") > 1e-3
     assert notebook.value("max(gap(model, alone.model) for model in models)") < 1e-5
     history = notebook.value("dict(run.history)")

@@ -11,7 +11,7 @@ import os
 import pickle
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,15 +57,21 @@ class Checkpoints:
     """The checkpoints of one fit. Every worker calls each method, and the chief decides."""
 
     def __init__(
-        self, context: Context, model: Any, data: Any, settings: dict[str, Any], epochs: int
+        self,
+        context: Context,
+        parameters: Iterable[Any],
+        data: Any,
+        settings: dict[str, Any],
+        epochs: int,
     ) -> None:
+        """`parameters` are those that are saved. The other three tell this fit from others."""
         self._job = context.job
         self._group = context.group
         self._fits = context.fits
         self._reporter = context.reporter
         self._is_chief = self._group.rank == CHIEF
         self._fit = self._fits.name(data, settings, epochs)
-        parameters = [each for each in model.parameters() if not torch.nn.parameter.is_lazy(each)]
+        parameters = [each for each in parameters if not torch.nn.parameter.is_lazy(each)]
         self._parameters = parameters
         self._shapes = fits.digest([list(each.shape) for each in parameters])
         self._bytes = sum(

@@ -59,10 +59,17 @@ class Group:
 
     def share(self, path: Path) -> None:
         """Give a file or a folder of the chief to the replicas that lack it, as other pods do."""
+        if not self.broadcast(path.exists()):  # which also waits for the chief to have written it
+            return
         lacks_it = self._local_rank == 0 and not path.exists()
-        chief_lacks_it, *others = self.gather(lacks_it)
-        if any(others) and not chief_lacks_it:
-            self.copy(path, CHIEF, path if lacks_it else None)
+        if not any(self.gather(lacks_it)):
+            return
+        # On a shared volume it may only seem to be missing, so it is never written in place.
+        draft = path.with_name(f".partial-{self.rank}-{path.name}")
+        self.copy(path, CHIEF, draft if lacks_it else None)
+        if lacks_it and not path.exists():
+            draft.replace(path)
+        self.gather(None)
 
 
 def _read(path: Path, errors: list[OSError]) -> Iterator[tuple[Path, int, bytes]]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -27,15 +28,25 @@ class Reporter:
         self._job = job
         self._scores = Scores(job)
         self.objective = job.launch.objective.metric if job.launch.objective else None
+        self.is_muted = False
         self._progress: _Progress | None = None  # during a fit
         # What is added to the running fit's own counts, and the sums when the last one ended.
         self._offsets = (0, 0.0)
         self._totals = (0, 0.0)
 
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """Enter steps that are only tried, and belong on no curve."""
+        self.is_muted = True
+        try:
+            yield
+        finally:
+            self.is_muted = False
+
     def begin_fit(self, step: int, epoch: float) -> None:
         """Note that a fit begins, which counts from this step and epoch."""
         steps, epochs = self._totals
-        self._offsets = (steps - step, epochs - epoch)
+        self._offsets = (max(steps - step, 0), max(epochs - epoch, 0))
         self._progress = _Progress(self._job)
 
     def end_fit(self, step: int, epoch: float) -> None:
@@ -48,7 +59,7 @@ class Reporter:
         """Report a model's metrics. After a fit, they follow its last points."""
         numbers = numbers_in(values)
         numbers.pop(EPOCH, None)
-        if not numbers:
+        if self.is_muted or not numbers:
             return
         if self._progress:
             step += self._offsets[0]
@@ -75,8 +86,10 @@ class Reporter:
         steps = dict(self._job.last_steps)
         return {"offsets": self._offsets, "steps": steps, "scores": self._scores.by_weights}
 
-    def restore(self, state: dict[str, Any], model: Any) -> None:
-        self._offsets = state["offsets"]
+    def restore(self, state: dict[str, Any], model: Any, *, steps_added: int = 0) -> None:
+        """Go on from a checkpoint. With other workers, the fit counts another number of steps."""
+        steps, epochs = state["offsets"]
+        self._offsets = (steps - steps_added, epochs)
         self._job.last_steps.update(state["steps"])
         self._scores.restore(state["scores"], model)
 

@@ -40,7 +40,7 @@ class _Weights:
         self._steps = 0
         self._next_sampled_step = 1.0
         self._stepped: Any = None  # a sample of one parameter, as the last step left it
-        self._witness = max(range(len(parameters)), key=lambda i: (parameters[i].requires_grad, i))
+        self._witness = max(range(len(parameters)), key=lambda i: (parameters[i].ndim > 1, i))
         self._kept: events.WeightsSampled | None = None
 
     def parameters(self) -> list[Any] | None:
@@ -102,6 +102,7 @@ class WeightWatch:
         self._owners = torch.utils.weak.WeakIdKeyDictionary()  # the `_Weights` of each parameter
         # How many parameters each optimizer has, and the `_Weights` that they belong to.
         self._optimizers = torch.utils.weak.WeakIdKeyDictionary()
+        self._outermost: int | None = None  # the id of the optimizer that is stepping
         register_optimizer_step_pre_hook(self._before_step)
         register_optimizer_step_post_hook(self._after_step)
         job.on_code_end.append(self._report_final)
@@ -114,15 +115,14 @@ class WeightWatch:
     def _before_step(self, optimizer: Any, *_: Any) -> None:
         if not self._can_look():
             return
-        count = sum(len(group["params"]) for group in optimizer.param_groups)
-        if self._optimizers.get(optimizer, (None,))[0] == count:
+        self._outermost = self._outermost or id(optimizer)
+        groups = optimizer.param_groups
+        parameters = [each for group in groups for each in group["params"] if each.requires_grad]
+        if self._optimizers.get(optimizer, (None,))[0] == len(parameters):
             return
-        parameters = [each for group in optimizer.param_groups for each in group["params"]]
         self._watch(parameters)
         owners = list(dict.fromkeys(filter(None, map(self._owners.get, parameters))))
-        # An optimizer within another, as in ZeRO, steps other parameters on each worker.
-        whole = [each for each in owners if len(each.parameters() or ()) <= count]
-        self._optimizers[optimizer] = (count, whole)
+        self._optimizers[optimizer] = (len(parameters), owners)
         weakref.finalize(optimizer, self._keep_samples, owners, parameters).atexit = False
 
     def _watch(self, parameters: list[Any]) -> None:
@@ -142,8 +142,10 @@ class WeightWatch:
         self._owners.update((each, weights) for each in new)
 
     def _after_step(self, optimizer: Any, *_: Any) -> None:
-        if not self._can_look():
+        # After the step of an optimizer within another, as in ZeRO, the workers may still differ.
+        if not self._can_look() or self._outermost != id(optimizer):
             return
+        self._outermost = None
         self._on_step()
         _, owners = self._optimizers.get(optimizer, (0, ()))
         for weights in owners:

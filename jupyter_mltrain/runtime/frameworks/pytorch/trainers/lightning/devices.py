@@ -7,6 +7,8 @@ import inspect
 from importlib import import_module
 from typing import Any
 
+import torch
+
 from ....patching import replaces
 from ..context import Context
 
@@ -82,6 +84,8 @@ def _choose_devices(context: Context, package: Any, connectors: Any, connector_c
         if context.may_distribute and not is_single and (context.distributes or wanted > 1):
             if wanted not in (1, context.group.size):
                 _report_other_count(context, wanted)
+            if arguments["accelerator"] == "auto" and not torch.cuda.is_available():
+                arguments["accelerator"] = "cpu"  # and not a Mac's GPU, which DDP refuses
             arguments["devices"] = len(launch.me.addresses)
             arguments["num_nodes"] = len(launch.training_peers)
             arguments["strategy"] = _strategy(context, package, arguments["strategy"])

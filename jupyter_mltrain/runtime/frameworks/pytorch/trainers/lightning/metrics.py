@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from importlib import import_module
 from typing import Any
 
 from ..... import events
+from .....objective import numbers_in
 from ....patching import replaces
 from ..context import Context
 from ..group import Group
@@ -19,7 +21,7 @@ def install(context: Context, package: Any) -> None:
 
     def report(connector: Any, logged: dict[str, Any], step: int, *, is_of_epoch: bool) -> None:
         trainer = connector.trainer
-        if trainer.sanity_checking or is_tuning(package, trainer):
+        if trainer.sanity_checking:
             return
         values = {name: value for name, value in logged.items() if name != "step"}
         # With `on_step` and `on_epoch`, or `logger=False`, only callbacks get the plain name.
@@ -47,6 +49,8 @@ def install(context: Context, package: Any) -> None:
     def after_epoch(original: Any, connector: Any) -> None:
         step = connector.trainer.global_step
         report(connector, connector.metrics["log"], step, is_of_epoch=True)
+        if not reporter.is_muted:
+            _print_epoch(connector.trainer)
         original(connector)
 
     @replaces(connector_class, "log_eval_end_metrics")
@@ -54,17 +58,27 @@ def install(context: Context, package: Any) -> None:
         report(connector, metrics, connector.trainer.global_step, is_of_epoch=True)
         original(connector, metrics)
 
-    @replaces(connector_class, "on_epoch_end")
-    def on_epoch_end(original: Any, connector: Any) -> None:
+    def reduce_first(original: Any, connector: Any) -> None:
         if context.distributes and connector.trainer.world_size == context.group.size:
             _reduce_over_workers(context.group, connector.trainer._results)
         original(connector)
 
+    # Before the hooks at the end of an epoch, which may read metrics, and after, as they may log.
+    for name in ("epoch_end_reached", "on_epoch_end"):
+        replaces(connector_class, name)(reduce_first)
 
-def is_tuning(package: Any, trainer: Any) -> bool:
-    """Tell whether the trainer only tries a few steps for a `Tuner`, which then undoes them."""
-    finders = (package.callbacks.LearningRateFinder, package.callbacks.BatchSizeFinder)
-    return any(isinstance(each, finders) and each._early_exit for each in trainer.callbacks)
+    # The view shows progress, and no notebook can move the cursor as these bars do.
+    for bar in (package.callbacks.RichProgressBar, package.callbacks.TQDMProgressBar):
+        bar.is_enabled = False
+
+
+def _print_epoch(trainer: Any) -> None:
+    """Print a line in place of the progress bar, unless the code has turned that off."""
+    bar = trainer.progress_bar_callback
+    if bar and not getattr(bar, "is_enabled", True) and trainer.is_global_zero:
+        values = numbers_in(trainer.callback_metrics)
+        shown = "".join(f" - {name}: {value:.4g}" for name, value in values.items())
+        print(f"Epoch {trainer.current_epoch + 1}{shown}", file=sys.stderr)
 
 
 def _reduce_over_workers(group: Group, results: Any) -> None:

@@ -16,7 +16,6 @@ from ....patching import replaces
 from .. import optimizers
 from ..checkpoints import UNLIMITED, Checkpoint, Checkpoints
 from ..context import Context
-from .metrics import is_tuning
 
 _FILE = "lightning.ckpt"
 
@@ -28,8 +27,9 @@ def install(context: Context, package: Any) -> None:
 
     @replaces(package.Trainer, "_fit_impl")
     def fit(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_tuning(package, trainer):
-            return original(trainer, *args, **kwargs)
+        if any(finder._early_exit for finder in _finders(package, trainer)):  # of a `Tuner`
+            with context.reporter.muted():
+                return original(trainer, *args, **kwargs)
         running[id(trainer)] = _Fit(context, package, trainer)
         try:
             result = original(trainer, *args, **kwargs)
@@ -87,13 +87,8 @@ class _Fit:
 
     def _can_save(self) -> bool:
         trainer = self._trainer
-        finders = (
-            self._package.callbacks.LearningRateFinder,
-            self._package.callbacks.BatchSizeFinder,
-        )
-        tries_steps = any(isinstance(each, finders) for each in trainer.callbacks)
         is_whole = trainer.world_size == self._context.group.size
-        return is_whole and not (trainer.fast_dev_run or tries_steps)
+        return is_whole and not (trainer.fast_dev_run or _finders(self._package, trainer))
 
     def _identify(self) -> Checkpoints:
         """Name this fit, and give it the epochs that `resume` asks for."""
@@ -108,8 +103,9 @@ class _Fit:
             for name, value in given.items()
             if isinstance(value, numbers.Real) and "epoch" not in str(name)
         }
+        name = type(model).__name__
         epochs = trainer.max_epochs if trainer.max_epochs >= 0 else UNLIMITED
-        return Checkpoints(self._context, model, type(model).__name__, settings, int(epochs))
+        return Checkpoints(self._context, model.parameters(), name, settings, int(epochs))
 
     def _restore_best(self, restored: Checkpoint) -> None:
         """Put the best checkpoint so far in this run's folder, which may be a new `version_N`."""
@@ -208,6 +204,12 @@ class _Fit:
             strategy.save_checkpoint(checkpoint, folder / _FILE)  # it has shards
         elif strategy.is_global_zero:
             torch.save(checkpoint, folder / _FILE)
+
+
+def _finders(package: Any, trainer: Any) -> list[Any]:
+    """List the callbacks that try some steps and then undo them."""
+    kinds = (package.callbacks.LearningRateFinder, package.callbacks.BatchSizeFinder)
+    return [callback for callback in trainer.callbacks if isinstance(callback, kinds)]
 
 
 def _share_checkpoints(context: Context, trainer: Any) -> None:

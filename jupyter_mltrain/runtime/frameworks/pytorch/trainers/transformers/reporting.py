@@ -16,6 +16,9 @@ _NOT_DRAWN = ("_runtime", "_per_second", "_preparation_time", "total_flos")
 
 def install(context: Context, module: Any) -> None:
     reporter = context.reporter
+    # The view shows progress. Without its bars, the callback still prints each line of the log.
+    callbacks = sys.modules[module.ProgressCallback.__module__]
+    replaces(callbacks, "tqdm")(lambda original, **kwargs: original(**kwargs, disable=True))
 
     @replaces(module.CallbackHandler, "call_event")
     def call_event(

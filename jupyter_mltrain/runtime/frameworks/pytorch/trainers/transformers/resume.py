@@ -17,8 +17,10 @@ from ....patching import replaces
 from .. import optimizers
 from ..checkpoints import UNLIMITED, Checkpoint, Checkpoints
 from ..context import Context
+from . import weights
 
 _FOLDER = "checkpoint-"  # and the step
+_WEIGHTS = "weights.pt"
 _NOT_SETTINGS = ("num_train_epochs", "local_rank", "disable_tqdm")
 # The sums behind the next `loss` and the final `train_loss`, which its checkpoints lack.
 _SUMS = ("_total_loss_scalar", "_globalstep_last_logged", "_initial_global_step")
@@ -52,8 +54,10 @@ def install(context: Context, module: Any) -> None:
             return method(fit, proceed) if fit else proceed()
 
     passes_to_fit(module.Trainer, "set_initial_training_values", _Fit.count_steps)
+    passes_to_fit(module.Trainer, "_load_from_checkpoint", _Fit.load_weights)
     passes_to_fit(module.Trainer, "_load_callback_state", _Fit.load_state)
     passes_to_fit(module.Trainer, "_load_optimizer_and_scheduler", _Fit.load_optimizer)
+    passes_to_fit(module.Trainer, "save_model", _Fit.save_weights)
     passes_to_fit(module.Trainer, "_maybe_log_save_evaluate", _Fit.end_step_or_epoch)
     passes_to_fit(module.CallbackHandler, "on_train_begin", _Fit.begin)
     passes_to_fit(module.CallbackHandler, "on_epoch_end", _Fit.end_epoch)
@@ -72,6 +76,7 @@ class _Fit:
         self._steps_per_epoch = 0
         self._step_to_resume = 0
         self._is_epoch_over = False
+        self._writing: Path | None = None  # the folder of the checkpoint that is being saved
 
     def _identify(self) -> Checkpoints:
         """Name this fit, and give it the epochs that `resume` asks for."""
@@ -88,7 +93,7 @@ class _Fit:
         }
         rows = len(trainer.train_dataset) if isinstance(trainer.train_dataset, Sized) else None
         epochs = UNLIMITED if args.max_steps > 0 else math.ceil(args.num_train_epochs)
-        return Checkpoints(self._context, trainer.model, rows, settings, epochs)
+        return Checkpoints(self._context, weights.parameters(trainer.model), rows, settings, epochs)
 
     # Going on.
 
@@ -112,6 +117,12 @@ class _Fit:
             if state["was_stopped"] or self._step_to_resume >= max_steps:
                 epochs = 0
         return epochs, self._steps_per_epoch, *middle, max_steps
+
+    def load_weights(self, proceed: Any) -> None:
+        if self._restored and (self._restored.folder / _WEIGHTS).exists():
+            weights.load(self._trainer.model, self._restored.folder / _WEIGHTS)
+        else:
+            proceed()
 
     def load_state(self, proceed: Any) -> None:
         """Restore the callbacks in place, and the best checkpoint so far."""
@@ -154,8 +165,9 @@ class _Fit:
             self._fresh_settings = optimizers.read([trainer.optimizer], [trainer.lr_scheduler])
         control = proceed()
         if restored := self._restored:
-            self._context.reporter.restore(restored.reports, trainer.model)
-            if restored.own_state and self._step_to_resume == restored.state["step"]:
+            added = self._step_to_resume - restored.state["step"]
+            self._context.reporter.restore(restored.reports, trainer.model, steps_added=added)
+            if restored.own_state and not added:
                 vars(trainer).update(restored.state["sums"])
                 if hasattr(trainer, "_tr_loss"):
                     trainer._tr_loss += restored.own_state["loss"]
@@ -208,18 +220,25 @@ class _Fit:
 
     def _write(self, folder: Path) -> None:
         trainer = self._trainer
-        with _changed(
-            trainer.args,
-            output_dir=str(folder),
-            push_to_hub=False,
-            save_on_each_node=False,
-            save_only_model=False,
-            save_strategy="no",  # any other looks for the best checkpoint, behind a barrier
-            save_total_limit=None,
-        ):
+        (folder / f"{_FOLDER}{trainer.state.global_step}").mkdir(exist_ok=True)
+        arguments = {
+            "output_dir": str(folder),
+            "push_to_hub": False,
+            "save_on_each_node": False,
+            "save_only_model": False,
+            "save_strategy": "no",  # any other looks for the best checkpoint, behind a barrier
+            "save_total_limit": None,
+        }
+        with _changed(trainer.args, **arguments), _changed(self, _writing=folder):
             trainer._save_checkpoint(trainer.model_wrapped, None)
-        for arguments in folder.glob("*/training_args.bin"):  # they may hold a token
-            arguments.unlink(missing_ok=True)
+        for file in folder.glob("*/training_args.bin"):  # it may hold a token
+            file.unlink(missing_ok=True)
+
+    def save_weights(self, proceed: Any) -> None:
+        if self._writing is None or weights.are_sharded(self._trainer):
+            proceed()
+        elif self._trainer.is_world_process_zero():
+            weights.save(self._trainer.model, self._writing / _WEIGHTS)
 
     def _stateful_callbacks(self) -> list[Any]:
         callbacks = self._trainer.callback_handler.callbacks
