@@ -29,7 +29,7 @@ from .model import (
 
 T = TypeVar("T")
 
-LIVE_POINTS = 12_000  # over all the curves of a run
+LIVE_POINTS = 6000  # over all the curves of a run. The charts on the screen ask for more
 
 _LIVE_TRIALS = 50
 _FEWEST_CURVE_POINTS = 20

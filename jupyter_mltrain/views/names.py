@@ -45,12 +45,16 @@ def _around(name: str, forks: list[int], length: int) -> str:
 
 def _word_start(name: str, place: int) -> int:
     """Return where the word at a place starts, or a place a little before if the word is long."""
-    last = min(place, len(name) - 1)
+    # At a separator or at the end, it is the word before that differs, as in `1.` beside `10.`.
+    last = place if name[place : place + 1].isalnum() else max(place - 1, 0)
     word = _LAST_WORD.search(name[: last + 1])
     start = min(word.start() if word else 0, last)
     return start if last - start <= _LONGEST_LEAD else last - _LONGEST_LEAD // 2
 
 
 def _excerpt(name: str, kept: set[int]) -> str:
+    """Return the characters at these places, with an ellipsis for each gap of two or more."""
+    around = kept | {len(name)}
+    kept = kept | {place + 1 for place in kept if place + 2 in around}
     marked = (character if place in kept else "…" for place, character in enumerate(name))
     return re.sub("…+", "…", "".join(marked))

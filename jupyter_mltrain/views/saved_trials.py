@@ -11,7 +11,9 @@ from ..runtime.events import Status
 from . import table
 from .model import TrialRow
 
-_BUDGET = 44_000  # bytes in the notebook's file
+_BUDGET = 46_000  # bytes in the notebook's file
+_BYTES_OF_A_PARAMETER = 400  # in the rest of the output
+_LEAST_BUDGET = 10_000
 _MARGIN = 8  # the spaces before each line of a row in that file
 _MOST_ROWS = 200  # more never fit
 _MOST_METRICS = 5
@@ -23,6 +25,7 @@ def rows(state: SearchSnapshot, row_of: Callable[[Trial], TrialRow]) -> list[Tri
     columns = table.columns(state, table.other_metrics(state, trials)[:_MOST_METRICS])
     in_cells = table.columns(state, ())
     metrics = {name: column for name, column in columns.items() if name not in in_cells}
+    budget = max(_BUDGET - _BYTES_OF_A_PARAMETER * len(state.search.space), _LEAST_BUDGET)
     kept = []
     size = 0
     for trial in trials:
@@ -31,7 +34,7 @@ def rows(state: SearchSnapshot, row_of: Callable[[Trial], TrialRow]) -> list[Tri
         row.fields = {name: str(value) for name, value in values.items() if value is not None}
         text = json.dumps(vars(row), indent=1)
         size += len(text) + _MARGIN * text.count("\n")
-        if size > _BUDGET:
+        if size > budget:
             break
         kept.append(row)
     return kept

@@ -47,14 +47,17 @@ export class Names {
 
 /** Returns where the word at a place starts, or a place a little before if the word is long. */
 function wordStart(name: string, place: number): number {
-  const last = Math.min(place, name.length - 1);
+  // At a separator or at the end, it is the word before that differs, as in `1.` beside `10.`.
+  const last = /[\p{L}\p{N}]/u.test(name.charAt(place)) ? place : Math.max(place - 1, 0);
   const start = Math.min(LAST_WORD.exec(name.slice(0, last + 1))?.index ?? 0, last);
   return last - start <= LONGEST_LEAD ? start : last - LONGEST_LEAD / 2;
 }
 
-/** Returns these stretches of a name, with an ellipsis for each gap. */
+/** Returns these stretches of a name, with an ellipsis for each gap of two characters or more. */
 function excerpt(name: string, stretches: number[][]): string {
-  const isKept = (place: number) => stretches.some(([from, to]) => from! <= place && place < to!);
+  const isIn = (place: number) =>
+    place === name.length || stretches.some(([from, to]) => from! <= place && place < to!);
+  const isKept = (place: number) => isIn(place) || (isIn(place - 1) && isIn(place + 1));
   const marked = name.split("").map((character, place) => (isKept(place) ? character : "…"));
   return marked.join("").replace(/…+/g, "…");
 }

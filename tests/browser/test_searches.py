@@ -38,7 +38,7 @@ for epoch in range(1, 9):
     loss = floor + 1 / epoch
     mlt.log(val_loss=loss, loss=loss / 2, val_accuracy=1 / (1 + loss), top_5=1 - loss / 9)
 mlt.log(tokens_per_second=123456.78 / layers + lr * 1e6)
-print("trained with", optimizer)
+print("trained with", optimizer, "on", backbone)
 """
 BACKBONES = [f"timm/tf_efficientnet_v2_imagenet21k_ft_in1k_{size}" for size in ("small", "large")]
 COUNT = 200 if os.environ.get("SCREENSHOTS") else 60  # more than a view is sent unasked
@@ -138,9 +138,9 @@ def test_the_table_fills_while_the_cell_waits(shared_lab, jupyter):
 
 
 def test_two_clicks_on_stop_stop_one_trial(shared_lab):
-    code = f"size = 1\n{gate('never')}"
+    code = f"size = 1\n{gate('never')}loss = size"
     options = {"params": {"size": "1..8"}, "algorithm": "grid", "parallel": 3}
-    run = mlt.experiment(code, "twice", minimize="size", **options)
+    run = mlt.experiment(code, "twice", minimize="loss", **options)
     shared_lab.open().command("mltrain:open", name=run.name)
     page, mouse = shared_lab.main, shared_lab.page.mouse
     expect(row(page, 3)).to_contain_text("Running")
@@ -161,6 +161,8 @@ def test_two_clicks_on_stop_stop_one_trial(shared_lab):
     expect(button(row(page, 3), "Trial 3")).to_be_focused()
     assert [trial.number for trial in run.trials if trial.status == "Stopped"] == [1, 3]
 
+    taken = cell(page, 2, "Time")
+    expect(taken).not_to_have_text(taken.inner_text())
     with narrow(page):
         page.locator(".mlt-trials").evaluate("frame => frame.scrollTo(1e4, 0)")
         for part in ("Trial 2", "Stop trial 2"):
@@ -180,7 +182,7 @@ def test_the_table_sorts_and_the_curves_follow(shared_lab, page, many, frame):
     lines = plotted(page, "data.map(({name, line}) => [name, line.color, line.dash])")
     assert len({(colour, dash) for _, colour, dash in lines}) == len(lines) == 24
     colour = {name: colour for name, colour, _ in lines}[f"Trial {ranked[4]}"]
-    swatch = row(page, ranked[4]).locator(".mlt-swatch")
+    swatch = row(page, ranked[4]).locator(".mlt-trial-line")
     expect(swatch).to_have_css("border-top-color", f"rgb{tuple(bytes.fromhex(colour[1:]))}")
     check_appearance(page, "search-curves")
     row(page, ranked[4]).hover()
@@ -244,6 +246,7 @@ def test_the_filter_gives_the_right_rows_or_says_what_is_wrong(shared_lab, page,
         words.fill(text)
         expect_trials(page, frame[is_wanted])
     failed = frame[cases["failed"]]
+    expect(rows(page).first.get_by_text("The loss exploded.")).to_be_in_viewport(ratio=1)
     assert {int(line["trial"]) for line in exported(shared_lab, page)} == set(failed["trial"])
 
     words.fill("")
@@ -318,8 +321,8 @@ def test_brushes_filter_the_table_and_a_scatter_follows(shared_lab, page, frame)
 
 
 def test_a_saved_search_has_true_figures_or_says_what_it_lacks(shared_lab, jupyter, many, frame):
-    saved = many._repr_mimebundle_()
-    assert len(json.dumps(saved, indent=7)) < 100_000
+    _, saved = jupyter.call("GET", f"runs/{many.name}/output")
+    assert len(json.dumps(saved, indent=3)) < 100_000
     view = saved[MIME_TYPE] | {"name": "gone-abcd"}
     # The first release saved the 30 leading rows, with only their cells.
     leading = sorted(view["search"]["rows"], key=lambda row: row["value"] or 1e9)[:30]
@@ -328,8 +331,7 @@ def test_a_saved_search_has_true_figures_or_says_what_it_lacks(shared_lab, jupyt
     path = jupyter.root / jupyter.notebook("saved.ipynb", "")
     notebook = nbformat.read(path, 4)
     notebook.cells[0].outputs = [
-        nbformat.v4.new_output("display_data", {MIME_TYPE: json.loads(json.dumps(each))})
-        for each in (view, old_view)
+        nbformat.v4.new_output("display_data", {MIME_TYPE: each}) for each in (view, old_view)
     ]
     nbformat.write(notebook, path)
     shared_lab.open(path.name)

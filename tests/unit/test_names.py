@@ -23,7 +23,12 @@ CASES = [
     (
         16,
         ["train_on_all_the_data", "train_on_all_the_data_again"],
-        ["train_on_al…data", "train_on_…_again"],
+        ["train_on_al…data", "train…data_again"],
+    ),
+    (
+        14,
+        ["encoder.layers.1.self_attn", "encoder.layers.10.self_attn"],
+        ["encod…1.self…", "encod…10.sel…"],
     ),
 ]
 # Any two differ in one place only.

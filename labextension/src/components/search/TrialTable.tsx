@@ -1,21 +1,22 @@
 // Only the rows in sight are drawn, so its cost does not depend on the number of trials.
 import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import { isFinal } from "../../format";
+import { duration, isFinal } from "../../format";
 import type { TrialRow } from "../../model";
 import { useKeptFocus } from "../focus";
+import { useTicks } from "../hooks";
 import { StatusIcon } from "../parts";
 import { useSize } from "../size";
 import { shortened, type Column } from "./columns";
 import type { Line, Links } from "./links";
-import type { Order } from "./rows";
+import { secondsNow, type Order } from "./rows";
 import { useSteadyRows } from "./steady";
 
 const ROW_PIXELS = 28;
 const USUAL_ROWS = 10;
 const SPARE_ROWS = 8;
 const CHARACTER_PIXELS = 7.3;
-const LONGEST = { heading: 28, cell: 40, reason: 64 };
+const LONGEST = { heading: 28, cell: 32, reason: 64 };
 
 interface Props extends Links {
   /** Every row, whether or not it passes the filter. */
@@ -43,7 +44,13 @@ export function TrialTable(props: Props) {
   const { all, order, onOrder, opened } = props;
   const frame = useRef<HTMLDivElement>(null);
   const [rows, holdRows] = useSteadyRows(props, frame);
-  const columns = useMemo(() => fitted(props.columns, all), [props.columns, all]);
+  const allHaveFailed = rows.length > 0 && rows.every(({ status }) => status === "Failed");
+  const columns = useMemo(() => {
+    // Of failed trials, the cause is what one looks for.
+    const leads = ({ kind }: Column) => isPinned(kind) || (allHaveFailed && kind === "reason");
+    return fitted(props.columns, all).sort((a, b) => Number(leads(b)) - Number(leads(a)));
+  }, [props.columns, all, allHaveFailed]);
+  useTicks(props.onStop ? 1000 : null); // for the times of running trials
   const inSight = Math.max(Math.floor(useSize(frame).height / ROW_PIXELS) - 1, USUAL_ROWS);
   const [top, setTop] = useState(0);
   const first = Math.max(Math.min(top, rows.length - inSight) - SPARE_ROWS, 0);
@@ -121,6 +128,8 @@ export function TrialTable(props: Props) {
   );
 }
 
+const isPinned = (kind: Column["kind"]) => kind === "trial" || kind === "status";
+
 /** Makes each column as wide as its cells. The style sheet has the widths of the first two. */
 function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
   const headings = shortened(
@@ -141,12 +150,11 @@ function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
       Math.min(Math.max(longest, digits(column, rows)), limit),
       heading.length + 2,
     );
-    const isPinned = column.kind === "trial" || column.kind === "status";
     return {
       ...column,
       heading,
       short,
-      width: isPinned ? 0 : Math.ceil(length * CHARACTER_PIXELS) + 14,
+      width: isPinned(column.kind) ? 0 : Math.ceil(length * CHARACTER_PIXELS) + 14,
     };
   });
 }
@@ -195,6 +203,8 @@ function Row(props: Omit<Props, "columns"> & { columns: Fitted[]; row: TrialRow;
         );
       case "status":
         return <Status row={row} isStopping={isStopping} onStop={props.onStop} />;
+      case "seconds":
+        return props.onStop && row.status === "Running" ? duration(secondsNow(row)) : text;
       default:
         return column.short.get(text) ?? text;
     }
@@ -230,14 +240,14 @@ function Row(props: Omit<Props, "columns"> & { columns: Fitted[]; row: TrialRow;
 function Swatch({ line }: { line?: Line }) {
   const style =
     line && `border-top:3px ${line.dash === "solid" ? "solid" : "dotted"} ${line.color}`;
-  return <i class="mlt-swatch" style={style} />;
+  return <i class="mlt-trial-line" style={style} />;
 }
 
 function Status(props: { row: TrialRow; isStopping: boolean; onStop: Props["onStop"] }) {
   const { row, isStopping, onStop } = props;
   const isActive = !isFinal(row.status);
   return (
-    <span class="mlt-trial-status">
+    <span class="mlt-trial-status" title={row.reason || undefined}>
       <StatusIcon status={row.status} />
       <span aria-hidden="true">{isStopping && isActive ? "Stopping" : row.status}</span>
       {onStop && isActive && (

@@ -25,7 +25,7 @@ const scale = (isLog: boolean) => (isLog ? "log" : "linear") as "log" | "linear"
 
 /** Says so if a plot leaves trials out. */
 function Share({ count, search }: { count: number; search: SearchView }) {
-  const text = `${count.toLocaleString()} of ${counted(search.count, "trial")}`;
+  const text = `Among ${count.toLocaleString()} of the ${counted(search.count, "trial")}`;
   return <span class="mlt-muted mlt-grow">{count < search.count && text}</span>;
 }
 
@@ -233,7 +233,7 @@ export function Scatter(props: Links & { allColumns: Column[] }) {
           tickvals: axis.ticks.map(([place]) => place),
           ticktext: axis.ticks.map(([, text]) => asLabel(text)),
         }
-      : { type: scale(axis.isLog), ...(axis.isLog && { exponentformat: "e" }) };
+      : { type: scale(axis.isLog), ...(axis.isLog && { tickformat: "~g" }) };
     const layout = themed({
       uirevision: JSON.stringify([x.id, y.id, logScale]),
       hovermode: "closest",

@@ -12,11 +12,18 @@ export interface Order {
   descending: boolean;
 }
 
+const arrivals = new WeakMap<TrialRow, number>();
+
+/** Returns how long a running trial has run. Its row is sent only when something else changes. */
+export const secondsNow = (row: TrialRow): number =>
+  (row.seconds ?? 0) + (Date.now() - (arrivals.get(row) ?? Date.now())) / 1000;
+
 /** Returns all rows. A view has the leading ones; the others are fetched once, and then as they change. */
 export function useRows(search: SearchView, run: string, backend: Backend | null) {
   const known = useRef({ rows: new Map<string, TrialRow>(), since: 0 }).current;
   const merge = (rows: TrialRow[]) => {
     for (const row of rows) {
+      if (!arrivals.has(row)) arrivals.set(row, Date.now());
       const isCurrent = row.revision >= (known.rows.get(row.key)?.revision ?? 0);
       if (isCurrent) known.rows.set(row.key, completed(row, search, run));
     }
