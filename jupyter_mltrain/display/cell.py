@@ -62,6 +62,8 @@ class CellView:
 
     def redraw(self, snapshot: Snapshot) -> None:
         """Update the output, if anything has changed."""
+        if self._is_final:
+            return
         self._is_final = snapshot.status.is_final
         is_due = time.monotonic() >= self._due_at and self._version() != self._drawn_version
         if not (self._is_final or is_due or self._front_end() != self._drawn_for):

@@ -93,7 +93,9 @@ class RunWidget(anywidget.AnyWidget):
             for _ in self._live.follow():
                 if self.comm is None:  # closed
                     return
-                began, size, version = time.monotonic(), 0, self._live.version()
+                began = time.monotonic()
+                size = 0
+                version = self._live.version()
                 is_due = version != sent_version or began > sent_at + _HEARTBEAT_SECONDS
                 if is_due and self._sent_view is not None:
                     size = self._send_view(whole=False)

@@ -12,7 +12,9 @@ import type { Model } from "./widget/kernel";
 const silence = (name: string): Problem => ({
   code: "",
   message: "The kernel does not answer, so this is how the run was last seen.",
-  hint: `A restart does not affect the run. After one, \`%mltrain attach ${name}\` shows it again.`,
+  hint:
+    "A restart does not affect the run. After one, `%load_ext jupyter_mltrain` and " +
+    `\`%mltrain attach ${name}\` show it again.`,
 });
 
 function Widget({ connection }: { connection: Connection }) {
@@ -37,6 +39,7 @@ export async function show(model: Model, host: HTMLElement): Promise<() => void>
   const connection = new Connection(model);
   await connection.follow();
   host.replaceChildren();
+  host.hidden = false;
   mount(<Widget connection={connection} />, host);
   return () => {
     connection.close();

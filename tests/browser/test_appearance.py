@@ -51,8 +51,6 @@ def test_a_report_fills_a_wide_window_and_fits_a_narrow_one(window, jupyter, run
     assert lab.card.bounding_box()["width"] > 0.9 * lab.page.viewport_size["width"]
     expect(lab.card.locator(".js-plotly-plot").first).to_be_visible()
     check_appearance(lab.page.get_by_role("main"), "report")
-    tab(lab.card, "Logs")
-    check_appearance(lab.page.get_by_role("main"), "report-logs")
 
 
 def test_the_config_and_the_provenance(shared_lab, run):

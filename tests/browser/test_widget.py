@@ -86,7 +86,7 @@ def test_a_restart_and_a_reload_leave_the_last_state_and_how_to_attach(plain_lab
     attach = f"%mltrain attach {mlt.get('outlives').name}"
 
     lab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    expect(card.locator(".mlt-note code")).to_have_text(attach)
+    expect(card.locator(".mlt-note code").last).to_have_text(attach)
     expect(card.locator("header")).to_contain_text("Last seen: Running")
     expect(button(card, "Stop")).to_have_count(0)
     header = card.locator("header").inner_text()

@@ -41,7 +41,9 @@ export function coverOutput(marker: string, host: HTMLElement, moveTo: (place: E
     if (!host.isConnected) {
       const frame = document.querySelector(`.${marker}`)?.closest(".jp-OutputArea-child");
       if (!frame) return;
-      host.classList.add("jp-OutputArea-output");
+      host.classList.add("jp-OutputArea-output"); // job.css then hides the HTML
+      // Until the kernel has answered, the output's own HTML is the newer one.
+      host.hidden = !host.classList.contains("mlt");
       moveTo(frame);
     }
     const outputs = host.closest(".jp-OutputArea");
@@ -53,14 +55,9 @@ export function coverOutput(marker: string, host: HTMLElement, moveTo: (place: E
   const timer = setInterval(look, LOOK_MILLISECONDS);
   const arrival = new ResizeObserver(look); // it tells when `host` comes on the page, or leaves it
   arrival.observe(host);
-  const style = document.head.appendChild(document.createElement("style"));
-  const html = `.jp-OutputArea-output:has(.${marker})`;
-  // Until the kernel has answered, the output's HTML is newer than the widget's.
-  style.textContent = `${html}:has(~ .mlt), ${html} ~ :not(.mlt) { display: none !important }`;
   return () => {
     clearInterval(timer);
     observer.disconnect();
     arrival.disconnect();
-    style.remove();
   };
 }
