@@ -124,13 +124,12 @@ def _counts_alike(series: Series, leader: Series) -> bool:
 
 def _epochs(group: dict[str, Aligned], leader: Series) -> Epochs | None:
     """Return the ends of the epochs, going by `fit`, the metric `epoch`, or else validation."""
-    longest_first = sorted(group, key=lambda name: -len(group[name].series.steps))
-    for name in longest_first:
+    for name in sorted(group, key=lambda name: -len(group[name].series.steps)):
         if group[name].series.counts_epochs:
             return _from_steps(group[name])
     if metric_names.EPOCH in group:
         return _from_values(group[metric_names.EPOCH], leader)
-    for name in reversed(longest_first):
+    for name in sorted(group, key=lambda name: len(group[name].series.steps)):
         steps = group[name].series.steps
         is_counted = steps[0] in (0, 1) and steps[-1] - steps[0] == len(steps) - 1
         is_repeated = len(steps) > 1 or group[name].series.times[0] < leader.times[-1]

@@ -13,8 +13,8 @@ from . import alignment, metric_names
 from .alignment import Aligned
 from .model import Curve
 
-_FEWEST_POINTS = 20
-_MOST_POINTS = 1500
+_FEWEST_POINTS = 10
+_MOST_POINTS = 1000
 _DIGITS = 6
 
 # What a notebook saves.

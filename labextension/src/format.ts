@@ -1,4 +1,4 @@
-import type { Curve, RunView, Status } from "./model";
+import type { RunView, Status } from "./model";
 
 export const isFinal = (status: Status | null): boolean =>
   status !== "Pending" && status !== "Running";
@@ -50,11 +50,4 @@ export function progressText({ progress, status, reason }: RunView): string {
     }
   }
   return parts.join(" · ");
-}
-
-/** Returns `loss` and `val_loss`, or else the first metric that there is. */
-export function mainMetrics(curves: Curve[]): string[] {
-  const names = curves.map((curve) => curve.name);
-  const losses = ["loss", "val_loss"].filter((name) => names.includes(name));
-  return losses.length ? losses : names.slice(0, 1);
 }

@@ -91,6 +91,12 @@ def test_smoothing_gives_the_mean_and_a_zoom_holds_for_all_charts(page, shared_l
     assert statistics.mean(y for x, y in points if x > 3600) == pytest.approx(0.3, abs=0.03)
     assert plotted(loss, "data[3].y") == pytest.approx([1.5, 0.75, 0.5, 0.375, 0.3])
 
+    button(loss, "Fill the page").click()
+    until(lambda: plotted(loss, "layout.width") > 1300)
+    picture(shared_lab, "full-chart")
+    page.page.keyboard.press("Escape")
+    until(lambda: plotted(loss, "layout.width") < 700)
+
     point_at(loss, 0.5)
     page.page.mouse.down()
     point_at(loss, 0.55)
@@ -103,12 +109,6 @@ def test_smoothing_gives_the_mean_and_a_zoom_holds_for_all_charts(page, shared_l
     picture(shared_lab, "smoothed")
     button(page, "Reset zoom").click()
     until(lambda: ends(loss)[0] == [1, 4000] and plotted(loss, "layout.xaxis.autorange"))
-
-    button(loss, "Fill the page").click()
-    until(lambda: plotted(loss, "layout.width") > 1300)
-    picture(shared_lab, "full-chart")
-    page.page.keyboard.press("Escape")
-    until(lambda: plotted(loss, "layout.width") < 700)
 
 
 def test_many_metrics_are_paged_and_filtered_and_an_empty_chart_says_why(page, shared_lab):

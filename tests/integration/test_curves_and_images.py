@@ -89,6 +89,24 @@ def test_validation_lines_up_with_training_in_every_form(style, notebook):
     assert (abs(ends[0] - ends[1]) < 50) == (style != "afterwards")
 
 
+def test_a_resumed_run_keeps_the_earlier_points_in_line():
+    code = """
+import jupyter_mltrain as mlt
+for epoch in range(2):
+    for batch in range(10): mlt.log(loss=1)
+    mlt.log(val_loss=2)
+marker = mlt.checkpoint_dir() / "half"
+if not marker.exists():
+    marker.touch()
+    raise ValueError("halfway")
+"""
+    first = mlt.tfjob(code, "halves")
+    with pytest.raises(mlt.RunFailed, match="halfway"):
+        first.wait()
+    loss, validation = first.resume().wait().plot().data
+    assert (loss.x[-1], list(validation.x)) == (40, [10, 20, 30, 40])
+
+
 def test_whole_digits_stay_and_a_saved_view_is_small_whatever_is_logged(notebook):
     code = """
 import jupyter_mltrain as mlt
@@ -106,6 +124,20 @@ for step in range(300):
     for text in (output["text/plain"], output["text/html"], mltrain("list").stdout):
         assert "1798761239" in text
         assert "123457" in text
+
+
+def test_a_table_keeps_the_ids_and_dates_of_pandas_and_numpy():
+    code = """
+import numpy as np, pandas as pd, jupyter_mltrain as mlt
+ids = pd.Series([9007199254740993, None], dtype="Int64")
+days = np.array(["2026-01-02", "2026-01-03"], "datetime64[D]")
+mlt.log_table({"id": ids, "day": days, "stamp": days.astype("datetime64[ns]")}, name="columns")
+mlt.log_table(pd.DataFrame({"id": ids, "share": [0.5, 1.5]}), name="frame")
+"""
+    artifacts = mlt.tfjob(code, "tables").wait().artifacts
+    columns, frame = (json.loads(Path(each.path).read_text())["rows"][0] for each in artifacts)
+    assert columns == [9007199254740993, "2026-01-02", "2026-01-02T00:00:00.000000000"]
+    assert frame == [9007199254740993, 0.5]
 
 
 IMAGES = """

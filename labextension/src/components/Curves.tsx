@@ -8,11 +8,11 @@ import { Swatch } from "./curves/Cursor";
 import { chartOf, hasAxis, isHeldOut, type Axis } from "./curves/points";
 import { Toolbar, type Settings } from "./curves/Toolbar";
 import { useDetail } from "./curves/useDetail";
-import { Name } from "./Name";
 import { colour, dash, type Dash } from "./palette";
-import { themed, type Layout } from "./Plot";
 
 const CHART_WIDTH = 340;
+const COMPARING_WIDTH = 440;
+const LONGEST_LABEL = 28;
 const MOST_COLUMNS = 4;
 const FILTER_FROM = 5; // charts
 const TWIN_DASHES: Dash[] = ["solid", "dot", "dash", "dashdot"];
@@ -60,7 +60,8 @@ export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: bool
   const [markedRun, markRun] = useState<string | null>(null);
   const [hiddenRuns, toggleRun] = useToggles();
   const [hiddenMetrics, toggleMetric] = useToggles();
-  const [frame, columns] = useColumns();
+  const comparesRuns = runs.length > 1;
+  const [frame, columns] = useColumns(comparesRuns ? COMPARING_WIDTH : CHART_WIDTH);
 
   const curves = runs.flatMap((run) => run.curves);
   const axes = (["step", "epoch", "time"] as const).filter((axis) =>
@@ -82,10 +83,7 @@ export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: bool
   const isShown = (curve: Curve) => shown.some(({ title }) => title === chartOf(curve));
   const shownRuns = runs.map((run) => ({ ...run, curves: run.curves.filter(isShown) }));
   const details = useDetail(shownRuns, axis, settings.zoom);
-  const metrics = [...new Set(curves.map(({ name }) => name))];
-  const names = useMemo(() => new Names(metrics), [metrics.join()]);
 
-  const comparesRuns = runs.length > 1;
   const linesOf = (chart: ChartCurves): Line[] => {
     const ordered = chart.curves.toSorted((a, b) => Number(isHeldOut(a)) - Number(isHeldOut(b)));
     const twins = [...new Set(ordered.map(({ name }) => name))];
@@ -103,6 +101,9 @@ export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: bool
         })),
     );
   };
+  const legend = comparesRuns && (
+    <Legend runs={runs} hidden={hiddenRuns} onToggle={toggleRun} onMark={markRun} />
+  );
   const onChange = (changes: Partial<Settings>) => {
     setChosen((before) => ({ ...before, ...changes }));
     if ("filter" in changes) setPage(0);
@@ -114,10 +115,13 @@ export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: bool
         {...{ settings, axes, onChange }}
         hasFilter={all.length >= FILTER_FROM || settings.filter !== ""}
         hasCharts={!all.every(isListed)}
-      />
-      {comparesRuns && (
-        <Legend runs={runs} hidden={hiddenRuns} onToggle={toggleRun} onMark={markRun} />
-      )}
+      >
+        {charts.length > pageSize && (
+          <Pager count={charts.length} {...{ page, pageSize, setPage }} />
+        )}
+      </Toolbar>
+      <SingleValues curves={matching.filter(isListed).flatMap((chart) => chart.curves)} />
+      {legend}
       {!all.length && <p class="mlt-empty">No metrics were reported.</p>}
       {all.length > 0 && !matching.length && (
         <p class="mlt-empty">No metric has “{settings.filter}” in its name.</p>
@@ -128,15 +132,13 @@ export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: bool
             key={chart.title}
             title={chart.title}
             lines={linesOf(chart)}
-            {...{ comparesRuns, names, settings, pointed }}
+            {...{ comparesRuns, legend, settings, pointed }}
             onPoint={setPointed}
-            onZoom={(zoom) => onChange({ zoom })}
+            onZoom={(zoom) => onChange({ zoom, axis })}
             onToggle={toggleMetric}
           />
         ))}
       </div>
-      {charts.length > pageSize && <Pager count={charts.length} {...{ page, pageSize, setPage }} />}
-      <SingleValues curves={matching.filter(isListed).flatMap((chart) => chart.curves)} />
     </div>
   );
 }
@@ -186,20 +188,20 @@ function styleOfRun(run: number, curve: Curve, twins: string[]): { colour: strin
 const evenColumns = (count: number, most: number): number =>
   Math.ceil(count / Math.ceil(count / most)) || 1;
 
-function useColumns() {
+function useColumns(chartWidth: number) {
   const frame = useRef<HTMLDivElement>(null);
   const [columns, setColumns] = useState(2);
   useLayoutEffect(() => {
     const element = frame.current!;
     const measure = () => {
-      const fitting = Math.max(Math.floor(element.clientWidth / CHART_WIDTH), 1);
+      const fitting = Math.max(Math.floor(element.clientWidth / chartWidth), 1);
       if (element.clientWidth) setColumns(Math.min(fitting, MOST_COLUMNS));
     };
     const observer = new ResizeObserver(measure);
     observer.observe(element);
     measure();
     return () => observer.disconnect();
-  }, []);
+  }, [chartWidth]);
   return [frame, columns] as const;
 }
 
@@ -235,7 +237,7 @@ function Legend(props: {
           onBlur={() => onMark(null)}
         >
           <Swatch colour={colour(index)} dash={dash(index)} />
-          <Name text={labels[index]!} among={names} />
+          <span title={labels[index]}>{names.short(labels[index]!, LONGEST_LABEL)}</span>
         </button>
       ))}
     </div>
@@ -250,39 +252,36 @@ function Pager(props: {
 }) {
   const { count, page, pageSize, setPage } = props;
   const end = Math.min((page + 1) * pageSize, count);
-  const turn = (label: string, to: number, isPossible: boolean) => (
+  const turn = (label: string, sign: string, to: number, isPossible: boolean) => (
     <button
       class="mlt-button"
+      aria-label={label}
       aria-disabled={!isPossible}
       onClick={() => isPossible && setPage(to)}
     >
-      {label}
+      {sign}
     </button>
   );
   return (
-    <div class="mlt-row mlt-chart-pager">
-      {turn("Previous charts", page - 1, page > 0)}
+    <div class="mlt-chart-pager">
+      {turn("Previous charts", "‹", page - 1, page > 0)}
       <span class="mlt-muted" role="status">
         {page * pageSize + 1}–{end} of {count.toLocaleString()}
       </span>
-      {turn("Next charts", page + 1, end < count)}
+      {turn("Next charts", "›", page + 1, end < count)}
     </div>
   );
 }
 
 /** Lists the metrics that were logged only once, of which a chart would show just a dot. */
 function SingleValues({ curves }: { curves: Curve[] }) {
-  const metrics = curves.map(({ name }) => name);
-  const names = useMemo(() => new Names(metrics), [metrics.join()]);
   if (!curves.length) return null;
   return (
-    <div class="mlt-scroll" role="group" aria-label="Metrics with one value" tabIndex={0}>
+    <div class="mlt-values-frame" role="group" aria-label="Metrics with one value" tabIndex={0}>
       <dl class="mlt-values">
         {curves.map(({ name, last }) => (
           <div key={name}>
-            <dt>
-              <Name text={name} among={names} />
-            </dt>
+            <dt>{name}</dt>
             <dd>{last}</dd>
           </div>
         ))}
@@ -290,15 +289,3 @@ function SingleValues({ curves }: { curves: Curve[] }) {
     </div>
   );
 }
-
-/** Returns the layout. plotly keeps the zoom for as long as an axis's `uirevision` is the same. */
-export function curveLayout(logScale: boolean, shown: string[], lastStep: number): Layout {
-  return themed({
-    uirevision: "kept",
-    xaxis: { uirevision: "kept", ...(lastStep <= 8 && { dtick: 1 }) },
-    yaxis: { type: logScale ? "log" : "linear", uirevision: JSON.stringify([logScale, shown]) },
-  });
-}
-
-export const lastStep = (curves: Curve[]): number =>
-  Math.max(0, ...curves.map((curve) => curve.steps.at(-1) ?? 0));

@@ -1,5 +1,5 @@
 import type * as PlotlyModule from "plotly.js";
-import { createContext, type ComponentChildren } from "preact";
+import { createContext } from "preact";
 import { useContext, useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { Refusal } from "../backend";
 import { useAnswer } from "./hooks";
@@ -47,8 +47,6 @@ async function evaluate(text: string): Promise<Plotly> {
   }
 }
 
-export { colour };
-
 /** Escapes a text, as plotly reads tags in labels, links included. */
 export const asLabel = (text: string): string =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -60,6 +58,7 @@ const AXIS = {
   zerolinecolor: GRID,
   automargin: true,
   ticklabelstandoff: 5,
+  minorloglabels: "complete", // or 0.2 would read as 2
   hoverformat: ".15~g", // plotly's own would show 1798761234 as 1.798761B
 };
 
@@ -107,12 +106,10 @@ interface Props {
   /** These get the `customdata` of a point. */
   onPoint?: (data: string | null) => void;
   onPick?: (data: string) => void;
-  /** Shown until plotly.js has loaded. */
-  children?: ComponentChildren;
 }
 
 export function Plot(props: Props) {
-  const { label, traces, layout, hasTools = true, children } = props;
+  const { label, traces, layout, hasTools = true } = props;
   const latest = useRef(props);
   latest.current = props;
   const source = useContext(PlotlySource);
@@ -140,20 +137,16 @@ export function Plot(props: Props) {
   const whyEmpty = props.whyEmpty ?? (gap?.isAll ? gap.text : undefined);
   const height = `var(--mlt-plot-height, ${layout.height ?? DEFAULT_HEIGHT}px)`;
   return (
-    <div class="mlt-plot-frame">
+    <div class="mlt-plot-frame" data-empty={!!whyEmpty}>
       <div
         class="mlt-plot"
         ref={node}
         role="figure"
         aria-label={label}
-        style={{ height: !plotly && (children || problem) ? 0 : height }}
+        style={{ height: problem ? 0 : height }}
       />
-      {!plotly && (children || (problem && <Note problem={problem} />))}
-      {plotly && whyEmpty && (
-        <p class="mlt-plot-empty">
-          <span>{whyEmpty}</span>
-        </p>
-      )}
+      {problem && <Note problem={problem} />}
+      {plotly && whyEmpty && <p class="mlt-plot-empty">{whyEmpty}</p>}
       {plotly && gap && !whyEmpty && <p class="mlt-plot-note">{gap.text}</p>}
     </div>
   );

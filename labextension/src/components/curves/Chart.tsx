@@ -1,8 +1,7 @@
+import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Curve } from "../../model";
-import type { Names } from "../../names";
 import { useFullPage } from "../fullPage";
-import { Name } from "../Name";
 import type { Dash } from "../palette";
 import { asLabel, Plot, themed, type Area, type Layout, type Range, type Trace } from "../Plot";
 import { Cursor, Swatch, valueText, type Reading } from "./Cursor";
@@ -12,6 +11,7 @@ import type { Settings } from "./Toolbar";
 
 const HEIGHT = 210;
 const MARKERS_UP_TO = 40;
+const DENSE_FROM = 200;
 const WHOLE_TICKS_UP_TO = 8;
 const REACH = 0.02; // how far beyond its ends a line still has a value, as a share of the axis
 const TIME_UNITS = [
@@ -42,7 +42,8 @@ interface Props {
   title: string;
   lines: Line[];
   comparesRuns: boolean;
-  names: Names;
+  /** The legend of the runs, for when the chart covers that of the page. */
+  legend: ComponentChildren;
   settings: Settings;
   pointed: Pointed | null;
   onPoint: (pointed: Pointed | null) => void;
@@ -80,6 +81,10 @@ export function Chart(props: Props) {
     const { left } = (event.currentTarget as HTMLElement).getBoundingClientRect();
     if (area) pointAt(nearest(points.flat(), area.xAt(event.clientX - left) * unit.size));
   };
+  const roomySide = () => {
+    const { top, bottom } = page.frame.ref.current!.getBoundingClientRect();
+    return top > window.innerHeight - bottom ? "above" : "below";
+  };
   const onKeyDown = (event: KeyboardEvent) => {
     const ordered = points.flat().sort((a, b) => a.x - b.x);
     const now = pointed?.x ?? Infinity;
@@ -100,6 +105,7 @@ export function Chart(props: Props) {
         <Keys {...props} readings={readings} />
         {page.button}
       </div>
+      {page.isFull && props.legend}
       <div
         class="mlt-chart-body"
         role="group"
@@ -122,7 +128,7 @@ export function Chart(props: Props) {
             {...{ area, readings }}
             x={pointed.x / unit.size}
             label={pointed.label}
-            hasTable={comparesRuns && pointed.chart === title}
+            tableSide={comparesRuns && pointed.chart === title ? roomySide() : null}
           />
         )}
       </div>
@@ -144,7 +150,7 @@ function factsOf({ curve, detail, ...style }: Line) {
 
 /** Names the chart's metrics. For one run they have their last values, or those at the cursor. */
 function Keys(props: Props & { readings: Reading[] | null }) {
-  const { lines, comparesRuns, names, readings, settings, onToggle } = props;
+  const { lines, comparesRuns, readings, settings, onToggle } = props;
   const metrics = [...new Map(lines.map((line) => [line.curve.name, line])).values()];
   return (
     <div class="mlt-keys">
@@ -157,7 +163,7 @@ function Keys(props: Props & { readings: Reading[] | null }) {
             {(!comparesRuns || metrics.length > 1) && (
               <Swatch colour={comparesRuns ? "currentColor" : colour} dash={dash} />
             )}
-            <Name text={curve.name} among={names} />
+            <span>{curve.name}</span>
             {!comparesRuns && <b>{readings ? atCursor : curve.last}</b>}
             {!comparesRuns && settings.smoothing > 0 && (
               <small title="Smoothed">
@@ -228,14 +234,16 @@ function tracesOf(
   const traces = lines.map(({ curve, label, colour, dash, isFaint }, index): Trace => {
     const own = points[index]!;
     const finite = own.filter(({ y }) => y !== null).length;
+    const isDense = own.length > DENSE_FROM && !smoothing;
+    const opacity = isDense && lines.length > 1 ? 0.8 : 1; // so that the others show through
     return {
       x: own.map(({ x }) => x / unit),
       y: own.map(({ y }) => y),
       name: asLabel(comparesRuns ? `${label}: ${curve.name}` : curve.name),
       mode: finite <= (comparesRuns ? 1 : MARKERS_UP_TO) ? "lines+markers" : "lines",
-      line: { color: colour, width: own.length > 200 && !smoothing ? 1.25 : 2, dash },
+      line: { color: colour, width: isDense ? 1.25 : 2, dash },
       marker: { size: 5 },
-      opacity: isFaint ? 0.12 : 1,
+      opacity: isFaint ? 0.12 : opacity,
     };
   });
   if (!smoothing || comparesRuns) return traces;

@@ -1,13 +1,15 @@
 // What a chart shows at the cursor that all charts share.
+import type { CSSProperties } from "preact";
 import { number } from "../../format";
 import { Names } from "../../names";
-import { Name } from "../Name";
 import type { Dash } from "../palette";
 import type { Area } from "../Plot";
 import type { Line } from "./Chart";
 import type { Placed } from "./points";
 
 const MOST_ROWS = 16;
+const LONGEST_LABEL = 26;
+const ROOMY_FROM = 700; // pixels: a chart this wide has room for the table beside the cursor
 const DASH_LENGTHS: Record<string, string> = { dot: "2 2", dash: "6 3", dashdot: "6 2 2 2" };
 
 /** A line's point at the cursor. */
@@ -32,13 +34,18 @@ interface Props {
   x: number;
   label: string;
   readings: Reading[];
-  hasTable: boolean;
+  /** On which side of the chart to list the values of the runs, if at all. */
+  tableSide: "above" | "below" | null;
 }
 
-export function Cursor({ area, x, label, readings, hasTable }: Props) {
+export function Cursor({ area, x, label, readings, tableSide }: Props) {
   const share = area.shareOf("x", x);
   if (!(share >= 0 && share <= 1)) return null;
   const { left, top, width, height } = area;
+  const corner = share > 0.5 ? { left: 0 } : { right: 0 };
+  const outside =
+    tableSide === "above" ? { bottom: "calc(100% + 18px)" } : { top: "calc(100% + 20px)" };
+  const place = width > ROOMY_FROM ? { ...corner, top: 0 } : { right: 0, ...outside };
   const percent = (value: number) => `${100 * value}%`;
   return (
     <div
@@ -59,13 +66,13 @@ export function Cursor({ area, x, label, readings, hasTable }: Props) {
       >
         {label}
       </span>
-      {hasTable && readings.length > 0 && <RunValues readings={readings} isLeft={share > 0.5} />}
+      {tableSide && readings.length > 0 && <RunValues readings={readings} place={place} />}
     </div>
   );
 }
 
 /** Lists each run's values at the cursor, in the order in which their curves lie. */
-function RunValues({ readings, isLeft }: { readings: Reading[]; isLeft: boolean }) {
+function RunValues({ readings, place }: { readings: Reading[]; place: CSSProperties }) {
   const metrics = [...new Set(readings.map(({ line }) => line.curve.name))];
   const height = ({ point }: Reading) => point.y ?? Infinity;
   const column = ({ line }: Reading) => metrics.indexOf(line.curve.name);
@@ -78,7 +85,7 @@ function RunValues({ readings, isLeft }: { readings: Reading[]; isLeft: boolean 
     return found ? valueText(found.point.y) : "–";
   };
   return (
-    <table class="mlt-cursor-table" style={isLeft ? { left: 0 } : { right: 0 }}>
+    <table class="mlt-cursor-table" style={place}>
       {runs.length > MOST_ROWS && <caption>and {runs.length - MOST_ROWS} more</caption>}
       <tr>
         <td colSpan={2} />
@@ -91,9 +98,7 @@ function RunValues({ readings, isLeft }: { readings: Reading[]; isLeft: boolean 
           <td>
             <Swatch colour={colour} dash="solid" />
           </td>
-          <th scope="row">
-            <Name text={label} among={labels} />
-          </th>
+          <th scope="row">{labels.short(label, LONGEST_LABEL)}</th>
           {metrics.map((metric) => (
             <td>{cell(run, metric)}</td>
           ))}

@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { Check } from "../parts";
 import type { Range } from "../Plot";
 import type { Axis } from "./points";
@@ -25,9 +26,10 @@ interface Props {
   hasFilter: boolean;
   hasCharts: boolean;
   onChange: (changes: Partial<Settings>) => void;
+  children: ComponentChildren;
 }
 
-export function Toolbar({ settings, axes, hasFilter, hasCharts, onChange }: Props) {
+export function Toolbar({ settings, axes, hasFilter, hasCharts, onChange, children }: Props) {
   const filter = hasFilter && (
     <input
       type="search"
@@ -73,14 +75,15 @@ export function Toolbar({ settings, axes, hasFilter, hasCharts, onChange }: Prop
         value={settings.logScale}
         onChange={(logScale) => onChange({ logScale })}
       />
-      {/* It keeps its room, so that the charts do not move when it appears. */}
-      <button
-        class="mlt-link"
-        style={{ visibility: settings.zoom ? "visible" : "hidden" }}
-        onClick={() => onChange({ zoom: null, resets: settings.resets + 1 })}
-      >
-        Reset zoom
-      </button>
+      {settings.zoom && (
+        <button
+          class="mlt-link"
+          onClick={() => onChange({ zoom: null, resets: settings.resets + 1 })}
+        >
+          Reset zoom
+        </button>
+      )}
+      {children}
     </div>
   );
 }
