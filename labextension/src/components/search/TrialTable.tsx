@@ -15,7 +15,8 @@ import { useSteadyRows } from "./steady";
 const ROW_PIXELS = 28;
 const USUAL_ROWS = 10;
 const SPARE_ROWS = 8;
-const CHARACTER_PIXELS = 7.3;
+const CHARACTER_EMS = 0.6;
+const PADDING_EMS = 1.1;
 const LONGEST = { heading: 28, cell: 32, reason: 64 };
 
 interface Props extends Links {
@@ -37,6 +38,7 @@ interface Fitted extends Column {
   heading: string;
   /** The short form of each text that is too long. */
   short: Map<string, string>;
+  /** In em. */
   width: number;
 }
 
@@ -87,7 +89,7 @@ export function TrialTable(props: Props) {
         "--mlt-row": `${ROW_PIXELS}px`,
         // Its height does not follow the filter, so the plots under it stay where they are.
         "--mlt-rows": Math.min(props.search.count, USUAL_ROWS) + 1,
-        "--mlt-columns": `${columns.reduce((sum, { width }) => sum + width, 0)}px`,
+        "--mlt-columns": `${columns.reduce((sum, { width }) => sum + width, 0)}em`,
       }}
       onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_PIXELS))}
       onKeyDown={moveFocus}
@@ -105,7 +107,7 @@ export function TrialTable(props: Props) {
                   scope="col"
                   data-column={kind}
                   aria-sort={order?.column === id ? direction : undefined}
-                  style={width && kind !== "reason" ? { width: `${width}px` } : undefined}
+                  style={width && kind !== "reason" ? { width: `${width}em` } : undefined}
                 >
                   <button title={name} onClick={() => sortBy(id)}>
                     {heading}
@@ -143,7 +145,7 @@ function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
     );
     const short = shortened(column.kind === "parameter" ? texts : [], LONGEST.cell);
     // Numbers have a width that suits any, so that columns stay still while trials come in.
-    const usual = column.kind === "seconds" ? 7 : 9;
+    const usual = column.kind === "seconds" ? 7 : 10;
     const longest = texts.reduce((most, text) => Math.max(most, text.length), usual);
     const limit = column.kind === "reason" ? LONGEST.reason : LONGEST.cell;
     const length = Math.max(
@@ -154,7 +156,7 @@ function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
       ...column,
       heading,
       short,
-      width: isPinned(column.kind) ? 0 : Math.ceil(length * CHARACTER_PIXELS) + 14,
+      width: isPinned(column.kind) ? 0 : length * CHARACTER_EMS + PADDING_EMS,
     };
   });
 }
@@ -163,7 +165,7 @@ function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
 function digits(column: Column, rows: TrialRow[]): number {
   const size = (row?: TrialRow) => (row ? Math.abs(Number(column.read(row))) || 0 : -1);
   const largest = rows.reduce((a, b) => (size(b) > size(a) ? b : a), rows[0]!);
-  return largest ? column.text(largest).length + 1 : 0;
+  return largest ? column.text(largest).length + 2 : 0;
 }
 
 /** Moves the focus to the row above or below, on an arrow key. */

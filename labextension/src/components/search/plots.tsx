@@ -21,7 +21,7 @@ const NONE_SUCCEEDED = <p class="mlt-empty">No trial here has succeeded.</p>;
 const about = (row: TrialRow, search: SearchView) =>
   `Trial ${row.number}<br>${asLabel(describe(row, search)).replace(/, (?=[^\s,=]+=)/g, "<br>")}`;
 const title = (text: string) => ({ text: asLabel(text), font: { size: 11 }, standoff: 4 });
-const scale = (isLog: boolean) => (isLog ? "log" : "linear") as "log" | "linear";
+const scale = (isLog: boolean) => (isLog ? "log" : "linear");
 
 /** Says so if a plot leaves trials out. */
 function Share({ count, search }: { count: number; search: SearchView }) {
