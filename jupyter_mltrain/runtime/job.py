@@ -140,7 +140,11 @@ def _replica_of(launch: Launch, local_rank: int) -> Replica:
 
 
 def replica() -> Replica:
-    """Return this process's `role`, `index`, `count`, `is_chief`, `rank` and `world_size`."""
+    """Return this process's place in its job, with `role`, `is_chief`, `rank` and more.
+
+    `index` and `count` are among the replicas of its `role`. `rank` and `world_size` are among all
+    the processes that train. Outside a job, it is the only worker, and so the chief.
+    """
     return Job.current.replica if Job.current else Replica()
 
 

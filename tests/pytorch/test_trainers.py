@@ -126,6 +126,25 @@ def test_transformers(notebook):
         earlier_arguments = arguments(**SGD)
         earlier = make(with_lora(), arguments(**SGD))
         earlier.evaluate()
+
+        def language_model(batch):  # its loss is a mean over labels, of which rows have 1 to 3
+            torch.manual_seed(3)
+            config = transformers.LlamaConfig(
+                vocab_size=50, hidden_size=8, num_hidden_layers=1, num_attention_heads=1,
+                intermediate_size=8,
+            )
+            texts = [
+                {"input_ids": ids, "labels": ids.masked_fill(torch.arange(4) <= i % 3, -100)}
+                for i, ids in enumerate(row["input_ids"] for row in rows)
+            ]
+            args = arguments(
+                per_device_train_batch_size=batch, gradient_accumulation_steps=2, **SGD,
+                eval_strategy="no", logging_strategy="no", disable_tqdm=False,
+            )
+            model = transformers.LlamaForCausalLM(config)
+            Trainer(model, args, train_dataset=texts).train()
+            return model
+        expected_llama = language_model(16)
     """)
     notebook.run("""
         %%pytorchjob transformers --workers 2 --as run
@@ -134,15 +153,17 @@ def test_transformers(notebook):
         steps.append(make(models[1], earlier_arguments).train().global_step)
         trainer = make(models[2], arguments(**SGD))
         steps.append(trainer.train().global_step)
+        llama = language_model(8)
     """)
     assert notebook.value("steps, [each.message for each in run.findings]") == ([8, 8, 8], [])
     assert notebook.value("gap(alone.model, with_lora())") > 1e-3
     assert notebook.value("max(gap(model, alone.model) for model in models)") < 1e-5
+    assert notebook.value("gap(llama, expected_llama)") < 1e-5
     history = notebook.value("dict(run.history)")
     logged = notebook.value("alone.state.log_history")
     for name in ("loss", "eval_loss", "train_loss"):
         values = [entry[name] for entry in logged if name in entry]
-        assert history[name] == pytest.approx(values * 3, abs=1e-5)
+        assert history[name][: 3 * len(values)] == pytest.approx(values * 3, abs=1e-5)
     assert "eval_runtime" not in history
     assert notebook.value("trainer.evaluate()['eval_loss']") == pytest.approx(
         history["eval_loss"][-1], abs=1e-5
