@@ -85,6 +85,11 @@ class SoakWithLostNodes(ClusterSoak):
             kube.wait_until_usable(name)
         self.struck["lose_a_node"] += 1
 
+    def leftovers(self):
+        """A run with a store stays listed, by its ConfigMap and its Secret, until it is deleted."""
+        kept = ("configmaps/", "secrets/")
+        return [name for name in super().leftovers() if not name.startswith(kept)]
+
     def _is_given_up(self, victim):
         staying = [
             pod for pod in self._namespace.pods() if "deletionTimestamp" not in pod["metadata"]
