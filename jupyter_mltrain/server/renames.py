@@ -43,8 +43,9 @@ class NotebookOfRun(Api):
         if not (record.notebook and self.service.relative_path(record.notebook)):
             message = f"{record.name} did not come from a notebook under this server's root."
             raise Error("no-such-file", message, "Its code is under Provenance, in its details.")
-        # The run of a clone or of a schedule has a path from before it was created.
-        for since in (record.created, 0):
+        # Such a run has the path from an earlier one, and the notebook may have moved in between.
+        is_copy = record.cloned_from or record.resumed_from or record.schedule
+        for since in (record.created, 0) if is_copy else (record.created,):
             path = moves.follow(self.service.home, record.notebook, since)
             relative = self.service.relative_path(str(path))
             if relative and path.is_file():

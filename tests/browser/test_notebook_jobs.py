@@ -94,7 +94,7 @@ def test_a_runs_notebook_is_found_after_a_rename(jupyter, shared_lab):
         lab.open().command("mltrain:show-panel", filter=run.name)
         lab.act(run.name, "Open its notebook")
         lab.page.wait_for_function("jupyterapp.shell.currentWidget?.context?.path == 'named.ipynb'")
-    lab.open()
+    lab.open().show_panel()
     (jupyter.root / "named.ipynb").rename(jupyter.root / "in-a-terminal.ipynb")
     lab.act(after.name, "Open its notebook")
     dialog = lab.page.get_by_role("dialog")

@@ -112,11 +112,11 @@ function Rows({ section, onlyDifferences }: { section: Section; onlyDifferences:
   );
 }
 
-/** Returns a row's values with few digits, unless that would make different ones read alike. */
+/** Returns a row's values with as few digits as keep different ones apart. */
 function shown(values: Row["values"]): string[] {
   const whole = values.map((value) => value ?? "–");
-  const short = whole.map(rounded);
-  return new Set(short).size === new Set(whole).size ? short : whole;
+  const forms = [4, 6, 8, 12].map((digits) => whole.map((text) => rounded(text, digits)));
+  return forms.find((short) => new Set(short).size === new Set(whole).size) ?? whole;
 }
 
 function sectionsOf(runs: Compared[]): Section[] {
