@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -97,7 +98,11 @@ class Launch:
         """Return the variables that show a process these GPUs, and hide any others."""
         if self.has_own_devices and not gpus:
             return {}
-        return {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        variables = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+        if gpus and not os.environ.keys() & {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}:
+            # `nvidia-smi` has numbered them, and CUDA would put the fastest first.
+            variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        return variables
 
     def learn_hosts(self, hosts: dict[str, str]) -> None:
         """Put these hosts, which are given by replica name, into the peers' addresses."""

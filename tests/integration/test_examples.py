@@ -1,4 +1,4 @@
-"""The example notebooks, through papermill. Those for a cluster or PyTorch are in `cluster`."""
+"""The example notebooks, through papermill. Others are in `cluster` and `pytorch`."""
 
 import shutil
 
@@ -14,6 +14,7 @@ PLAIN = ["digits", "search", "parameter-servers", "submarine"]
 
 def test_no_example_is_left_without_a_test():
     tested = {*PLAIN, "parameterized", "stuck-experiment", "pipeline", "cluster", "pytorch"}
+    tested.add("fine-tuning")
     tested.add("nightly")  # in test_tracking.py
     assert {path.stem for path in (ROOT / "examples").glob("*.ipynb")} == tested
 

@@ -56,7 +56,7 @@ def _follow_parameters(optimizer: Any, _: dict[str, str]) -> None:
     for group in optimizer.param_groups:
         counts_on_gpu = group.get("fused") or group.get("capturable")
         for parameter in group["params"]:
-            state = optimizer.state.get(parameter, {}) if parameter.is_cuda else {}
+            state = {} if parameter.is_cpu else optimizer.state.get(parameter, {})
             for name, value in state.items():
                 if torch.is_tensor(value) and (name != "step" or counts_on_gpu):
                     state[name] = value.to(parameter.device)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import gc
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -23,7 +23,8 @@ from . import devices, hooks, reducing
 # What FSDP puts on a module, beside hooks.
 _MARKS = ("_is_fsdp_managed_module", "_fsdp_use_orig_params", "_flat_param", "__composable_api")
 
-# By id: each object that has been gathered, and what travels in its place.
+# By id: each object that has been gathered, and what travels in its place. For a module, that
+# is its parameters by name.
 _wholes: dict[int, tuple[Any, Any]] = {}
 _why_not_gathered = "are gathered only from a model or its optimizer, once the code has ended"
 
@@ -82,7 +83,8 @@ def _holds_shards(module: Any) -> bool:
 
 
 def _ids_of_sharding_hooks(module: Any) -> list[int]:
-    return [key for key, hook in module._forward_pre_hooks.items() if hooks.is_for_sharding(hook)]
+    table = vars(module).get("_forward_pre_hooks", {})
+    return [key for key, hook in table.items() if hooks.is_for_sharding(hook)]
 
 
 def _age(module: Any) -> tuple[Any, ...]:
@@ -139,33 +141,54 @@ def _gather_dtensors(model: Any, optimizers: list[Any]) -> None:
         for optimizer in sorted(owners, key=lambda each: type(each).__name__):
             for value in filter(_is_dtensor, optimizer.state[parameter].values()):
                 _wholes[id(value)] = (value, _on_chief(value.full_tensor()))
-    _wholes.update((id(module), (module, None)) for module in model.modules())
+    _wholes.update((id(module), (module, module._parameters)) for module in model.modules())
 
 
 def _gather_flat_parameters(wrapper: Any, optimizers: list[Any]) -> None:
     """Gather a model in `FullyShardedDataParallel`, which keeps its parameters in flat ones."""
     if id(wrapper) in _wholes:
         return
-    by_name = {_plain_name(name): each for name, each in wrapper.named_parameters()}
-    for optimizer in sorted(optimizers, key=lambda each: type(each).__name__):
-        if wrapper._use_orig_params and _optimizes(optimizer, by_name.values()):
-            states = type(wrapper).optim_state_dict(wrapper, optimizer)["state"]
-            whole = {by_name[name]: state for name, state in states.items()}
-            _wholes[id(optimizer.state)] = (optimizer.state, collections.defaultdict(dict, whole))
     with type(wrapper).summon_full_params(wrapper, writeback=False):
         for module in wrapper.modules():
             own = {name: each for name, each in module._parameters.items() if each is not None}
             wholes = {name: _keep_parameter(each, each.detach()) for name, each in own.items()}
             _wholes[id(module)] = (module, {**module._parameters, **wholes})
+    for optimizer in sorted(optimizers, key=lambda each: type(each).__name__):
+        own = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        shards = [each for each in wrapper.parameters() if id(each) in own]
+        if wrapper._use_orig_params and shards:
+            _gather_flat_state(optimizer, shards, wrapper.process_group)
 
 
-def _plain_name(name: str) -> str:
-    return name.replace("_fsdp_wrapped_module.", "").replace("_checkpoint_wrapped_module.", "")
+def _gather_flat_state(optimizer: Any, shards: list[Any], group: Any) -> None:
+    """Gather an optimizer's state. On a CPU, FSDP's own `optim_state_dict` gives wrong moments."""
+    # It may have the parameters of another model too.
+    _, state = _wholes.get(id(optimizer.state), (None, None))
+    if state is None:
+        state = collections.defaultdict(dict, optimizer.state)
+    for shard in shards:
+        own = {
+            name: value.cpu() if torch.is_tensor(value) else value
+            for name, value in optimizer.state.get(shard, {}).items()
+        }
+        parts: list[Any] = [None] * torch.distributed.get_world_size(group)
+        torch.distributed.all_gather_object(parts, own, group)
+        if torch.distributed.get_rank() == 0 and any(parts):
+            _, whole = _wholes[id(shard)]
+            state[shard] = {
+                name: _join([part[name] for part in parts if name in part], whole)
+                for name in next(filter(None, parts))
+            }
+    _wholes[id(optimizer.state)] = (optimizer.state, state)
 
 
-def _optimizes(optimizer: Any, parameters: Iterable[Any]) -> bool:
-    own = {id(each) for group in optimizer.param_groups for each in group["params"]}
-    return not own.isdisjoint(map(id, parameters))
+def _join(pieces: list[Any], whole: Any) -> Any:
+    """Return one entry of a parameter's state from the workers' pieces, which are in order."""
+    first = pieces[0]
+    if not torch.is_tensor(first) or first.dim() == 0:  # such as the count of steps
+        return first
+    is_sharded = first.numel() < whole.numel()
+    return (torch.cat(pieces) if is_sharded else first).view(whole.shape)
 
 
 def _keep_parameter(shard: Any, elements: Any) -> Any:
@@ -200,7 +223,7 @@ def reduce(value: Any) -> Any:
 
 
 def is_sharded(module: Any) -> bool:
-    return "_is_fsdp_managed_module" in vars(module) or _wholes.get(id(module)) is not None
+    return "_is_fsdp_managed_module" in vars(module) or id(module) in _wholes
 
 
 def whole_state(module: Any, state: dict[str, Any]) -> dict[str, Any]:
@@ -209,7 +232,7 @@ def whole_state(module: Any, state: dict[str, Any]) -> dict[str, Any]:
         return state
     if id(module) not in _wholes:
         raise _not_gathered()
-    parameters = _wholes[id(module)][1] or module._parameters
+    _, parameters = _wholes[id(module)]
     kept = {
         name: value
         for name, value in state.items()

@@ -151,7 +151,7 @@ def _lay_in_array(target: tuple[Any, Any, _Form], _: dict[str, str]) -> None:
     """Move a tensor to its array. After an update in place, that may be the notebook's memory."""
     tensor, array, form = target
     with torch._C.DisableTorchFunctionSubclass():
-        if tensor.data_ptr() != arrays.address(array):
+        if tensor.is_cpu and tensor.data_ptr() != arrays.address(array):
             tensor.data = _from_array(array, form)
 
 
@@ -172,9 +172,11 @@ def update_in_place(update: Updating, original: Any, copy: Any) -> Any:
 def _assignment(original: Any, copy: Any) -> Any:
     """Return a function that gives the original tensor the copy's elements and class."""
     old, new = original.data, copy.data
+    if not (old.is_cpu or old.is_cuda):  # such as Apple's GPU, which no job has
+        new = new.to(old.device)
     is_alike = (old.shape, old.dtype, old.device) == (new.shape, new.dtype, new.device)
     # Memory that has come as an array is written as one, and `_lay_in_array` moves back to it.
-    keeps_memory = is_alike and 0 not in old.stride() and (new.is_cuda or _is_one_element(new))
+    keeps_memory = is_alike and 0 not in old.stride() and (not new.is_cpu or _is_one_element(new))
     # Compared before anything is written: an unchanged view must not undo a change to its base.
     has_changed = keeps_memory and not torch.equal(old, new)
 

@@ -114,6 +114,11 @@ def _make_accelerator(accelerators: Any) -> Any:
     return accelerator
 
 
+def _reduce_results(dump: Pickling, results: Any) -> Any:
+    """Leave out what a loop has logged. It names the strategy, so the next `log` would fail."""
+    return type(results), (results.training,)
+
+
 def _reduce_lightning_trainer(dump: Pickling, trainer: Any) -> Any:
     """Have a trainer's module know it again, as the module's own pickle leaves it out."""
     if getattr(trainer.lightning_module, "_trainer", None) is trainer:
@@ -141,6 +146,7 @@ REDUCERS = {
     "transformers.ProgressCallback": _resetting(training_bar=None, prediction_bar=None),
     "lightning.Trainer": _reduce_lightning_trainer,
     "lightning.ParallelStrategy": _reduce_parallel_strategy,
+    "lightning._ResultCollection": _reduce_results,
     "lightning.Accelerator": _reduce_accelerator,
     "lightning.SimpleProfiler": _resetting(_lightning_module=None),
     "lightning.PassThroughProfiler": _resetting(_lightning_module=None),
