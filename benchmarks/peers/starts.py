@@ -1,6 +1,6 @@
-"""The seconds until a job's first line, by when TensorFlow is there: `starts ray|kubeflow`.
+"""The seconds until a job's first line, by when its framework is there.
 
-It is the second job of a process that is timed, as ours is warm too.
+Run it as `starts ray|ray-torch|kubeflow`. It times a second job, as ours is warm too.
 """
 
 from __future__ import annotations
@@ -47,6 +47,23 @@ def ray_train() -> Callable[[str], object]:
     ).fit()
 
 
+def first_line_of_pytorch(config: dict[str, str]) -> None:
+    Path(config["folder"], str(time.time())).touch()
+
+
+def ray_train_with_pytorch() -> Callable[[str], object]:
+    start_ray()
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.torch import TorchTrainer
+
+    return lambda folder: TorchTrainer(
+        first_line_of_pytorch,
+        train_loop_config={"folder": folder},
+        scaling_config=ScalingConfig(num_workers=2),
+        run_config=RunConfig(storage_path=str(Path.cwd() / "ray")),
+    ).fit()
+
+
 def kubeflow() -> Callable[[str], object]:
     """It has one process. It is spared installing PyTorch, which it would do for each job."""
     from kubeflow.trainer import CustomTrainer, LocalProcessBackendConfig, TrainerClient
@@ -68,7 +85,8 @@ def kubeflow() -> Callable[[str], object]:
 
 
 if __name__ == "__main__":
-    run = {"ray": ray_train, "kubeflow": kubeflow}[sys.argv[1]]()
+    peers = {"ray": ray_train, "ray-torch": ray_train_with_pytorch, "kubeflow": kubeflow}
+    run = peers[sys.argv[1]]()
     for _ in range(2):
         with tempfile.TemporaryDirectory() as folder:
             start = time.time()

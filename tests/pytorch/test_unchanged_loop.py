@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-from loop_cases import CASES
+from support import loop_cases
 from support.kernels import Notebook
 
-HERE = Path(__file__).parent
+SUPPORT = Path(loop_cases.__file__).parent
 SETUP = """
     import copy, os, numpy as np, torch, jupyter_mltrain as mlt
     from torch import nn
@@ -34,7 +34,7 @@ SETUP = """
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("loops")
     for name in ("loop_cases.py", "rule_cases.py"):
-        (folder / name).write_text((HERE / name).read_text())
+        (folder / name).write_text((SUPPORT / name).read_text())
     with Notebook() as kernel:
         kernel.run(f"%cd -q {folder}\n%load_ext jupyter_mltrain\nimport loop_cases")
         kernel.run(SETUP)
@@ -50,13 +50,13 @@ def kernel(shared):
 @pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.thorough)])
 def results(shared, request):
     """The numbers of every case, from one process and from several workers."""
-    shared.run(f"names = {list(CASES)}\nexpected = loop_cases.run(names)")
+    shared.run(f"names = {list(loop_cases.CASES)}\nexpected = loop_cases.run(names)")
     shared.run(f"%%pytorchjob --workers {request.param} --as run\nactual = loop_cases.run(names)")
     assert shared.value("run.plan['split'] == 'call' and run.plan['mode']") == "data-parallel"
     return shared.value("expected, actual")
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", loop_cases.CASES)
 def test_it_equals_one_process(results, name):
     expected, actual = results
     tolerance = 1e-3 if "autocast" in name else 1e-5

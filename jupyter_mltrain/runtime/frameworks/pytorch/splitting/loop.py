@@ -66,6 +66,12 @@ class Loop:
 
     def check_update(self, gradients: Iterable[Any]) -> None:
         """Raise unless every worker is about to update its weights by these gradients."""
+        if torch.compiler.is_compiling():
+            torch.compiler.disable(self._check_update)(gradients)
+        else:
+            self._check_update(gradients)
+
+    def _check_update(self, gradients: Iterable[Any]) -> None:
         if not self.is_active or calls.current.is_in_call:
             return
         if self._job.launch.config.input == "own":
@@ -142,8 +148,8 @@ class Loop:
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
         if self.is_on:
-            check = torch.compiler.disable(self.check_update)
-            check([each.grad for group in optimizer.param_groups for each in group["params"]])
+            groups = optimizer.param_groups
+            self.check_update([each.grad for group in groups for each in group["params"]])
 
     def _save(self, original: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
         """Stand in for `torch.save`, so that no worker reads a file that another is writing."""

@@ -82,12 +82,14 @@ def trials():
     for number, function in enumerate(WITH_OTHERS):
         yield f"call {number}", function, range(3)
     for function, rule in RULES.items():
-        name = function.__self__ if function.__name__ == "__get__" else function
-        is_one_of_many = rule.__name__ == "elementwise" and function.__name__.strip("_") != "add"
-        if "empty" not in function.__name__:
-            for arguments in FEW_ARGUMENTS if is_one_of_many else ARGUMENTS:
-                axes = [1] if is_one_of_many else range(3)
-                yield f"{name} {arguments}", calling(function, arguments), axes
+        if function.__name__ == "__get__":
+            yield str(function.__self__), calling(function, []), range(3)
+        elif rule.__name__ == "elementwise" and function.__name__.strip("_") != "add":
+            for arguments in FEW_ARGUMENTS:
+                yield f"{function} {arguments}", calling(function, arguments), [1]
+        elif "empty" not in function.__name__:
+            for arguments in ARGUMENTS:
+                yield f"{function} {arguments}", calling(function, arguments), range(3)
 
 
 def differences():

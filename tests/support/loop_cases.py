@@ -362,6 +362,14 @@ def a_lazy_model():
     return train(nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), nn.Linear(8, 3)), batches(4))
 
 
+@case
+def compiled_parts():
+    gate = torch.compile(lambda x: x * x.sigmoid(), backend="eager")
+    layers = {"first": nn.Linear(4, 4), "last": torch.compile(mlp(), backend="eager")}
+    model = Net(lambda net, x: net.last(gate(net.first(x))), **layers)
+    return train(model, batches(4), epochs=1) + train(model.last, batches(4), epochs=1)
+
+
 def train_transformer(model):
     def loss_of(model, x, y):
         mask = (torch.arange(6) <= x[:, :1] % 4 + 2).long()
