@@ -68,7 +68,7 @@ def test_the_demo_runs_live_and_stops_while_its_cell_waits(shared_lab, jupyter):
     lab.run_all()
 
     expect(lab.card.locator(".mlt-tile", has_text="Running")).to_have_count(2)
-    expect(lab.row("digits")).to_contain_text(re.compile("Running .* val_loss"))
+    expect(lab.row("digits")).to_contain_text(re.compile("Running.*val_loss"))
     expect(lab.card).to_contain_text(re.compile(r"Epoch \d+/9999 .* left"))
     chart = lab.card.get_by_role("group", name="Chart of loss")
     first = plotted(chart)
@@ -108,9 +108,10 @@ def test_the_view_survives_a_restart_and_a_reload_and_is_saved_as_it_ended(share
     lab.page.mouse.up()
     until(lambda: not plotted(lab.card, "layout.xaxis.autorange"))
     zoom = plotted(lab.card, "layout.xaxis.range")
+    chart = lab.card.get_by_role("group", name="Chart of loss")
     for step in (2, 3):
         write(jupyter.root / f"survive-{step}", "")
-        until(lambda step=step: plotted(lab.card) == [step])
+        expect(chart.get_by_role("button", name="loss").first).to_contain_text(f"{1 / step:.4}")
     assert plotted(lab.card, "layout.xaxis.range") == zoom
 
     def saved_output():
