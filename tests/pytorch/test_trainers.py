@@ -120,7 +120,7 @@ def test_transformers(notebook):
         def make(model, args):
             return Trainer(model, args, train_dataset=rows, eval_dataset=rows)
 
-        SGD = dict(optim="sgd", learning_rate=0.5)
+        SGD = dict(optim="sgd", learning_rate=0.5, logging_steps=4)
         alone = make(with_lora(), arguments(per_device_train_batch_size=16, **SGD))
         alone.train()
         earlier_arguments = arguments(**SGD)

@@ -45,7 +45,7 @@ def test_the_runtime_needs_only_python_3_9_and_what_the_users_code_uses():
     assert outside - sys.stdlib_module_names == {
         *("jupyter_mltrain", "cloudpickle"),
         *("IPython", "traitlets", "jax", "keras", "matplotlib", "numpy", "tensorflow", "torch"),
-        "mlflow",
+        *("accelerate", "mlflow"),
         *("papermill", "nbformat"),  # for a notebook
         *("boto3", "botocore", "urllib3"),  # for an S3 store
     }

@@ -67,6 +67,8 @@ EXAMPLES = [
     events.NodeRemoved("a"),
     events.CodeFinished(None, {"loss": 0.5}),
     events.ModelIdentified(2, 0.5, 3, 1),
+    events.WeightsSampled(1, "7-1", None, [0.5], [1e-6], is_edited=True),
+    events.InputSampled(1, 7),
     events.Serving(),
     events.SyncRequested("out"),
     events.SupervisorExited(0),
