@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 
 _BLOCK = 64  # points; the outline has the extremes of each block
-_SAMPLE = 16  # points; the mean of a longer stretch is taken from about so many
+_SAMPLE = 64  # points; the mean of a longer stretch is taken from about so many
 
 
 class Series:
@@ -91,6 +91,8 @@ class Series:
         means = [self.values[positions[0]]]
         for before, position in itertools.pairwise(positions):
             stride = (position - before) // _SAMPLE + 1
+            while math.gcd(stride, 30) > 1:  # or it would keep step with what repeats in a curve
+                stride += 1
             sample = self.values[before + 1 + stride // 2 : position + 1 : stride].tolist()
             if not math.isfinite(sum(sample)):
                 sample = [value for value in sample if math.isfinite(value)] or [math.nan]
