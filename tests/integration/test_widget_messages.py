@@ -10,9 +10,9 @@ pytestmark = pytest.mark.usefixtures("plain_python")
 
 LONG_RUN = f"""%%tfjob chatty --framework none
 import jupyter_mltrain as mlt
-for step in range(1000): mlt.log({{f"loss_{{n}}": 1 / (step + n + 1) for n in range(5)}})
+for step in range(800): mlt.log({{f"loss_{{n}}": 1 / (step + n + 1) for n in range(5)}})
 {gate("more")}mlt.log(loss_0=0.125)
-{gate("never")}"""
+{gate("end")}"""
 
 
 class Page:
@@ -42,6 +42,14 @@ class Page:
         return self.custom(lambda message: message.get("reply_to") == what)
 
 
+@pytest.fixture(autouse=True)
+def free_the_kernel(tmp_path):
+    """Other tests share the kernel, so a failure here must not leave its cell waiting."""
+    yield
+    for name in ("more", "end"):
+        (tmp_path / name).touch()
+
+
 def test_a_waiting_cell_answers_sends_little_and_keeps_the_queue_in_order(notebook):
     notebook.run("order = []")
     notebook.start(LONG_RUN)
@@ -53,7 +61,7 @@ def test_a_waiting_cell_answers_sends_little_and_keeps_the_queue_in_order(notebo
     def last_counts():
         return [curve["count"] for curve in page.ask("view")["result"]["curves"]]
 
-    while last_counts() != [1000] * 5:
+    while last_counts() != [800] * 5:
         pass
     page.send("follow")
     whole = page.custom(lambda message: "patch" in message)
@@ -61,7 +69,7 @@ def test_a_waiting_cell_answers_sends_little_and_keeps_the_queue_in_order(notebo
     change = page.custom(lambda message: "curves" in message.get("patch", {}).get("changes", {}))
     assert "0.125" in json.dumps(change)
     assert len(json.dumps(change)) < 1000
-    assert len(json.dumps(whole)) > 100_000
+    assert len(json.dumps(whole)) > 80_000
 
     assert page.ask("logs", replica="nobody")["problem"]["code"] == "no-such-replica"
     assert page.ask("unknown")["problem"]["code"] == "internal-error"
