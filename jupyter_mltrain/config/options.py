@@ -190,14 +190,14 @@ class Options:
         "Report where the code hangs, after this long with no work being done. The default is 1m.",
         affects_result=False)
     strategy: str = _job("auto", "auto|none", parsers.one_of("auto", "none"),
-        "`auto` splits `fit` and `GradientTape` loops among the workers. `none` only sets "
-        "TF_CONFIG.")
+        "`auto` shares Keras's `fit` and your own training loops among the workers. `none` only "
+        "tells each process where the others are.")
     batch_norm: str = _job("sync", "sync|per-worker", parsers.one_of("sync", "per-worker"),
         "`sync` normalizes over the whole batch, as one process does. `per-worker` normalizes "
         "each worker's rows by themselves, which is faster.")
     input: str = _job("same", "same|own", parsers.one_of("same", "own"),
         "`same`: the workers share each batch. `own`: each worker reads other rows, and a batch "
-        "is theirs together.")
+        "is theirs together. That is only for Keras on TensorFlow.")
     framework: str | None = _job(None, "|".join(frameworks.CHOICES),
         parsers.one_of(*frameworks.CHOICES),
         "What the replicas are set up for. `none` is plain Python. The default is the one in the "

@@ -142,6 +142,8 @@ def test_the_tutorial_runs_and_begins_with_the_readmes_example(notebook):
     assert notebook.value("history.history['val_accuracy'][-1]") > 0.8
     assert notebook.value("accuracy") > 0.8
     assert Path("digits.keras").exists()
+    notebook.run("%pipeline release --until train --as again")
+    assert notebook.value("[step.cached for step in again.steps.values()]") == [True, True]
 
 
 def test_the_pipeline_guide_runs(notebook):

@@ -101,7 +101,7 @@ def check_installed(tmp_path, window):
             lab.show_panel()
             expect(lab.row("digits")).to_contain_text("Succeeded")
             lab.act("digits", "Details")
-            expect(lab.main.locator(".js-plotly-plot")).to_be_visible()
+            expect(lab.main.locator(".js-plotly-plot").first).to_be_visible()
 
     return check
 
