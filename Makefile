@@ -43,13 +43,15 @@ test-quick: compiled
 PYTEST_IN = PYTHONDONTWRITEBYTECODE= .venv/$(1)/bin/python -m pytest -p no:cacheprovider -rs
 
 # Keras's cases on two workers, and the saving of models, with the oldest supported versions.
+# The widget's messages too, as ipykernel 6 takes them in another way.
 KERAS_TESTS := tests/integration/test_keras
 test-oldest: export SKIPPED_CASES := ^(wide|several|layer_[acdh]|last|random_[3-9])|clip|eager$$|cache|stop
 test-oldest: compiled .venv/oldest/.ready
 	$(call PYTEST_IN,oldest) $(KERAS_TESTS)_saving.py \
 		$(KERAS_TESTS)_matrix.py::test_equals_one_process \
 		--deselect '$(KERAS_TESTS)_matrix.py::test_equals_one_process[3-' \
-		$(KERAS_TESTS)_backends.py::test_env_gives_a_job_another_backend_than_the_notebooks
+		$(KERAS_TESTS)_backends.py::test_env_gives_a_job_another_backend_than_the_notebooks \
+		tests/integration/test_widget_messages.py
 
 # Keras on JAX and PyTorch, where there is no TensorFlow.
 test-backends: compiled .venv/backends/.ready
@@ -91,10 +93,11 @@ lint: $(READY)
 	cd labextension && npm run --silent lint
 
 # Each of these can also be run alone, as in `make bench BENCHMARKS=training`.
-BENCHMARKS ?= startup training checkpoints search pipelines reads views listing scale variables cluster
-bench: compiled .venv/peers .venv/kubeflow-peers
-	for name in $(filter-out cluster,$(BENCHMARKS)); do \
+BENCHMARKS ?= startup training pytorch checkpoints search pipelines reads views listing scale variables cluster
+bench: compiled .venv/peers .venv/kubeflow-peers .venv/backends/.ready
+	for name in $(filter-out pytorch cluster,$(BENCHMARKS)); do \
 		PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit; done
+	$(if $(filter pytorch,$(BENCHMARKS)),PYTHONPATH=tests .venv/backends/bin/python benchmarks/pytorch.py)
 	$(if $(filter cluster,$(BENCHMARKS)), \
 		$(WITH_CLUSTER) env PYTHONPATH=tests $(BIN)/python benchmarks/cluster.py)
 
