@@ -12,7 +12,6 @@ import { ResumeButton, ResumeForm } from "./ResumeForm";
 
 const MIME_TYPE = "application/vnd.mltrain.run+json";
 const RUN_NAME = /^[a-z][a-z0-9-]*$/;
-const PICTURE = /data:image\/svg\+xml;base64,[\w+/=]+/;
 
 function Output({ model }: { model: IRenderMime.IMimeModel }) {
   const lab = useLab();
@@ -34,7 +33,6 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
 
   // The kernel may know a run that the server does not, and keep the saved view up to date.
   const shown = view && (backend || view.elapsed > saved.elapsed) ? view : saved;
-  const html = model.data["text/html"];
   const open = () => lab.execute(Command.open, { name: saved.name });
   // A pipeline's output has the header of its details page.
   const hasPageHeader = !!backend && !!shown.pipeline;
@@ -47,7 +45,6 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
       }
       view={shown}
       backend={backend}
-      picture={typeof html === "string" ? PICTURE.exec(html)?.[0] : undefined}
       notice={
         showsProblem ? (
           <Note problem={{ ...problem, hint: `This is how it was last seen. ${problem.hint}` }} />
