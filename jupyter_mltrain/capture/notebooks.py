@@ -41,7 +41,9 @@ def from_notebook(path: Path, unsaved: bytes | None = None) -> Code:
             assigned = parameters.first_assignments(tree)
             declared = dict.fromkeys(assigned, ...) | parameters.literals(assigned, with_empty=True)
     if not body:
-        raise Error("no-code", f"{path} has no code to run.", "Write some, and save it.")
+        raise Error(
+            "no-code", f"{path} has no code to run.", "Add code to the notebook, and save it."
+        )
     program = Program(NOTEBOOK, json.dumps(notebook), str(path.resolve()), interactive=True)
     import_path = absolute([str(path.resolve().parent), *sys.path[1:]])
     code = Code(path.stem, program, ast.Module(body, []), path.name, {}, import_path=import_path)

@@ -18,7 +18,9 @@ from . import output_path, parsing
 
 @click.command()
 @parsing.run_argument
-@click.option("-o", "--output", type=output_path.PATH, help="The default is RUN.zip.")
+@click.option(
+    "-o", "--output", type=output_path.PATH, help="The file to write. The default is RUN.zip."
+)
 def export(run: str, output: Path | None) -> None:
     """Write a run as one archive, with its code, inputs and outputs but no credentials."""
     from ..monitor import exporting

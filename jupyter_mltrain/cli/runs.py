@@ -33,13 +33,17 @@ _DOCTYPE = b"<!doctype html>"
     "filters",
     metavar="WORDS",
     multiple=True,
-    help="Such as `failed`, `tag=baseline`, `auc>0.9 lr<0.01` or `created>2026-03-01`.",
+    help="Only runs that match, as in `failed`, `auc>0.9 lr<0.01` or `created>2026-03-01`.",
 )
 @click.option(
     "--tag", "wanted_tags", metavar="WORD", multiple=True, help="Only runs with this tag."
 )
-@click.option("--sort", metavar="COLUMN", help="Such as `size`, a parameter or a metric.")
-@click.option("--reverse", is_flag=True, help="Turn the order round.")
+@click.option(
+    "--sort",
+    metavar="COLUMN",
+    help="The column to sort by, such as `size`, a parameter or a metric.",
+)
+@click.option("--reverse", is_flag=True, help="Reverse the order.")
 @parsing.json_option
 def list_runs(
     job: str | None,
@@ -64,7 +68,7 @@ def list_runs(
     elif runs.rows:
         click.echo("\n".join(text.aligned(runs.as_text())))
     elif rows:
-        click.echo(runs.note or "No run passes all the terms of the filter.")
+        click.echo(runs.note or "No run matches the filter.")
     else:
         click.echo("No runs yet. Start one with `%%tfjob` in a notebook, or `mltrain run FILE.py`.")
 
@@ -97,9 +101,18 @@ def show(run: str, as_json: bool) -> None:
 
 @click.command()
 @parsing.run_argument
-@click.option("--sort", metavar="COLUMN", help="Such as `trial` or a parameter. The best is first.")
-@click.option("--reverse", is_flag=True, help="Turn the order round.")
-@click.option("--filter", "words", metavar="WORDS", help="Such as `failed` or `lr<0.01 adam`.")
+@click.option(
+    "--sort",
+    metavar="COLUMN",
+    help="The column to sort by, such as `trial` or a parameter. The best is first.",
+)
+@click.option("--reverse", is_flag=True, help="Reverse the order.")
+@click.option(
+    "--filter",
+    "words",
+    metavar="WORDS",
+    help="Only trials that match, such as `failed` or `lr<0.01 adam`.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @parsing.json_option
 def trials(
@@ -218,7 +231,9 @@ def delete(runs: tuple[str, ...], forget: bool) -> None:
 
 @click.command()
 @parsing.run_argument
-@click.option("-o", "--output", type=output_path.PATH, help="The default is RUN.html.")
+@click.option(
+    "-o", "--output", type=output_path.PATH, help="The file to write. The default is RUN.html."
+)
 def report(run: str, output: Path | None) -> None:
     """Write a run as one HTML file that works offline."""
     from ..display.report import render
@@ -238,7 +253,12 @@ def _is_page(path: Path) -> bool:
 
 @click.command()
 @parsing.run_argument
-@click.option("--port", type=click.IntRange(1, 65535), default=6006, help="Or the next free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=6006,
+    help="The port. If it is taken, the next free one is used.",
+)
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def tensorboard(run: str, port: int, no_browser: bool) -> None:
     """Open a run in TensorBoard, on localhost and behind a login, until interrupted."""

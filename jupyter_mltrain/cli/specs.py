@@ -99,7 +99,12 @@ def doctor(subject: str | None, fix: bool, log: str | None, as_json: bool, **pla
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=8080, help="Or the next free one.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8080,
+    help="The port. If it is taken, the next free one is used.",
+)
 def serve(port: int) -> None:
     """Serve the HTTP routes, including Submarine's, on localhost until interrupted.
 
@@ -108,5 +113,5 @@ def serve(port: int) -> None:
     from ..server import standalone
 
     if current_notebook():
-        raise click.UsageError("The Jupyter server of this notebook has the routes already.")
+        raise click.UsageError("The Jupyter server of this notebook already serves this API.")
     standalone.serve("runs", port, open_browser=False)

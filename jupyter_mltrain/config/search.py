@@ -94,7 +94,10 @@ def from_options(
         raise Error("bad-option", message, f"Give `--trials {len(start)}` or more.")
     _check_algorithm(search)
     if earlier and space.keys() != earlier.space.keys():
-        message = f"{options.resume} varies {', '.join(earlier.space)}, and so must this search."
+        message = (
+            f"{options.resume} varied {', '.join(earlier.space)}. A resumed search must vary the "
+            "same parameters."
+        )
         raise Error("cannot-resume", message, "Their ranges may change. Or leave `--resume` out.")
     return dataclasses.replace(search, parallel=min(search.parallel, search.trials))
 
@@ -117,7 +120,10 @@ def _objective(options: Options, earlier: Objective | None) -> Objective:
     elif earlier:
         objective = dataclasses.replace(objective, counts=earlier.counts)
     if earlier and objective != earlier:
-        message = f"{options.resume} was to {earlier} by `--score {earlier.counts}`."
+        message = (
+            f"{options.resume} had to {earlier} by `--score {earlier.counts}`, and a resumed "
+            "search must do the same."
+        )
         raise Error("cannot-resume", message, "Keep that objective, or leave `--resume` out.")
     return objective
 
@@ -136,7 +142,11 @@ def _check_algorithm(search: Search) -> None:
     for name, dimension in ranges.items():
         if dimension.log or not dimension.size:
             hint = "Give it a step, as in 0.0..0.5:0.1, or list its values."
-            raise Error("bad-space", f"A grid has no points in `{name}={dimension}`.", hint)
+            raise Error(
+                "bad-space",
+                f"A grid needs single values, and `{name}={dimension}` is a continuous range.",
+                hint,
+            )
     if search.space.size is None:
         message = "The conditions read too many combinations of values for a grid."
         raise Error("too-large", message, "Give the ranges that they read a larger step.")

@@ -155,7 +155,7 @@ def _profile(chosen: Setting, profiles: dict[str, dict[str, Setting]]) -> dict[s
         backends = " or ".join(f"`{backend}`" for backend in BACKENDS)
         raise Error(
             "bad-option",
-            f"`--on {name}` is neither a back end nor a profile.",
+            f"`--on {name}` names neither a place to run nor a profile.",
             f"{did_you_mean(name, [*BACKENDS, *profiles])}Use {backends}, or add "
             f"`[profiles.{name}]` to {FILE_NAME}.",
         )
@@ -272,7 +272,7 @@ def _advice(name: str, suggestion: str) -> str:
     """Return the hint for a name that is not a setting."""
     option = OPTIONS.get(name) or OPTIONS.get(f"{name}_")
     if option and not option.is_setting:
-        return f"It belongs to one run, so give that run `{option.flag}`."
+        return f"It cannot be a default. Add `{option.flag}` to the run that needs it."
     return f"{suggestion}The settings are the options of `mltrain run`, without the two dashes."
 
 

@@ -150,7 +150,12 @@ class _Parser:
         """Return a copy of an anchored value, so that an edit to one alias leaves the others."""
         if name not in self._anchors:
             hint = "Put it in quotes if it is text, or define the anchor above."
-            raise self._error("bad-yaml", "This `*` names no anchor that has ended.", hint, line)
+            raise self._error(
+                "bad-yaml",
+                "This `*name` does not refer to a complete `&name` above it.",
+                hint,
+                line,
+            )
         anchor = self._anchors[name]
         self._count(anchor.value_count, anchor.character_count, depth + anchor.height, line)
         return _copied(anchor.value), Place(line, anchor.written)

@@ -113,7 +113,7 @@ class LiveRun:
         """Return the snapshot of a search, or raise if the run is not one."""
         snapshot = self.snapshot()
         if not isinstance(snapshot, SearchSnapshot):
-            hint = "Trials are what `%%experiment` runs."
+            hint = "Only a search, which `%%experiment` starts, has trials."
             raise Error("no-such-trial", f"{self.name} is not a search.", hint)
         return snapshot
 
@@ -129,7 +129,11 @@ class LiveRun:
         """Return the snapshot of a pipeline, or raise if the run is not one."""
         snapshot = self.snapshot()
         if not isinstance(snapshot, PipelineSnapshot):
-            raise Error("no-such-step", f"{self.name} is not a pipeline.", "Name one that is.")
+            raise Error(
+                "no-such-step",
+                f"{self.name} is not a pipeline.",
+                "Give the name of a pipeline. `mltrain list` shows the runs.",
+            )
         return snapshot
 
     def step(self, key: str) -> LiveRun:
@@ -221,7 +225,9 @@ class LiveRun:
     def discard(self) -> None:
         """Stop the run, and remove what it has on a cluster."""
         if self.parent:
-            message = f"{self.name} is a part of {self.parent.name}, and goes with it."
+            message = (
+                f"{self.name} is a part of {self.parent.name}, and can only be deleted with it."
+            )
             raise Error("cannot-delete", message, f"Stop it, or delete {self.parent.name}.")
         if not (self.record.plan.foreign and self.record.search):  # only deleting ends that
             self.stop()
@@ -279,7 +285,7 @@ class LiveRun:
     def replica_names(self, only: str | None = None) -> list[str]:
         """Return the names of all replicas, or just `only` if the run has that one."""
         if self.record.is_pipeline:
-            hint = f"Its steps have them, each under a name such as {self.name}-STEP."
+            hint = f"Name one of its steps, as in {self.name}-STEP."
             raise Error("no-such-replica", f"{self.name} is a pipeline, and has no replicas.", hint)
         names = [replica.name for replica in self.snapshot().replicas]
         if only is not None and only not in names:
@@ -424,7 +430,8 @@ def delete_folder(home: Home, folder: RunFolder, *, only_here: bool = False) -> 
     except Error as error:
         if error.code in OUT_OF_TOUCH:
             hint = (
-                f"Try again later. `mltrain delete --forget {folder.name}` leaves the cluster be."
+                f"Try again later. `mltrain delete --forget {folder.name}` deletes the run here, "
+                "and leaves what it has on the cluster."
             )
             raise Error(error.code, error.message, hint) from None
         if error.code not in ("damaged-run", "newer-format", "no-such-run") or folder.parent:

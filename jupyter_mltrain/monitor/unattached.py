@@ -46,7 +46,10 @@ def finding(folder: RunFolder) -> Finding | None:
     """Return how to attach to a run that has succeeded, if its kernel had gone by then."""
     if not locks.is_abandoned(_lock_file(folder)):
         return None
-    message = "The kernel that started this run had gone when it ended, and never got its outputs."
+    message = (
+        "The kernel was restarted or shut down before this run ended, so the notebook does not "
+        "have its outputs."
+    )
     return Finding(CODE, message, f"`%mltrain attach {folder.name}` brings them into a notebook.")
 
 

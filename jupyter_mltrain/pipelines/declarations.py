@@ -39,7 +39,10 @@ class StepDeclaration:
             message = f"`{flag}` is for a whole pipeline, and `{self.name}` is a step."
             raise Error("bad-option", message, "Give it to `%pipeline` or `mlt.pipeline`.")
         if self.given.get("resume"):
-            hint = "A search that has not changed is reused. Resume it with `%%experiment`."
+            hint = (
+                "A step's search is reused if it has not changed. To add trials to it, use "
+                "`%%experiment --resume`."
+            )
             raise Error("bad-option", "A step cannot `--resume` a search.", hint)
 
     @property

@@ -187,7 +187,7 @@ class Scheduler:
         if before and not before.status.is_final:
             yield from item.changed(reason="Waiting for its turn")
         elif before and before.status is not Status.SUCCEEDED and _updates_an_input(step):
-            reason = "It goes on from the item before it, which did not succeed."
+            reason = "It needs the result of the item before it, which did not succeed."
             yield from item.changed(status=Status.SKIPPED, reason=reason)
         else:
             yield from self._reuse_or_schedule(step, step.work, item, number)

@@ -151,14 +151,14 @@ class Scorer:
     def _variable_differs(self) -> Finding:
         other = "the metric of training" if self._is_logged else "what is printed under that name"
         return _ambiguous(
-            f"The variable `{self._metric}` counts, and it differs from {other}.",
-            "If you mean the other, rename the variable. `mlt.log` wins over both.",
+            f"The score is the value of the variable `{self._metric}`, which differs from {other}.",
+            "If you mean the other value, rename the variable, or report the score with `mlt.log`.",
         )
 
     def _repeated(self, series: Series) -> Finding:
         return _ambiguous(
-            f"`{self._metric}` is printed {len(series.values)} times, not for one epoch or step "
-            f"after another, and {self._which_counts}.",
+            f"`{self._metric}` is printed {len(series.values)} times without a rising epoch or "
+            f"step number, and {self._which_counts}.",
             f"If they are folds, assign their mean to `{self._metric}`. If they are a curve, "
             "print the epoch with each, or use `mlt.log`.",
         )
@@ -181,8 +181,8 @@ class Scorer:
     def _other_weights(self) -> Finding:
         return Finding(
             "score-of-other-weights",
-            f"The model ends with weights that it had in no epoch that reported `{self._metric}`. "
-            "The last value counts, and the model may score otherwise.",
+            "The model's final weights are not those of any epoch that reported "
+            f"`{self._metric}`. The score is the last value, which may not be the final model's.",
             f"Evaluate the model when the code ends, and assign the result to `{self._metric}`.",
         )
 

@@ -79,7 +79,10 @@ class Continuation(Clone):
     def _draft(self) -> tuple[Record, dict[str, Bundle]]:
         record = self.original.record
         if record.search and self._has_new_parameters:
-            message = f"With other parameters, new trials would not compare with {record.name}'s."
+            message = (
+                "With other parameters, the new trials could not be compared with those of "
+                f"{record.name}."
+            )
             raise _refusal(message, "Clone the search, or resume one of its trials.")
         draft, bundles = super()._draft()
         if record.is_pipeline:
@@ -110,13 +113,16 @@ class Continuation(Clone):
             changed = [f"`{name}`" for name in self.parameters if not _is_about_epochs(name)]
             if changed and inheritance.has_fits:
                 message = f"The epochs of {job.name} were trained with other {', '.join(changed)}."
-                hint = "They are not trained again. A clone trains every epoch in the new way."
+                hint = (
+                    "They are not trained again. To train every epoch with the new values, clone "
+                    "the run."
+                )
                 self.findings.append(Finding("resumed-with-changes", message, hint))
             return
         message = f"{job.name} has no checkpoint, so its code starts from the beginning."
         hint = (
-            "Keras, Lightning and transformers' `Trainer` have them by themselves. Other code can "
-            "save to `mlt.checkpoint_dir()`."
+            "Checkpoints are automatic with Keras, Lightning and transformers' `Trainer`. Other "
+            "code can save its own to `mlt.checkpoint_dir()`."
         )
         self.findings.append(Finding("not-resumed", message, hint))
 
@@ -237,7 +243,9 @@ def _check_can_resume(run: LiveRun) -> None:
     if not run.trusted:
         raise untrusted(name, "Resuming it")
     if run.record.plan.applied:
-        message = f"{name} is a spec's run, whose checkpoints are its own affair."
+        message = (
+            f"{name} was started from a spec, so only its own code knows about its checkpoints."
+        )
         raise _refusal(message, f"`mltrain clone {name}` applies the spec again.")
     if run.record.search and not run.started_here:  # its trials would pass for this home's own
         message = f"{name} was not started from this home folder."

@@ -126,8 +126,9 @@ class Schedule:
     def __repr__(self) -> str:
         view = self.view()
         state = "It is paused" if view.is_paused else f"Its next run is at {view.next}"
-        starter = "Argo" if self._backend else "A Jupyter server on this machine, while one runs,"
-        summary = f"{self.name} is scheduled for {self._cron}. {state}. {starter} starts it."
+        by_server = "Your Jupyter server starts it, so keep one running on this machine"
+        starter = "Argo starts it" if self._backend else by_server
+        summary = f"{self.name} is scheduled for {self._cron}. {state}. {starter}."
         return "\n".join(line for line in (summary, view.note, *self.findings) if line)
 
     @property
@@ -147,7 +148,10 @@ class Schedule:
             return
         findings = []
         if not state.is_told:
-            hint = "A schedule does not make up for them. Clone starts one now."
+            hint = (
+                "Missed runs are not started later. To start one now, clone an earlier run of "
+                "the schedule."
+            )
             findings.append(Finding("schedule-missed", state.note, hint))
         try:
             with self._home.adding():

@@ -59,7 +59,9 @@ class Submittable(abc.ABC):
         line = self.options.schedule
         self.cron = Cron.read(line, self.options.timezone) if line else None
         if given.get("timezone") and not line:
-            message = "`--timezone` is that of a schedule, and there is none."
+            message = (
+                "`--timezone` sets the time zone of a schedule, and this run has no `--schedule`."
+            )
             raise Error("bad-option", message, "Add `--schedule`, or leave it out.")
         self._destinations = destinations.of_options(self.options)
 

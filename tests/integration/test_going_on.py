@@ -141,7 +141,7 @@ def test_a_search_goes_on_with_the_trial_that_was_cut_short(tmp_path):
     until(lambda: len(first.trials) == 2 and "waiting" in first.trials[1].logs())
     first.stop()
     assert (first.partial_outputs["n"], first.partial_outputs["state"]["total"]) == (1, 40)
-    assert "would not compare" in refusal_of(first, epochs=9)
+    assert "could not be compared" in refusal_of(first, epochs=9)
 
     (tmp_path / "go").touch()
     second = first.resume().wait()

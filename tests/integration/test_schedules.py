@@ -97,7 +97,7 @@ def test_a_job_is_listed_paused_resumed_replaced_and_deleted(own_home, tmp_path)
         ({"schedule": "0 0 30 2 *"}, "bad day"),
         ({"schedule": "0 0 L * *"}, "a sign other than"),
         ({"schedule": YEARLY, "timezone": "Mars/Olympus"}, "name of a time zone"),
-        ({"timezone": "UTC"}, "there is none"),
+        ({"timezone": "UTC"}, "has no `--schedule`"),
     ],
 )
 def test_a_bad_schedule_is_refused(own_home, options, words):

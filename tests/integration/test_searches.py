@@ -296,7 +296,7 @@ def test_one_trial_can_be_stopped_and_so_can_all():
     run = grid(HELD, "1..9", max_failed=1)
     waiting(run, 1).stop()
     second = waiting(run, 2)
-    assert "and goes with it" in mltrain("delete", second.name, status=2).stderr
+    assert "can only be deleted with it" in mltrain("delete", second.name, status=2).stderr
     run.stop()
 
     assert (run.status, statuses(run)) == ("Stopped", ["Stopped", "Stopped"])

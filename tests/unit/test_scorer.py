@@ -19,7 +19,7 @@ EPOCHS = "epoch 1 loss: 0.30\nepoch 2 loss: 0.10\nepoch 3 loss: 0.20\n"
         (EPOCHS, 0.2003, "model", 0.2003, None),
         (EPOCHS, 0.2003, "best", 0.1, None),
         (EPOCHS, 0.1, "model", 0.1, None),
-        (EPOCHS, 7.0, "model", 7.0, "The variable `loss` counts"),
+        (EPOCHS, 7.0, "model", 7.0, "The score is the value of the variable `loss`"),
         ("Epoch 1/2\n5ms/step - loss: 3\nEpoch 2/2\n1s/step - loss: 4\n", None, "model", 4, None),
         ("{'loss': 3, 'step': 10}\n{'loss': 4, 'step': 20}\n", None, "model", 4, None),
         ("[0]\tloss:3\n[1]\tloss:4\n", None, "model", 4, None),

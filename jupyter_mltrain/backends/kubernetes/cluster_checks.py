@@ -85,7 +85,7 @@ def _check_quota(quota: Object) -> Diagnosis:
     used = root["status"]["used"]
     limits = list(root["status"]["hard"])
     usage = ", ".join(f"{limit.key} {used[limit.key].text} of {limit.text}" for limit in limits)
-    message = f"Of the quota `{root['metadata']['name'].text}`, there are in use: {usage}."
+    message = f"This much of the quota `{root['metadata']['name'].text}` is in use: {usage}."
     for limit in limits:
         taken = amount_of(used[limit.key]) or 0
         allowed = amount_of(limit) or 0

@@ -90,7 +90,11 @@ def _read_space(spec: Node) -> Space | None:
         for choice in parameter["feasibleSpace"]["list"]:
             if re.search(r'["\\\n]', choice.text):
                 message = "Katib pastes a value into JSON, which a quote or a backslash breaks."
-                choice.error("bad-space", message, "List names, and look them up in the code.")
+                choice.error(
+                    "bad-space",
+                    message,
+                    "Search over plain names, and look the values up by name in the code.",
+                )
     return space if len(space) == len(parameters) else None
 
 
@@ -149,7 +153,11 @@ def _check_counts(spec: Node, space: Space, context: Context) -> None:
             return
     if total.value is None:
         message = "With no `maxTrialCount`, Katib starts the search again whenever it ends."
-        total.warn("no-trial-limit", message, "Set it. Other engines stop at 20.")
+        total.warn(
+            "no-trial-limit",
+            message,
+            "Set `maxTrialCount`. Without Katib, the search stops at 20 trials.",
+        )
         return
     if not context.has_katib:  # Optuna repeats no point, and fails a search with no result
         return

@@ -64,7 +64,8 @@ def check_name(root: Node) -> None:
         node.error("bad-name", f"Kubernetes refuses the name `{node.text:.80}`.", hint, edit)
     elif len(name) > room and metadata["name"]:
         message = (
-            f"The name has {len(name)} characters, and those made from it leave room for {room}."
+            f"The name has {len(name)} characters, but only {room} fit, because the names of its "
+            "pods and Services are longer."
         )
         hint = "Shorten it. A job whose Services cannot be made never gets a status."
         node.error("name-too-long", message, hint, node.set(name[:room].rstrip("-.")))

@@ -55,7 +55,7 @@ def _check_script_end(script: Node) -> None:
         message = "Katib appends to the script, which must not end in a new line or a `;`."
         script.error("command-unquoted", message, "Remove that, as `|-` does.", script.set(trimmed))
     if re.search(r"(^|[\n;&]\s*)exec [^\n<>]+$", trimmed):
-        message = "After `exec`, the mark that Katib's collector waits for is never written."
+        message = "With `exec`, Katib's collector never learns that the command has ended."
         script.error("command-unquoted", message, "Remove `exec`.")
 
 

@@ -75,5 +75,7 @@ def _as_items(values: Any) -> list[Any]:
     items = list(itertools.islice(values, MOST_ITEMS + 1))
     if len(items) > MOST_ITEMS:
         message = f"`--for-each` has more than {MOST_ITEMS:,} items."
-        raise Error("too-large", message, "Make each item a batch of several.")
+        raise Error(
+            "too-large", message, "Use fewer items, and loop over several values inside each."
+        )
     return items

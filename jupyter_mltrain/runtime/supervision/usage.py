@@ -114,7 +114,9 @@ class UsageMeter:
             f"{self._launch.replica} has used {units.memory(used)} of its "
             f"{units.memory(limit)} of memory."
         )
-        hint = "At the limit it is ended. Raise `--memory`, or hold less data in memory."
+        hint = (
+            "It is killed if it reaches the limit. Raise `--memory`, or hold less data in memory."
+        )
         return Finding("memory-near-limit", message, hint)
 
     def _near_shared_limit(self, used: int) -> Finding | None:

@@ -91,7 +91,10 @@ def _draw_points(step: StepPlan, sample: SamplePoints) -> list[Point]:
         return []
     if feature := _feature_that_needs_katib(search):
         message = f"The step `{step.title}` is a search with {feature}, and Katib cannot run it."
-        hint = "Use `--algorithm random` or `grid` alone, or `--engine direct`."
+        hint = (
+            "Add `--engine direct`. Or use `--algorithm random` or `grid`, without "
+            "`--early-stop`, `--goal` and `--max-failed`."
+        )
         raise Error("engine-unavailable", message, hint)
     if search.covers_space:
         search = replace(search, algorithm="grid")

@@ -26,7 +26,7 @@ from ..storage.remote_store import RemoteStore
 from .base import ObservedExecution
 from .collect_results import ResultCollector
 
-_RETRIES_LEFT_HINT = "The job goes on while it has retries left."
+_RETRIES_LEFT_HINT = "The job restarts, as long as it has retries left."
 # The replicas report their own exits, but cannot know of these.
 _UNREPORTED_LOSSES = ("evicted", "out-of-memory", NODE_LOST)
 _CHECKPOINTS_LOST = Finding(

@@ -142,7 +142,10 @@ class ExperimentState:
         """Return why Katib lists a trial as running that no longer does."""
         if name not in self._trials:
             message = f"Katib still waits for {name}, which has been deleted."
-            hint = "Change `parallelTrialCount` to wake it. To end a trial, delete its pod."
+            hint = (
+                "Any change of `parallelTrialCount` makes Katib look again. Next time, end a "
+                "trial by deleting its pod."
+            )
             return Finding("katib-stuck", message, hint)
         pods = [pod for pod in self._pods.values() if labels.on(pod, TRIAL_LABEL) == name]
         problem = trial_problems.why_stuck(self._trials[name], pods)

@@ -179,7 +179,10 @@ def why_not_created(event: Object) -> Problem | None:
         advice = "Add `--cpu` and `--memory`."
         return Problem("quota", summary, advice, _shorten(text), is_hopeless=True)
     if event["reason"] == "FailedCreateService":
-        advice = "Its peers cannot find it, and the job's own status will not change."
+        advice = (
+            "The other replicas cannot reach it, and the job's status in Kubernetes will not "
+            "change."
+        )
         return Problem(NO_SERVICE, "has no Service", advice, _root_cause(text))
     if problem := _missing_object(text):
         return problem

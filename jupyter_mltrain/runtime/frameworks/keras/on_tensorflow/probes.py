@@ -229,5 +229,7 @@ class Part(Probe):
     def _replayed(self, kind: str) -> Any:
         recorded, value = self._record.popleft()
         if recorded != kind:
-            raise IndexError("The part has taken another path than the whole.")
+            raise IndexError(
+                "The model behaves differently on a part of a batch than on all of it."
+            )
         return value

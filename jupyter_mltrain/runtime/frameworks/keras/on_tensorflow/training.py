@@ -75,7 +75,8 @@ class Training:
                 "other-random-numbers",
                 "Several workers train without XLA, so layers such as dropout draw other numbers "
                 "than they would in one process with the same seed.",
-                "The training is as good. For the same numbers, compile with `jit_compile=False`.",
+                "That does not harm the training. To get the same numbers, compile with "
+                "`jit_compile=False`.",
             )
 
     def _note_own_loop(self, recording: Recording) -> None:
