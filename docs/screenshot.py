@@ -45,7 +45,7 @@ def main(folder: Path) -> None:
 
         save("pipeline", finished_view(lab, "release", "svg").screenshot())
         save("search", finished_view(lab, "tune", ".js-plotly-plot").screenshot())
-        lab.page.set_viewport_size({"width": 1240, "height": 760})
+        lab.page.set_viewport_size({"width": 1240, "height": 800})
         finished_view(lab, "digits", ".js-plotly-plot")
         save("job", lab.page.screenshot())
     mltrain("clean")
