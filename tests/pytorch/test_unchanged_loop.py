@@ -93,12 +93,13 @@ def test_the_notebooks_model_is_trained_whatever_the_chief_does_alone(kernel):
     kernel.run("""
         %%pytorchjob --workers 2 --as run
         is_chief = mlt.replica().is_chief
-        if is_chief:
-            copy.deepcopy(model)(x[:8])
-        else:
+        if not is_chief:
             torch.seed()
             nn.init.normal_(model[0].weight)
-        train(model, steps=2)
+        train(model, steps=1)
+        if is_chief:
+            copy.deepcopy(model)(x[:8])
+        train(model, steps=1)
         for _ in range(20):
             torch.save(model.state_dict(), "model.pt")
             model.load_state_dict(torch.load("model.pt"))
@@ -135,6 +136,7 @@ def test_code_that_might_have_distributed_itself_is_split_and_can_still_join(ker
     assert kernel.value("total.item()") == 2
 
 
+UNSEEDED = "train(model, torch.tensor(np.random.default_rng().normal(size=(24, 4))).float())"
 BY_HAND = """
 for rows in x[mlt.replica().rank::2].chunk(2):
     model(rows).square().mean().backward()
@@ -153,7 +155,7 @@ torch.autograd.grad(net(x).sum() + net.hidden.sum(), net.hidden)
 @pytest.mark.parametrize(
     ("options", "code", "said"),
     [
-        ("", "train(model, x + np.random.default_rng().normal())", "different inputs or losses"),
+        ("", UNSEEDED, "different inputs or losses"),
         ("", "train(model, y=(y + mlt.replica().rank) % 3)", "different inputs or losses"),
         ("", BY_HAND, "different inputs or losses"),
         ("", "if mlt.replica().is_chief: train(model)", "rank 1 has reached the end of the code"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -69,7 +70,7 @@ def run_split(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwarg
     collects = gc.isenabled()
     gc.disable()
     try:
-        with _inside(scope), _Splitting(scope):
+        with _uncompiled(), _inside(scope), _Splitting(scope):
             result = function(*args, **kwargs)
         gc.collect(0)
         scope.registry.make_all_whole()
@@ -81,6 +82,13 @@ def run_split(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwarg
             gc.enable()
     _average(scope, list(scope.running_statistics.values()))
     return result
+
+
+def _uncompiled() -> Any:
+    """Return a context in which compiled functions run as written, as split tensors need."""
+    if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return contextlib.nullcontext()
 
 
 def _average(scope: Scope, statistics: list[Any]) -> None:

@@ -30,7 +30,7 @@ class Gather(torch.autograd.Function):
             rows = torch.cat([rows, rows.new_zeros((max(counts) - len(rows), *rows.shape[1:]))])
         for rank, theirs in enumerate(group.gather(rows)):
             layout.rows_of(whole, rank).copy_(theirs[: counts[rank]].movedim(0, layout.axis))
-        return whole
+        return whole.detach()  # a profiler refers to `whole`, which could then not be swapped
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
