@@ -86,8 +86,8 @@ def test_attributes_of_modules_and_classes_keep_the_notebooks_changes(notebook, 
     detach(notebook, "e", "helpers.SEEN['run'] = helpers.FREE = Settings.lr = Settings.size = 1")
     notebook.run("helpers.SEEN['own'] = Settings.lr = 2")
     said = notebook.run("%mltrain attach e").stderr
-    assert "`attach_helpers.SEEN` stays" in said
-    assert "`Settings.lr` stays" in said
+    assert "`attach_helpers.SEEN` was not updated" in said
+    assert "`Settings.lr` was not updated" in said
     state = "helpers.SEEN, helpers.FREE, Settings.lr, Settings.size"
     assert notebook.value(state) == ({"own": 2}, 1, 2, 1)
     notebook.run("%mltrain attach e")
@@ -103,7 +103,7 @@ def test_a_model_that_was_only_used_meanwhile_is_trained_in_place(notebook):
     notebook.run(f"%%tfjob trained --detach\n{code}")
     notebook.run("model.predict(x); model.evaluate(x, y); other.set_weights(model.get_weights())")
     said = notebook.run("%mltrain attach trained").stderr
-    assert "`other` stays" in said
+    assert "`other` was not updated" in said
     assert "`model`" not in said
     assert notebook.value("gap(other, model) > 0, int(other.optimizer.iterations)") == (True, 0)
     assert notebook.value("same is model, int(model.optimizer.iterations)") == (True, 2)
