@@ -126,6 +126,7 @@ def test_the_paths_on_the_architecture_page_exist():
         "jupyter_mltrain",
         "jupyter_mltrain/runtime",
         "jupyter_mltrain/runtime/frameworks",
+        "jupyter_mltrain/runtime/frameworks/pytorch/splitting",
         "jupyter_mltrain/backends/kubernetes",
     ]
 
