@@ -98,6 +98,39 @@ def test_a_retry_ends_as_an_undisturbed_run_does(notebook):
         assert results == pytest.approx(expected, abs=1e-6)
 
 
+def test_a_fold_does_not_get_the_checkpoint_of_one_that_a_retry_skips(notebook):
+    notebook.run("""
+        %%pytorchjob folds --retries 1 --as run --out gaps
+        def lightning_fold(indices, lr):
+            model = Lit()
+            model.rate = lr  # which is not among its `hparams`
+            model.configure_optimizers = lambda: torch.optim.SGD(model.parameters(), model.rate)
+            loader = DataLoader(torch.utils.data.Subset(data, indices), 8)
+            L.Trainer(max_epochs=1, enable_checkpointing=False, **QUIET).fit(model, loader)
+            return model
+
+        def transformers_fold(indices, lr):
+            args = arguments(num_train_epochs=1, eval_strategy="no", learning_rate=lr)
+            trainer = Trainer(bert(), args, train_dataset=[rows[i] for i in indices])
+            trainer.train()
+            return trainer.model
+
+        is_retry = os.path.exists("done")
+        folds = [(range(16), 0.1), (range(16, 32), 0.1), (range(16), 0.2)]
+        weights = []
+        for fit in (lightning_fold, transformers_fold):
+            for fold in folds[1:] if is_retry else folds[:1]:
+                weights.append(flat(fit(*fold)))
+        if not is_retry:
+            torch.save(weights, "done")
+            os._exit(1)
+        firsts = torch.load("done")
+        gaps = [float((each - firsts[i // 2]).abs().max()) for i, each in enumerate(weights)]
+    """)
+    assert notebook.value("codes(run)") == ["restarted"]
+    assert min(notebook.value("gaps")) > 1e-4
+
+
 def test_resume_adds_epochs_to_lightning_with_a_new_rate(notebook):
     notebook.run("lr = 0.1")
     notebook.run("""

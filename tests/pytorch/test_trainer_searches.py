@@ -26,7 +26,8 @@ def test_lightning_is_scored_by_the_checkpoint_that_the_trial_loads(notebook):
         meet("numbered")
         trainer.fit(model, DataLoader(data, 8), DataLoader(data, 8))
         meet("trained")
-        model = Lit.load_from_checkpoint(worst.best_model_path)
+        model = Lit.load_from_checkpoint("kept/first.ckpt")
+        assert gap(model, Lit.load_from_checkpoint(worst.best_model_path)) == 0
         mlt.log(version=version, rate=model.hparams.lr)
     """)
     trials = notebook.value("[(t.params['lr'], t.value, dict(t.history)) for t in search.trials]")

@@ -59,6 +59,17 @@ def test_lightning(notebook):
             def prepare_data(self):
                 open("prepared", "a").write(str(self.global_rank))
 
+        import torchmetrics
+        class Scored(Lit):
+            def __init__(self):
+                super().__init__()
+                self.rows = torchmetrics.SumMetric()
+            def predict_step(self, batch):
+                return batch[0]
+            def test_step(self, batch):
+                self.rows.update(len(batch[0]))
+                self.log("rows", self.rows)
+
         def fit(trainer, model, batch):
             # Lightning would shuffle the rows as it shares them out.
             sampler = DistributedSampler(data, 2, mlt.replica().rank, shuffle=False)
@@ -93,8 +104,23 @@ def test_lightning(notebook):
         ]
         earlier.validate(models[1], DataLoader(data, 8), verbose=False)
         of_fabric = [by_fabric(L.Fabric(), 8), by_fabric(fabric, 8)]
+
+        # Each worker has a folder of its own, as in a pod, with an older file of that name.
+        os.makedirs(mlt.replica().name); os.chdir(mlt.replica().name)
+        open("saved.ckpt", "w").close()
+        earlier.save_checkpoint("saved.ckpt")
+        assert gap(Lit.load_from_checkpoint("saved.ckpt"), models[1]) == 0
+        os.chdir("..")
+
+        scored = Scored()
+        odd = DataLoader(TensorDataset(X[:63], y[:63]), 8)
+        predicted = torch.cat(L.Trainer(**QUIET).predict(scored, odd))
+        counts = L.Trainer(**QUIET).test(scored, odd, verbose=False)
+        if mlt.replica().is_chief:
+            counts += L.Trainer(devices=1, **QUIET).test(scored, odd, verbose=False)
     """)
-    assert notebook.value("codes(run)") == ["devices-replaced"]
+    assert notebook.value("torch.equal(predicted, X[:63]), counts") == (True, [{"rows": 63}] * 2)
+    assert notebook.value("codes(run)") == ["stays-in-the-job", "devices-replaced"]  # for `chdir`
     assert notebook.value("max(gap(model, expected) for model in models)") < 1e-5
     assert notebook.value("max(gap(model, expected_of_fabric) for model in of_fabric)") < 1e-5
     assert notebook.value("open('prepared').read()") == "0"
@@ -154,6 +180,12 @@ def test_transformers(notebook):
         trainer = make(models[2], arguments(**SGD))
         steps.append(trainer.train().global_step)
         llama = language_model(8)
+        saving = make(llama, arguments())
+        for folder in ("shared", mlt.replica().name):  # the second as in pods
+            saving.save_model(folder)
+            assert gap(type(llama).from_pretrained(folder), llama) == 0
+        if mlt.replica().is_chief:
+            saving.save_model("chiefs")
     """)
     assert notebook.value("steps, [each.message for each in run.findings]") == ([8, 8, 8], [])
     assert notebook.value("gap(alone.model, with_lora())") > 1e-3

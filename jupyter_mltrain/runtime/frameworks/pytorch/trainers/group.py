@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -58,24 +59,42 @@ class Group:
             raise errors[0]
 
     def share(self, path: Path) -> None:
-        """Give a file or a folder of the chief to the replicas that lack it, as other pods do."""
-        if not self.broadcast(path.exists()):  # which also waits for the chief to have written it
-            return
-        lacks_it = self._local_rank == 0 and not path.exists()
+        """Give a file or a folder of the chief to the pods that lack it, or have an older one."""
+        # This also waits for the chief to have written it.
+        stamps = self.broadcast({each.relative_to(path): stamp(each) for each in _files(path)})
+        lacks_it = self._local_rank == 0 and any(
+            stamp(path / name) != chiefs for name, chiefs in stamps.items()
+        )
         if not any(self.gather(lacks_it)):
             return
         # On a shared volume it may only seem to be missing, so it is never written in place.
         draft = path.with_name(f".partial-{self.rank}-{path.name}")
         self.copy(path, CHIEF, draft if lacks_it else None)
-        if lacks_it and not path.exists():
-            draft.replace(path)
+        if lacks_it:
+            for name in stamps:
+                (path / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).replace(path / name)
+            shutil.rmtree(draft, ignore_errors=True)
         self.gather(None)
+
+
+def stamp(file: Path) -> tuple[int, int] | None:
+    """Return what is equal for two workers only if they see the very same file."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _files(path: Path) -> list[Path]:
+    return [each for each in (path, *sorted(path.rglob("*"))) if each.is_file()]
 
 
 def _read(path: Path, errors: list[OSError]) -> Iterator[tuple[Path, int, bytes]]:
     """Yield the chunks of a file or of a folder's files, each with its name and its offset."""
     with _noting(errors):
-        for each in filter(Path.is_file, [path, *sorted(path.rglob("*"))]):
+        for each in _files(path):
             with each.open("rb") as file:
                 for offset in range(0, each.stat().st_size or 1, _CHUNK_BYTES):
                     yield each.relative_to(path), offset, file.read(_CHUNK_BYTES)

@@ -11,6 +11,7 @@ import torch
 
 from ....patching import replaces
 from ..context import Context
+from . import evaluation
 
 _ENTRIES = ("fit", "validate", "test", "predict")
 
@@ -20,6 +21,8 @@ def install_trainer(context: Context, package: Any) -> None:
     _choose_devices(context, package, connectors, connectors._AcceleratorConnector)
     if context.group.size > 1 and not context.job.launch.host:
         _prepare_data_once(package)
+    if context.distributes:
+        evaluation.install(package)
 
     def enter(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         old = trainer._accelerator_connector
@@ -81,6 +84,9 @@ def _choose_devices(context: Context, package: Any, connectors: Any, connector_c
         is_single = isinstance(arguments["strategy"], package.strategies.SingleDeviceStrategy)
         is_single |= arguments["strategy"] == "single_device"
         wanted = _count(arguments["devices"]) * arguments["num_nodes"]
+        if arguments["strategy"] == "auto" and wanted == 1 and str(arguments["devices"]) != "-1":
+            kinds = evaluation.Devices
+            evaluation.ASKED[connector] = kinds.ANY if arguments["devices"] == "auto" else kinds.ONE
         if context.may_distribute and not is_single and (context.distributes or wanted > 1):
             if wanted not in (1, context.group.size):
                 _report_other_count(context, wanted)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import numbers
+import os
 import random
+import re
 import sys
 import warnings
 from importlib import import_module
@@ -13,11 +14,12 @@ from typing import Any
 import torch
 
 from ....patching import replaces
-from .. import optimizers
+from .. import identity, optimizers
 from ..checkpoints import UNLIMITED, Checkpoint, Checkpoints
 from ..context import Context
 
 _FILE = "lightning.ckpt"
+_NOT_SETTINGS = re.compile("^_|^training$|epoch|workers")
 
 
 def install(context: Context, package: Any) -> None:
@@ -38,6 +40,14 @@ def install(context: Context, package: Any) -> None:
             context.reporter.end_fit(trainer.global_step, trainer.current_epoch)
         _share_checkpoints(context, trainer)
         return result
+
+    @replaces(package.Trainer, "save_checkpoint")
+    def save_checkpoint(
+        original: Any, trainer: Any, filepath: Any, *args: Any, **more: Any
+    ) -> None:
+        original(trainer, filepath, *args, **more)
+        if id(trainer) not in running:
+            _share(context, trainer, [filepath if isinstance(filepath, (str, Path)) else None])
 
     def passes_to_fit(owner: Any, name: str, method: Any) -> None:
         @replaces(owner, name)
@@ -97,15 +107,20 @@ class _Fit:
             trainer.fit_loop.max_epochs = epochs
             trainer.fit_loop.epoch_loop.max_steps = -1
         model = trainer.lightning_module
-        given = {**model.hparams, "max_steps": trainer.max_steps}
+        given = {"max_steps": trainer.max_steps, "seed": int(os.getenv("PL_GLOBAL_SEED", "0"))}
+        for owner in (trainer.datamodule, model):
+            if owner is not None:
+                given |= {**vars(owner), **owner.hparams}
         settings = {
-            str(name): float(value)
-            for name, value in given.items()
-            if isinstance(value, numbers.Real) and "epoch" not in str(name)
+            name: value
+            for name, value in identity.of_settings(given).items()
+            if not _NOT_SETTINGS.search(name)
         }
-        name = type(model).__name__
+        source = trainer.fit_loop._data_source
+        sample = identity.of_held_rows if source.is_module() else identity.of_rows
+        data = [type(model).__name__, sample(source.instance)]
         epochs = trainer.max_epochs if trainer.max_epochs >= 0 else UNLIMITED
-        return Checkpoints(self._context, model.parameters(), name, settings, int(epochs))
+        return Checkpoints(self._context, model.parameters(), data, settings, int(epochs))
 
     def _restore_best(self, restored: Checkpoint) -> None:
         """Put the best checkpoint so far in this run's folder, which may be a new `version_N`."""
@@ -214,10 +229,14 @@ def _finders(package: Any, trainer: Any) -> list[Any]:
 
 def _share_checkpoints(context: Context, trainer: Any) -> None:
     """Give every pod the files that `ckpt_path="best"` and `"last"` are about to name."""
-    if trainer.world_size != context.group.size:
-        return
     names = ("best_model_path", "last_model_path")
     paths = [getattr(each, name, "") for each in trainer.checkpoint_callbacks for name in names]
+    _share(context, trainer, paths)
+
+
+def _share(context: Context, trainer: Any, paths: list[Any]) -> None:
+    if trainer.world_size != context.group.size or not context.group.is_whole:
+        return
     for path in context.group.broadcast(paths):
         if path and "://" not in str(path):
             context.group.share(Path(path))

@@ -21,6 +21,7 @@ def install(module: Any) -> None:
         call = inspect.signature(original).bind(trainer, *args, **kwargs)
         is_scaled = trainer.args.average_tokens_across_devices and trainer.args.world_size > 1
         is_model_split = getattr(trainer.accelerator, "parallelism_config", None) is not None
+        is_model_split |= hasattr(trainer, "get_tp_size") and trainer.get_tp_size() > 1
         if call.arguments.get(_COUNT) is None or not is_scaled or is_model_split:
             return original(trainer, *args, **kwargs)
         call.arguments[_COUNT] = call.arguments[_COUNT] / trainer.args.world_size

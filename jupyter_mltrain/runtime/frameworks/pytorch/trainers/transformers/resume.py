@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import inspect
 import math
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 
 from ....patching import replaces
-from .. import optimizers
+from .. import identity, optimizers
 from ..checkpoints import UNLIMITED, Checkpoint, Checkpoints
 from ..context import Context
 from . import weights
@@ -85,15 +86,18 @@ class _Fit:
         if epochs := self._context.fits.epochs_to_resume_with():
             args.num_train_epochs = epochs
             args.max_steps = -1
-        settings = {
-            name: float(value)
+        given = {
+            name: value
             for name, value in vars(args).items()
-            if isinstance(value, numbers.Real)
+            if isinstance(value, (numbers.Real, enum.Enum))  # its text names folders and runs
             if name not in _NOT_SETTINGS and not name.startswith("_")
         }
+        settings = identity.of_settings(given)
         rows = len(trainer.train_dataset) if isinstance(trainer.train_dataset, Sized) else None
+        origin = getattr(trainer.model, "name_or_path", None)
+        data = [rows, identity.of_rows(trainer.train_dataset), identity.of_rows(origin)]
         epochs = UNLIMITED if args.max_steps > 0 else math.ceil(args.num_train_epochs)
-        return Checkpoints(self._context, weights.parameters(trainer.model), rows, settings, epochs)
+        return Checkpoints(self._context, weights.parameters(trainer.model), data, settings, epochs)
 
     # Going on.
 
