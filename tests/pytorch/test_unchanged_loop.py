@@ -86,7 +86,8 @@ def test_each_worker_computes_its_rows_and_sums_gradients_during_the_backward_pa
     events = kernel.value("events")
     assert [shapes[0][0] for name, shapes in events if name == "aten::linear"] == [12] * 6
     steps = [name for name, _ in events if name in ("AddmmBackward0", "_StartBackward")]
-    assert steps == ["AddmmBackward0", "_StartBackward", *["AddmmBackward0"] * 2, "_StartBackward"]
+    layer, exchange = "AddmmBackward0", "_StartBackward"
+    assert steps == [layer, layer, exchange, layer, exchange]  # a bucket has the second one's bias
 
 
 def test_the_notebooks_model_is_trained_whatever_the_chief_does_alone(kernel):
