@@ -97,6 +97,7 @@ def saved_view(folder: RunFolder, record: Record, snapshot: Snapshot) -> RunView
     view.parameters = {name: text[:_LONGEST_TEXT] for name, text in parameters.items()}
     view.metrics_left_out = len(curves.metrics(snapshot)) - len(view.curves)
     view.findings = wording.findings(snapshot, _SAVED_FINDINGS)
+    view.artifacts_left_out = len(view.artifacts[_SAVED_ITEMS:])
     view.artifacts = view.artifacts[:_SAVED_ITEMS]
     del view.other_failures[_SAVED_FINDINGS:]
     for place, failure in enumerate(filter(None, [view.failure, *view.other_failures])):
@@ -291,7 +292,8 @@ def _dimension_view(name: str, dimension: Dimension) -> DimensionView:
     if isinstance(dimension, Range):
         return DimensionView(name, [dimension.low, dimension.high], dimension.log, choices=[])
     choices = [_as_cell(text) for text in dimension.choices[:_LIVE_TRIALS]]
-    return DimensionView(name, bounds=[], log=False, choices=choices)
+    has_text = any(text.startswith(("'", '"')) for text in dimension.choices)  # each is a `repr`
+    return DimensionView(name, bounds=[], log=False, choices=choices, has_text=has_text)
 
 
 def _as_cell(text: str) -> str:

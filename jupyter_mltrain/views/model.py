@@ -141,6 +141,7 @@ class RunColumn:
     group: str  # "params" or "metrics"
     varies: bool  # among the runs that pass the filter and have it
     is_asked_for: bool  # the filter or the order names it
+    has_text: bool  # so what looks like a number in it may be none
 
 
 @dataclass
@@ -209,6 +210,7 @@ class DimensionView:
     bounds: list[float]  # empty for a list
     log: bool
     choices: list[str]
+    has_text: bool = False  # so what looks like a number among its values may be none
 
 
 @dataclass
@@ -280,6 +282,7 @@ class PipelineView:
     size: list[int]
     node_size: list[int]
     left_out: int = 0  # the steps for which a saved view has no room
+    arrows_left_out: int = 0  # between the steps that it has
 
 
 @dataclass
@@ -331,6 +334,7 @@ class RunView:
     resumed_from: str | None = None
     can_resume: bool = False
     metrics_left_out: int = 0  # those for which a saved view has no room
+    artifacts_left_out: int = 0  # likewise
     other_failures: list[Failure] = field(default_factory=list)  # of a pipeline's further steps
 
 

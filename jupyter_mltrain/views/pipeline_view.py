@@ -32,6 +32,7 @@ def saved(state: PipelineSnapshot) -> PipelineView:
             return view
     view = _view(state, wording.urgent_steps(state, _SAVED_STEPS), has_details=False)
     view.left_out = len(state.steps) - len(view.nodes)
+    view.arrows_left_out = len(view.arrows[_SAVED_ARROWS:])
     del view.arrows[_SAVED_ARROWS:]
     return view
 

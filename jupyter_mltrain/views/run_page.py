@@ -33,12 +33,17 @@ def _columns(table: RunTable) -> list[RunColumn]:
     """Return the columns in which the table's rows have values, those of its first rows first."""
     first_values: dict[str, Any] = {}
     varying = set()
+    with_text = set()
     for row in table.rows:
         for name, value in table.cells(row).items():
             if first_values.setdefault(name, value) != value:
                 varying.add(name)
+            if isinstance(value, str):
+                with_text.add(name)
     return [
-        RunColumn(name, table.groups[name], name in varying, name in table.asked_for)
+        RunColumn(
+            name, table.groups[name], name in varying, name in table.asked_for, name in with_text
+        )
         for name, value in first_values.items()
         if name in table.groups and (name in varying or not _has_fields(value))
     ]

@@ -7,6 +7,7 @@ import heapq
 import io
 import itertools
 import math
+import re
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -22,7 +23,9 @@ BEST_MARK = "★"
 Column = Callable[[Trial], Any]  # reads a trial's value
 Columns = dict[str, Column]
 
+# labextension/src/csv.ts has the same rule.
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|-inf", re.ASCII)
 
 
 def columns(state: SearchSnapshot, metrics: Iterable[str]) -> Columns:
@@ -180,7 +183,7 @@ def sort_key(value: Any) -> tuple[int, float, str]:
 
 
 def _escape_formula(cell: Any) -> Any:
-    """Put a quote before text that a spreadsheet would run as a formula."""
-    if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) and cell != "-inf":
+    """Put a quote before text that a spreadsheet would run as a formula, unless it is a number."""
+    if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
     return cell

@@ -26,10 +26,13 @@ export interface Answers {
 export interface Backend {
   query<What extends keyof Answers>(what: What, args: Arguments): Promise<Answers[What]>;
   download(args: Arguments): Promise<void>;
+  /** Returns a search's table as CSV, with whole values. Those of its rows are cut. */
+  trialsCsv(): Promise<string>;
   view(): Promise<RunView>;
   /** Returns the backend of a trial or a step of this run. */
   part(name: string): Backend;
-  stop?: () => Promise<unknown>;
+  /** Resolves to false if the user, when asked, has let the run go on. */
+  stop?: () => Promise<boolean>;
   tensorboardUrl?: string;
   /** What to do when Stop gets no answer. */
   whenStopIsSlow?: string;
@@ -47,6 +50,12 @@ export function problemOf(error: unknown): Problem {
   if (error instanceof Refusal) return error.problem;
   const message = error instanceof Error ? error.message : String(error);
   return { code: "", message, hint: "Check the connection to Jupyter, and try again." };
+}
+
+/** Returns the text in a data URL. A report's policy forbids `fetch`, even of these. */
+export function textOfDataUrl(url: string): string {
+  const bytes = atob(url.slice(url.indexOf(",") + 1));
+  return new TextDecoder().decode(Uint8Array.from(bytes, (byte) => byte.charCodeAt(0)));
 }
 
 /** Has the browser download a URL. */

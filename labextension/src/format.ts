@@ -36,6 +36,18 @@ export function number(value: number, digits = 4): string {
   return short !== 0 && Math.abs(short) < 1e-4 ? short.toExponential() : String(short);
 }
 
+/** Tells whether a text is a float as Python writes one, which "3.10" and "1e5" are not. */
+export const isFloat = (text: string): boolean =>
+  /^-?((0|[1-9]\d*)\.(0|\d*[1-9])|[1-9](\.\d*[1-9])?e[+-]\d{2,3})$/.test(text);
+
+/** Returns a value that Python has written, with fewer digits if it is a float. */
+export const rounded = (text: string, digits = 4): string =>
+  isFloat(text) ? number(Number(text), digits) : text;
+
+/** Returns a value as a table shows it. In a column that has text, none is rounded. */
+export const cellText = (text: string, column: { has_text: boolean } | undefined): string =>
+  column?.has_text ? text : rounded(text);
+
 export const counted = (count: number, noun: string, plural = `${noun}s`): string =>
   `${count.toLocaleString()} ${count === 1 ? noun : plural}`;
 

@@ -126,6 +126,7 @@ export interface RunColumn {
   group: string;
   varies: boolean;
   is_asked_for: boolean;
+  has_text: boolean;
 }
 
 export interface RunTableRow {
@@ -174,6 +175,7 @@ export interface DimensionView {
   bounds: number[];
   log: boolean;
   choices: string[];
+  has_text: boolean;
 }
 
 export interface SearchView {
@@ -230,6 +232,7 @@ export interface PipelineView {
   size: number[];
   node_size: number[];
   left_out: number;
+  arrows_left_out: number;
 }
 
 export interface ScheduleView {
@@ -275,6 +278,7 @@ export interface RunView {
   resumed_from: string | null;
   can_resume: boolean;
   metrics_left_out: number;
+  artifacts_left_out: number;
   other_failures: Failure[];
 }
 

@@ -1,5 +1,5 @@
 import { Component, render, type ComponentChildren } from "preact";
-import { keepFocus } from "./focus";
+import { keepFocus } from "./components/focus";
 import { styles } from "./styles";
 
 const STYLE_ID = "mltrain-styles";

@@ -1,5 +1,12 @@
 // A run's view in the file that `mltrain report` writes. Everything it shows is in that file.
-import { Refusal, save, type Answers, type Arguments, type Backend } from "./backend";
+import {
+  Refusal,
+  save,
+  textOfDataUrl,
+  type Answers,
+  type Arguments,
+  type Backend,
+} from "./backend";
 import { Config, RunCard } from "./components/Run";
 import { PlotlySource } from "./components/Plot";
 import type { ArtifactContent, LogPage, Problem, RunView } from "./model";
@@ -34,7 +41,13 @@ const LEFT_OUT = {
   hint: "`mltrain report` takes the name of a trial or a step too.",
 };
 const refuse = () => Promise.reject(new Refusal(LEFT_OUT));
-const ABSENT: Backend = { query: refuse, download: refuse, view: refuse, part: () => ABSENT };
+const ABSENT: Backend = {
+  query: refuse,
+  download: refuse,
+  trialsCsv: refuse,
+  view: refuse,
+  part: () => ABSENT,
+};
 
 /** Returns a backend that answers from the report's own data. */
 function backendOf({ view, logs, artifacts, search, steps }: Run): Backend {
@@ -75,6 +88,7 @@ function backendOf({ view, logs, artifacts, search, steps }: Run): Backend {
   return {
     query: (what, args) => Promise.resolve(args).then(answers[what]),
     download: (args) => Promise.resolve(args).then(download),
+    trialsCsv: () => Promise.resolve(textOfDataUrl(search!.csv.url)),
     view: () => Promise.resolve(view),
     part: (name) => {
       const run = (search?.trials ?? steps)?.[name];

@@ -29,8 +29,14 @@ def rename(lab, old, new):
     lab.page.evaluate("paths => jupyterapp.serviceManager.contents.rename(...paths)", [old, new])
 
 
+def bring_to_front(lab, path):
+    lab.command("docmanager:open", path=path, kernel={"shouldStart": False})
+    lab.page.wait_for_function("p => jupyterapp.shell.currentWidget?.context?.path == p", arg=path)
+
+
 def test_the_form_runs_the_notebook_that_is_on_screen(jupyter, shared_lab):
-    cells = ["print('rate', lr, label)", "assert lr < 0.5, '<b>too fast</b>'"]
+    inner = "import jupyter_mltrain as mlt\nmlt.tfjob('x = 1', 'inner').wait()"
+    cells = ["print('rate', lr, label)", inner, "assert lr < 0.5, '<b>too fast</b>'"]
     write_notebook(jupyter.root / "form.ipynb", *cells, parameters="lr = 0.1\nlabel = 'a b'")
     lab = shared_lab.open("form.ipynb")
     lab.show_panel()
@@ -51,6 +57,9 @@ def test_the_form_runs_the_notebook_that_is_on_screen(jupyter, shared_lab):
     button(lab.main, "Start").click()
     expect(lab.main).to_contain_text("<b>too fast</b>")
     assert "new code\nrate 0.9 edited" in mlt.get("form").logs()
+    assert jupyter.call("GET", f"runs/{mlt.get('inner').name}/notebook")[1] == {
+        "path": "form.ipynb"
+    }
     lab.main.get_by_role("tab", name="Artifacts").click()
     expect(lab.main).to_contain_text("The last raised AssertionError")
     button(lab.main, "Open a copy").click()
@@ -84,8 +93,17 @@ def test_a_runs_notebook_is_found_after_a_rename(jupyter, shared_lab):
     lab.run_all()
     expect(lab.card.locator("header")).to_contain_text("Succeeded")
     before = mlt.get("before-moving")
+    lab.command("mltrain:run-notebook")
+    expect(lab.main.get_by_role("heading")).to_have_text("Run Untitled.ipynb")
     rename(lab, "Untitled.ipynb", "named.ipynb")
+    expect(lab.page.get_by_role("tab", name="Run named.ipynb")).to_be_visible()
     jupyter.notebook("Untitled.ipynb", "'another notebook'")
+    for path in ("Untitled.ipynb", "named.ipynb"):
+        bring_to_front(lab, path)
+        lab.command("mltrain:run-notebook")
+        expect(lab.main.get_by_role("heading")).to_have_text(f"Run {path}")
+    expect(lab.page.get_by_role("tab", name="Run named.ipynb")).to_have_count(1)
+    bring_to_front(lab, "named.ipynb")
     until(lambda: jupyter.call("GET", f"runs/{before.name}/notebook")[1] == {"path": "named.ipynb"})
     lab.run_all()  # its kernel still knows the old name
     after = until(lambda: mlt.get("before-moving") != before and mlt.get("before-moving")).wait()

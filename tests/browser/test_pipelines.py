@@ -16,13 +16,15 @@ from support.waiting import gate, until
 
 import jupyter_mltrain as mlt
 from jupyter_mltrain.records.steps import Node, PipelineSnapshot
-from jupyter_mltrain.views import layout
+from jupyter_mltrain.views import layout, pipeline_view
 
 pytestmark = pytest.mark.usefixtures("plain_python")
 
 LOAD = "%load_ext jupyter_mltrain"
 SIZES = ("tiny", "small", "medium", "large", "huge", "giant")
 TRAIN = "train_efficientnet_v2_on_imagenet_"
+SET_OUTPUT = """data => jupyterapp.shell.currentWidget.content.model.cells.get(1).outputs
+    .fromJSON([{ output_type: "display_data", metadata: {}, data }])"""
 
 
 def node(scope, title):
@@ -77,7 +79,9 @@ def is_inside(inner, outer):
     return all(b[at] <= a[at] and a[at] + a[size] <= b[at] + b[size] for at, size in sides)
 
 
-def test_a_wide_graph_with_loops_conditions_and_several_failures(shared_lab, jupyter, wide):
+def test_a_wide_graph_with_loops_conditions_and_several_failures(
+    shared_lab, jupyter, wide, monkeypatch
+):
     lab = shared_lab.open(jupyter.notebook("wide.ipynb", LOAD, f"%mltrain attach {wide.name}"))
     lab.run_all()
     card, graph = lab.card, lab.card.locator(".mlt-graph")
@@ -119,6 +123,14 @@ def test_a_wide_graph_with_loops_conditions_and_several_failures(shared_lab, jup
     expect(button(card, "Leave the full page")).to_be_visible()
     lab.page.keyboard.press("Escape")
     expect(button(card, "Fill the page")).to_be_visible()
+
+    monkeypatch.setattr(pipeline_view, "_SAVED_DETAILS", 0)
+    monkeypatch.setattr(pipeline_view, "_SAVED_ARROWS", 2)
+    mime_type = "application/vnd.mltrain.run+json"
+    view = wide._live.mime_bundle()[mime_type] | {"name": "gone-abcd"}
+    lacking = jupyter.call("GET", f"runs/{wide.name}")[1]["pipeline"]["arrows"][2:]
+    lab.page.evaluate(SET_OUTPUT, {mime_type: view})
+    expect(lab.card).to_contain_text(f"has not saved {len(lacking)} more arrows")
 
 
 def test_the_static_graph_has_the_shapes_counts_and_errors(lab, wide):

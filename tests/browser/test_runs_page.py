@@ -12,6 +12,7 @@ from support.lab import Jupyter, button, picture, plotted
 from support.waiting import until
 
 import jupyter_mltrain as mlt
+from jupyter_mltrain.views import table
 
 pytestmark = pytest.mark.usefixtures("plain_python")
 
@@ -20,6 +21,7 @@ TRAIN = """
 import jupyter_mltrain as mlt
 config = {"optimizer": {"name": "adamw", "lr": 0.001}, "batch_size": 64}
 seed = 9007199254740993
+python, release, floor, offset = "3.10", "20240101.5", "-inf", "-0.5"
 for epoch in range(1, 6):
     loss = (1 + 300 * config["optimizer"]["lr"]) / epoch
     mlt.log(loss=loss, val_loss=loss + seed % 2 / 7)
@@ -59,6 +61,8 @@ def test_runs_are_filtered_sorted_exported_tagged_and_deleted(shared_lab, pair, 
     words.fill(f"job={JOB}")
     expect(rows).to_have_count(12)
     expect(page.locator(f'[data-run="{first.name}"]')).to_contain_text("9007199254740993")
+    for text in ("3.10", "20240101.5"):
+        expect(page.locator(f'[data-run="{first.name}"]').get_by_title(text)).to_have_text(text)
     check_appearance(page, "runs")
 
     heading = page.get_by_role("columnheader", name="config.batch_size")
@@ -79,13 +83,18 @@ def test_runs_are_filtered_sorted_exported_tagged_and_deleted(shared_lab, pair, 
     words.fill(f"job={JOB} 0.001<config.optimizer.lr<0.1")
     expect(rows).to_have_text([second.name])
     words.fill(f"job={JOB}")
+    expect(rows).to_have_count(12)
+    page.get_by_label(f"Tick {second.name}").check()
     button(page, "baseline").click()
     expect(rows).to_have_text([first.name])
+    expect(button(page, "Delete")).to_be_disabled()  # the ticked run is now hidden
     with lab.page.expect_download() as download:
         button(page, "Export CSV").click()
     (exported,) = csv.DictReader(download.value.path().read_text().splitlines())
     assert exported["seed"] == "9007199254740993"
     assert exported["description"] == "'=the first try"
+    assert (exported["floor"], exported["offset"]) == ("-inf", "-0.5")
+    assert table.csv_text([["-inf", "-0.5", "-1+1"]]) == "-inf,-0.5,'-1+1\r\n"  # the same rule
     assert float(exported["val_loss"]) == first.history["val_loss"][-1]
 
     words.fill(f"job={JOB} config.batch_size<8")
@@ -112,14 +121,19 @@ def test_runs_are_filtered_sorted_exported_tagged_and_deleted(shared_lab, pair, 
     expect(page.locator(":focus")).to_have_count(1)
 
     words.fill(f"job={JOB}")
+    expect(rows).to_have_count(9)
     for run in pair:
         page.get_by_label(f"Tick {run.name}").check()
     button(page, "Compare").click()
     differing = lab.main.locator("tr[data-differs=true]")
     expect(differing).to_have_text(["config.optimizer.lr differs0.0010.01", "--env differsA=1–"])  # noqa: RUF001
+    lab.main.get_by_label("Only differences").uncheck()
+    expect(lab.main.get_by_role("row", name="release").locator("td")).to_have_text(
+        ["20240101.5"] * 2
+    )
 
 
-def test_compare_draws_twelve_runs_and_survives_a_deleted_one(shared_lab, twelve):
+def test_compare_draws_twelve_runs_and_survives_a_deleted_one(shared_lab, pair, twelve):
     lab = shared_lab.open()
     lab.command("mltrain:compare", names=twelve)
     page = lab.main
@@ -128,6 +142,21 @@ def test_compare_draws_twelve_runs_and_survives_a_deleted_one(shared_lab, twelve
     expect(page.locator(".js-plotly-plot .legend")).to_have_count(0)  # it would cover the curves
     check_appearance(page, "compare-twelve")
 
+    thirteenth = copy_run(pair[0], "thirteenth-abcd").name
+    lab.command("mltrain:compare", names=[*twelve, thirteenth])
+    looks = "data.map(({line, marker}) => [line.color, line.dash, marker.symbol].join())"
+    until(lambda: len(set(plotted(page, looks))) == 26)
+    picture(lab, "compare-thirteen")
+
+    refusal = {"code": "damaged-run", "message": "It cannot be read.", "hint": ""}
+    compared = f"**/{thirteenth}/compared*"
+    lab.page.route(compared, lambda route: route.fulfill(status=409, json=refusal))
+    lab.command("mltrain:compare", names=[twelve[0], thirteenth])
+    expect(page.get_by_role("alert")).to_contain_text("It cannot be read.")
+    expect(page).not_to_contain_text("Loading…")
+    lab.page.unroute(compared)
+
+    lab.command("mltrain:compare", names=twelve)
     mlt.get(twelve[5]).delete()
     expect(page).to_contain_text(f"{twelve[5]} has been deleted")
     expect(page.get_by_role("columnheader")).to_have_count(11)

@@ -102,7 +102,13 @@ def numbers(scope):
 def exported(lab, scope):
     with lab.page.expect_download() as download:
         button(scope, "Export CSV").click()
-    return list(csv.DictReader(Path(download.value.path()).read_text().splitlines()))
+    return list(csv.DictReader(Path(download.value.path()).read_text().splitlines(keepends=True)))
+
+
+def check_export_of_one(lab, trial):
+    lab.card.get_by_label("Filter trials").fill(f"trial={trial.number}")
+    expect_rows(lab.card, 1)
+    assert [line["name"] for line in exported(lab, lab.card)] == [trial.name]
 
 
 def test_the_table_fills_while_the_cell_waits(shared_lab, jupyter):
@@ -138,12 +144,32 @@ def test_the_table_fills_while_the_cell_waits(shared_lab, jupyter):
 
 
 def test_two_clicks_on_stop_stop_one_trial(shared_lab):
-    code = f"size = 1\n{gate('never')}loss = size"
-    options = {"params": {"size": "1..8"}, "algorithm": "grid", "parallel": 3}
+    code = f"size, python, prompt = 1, '', ''\n{gate('never')}loss = size"
+    prompt = 'Say "é",\n' * 40
+    params = {"size": "1..8", "python": ["3.10"], "prompt": [prompt]}
+    options = {"params": params, "algorithm": "grid", "parallel": 3}
     run = mlt.experiment(code, "twice", minimize="loss", **options)
     shared_lab.open().command("mltrain:open", name=run.name)
     page, mouse = shared_lab.main, shared_lab.page.mouse
     expect(row(page, 3)).to_contain_text("Running")
+
+    expect(cell(page, 1, "python")).to_have_text("3.10")
+    page.get_by_label("Filter trials").fill("size=2")
+    expect_rows(page, 1)
+    assert [(line["size"], line["prompt"]) for line in exported(shared_lab, page)] == [
+        ("2", prompt)
+    ]
+    page.get_by_label("Filter trials").fill("")
+
+    server = "jupyterapp.shell.currentWidget.content.lab.server"
+    page.evaluate(f"() => void ({server}.isOwn = () => false)")  # so Stop asks first
+    button(page, "Stop trial 2").click()
+    question = shared_lab.page.get_by_role("dialog")
+    expect(question).to_contain_text("started elsewhere")
+    page.evaluate(f"() => delete {server}.isOwn")
+    button(question, "Cancel").last.click()
+    expect(button(page, "Stop trial 2")).to_be_enabled()
+    expect(row(page, 2)).not_to_contain_text("Stopping")
 
     box = button(page, "Stop trial 1").bounding_box()
     place = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
@@ -349,6 +375,7 @@ def test_a_saved_search_has_true_figures_or_says_what_it_lacks(shared_lab, jupyt
     expect_trials(new, failed)
     expect(new.locator("[data-count]")).to_contain_text(f"{len(failed)} of ")
     assert len(exported(shared_lab, new)) == len(failed)
+    expect(new).to_contain_text("long values are cut")
 
     old.get_by_label("Filter trials").fill("failed")
     expect(old.locator("[data-count]")).to_have_text("0 of 30 saved trials")
@@ -366,6 +393,7 @@ def test_a_widget_shows_it_without_the_extension(plain_lab, jupyter, many):
     row(lab.card, many.best.number).click()
     expect(lab.card.locator(".mlt-trial .mlt-tile")).to_contain_text("Succeeded")
     assert len(exported(lab, lab.card)) == COUNT
+    check_export_of_one(lab, many.best)
 
 
 def test_a_report_has_every_row_and_the_leading_trials(window, jupyter, many):
@@ -378,6 +406,7 @@ def test_a_report_has_every_row_and_the_leading_trials(window, jupyter, many):
     row(lab.card, many.best.number).click()
     lab.card.get_by_role("tab", name="Logs").click()
     expect(lab.card).to_contain_text(f"trained with {many.best.params['optimizer']}")
+    check_export_of_one(lab, many.best)
 
     lab.page.set_content(many._repr_html_())
     expect(lab.page.locator("img")).to_have_count(3)

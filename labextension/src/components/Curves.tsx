@@ -1,4 +1,4 @@
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useMemo, useRef, useState } from "preact/hooks";
 import type { Backend } from "../backend";
 import { counted, isFinal } from "../format";
 import type { Curve, RunView } from "../model";
@@ -8,7 +8,8 @@ import { Swatch } from "./curves/Cursor";
 import { chartOf, hasAxis, isHeldOut, type Axis } from "./curves/points";
 import { Toolbar, type Settings } from "./curves/Toolbar";
 import { useDetail } from "./curves/useDetail";
-import { colour, dash, type Dash } from "./palette";
+import { colour, mark, type Dash } from "./palette";
+import { useSize } from "./size";
 
 const CHART_WIDTH = 340;
 const COMPARING_WIDTH = 440;
@@ -61,7 +62,8 @@ export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: bool
   const [hiddenRuns, toggleRun] = useToggles();
   const [hiddenMetrics, toggleMetric] = useToggles();
   const comparesRuns = runs.length > 1;
-  const [frame, columns] = useColumns(comparesRuns ? COMPARING_WIDTH : CHART_WIDTH);
+  const frame = useRef<HTMLDivElement>(null);
+  const columns = columnsIn(useSize(frame).width, comparesRuns ? COMPARING_WIDTH : CHART_WIDTH);
 
   const curves = runs.flatMap((run) => run.curves);
   const axes = (["step", "epoch", "time"] as const).filter((axis) =>
@@ -179,31 +181,22 @@ function styleOfTwin(curve: Curve, twins: Curve[]): { colour: string; dash: Dash
   return { colour: colour(order.indexOf(curve)), dash: isHeldOut(curve) ? "dot" : "solid" };
 }
 
-function styleOfRun(run: number, curve: Curve, twins: string[]): { colour: string; dash: Dash } {
+function styleOfRun(
+  run: number,
+  curve: Curve,
+  twins: string[],
+): Pick<Line, "colour" | "dash" | "mark"> {
   const twin = TWIN_DASHES[twins.indexOf(curve.name) % TWIN_DASHES.length]!;
-  return { colour: colour(run), dash: twins.length > 1 ? twin : dash(run) };
+  return { colour: colour(run), dash: twin, mark: mark(run) };
 }
 
 /** Returns the fewest columns that need no more rows, so that four charts stand two by two. */
 const evenColumns = (count: number, most: number): number =>
   Math.ceil(count / Math.ceil(count / most)) || 1;
 
-function useColumns(chartWidth: number) {
-  const frame = useRef<HTMLDivElement>(null);
-  const [columns, setColumns] = useState(2);
-  useLayoutEffect(() => {
-    const element = frame.current!;
-    const measure = () => {
-      const fitting = Math.max(Math.floor(element.clientWidth / chartWidth), 1);
-      if (element.clientWidth) setColumns(Math.min(fitting, MOST_COLUMNS));
-    };
-    const observer = new ResizeObserver(measure);
-    observer.observe(element);
-    measure();
-    return () => observer.disconnect();
-  }, [chartWidth]);
-  return [frame, columns] as const;
-}
+/** Returns how many charts fit side by side. A frame that has never been shown has no width. */
+const columnsIn = (width: number, chartWidth: number): number =>
+  width ? Math.min(Math.max(Math.floor(width / chartWidth), 1), MOST_COLUMNS) : 2;
 
 function useToggles() {
   const [names, setNames] = useState(new Set<string>());
@@ -236,7 +229,7 @@ function Legend(props: {
           onFocus={() => onMark(name)}
           onBlur={() => onMark(null)}
         >
-          <Swatch colour={colour(index)} dash={dash(index)} />
+          <Swatch colour={colour(index)} dash="solid" mark={mark(index)} />
           <span title={labels[index]}>{names.short(labels[index]!, LONGEST_LABEL)}</span>
         </button>
       ))}

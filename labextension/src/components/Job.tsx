@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { isFinal, progressText } from "../format";
+import { counted, isFinal, progressText } from "../format";
 import { Artifacts } from "./Artifacts";
 import { Curves } from "./Curves";
 import { Findings, Progress, type RunProps } from "./header";
@@ -62,6 +62,12 @@ export function JobBody({ view, backend }: RunProps) {
         <div role="tabpanel" aria-label={tab} onFocusIn={keepTab} onWheel={keepTab}>
           {tab === "Logs" && <Logs {...{ view, backend, replica }} onReplica={setReplica} />}
           {tab === "Artifacts" && <Artifacts {...{ view, backend }} />}
+          {tab === "Artifacts" && view.artifacts_left_out > 0 && (
+            <p class="mlt-muted">
+              The notebook has not saved {counted(view.artifacts_left_out, "more artifact")}, which
+              the run itself has.
+            </p>
+          )}
           {tab === "Stacks" && backend && (
             <Stacks {...{ view, backend, replica }} onReplica={setReplica} />
           )}

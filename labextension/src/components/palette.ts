@@ -14,10 +14,16 @@ const COLOURS = [
   "#c93fd6",
 ];
 const DASHES = ["solid", "dash", "dashdot", "dot"] as const;
+const MARKS = ["square", "triangle-up", "diamond", "triangle-down", "cross"] as const;
 
 export type Dash = (typeof DASHES)[number];
+export type Mark = (typeof MARKS)[number];
 
 export const colour = (index: number): string => COLOURS[index % COLOURS.length]!;
+
+/** Returns what tells a run from an earlier one of its colour, where dashes tell twins apart. */
+export const mark = (index: number): Mark | undefined =>
+  MARKS[(Math.floor(index / COLOURS.length) % (MARKS.length + 1)) - 1];
 
 /** Returns the kind of line that tells a curve from an earlier one of the same colour. */
 export const dash = (index: number): Dash =>

@@ -2,14 +2,16 @@ import { RunCurves } from "../components/Curves";
 import { useAnswer, useTicks } from "../components/hooks";
 import { Note } from "../components/parts";
 import { CodeChanges } from "../components/Provenance";
-import { Refusal } from "../backend";
+import { problemOf } from "../backend";
 import { counted, isFinal } from "../format";
-import type { ComparedRun, RunView } from "../model";
+import type { ComparedRun, Problem, RunView } from "../model";
 import { CompareTable, type Compared } from "./CompareTable";
 import { ConnectionNote, useLab, useRuns } from "./context";
 
 const REFRESH_MILLISECONDS = 2000;
 const MOST_OPEN_DIFFS = 2;
+
+const isDeletion = ({ code }: Problem) => code === "no-such-run";
 
 export function Compare({ names }: { names: string[] }) {
   const { server } = useLab();
@@ -35,11 +37,16 @@ export function Compare({ names }: { names: string[] }) {
       <h2 class="mlt-name">Comparing {counted(names.length - leftOut.length, "run")}</h2>
       <ConnectionNote />
       {leftOut.map((name) => {
-        const { code, message } = states[name]!.problem!;
-        const why = code === "no-such-run" ? `${name} has been deleted.` : message;
+        const refusal = states[name]!.problem!;
+        const why = isDeletion(refusal) ? `${name} has been deleted.` : refusal.message;
         return <Note key={name} problem={{ code: "", message: why, hint: "It is left out." }} />;
       })}
       {problem && <Note problem={problem} fatal />}
+      {parts.map(({ name }) => {
+        const message = partStates[name]?.problem?.message;
+        const hint = `The curves of ${name} may be missing.`;
+        return message && <Note key={name} problem={{ code: "", message, hint }} />;
+      })}
       {!runs.length && !problem && leftOut.length < names.length && (
         <p class="mlt-empty">Loading…</p>
       )}
@@ -67,7 +74,7 @@ function useCompared(views: RunView[]) {
       try {
         answers.set(name, await ask(name));
       } catch (error) {
-        if (!(error instanceof Refusal)) throw error;
+        if (!isDeletion(problemOf(error))) throw error;
       }
     };
     await Promise.all(views.map(askOne));
@@ -75,21 +82,22 @@ function useCompared(views: RunView[]) {
   }
   const askValues = () => askEach((name) => server.call<ComparedRun>("GET", name, "compared"));
   const askProvenances = () => askEach((name) => server.backend(name).query("provenance", {}));
-  const { value: allValues, problem } = useAnswer(askValues, "values", [version, tick]);
-  const { value: provenances } = useAnswer(askProvenances, "provenances", version);
+  const compared = useAnswer(askValues, "values", [version, tick]);
+  const provenances = useAnswer(askProvenances, "provenances", version);
 
   const runs = views.flatMap((view): Compared[] => {
-    const values = allValues?.get(view.name);
-    return values ? [{ view, values, provenance: provenances?.get(view.name) }] : [];
+    const values = compared.value?.get(view.name);
+    return values ? [{ view, values, provenance: provenances.value?.get(view.name) }] : [];
   });
-  return { runs, problem };
+  return { runs, problem: compared.problem ?? provenances.problem };
 }
 
 /** Shows how the code of one run differs from that of the first, if it does. */
 function Code({ from, to, isOpen }: { from: string; to: string; isOpen: boolean }) {
   const { server } = useLab();
   const ask = () => server.backend(to).query("code-changes", { from });
-  const { value: lines } = useAnswer(ask, `${from} ${to}`);
+  const { value: lines, problem } = useAnswer(ask, `${from} ${to}`);
+  if (problem && !isDeletion(problem)) return <Note problem={problem} />;
   if (!lines?.length) return null;
   return (
     <details open={isOpen}>

@@ -1,11 +1,11 @@
 // The values of the runs in Compare, side by side.
 import { useState } from "preact/hooks";
-import { colour } from "../components/palette";
+import { Swatch } from "../components/curves/Cursor";
+import { colour, mark } from "../components/palette";
 import { Check, StatusLabel } from "../components/parts";
 import { saveCsv } from "../csv";
-import { duration, moment } from "../format";
+import { duration, moment, rounded } from "../format";
 import type { ComparedRun, ProvenanceView, RunView } from "../model";
-import { rounded } from "./cellText";
 import { Command, useLab } from "./context";
 
 export interface Compared {
@@ -28,6 +28,8 @@ interface Section {
   rows: Row[];
   /** Results differ as a rule, so they are not marked. */
   isResult?: boolean;
+  /** Only numbers are rounded: a parameter, a version or a digest may just look like one. */
+  hasOnlyNumbers?: boolean;
 }
 
 const MOST_EQUAL_ROWS = 8; // with more, they are hidden at first
@@ -70,7 +72,9 @@ export function CompareTable(props: { runs: Compared[]; runOfEachLine: string[] 
                     <StatusLabel status={status} />
                     {runOfEachLine.map(
                       (run, line) =>
-                        run === name && <i class="mlt-line" style={{ background: colour(line) }} />,
+                        run === name && (
+                          <Swatch colour={colour(line)} dash="solid" mark={mark(line)} />
+                        ),
                     )}
                   </div>
                 </th>
@@ -87,7 +91,7 @@ export function CompareTable(props: { runs: Compared[]; runOfEachLine: string[] 
 }
 
 function Rows({ section, onlyDifferences }: { section: Section; onlyDifferences: boolean }) {
-  const { title, isResult } = section;
+  const { title, isResult, hasOnlyNumbers } = section;
   const rows = section.rows.filter(({ differs }) => differs || !onlyDifferences);
   if (!rows.length) return null;
   return (
@@ -103,8 +107,8 @@ function Rows({ section, onlyDifferences }: { section: Section; onlyDifferences:
           <th scope="row" class="mlt-pinned">
             {name} {differs && !isResult && <span class="mlt-count">differs</span>}
           </th>
-          {shown(values).map((text, index) => (
-            <td title={values[index]}>{text}</td>
+          {(hasOnlyNumbers ? shown(values) : values).map((text, index) => (
+            <td title={values[index]}>{text ?? "–"}</td>
           ))}
         </tr>
       ))}
@@ -129,7 +133,12 @@ function sectionsOf(runs: Compared[]): Section[] {
     new Set(values.filter(Boolean)).size > 1;
   return [
     { title: "Parameters", rows: rows(({ values }) => values.parameters) },
-    { title: "Last values", rows: rows(({ values }) => values.metrics), isResult: true },
+    {
+      title: "Last values",
+      rows: rows(({ values }) => values.metrics),
+      isResult: true,
+      hasOnlyNumbers: true,
+    },
     { title: "Options", rows: rows(({ view }) => view.options) },
     { title: "Git", rows: rows(({ provenance }) => present({ commit: provenance?.commit })) },
     { title: "Data", rows: rows(({ provenance }) => provenance?.data) },

@@ -1,4 +1,4 @@
-import { useRef, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { Refusal } from "../backend";
 import { useAnswer, useTicks } from "../components/hooks";
 import { Note } from "../components/parts";
@@ -26,11 +26,13 @@ interface Props {
 }
 
 /** Shows the form that runs a notebook. It follows the notebook as that is edited. */
-export function RunNotebook({ notebook, onClose }: Props) {
+export function RunNotebook(props: Props & { onPath?: (path: string) => void }) {
+  const { notebook, onClose, onPath } = props;
   const { server } = useLab();
   const [rereads, setRereads] = useState(0);
   useTicks(LOOK_MILLISECONDS);
   const { path } = notebook;
+  useEffect(() => void onPath?.(path), [path]);
   const onScreen = notebook.onScreen();
   const ask = () =>
     onScreen

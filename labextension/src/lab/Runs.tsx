@@ -1,6 +1,6 @@
 // The page of all runs. The server filters and sorts them, and sends a hundred at a time.
 import type { ComponentChildren } from "preact";
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { useAction, useAnswer, useTicks } from "../components/hooks";
 import { Note, Prose } from "../components/parts";
 import { saveCsv } from "../csv";
@@ -18,6 +18,8 @@ const ALL_ROWS = 1e9;
 const MOST_COMPARED = 50;
 const REFRESH_MILLISECONDS = 2000;
 
+type FilteredPage = RunTablePage & { filter: string };
+
 export function Runs() {
   const lab = useLab();
   const choices = useStore(lab.table);
@@ -26,15 +28,17 @@ export function Runs() {
   const [start, setStart] = useState(0);
   useEffect(() => setStart(0), [filter, sort, reverse]);
 
-  const ask = (start: number, count: number) => {
+  const ask = async (start: number, count: number): Promise<FilteredPage> => {
     const args = { filter, sort, reverse: String(reverse), start, count };
-    return lab.server.route<RunTablePage>("GET", "table", args);
+    return { ...(await lab.server.route<RunTablePage>("GET", "table", args)), filter };
   };
   const question = [filter, sort, reverse, start];
   const { page, problem } = usePage(() => ask(start, PAGE_ROWS), question, useIsShown(frame));
 
   const known = useStore(lab.server.runs);
   const [everTicked, setTicked] = useState<ReadonlySet<string>>(new Set());
+  // No run that a filter hides stays ticked. The earlier rows can be ticked until its own come.
+  useLayoutEffect(() => setTicked(new Set()), [filter, page?.filter]);
   const ticked = useMemo(
     () => new Set([...everTicked].filter((name) => known?.has(name) ?? true)),
     [everTicked, known],
@@ -42,6 +46,7 @@ export function Runs() {
   const action = useAction();
   const tickAll = async () => {
     const { rows } = await ask(0, ALL_ROWS);
+    if (lab.table.value.filter !== filter) return;
     setTicked(new Set(rows.map(({ summary }) => summary.name)));
   };
   const download = async () => saveCsv("runs.csv", asCsv(await ask(0, ALL_ROWS)));
@@ -92,10 +97,10 @@ export function Runs() {
 }
 
 /** Keeps a page of the table current while it is in sight. A bad filter leaves the last one. */
-function usePage(ask: () => Promise<RunTablePage>, question: unknown, isShown: boolean) {
+function usePage(ask: () => Promise<FilteredPage>, question: unknown, isShown: boolean) {
   const runs = useStore(useLab().server.runs);
   const changed = useMemo(() => performance.now(), [runs]);
-  const page = useRef<RunTablePage | undefined>(undefined);
+  const page = useRef<FilteredPage | undefined>(undefined);
   // An active run's time and metrics change without a change to the list.
   const isActive = !!page.current?.rows.some(({ summary }) => !isFinal(summary.status));
   useTicks(isActive && isShown ? REFRESH_MILLISECONDS : null);

@@ -2,10 +2,9 @@
 import type { ComponentChildren } from "preact";
 import { useRef } from "preact/hooks";
 import { Prose, StatusIcon } from "../components/parts";
-import { ago, bytes, duration, moment } from "../format";
+import { ago, bytes, cellText, duration, moment } from "../format";
 import type { RunColumn, RunTableRow } from "../model";
 import { useStore } from "../store";
-import { rounded } from "./cellText";
 import { GROUPS } from "./ColumnPicker";
 import { Command, useLab } from "./context";
 
@@ -164,11 +163,11 @@ function Row({ row, columns, isTicked, onTick }: RowProps) {
           </button>
         ))}
       </td>
-      {columns.map(({ name: column }) => {
-        const text = Object.hasOwn(row.cells, column) ? row.cells[column]! : "";
+      {columns.map((column) => {
+        const text = Object.hasOwn(row.cells, column.name) ? row.cells[column.name]! : "";
         return (
-          <td key={column} title={text}>
-            {rounded(text)}
+          <td key={column.name} title={text}>
+            {cellText(text, column)}
           </td>
         );
       })}

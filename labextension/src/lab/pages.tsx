@@ -38,6 +38,9 @@ const detailsId = (name: string) => `mltrain-details-${name}`;
 export class Pages {
   private sidebar: PreactWidget;
   private open = new Map<string, MainAreaWidget>();
+  /** The notebook of each open form, by the id of its page. */
+  private runForms = new Map<string, NotebookFile>();
+  private runFormsMade = 0;
   private addresses = new WeakMap<MainAreaWidget, Address>();
   /** These kinds of page come back after a reload. */
   private trackers = {
@@ -104,11 +107,29 @@ export class Pages {
   /** Opens the form that runs a notebook. It has to be in the browser tab that has the notebook. */
   showRunForm(path: string): void {
     const notebook = new NotebookFile(path, this.notebooks);
-    const form = (close: () => void) => <RunNotebook notebook={notebook} onClose={close} />;
-    if (notebookPage()) return showOverPage(this.lab, `Run ${path}`, form);
-    const id = `mltrain-run-notebook-${path}`;
-    const content = form(() => this.open.get(id)?.dispose());
-    this.place({ id, label: `Run ${fileLabel(path)}`, caption: `Run ${path}`, content });
+    if (notebookPage()) {
+      const form = (close: () => void) => <RunNotebook notebook={notebook} onClose={close} />;
+      return showOverPage(this.lab, `Run ${path}`, form);
+    }
+    // A form follows its notebook through renames, so its id cannot tell whose it is.
+    for (const [id, file] of this.runForms) {
+      if (file.path === path) return this.app.shell.activateById(id);
+    }
+    const id = `mltrain-run-notebook-${++this.runFormsMade}`;
+    const titleFor = (path: string) => ({
+      label: `Run ${fileLabel(path)}`,
+      caption: `Run ${path}`,
+    });
+    const content = (
+      <RunNotebook
+        notebook={notebook}
+        onPath={(path) => Object.assign(widget.title, titleFor(path))}
+        onClose={() => widget.dispose()}
+      />
+    );
+    const widget: MainAreaWidget = this.place({ id, ...titleFor(path), content });
+    this.runForms.set(id, notebook);
+    widget.disposed.connect(() => this.runForms.delete(id));
   }
 
   closeDetails(name: string): void {

@@ -67,13 +67,15 @@ export class Server {
       view: () => this.call("GET", name),
       part: (part) => this.backend(part),
       query: (what, args) => this.call("GET", name, what + query(args)),
-      download: (args) => {
-        const _xsrf = /\b_xsrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
-        save(this.url(name, `download${query({ ...args, _xsrf })}`));
-        return Promise.resolve();
+      download: (args) => Promise.resolve(save(this.downloadUrl(name, args))),
+      trialsCsv: async () => {
+        const response = await this.request(this.downloadUrl(name, { trials: "csv" }), {});
+        return response.text();
       },
       stop: async () => {
-        if (this.isOwn(name) || (await confirmStop(name))) await this.call("POST", name, "stop");
+        const isWanted = this.isOwn(name) || (await confirmStop(name));
+        if (isWanted) await this.call("POST", name, "stop");
+        return isWanted;
       },
       tensorboardUrl: this.url(name, "tensorboard/"),
     };
@@ -109,6 +111,11 @@ export class Server {
   private url(name: string, path: string): string {
     const run = `${URLExt.join(this.settings.baseUrl, PREFIX)}/runs/${encodeURIComponent(name)}`;
     return path ? `${run}/${path}` : run;
+  }
+
+  private downloadUrl(name: string, args: Arguments): string {
+    const _xsrf = /\b_xsrf=([^;]*)/.exec(document.cookie)?.[1] ?? "";
+    return this.url(name, `download${query({ ...args, _xsrf })}`);
   }
 
   private async answer<T>(url: string, init: RequestInit): Promise<T> {

@@ -1,4 +1,4 @@
-import { Refusal, save, type Arguments, type Backend } from "../backend";
+import { Refusal, save, textOfDataUrl, type Arguments, type Backend } from "../backend";
 import type { Problem, RunView } from "../model";
 import { Store } from "../store";
 import { ask, type Message, type Model, type Request } from "./kernel";
@@ -68,15 +68,17 @@ export class Connection {
   backend(part?: string): Backend {
     const send = <T>(what: string, args: Arguments = {}) =>
       this.request<T>({ what, part, arguments: args });
+    const file = (args: Arguments) => send<{ url: string; filename: string }>("download", args);
     return {
       query: send,
       async download(args) {
-        const { url, filename } = await send<{ url: string; filename: string }>("download", args);
+        const { url, filename } = await file(args);
         save(url, filename);
       },
+      trialsCsv: async () => textOfDataUrl((await file({ trials: "csv" })).url),
       view: () => send("view"),
       part: (name) => this.backend(name),
-      stop: () => send("stop"),
+      stop: () => send("stop").then(() => true),
       whenStopIsSlow: "If another cell is running, this may have to wait for it.",
     };
   }

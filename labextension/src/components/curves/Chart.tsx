@@ -2,7 +2,7 @@ import type { ComponentChildren } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Curve } from "../../model";
 import { useFullPage } from "../fullPage";
-import type { Dash } from "../palette";
+import type { Dash, Mark } from "../palette";
 import { asLabel, Plot, themed, type Area, type Layout, type Range, type Trace } from "../Plot";
 import { Cursor, Swatch, valueText, type Reading } from "./Cursor";
 import { hasAxis, nearest, placed, placeText, refined, smoothingSpan, within } from "./points";
@@ -11,6 +11,7 @@ import type { Settings } from "./Toolbar";
 
 const HEIGHT = 210;
 const MARKERS_UP_TO = 40;
+const MARKS_ON_A_LINE = 8;
 const DENSE_FROM = 200;
 const WHOLE_TICKS_UP_TO = 8;
 const REACH = 0.02; // how far beyond its ends a line still has a value, as a share of the axis
@@ -27,6 +28,7 @@ export interface Line {
   detail: Curve | undefined;
   colour: string;
   dash: Dash;
+  mark?: Mark;
   isHidden: boolean;
   isFaint: boolean;
 }
@@ -231,7 +233,7 @@ function tracesOf(
   unit: number,
   { smoothing, comparesRuns }: { smoothing: number; comparesRuns: boolean },
 ): Trace[] {
-  const traces = lines.map(({ curve, label, colour, dash, isFaint }, index): Trace => {
+  const traces = lines.map(({ curve, label, colour, dash, mark, isFaint }, index): Trace => {
     const own = points[index]!;
     const finite = own.filter(({ y }) => y !== null).length;
     const isDense = own.length > DENSE_FROM && !smoothing;
@@ -240,9 +242,9 @@ function tracesOf(
       x: own.map(({ x }) => x / unit),
       y: own.map(({ y }) => y),
       name: asLabel(comparesRuns ? `${label}: ${curve.name}` : curve.name),
-      mode: finite <= (comparesRuns ? 1 : MARKERS_UP_TO) ? "lines+markers" : "lines",
+      mode: mark || finite <= (comparesRuns ? 1 : MARKERS_UP_TO) ? "lines+markers" : "lines",
       line: { color: colour, width: isDense ? 1.25 : 2, dash },
-      marker: { size: 5 },
+      marker: mark ? { size: 8, symbol: mark, maxdisplayed: MARKS_ON_A_LINE } : { size: 5 },
       opacity: isFaint ? 0.12 : opacity,
     };
   });

@@ -2,7 +2,7 @@
 import type { CSSProperties } from "preact";
 import { number } from "../../format";
 import { Names } from "../../names";
-import type { Dash } from "../palette";
+import type { Mark } from "../palette";
 import type { Area } from "../Plot";
 import type { Line } from "./Chart";
 import type { Placed } from "./points";
@@ -11,6 +11,13 @@ const MOST_ROWS = 16;
 const LONGEST_LABEL = 26;
 const ROOMY_FROM = 700; // pixels: a chart this wide has room for the table beside the cursor
 const DASH_LENGTHS: Record<string, string> = { dot: "2 2", dash: "6 3", dashdot: "6 2 2 2" };
+const MARK_PATHS: Record<Mark, string> = {
+  square: "M4 0h8v8H4z",
+  "triangle-up": "M8 0l5 8H3z",
+  diamond: "M8 0l4 4-4 4-4-4z",
+  "triangle-down": "M3 0h10L8 8z",
+  cross: "M6.5 0h3v2.5H12v3H9.5V8h-3V5.5H4v-3h2.5z",
+};
 
 /** A line's point at the cursor. */
 export interface Reading {
@@ -21,10 +28,16 @@ export interface Reading {
 export const valueText = (value: number | null): string =>
   value === null ? "not finite" : number(value, 5);
 
-export function Swatch({ colour, dash }: { colour: string; dash: Dash }) {
+export function Swatch({ colour, dash, mark }: Pick<Line, "colour" | "dash" | "mark">) {
   return (
     <svg class="mlt-swatch" viewBox="0 0 16 8" aria-hidden="true">
-      <path d="M0 4h16" stroke={colour} stroke-width={3} stroke-dasharray={DASH_LENGTHS[dash]} />
+      <path
+        d="M0 4h16"
+        stroke={colour}
+        stroke-width={mark ? 1 : 3}
+        stroke-dasharray={DASH_LENGTHS[dash]}
+      />
+      {mark && <path d={MARK_PATHS[mark]} fill={colour} />}
     </svg>
   );
 }
@@ -93,10 +106,10 @@ function RunValues({ readings, place }: { readings: Reading[]; place: CSSPropert
           <th scope="col">{metricNames.short(metric, 14)}</th>
         ))}
       </tr>
-      {runs.slice(0, MOST_ROWS).map(({ run, label, colour }) => (
+      {runs.slice(0, MOST_ROWS).map(({ run, label, colour, mark }) => (
         <tr key={run}>
           <td>
-            <Swatch colour={colour} dash="solid" />
+            <Swatch colour={colour} dash="solid" mark={mark} />
           </td>
           <th scope="row">{labels.short(label, LONGEST_LABEL)}</th>
           {metrics.map((metric) => (

@@ -80,6 +80,12 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
           out {pipeline.left_out.toLocaleString()}.
         </p>
       )}
+      {pipeline.arrows_left_out > 0 && (
+        <p class="mlt-muted">
+          The notebook has not saved {counted(pipeline.arrows_left_out, "more arrow")} between these
+          steps, so a step may wait for more than the graph shows.
+        </p>
+      )}
       <Findings view={view} />
       {view.curves.length > 0 && (
         <div class="mlt-row" role="group" aria-label="Metrics of the steps">
@@ -88,6 +94,9 @@ export function PipelineBody({ view, pipeline, backend }: RunProps & { pipeline:
               <span class="mlt-muted">{name}</span> <b>{last}</b>
             </span>
           ))}
+          {view.curves.length > MOST_METRICS && (
+            <span class="mlt-muted">and {view.curves.length - MOST_METRICS} more</span>
+          )}
         </div>
       )}
     </div>

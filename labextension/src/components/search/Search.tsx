@@ -2,7 +2,7 @@ import { useContext, useMemo, useRef, useState } from "preact/hooks";
 import type { Backend } from "../../backend";
 import { isFinal, number } from "../../format";
 import type { SearchView, TrialRow } from "../../model";
-import { closingOnEscape, useKeptFocus } from "../focus";
+import { closingOnEscape } from "../focus";
 import { useFullPage } from "../fullPage";
 import { Findings, Progress, StopButton, type RunProps } from "../header";
 import { useAction, usePart } from "../hooks";
@@ -42,13 +42,12 @@ export function SearchBody({ view, search, backend }: RunProps & { search: Searc
   const tab = chosenTab ?? (hasCurves || !search.best ? "Curves" : "Best so far");
 
   const openedRow = all.find((row) => row.key === opened);
-  const close = () => setOpened(null);
-  const lastOpened = useRef(0);
-  lastOpened.current = openedRow?.number ?? lastOpened.current;
-  useKeptFocus(page.frame.ref, () => {
+  const close = () => {
     const find = (selector: string) => page.frame.ref.current?.querySelector<HTMLElement>(selector);
-    return find(`[data-trial="${lastOpened.current}"] button`) ?? find(".mlt-trials");
-  });
+    const opener = find(`[data-trial="${openedRow?.number}"] button`) ?? find(".mlt-trials");
+    opener?.focus({ preventScroll: true });
+    setOpened(null);
+  };
   return (
     <div class="mlt-search" {...page.frame} {...closingOnEscape(openedRow ? close : null)}>
       <Progress view={view} text={search.progress} fraction={search.fraction} />
@@ -115,12 +114,14 @@ function useStops(backendOf: (row: TrialRow) => Backend) {
   const action = useAction();
   const stop = (row: TrialRow) => {
     keys.add(row.key);
-    action.run(() =>
-      backendOf(row).stop!().catch((error: unknown) => {
-        keys.delete(row.key);
-        throw error;
-      }),
-    );
+    action.run(async () => {
+      let isStopping = false;
+      try {
+        isStopping = await backendOf(row).stop!();
+      } finally {
+        if (!isStopping) keys.delete(row.key);
+      }
+    });
   };
   return { keys, stop, problem: action.problem };
 }

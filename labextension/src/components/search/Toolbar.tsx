@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useRef, useState } from "preact/hooks";
 import type { Backend } from "../../backend";
-import { saveCsv } from "../../csv";
+import { saveCsv, saveRowsOfCsv } from "../../csv";
 import { counted } from "../../format";
 import type { SearchView } from "../../model";
 import { useAction } from "../hooks";
@@ -20,16 +20,25 @@ interface Props {
 
 /** Shows what stands above the trial table: the filter, the brushes, the columns and the export. */
 export function Toolbar({ run, search, selection, backend, children }: Props) {
-  const { all, rows, allColumns, columns } = selection;
+  const { all, rows, allColumns, columns, columnOf } = selection;
   const [isChoosing, setChoosing] = useState(false);
+  const [hasExportedSaved, setExportedSaved] = useState(false);
   const filter = useRef<HTMLInputElement>(null);
   const download = useAction();
   const isWhole = rows.length >= search.count;
   const lacksRows = all.length < search.count;
-  const exportRows = () => {
-    if (backend && isWhole) return download.run(() => backend.download({ trials: "csv" }));
-    const ids = idsWithName(allColumns);
-    saveCsv(`${run}-trials.csv`, [ids, ...rows.map(({ fields }) => ids.map((id) => fields[id]))]);
+  const exportRows = async () => {
+    const filename = `${run}-trials.csv`;
+    if (!backend) {
+      const ids = idsWithName(allColumns);
+      saveCsv(filename, [ids, ...rows.map(({ fields }) => ids.map((id) => fields[id]))]);
+      setExportedSaved(true);
+    } else if (isWhole) {
+      await backend.download({ trials: "csv" });
+    } else {
+      const numbers = rows.map(({ number }) => String(number));
+      saveRowsOfCsv(filename, await backend.trialsCsv(), numbers);
+    }
   };
   const problem = download.problem ?? selection.problem;
   return (
@@ -48,14 +57,14 @@ export function Toolbar({ run, search, selection, backend, children }: Props) {
           <button
             key={id}
             class="mlt-button mlt-brush-chip"
-            title={`Remove the filter on ${id}: ${brushText(brush)}`}
+            title={`Remove the filter on ${id}: ${brushText(brush, columnOf(id))}`}
             onClick={() => {
               selection.setBrush(id, null);
               filter.current?.focus();
             }}
           >
             <span>
-              {id}: {brushText(brush)}
+              {id}: {brushText(brush, columnOf(id))}
             </span>
             <span aria-hidden="true">×</span>
           </button>
@@ -78,7 +87,7 @@ export function Toolbar({ run, search, selection, backend, children }: Props) {
           class="mlt-button"
           disabled={!rows.length}
           title={isWhole ? "Every trial" : `The table's ${counted(rows.length, "row")}`}
-          onClick={exportRows}
+          onClick={() => download.run(exportRows)}
         >
           Export CSV
         </button>
@@ -104,6 +113,16 @@ export function Toolbar({ run, search, selection, backend, children }: Props) {
             text={
               `The notebook has saved ${all.length} of the ${counted(search.count, "trial")}, and ` +
               `the table, the filter and the plots have only those. \`mltrain trials ${run}\` lists all.`
+            }
+          />
+        </p>
+      )}
+      {hasExportedSaved && !backend && (
+        <p class="mlt-muted" role="status">
+          <Prose
+            text={
+              "The file has what the notebook has saved, in which long values are cut and metrics " +
+              `may be missing. \`mltrain trials ${run} --csv\` gives them whole.`
             }
           />
         </p>

@@ -3,7 +3,6 @@ import type { ComponentChildren } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { duration, isFinal } from "../../format";
 import type { TrialRow } from "../../model";
-import { useKeptFocus } from "../focus";
 import { useTicks } from "../hooks";
 import { StatusIcon } from "../parts";
 import { useSize } from "../size";
@@ -65,11 +64,6 @@ export function TrialTable(props: Props) {
       frame.current?.scrollTo({ top: place * ROW_PIXELS });
     }
   }, [opened]);
-  const focusedTrial = document.activeElement?.closest<HTMLElement>("[data-trial]")?.dataset.trial;
-  useKeptFocus(
-    frame,
-    () => frame.current?.querySelector(`[data-trial="${focusedTrial}"] button`) ?? frame.current,
-  );
 
   const sortBy = (column: string) => {
     if (order?.column !== column) onOrder({ column, descending: false });
@@ -141,7 +135,7 @@ function fitted(columns: Column[], rows: TrialRow[]): Fitted[] {
   return columns.map((column) => {
     const heading = headings.get(column.name)!;
     const texts = rows.flatMap((row) =>
-      typeof column.read(row) === "string" ? column.text(row) : [],
+      column.dimension?.has_text || typeof column.read(row) === "string" ? column.text(row) : [],
     );
     const short = shortened(column.kind === "parameter" ? texts : [], LONGEST.cell);
     // Numbers have a width that suits any, so that columns stay still while trials come in.

@@ -1,7 +1,7 @@
 // Works out where trials lie on the axis of a column, and which of them a brush on it covers.
-import { number } from "../../format";
+import { cellText, number } from "../../format";
 import type { TrialRow } from "../../model";
-import { parameter, shortened, type Column } from "./columns";
+import { shortened, type Column } from "./columns";
 
 const TICKS = 5;
 const MOST_CHOICE_LABELS = 12;
@@ -33,8 +33,10 @@ export function covers(brush: Brush, column: Column, row: TrialRow): boolean {
 }
 
 /** Returns a phrase such as "0.001 to 0.01" or "adam, sgd". */
-export const brushText = (brush: Brush): string =>
-  "choices" in brush ? brush.choices.map(parameter).join(", ") : `${brush.low} to ${brush.high}`;
+export const brushText = (brush: Brush, column: Column | undefined): string =>
+  "choices" in brush
+    ? brush.choices.map((text) => cellText(text, column?.dimension)).join(", ")
+    : `${brush.low} to ${brush.high}`;
 
 /** Returns an axis that covers these rows, with labels of at most `length` characters. */
 export function axisOf(column: Column, rows: TrialRow[], length: number): Axis {
@@ -67,11 +69,12 @@ function choiceAxis(column: Column, texts: string[], length: number): Axis {
   const places = new Map(choices.map((text, index) => [text, (index + 0.5) / choices.length]));
   const stride = Math.ceil(choices.length / MOST_CHOICE_LABELS);
   const labelled = choices.filter((_, index) => index % stride === 0);
-  const labels = shortened(labelled.map(parameter), length);
+  const shown = (text: string) => cellText(text, column.dimension);
+  const labels = shortened(labelled.map(shown), length);
   return {
     ...{ column, isLog: false, hasChoices: true },
     place: (row) => places.get(choiceOf(column, row)) ?? null,
-    ticks: labelled.map((text) => [places.get(text)!, labels.get(parameter(text))!]),
+    ticks: labelled.map((text) => [places.get(text)!, labels.get(shown(text))!]),
     brush(from, to) {
       const covered = choices.filter(
         (text) => from <= places.get(text)! && places.get(text)! <= to,

@@ -1,5 +1,5 @@
 // The columns of the trial table, and how their cells read. views/table.py gives them their ids.
-import { duration, number } from "../../format";
+import { cellText, duration, isFloat, number } from "../../format";
 import type { DimensionView, SearchView, TrialRow } from "../../model";
 import { Names } from "../../names";
 
@@ -42,8 +42,10 @@ export function columnsOf(search: SearchView, rows: TrialRow[]): Column[] {
     column("status", "status", (row) => row.status, "Status"),
     column("objective", ids.objective, (row) => row.value),
     ...search.dimensions.map((dimension, index) => ({
-      ...column("parameter", ids.parameters[index]!, (row) => asCell(row.params[dimension.name])),
-      text: (row: TrialRow) => parameter(row.params[dimension.name] ?? ""),
+      ...column("parameter", ids.parameters[index]!, (row) =>
+        parameterCell(row.params[dimension.name]),
+      ),
+      text: (row: TrialRow) => cellText(row.params[dimension.name] ?? "", dimension),
       dimension,
     })),
     ...[...metrics].map((id) => column("metric", id, (row) => asCell(row.fields[id]))),
@@ -85,16 +87,16 @@ function asCell(text: string | undefined): Cell {
 
 const shown = (cell: Cell): string => (typeof cell === "number" ? number(cell) : (cell ?? ""));
 
-/** Returns a parameter's value as people read it. A seed or an id keeps every digit. */
-export const parameter = (text: string): string =>
-  /^-?[0-9]+$/.test(text) ? text : shown(asCell(text));
+/** Returns a parameter as a number only if Python would write one so. */
+const parameterCell = (text: string | undefined): Cell =>
+  text && (isFloat(text) || /^-?(0|[1-9]\d*)$/.test(text)) ? Number(text) : (text ?? null);
 
 /** Returns a trial's parameters, as in "lr=0.01, layers=2". */
 export function describe(row: TrialRow, search: SearchView): string {
   const short = (name: string, text: string) => {
-    if (text.length <= LONGEST_IN_A_SENTENCE) return parameter(text);
-    const choices = search.dimensions.find((each) => each.name === name)?.choices ?? [];
-    return new Names(choices).short(text, LONGEST_IN_A_SENTENCE);
+    const dimension = search.dimensions.find((each) => each.name === name);
+    if (text.length <= LONGEST_IN_A_SENTENCE) return cellText(text, dimension);
+    return new Names(dimension?.choices ?? []).short(text, LONGEST_IN_A_SENTENCE);
   };
   return Object.entries(row.params)
     .map(([name, text]) => `${name}=${short(name, text)}`)

@@ -43,7 +43,7 @@ export function useSelection(search: SearchView, run: string, backend: Backend |
     setBrushes(new Map(brush ? [...others, [id, brush]] : others));
   };
   return {
-    ...{ all, unbrushed, rows, note, problem, allColumns, columns },
+    ...{ all, unbrushed, rows, note, problem, allColumns, columns, columnOf },
     ...{ words, setWords, order, setOrder, brushes, setBrush },
     showColumn: (id: string, isShown: boolean) => setTicks(new Map(ticks).set(id, isShown)),
     /** Changes when the user filters or sorts, and not when trials do. */
