@@ -21,7 +21,10 @@ TRAIN = """
 import jupyter_mltrain as mlt
 config = {"optimizer": {"name": "adamw", "lr": 0.001}, "batch_size": 64}
 seed = 9007199254740993
-python, release, floor, offset = "3.10", "20240101.5", "-inf", "-0.5"
+python = "3.10"
+release = "20240101.5"
+floor = "-inf"
+offset = "-0.5"
 for epoch in range(1, 6):
     loss = (1 + 300 * config["optimizer"]["lr"]) / epoch
     mlt.log(loss=loss, val_loss=loss + seed % 2 / 7)
