@@ -25,6 +25,7 @@ python = "3.10"
 release = "20240101.5"
 floor = "-inf"
 offset = "-0.5"
+print(python, release, floor, offset)
 for epoch in range(1, 6):
     loss = (1 + 300 * config["optimizer"]["lr"]) / epoch
     mlt.log(loss=loss, val_loss=loss + seed % 2 / 7)

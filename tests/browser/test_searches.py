@@ -144,7 +144,7 @@ def test_the_table_fills_while_the_cell_waits(shared_lab, jupyter):
 
 
 def test_two_clicks_on_stop_stop_one_trial(shared_lab):
-    code = f"size = 1\npython = ''\nprompt = ''\n{gate('never')}loss = size"
+    code = f"size = 1\npython = ''\nprompt = ''\nprint(python, prompt)\n{gate('never')}loss = size"
     prompt = 'Say "é",\n' * 40
     params = {"size": "1..8", "python": ["3.10"], "prompt": [prompt]}
     options = {"params": params, "algorithm": "grid", "parallel": 3}
