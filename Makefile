@@ -75,7 +75,7 @@ test-cluster: compiled
 		status=$$?; $(BIN)/pytest tests/cluster -m "($(MARKS)) and alone" && exit $$status'
 
 test-thorough:
-	$(MAKE) test test-pytorch test-cluster test-package MARKS=thorough
+	$(MAKE) test test-pytorch test-cluster test-package test-oldest MARKS=thorough
 
 # The test cluster's programs and images. `test-cluster` installs them too if they are missing.
 testbed: .venv/.pinned

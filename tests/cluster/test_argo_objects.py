@@ -59,6 +59,7 @@ def test_every_kind_of_step_makes_a_valid_schedule_with_no_text_of_the_users(nam
     until(lambda: not namespace.leftovers())
 
 
+@pytest.mark.thorough
 @only_once
 def test_where_nothing_picks_the_workflow_up_the_direct_engine_takes_over(namespace):
     run = mlt.pipeline([mlt.step("x = 1", "a"), mlt.step("y = x", "b")])

@@ -55,6 +55,7 @@ def test_the_view_survives_cuts_outages_and_a_killed_recorder(namespace, proxy):
     check_nothing_is_lost_or_doubled(run)
 
 
+@pytest.mark.thorough
 def test_a_watch_that_is_too_old_lists_again_and_sees_what_it_missed(namespace, proxy):
     run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}", engine="job")
     until(run.logs)
@@ -79,6 +80,7 @@ def test_a_watch_that_is_too_old_lists_again_and_sees_what_it_missed(namespace, 
     assert [line for line in proxy.requests if "/pods?" in line and "watch" not in line]
 
 
+@pytest.mark.thorough
 def test_a_new_token_in_the_kubeconfig_is_picked_up(namespace, proxy):
     run = mlt.tfjob(COUNTING)
     goes_on(run)
@@ -94,6 +96,7 @@ def test_a_new_token_in_the_kubeconfig_is_picked_up(namespace, proxy):
     check_nothing_is_lost_or_doubled(run)
 
 
+@pytest.mark.thorough
 def test_what_kubernetes_has_rotated_away_comes_from_the_journal(namespace):
     code = "for n in range(40_000): print(n, 'é' * 150)\nopen('/tmp/done', 'w').close()\n"
     run = mlt.tfjob(f"{code}{gate('/tmp/go')}print('end')")
@@ -135,6 +138,7 @@ def test_a_submit_whose_answers_are_lost_makes_one_job(namespace, proxy):
     run.stop()
 
 
+@pytest.mark.thorough
 def test_a_submit_that_is_killed_and_repeated_makes_one_job(namespace, proxy):
     script = write("train.py", gate("/tmp/go"))
     command = ["run", script, "--detach", "--engine", "job"]
@@ -165,6 +169,7 @@ def test_a_submit_that_is_killed_and_repeated_makes_one_job(namespace, proxy):
     again.stop()
 
 
+@pytest.mark.thorough
 def test_stop_says_so_when_it_cannot_reach_the_cluster_and_then_follows_through(namespace, proxy):
     run = mlt.tfjob(f"print('waiting')\n{gate('/tmp/go')}")
     until(run.logs)

@@ -24,6 +24,7 @@ def without_controllers():
         yield
 
 
+@pytest.mark.thorough
 def test_where_nothing_picks_the_objects_up_optuna_and_plain_jobs_take_over(namespace):
     run = mlt.experiment("x = 0\nloss = x", minimize="loss", params={"x": "1..3"}, parallel=2)
     [experiment] = namespace.get("experiments")

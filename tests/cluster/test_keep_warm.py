@@ -70,6 +70,7 @@ model.fit(x, x.sum(axis=1), epochs=2)
     assert len(second.history["loss"]) == 2
 
 
+@pytest.mark.thorough
 def test_large_data_reaches_kept_pods(namespace):
     first = pod_of(warm(""))
     blob = random.Random(0).randbytes(3_000_000)
@@ -121,6 +122,7 @@ def test_a_run_that_does_not_fit_them_or_finds_them_gone_gets_new_ones(namespace
     until(lambda: namespace.leftovers() == [])
 
 
+@pytest.mark.thorough
 def test_pods_in_use_are_not_lent_and_stop_and_clean_end_them(namespace):
     first = pod_of(warm(""))
     busy = warm(f"print(pod)\n{gate('/tmp/go')}")

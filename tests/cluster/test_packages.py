@@ -23,6 +23,7 @@ def job_with_wheels(code, **options):
     return mlt.tfjob(code, include=list(Path().glob("*.whl")), env=offline, **options)
 
 
+@pytest.mark.thorough
 def test_what_a_pod_lacks_is_named_with_the_option_that_brings_it(namespace):
     import sklearn
 
@@ -34,6 +35,7 @@ def test_what_a_pod_lacks_is_named_with_the_option_that_brings_it(namespace):
         assert f"--pip scikit-learn=={sklearn.__version__}" in caught.value.hint
 
 
+@pytest.mark.thorough
 def test_pip_adds_a_package_to_an_image_that_is_read_only(namespace):
     write_wheel("greeting", "1.0", "WORD = 'hello'")
     code = "from greeting import WORD"
@@ -53,6 +55,7 @@ def test_a_package_that_fails_to_import_in_a_pod_is_named(namespace):
     assert "`--image`" in error.hint
 
 
+@pytest.mark.thorough
 def test_pip_keeps_the_images_numpy_and_framework_unless_it_is_asked_for_them(tensorflow_image):
     for name in ("numpy", "protobuf", "tensorflow"):
         write_wheel(name, "99")

@@ -85,6 +85,7 @@ def test_values_flow_a_failure_holds_and_a_rerun_does_what_is_left(engine, names
     until(lambda: not namespace.leftovers())
 
 
+@pytest.mark.thorough
 def test_a_step_that_reads_a_volume_runs_again_and_one_that_reads_its_own_files_is_reused(
     engine, namespace
 ):

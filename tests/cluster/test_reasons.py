@@ -119,6 +119,7 @@ def test_an_optional_right_costs_only_its_detail(namespace):
     run.wait()
 
 
+@pytest.mark.thorough
 @kube.takes_turns
 def test_a_tile_shows_what_the_driver_says_of_its_gpus(namespace):
     rows = [f"{n}, GPU-{n}, Stand-in 9000, {80 + 10 * n}, 10240, 40960" for n in range(2)]

@@ -116,6 +116,7 @@ def test_a_store_that_cannot_be_used_is_refused(namespace, bucket, monkeypatch):
     assert (namespace.leftovers(), mlt.runs()) == ([], [])
 
 
+@pytest.mark.thorough
 @kube.takes_turns
 def test_a_bucket_that_refuses_the_pods_fails_the_run_before_it_trains(namespace, bucket):
     keys = {"AWS_ACCESS_KEY_ID": s3.key_of("pods"), "AWS_SECRET_ACCESS_KEY": "not-the-right-one"}
@@ -135,6 +136,7 @@ def test_a_run_that_no_file_server_can_serve_is_still_removed(route, namespace):
     assert namespace.leftovers() == []
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("route", ["own claim"], indirect=True)
 @kube.alone
 def test_results_are_waited_for_as_long_as_their_file_server_takes(route, namespace):

@@ -177,6 +177,7 @@ def repack(name, folder):
             repack(requirement.name, folder)
 
 
+@pytest.mark.thorough
 def test_boto3_is_installed_for_the_agent_alone_if_the_image_lacks_it(bucket, tmp_path):
     offline = {"PIP_NO_INDEX": "1"}
     error = failure_of(mlt.tfjob("pass", image=kube.given("IMAGE_PLAIN"), env=offline))

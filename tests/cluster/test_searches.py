@@ -44,6 +44,7 @@ def let_go(namespace, trial):
     namespace.kubectl("exec", pod, "--", "touch", "/tmp/go")
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(600)
 @kube.takes_turns
 def test_the_search_that_sat_on_its_first_trial_runs_to_its_end(engine, kernel, namespace):
@@ -170,6 +171,7 @@ def test_another_machine_follows_a_search_and_can_stop_it(engine, namespace, tmp
     until(lambda: not namespace.leftovers())
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("route", ["shared claim", "s3"], indirect=True)
 @kube.takes_turns
 def test_large_data_is_sent_once_for_all_trials(engine, namespace, route):

@@ -120,6 +120,7 @@ def test_changing_a_config_map_that_the_namespace_had_is_said(namespace):
     assert list(map(applied, "aab")) == [("a\n", False), ("a\n", False), ("b\n", True)]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["StdOut", "File", "TensorFlowEvent"])
 def test_a_search_is_scored_by_its_own_collector(namespace, kind):
     command = ["python3", "/code/train.py", SIZE]

@@ -39,6 +39,7 @@ print(socket.gethostname(), any("mltrain" in d.name for d in importlib.metadata.
         assert {"gpu-not-seen", "nccl-unavailable"} <= set(codes(run))
 
 
+@pytest.mark.thorough
 def test_fit_resumes_after_the_chief_is_evicted_with_nobody_watching(
     tensorflow_image, kernel, namespace
 ):
@@ -71,6 +72,7 @@ class Stall(keras.callbacks.Callback):
     assert epochs == ["epoch 0", "epoch 1", "epoch 2", "epoch 2"]
 
 
+@pytest.mark.thorough
 def test_keras_objects_from_the_notebook_work_under_another_python(tensorflow_image, kernel):
     kernel.run(
         DIGITS
@@ -108,6 +110,7 @@ def test_a_cell_under_ipython_shows_only_what_it_printed(kernel):
     assert cell.stdout == "hi\n"
 
 
+@pytest.mark.thorough
 def test_parameter_servers_serve_across_pods_and_are_freed(tensorflow_image, namespace):
     code = """
 import tensorflow as tf

@@ -19,6 +19,7 @@ CHECKS = [
 ]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", CHECKS)
 def test_a_rewritten_dataset_agrees_with_the_original(notebook, name):
     cases = Path(__file__).parents[1] / "support" / "dataset_cases.py"

@@ -25,6 +25,7 @@ def test_an_example_trains_a_good_model(name):
     assert accuracy_of_example(f"{name}.ipynb") > 88
 
 
+@pytest.mark.thorough
 def test_the_parameterized_example():
     assert accuracy_of_example("parameterized.ipynb", "-p", "workers", 1, "-p", "lr", 0.02) > 88
     told = scrapbook.read_notebook("out.ipynb").scraps["nightly"].data

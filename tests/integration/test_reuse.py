@@ -304,6 +304,7 @@ def test_a_seed_is_known_without_any_cells_and_holds_for_a_schedule(own_home):
     assert mlt.get("nightly").wait().outputs["x"] == drawn[0] == drawn[2] != drawn[1]
 
 
+@pytest.mark.thorough
 def test_training_on_a_folder_of_images_is_reused_until_one_changes(notebook):
     def save(name, shade):
         path = Path("images", name)

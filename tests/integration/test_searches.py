@@ -147,6 +147,7 @@ def test_trials_share_the_cores():
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("x", ["1.0..2.0:1e-9", "1.0..1.0000000000000002", "1e-300..1e300:log"])
 def test_an_extreme_space_is_searched_to_its_end(x):
     assert search("x = y = 0\nloss = x + y", {"x": x, "y": "1..3"}, trials=9).wait().best.value >= 1
@@ -172,6 +173,7 @@ def test_the_best_or_the_last_value_counts_everywhere(score, best):
     assert run.to_dataframe()["loss"].min() == run.plot(kind="best").data[1].y[-1] == best[1]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("algorithm", ["tpe", "cmaes", "bayesian"])
 def test_an_algorithm_that_learns_closes_in(algorithm):
     values = [
@@ -180,6 +182,7 @@ def test_an_algorithm_that_learns_closes_in(algorithm):
     assert sorted(values[-15:])[7] < 5  # of random points, one in six is
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("algorithm", ["random", "tpe", "cmaes", "sobol", "bayesian", "grid"])
 def test_a_small_space_is_covered_once_and_then_ends(algorithm):
     space = {"x": "0.0..0.3:0.1", "y": "1..3"}
@@ -189,6 +192,7 @@ def test_a_small_space_is_covered_once_and_then_ends(algorithm):
     assert codes(run) == ["space-covered"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("algorithm", ["random", "tpe", "sobol"])
 def test_a_seed_makes_a_search_repeatable(algorithm):
     first, again, other = (

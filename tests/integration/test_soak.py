@@ -87,6 +87,7 @@ class LocalSoak(soak.Soak):
         return list(filter(listens, self._forks()))
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(0)  # each wait has its own bound
 def test_runs_end_whole_whatever_is_killed_cut_or_filled(own_home, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")

@@ -52,6 +52,7 @@ def when_complete(server, experiment, name):
     return server.runs(experiment)
 
 
+@pytest.mark.thorough
 def test_a_server_that_is_down_delays_the_record_and_not_the_search(server, experiment):
     code = LOGGING + "assert rate < 9"
     grid = {"params": {"rate": [2, 1, 9]}, "algorithm": "grid", "minimize": "loss"}

@@ -6,6 +6,7 @@ from support.commands import accuracy_of_example
 import jupyter_mltrain as mlt
 
 
+@pytest.mark.thorough
 def test_the_unchanged_loop():
     assert accuracy_of_example("pytorch.ipynb") > 88
 
