@@ -106,11 +106,11 @@ def test_runs_are_filtered_sorted_exported_tagged_and_deleted(shared_lab, pair, 
     rows.first.get_by_role("checkbox").click()
     rows.last.get_by_role("checkbox").click(modifiers=["Shift"])
     button(page.get_by_label("Ticked runs"), "Tag").click()
-    page.get_by_label("Tags", exact=True).fill("a=b")
+    page.get_by_role("textbox", name="Tags").fill("a=b")
     button(page, "Apply").click()
     expect(page.get_by_role("alert")).to_contain_text("“Tags” cannot be")
     picture(lab, "runs-tag")
-    page.get_by_label("Tags", exact=True).fill("#small, old")
+    page.get_by_role("textbox", name="Tags").fill("#small, old")
     button(page, "Apply").click()
     expect(page.locator(".mlt-tag")).to_have_text(["small", "old"] * 3)
     assert mlt.get(f"{JOB}-c000").tags == ["small", "old"]
