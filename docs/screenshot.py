@@ -26,7 +26,7 @@ def save(name: str, png: bytes) -> None:
 
 def finished_view(lab: Lab, job: str, part: str) -> Locator:
     """Scroll to a job's view, and wait until it has drawn this part."""
-    card = lab.page.locator(".mlt-card", has_text=f"{job}-").first
+    card: Locator = lab.page.locator(".mlt-card", has_text=f"{job}-").first
     card.evaluate("card => card.closest('.jp-Cell').scrollIntoView({block: 'start'})")
     expect(card.locator(part).first).to_be_visible()
     lab.page.wait_for_timeout(3000)  # plots settle after they have appeared

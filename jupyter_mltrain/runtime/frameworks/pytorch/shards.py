@@ -154,8 +154,8 @@ def _gather_flat_parameters(wrapper: Any, optimizers: list[Any]) -> None:
             wholes = {name: _keep_parameter(each, each.detach()) for name, each in own.items()}
             _wholes[id(module)] = (module, {**module._parameters, **wholes})
     for optimizer in sorted(optimizers, key=lambda each: type(each).__name__):
-        own = {id(each) for group in optimizer.param_groups for each in group["params"]}
-        shards = [each for each in wrapper.parameters() if id(each) in own]
+        stepped = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        shards = [each for each in wrapper.parameters() if id(each) in stepped]
         if wrapper._use_orig_params and shards:
             _gather_flat_state(optimizer, shards, wrapper.process_group)
 
