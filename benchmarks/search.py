@@ -31,6 +31,7 @@ import jupyter_mltrain as mlt
 
 ROUNDS, MANY = 3, 5000
 EMPTY = "lr = 0\nval_loss = lr"
+KERAS_SETUP = f"rates = {RATES}\n{inspect.getsource(keras_trial)}"
 FRAMES = """async (frame) => {
   const times = [];
   for (let step = 0; step < 120; step++) {
@@ -57,6 +58,14 @@ def keras_cell(run: Kernel, *, warm: bool) -> float:
     return timed(run, f"%%experiment {options}\nval_loss = keras_trial(lr)['val_loss']")
 
 
+def first_search() -> float:
+    """In a new kernel with no warm server, straight after the cell that imports Keras."""
+    with kernel() as run:
+        run(f"{SETUP}\n%mltrain clean --all\n{KERAS_SETUP}")
+        run("import keras")
+        return keras_cell(run, warm=True)
+
+
 def empty_cell(run: Kernel, parallel: int, count: int) -> float:
     options = f"--minimize val_loss --param lr=0.0..1.0 --trials {count} --parallel {parallel}"
     return timed(run, f"%%experiment {options}\n{EMPTY}")
@@ -68,17 +77,19 @@ def each_further(measure: Callable[[int], float], few: int, more: int) -> float:
 
 
 def beside_peers(run: Kernel) -> None:
-    run(f"{SETUP}\nrates = {RATES}\n{inspect.getsource(keras_trial)}")
+    run(f"{SETUP}\n{KERAS_SETUP}")
     theirs = partial(peer, "searches")
     ways: Ways = {
         "16 Keras trials: Ray Tune, defaults": partial(theirs, "ray", "keras", 0),
         "16 Keras trials: Ray Tune, reuse_actors": partial(theirs, "ray-reused", "keras", 0),
         "16 Keras trials: Optuna, two threads": partial(theirs, "optuna", "keras", 0),
         "16 Keras trials: two reused bare processes": partial(theirs, "bare", "keras", 0),
+        "16 Keras trials: ours, a notebook's first": first_search,
         "16 Keras trials: ours, cold": partial(keras_cell, run, warm=False),
         "16 Keras trials: ours, warm": partial(keras_cell, run, warm=True),
     }
-    *others, cold, warm = alternate(ways, ROUNDS)
+    *others, first, cold, warm = alternate(ways, ROUNDS)
+    compare("a notebook's first, as a share of those four", first, *others)
     compare("cold, as a share of those four", cold, *others)
     compare("warm, as a share of those four", warm, *others)
     empty_cell(run, 1, 2)
