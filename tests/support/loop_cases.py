@@ -1,14 +1,20 @@
 """Loops for one process. Each returns the numbers that several workers must come to as well."""
 
+import collections
 import copy
+import functools
 import itertools
 import random
 
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
+
+import jupyter_mltrain as mlt
+from jupyter_mltrain.errors import Error
 
 CASES = {}
 ROWS = 27  # with batches of 12, the last has three, which is too few to share
@@ -368,6 +374,154 @@ def compiled_parts():
     layers = {"first": nn.Linear(4, 4), "last": torch.compile(mlp(), backend="eager")}
     model = Net(lambda net, x: net.last(gate(net.first(x))), **layers)
     return train(model, batches(4), epochs=1) + train(model.last, batches(4), epochs=1)
+
+
+def two_layers(forward, **parts):
+    return Net(forward, first=nn.Linear(4, 4), last=nn.Linear(4, 3), **parts)
+
+
+@case
+def a_look_at_an_activation_in_inference_mode():
+    def forward(net, x):
+        h = net.first(x)
+        with torch.inference_mode():
+            net.largest = h.abs().max().item() + h.max().item()
+        return net.last(h)
+
+    model = two_layers(forward)
+    return [*train(model, batches(4), epochs=1), model.largest]
+
+
+@case
+def noise_for_several_samples_of_each_row():
+    def forward(net, x):
+        mean = net.first(x).unsqueeze(1).expand(-1, 5, -1)
+        return net.last(mean + torch.randn_like(mean).view(-1, 4).view_as(mean)).mean(1)
+
+    return train(two_layers(forward), batches(4), epochs=1)
+
+
+@case
+def a_named_state_and_orthogonal_weights():
+    State = collections.namedtuple("State", "h c")
+
+    def forward(net, x):
+        hidden = State(torch.zeros(len(x), 4), torch.zeros(len(x), 4))
+        for step in net.rnn(x)[0].unbind(1):
+            hidden = State(*net.cell(step, hidden))
+        return net.last(hidden.h)
+
+    rnn = nn.utils.parametrizations.orthogonal(nn.RNN(4, 4, batch_first=True), "weight_hh_l0")
+    return train(two_layers(forward, rnn=rnn, cell=nn.LSTMCell(4, 4)), batches(2, 4), epochs=1)
+
+
+@case
+def backward_hooks_of_both_kinds():
+    model, seen = mlp(nn.ReLU()), []
+    model[1].register_backward_hook(lambda module, to_inputs, _: seen.append(to_inputs[0]))
+    model[2].register_full_backward_hook(lambda module, to_inputs, _: seen.append(to_inputs[0]))
+    return train(model, batches(4), epochs=1) + seen
+
+
+@case
+def a_checkpoint_that_keeps_an_activation():
+    def part(net, x):
+        net.attention = net.first(x).softmax(1)
+        return net.last(net.attention)
+
+    model = two_layers(lambda net, x: checkpoint(part, net, x, use_reentrant=False))
+    return [*train(model, [next(iter(batches(4)))]), model.attention]
+
+
+class Variable:
+    """Stands for a tensor without being one, as a variable of Keras does."""
+
+    def __init__(self, value):
+        self.value = value
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        return function(*(each.value if isinstance(each, cls) else each for each in args))
+
+
+def swish(x):
+    return x * x.sigmoid()
+
+
+@case
+def variables_and_a_scripted_function():
+    scripted = torch.jit.script(swish)
+
+    def forward(net, x):
+        h = scripted(net.first(x)) + torch.autograd.Variable(net.first(x))
+        return net.last(torch.add(h, Variable(net.first.bias)))
+
+    return train(two_layers(forward), batches(4), epochs=1)
+
+
+@case
+def a_jacobian_and_a_tangent():
+    model, x = mlp(), torch.randn(6, 4)
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(x, x))).tangent
+    return [tangent, torch.autograd.functional.jacobian(model, x, vectorize=True)]
+
+
+@case
+def a_models_own_loss_that_is_detached_in_place():
+    model = two_layers(lambda net, x: net.first(x).square().mean())
+    loss = model(torch.randn(6, 4))
+    loss.backward(inputs=list(model.first.parameters()))
+    return [loss.detach_(), model.first.weight.grad]
+
+
+@case
+def hooks_on_the_chief_alone():
+    with_output, with_gradient = mlp(nn.BatchNorm1d(8)), mlp()
+    if mlt.replica().is_chief:
+        with_output[0].register_forward_hook(lambda module, inputs, output: None)
+        with_gradient[0].weight.register_hook(lambda gradient: None)
+    return train(with_output, batches(4), epochs=1) + train(with_gradient, batches(4), epochs=1)
+
+
+def refusal(function):
+    """What several workers say to code that one process runs. They are still in step afterwards."""
+    try:
+        function()
+    except Error as error:
+        return str(error)
+    return ""
+
+
+@case
+def refusals_of_different_ways_inside_the_model():
+    def prints(net, x):
+        h = net.first(x)
+        if mlt.replica().is_chief:
+            print(h)
+        return net.last(h)
+
+    def drops_a_layer(net, x):
+        return net.last((net.first if mlt.replica().is_chief else net.other)(x))
+
+    for forward in (prints, drops_a_layer):
+        model = two_layers(forward, other=nn.Linear(4, 4))
+        said = refusal(functools.partial(model, torch.randn(6, 4)))
+        assert ("different ways inside" in said) == (mlt.replica().world_size > 1)
+    return []
+
+
+@case
+def a_refusal_of_a_backward_pass_to_a_stored_activation():
+    def forward(net, x):
+        net.hidden = net.first(x)
+        return net.last(net.hidden)
+
+    model = two_layers(forward)
+    loss = model(torch.randn(6, 4)).sum() + model.hidden.sum()
+    said = refusal(lambda: loss.backward(inputs=[model.hidden]))
+    assert ("gradient of an activation" in said) == (mlt.replica().world_size > 1)
+    return []
 
 
 def train_transformer(model):

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from . import meetings
+from .buckets import has_hooks
 from .group import Group
 from .meetings import Point
 from .operations import is_ordinary
@@ -32,11 +33,11 @@ class Model:
         self.state = self.weights + _unique(each._buffers for each in modules)
         self.trainable = [weight for weight in self.weights if weight.requires_grad]
         self.is_ordinary = all(map(is_ordinary, self.weights))
-        self._modes = [(type(each).__name__, each.training) for each in modules]
+        self._modes = [(type(each).__name__, each.training, _hooks(each)) for each in modules]
 
     def description(self) -> list[Any]:
         tensors = [(each.shape, each.dtype, each.requires_grad) for each in self.state]
-        return [self._modes, tensors]
+        return [self._modes, tensors, list(map(has_hooks, self.trainable))]
 
     def checksums(self) -> list[int]:
         """Return a number for each tensor of the state. A GPU is waited for once for each dtype."""
@@ -125,6 +126,12 @@ def _generators() -> list[Any]:
     if not torch.cuda.is_initialized():
         return [torch.default_generator]
     return [torch.default_generator, torch.cuda.default_generators[torch.cuda.current_device()]]
+
+
+def _hooks(module: Any) -> tuple[int, ...]:
+    """Count a module's hooks. They cause exchanges, and the chief may be alone in having some."""
+    forward = len(module._forward_pre_hooks), len(module._forward_hooks)
+    return *forward, len(module._backward_pre_hooks), len(module._backward_hooks)
 
 
 def _unique(tables: Any) -> list[Any]:

@@ -27,7 +27,7 @@ class Buckets:
 
     def __init__(self, group: Group, weights: list[Any]) -> None:
         # A hook on a weight that the call leaves unused would be called too, with None.
-        weights = [w for w in weights if not (w._backward_hooks or w._post_accumulate_grad_hooks)]
+        weights = [weight for weight in weights if not has_hooks(weight)]
         self._group = group
         self._weights = weights
         self._positions = {id(weight): position for position, weight in enumerate(weights)}
@@ -41,6 +41,7 @@ class Buckets:
         position = self._positions.get(id(tensor))
         if position is None:
             return None
+        self._group.note_way(position)
         if not self._awaited:
             self._awaited = _Wait.apply(self._waits, *self._weights)
         if position not in self._aliases:
@@ -50,6 +51,10 @@ class Buckets:
         alias = self._aliases[position]
         # The model may have assigned `weight.data` or `requires_grad` since.
         return alias if alias.requires_grad and alias.is_set_to(tensor) else None
+
+
+def has_hooks(weight: Any) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
 
 
 def _fill_buckets(weights: list[Any]) -> list[list[int]]:

@@ -7,7 +7,7 @@ import functools
 import gc
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -51,7 +51,14 @@ class _Splitting(overrides.TorchFunctionMode):
     ) -> Any:
         if current.scope is not self._scope or torch._C._are_functorch_transforms_active():
             return function(*args, **(kwargs or {}))
+        if not all(issubclass(kind, torch.Tensor) for kind in types):  # as a variable of Keras
+            return _with_whole_arguments(function, *args, **(kwargs or {}))
         return rules.apply(self._scope, function, args, kwargs or {})
+
+
+def _with_whole_arguments(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    rows.make_all_whole([args, kwargs])
+    return function(*args, **kwargs)
 
 
 def run_whole(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -60,8 +67,7 @@ def run_whole(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     is_splitting = isinstance(overrides._get_current_function_mode(), _Splitting)
     without_mode = overrides._pop_mode_temporarily() if is_splitting else contextlib.nullcontext()
     with _inside(None), without_mode:
-        rows.make_all_whole([args, kwargs])
-        return function(*args, **kwargs)
+        return _with_whole_arguments(function, *args, **kwargs)
 
 
 def run_split(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -120,6 +126,8 @@ def why_whole(module: Any) -> str:
         return "the model is compiled"
     if isinstance(module, torch.nn.DataParallel):
         return "the model is in a `DataParallel`"
+    if module._get_backward_hooks()[1]:  # it sees the module's last operation, so not an exchange
+        return "the model has a hook from `register_backward_hook`"
     if isinstance(module, torch.nn.TransformerEncoder) and not module.training:
         # Splitting turns its fast path off, which gives other numbers at padded positions.
         is_trained = torch.is_grad_enabled() and all(p.requires_grad for p in module.parameters())
@@ -129,7 +137,7 @@ def why_whole(module: Any) -> str:
 
 
 def install() -> None:
-    """Wrap the parts of autograd that a `TorchFunctionMode` does not see."""
+    """Wrap the parts of PyTorch that a `TorchFunctionMode` does not see."""
     base = torch.autograd.Function.__base__  # code may hold on to a function's own `apply`
 
     def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
@@ -137,6 +145,11 @@ def install() -> None:
         return run_whole(original, *args, **kwargs) if current.scope else original(*args, **kwargs)
 
     base.apply = classmethod(apply)
+    replaces(torch.autograd.Variable, "__new__")(_with_whole_arguments)
+    for scripted in (torch.ScriptFunction, torch.ScriptMethod):
+        replaces(scripted, "__call__")(_with_whole_arguments)
+    # Its gradients may come in batches, which cannot be exchanged. `hessian` calls it too.
+    replaces_everywhere(torch.autograd.functional.jacobian)(run_whole)
 
     @replaces_everywhere(torch.utils.checkpoint.checkpoint)
     def checkpoint(original: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -149,11 +162,13 @@ def install() -> None:
 
     @replaces_everywhere(torch.autograd.grad)
     def grad(original: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(inputs, Iterator):
-            inputs = tuple(inputs)
-        for tensor in inputs if isinstance(inputs, (list, tuple)) else [inputs]:
-            rows.require_complete_gradient(tensor)
-        return original(outputs, inputs, *args, **kwargs)
+        return original(outputs, _checked(inputs), *args, **kwargs)
+
+    @replaces_everywhere(torch.autograd.backward)
+    def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
+        if "inputs" in kwargs:
+            kwargs["inputs"] = _checked(kwargs["inputs"])
+        return original(*args, **kwargs)
 
     def watch_gradient(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         rows.require_complete_gradient(tensor)
@@ -163,9 +178,29 @@ def install() -> None:
         replaces(torch.Tensor, name)(watch_gradient)
 
 
+def _checked(inputs: Any) -> Any:
+    """Return the tensors whose gradients are asked for, unless one would get only a part."""
+    if isinstance(inputs, Iterator):
+        inputs = tuple(inputs)
+    tensors = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
+    for tensor in tensors if isinstance(tensors, (list, tuple)) else [tensors]:
+        rows.require_complete_gradient(tensor)
+    return inputs
+
+
 def _run_apart(outer: Scope, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a part of a model as if it were a model of its own."""
+    stop = torch.utils.checkpoint._StopRecomputationError
+
+    def run_until_stopped() -> Any:
+        # A second run ends early. That is no failure, so what the part has kept must become whole.
+        with contextlib.suppress(stop):
+            return function(*args, **kwargs)
+        return stop
+
     scope = outer.for_part()
-    result = run_split(scope, function, *args, **kwargs)
+    result = run_split(scope, run_until_stopped)
+    if result is stop:
+        raise stop
     outer.own_rows = outer.own_rows or scope.own_rows
     return result

@@ -5,14 +5,17 @@ from __future__ import annotations
 import datetime
 import os
 import pickle
+import struct
 import threading
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from .....errors import Error
 from .... import open_ports
 from ....channel import is_listening
 from ....job import Job
@@ -23,6 +26,8 @@ _TIMEOUT = datetime.timedelta(days=30)
 _POLL_SECONDS = 0.01
 _PROBE_SECONDS = 60.0
 _MOST_SMALL_BYTES = 1 << 16  # up to here, a sum takes one round trip instead of a ring's several
+_HEADER = struct.Struct("<qq")  # how many bytes a worker sends, and the way that it has come
+_MESSAGE_BYTES = 1 << 13  # room for a header and the statistics of most batch normalizations
 
 
 class Group:
@@ -35,6 +40,7 @@ class Group:
         self.rank = job.replica.rank or 0
         self.size = job.replica.world_size
         self.seconds = 0.0  # that all exchanges so far have been waited for
+        self._way = 0  # a checksum of what has been noted since the last comparison
         store = _open_store(job)
         self._gloo = dist.ProcessGroupGloo(
             dist.PrefixStore("gloo", store), self.rank, self.size, _TIMEOUT
@@ -44,13 +50,16 @@ class Group:
         if all(self.gather_objects(_should_try_nccl())):
             self._try_nccl(job, dist.PrefixStore("nccl", store))
 
+    def note_way(self, number: int) -> None:
+        """Note a step that every worker must have taken by the next gathering."""
+        self._way = zlib.crc32(b"%d," % number, self._way)
+
     def gather(self, tensor: Any) -> Any:
         """Return every worker's tensor, stacked by rank. They all have one shape."""
         began = time.perf_counter()
         backend, device = self._route(tensor)
         own = _as_bytes(tensor).to(device)
-        table = own.new_empty((self.size, len(own)))
-        backend.allgather([list(table)], [own]).wait()
+        table = self._gather_in_step(own) if backend is self._gloo else self._gather(backend, own)
         self.seconds += time.perf_counter() - began
         return table.to(tensor.device).view(tensor.dtype).view(self.size, *tensor.shape)
 
@@ -106,6 +115,33 @@ class Group:
         buffer = bytearray(data if self.rank == sender else length)
         received = self.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), sender)
         return bytes(received.numpy())
+
+    def _gather_in_step(self, own: Any) -> Any:
+        """Gather bytes, and raise unless all workers have come one way and send equally many.
+
+        Gloo would abort or mix values up. So the first message has a fixed size, and a header.
+        """
+        header = _HEADER.pack(len(own), self._way)
+        self._way = 0
+        message = torch.frombuffer(bytearray(header.ljust(_MESSAGE_BYTES)), dtype=torch.uint8)
+        body = slice(len(header), len(header) + len(own))
+        fits = body.stop <= _MESSAGE_BYTES
+        if fits:
+            message[body] = own
+        table = self._gather(self._gloo, message)
+        if any(bytes(theirs) != header for theirs in table[:, : len(header)].tolist()):
+            raise Error(
+                "workers-diverged",
+                "The workers went different ways inside a call of the model.",
+                "Let nothing in `forward` or in a hook depend on `is_chief`, the clock or an "
+                "unseeded generator. Or train with `--workers 1`.",
+            )
+        return table[:, body].contiguous() if fits else self._gather(self._gloo, own)
+
+    def _gather(self, backend: Any, own: Any) -> Any:
+        table = own.new_empty((self.size, len(own)))
+        backend.allgather([list(table)], [own]).wait()
+        return table
 
     def _route(self, tensor: Any) -> tuple[Any, Any]:
         """Return what sends this tensor, and the device that it must be on for that."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .....errors import Error
@@ -111,7 +112,8 @@ class Loop:
         if not self.is_active or threading.current_thread() is not self._thread:
             return False
         is_traced = torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
-        if is_traced or torch._C._are_functorch_transforms_active():
+        has_tangents = forward_ad._current_level >= 0
+        if is_traced or has_tangents or torch._C._are_functorch_transforms_active():
             return False
         return bool(self._group) or (self._expects_a_loop and torch.is_grad_enabled())
 
@@ -134,7 +136,7 @@ class Loop:
             reason = "the model is given an object that holds tensors"
         point = Point.TRAINING_CALL if trains else Point.EVALUATION
         if not reason and not agreement.can_share(self.group, point, model, inputs):
-            reason = "the workers call the model with different inputs"
+            reason = "the workers call the model with different inputs or hooks"
         if reason:
             self._steps.note_whole(reason)
             return calls.run_whole(call, *args, **kwargs)

@@ -141,8 +141,9 @@ class Operation:
         remaining = iter(tensors)
 
         def substitute(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(next(remaining) if torch.is_tensor(v) else v for v in value)
+            if isinstance(value, (list, tuple)):
+                kind = list if isinstance(value, list) else tuple
+                return kind(next(remaining) if torch.is_tensor(v) else v for v in value)
             return next(remaining) if torch.is_tensor(value) else value
 
         args = [substitute(value) for value in self.args]
@@ -190,6 +191,6 @@ def _repeat(function: Any, args: Any, kwargs: Any, index: int | None) -> Callabl
 def _tensors_in(args: Any, kwargs: dict[str, Any]) -> Iterator[tuple[Key, Any]]:
     arguments: list[tuple[Key, Any]] = [*enumerate(args), *kwargs.items()]
     for key, value in arguments:
-        for each in value if type(value) in (list, tuple) else (value,):
+        for each in value if isinstance(value, (list, tuple)) else (value,):
             if isinstance(each, torch.Tensor):
                 yield key, each

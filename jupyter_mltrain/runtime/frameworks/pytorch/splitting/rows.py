@@ -117,9 +117,11 @@ class Registry:
     def replace(self, tensor: Any, whole: Any) -> None:
         """Turn a split tensor into this whole one, and its views into views of that."""
         part = vars(tensor).pop("_part")
-        vars(whole).update(vars(tensor))
         del self._alive[part.number]
-        torch.utils.swap_tensors(tensor, whole)
+        # `torch.utils.swap_tensors` refuses weak references, such as an RNN has to its weights.
+        assert tensor._use_count() == whole._use_count() == 1
+        tensor.__class__, whole.__class__ = type(whole), Rows
+        torch._C._swap_tensor_impl(tensor, whole)
         if part.has_consumers and tensor.grad_fn:
             tensor.grad_fn.metadata[_BYPASSED] = True
         for number in part.views:
@@ -135,11 +137,13 @@ def make_whole(tensor: Any) -> None:
         return
     while tensor._part.base is not None:
         tensor = tensor._part.base
-    part = tensor._part
+    part, own = tensor._part, tensor._part.own
     if part.registry.has_failed:
         raise RuntimeError("This tensor is incomplete, as the call of its model has failed.")
-    with torch._C.DisableTorchFunction(), torch.set_grad_enabled(part.own.requires_grad):
-        part.registry.replace(tensor, Gather.apply(part.own, part.registry.group, part.layout))
+    # The modes are those in which it was computed, whatever they are where it is first needed.
+    inference, grad = torch.inference_mode, torch.set_grad_enabled
+    with torch._C.DisableTorchFunction(), inference(own.is_inference()), grad(own.requires_grad):
+        part.registry.replace(tensor, Gather.apply(own, part.registry.group, part.layout))
 
 
 def make_all_whole(value: Any) -> None:

@@ -90,4 +90,6 @@ def statistic(operation: Operation) -> Any:
     rows.note_consumer(tensor, result)
     is_widened = name == "sum" and tensor.is_cuda and torch.is_autocast_enabled()
     result = result if is_widened else result.to(tensor.dtype)
-    return result if operation.kwargs.get("keepdim") else result.squeeze(dims)
+    if operation.kwargs.get("keepdim"):
+        return result
+    return result.squeeze(dims).clone()  # a view would refuse `detach_`

@@ -107,4 +107,5 @@ def make_alike(operation: Operation) -> Any:
     if len(operation.operands) > 1:
         return NotImplemented
     part = operation.input._part
-    return operation.call_with([part.layout.empty_whole(part.own)])
+    dense = torch.empty_like(part.own)  # an expanded axis has no place in the order of strides
+    return operation.call_with([part.layout.empty_whole(dense)])
