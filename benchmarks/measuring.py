@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import ast
 import contextlib
 import os
@@ -57,6 +58,17 @@ def kernel() -> Iterator[Kernel]:
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def chosen_parts(names: list[str]) -> tuple[list[str], int]:
+    """The parts that the command line names, or else all of them, and the number of rounds."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(names))
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(names):
+        parser.error(f"there is no part {', '.join(unknown)}; choose from {', '.join(names)}")
+    return arguments.parts or names, arguments.rounds
 
 
 def timed(run: Kernel, cell: str) -> float:

@@ -6,14 +6,23 @@ one part. Each worker has a core of its own.
 
 from __future__ import annotations
 
-import argparse
 import inspect
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from measuring import SETUP, Kernel, Ways, alternate, compare, empty_home, kernel, peer
+from measuring import (
+    SETUP,
+    Kernel,
+    Ways,
+    alternate,
+    chosen_parts,
+    compare,
+    empty_home,
+    kernel,
+    peer,
+)
 from peers import loops, steps
 
 STEP = """%%pytorchjob --cpu 1 --out result {options}
@@ -65,16 +74,11 @@ def start(run: Kernel, rounds: int) -> None:
 
 def main() -> None:
     parts = {"step": step, "start": start}
-    parser = argparse.ArgumentParser()
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(parts):
-        parser.error(f"there is no part {', '.join(unknown)}; choose from {', '.join(parts)}")
+    names, rounds = chosen_parts(list(parts))
     with empty_home(), kernel() as run:
         run(SETUP)
-        for name in arguments.parts or parts:
-            parts[name](run, arguments.rounds)
+        for name in names:
+            parts[name](run, rounds)
 
 
 if __name__ == "__main__":

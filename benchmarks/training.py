@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import argparse
 import inspect
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +12,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import SETUP, Kernel, Ways, alternate, compare, empty_home, kernel, peer
+from measuring import (
+    SETUP,
+    Kernel,
+    Ways,
+    alternate,
+    chosen_parts,
+    compare,
+    empty_home,
+    kernel,
+    peer,
+)
 from peers import steps
 from PIL import Image
 
@@ -108,22 +117,16 @@ def measure_parts_of_reporting(run: Kernel, rounds: int) -> None:
 
 
 def main() -> None:
-    names = [*ROWS, "reporting-parts"]
-    parser = argparse.ArgumentParser()
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(names))
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(names):
-        parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(names)}")
+    names, rounds = chosen_parts([*ROWS, "reporting-parts"])
     functions: list[Any] = [steps.use_one_core, steps.build, steps.data_for, steps.seconds_a_step]
     with empty_home(), kernel() as run:
         run(f"{SETUP}, os\nfrom typing import Any")
         run("\n".join(inspect.getsource(function) for function in functions))
-        for name in arguments.rows or names:
+        for name in names:
             if name in ROWS:
-                measure(run, ROWS[name], arguments.rounds)
+                measure(run, ROWS[name], rounds)
             else:
-                measure_parts_of_reporting(run, arguments.rounds)
+                measure_parts_of_reporting(run, rounds)
 
 
 if __name__ == "__main__":

@@ -31,10 +31,10 @@ FILE_NAME = "mltrain.toml"
 
 _LARGEST_FILE = 1 << 20
 _PATH_SETTINGS = ("include", "pod_template")  # relative to the settings file that names them
-_PREFIX = "MLTRAIN_"
+VARIABLE_PREFIX = "MLTRAIN_"
 # The variables that other parts of the product read.
 _OTHER_VARIABLES = re.compile(
-    rf"{_PREFIX}(HOME|NCCL|SHARED_MEMORY|RUN_FOLDER|EVENT_READER|(SUBMITTER|POD(?!_TEMP))_\w+)"
+    rf"{VARIABLE_PREFIX}(HOME|NCCL|SHARED_MEMORY|RUN_FOLDER|EVENT_READER|(SUBMITTER|POD(?!_TEMP))_\w+)"
 )
 # Kubernetes gives a pod such variables for each Service, whose name may start as ours do.
 _SERVICE_VARIABLE = re.compile(r"\w+_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_\w+)")
@@ -288,7 +288,7 @@ def _read_environment() -> dict[str, Setting]:
 
 
 def _variables() -> dict[str, Option]:
-    return {_PREFIX + name.upper(): option for name, option in SETTINGS.items()}
+    return {VARIABLE_PREFIX + name.upper(): option for name, option in SETTINGS.items()}
 
 
 def _ignored_variables() -> list[str]:
@@ -299,9 +299,11 @@ def _ignored_variables() -> list[str]:
         is_read = variable in known or _OTHER_VARIABLES.fullmatch(variable)
         if "KUBERNETES_SERVICE_HOST" in os.environ and _SERVICE_VARIABLE.fullmatch(variable):
             continue
-        if text and variable.upper().startswith(_PREFIX) and not is_read:
-            name = variable[len(_PREFIX) :].lower()
+        if text and variable.upper().startswith(VARIABLE_PREFIX) and not is_read:
+            name = variable[len(VARIABLE_PREFIX) :].lower()
             close = difflib.get_close_matches(name, [*SETTINGS, "home"], n=1, cutoff=0.7)
-            hint = _advice(name, f"Did you mean {_PREFIX}{close[0].upper()}? " if close else "")
+            hint = _advice(
+                name, f"Did you mean {VARIABLE_PREFIX}{close[0].upper()}? " if close else ""
+            )
             warnings.append(f"{variable} is ignored: it is not a setting. {hint}")
     return warnings

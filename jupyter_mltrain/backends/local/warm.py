@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ...config.settings import Settings
+from ...config.settings import VARIABLE_PREFIX, Settings
 from ...records import locks
 from ...records.home import Home
 from ...records.plans import LocalPlan
@@ -25,7 +25,6 @@ from .. import background
 WITH_SHELL = "shell"  # what a server has loaded, in place of a framework
 
 _MOST_SERVERS = 3  # of those that hold a framework in memory, and as many of the light ones
-OWN_PREFIX = "MLTRAIN_"
 
 # They start nothing when they are imported, and take a trial up to a second each.
 _SAFE_TO_PRELOAD = ("numpy", "scipy", "pandas", "sklearn")
@@ -150,7 +149,7 @@ def _is_set_in_fork(variable: tuple[str, str]) -> bool:
     """Tell whether a variable has no bearing on imports, so that any server will do."""
     name, _ = variable
     is_set_by_tensorflow = variable == ("HDF5_PLUGIN_PATH", os.devnull)
-    return is_set_by_tensorflow or name.startswith(OWN_PREFIX) or bool(INCIDENTAL.match(name))
+    return is_set_by_tensorflow or name.startswith(VARIABLE_PREFIX) or bool(INCIDENTAL.match(name))
 
 
 def _modified(path: Path) -> int:

@@ -19,13 +19,14 @@ from typing import Any
 
 import threadpoolctl
 
+from ...config.settings import VARIABLE_PREFIX
 from ...runtime import events, frameworks
 from ...runtime.execution import worker
 from ...runtime.launch import Launch
 from ...runtime.masking import Masker
 from ...runtime.scorer import Scorer
 from ...runtime.supervision.supervisor import supervise
-from .warm import OWN_PREFIX, WITH_SHELL
+from .warm import WITH_SHELL
 
 _LONGEST_REQUEST = 1 << 16
 _POLL_SECONDS = 0.5
@@ -146,7 +147,7 @@ def _become_replica(request: dict[str, Any], output: int) -> None:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-        for name in [name for name in os.environ if name.startswith(OWN_PREFIX)]:
+        for name in [name for name in os.environ if name.startswith(VARIABLE_PREFIX)]:
             del os.environ[name]
         os.environ.update(request["env"])
         if "OMP_NUM_THREADS" not in os.environ:
