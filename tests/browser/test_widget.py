@@ -100,9 +100,7 @@ def test_a_restart_and_a_reload_leave_the_last_state_and_how_to_attach(plain_lab
     output = lab.page.locator(".jp-OutputArea-output:visible").first
     expect(output).to_contain_text(re.compile(f"loss 0.5.*last seen, on .* {attach}", re.S))
 
-    last_cell = lab.page.locator(".jp-Cell .cm-content").last
-    last_cell.fill(f"{LOAD}\n{attach}")
-    last_cell.press("Shift+Enter")
+    lab.run_in_last_cell(f"{LOAD}\n{attach}")
     expect(button(card, "Stop")).to_be_visible()
     take_step(3)
     expect(card.locator("header")).to_contain_text("Succeeded")

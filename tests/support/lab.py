@@ -49,6 +49,12 @@ _CLOSE_EVERYTHING = """async () => {
   await jupyterapp.commands.execute("apputils:dismiss-notification", {});
 }"""
 
+_FILL_LAST_CELL = """code => {
+  const notebook = jupyterapp.shell.currentWidget.content;
+  notebook.activeCellIndex = notebook.widgets.length - 1;
+  notebook.activeCell.model.sharedModel.setSource(code);
+}"""
+
 
 class Jupyter:
     def __init__(self, folder, python=sys.executable, disabled=(), variables=None):
@@ -186,6 +192,11 @@ class Lab:
 
     def run_all(self):
         self.command("notebook:run-all-cells")
+
+    def run_in_last_cell(self, code):
+        """It is set in the model, as an editor that has just been drawn may lose what is typed."""
+        self.page.evaluate(_FILL_LAST_CELL, code)
+        self.command("notebook:run-cell")
 
     def save(self):
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")

@@ -7,6 +7,7 @@ const MOST_SCROLLED = 20;
 export function movable(host: HTMLElement): (place: Element) => void {
   const scrolled = new Map<Element, [left: number, top: number]>();
   let focused: HTMLElement | null = null;
+  let isMoving = false;
   const onScroll = ({ target }: Event) => {
     const box = target as Element;
     if (scrolled.size > MOST_SCROLLED) scrolled.clear();
@@ -16,17 +17,23 @@ export function movable(host: HTMLElement): (place: Element) => void {
   host.addEventListener("focusin", ({ target }) => (focused = target as HTMLElement));
   host.addEventListener("focusout", () =>
     setTimeout(() => {
-      if (host.isConnected && !host.contains(document.activeElement)) focused = null;
+      const hasUserLeft = host.isConnected && !isMoving && !host.contains(document.activeElement);
+      if (hasUserLeft) focused = null;
     }),
   );
+  // A widget is rendered before it is put on the page. The observer tells when it has a size there.
+  const arrival = new ResizeObserver(() => host.isConnected && restore());
   const restore = () => {
+    isMoving = false;
+    arrival.disconnect();
     for (const [box, [left, top]] of scrolled) box.scrollTo(left, top);
     if (document.activeElement === document.body) focused?.focus({ preventScroll: true });
   };
   return (place) => {
+    isMoving = true;
     place.append(host);
     if (place.isConnected) restore();
-    else requestAnimationFrame(restore); // a widget is rendered before it is put on the page
+    else arrival.observe(host);
   };
 }
 
