@@ -27,7 +27,8 @@ class Grammar:
     term: str
     condition: str  # its groups are the left side, the operator and the right side
     quoted: str
-    number: str  # this and the next three are matched in lower case
+    number: str  # this and the next four are matched in lower case
+    padded: str  # digits with zeros that no number is written with, such as 3.10 or 007
     amount: str  # one part of a time or a size. Its groups are the number, decimals and unit
     date: str
     four_digits: str
@@ -66,6 +67,7 @@ GRAMMAR = Grammar(
     condition=rf"""^({_QUOTED}|[^<>=!'"]+?)\s*({_ANY_OPERATOR})\s*(\S.*)$""",
     quoted=f"^(?:{_QUOTED})$",
     number=r"^[+-]?(inf|([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?)$",
+    padded=r"^(0[0-9]+|[0-9]+\.[0-9]+0)$",
     amount=rf"([0-9]+(?:\.([0-9]+))?)({'|'.join(_UNITS)})",
     date=r"^[0-9]{4}-[0-9]{2}(-[0-9]{2}(t[0-9]{2}(:[0-9]{2}){0,2})?)?$",
     four_digits=r"^[^e]*[1-9](\.?[0-9]){3}",
@@ -89,6 +91,7 @@ GRAMMAR = Grammar(
 )
 
 _NUMBER = re.compile(GRAMMAR.number)
+_PADDED = re.compile(GRAMMAR.padded)
 _DATE = re.compile(GRAMMAR.date)
 _ORDERING = ("<", "<=", ">", ">=")
 _HINT = "A filter is words and conditions, such as `failed lr<0.01` or `0.001<lr<0.01`."
@@ -117,6 +120,18 @@ class Value:
                 self._margin = GRAMMAR.units[unit] / 10 ** len(decimals) / 2
         self.kind = "number" if self.number is not None else _kind(self.text)
         self.has_four_digits = bool(re.match(GRAMMAR.four_digits, self.text))
+        self.is_padded = bool(_PADDED.fullmatch(self.text))
+        self.is_text = self.is_padded and _unquoted(typed) != typed  # although it has only digits
+
+    def is_exactly(self, field: str) -> bool:
+        """Tell whether the field has this value. The text "3.10" is not the number 3.1."""
+        if self.is_text or _PADDED.fullmatch(field):
+            return field == self.text
+        return self.compare(field) == 0
+
+    def equals(self, field: str) -> bool:
+        """Tell whether the field has this value, or is shown as it."""
+        return self.is_exactly(field) or self.is_shown_for(field)
 
     def compare(self, field: str) -> int | None:
         """Return -1, 0 or 1 as the field is below, at or above it, or None if it is unlike it."""
@@ -133,6 +148,8 @@ class Value:
 
     def is_shown_for(self, field: str) -> bool:
         """Tell whether a table rounds the field to this value."""
+        if self.is_text or _PADDED.fullmatch(field):
+            return False
         number = _number(field.lower())
         if self.number is None or not number or math.isinf(number):
             return False
@@ -162,16 +179,13 @@ class Word:
     def holds(self, row: Searchable) -> bool:
         word = self.word
         if self.is_quoted and " " not in word:  # quotes ask for a whole value
-            return any(self.value.compare(field) == 0 for field in row.fields.values())
+            return any(map(self.value.is_exactly, row.fields.values()))
         if word in row.text or word == row.fields.get("trial"):
             return True
         is_measure = self.value.number is not None and not re.fullmatch("[0-9]{1,3}", word)
         if not is_measure and "…" not in word:
             return False
-        fields = row.fields.values()
-        return any(
-            self.value.compare(each) == 0 or self.value.is_shown_for(each) for each in fields
-        )
+        return any(map(self.value.equals, row.fields.values()))
 
 
 @dataclass(frozen=True)
@@ -189,18 +203,16 @@ class Condition:
             return False
         items = field.split(GRAMMAR.item_separator)
         if self.results == _OPERATORS["!="]:
-            return not any(map(self._equals, items))
-        return any(map(self._holds_for, items))
+            return not any(map(self.value.equals, items))
+        if self.results == _OPERATORS["="]:
+            return any(map(self.value.equals, items))
+        return any(map(self._is_within_bound, items))
 
-    def _holds_for(self, item: str) -> bool:
+    def _is_within_bound(self, item: str) -> bool:
         if self.value.compare(item) in self.results:
             return True
         # A bound with fewer digits, as in `acc>=0.9`, was not copied from a table, and is exact.
-        may_be_copied = self.results == [0] or self.value.has_four_digits
-        return 0 in self.results and may_be_copied and self.value.is_shown_for(item)
-
-    def _equals(self, item: str) -> bool:
-        return self.value.compare(item) == 0 or self.value.is_shown_for(item)
+        return 0 in self.results and self.value.has_four_digits and self.value.is_shown_for(item)
 
 
 class Filter:
@@ -251,9 +263,13 @@ class Filter:
         if _value(left).kind != "text" and left not in self._columns:  # as in `0.001<lr`
             left, right = right, left
             results = sorted(-result for result in results)
-        condition = Condition(typed, column_named(left, self._columns), results, _value(right))
+        column = column_named(left, self._columns)
+        value = _value(right)
+        condition = Condition(typed, column, results, value)
         if operator in _ORDERING:
             self._check_kind(condition)
+        elif value.is_padded:  # `3.10` is text if the column has that text
+            value.is_text |= any(row.fields.get(column) == value.text for row in self._rows)
         return condition
 
     def _check_kind(self, condition: Condition) -> None:

@@ -332,6 +332,7 @@ export interface Grammar {
   condition: string;
   quoted: string;
   number: string;
+  padded: string;
   amount: string;
   date: string;
   four_digits: string;
@@ -352,6 +353,7 @@ export const TRIAL_FILTER: Grammar = {
   condition: "^('[^']*'|\"[^\"]*\\\"|[^<>=!'\"]+?)\\s*(<=|>=|!=|==|<|>|=)\\s*(\\S.*)$",
   quoted: "^(?:'[^']*'|\"[^\"]*\\\")$",
   number: "^[+-]?(inf|([0-9]+(\\.[0-9]*)?|\\.[0-9]+)(e[+-]?[0-9]+)?)$",
+  padded: "^(0[0-9]+|[0-9]+\\.[0-9]+0)$",
   amount: "([0-9]+(?:\\.([0-9]+))?)(kb|mb|gb|tb|b|s|m|h|d|w)",
   date: "^[0-9]{4}-[0-9]{2}(-[0-9]{2}(t[0-9]{2}(:[0-9]{2}){0,2})?)?$",
   four_digits: "^[^e]*[1-9](\\.?[0-9]){3}",

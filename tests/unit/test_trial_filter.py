@@ -18,10 +18,11 @@ from jupyter_mltrain.runtime.spaces import Choices, Space
 from jupyter_mltrain.views import browser, saved_trials, table
 
 # The parameter `status` has the name of a column.
-PARAMETERS = ("lr", "optimizer", "dropout", "status", "layers")
+PARAMETERS = ("lr", "optimizer", "dropout", "status", "layers", "python")
 FIRST_METRICS = {"acc": 0.9, "gap": 0.123456, "tokens": 123456.78}
 SECOND_METRICS = {"acc": float("-inf"), "gap": 0.12344}
 THIRD_METRICS = {"acc": float("nan"), "gap": 0.19999}
+VERSIONS = ("3.10", "3.1", "3.9", "007")  # text, although it looks like numbers
 TRIALS = [
     # Its status, its loss, its parameters, its other metrics, its seconds and its reason.
     (Status.SUCCEEDED, 0.5, (0.01, "adam", None, "a", (64, 32)), FIRST_METRICS, 10, ""),
@@ -79,6 +80,17 @@ CASES = {
     "acc<0": [2],
     "acc=-inf": [2],
     "acc=nan": [3],
+    # Zeros count in text, and not in a number.
+    "python=3.1": [2],
+    "python=3.10": [1],
+    "python!=3.1": [1, 3, 4],
+    "python!=3.10": [2, 3, 4],
+    "python='3.90'": [],
+    "python=7": [],
+    "python=007": [4],
+    "'3.1'": [2],
+    "'3.10'": [1],
+    "lr=0.10": [4],
     # As people write it.
     "loss<0.3, adam": [2],
     "lr=0.01,optimizer=adam; succeeded": [1],
@@ -150,7 +162,8 @@ def search():
     plan = Search(space, Objective("loss"), len(TRIALS))
     state = SearchSnapshot("tune-ab12", "tune", "experiment", "local", 0, {}, [], search=plan)
     for number, (status, loss, values, metrics, seconds, reason) in enumerate(TRIALS, 1):
-        params = dict(zip(PARAMETERS, map(repr, values), strict=True))
+        texts = map(repr, (*values, VERSIONS[number - 1]))
+        params = dict(zip(PARAMETERS, texts, strict=True))
         trial = Trial(str(number), number, params, status, loss, reason, metrics=metrics)
         if seconds:
             trial.started = 100

@@ -19,6 +19,7 @@ const TERM = new RegExp(GRAMMAR.term, "g");
 const CONDITION = new RegExp(GRAMMAR.condition);
 const QUOTED = new RegExp(GRAMMAR.quoted);
 const NUMBER = new RegExp(GRAMMAR.number);
+const PADDED = new RegExp(GRAMMAR.padded);
 const AMOUNT = new RegExp(GRAMMAR.amount, "g");
 const DATE = new RegExp(GRAMMAR.date);
 const FOUR_DIGITS = new RegExp(GRAMMAR.four_digits);
@@ -77,7 +78,7 @@ function word(typed: string): Term["holds"] {
   const mayBeShown = text.includes("…") || (value.number !== null && !/^[0-9]{1,3}$/.test(text));
   return (row) => {
     const fields = Object.values(row.fields);
-    if (isWholeValue) return fields.some((field) => value.compare(field) === 0);
+    if (isWholeValue) return fields.some((field) => value.isExactly(field));
     if (text === row.fields.trial || row.text.includes(text)) return true;
     return mayBeShown && fields.some((field) => value.equals(field));
   };
@@ -93,15 +94,19 @@ function condition(parts: Sides, columns: string[], rows: Searchable[]): Term["h
   const fieldOf = ({ fields }: Searchable) =>
     Object.hasOwn(fields, column) ? fields[column] : undefined;
   if (isOrdering) checkKind(value, rows.map(fieldOf));
+  // `3.10` is text if the column has that text.
+  else if (PADDED.test(value.text)) value.isText ||= rows.map(fieldOf).includes(value.text);
 
   // A bound with fewer digits, as in `acc>=0.9`, was not copied from a table, and is exact.
-  const mayBeCopied = results.includes(0) && (!isOrdering || FOUR_DIGITS.test(value.text));
-  const holdsFor = (item: string) =>
+  const mayBeCopied = results.includes(0) && FOUR_DIGITS.test(value.text);
+  const isWithinBound = (item: string) =>
     results.includes(value.compare(item) ?? NaN) || (mayBeCopied && value.isShownFor(item));
   return (row) => {
     const items = fieldOf(row)?.split(GRAMMAR.item_separator);
     if (!items) return false;
-    return operator === "!=" ? !items.some((item) => value.equals(item)) : items.some(holdsFor);
+    if (isOrdering) return items.some(isWithinBound);
+    const isEqual = items.some((item) => value.equals(item));
+    return operator === "!=" ? !isEqual : isEqual;
   };
 }
 
@@ -129,6 +134,8 @@ class Value {
   readonly text: string;
   readonly number: number | null;
   readonly kind: string;
+  /** Whether it is text, although it has only digits. */
+  isText: boolean;
   /** Half the last digit of a time or a size. */
   private readonly margin: number | null = null;
 
@@ -145,6 +152,12 @@ class Value {
       }
     }
     this.kind = this.number === null ? kindOf(this.text) : "number";
+    this.isText = PADDED.test(this.text) && QUOTED.test(typed);
+  }
+
+  /** Tells whether the field has this value. The text "3.10" is not the number 3.1. */
+  isExactly(field: string): boolean {
+    return this.isText || PADDED.test(field) ? field === this.text : this.compare(field) === 0;
   }
 
   /** Returns -1, 0 or 1 as the field is below, at or above it, or null if it is unlike it. */
@@ -159,6 +172,7 @@ class Value {
 
   /** Tells whether a table rounds the field to this value. */
   isShownFor(field: string): boolean {
+    if (this.isText || PADDED.test(field)) return false;
     const number = numberOf(field.toLowerCase());
     if (this.number === null || !number || !Number.isFinite(number)) return false;
     const distance = Math.abs(number - this.number);
@@ -174,7 +188,7 @@ class Value {
   }
 
   equals(field: string): boolean {
-    return this.compare(field) === 0 || this.isShownFor(field);
+    return this.isExactly(field) || this.isShownFor(field);
   }
 }
 
