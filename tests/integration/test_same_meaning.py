@@ -153,6 +153,23 @@ CASES = {
         "__private, 'temporary' in dir(), 'error' in dir(), untouched",
         (2, False, False, 2),
     ),
+    "objects that are changed and then removed from their container": (
+        """
+        import numpy as np
+        class Holder: pass
+        first, weights, log, inner = [1], np.zeros(2), {"n": 0}, Holder()
+        queue, table, holder, elsewhere = [first], {"w": (weights,)}, Holder(), {"log": log}
+        holder.log, holder.inner = log, inner; del log
+        """,
+        """
+        queue[0].append(2); queue.pop()
+        table["w"][0][1] = 5; table.clear()
+        holder.log["n"] += 1; holder.log = None
+        holder.inner.done = True; del holder.inner
+        """,
+        "first, queue, weights.tolist(), table, elsewhere, vars(inner), vars(holder)",
+        ([1, 2], [], [0, 5], {}, {"log": {"n": 1}}, {"done": True}, {"log": None}),
+    ),
     "an optional import": (
         "try:\n    import not_installed\n    has_it = True\n"
         "except ImportError:\n    has_it = False",

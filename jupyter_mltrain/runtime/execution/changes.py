@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from inspect import ismodule
 from typing import Any
 
+from ..values import members
 from ..values.identity import has_identity, is_mutable
 from ..values.links import Objects
 from ..values.module_state import Attribute, Fate, attributes_of
@@ -28,6 +29,7 @@ class Changes:
         self._inputs = [name for name in inputs if name in namespace]
         self._tracked: set[int] = set()
         self._fingerprints: dict[str, str | None] = {}
+        self._members: list[Any] = []  # what the inputs held at the start
         self._modules: list[str] = []
         self._attributes: dict[str, tuple[Any, str | None]] = {}  # the value and its fingerprint
 
@@ -40,10 +42,15 @@ class Changes:
         )
 
     def watch_modules(self, names: Iterable[str]) -> None:
-        """Note the state of those of the user's own modules that have been imported."""
+        """Note the state of those of the user's own modules that have been imported.
+
+        It follows `watch`, and notes the inputs' members too, as these modules' classes hold some.
+        """
         self._modules = [name for name in names if name in sys.modules]
         for attribute in self._module_attributes():
             self._attributes[attribute.title] = (attribute.value, self._state_of(attribute.value))
+        held = self._members_of_inputs().items()
+        self._members = [member for key, member in held if key in self._tracked]
 
     def changed(self) -> list[str]:
         """Return the names that the code has assigned, or whose values it has changed."""
@@ -72,6 +79,14 @@ class Changes:
             and self._changed_in_place(name)
         }
 
+    def removed_members(self) -> list[Any]:
+        """Return the objects that the code has taken out of the inputs.
+
+        It may have changed them first, and the notebook may hold them elsewhere.
+        """
+        remaining = self._members_of_inputs() if self._members else {}
+        return [member for member in self._members if id(member) not in remaining]
+
     def attributes(self) -> list[Attribute]:
         """Return the modules' attributes that have changed, and the others that have identity."""
         found = []
@@ -83,6 +98,9 @@ class Changes:
             if is_of_interest and not ismodule(attribute.value):
                 found.append(attribute)
         return found
+
+    def _members_of_inputs(self) -> dict[int, Any]:
+        return members.of((self._before[name] for name in self._inputs), self._modules)
 
     def _module_attributes(self) -> list[Attribute]:
         modules = [sys.modules[name] for name in self._modules if name in sys.modules]

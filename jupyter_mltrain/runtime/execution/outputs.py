@@ -61,9 +61,11 @@ def store(
 
 
 def _add_changes_beyond_variables(packing: pack.Packing, changes: Changes) -> dict[str, str]:
-    """Pack the inputs' former values and the modules' attributes. Return what is lost, and why."""
+    """Pack the changed objects that no output holds. Return what is lost, and why."""
     for name, value in changes.former_values().items():
         packing.add_together({name: value})
+    if removed := changes.removed_members():
+        packing.add_together({"removed members": removed})
     attributes = changes.attributes()
     lost = {}
     changed = [each for each in attributes if each.fate is not Fate.KEPT]
