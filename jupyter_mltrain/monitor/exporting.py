@@ -59,7 +59,7 @@ class _Export:
         self._result = Exported(masked=archive.masked_places(run.folder))
         self._index = archive.Index(archive.FORMAT, run.name, {})
         self._files = dict(self._sources())
-        self._blobs = {path.name: path for path in self._files.values() if _is_blob(path)}
+        self._blobs = {path.name: path for name, path in self._files.items() if _is_blob(name)}
         self._programs = {Bundle.read(file).program for file in run.folder.bundle_files()}
         self._labels = dict.fromkeys(self._programs, _PROGRAM)  # of blobs, for people
         self._literals = {digest: _credentials_in(path) for digest, path in self._blobs.items()}
@@ -71,14 +71,14 @@ class _Export:
 
     def write(self) -> Exported:
         """Write the blobs first, as the files that name them need their new digests."""
-        for path in self._files.values():
-            if self._is_ours(path) and path.suffix == ".json":
+        for name, path in self._files.items():
+            if _is_record(name) and path.suffix == ".json":
                 self._note_labels(path)
         for name, path in self._files.items():
-            if _is_blob(path):
+            if _is_blob(name):
                 self._write_blob(name.rpartition("/")[0], path)
         for name, path in self._files.items():
-            if not _is_blob(path):
+            if not _is_blob(name):
                 self._write_file(name, path)
         masked = self._result.masked = list(dict.fromkeys(self._result.masked))
         if masked:
@@ -98,12 +98,6 @@ class _Export:
                 self._result.left_out.append(os.path.realpath(path))
         artifacts = self._run.representative_run().snapshot().artifacts
         self._result.left_out += [each.path for each in artifacts if each.is_elsewhere]
-
-    def _is_ours(self, path: Path) -> bool:
-        """Tell whether a file is one of our records, whose structure has to stay as it is."""
-        if path.suffix not in (".json", ".jsonl"):
-            return False
-        return not _USERS_FOLDERS & set(path.relative_to(self._run.folder.path).parts)
 
     def _note_labels(self, path: Path) -> None:
         """Note which variables and files the blobs in a bundle or in a list of outputs are."""
@@ -133,7 +127,7 @@ class _Export:
 
     def _write_file(self, name: str, path: Path) -> None:
         original = path.read_bytes()
-        if not self._is_ours(path):
+        if not _is_record(name):
             data = self._redactor.in_file(original)
             if data != original:
                 self._result.masked.append(name.removeprefix(f"{archive.RUN}/"))
@@ -182,8 +176,18 @@ def _files_of(folder: RunFolder) -> Iterator[Path]:
                 yield path
 
 
-def _is_blob(path: Path) -> bool:
-    return bool(archive.DIGEST.fullmatch(path.name)) and path.parent.name not in _USERS_FOLDERS
+def _is_users(name: str) -> bool:
+    """Tell whether the file of this name in the archive is one that the user's code has made."""
+    return not _USERS_FOLDERS.isdisjoint(name.split("/"))
+
+
+def _is_record(name: str) -> bool:
+    """Tell whether a file is one of our records, whose structure has to stay as it is."""
+    return name.endswith((".json", ".jsonl")) and not _is_users(name)
+
+
+def _is_blob(name: str) -> bool:
+    return bool(archive.DIGEST.fullmatch(name.rpartition("/")[2])) and not _is_users(name)
 
 
 def _credentials_in(path: Path) -> list[Literal]:

@@ -199,6 +199,18 @@ def test_an_archive_that_comes_back_is_not_trusted_even_with_our_seal():
     assert error_of(mlt.get(run.name).outputs.__getitem__, "y").code == "untrusted-run"
 
 
+def test_a_file_that_is_named_like_a_checksum_keeps_its_name():
+    code = """
+from pathlib import Path
+cache = Path(mlt.checkpoint_dir(), "cache"); cache.mkdir()
+(cache / ("a" * 64)).write_text("kept")
+"""
+    run = mlt.tfjob(code).wait()
+    command("export", run.name, "-o", "run.zip")
+    cached = {Path(name).name: data for name, data in members_of("run.zip").items()}
+    assert cached["a" * 64] == b"kept"
+
+
 def test_only_a_whole_run_that_has_ended_is_exported():
     run = mlt.experiment(gate() + "loss = x", minimize="loss", params={"x": [1]})
     assert error_of(command, "export", run.name).code == "cannot-export"
