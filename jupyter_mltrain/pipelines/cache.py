@@ -163,7 +163,7 @@ class Cache:
         """
         entries = self._read_entries()
         if not entries:
-            return Miss("it has not succeeded before")
+            return Miss("it has no earlier result")
         misses = []
         for entry in entries:
             if _always_counts(entry["recipe"]) == _always_counts(self._recipe):
@@ -198,7 +198,7 @@ class Cache:
         folder = self._home.folder(entry["run"])
         with_outputs = folders.with_outputs(folder, entry["best"])
         if not (with_outputs.path / MANIFEST).exists():
-            return Miss(f"its earlier result went with {entry['run']}")
+            return Miss(f"its earlier result was deleted with {entry['run']}")
         reads = Reads(folder)
         if not reads.reports or "setup" not in self._recipe:  # as in the clone of an old run
             return Miss(_NOT_KNOWN)
@@ -260,12 +260,12 @@ def _difference(before: Recipe, now: Recipe) -> str:
         changed += differing("setup")
     ran_again = []
     if before.get("after", {}).keys() == now.get("after", {}).keys():
-        ran_again = [f"`{title}`" for title in differing("after")]
+        ran_again = differing("after")
     else:
         changed.append("`--after`")
     clauses = []
     if changed:
         clauses.append(f"{wording.listed(changed, 5)} changed")
     if ran_again:
-        clauses.append(f"{wording.listed(ran_again, 5)} ran again")
+        clauses.append(f"{wording.quoted(ran_again, 5)} ran again")
     return " and ".join(clauses)

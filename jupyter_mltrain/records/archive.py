@@ -81,8 +81,8 @@ def check_has_blobs(home: Home, folder: RunFolder) -> None:
         raise folder.damaged("its list of inputs cannot be read")
     if not all((home.blobs.folder / digest).is_file() for digest in digests):
         message = (
-            f"The code and the inputs of {folder.name} are not here. They are kept in the `blobs` "
-            "folder of the home that started it, and a copy of the run's folder lacks them."
+            f"The code and the inputs of {folder.name} are not here. A copy of a run's folder "
+            "lacks them, as they stay in the home folder that started it."
         )
         hint = "Run `mltrain export` there. Here, delete the copy and run `mltrain import`."
         raise Error("inputs-missing", message, hint)

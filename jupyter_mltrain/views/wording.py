@@ -92,9 +92,9 @@ def listed(items: list[str], most: int = MOST_LISTED) -> str:
     return text
 
 
-def quoted(names: list[str]) -> str:
+def quoted(names: list[str], most: int = MOST_LISTED) -> str:
     """Join the first names with commas, each marked as code."""
-    return listed([f"`{name[:90]}`" for name in names])
+    return listed([f"`{name[:90]}`" for name in names], most)
 
 
 def dotted(parts: list[str]) -> str:

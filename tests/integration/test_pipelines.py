@@ -116,7 +116,7 @@ def test_only_what_has_changed_runs_again_and_each_step_says_why(notebook):
         notebook.run(f"%pipeline {options} --as run")
         return reasons(notebook)
 
-    assert set(rerun().values()) == {"Not reused: it has not succeeded before."}
+    assert set(rerun().values()) == {"Not reused: it has no earlier result."}
     first = notebook.value("run.name")
     declare(notebook, count="\n# the same\ncount = len( lifted )")
     assert rerun("--set power=2") == {}
@@ -217,7 +217,7 @@ def test_a_reused_step_outlives_the_run_that_did_it():
     assert (ran(second), ran(third), len(third.outputs["y"])) == ([], [], 1 << 20)
     assert third.steps["a"].logs() == "made\n"
     second.delete(), third.delete()
-    assert "went with" in start(**sources).wait().steps["a"].cache_reason
+    assert "was deleted with" in start(**sources).wait().steps["a"].cache_reason
 
 
 def test_independent_steps_run_side_by_side():
