@@ -168,6 +168,8 @@ class Submission(Submittable):
             packages.add_to_program(self.captured, self.options, image)
         self.findings = [*self.captured.findings, *plan_findings]
         self.draft = self._record(spec, title, plan)
+        if not is_step:  # its pipeline's record has the notebook
+            self._add_notebook()
         if self.resumed:
             self.findings += self.resumed.findings
         if self.cron:
@@ -244,7 +246,6 @@ class Submission(Submittable):
     def _record(self, spec: JobSpec, title: str, plan: Plan) -> Record:
         """Return the run's record, all but what it gets when it is started."""
         captured = self.captured
-        program = captured.program
         space = {name: describe(dimension) for name, dimension in captured.space.items()}
         return Record(
             name=spec.name,
@@ -257,11 +258,15 @@ class Submission(Submittable):
             options=self.stored_options(self._masker()) | {"param": space},
             parameters=self._parameters(),
             plan=plan,
-            notebook=program.filename if program.kind == NOTEBOOK else origin.notebook(),
-            notebook_parameters=Masker(self.options.notify).data(notebook_parameters()),
             description=self.options.description,
             tags=self.options.tag,
         )
+
+    def _add_notebook(self) -> None:
+        """Note in the record which notebook starts the run, and what papermill has given it."""
+        program = self.captured.program
+        self.draft.notebook = program.filename if program.kind == NOTEBOOK else origin.notebook()
+        self.draft.notebook_parameters = Masker(self.options.notify).data(notebook_parameters())
 
 
 def _check_options(kind: str, given: Mapping[str, Any]) -> None:
