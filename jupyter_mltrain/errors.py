@@ -94,7 +94,7 @@ def as_error(error: Exception) -> Error:
     """Return any exception as one of ours, which is shown without a traceback."""
     if isinstance(error, Error):
         return error
-    if isinstance(error, FileNotFoundError) and _is_current_folder_gone():
+    if isinstance(error, FileNotFoundError) and is_current_folder_deleted():
         hint = "Change to one that exists, with `cd` in a shell or `%cd` in a notebook."
         return Error("no-folder", "The current folder has been deleted.", hint)
     if isinstance(error, OSError) and error.filename is not None:
@@ -114,7 +114,8 @@ def as_error(error: Exception) -> Error:
     )
 
 
-def _is_current_folder_gone() -> bool:
+def is_current_folder_deleted() -> bool:
+    """Tell whether it has been deleted, although another may have been made under its name."""
     try:
         Path.cwd()
     except FileNotFoundError:

@@ -2,10 +2,11 @@ import os
 import shutil
 
 import pytest
+from support.browser_fixture import launch_browser
 from support.commands import mltrain
 from support.files import write
 from support.kernels import Notebook
-from support.lab import CHROMIUM, NO_CHROMIUM, Jupyter, Lab, chromium, picture
+from support.lab import Jupyter, Lab, picture
 
 import jupyter_mltrain as mlt
 
@@ -92,12 +93,7 @@ def notebook(shared_kernel, tmp_path):
     return shared_kernel
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (CHROMIUM or os.environ.get("CI")):
-        pytest.skip(NO_CHROMIUM)
-    with chromium() as launched:
-        yield launched
+browser = pytest.fixture(launch_browser, scope="module", name="browser")
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from typing import Any
 
 from ..config.values import UNKNOWN
 from ..runtime import assignments, fields
-from ..runtime.assignments import variable_of
+from ..runtime.assignments import callee, variable_of
 from ..runtime.masking import is_secret_name
 from . import parameters
 from .scope import Usage
@@ -87,7 +87,7 @@ class _Finder:
         self._sent = sent
         nodes = list(ast.walk(code.tree))
         self._classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
-        self._called = {_callee(node) for node in nodes if isinstance(node, ast.Call)}
+        self._called = {callee(node) for node in nodes if isinstance(node, ast.Call)}
 
     def find(self, given: list[str], reads: Collection[str]) -> dict[str, Any]:
         """Return the values by dotted name. Each is `UNKNOWN` if the source does not show it."""
@@ -138,14 +138,14 @@ class _Finder:
         if isinstance(node, ast.Name) and _is_config(self._sent.get(node.id)):
             yield from self._in_value(name, self._sent[node.id])
             return
-        if _callee(node) == "field":  # of a dataclass
+        if callee(node) == "field":  # of a dataclass
             node = next((each.value for each in node.keywords if each.arg == "default"), node)
         value = parameters.literal(node)
         parts = self._parts(node) if value is UNKNOWN else None
         if parts is None:
             yield from self._in_value(name, value)
             return
-        is_dict = isinstance(node, ast.Dict) or _callee(node) == "dict"
+        is_dict = isinstance(node, ast.Dict) or callee(node) == "dict"
         stand_in: Any = {} if is_dict else SimpleNamespace()
         yield name, UNKNOWN if None in parts else stand_in
         for key, part in _public(parts):
@@ -162,26 +162,26 @@ class _Finder:
             return None if node.name in self._called else self._class_body(node)
         if not isinstance(node, ast.Call):
             return None
-        callee = _callee(node)
+        called = callee(node)
         keywords = {keyword.arg: keyword.value for keyword in node.keywords}
-        if callee in ("dict", "SimpleNamespace", "Namespace"):
+        if called in ("dict", "SimpleNamespace", "Namespace"):
             return keywords | ({None: None} if node.args else {})
-        if callee == "field":  # of a dataclass
+        if called == "field":  # of a dataclass
             factory = keywords.get("default_factory")
             if factory is None:
                 return None
             return self._parts(getattr(factory, "body", ast.Call(factory, [], [])))
-        defaults = self._defaults_of(callee)
+        defaults = self._defaults_of(called)
         if defaults is None:
             return None
         positional = {} if None in defaults else dict(zip(defaults, node.args, strict=False))
         return defaults | positional | {key: keywords[key] for key in keywords if key in defaults}
 
-    def _defaults_of(self, callee: str) -> dict[Any, Any] | None:
+    def _defaults_of(self, class_name: str) -> dict[Any, Any] | None:
         """Return the fields that an instance of this class starts with, if it is a config."""
-        if callee in self._classes:
-            return self._class_body(self._classes[callee])
-        kind = self._sent.get(callee)
+        if class_name in self._classes:
+            return self._class_body(self._classes[class_name])
+        kind = self._sent.get(class_name)
         if not isinstance(kind, type):
             return None
         if dataclasses.is_dataclass(kind):
@@ -205,11 +205,6 @@ class _Finder:
 def _is_field(name: str, found: dict[str, Any]) -> bool:
     owner, _, key = name.rpartition(".")
     return _is_config(found.get(owner)) and bool(_KEY.fullmatch(key))
-
-
-def _callee(node: Any) -> str:
-    """Return the last word of what a call calls."""
-    return (assignments.dotted_name(getattr(node, "func", None)) or "").rpartition(".")[2]
 
 
 def _limited(name: str, found: Iterator[tuple[str, Any]]) -> dict[str, Any]:

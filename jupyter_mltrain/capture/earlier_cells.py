@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from ..runtime.assignments import callee
 from .history import cells_run
 from .sources import current_shell
 
@@ -173,20 +174,14 @@ def _note(cell: Cell, node: ast.AST) -> None:
 def ordered_sets_in(tree: ast.AST) -> list[str]:
     """Return the text of each `set(...)` whose order the code takes, as `list(set(x))` does."""
     calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    reordered = {
-        each for call in calls if _name_of(call) in ("sorted", "len") for each in call.args
-    }
+    reordered = {each for call in calls if callee(call) in ("sorted", "len") for each in call.args}
     return [
         ast.unparse(argument)
         for call in calls
-        if _name_of(call) in _KEEP_ORDER and call not in reordered
+        if callee(call) in _KEEP_ORDER and call not in reordered
         for argument in call.args
-        if isinstance(argument, ast.Call) and _name_of(argument) == "set"
+        if isinstance(argument, ast.Call) and callee(argument) == "set"
     ]
-
-
-def _name_of(call: ast.Call) -> str:
-    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
 
 
 def imports_of(node: ast.AST) -> Iterator[Import]:

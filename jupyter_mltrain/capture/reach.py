@@ -12,6 +12,7 @@ from ..errors import Error
 from ..runtime.assignments import (
     FUNCTIONS,
     assigned_pairs,
+    callee,
     dotted_name,
     dotted_reads,
     is_within,
@@ -88,7 +89,7 @@ class _Parameter:
 
     def check_defaults(self) -> Iterator[Finding]:
         """Refuse calls that all rely on a default with the old value, and report if some do."""
-        calls = [node for tree in self._running for node in ast.walk(tree) if _callee(node)]
+        calls = [node for tree in self._running for node in ast.walk(tree) if callee(node)]
         for title, function in self._functions:
             own_calls = _calls_of(title, function, calls)
             for position, argument, default in _defaults(function):
@@ -114,7 +115,7 @@ class _Parameter:
             assigned = {self._name, variable_of(self._name)}
         is_read_by_functions = any(self._is_read_in(node) for _, node in self._functions)
         for statement in statements:
-            may_call = is_read_by_functions and any(map(_callee, ast.walk(statement)))
+            may_call = is_read_by_functions and any(map(callee, ast.walk(statement)))
             if may_call or self._is_read_in(statement) or self._is_in_text(statement):
                 return
             for target, _ in assigned_pairs(statement):
@@ -131,7 +132,7 @@ class _Parameter:
         """Tell whether a string may read it, as that of a magic, a shell command or `eval` can."""
         word = re.compile(rf"\b{re.escape(variable_of(self._name))}\b")
         calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
-        others = [call for call in calls if not _SHOWING_CALLS.fullmatch(_callee(call))]
+        others = [call for call in calls if not _SHOWING_CALLS.fullmatch(callee(call))]
         arguments = (argument for call in others for argument in call.args)
         texts = (getattr(argument, "value", None) for argument in arguments)
         return any(isinstance(text, str) and word.search(text) for text in texts)
@@ -148,7 +149,7 @@ class _Parameter:
             for node in ast.walk(tree):
                 is_own_read = isinstance(node, ast.ClassDef) and _class_reads(node, key)
                 is_argument = isinstance(node, ast.arg) and node.arg == variable_of(self._name)
-                if is_own_read or is_argument or _callee(node) in ("globals", "locals", "vars"):
+                if is_own_read or is_argument or callee(node) in ("globals", "locals", "vars"):
                     return
         raise self._refusal("nothing reads it", "Use it in the code, or leave it out.")
 
@@ -197,7 +198,7 @@ class _Parameter:
         imported = re.compile(rf"^from \S+ import .*\b{variable}\b", re.MULTILINE)
         if not any(map(imported.search, cells)):
             return
-        called = {_callee(node) for tree in self._running for node in ast.walk(tree)}
+        called = {callee(node) for tree in self._running for node in ast.walk(tree)}
         for module in modules.values():
             for title, function in _outermost_functions(module.tree):
                 if title in called and reads_any(function, [self._name]):
@@ -240,7 +241,7 @@ def _defaults(function: Any) -> Iterator[tuple[int | None, str, ast.expr]]:
 def _calls_of(title: str, function: Any, calls: list[Any]) -> list[Any]:
     """Return the calls of a function. In or beside `train(model)`, `model.train()` is none."""
     inside = set(ast.walk(function))
-    named = [call for call in calls if _callee(call) == title]
+    named = [call for call in calls if callee(call) == title]
     direct = [call for call in named if isinstance(call.func, ast.Name)]
     return direct or [call for call in named if call not in inside]
 
@@ -252,17 +253,11 @@ def _passes(call: Any, position: int | None, argument: str) -> bool:
     return by_keyword or (position is not None and (is_spread or position < len(call.args)))
 
 
-def _callee(node: Any) -> str:
-    """Return the last word of what a node calls, or "" if it is no call."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return str(getattr(function, "id", None) or getattr(function, "attr", ""))
-
-
 def _only_shows(node: Any) -> bool:
     """Tell whether a node is a statement that prints or logs, and computes nothing else."""
     if not isinstance(node, ast.Expr):
         return False
-    calls = [_callee(part) for part in ast.walk(node) if isinstance(part, ast.Call)]
+    calls = [callee(part) for part in ast.walk(node) if isinstance(part, ast.Call)]
     return bool(calls) and all(map(_SHOWING_CALLS.fullmatch, calls))
 
 

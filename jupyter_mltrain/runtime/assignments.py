@@ -68,6 +68,12 @@ def dotted_name(node: Any) -> str | None:
     return f"{name}.{key}" if name and isinstance(key, str) else None
 
 
+def callee(node: Any) -> str:
+    """Return the last word of what a node calls, or "" if it is no call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return str(getattr(function, "id", None) or getattr(function, "attr", ""))
+
+
 def variable_of(name: str) -> str:
     """Return the variable that a dotted name starts with."""
     return name.partition(".")[0]

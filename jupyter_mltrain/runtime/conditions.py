@@ -29,11 +29,12 @@ _NAMES = (ast.Name, ast.Attribute)
 def names_in(condition: str) -> list[str]:
     """Return the names that a condition reads. Raise `ValueError` if it is no condition."""
     names = []
-    for operand in _operands(_parse(condition)):
-        if isinstance(operand, _NAMES):
-            names.append(ast.unparse(operand))
-        else:
-            ast.literal_eval(operand)
+    for test in tests_in(_parse(condition)):
+        for operand in operands(test):
+            if isinstance(operand, _NAMES):
+                names.append(ast.unparse(operand))
+            else:
+                ast.literal_eval(operand)
     return names
 
 
@@ -50,17 +51,20 @@ def _parse(condition: str) -> ast.expr:
         raise ValueError(error.msg) from None
 
 
-def _operands(node: ast.expr) -> Iterator[ast.expr]:
-    """Yield all that a condition compares or tests."""
+def tests_in(node: ast.expr) -> Iterator[ast.expr]:
+    """Yield the parts of a condition that `and`, `or` and `not` combine."""
     if isinstance(node, ast.BoolOp):
         for part in node.values:
-            yield from _operands(part)
+            yield from tests_in(part)
     elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        yield from _operands(node.operand)
-    elif isinstance(node, ast.Compare):
-        yield from (node.left, *node.comparators)
+        yield from tests_in(node.operand)
     else:
         yield node
+
+
+def operands(test: ast.expr) -> list[ast.expr]:
+    """Return the sides of a comparison, or else the test itself."""
+    return [test.left, *test.comparators] if isinstance(test, ast.Compare) else [test]
 
 
 def _is_true(node: ast.expr, values: Mapping[str, Any]) -> bool:
@@ -70,10 +74,10 @@ def _is_true(node: ast.expr, values: Mapping[str, Any]) -> bool:
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return not _is_true(node.operand, values)
     try:
-        operands = [_value(operand, values) for operand in _operands(node)]
+        sides = [_value(operand, values) for operand in operands(node)]
         if not isinstance(node, ast.Compare):
-            return bool(operands[0])
-        pairs = zip(node.ops, operands, operands[1:])
+            return bool(sides[0])
+        pairs = zip(node.ops, sides, sides[1:])
         return all(_COMPARISONS[type(sign)](left, right) for sign, left, right in pairs)
     except (KeyError, TypeError):  # a parameter has no value, or one such as None that has no order
         return False

@@ -10,7 +10,7 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import Error, describe
+from ..errors import Error, describe, is_current_folder_deleted
 from . import broken_packages, collisions, frameworks, units
 from .events import Failure
 from .launch import Launch
@@ -219,20 +219,11 @@ def _is_due_to_folder(error: BaseException, launch: Launch) -> bool:
         return False
     path = getattr(error, "filename", None)
     is_relative = isinstance(path, (str, Path)) and not Path(path).is_absolute()
-    return _is_current_folder_deleted() or not is_relative  # a relative path follows a rename
+    return is_current_folder_deleted() or not is_relative  # a relative path follows a rename
 
 
 def _has_left_its_place(launch: Launch) -> bool:
-    return _is_current_folder_deleted() or not Path(launch.workdir).is_dir()
-
-
-def _is_current_folder_deleted() -> bool:
-    """Tell whether it has been deleted, although another may have been made under its name."""
-    try:
-        Path.cwd()
-    except FileNotFoundError:
-        return True
-    return False
+    return is_current_folder_deleted() or not Path(launch.workdir).is_dir()
 
 
 def _looks_like_missing_file(error: BaseException) -> bool:

@@ -177,9 +177,7 @@ def _read_list(read_item: _Reader, data: Any) -> list[Any]:
 
 
 def _read_dict(read_item: _Reader, data: Any) -> dict[str, Any]:
-    if not isinstance(data, dict):
-        raise _unexpected(dict, data)
-    return {key: read_item(item) for key, item in data.items()}
+    return {key: read_item(item) for key, item in _checked(dict, data).items()}
 
 
 def _tuple_reader(kinds: tuple[Any, ...]) -> _Reader:

@@ -11,6 +11,7 @@ from jupyter_core.utils import ensure_async
 from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from tornado.web import HTTPError
 
+from ..config.parsers import Text
 from ..errors import Error, as_error
 from ..monitor.live import LiveRun
 from .service import Service
@@ -41,6 +42,11 @@ def http_status(error: Error) -> int:
     if error.code.startswith("no-such-"):
         return 404
     return _STATUS_BY_CODE.get(error.code, 400)
+
+
+def as_parameters(sent: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters of a request's body, with their text read as by `--set`."""
+    return {name: Text(value) if isinstance(value, str) else value for name, value in sent.items()}
 
 
 class Base(JupyterHandler):

@@ -14,13 +14,12 @@ from tornado import web
 
 from ..config.cron import Cron
 from ..config.options import OPTIONS
-from ..config.parsers import Text
 from ..errors import Error
 from ..monitor import live, queries, step_stopping
 from ..records import logs
 from ..submit import cloning, schedules
 from ..views import static
-from .base import MALFORMED_BODY, Api, Base
+from .base import MALFORMED_BODY, Api, Base, as_parameters
 
 _CLONE_FIELDS = {"name", "description", "schedule", "timezone"}
 _CHUNK_BYTES = 1 << 20
@@ -104,13 +103,10 @@ class Clone(Api):
         self.reply(answer)
 
     def _read_form(self) -> tuple[dict[str, Any], dict[str, str]]:
-        """Return the body's parameters, whose text is read as by `--set`, and its other fields."""
+        """Return the body's parameters and its other fields."""
         with contextlib.suppress(*MALFORMED_BODY):
             form = json.loads(self.request.body or "{}")
-            parameters = {
-                name: Text(value) if isinstance(value, str) else value
-                for name, value in form.pop("parameters", {}).items()
-            }
+            parameters = as_parameters(form.pop("parameters", {}))
             fields = {name: text.strip() for name, text in form.items()}
             if fields.keys() <= _CLONE_FIELDS:
                 return parameters, fields

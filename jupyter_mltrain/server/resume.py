@@ -10,10 +10,9 @@ from typing import Any
 from jupyter_server.auth.decorator import authorized
 from tornado import web
 
-from ..config.parsers import Text
 from ..errors import Error
 from ..submit.continuing import Continuation
-from .base import MALFORMED_BODY, Api
+from .base import MALFORMED_BODY, Api, as_parameters
 
 
 class Resume(Api):
@@ -31,13 +30,10 @@ class Resume(Api):
         self.reply(self.service.to_json(summary))
 
     def _read_form(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the body's parameters, whose text is read as by `--set`, and its options."""
+        """Return the body's parameters and its options."""
         with contextlib.suppress(*MALFORMED_BODY):
             form = json.loads(self.request.body or "{}")
-            parameters = {
-                name: Text(value) if isinstance(value, str) else value
-                for name, value in form.pop("parameters", {}).items()
-            }
+            parameters = as_parameters(form.pop("parameters", {}))
             options = dict(form.pop("options", {}).items())
             if not form:
                 return parameters, options

@@ -54,7 +54,7 @@ def put_back_credentials(
         if not any(overlap(name, other) for other in given)
     ]
     if missing:
-        listed = wording.listed([f"`{name}`" for name in missing])
+        listed = wording.quoted(missing)
         message = f"{original.name} was exported without the credentials in {listed}."
         hint = f"Give your own, as in `--set {missing[0]}=VALUE`."
         raise Error("credential-needed", message, hint)

@@ -233,8 +233,8 @@ class PipelineSubmission(Submittable):
                     titles.append(job.title)
         findings = []
         for message, finding in by_message.items():
-            quoted = [f"`{title}`" for title in titles_by_message[message]]
-            prefix = "" if len(quoted) == len(self._keys) else f"In {wording.listed(quoted, 3)}: "
+            titles = titles_by_message[message]
+            prefix = "" if len(titles) == len(self._keys) else f"In {wording.quoted(titles, 3)}: "
             findings.append(dataclasses.replace(finding, message=prefix + message))
         return findings
 

@@ -62,7 +62,7 @@ def url(curves: dict[str, Series]) -> str:
     return _plot(lines, WIDTH, x_title=alignment.axis_title(list(aligned.values())))
 
 
-def trial_curves(state: SearchSnapshot, trials: list[Trial], width: int = HALF_WIDTH) -> str:
+def trial_curves(state: SearchSnapshot, trials: list[Trial]) -> str:
     """Return a plot with a curve for each trial, or "" if none has more than one value."""
     metric = wording.curve_metric(trials)
     if metric is None:
@@ -74,10 +74,10 @@ def trial_curves(state: SearchSnapshot, trials: list[Trial], width: int = HALF_W
             lines.append(_Line(points, _BEST_STROKE, f"trial {trial.number}, the best"))
         else:
             lines.append(_Line(points, _OTHER_STROKE))
-    return _plot(lines, width)
+    return _plot(lines, HALF_WIDTH)
 
 
-def best_so_far(state: SearchSnapshot, width: int = HALF_WIDTH) -> str:
+def best_so_far(state: SearchSnapshot) -> str:
     """Return a plot of the trials' values as dots, and of the best so far as stairs."""
     stairs: list[tuple[float, float]] = []
     for number, value in table.best_so_far(state):
@@ -89,7 +89,7 @@ def best_so_far(state: SearchSnapshot, width: int = HALF_WIDTH) -> str:
     stride = math.ceil(len(ranked) / _MOST_DOTS) or 1
     dots = [(trial.number, trial.value or 0) for trial in ranked[::stride]]
     label = f"best {state.search.objective.metric} so far, by trial"
-    return _plot([_Line(stairs, _BEST_STROKE, label)], width, dots)
+    return _plot([_Line(stairs, _BEST_STROKE, label)], HALF_WIDTH, dots)
 
 
 def parallel(state: SearchSnapshot, trials: list[Trial]) -> str:
@@ -114,11 +114,6 @@ def parallel(state: SearchSnapshot, trials: list[Trial]) -> str:
         for position, text in axis.labels.items():
             parts.append(_label(x - 4, _y_at(position) + 4, text, "end"))
     return _image(parts, HALF_WIDTH)
-
-
-def main_search_plot(state: SearchSnapshot) -> str:
-    """Return the one plot that says most about a search."""
-    return trial_curves(state, table.leading(state, 20), WIDTH) or best_so_far(state, WIDTH)
 
 
 def _is_ranked(state: SearchSnapshot, trial: Trial) -> bool:

@@ -1,18 +1,12 @@
 """One Jupyter server and one browser serve all these files, as starting them is slow."""
 
-import os
 import shutil
 
 import pytest
-from support.lab import CHROMIUM, NO_CHROMIUM, Jupyter, SharedLab, chromium, picture
+from support.browser_fixture import launch_browser
+from support.lab import Jupyter, SharedLab, picture
 
-
-@pytest.fixture(scope="package")
-def browser():
-    if not (CHROMIUM or os.environ.get("CI")):
-        pytest.skip(NO_CHROMIUM)
-    with chromium() as launched:
-        yield launched
+browser = pytest.fixture(launch_browser, scope="package", name="browser")
 
 
 @pytest.fixture(scope="package")

@@ -10,6 +10,7 @@ from typing import Any
 from ...errors import Error, describe, did_you_mean
 from ..assignments import names_in
 from ..bundle import NOTEBOOK, Program
+from ..conditions import operands, tests_in
 from ..job import Job
 from .summaries import summary
 
@@ -61,7 +62,7 @@ def _holds(condition: str, values: dict[str, Any]) -> bool:
 def _explain(condition: str, values: dict[str, Any], job: Job) -> str:
     """Return a sentence with a false condition, and the values that it has compared."""
     shown = {}
-    for operand in _operands(ast.parse(condition, mode="eval").body):
+    for operand in _tested(condition):
         if names_in(operand, ast.Load):
             text = ast.unparse(operand)
             with contextlib.suppress(Exception):  # `and` may have kept it from being evaluated
@@ -70,16 +71,7 @@ def _explain(condition: str, values: dict[str, Any], job: Job) -> str:
     return f"`{condition}` is false: {found}." if found else f"`{condition}` is false."
 
 
-def _operands(node: ast.expr) -> Iterator[ast.expr]:
-    """Yield the expressions that a condition compares or tests."""
-    if isinstance(node, ast.BoolOp):
-        for part in node.values:
-            yield from _operands(part)
-    elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        yield from _operands(node.operand)
-    elif isinstance(node, ast.Compare):
-        yield from (node.left, *node.comparators)
-    elif isinstance(node, ast.Call):  # such as `isfinite(loss)`
-        yield from node.args or [node]
-    else:
-        yield node
+def _tested(condition: str) -> Iterator[ast.expr]:
+    """Yield what a condition compares or tests. Of `isfinite(loss)`, that is `loss`."""
+    for test in tests_in(ast.parse(condition, mode="eval").body):
+        yield from test.args if isinstance(test, ast.Call) and test.args else operands(test)
