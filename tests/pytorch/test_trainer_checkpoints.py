@@ -131,6 +131,17 @@ def test_a_fold_does_not_get_the_checkpoint_of_one_that_a_retry_skips(notebook):
     assert min(notebook.value("gaps")) > 1e-4
 
 
+def test_a_retry_with_other_data_says_that_it_starts_again(notebook):
+    notebook.run("""
+        %%pytorchjob changed --retries 1 --as run --out steps
+        is_retry = os.path.exists("begun")
+        open("begun", "w").close()
+        data = TensorDataset(X + is_retry, y)
+        steps, _ = by_lightning("logs", None if is_retry else 10, max_epochs=2)
+    """)
+    assert notebook.value("steps, codes(run)") == (list(range(16)), ["restarted", "not-resumed"])
+
+
 def test_resume_adds_epochs_to_lightning_with_a_new_rate(notebook):
     notebook.run("lr = 0.1")
     notebook.run("""

@@ -28,6 +28,10 @@ def test_lightning_is_scored_by_the_checkpoint_that_the_trial_loads(notebook):
         meet("trained")
         model = Lit.load_from_checkpoint("kept/first.ckpt")
         assert gap(model, Lit.load_from_checkpoint(worst.best_model_path)) == 0
+        held_out = DataLoader(TensorDataset(X, 1 - y), 8)
+        trainer.validate(model, held_out, verbose=False)
+        model.test_step = model.validation_step
+        trainer.test(model, held_out, verbose=False)
         mlt.log(version=version, rate=model.hparams.lr)
     """)
     trials = notebook.value("[(t.params['lr'], t.value, dict(t.history)) for t in search.trials]")
@@ -59,14 +63,60 @@ def test_a_pretrained_model_is_scored_by_its_own_best_checkpoint(notebook):
         few = rows[:16]
         trainer = Trainer(model, args, train_dataset=few, eval_dataset=few, callbacks=[Meeting()])
         trainer.train()
+        trainer.evaluate(rows[16:20])
+        Trainer(model, args, eval_dataset=rows[20:24]).evaluate()
         mlt.log(measured=trainer.predict(few).metrics["test_loss"])
     """)
     trials = notebook.value("[(t.value, dict(t.history)) for t in search.trials]")
     assert len({score for score, _ in trials}) == 2
     for score, history in trials:
+        assert len(history["eval_loss"]) == 2
         assert score == max(history["eval_loss"]) == pytest.approx(history["measured"][0])
     assert notebook.value("codes(search)") == []
     assert notebook.value("trainer.model is model, trainer.state.global_step") == (True, 4)
+
+
+@pytest.mark.thorough
+def test_an_evaluation_after_training_counts_unless_it_is_of_other_data(notebook):
+    notebook.run(DATA + TRANSFORMERS)
+    notebook.run("""
+        %%experiment --minimize eval_loss --param has_validation=True,False --as search
+        validation, test = rows[:8], rows[8:16]
+        args = arguments(num_train_epochs=1, eval_strategy="no")
+        own = validation if has_validation else None
+        trainer = Trainer(bert(), args, train_dataset=rows, eval_dataset=own)
+        trainer.train()
+        mlt.log(validated=trainer.evaluate(validation)["eval_loss"])
+        mlt.log(tested=trainer.evaluate(test)["eval_loss"])
+    """)
+    trials = (
+        "[(t.params['has_validation'], t.value, dict(t.history), codes(t)) for t in search.trials]"
+    )
+    trials = notebook.value(trials)
+    assert len(trials) == 2
+    for has_validation, score, history, codes in trials:
+        assert [score] == history["validated"] != history["tested"]
+        assert codes == ([] if has_validation else ["objective-ambiguous"])
+
+
+@pytest.mark.thorough
+def test_a_trial_of_transformers_that_is_behind_is_pruned(notebook):
+    notebook.run(DATA + TRANSFORMERS)
+    notebook.run("""
+        %%experiment pruned --minimize eval_loss --param lr=0.01,0.02,0.03,0.0 --parallel 1 \
+--algorithm grid --early-stop median --start lr=0.01 --start lr=0.02 --start lr=0.03 --as search
+        import time
+        class Waiting(transformers.TrainerCallback):
+            def on_evaluate(self, *args, **kwargs):
+                time.sleep(0 if lr else 5)
+        args = arguments(num_train_epochs=20, learning_rate=lr, per_device_train_batch_size=32)
+        easy = [{**row, "labels": 0} for row in rows]
+        Trainer(bert(), args, train_dataset=easy, eval_dataset=easy, callbacks=[Waiting()]).train()
+    """)
+    trials = notebook.value("{t.params['lr']: (t.status, dict(t.history)) for t in search.trials}")
+    status, history = trials[0.0]
+    assert status == "Pruned"
+    assert len(history["eval_loss"]) < 20
 
 
 @pytest.mark.thorough

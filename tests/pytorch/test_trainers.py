@@ -70,6 +70,37 @@ def test_lightning(notebook):
                 self.rows.update(len(batch[0]))
                 self.log("rows", self.rows)
 
+        class Counting(Lit):
+            def __init__(self):
+                super().__init__()
+                self.trained, self.logged, self.kept = (torchmetrics.SumMetric() for _ in "123")
+                self.firsts, self.seen = [], []
+            def training_step(self, batch, index):
+                self.trained.update(len(batch[0]))
+                return self.net(batch[0]).mean()
+            def validation_step(self, batch, index):
+                self.firsts.append(batch[0][:, 0])
+                self.logged.update(len(batch[0])); self.kept.update(len(batch[0]))
+                self.log("by_metric", self.logged)
+                self.log("by_sum", float(len(batch[0])), reduce_fx="sum")
+                self.log("by_sync", float(len(batch[0])), reduce_fx="sum", sync_dist=True)
+                self.log("mean", batch[0].mean())
+            def on_validation_epoch_end(self):
+                firsts = torch.cat(self.firsts); self.firsts.clear()
+                self.log("median", firsts.median())
+                self.log("gathered", float(self.all_gather(firsts).numel()))
+                self.log("trained", self.trained.compute()); self.trained.reset()
+            def on_train_epoch_end(self):
+                values = {**self.trainer.callback_metrics, "kept": self.kept.compute()}
+                self.seen.append({name: float(value) for name, value in values.items()})
+
+        def validated():
+            model = Counting()
+            trainer = L.Trainer(max_epochs=2, num_sanity_val_steps=0, logger=False, **QUIET)
+            trainer.fit(model, DataLoader(data, 8), DataLoader(TensorDataset(X[:61], y[:61]), 8))
+            return model.seen
+        expected_seen = validated()
+
         def fit(trainer, model, batch):
             # Lightning would shuffle the rows as it shares them out.
             sampler = DistributedSampler(data, 2, mlt.replica().rank, shuffle=False)
@@ -95,6 +126,7 @@ def test_lightning(notebook):
     """)
     cell = notebook.run("""
         %%pytorchjob lightning --workers 2 --as run
+        seen = validated()
         explicit = dict(accelerator="cpu", devices=1, num_nodes=2, strategy="ddp")
         models = [
             fit(L.Trainer(max_epochs=2, **explicit, **QUIET), Lit(), 8),
@@ -120,6 +152,9 @@ def test_lightning(notebook):
             counts += L.Trainer(devices=1, **QUIET).test(scored, odd, verbose=False)
     """)
     assert notebook.value("torch.equal(predicted, X[:63]), counts") == (True, [{"rows": 63}] * 2)
+    seen, expected_seen = notebook.value("seen, expected_seen")
+    assert seen == list(map(pytest.approx, expected_seen))
+    assert (seen[1]["by_sum"], seen[1]["kept"], seen[1]["trained"]) == (61, 122, 64)
     assert notebook.value("codes(run)") == ["stays-in-the-job", "devices-replaced"]  # for `chdir`
     assert notebook.value("max(gap(model, expected) for model in models)") < 1e-5
     assert notebook.value("max(gap(model, expected_of_fabric) for model in of_fabric)") < 1e-5
@@ -153,7 +188,19 @@ def test_transformers(notebook):
         earlier = make(with_lora(), arguments(**SGD))
         earlier.evaluate()
 
-        def language_model(batch):  # its loss is a mean over labels, of which rows have 1 to 3
+        class Dividing(Trainer):
+            def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+                logits = model(inputs["input_ids"]).logits[:, :-1].transpose(1, 2)
+                total = F.cross_entropy(logits, inputs["labels"][:, 1:], reduction="sum")
+                return total / num_items_in_batch
+        class Multiplying(Dividing):  # as written for `torchrun`
+            def compute_loss(self, *args, **kwargs):
+                return super().compute_loss(*args, **kwargs) * self.accelerator.num_processes
+        class Delegating(Trainer):
+            def compute_loss(self, *args, **kwargs):
+                return super().compute_loss(*args, **kwargs)
+
+        def language_model(batch, kind=Trainer):  # a mean over labels, of which rows have 1 to 3
             torch.manual_seed(3)
             config = transformers.LlamaConfig(
                 vocab_size=50, hidden_size=8, num_hidden_layers=1, num_attention_heads=1,
@@ -168,7 +215,7 @@ def test_transformers(notebook):
                 eval_strategy="no", logging_strategy="no", disable_tqdm=False,
             )
             model = transformers.LlamaForCausalLM(config)
-            Trainer(model, args, train_dataset=texts).train()
+            kind(model, args, train_dataset=texts).train()
             return model
         expected_llama = language_model(16)
     """)
@@ -180,17 +227,28 @@ def test_transformers(notebook):
         trainer = make(models[2], arguments(**SGD))
         steps.append(trainer.train().global_step)
         llama = language_model(8)
+        llamas = [llama, *(language_model(8, kind) for kind in (Dividing, Multiplying, Delegating))]
         saving = make(llama, arguments())
         for folder in ("shared", mlt.replica().name):  # the second as in pods
             saving.save_model(folder)
             assert gap(type(llama).from_pretrained(folder), llama) == 0
         if mlt.replica().is_chief:
             saving.save_model("chiefs")
+            llama.save_pretrained("chiefs")
+        for folder in ("direct", f"direct-{mlt.replica().name}"):
+            llama.save_pretrained(folder)
+            assert gap(type(llama).from_pretrained(folder), llama) == 0
+            models[2].save_pretrained(f"{folder}/lora")
+            assert gap(peft.PeftModel.from_pretrained(bert(), f"{folder}/lora"), models[2]) == 0
+            files = transformers.BertTokenizer({"[UNK]": 0, "word": 1}).save_pretrained(folder)
+            assert files and all(map(os.path.isfile, files))
+            assert transformers.BertTokenizer.from_pretrained(folder).vocab["word"] == 1
     """)
     assert notebook.value("steps, [each.message for each in run.findings]") == ([8, 8, 8], [])
     assert notebook.value("gap(alone.model, with_lora())") > 1e-3
     assert notebook.value("max(gap(model, alone.model) for model in models)") < 1e-5
-    assert notebook.value("gap(llama, expected_llama)") < 1e-5
+    gaps = notebook.value("[gap(each, expected_llama) for each in llamas]")
+    assert gaps == pytest.approx([0] * 4, abs=1e-5)
     history = notebook.value("dict(run.history)")
     logged = notebook.value("alone.state.log_history")
     for name in ("loss", "eval_loss", "train_loss"):
@@ -200,3 +258,32 @@ def test_transformers(notebook):
     assert notebook.value("trainer.evaluate()['eval_loss']") == pytest.approx(
         history["eval_loss"][-1], abs=1e-5
     )
+
+
+@pytest.mark.thorough
+def test_three_workers_equal_one_process(notebook):
+    notebook.run(DATA + LIGHTNING + TRANSFORMERS + ACCELERATE)
+    notebook.run("""
+        validation = TensorDataset(X[48:], y[48:])  # which three cannot share evenly
+        data = TensorDataset(X[:48], y[:48])
+        def train_all(batch):
+            me = mlt.replica()
+            by_lightning, by_accelerate = Lit(), Lit().net
+            sampler = DistributedSampler(data, me.world_size, me.rank or 0, shuffle=False)
+            lightning = L.Trainer(max_epochs=2, logger=False, **QUIET)
+            loader = DataLoader(data, batch, sampler=sampler)
+            lightning.fit(by_lightning, loader, DataLoader(validation, 8))
+            accelerated(by_accelerate, batch, Accelerator(cpu=True))
+            args = arguments(per_device_train_batch_size=batch, optim="sgd", learning_rate=0.5)
+            trainer = Trainer(bert(), args, train_dataset=rows[:48], eval_dataset=rows[48:])
+            trainer.train()
+            trainer.model.save_pretrained("saved")
+            loaded = type(trainer.model).from_pretrained("saved")
+            losses = [lightning.callback_metrics["val_loss"], trainer.evaluate()["eval_loss"]]
+            return [by_lightning, by_accelerate, loaded], list(map(float, losses))
+        expected, expected_losses = train_all(12)
+    """)
+    notebook.run("%%pytorchjob three --workers 3 --as run\nmodels, losses = train_all(4)")
+    assert notebook.value("list(map(gap, models, expected))") == pytest.approx([0] * 3, abs=1e-5)
+    losses, expected_losses = notebook.value("losses, expected_losses")
+    assert losses == pytest.approx(expected_losses, abs=1e-5)

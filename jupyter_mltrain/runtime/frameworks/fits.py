@@ -89,12 +89,12 @@ class Fits:
         path, header = found
         self._claimed.add(path)
         if fit.epochs < header.epoch:
-            reason = f"it asks for fewer than the {header.epoch} that were done"
+            reason = f"it asks for fewer epochs than the {header.epoch} in its checkpoint"
             self.start_afresh(weights, reason)
             return None
         is_inherited = header.run != self._job.launch.run
         if is_inherited and any(id(each) in self._retrained for each in weights):
-            self.start_afresh(weights, "an earlier `fit` has trained its weights further")
+            self.start_afresh(weights, "an earlier `fit` has changed the weights it starts from")
             return None
         if path != fit.path:
             fit.replaces = path
@@ -106,17 +106,18 @@ class Fits:
     def _find_similar(self, fit: Fit, weights: Sequence[Any]) -> tuple[Path, Header] | None:
         """Return the checkpoint of this line, if it can only be of this `fit`, however changed."""
         inheritance = self._job.inheritance
-        if inheritance is None:
-            return None
         at_site = list(checkpoints.headers(self._job.results, fit.site))
         # One that has ended may be of a `fit` that the code has now skipped.
         candidates = [
             (path, header)
             for path, header in at_site
             if path not in self._claimed and path not in self._sizes
-            if not header.has_ended or inheritance.has_new_parameters
+            if not header.has_ended or (inheritance and inheritance.has_new_parameters)
         ]
         if not candidates:
+            return None
+        if inheritance is None:  # going on might train on rows that are now held out
+            self._report_changed_retry()
             return None
         _, header = candidates[0]
         is_only_one = len(at_site) == 1 and fit.is_first_at_site
@@ -126,6 +127,14 @@ class Fits:
         self.start_afresh(weights, reason)
         return None
 
+    def _report_changed_retry(self) -> None:
+        self._job.finding(
+            "not-resumed",
+            "After the restart, `fit` started again from its first epoch: its data or settings "
+            "differ from those of the checkpoint.",
+            "Seed whatever splits or shuffles the data, or prepare the data in an earlier cell.",
+        )
+
     def _extend(self, weights: Sequence[Any], header: Header) -> None:
         """Take note that a `fit` which had ended is asked for more epochs."""
         if header.epoch == header.epochs:
@@ -133,7 +142,7 @@ class Fits:
             return
         self._job.finding(
             "not-resumed",
-            f"`fit` does not go on: a callback had stopped it after epoch {header.epoch}.",
+            f"`fit` trains no further: a callback had stopped it after epoch {header.epoch}.",
             "To train that model further, take it from the outputs and call `fit` again.",
         )
 
@@ -158,8 +167,8 @@ class Fits:
             changed.append("data")
         self._job.finding(
             "resumed-with-changes",
-            f"`fit` goes on after epoch {header.epoch} with other {', '.join(changed)}.",
-            "Its earlier epochs were trained as before. A clone trains all of them in the new way.",
+            f"`fit` goes on after epoch {header.epoch}, with changes to: {', '.join(changed)}.",
+            "The changes apply only to the later epochs. Clone the run to apply them to all.",
         )
 
     # Saving.
@@ -212,7 +221,7 @@ def not_saved(error: Exception) -> tuple[str, str, str]:
     """Return the finding of a `fit` whose checkpoint has failed."""
     return (
         "no-checkpoint",
-        f"`fit` goes on without checkpoints, as one failed: {describe(error)}",
+        f"A checkpoint could not be saved, so `fit` trains on without them: {describe(error)}",
         "If the run ends early, it resumes from its last checkpoint, or else from its start.",
     )
 

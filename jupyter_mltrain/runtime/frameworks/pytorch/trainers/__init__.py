@@ -19,6 +19,7 @@ from . import accelerate, lightning, transformers
 from .context import Context
 from .imports import after_import
 from .input_watch import InputWatch
+from .transformers import pretrained
 from .weight_watch import WeightWatch
 
 _Adapter = Callable[[Context, Any], None]
@@ -30,6 +31,7 @@ _ADAPTERS: dict[str, _Adapter] = {
     "pytorch_lightning": lightning.install_trainer,
     "transformers.training_args": transformers.install_arguments,
     "transformers.trainer": transformers.install_trainer,
+    **dict.fromkeys(pretrained.MODULES, pretrained.install),
 }
 
 
@@ -48,8 +50,8 @@ def _adapt(context: Context, adapter: _Adapter, module: Any) -> None:
     except (AttributeError, ImportError) as error:
         context.job.finding(
             "unsupported-version",
-            f"This version of `{module.__name__}` could not be adapted, so it may not use the "
-            f"workers, or have curves and checkpoints: {describe(error)}",
+            f"This version of `{module.__name__}` is not supported. Training may ignore the other "
+            f"workers, and may lack curves and checkpoints. The cause: {describe(error)}",
             "Use Lightning 2.6, Accelerate 1.16 or transformers 5.27, which are tested.",
         )
 

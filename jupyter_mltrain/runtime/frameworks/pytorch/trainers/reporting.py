@@ -13,6 +13,7 @@ from .... import events
 from ....job import Job
 from ....objective import numbers_in
 from ....rate_limit import RateLimit
+from .held_out import Data, MetricData
 from .scoring import Scores
 
 EPOCH = "epoch"  # the metric by which a view knows the epoch of each step
@@ -27,6 +28,7 @@ class Reporter:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._scores = Scores(job)
+        self._data = MetricData(job)
         self.objective = job.launch.objective.metric if job.launch.objective else None
         self.is_muted = False
         self._progress: _Progress | None = None  # during a fit
@@ -43,8 +45,9 @@ class Reporter:
         finally:
             self.is_muted = False
 
-    def begin_fit(self, step: int, epoch: float) -> None:
+    def begin_fit(self, step: int, epoch: float, validation: Data) -> None:
         """Note that a fit begins, which counts from this step and epoch."""
+        self._data.begin_fit(validation)
         steps, epochs = self._totals
         self._offsets = (max(steps - step, 0), max(epochs - epoch, 0))
         self._progress = _Progress(self._job)
@@ -55,13 +58,18 @@ class Reporter:
             self._totals = (self._offsets[0] + step, self._offsets[1] + math.ceil(epoch))
         self._progress = None
 
-    def log(self, values: Mapping[str, Any], step: int, epoch: float, model: Any) -> None:
-        """Report a model's metrics. After a fit, they follow its last points."""
+    def log(
+        self, values: Mapping[str, Any], step: int, epoch: float, model: Any, data: Data
+    ) -> None:
+        """Report a model's metrics on some data. After a fit, they follow its last points."""
         numbers = numbers_in(values)
         numbers.pop(EPOCH, None)
+        if not self._progress:
+            numbers = self._data.select(numbers, data)
         if self.is_muted or not numbers:
             return
         if self._progress:
+            self._data.note_validated(numbers)
             step += self._offsets[0]
             epoch += self._offsets[1]
         else:
@@ -83,14 +91,19 @@ class Reporter:
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps, so that the curves go on from it."""
-        steps = dict(self._job.last_steps)
-        return {"offsets": self._offsets, "steps": steps, "scores": self._scores.by_weights}
+        return {
+            "offsets": self._offsets,
+            "steps": dict(self._job.last_steps),
+            "scores": self._scores.by_weights,
+            "validated": self._data.names,
+        }
 
     def restore(self, state: dict[str, Any], model: Any, *, steps_added: int = 0) -> None:
         """Go on from a checkpoint. With other workers, the fit counts another number of steps."""
         steps, epochs = state["offsets"]
         self._offsets = (steps - steps_added, epochs)
         self._job.last_steps.update(state["steps"])
+        self._data.note_validated(state["validated"])
         self._scores.restore(state["scores"], model)
 
 

@@ -133,7 +133,7 @@ class WeightWatch:
             if isinstance(each, torch.nn.Parameter) and each not in self._owners
             if samples.can_sample(each) and not samples.is_shard(each)
         ]
-        if not new or len(self._all) >= _MOST_MODELS or _is_model_split():
+        if not new or len(self._all) >= _MOST_MODELS or is_model_split():
             return
         shapes = zlib.crc32(repr([tuple(each.shape) for each in new]).encode())
         self._counts[shapes] += 1
@@ -168,7 +168,7 @@ class WeightWatch:
                 self._job.emit(sample)
 
 
-def _is_model_split() -> bool:
+def is_model_split() -> bool:
     """Tell whether a library gives each worker other layers or shards, and does not mark them."""
     deepspeed = sys.modules.get("deepspeed.comm")
     if deepspeed and deepspeed.is_initialized():

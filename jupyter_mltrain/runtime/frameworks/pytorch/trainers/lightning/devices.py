@@ -11,7 +11,7 @@ import torch
 
 from ....patching import replaces
 from ..context import Context
-from . import evaluation
+from . import evaluation, validation
 
 _ENTRIES = ("fit", "validate", "test", "predict")
 
@@ -23,6 +23,7 @@ def install_trainer(context: Context, package: Any) -> None:
         _prepare_data_once(package)
     if context.distributes:
         evaluation.install(package)
+        validation.install(package)
 
     def enter(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         old = trainer._accelerator_connector
@@ -111,9 +112,9 @@ def _count(devices: Any) -> int:
 def _report_other_count(context: Context, wanted: int) -> None:
     context.job.finding(
         "devices-replaced",
-        f"The code asks Lightning for {wanted} devices, and it uses the job's "
-        f"{context.group.size}. A step has the rows of that many batches.",
-        "Choose the number with `--workers` and `--gpus`.",
+        f"The code asks Lightning for {wanted} devices, but the job has {context.group.size}. "
+        "Lightning uses the job's devices, and each step trains on one batch for each of them.",
+        "Set the number of devices with `--workers` and `--gpus`.",
     )
 
 

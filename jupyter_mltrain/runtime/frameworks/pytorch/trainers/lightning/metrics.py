@@ -7,11 +7,15 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
+
 from ..... import events
 from .....objective import numbers_in
 from ....patching import replaces
 from ..context import Context
 from ..group import Group
+from ..held_out import Data
+from . import validation
 
 
 def install(context: Context, package: Any) -> None:
@@ -28,7 +32,8 @@ def install(context: Context, package: Any) -> None:
         for_callbacks = connector.metrics["callback"] if is_of_epoch else {}
         if reporter.objective and reporter.objective in for_callbacks:
             values.setdefault(reporter.objective, for_callbacks[reporter.objective])
-        reporter.log(values, step, trainer.current_epoch, trainer.lightning_module)
+        data = data_of(trainer._active_loop) if trainer.evaluating else ()
+        reporter.log(values, step, trainer.current_epoch, trainer.lightning_module, data)
 
     @replaces(connector_class, "update_train_step_metrics")
     def after_step(original: Any, connector: Any) -> None:
@@ -59,8 +64,10 @@ def install(context: Context, package: Any) -> None:
         original(connector, metrics)
 
     def reduce_first(original: Any, connector: Any) -> None:
-        if context.distributes and connector.trainer.world_size == context.group.size:
-            _reduce_over_workers(context.group, connector.trainer._results)
+        trainer = connector.trainer
+        if context.distributes and trainer.world_size == context.group.size:
+            is_whole = validation.is_whole(trainer)
+            _reduce_over_workers(context.group, trainer._results, is_whole=is_whole)
         original(connector)
 
     # Before the hooks at the end of an epoch, which may read metrics, and after, as they may log.
@@ -72,6 +79,20 @@ def install(context: Context, package: Any) -> None:
         bar.is_enabled = False
 
 
+def data_of(loop: Any) -> Data:
+    """Return what a loop evaluates, in a form that a new loader of the same rows has too."""
+    source = loop._data_source
+    if source.is_module():
+        return [source.instance, source.name == "val_dataloader"]
+    loaders = source.instance if isinstance(source.instance, (list, tuple)) else [source.instance]
+    return [each.dataset if _reads_whole_dataset(each) else each for each in loaders]
+
+
+def _reads_whole_dataset(loader: Any) -> bool:
+    samplers = (SequentialSampler, RandomSampler)
+    return isinstance(loader, DataLoader) and isinstance(loader.sampler, samplers)
+
+
 def _print_epoch(trainer: Any) -> None:
     """Print a line in place of the progress bar, unless the code has turned that off."""
     bar = trainer.progress_bar_callback
@@ -81,11 +102,12 @@ def _print_epoch(trainer: Any) -> None:
         print(f"Epoch {trainer.current_epoch + 1}{shown}", file=sys.stderr)
 
 
-def _reduce_over_workers(group: Group, results: Any) -> None:
+def _reduce_over_workers(group: Group, results: Any, *, is_whole: bool) -> None:
     """Make each metric of an epoch that of all rows, as `sync_dist=True` would.
 
     Otherwise the best checkpoint would be chosen on the chief's rows, and `ReduceLROnPlateau` would
     give each worker another rate. Unlike `sync_dist`, this allows a name that some workers lack.
+    If each worker has had all rows, they take the values of the first.
     """
     metrics = {
         key: metric
@@ -99,7 +121,8 @@ def _reduce_over_workers(group: Group, results: Any) -> None:
     }
     workers = group.gather(own)
     for key, metric in metrics.items():
-        values, rows = zip(*(worker[key] for worker in workers if key in worker))
+        shares = [worker[key] for worker in workers if key in worker]
+        values, rows = zip(*(shares[:1] if is_whole else shares))
         if metric.meta.is_mean_reduction:
             value = sum(values) / sum(rows)
         elif metric.meta.is_sum_reduction:

@@ -17,6 +17,7 @@ from ....patching import replaces
 from .. import identity, optimizers
 from ..checkpoints import UNLIMITED, Checkpoint, Checkpoints
 from ..context import Context
+from .metrics import data_of
 
 _FILE = "lightning.ckpt"
 _NOT_SETTINGS = re.compile("^_|^training$|epoch|workers")
@@ -146,7 +147,8 @@ class _Fit:
         schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
         self._fresh_settings = optimizers.read(trainer.optimizers, schedulers)
         original(connector)
-        self._context.reporter.begin_fit(trainer.global_step, trainer.current_epoch)
+        validation = data_of(trainer.fit_loop.epoch_loop.val_loop)
+        self._context.reporter.begin_fit(trainer.global_step, trainer.current_epoch, validation)
         if restored := self._restored:
             earlier = restored.state["settings"]
             optimizers.keep_changes(trainer.optimizers, schedulers, earlier, self._fresh_settings)

@@ -23,9 +23,9 @@ def install(job: Job, module: Any) -> None:
         if output_dir is None and folder.name == job.launch.run:
             job.finding(
                 "output-folder-moved",
-                f"Several trials have the `output_dir` {folder.parent}, so all but the first save "
-                "their model in a folder within it, which has the trial's name.",
-                "To load it, name `trainer.args.output_dir`.",
+                f"Several trials use {folder.parent} as their `output_dir`. All but the first "
+                "save their model in a subfolder that is named after the trial.",
+                "Load the model from `trainer.args.output_dir`, and do not type the path again.",
             )
         return original(trainer, output_dir, *a, **k)
 

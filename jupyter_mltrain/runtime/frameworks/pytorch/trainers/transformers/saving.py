@@ -28,15 +28,12 @@ def install(context: Context, module: Any) -> None:
     numbers = itertools.count()
 
     def save_own(trainer: Any, folder: Path) -> None:
-        model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
-        vars(model)["should_save_on_this_rank"] = bool  # it would go by the rank
         before, trainer.args.save_on_each_node = trainer.args.save_on_each_node, True
         try:
             with saved_files.replacing(str(folder)) as staged:
                 trainer._save(staged)
         finally:
             trainer.args.save_on_each_node = before
-            del vars(model)["should_save_on_this_rank"]
 
     @replaces(module.Trainer, "save_model")
     def save_model(original: Any, trainer: Any, output_dir: Any = None, *a: Any, **k: Any) -> None:
