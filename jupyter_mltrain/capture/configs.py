@@ -44,7 +44,8 @@ def find(
     program = code.program
     reads = {*usage.reads, *program.arguments}
     given = [name for name in sent if name in usage.required or name not in usage.assigns]
-    found = _Finder(code, sent).find(given, reads) | dict.fromkeys(fed & reads, UNKNOWN)
+    finder = _Finder(code, sent)
+    found = finder.find(given, reads) | dict.fromkeys(fed & reads, UNKNOWN)
     dotted = {name: value for name, value in found.items() if "." in name}
     unseen = [name for name in asked if "." in name and _is_in_unknown(name, found)]
     program.reads = sorted({*program.reads, *dotted, *unseen})
@@ -52,7 +53,11 @@ def find(
         {name: found[name] for name in program.reads if name in found}
     )
     plain = parameters.plain_ones(dotted)
-    return {name: value for name, value in plain.items() if not _may_leak(name, value)}
+    return {
+        name: value
+        for name, value in plain.items()
+        if not _may_leak(name, value) and value != finder.library_defaults.get(name, UNKNOWN)
+    }
 
 
 def _may_leak(name: str, value: Any) -> bool:
@@ -85,6 +90,8 @@ class _Finder:
     def __init__(self, code: Code, sent: dict[str, Any]) -> None:
         self._code = code
         self._sent = sent
+        # A field that keeps one of these can be set, but is not listed: there may be hundreds.
+        self.library_defaults: dict[str, Any] = {}
         nodes = list(ast.walk(code.tree))
         self._classes = {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
         self._called = {callee(node) for node in nodes if isinstance(node, ast.Call)}
@@ -129,6 +136,7 @@ class _Finder:
         yield name, UNKNOWN if is_foreign_mapping else value
         makes_instances = isinstance(value, type) and name in self._called
         if _is_config(value) and not makes_instances and name.count(".") < _DEEPEST:
+            self._note_library_defaults(name, type(value))
             for key, item in _public(_members(value)):
                 if not callable(item) or isinstance(item, type):
                     yield from self._in_value(f"{name}.{key}", item)
@@ -145,6 +153,8 @@ class _Finder:
         if parts is None:
             yield from self._in_value(name, value)
             return
+        written = [keyword.arg for keyword in getattr(node, "keywords", [])]
+        self._note_library_defaults(name, self._sent.get(callee(node)), written)
         is_dict = isinstance(node, ast.Dict) or callee(node) == "dict"
         stand_in: Any = {} if is_dict else SimpleNamespace()
         yield name, UNKNOWN if None in parts else stand_in
@@ -152,6 +162,14 @@ class _Finder:
             read = self._in_source if isinstance(part, ast.AST) else self._in_value
             if name.count(".") < _DEEPEST:
                 yield from read(f"{name}.{key}", part)
+
+    def _note_library_defaults(self, name: str, kind: Any, written: Collection[Any] = ()) -> None:
+        """Note the defaults that a config has from a library's dataclass, unless it writes them."""
+        for base in kind.__mro__[::-1] if isinstance(kind, type) else ():
+            if dataclasses.is_dataclass(base) and not _is_users_own(base):
+                for field in dataclasses.fields(base):
+                    if field.name not in written and parameters.is_plain(field.default):
+                        self.library_defaults[f"{name}.{field.name}"] = field.default
 
     def _parts(self, node: Any) -> dict[Any, Any] | None:
         """Return the fields of a config that is written out. The key None stands for others."""
