@@ -6,7 +6,6 @@ complete the sentence "It takes ...".
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import datetime
 import itertools
@@ -106,7 +105,7 @@ def condition(value: Any) -> str:
     """Accept a boolean or the source of a Python expression, and return it as source."""
     written = str(value) if isinstance(value, bool) else text(value).strip()
     written = _as_python(written)
-    if not _is_expression(written):
+    if not is_expression(written):
         raise ValueError('a Python expression in quotes, such as "accuracy > 0.9"')
     return written
 
@@ -120,7 +119,7 @@ def loop(value: Any) -> tuple[str, Any]:
     [(name, items)] = pairs.items()
     if isinstance(items, str):
         written = _as_python(items.strip())
-        if not _is_expression(written):
+        if not is_expression(written):
             raise ValueError(form)
         return identifier(name), Text(written)
     if not isinstance(items, Iterable):
@@ -130,12 +129,12 @@ def loop(value: Any) -> tuple[str, Any]:
 
 def _as_python(written: str) -> str:
     """Straighten curly quotes, unless they are inside the expression's own strings."""
-    return written if _is_expression(written) else with_straight_quotes(written)
+    return written if is_expression(written) else with_straight_quotes(written)
 
 
-def _is_expression(written: str) -> bool:
+def is_expression(written: str) -> bool:
     try:
-        compile(ast.parse(written, mode="eval"), "", "eval")
+        compile(written, "", "eval")
     except (SyntaxError, ValueError, RecursionError):
         return False
     return True

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ..config.parsers import is_expression
 from ..config.words import repaired
 from ..errors import Error, describe, did_you_mean
 
@@ -137,9 +138,9 @@ class Line:
         for closing in closing_braces:
             expression = text[position + 1 : closing].strip()
             written = text[position : closing + 1]
-            if _compiles(expression):
+            if is_expression(expression):
                 return self._set_aside(expression, written), closing + 1
-            if text[position - 1] in "=,[( " and _compiles(written):  # a dict, as in w={0: 5.0}
+            if text[position - 1] in "=,[( " and is_expression(written):  # a dict, as in w={0: 5.0}
                 return self._set_aside(written, written), closing + 1
         raise Error(
             "bad-option",
@@ -162,11 +163,3 @@ class Line:
             message = f"`{written}` raised {describe(error)}"
             raise Error("bad-option", message, "Fix the expression.") from None
         return f"\0{len(self._values) - 1}\0"
-
-
-def _compiles(expression: str) -> bool:
-    try:
-        compile(expression, "", "eval")
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-    return True
