@@ -6,10 +6,12 @@ import functools
 import itertools
 import random
 
+import numpy as np
 import torch
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional as F
+from torch.optim import swa_utils
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -17,7 +19,8 @@ import jupyter_mltrain as mlt
 from jupyter_mltrain.errors import Error
 
 CASES = {}
-ROWS = 27  # with batches of 12, the last has three, which is too few to share
+BATCH_SIZE = 13  # which neither two nor three workers divide evenly
+ROWS = 28  # so the last batch has two, which is too few to share
 
 
 def case(function):
@@ -31,6 +34,7 @@ def run(names):
     for name in names:
         torch.manual_seed(0)
         random.seed(0)
+        np.random.seed(0)
         numbers = [*CASES[name](), torch.rand(1)]
         results[name] = [n for each in numbers for n in torch.as_tensor(each).ravel().tolist()]
     return results
@@ -38,7 +42,7 @@ def run(names):
 
 def batches(*shape, words=None):
     x = torch.randint(1, words, (ROWS, *shape)) if words else torch.randn(ROWS, *shape)
-    return DataLoader(TensorDataset(x, torch.randint(3, (ROWS,))), 12, shuffle=True)
+    return DataLoader(TensorDataset(x, torch.randint(3, (ROWS,))), BATCH_SIZE, shuffle=True)
 
 
 def state(*models):
@@ -262,7 +266,8 @@ def recurrent_layers_with_time_first():
         "cell": nn.LSTMCell(4, 4),
     }
     # As many steps as rows, so that a shape does not tell the axes apart.
-    return train(Net(forward, head=nn.Linear(4, 3), **layers), batches(12, words=9), loss_of)
+    loader = batches(BATCH_SIZE, words=9)
+    return train(Net(forward, head=nn.Linear(4, 3), **layers), loader, loss_of)
 
 
 @case
@@ -369,11 +374,35 @@ def a_lazy_model():
 
 
 @case
+def lazy_buffers():
+    return train(mlp(nn.LazyBatchNorm1d(affine=False)), batches(4), epochs=1)
+
+
+@case
 def compiled_parts():
     gate = torch.compile(lambda x: x * x.sigmoid(), backend="eager")
     layers = {"first": nn.Linear(4, 4), "last": torch.compile(mlp(), backend="eager")}
     model = Net(lambda net, x: net.last(gate(net.first(x))), **layers)
     return train(model, batches(4), epochs=1) + train(model.last, batches(4), epochs=1)
+
+
+@case
+def a_compiled_step():
+    model, numbers = mlp(), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    @torch.compile(backend="eager")
+    def step(x, y):
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        return loss.detach()
+
+    x, y = next(iter(batches(4)))
+    for stance in ("default", "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            numbers.append(step(x, y))
+        optimizer.step()
+    return numbers + state(model)
 
 
 def two_layers(forward, **parts):
@@ -484,6 +513,190 @@ def hooks_on_the_chief_alone():
     return train(with_output, batches(4), epochs=1) + train(with_gradient, batches(4), epochs=1)
 
 
+@case
+def backward_passes_to_some_of_the_weights():
+    model, seen = mlp(), []
+    trunk, head = (torch.optim.SGD(model[each].parameters(), 0.1) for each in (0, 2))
+    model[1].register_full_backward_hook(lambda module, to_inputs, _: seen.append(to_inputs[0]))
+    for x, y in batches(4):
+        model.zero_grad()
+        output = model(x)
+        F.cross_entropy(output, y).backward(retain_graph=True, inputs=list(model[0].parameters()))
+        trunk.step()
+        output.square().mean().backward(inputs=list(model[2].parameters()))
+        head.step()
+    return state(model) + seen
+
+
+@case
+def a_late_backward_pass_to_a_head_leaves_the_trunks_graph():
+    def forward(net, x):
+        h = net.first(x).tanh()
+        return net.last(h), net.other(h)
+
+    model = two_layers(forward, other=nn.Linear(4, 1))
+    numbers = train(model, batches(4), lambda model, x, y: model(x)[0].std(), epochs=1)
+    for x, y in batches(4):
+        logits, value = model(x)
+        numbers += torch.autograd.grad(value.sum(), model.other.parameters())
+        F.cross_entropy(logits, y).backward()
+    return [*numbers, model.first.weight.grad]
+
+
+@case
+def a_batch_of_gradients():
+    model, x = mlp(nn.BatchNorm1d(8)), torch.randn(6, 4, requires_grad=True)
+    inputs, vectors = [x, model[0].weight, nn.Parameter(torch.ones(1))], torch.randn(2, 6, 3)
+    *found, unused = torch.autograd.grad(
+        model(x), inputs, vectors, is_grads_batched=True, allow_unused=True
+    )
+    assert unused is None
+    return found
+
+
+class Marked(torch.Tensor):
+    pass
+
+
+@case
+def weights_that_start_from_the_first_batch():
+    def forward(net, x):
+        h = net.first(x)
+        if not hasattr(net, "codes"):
+            net.codes = nn.Parameter(h * 2)
+            assert type(net.codes) is nn.Parameter
+            assert type(net.first(x).as_subclass(Marked)) is Marked
+        return net.last(h + net.codes.mean(0))
+
+    model = two_layers(forward)
+    model(torch.randn(6, 4))
+    return train(model, batches(4), epochs=1)
+
+
+def doubled(value):
+    return value * 2 if type(value) is torch.Tensor else value
+
+
+class Doubling(nn.Linear):
+    def forward(self, x):
+        return doubled(super().forward(x))
+
+
+@case
+def checks_of_the_exact_type():
+    def forward(net, x):
+        h = net.first(net.doubling(x))
+        return net.last(h * 2 if type(h) == torch.Tensor else h)  # noqa: E721
+
+    return train(two_layers(forward, doubling=Doubling(4, 4)), batches(4), epochs=1)
+
+
+def remembers(net, x):
+    h = net.first(x) + net.hidden
+    net.hidden = h.detach().tanh().mean(0)
+    return net.last(h)
+
+
+@case
+def a_state_in_an_attribute_and_draws_from_python_and_numpy():
+    def forward(net, x):
+        h = net.first(x)
+        share = np.random.beta(1, 1)
+        h = share * h + (1 - share) * h[np.random.permutation(len(x))]
+        return remembers(net, h.roll(random.randrange(4), 1))
+
+    model = two_layers(forward, hidden=torch.zeros(4))
+    return [*train(model, batches(4)), model.hidden]
+
+
+@case
+def a_language_model_with_truncated_backpropagation():
+    def forward(net, words, hidden):
+        out, hidden = net.rnn(F.dropout(net.embedding(words), 0.2, net.training), hidden)
+        return F.log_softmax(net.decoder(out).view(-1, 9), 1), hidden
+
+    model = Net(forward, embedding=nn.Embedding(9, 4), rnn=nn.LSTM(4, 4), decoder=nn.Linear(4, 9))
+    model.decoder.weight = model.embedding.weight
+    data, hidden = torch.randint(9, (13, 7)), (torch.zeros(1, 7, 4), torch.zeros(1, 7, 4))
+    for i in range(0, 12, 4):
+        model.zero_grad()
+        out, hidden = model(data[i : i + 4], tuple(h.detach() for h in hidden))
+        F.nll_loss(out, data[i + 1 : i + 5].view(-1)).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.25)
+        for p in model.parameters():
+            p.data.add_(p.grad, alpha=-1)
+    return state(model)
+
+
+@case
+def averaged_weights():
+    model, loader = mlp(nn.BatchNorm1d(8)), batches(4)
+    mean = swa_utils.AveragedModel(model)
+    for _ in range(2):
+        train(model, loader, epochs=1)
+        mean.update_parameters(model)
+    swa_utils.update_bn(loader, mean)
+    return state(mean)
+
+
+@case
+def meta_learning():
+    model = mlp()
+
+    def loss_of(model, x, y):
+        weights = dict(model.named_parameters())
+        for _ in range(2):
+            loss = F.cross_entropy(torch.func.functional_call(model, weights, x), y)
+            grads = torch.autograd.grad(loss, weights.values(), create_graph=True)
+            weights = {k: w - 0.1 * g for (k, w), g in zip(weights.items(), grads, strict=True)}
+        return F.cross_entropy(torch.func.functional_call(model, weights, -x), y)
+
+    return train(model, batches(4), loss_of)
+
+
+@case
+def derivatives_inside_the_model():
+    def forward(net, x):
+        x = x.clone().requires_grad_(True)
+        u = net.last(net.first(x).tanh())
+        (du,) = torch.autograd.grad(u, x, torch.ones_like(u), create_graph=True)
+        (ddu,) = torch.autograd.grad(du[:, 0].sum(), x, create_graph=True)
+        return u + du[:, :3] + ddu[:, 1:]
+
+    return train(two_layers(forward), batches(4))
+
+
+@case
+def updates_during_the_backward_pass():
+    model = mlp()
+    optimizers = {p: torch.optim.SGD([p], 0.1) for p in model.parameters()}
+
+    def hook(p):
+        optimizers[p].step()
+        optimizers[p].zero_grad()
+
+    for p in model.parameters():
+        p.register_post_accumulate_grad_hook(hook)
+    for x, y in batches(4):
+        F.cross_entropy(model(x), y).backward()
+    return state(model)
+
+
+@case
+def a_graph_that_goes_on_from_call_to_call():
+    def forward(net, x):
+        net.h = net.cell(x, net.h)
+        return net.last(net.h)
+
+    model = two_layers(forward, cell=nn.GRUCell(4, 4))
+
+    def loss_of(model, x, y):
+        model.h = None
+        return sum(F.cross_entropy(model(x * t), y) for t in range(3))
+
+    return train(model, batches(4), loss_of)
+
+
 def refusal(function):
     """What several workers say to code that one process runs. They are still in step afterwards."""
     try:
@@ -508,6 +721,58 @@ def refusals_of_different_ways_inside_the_model():
         model = two_layers(forward, other=nn.Linear(4, 4))
         said = refusal(functools.partial(model, torch.randn(6, 4)))
         assert ("different ways inside" in said) == (mlt.replica().world_size > 1)
+    return []
+
+
+@case
+def refusals_of_values_that_differ_inside_the_model():
+    rank, x = mlt.replica().rank or 0, torch.randn(6, 4)
+    own = np.random.default_rng(rank)
+    stateful = two_layers(remembers, hidden=torch.zeros(4))
+    if rank == 0:
+        with torch.no_grad():
+            stateful(x + 1)
+    models = [
+        stateful,
+        two_layers(lambda net, x: net.first(x) * own.beta(1, 1)),
+        two_layers(lambda net, x: net.first(x[own.permutation(6)])),
+        two_layers(lambda net, x: net.first(x.clone().add_(own.normal()))),
+        two_layers(lambda net, x: net.first(x).roll(rank, 1)),
+        two_layers(lambda net, x: (torch.tanh if rank else torch.relu)(net.first(x))),
+    ]
+    for model in models:
+        said = refusal(functools.partial(model, x))
+        assert ("`forward`" in said) == (mlt.replica().world_size > 1)
+    return []
+
+
+@case
+def a_refusal_of_a_backward_pass_on_the_chief_alone():
+    model, x = two_layers(lambda net, x: net.first(x).square().mean()), torch.randn(6, 4)
+    model(x).backward()
+    loss = model(x)
+    alone = loss.backward if mlt.replica().is_chief else torch.optim.SGD(model.parameters()).step
+    assert ("rank 0 computes gradients" in refusal(alone)) == (mlt.replica().world_size > 1)
+    return []
+
+
+@case
+def a_refusal_of_a_penalty_that_each_worker_weighs_differently():
+    model = two_layers(lambda net, x: (net.first(x).square().mean(), net.last(x)))
+    penalty, output = model(torch.randn(6, 4))
+    loss = output.sum() + penalty * (1 + (mlt.replica().rank or 0))
+    said = refusal(loss.backward)
+    assert ("different inputs or losses" in said) == (mlt.replica().world_size > 1)
+    return []
+
+
+@case
+def a_refusal_of_a_backward_pass_inside_vmap():
+    x = torch.randn(6, 4, requires_grad=True)
+    output = mlp()(x)
+    pull_back = torch.vmap(functools.partial(torch.autograd.grad, output, x))
+    said = refusal(lambda: pull_back(torch.randn(2, 6, 3)))
+    assert ("inside `torch.vmap`" in said) == (mlt.replica().world_size > 1)
     return []
 
 

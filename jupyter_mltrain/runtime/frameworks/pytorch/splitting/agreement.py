@@ -32,7 +32,8 @@ class Model:
         self.weights = _unique(each._parameters for each in modules)
         self.state = self.weights + _unique(each._buffers for each in modules)
         self.trainable = [weight for weight in self.weights if weight.requires_grad]
-        self.is_ordinary = all(map(is_ordinary, self.weights))
+        is_lazy = any(map(torch.nn.parameter.is_lazy, self.state[len(self.weights) :]))
+        self.is_ordinary = all(map(is_ordinary, self.weights)) and not is_lazy
         self._modes = [(type(each).__name__, each.training, _hooks(each)) for each in modules]
 
     def description(self) -> list[Any]:
@@ -85,9 +86,10 @@ class Inputs:
             self.has_objects |= len(self.tensors) > count
 
 
-def can_share(group: Group, point: Point, model: Model, inputs: Inputs) -> bool:
+def can_share(group: Group, point: Point, model: Model, inputs: Inputs, bucketed: int) -> bool:
     """Tell whether all workers make this call. For training, they then have the chief's state."""
     settings = (
+        bucketed,
         torch.is_grad_enabled(),
         torch.is_autocast_enabled(),
         torch.is_autocast_enabled("cpu"),

@@ -7,7 +7,7 @@ import functools
 import gc
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ import torch.utils.checkpoint
 from torch import overrides
 
 from ...patching import replaces, replaces_everywhere
-from . import rows, rules
+from . import exact_types, rows, rules
 from .operations import Scope
 
 
@@ -80,6 +80,7 @@ def run_split(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwarg
             result = function(*args, **kwargs)
         gc.collect(0)
         scope.registry.make_all_whole()
+        scope.arguments.require_same()
     except BaseException:
         scope.registry.has_failed = True
         raise
@@ -128,11 +129,13 @@ def why_whole(module: Any) -> str:
         return "the model is in a `DataParallel`"
     if module._get_backward_hooks()[1]:  # it sees the module's last operation, so not an exchange
         return "the model has a hook from `register_backward_hook`"
+    if exact_types.are_checked_by(module.__class__):
+        return "the model asks `type(x) is torch.Tensor`, where `isinstance` would let it be split"
     if isinstance(module, torch.nn.TransformerEncoder) and not module.training:
         # Splitting turns its fast path off, which gives other numbers at padded positions.
         is_trained = torch.is_grad_enabled() and all(p.requires_grad for p in module.parameters())
         if getattr(module, "use_nested_tensor", False) and not is_trained:
-            return "a `TransformerEncoder` is evaluated"
+            return "the model is a `TransformerEncoder` in evaluation mode"
     return ""
 
 
@@ -145,7 +148,9 @@ def install() -> None:
         return run_whole(original, *args, **kwargs) if current.scope else original(*args, **kwargs)
 
     base.apply = classmethod(apply)
-    replaces(torch.autograd.Variable, "__new__")(_with_whole_arguments)
+    for kind in (torch.autograd.Variable, torch.nn.Parameter):
+        replaces(kind, "__new__")(_with_whole_arguments)
+    replaces(torch.Tensor, "as_subclass")(_with_whole_arguments)
     for scripted in (torch.ScriptFunction, torch.ScriptMethod):
         replaces(scripted, "__call__")(_with_whole_arguments)
     # Its gradients may come in batches, which cannot be exchanged. `hessian` calls it too.
@@ -159,33 +164,6 @@ def install() -> None:
             return original(functools.partial(run_whole, function), *args, **kwargs)
         scope.registry.make_all_whole()
         return run_whole(original, functools.partial(_run_apart, scope, function), *args, **kwargs)
-
-    @replaces_everywhere(torch.autograd.grad)
-    def grad(original: Any, outputs: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(outputs, _checked(inputs), *args, **kwargs)
-
-    @replaces_everywhere(torch.autograd.backward)
-    def backward(original: Any, *args: Any, **kwargs: Any) -> Any:
-        if "inputs" in kwargs:
-            kwargs["inputs"] = _checked(kwargs["inputs"])
-        return original(*args, **kwargs)
-
-    def watch_gradient(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        rows.require_complete_gradient(tensor)
-        return original(tensor, *args, **kwargs)
-
-    for name in ("retain_grad", "register_hook"):
-        replaces(torch.Tensor, name)(watch_gradient)
-
-
-def _checked(inputs: Any) -> Any:
-    """Return the tensors whose gradients are asked for, unless one would get only a part."""
-    if isinstance(inputs, Iterator):
-        inputs = tuple(inputs)
-    tensors = list(inputs.values()) if isinstance(inputs, Mapping) else inputs
-    for tensor in tensors if isinstance(tensors, (list, tuple)) else [tensors]:
-        rows.require_complete_gradient(tensor)
-    return inputs
 
 
 def _run_apart(outer: Scope, function: Any, /, *args: Any, **kwargs: Any) -> Any:

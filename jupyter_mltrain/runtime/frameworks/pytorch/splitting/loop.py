@@ -19,7 +19,9 @@ from ....job_config import Mode
 from ...patching import replaces, replaces_everywhere
 from ...saved_files import SavedFiles
 from . import agreement, calls, meetings
+from .arguments import Compared
 from .buckets import Buckets
+from .gradients import Gradients
 from .group import Group
 from .meetings import Point
 from .operations import Scope, is_ordinary
@@ -40,9 +42,11 @@ class Loop:
         self._expects_a_loop = job.launch.config.mode is Mode.DATA_PARALLEL
         self._unchecked: agreement.Model | None = None  # trained since the last check of an update
         self._steps = Steps(job)
+        self._gradients = Gradients()
 
     def install(self) -> None:
         calls.install()
+        self._gradients.install(lambda: self.is_active)
         replaces(torch.nn.Module, "__call__")(self._call)
         replaces_everywhere(torch.save)(self._save)
         register_optimizer_step_pre_hook(self._before_step)
@@ -128,19 +132,23 @@ class Loop:
             return call(*args, **kwargs)
         reason = calls.why_whole(module)
         if not model.is_ordinary:
-            reason = "the model has weights that are not ordinary tensors"
+            reason = "the model has weights that are lazy, sparse, quantized or of a subclass"
         if trains:
             self._steps.begin_training_call()
             self._unchecked = model if model.is_ordinary else None
         elif inputs.has_objects:  # a cache would be exchanged whole for each token
             reason = "the model is given an object that holds tensors"
         point = Point.TRAINING_CALL if trains else Point.EVALUATION
-        if not reason and not agreement.can_share(self.group, point, model, inputs):
+        bucketed = self._gradients.to_bucket(module, model.trainable) if trains else []
+        if not reason and not agreement.can_share(self.group, point, model, inputs, len(bucketed)):
             reason = "the workers call the model with different inputs or hooks"
         if reason:
             self._steps.note_whole(reason)
             return calls.run_whole(call, *args, **kwargs)
-        scope = Scope(self._job, self.group, Buckets(self.group, model.trainable))
+        if trains:
+            self._gradients.note_call(module, model.trainable, bucketed)
+        compared = Compared(model.state, inputs.tensors)
+        scope = Scope(self._job, self.group, Buckets(self.group, bucketed), compared)
         result = calls.run_split(scope, call, *args, **kwargs)
         if trains:
             self._steps.note_split(scope)

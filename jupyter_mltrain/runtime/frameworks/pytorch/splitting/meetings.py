@@ -18,7 +18,10 @@ _PRIME = 65521
 _GOLDEN_STEP = 40503
 _TOLERANCE = 1e-4
 _GPU_TOLERANCE = 2e-2  # a GPU adds in no fixed order, and multiplies with fewer bits
-_ONE_WORKER = "Or train with `--workers 1`. `--strategy none` asks for separate copies."
+_ONE_WORKER = "Or train with `--workers 1`, or with `--strategy none` for a model on each worker."
+_LARGEST = 1e100  # stands for infinity, and can still be squared
+
+_last_backward: dict[Group, int] = {}  # the backward pass in which the workers have last met
 
 
 class Point(enum.IntEnum):
@@ -66,8 +69,29 @@ def meet_all(group: Group, point: Point, *numbers: float) -> list[list[float]]:
 
 def require_same(group: Group, point: Point, tensors: Iterable[Any]) -> None:
     """Raise unless all workers come to this point with these values."""
+    if torch._C._are_functorch_transforms_active():
+        raise Error(
+            "cannot-distribute",
+            "The code computes a model's gradients inside `torch.vmap`, where the workers cannot "
+            "exchange them.",
+            "Call the model inside the function too, as `torch.func.jacrev` does, or give "
+            "`torch.autograd.grad` the option `is_grads_batched=True`. Or train with "
+            "`--workers 1`.",
+        )
     if differ(meet_all(group, point, *summary(tensors))):
         raise batches_differ()
+    _last_backward[group] = torch._C._current_graph_task_id()
+
+
+def check_gradient_of_sum(group: Group, gradient: Any) -> None:
+    """Raise unless all workers go back through a sum over the rows with this gradient.
+
+    A single number may be a term of the loss. Other sums are mostly a normalization's, and many,
+    so they are checked only if the workers have not yet met in this backward pass.
+    """
+    has_met = _last_backward.get(group) == torch._C._current_graph_task_id()
+    if gradient is not None and (gradient.numel() == 1 or not has_met):
+        require_same(group, Point.BACKWARD, [gradient])
 
 
 class Summary(NamedTuple):
@@ -86,6 +110,14 @@ def summary(tensors: Iterable[Any]) -> Summary:
         total += own_total
         tolerance += norm * (_GPU_TOLERANCE if tensor.is_cuda else _TOLERANCE)
     return Summary(total, tolerance)
+
+
+def summaries(table: Any) -> Any:
+    """Return the summary of each row of a table of doubles, as a tensor on the CPU."""
+    values = table.nan_to_num(0.0, _LARGEST, -_LARGEST)
+    totals = (values * _factors(values.device)[: values.shape[1]]).sum(1)
+    tolerances = values.norm(dim=1) * (_GPU_TOLERANCE if table.is_cuda else _TOLERANCE)
+    return torch.stack([totals, tolerances], 1).cpu()
 
 
 def differ(summaries: Sequence[Sequence[float]]) -> bool:
@@ -115,9 +147,9 @@ def batches_differ() -> Error:
         "batches-differ",
         "The workers have different inputs or losses in the same training step, so they cannot "
         "share it.",
-        "Give every worker the same batches: do not shard the data yourself, seed your own "
-        "generators, as in `np.random.default_rng(0)`, and use no `DataLoader` or random numbers "
-        f"on the chief alone. {_ONE_WORKER}",
+        "Give every worker the same batches, and leave it to the job to divide them. Seed your own "
+        "generators, as in `np.random.default_rng(0)`. Do not read a `DataLoader` or draw random "
+        f"numbers on only one worker. {_ONE_WORKER}",
     )
 
 
@@ -127,6 +159,7 @@ def _diverged(points: list[Point]) -> Error:
         "workers-diverged",
         f"The workers went different ways: rank {points.index(first)} {_DOING[first]}, while rank "
         f"{points.index(second)} {_DOING[second]}.",
-        "Training needs every worker, for the same steps. Move it out of any `if is_chief:` "
-        f"branch, and do not let the clock end it. {_ONE_WORKER}",
+        "Every worker must take the same training steps. Move training and `backward()` out of any "
+        "`if is_chief:` branch, and stop after a number of steps instead of a length of time. "
+        f"{_ONE_WORKER}",
     )

@@ -9,6 +9,7 @@ import torch
 
 from ....job import Job
 from . import rows
+from .arguments import Arguments, Compared
 from .buckets import Buckets
 from .exchanges import Cut, Share
 from .group import Group
@@ -27,10 +28,11 @@ _IN_PLACE_OPERATORS = {
 class Scope:
     """What the operations of one call of a model have in common."""
 
-    def __init__(self, job: Job, group: Group, buckets: Buckets) -> None:
+    def __init__(self, job: Job, group: Group, buckets: Buckets, compared: Compared) -> None:
         self.job = job
         self.group = group
         self.registry = rows.Registry(group)
+        self.arguments = Arguments(group, compared)
         self.own_rows = 0  # of the first operation that was split
         self.normalizes = False
         self.running_statistics: dict[int, Any] = {}  # that have seen only this worker's rows
@@ -39,12 +41,14 @@ class Scope:
 
     def for_part(self) -> Scope:
         """Return a scope for a part of the call, whose gradients go into the same buckets."""
-        return Scope(self.job, self.group, self._buckets)
+        return Scope(self.job, self.group, self._buckets, self.arguments.compared)
 
     def own_part(self, tensor: Any, layout: Layout | None) -> Any:
         """Return what an operation on rows gets for a tensor: its rows, or else all of it."""
         if is_split(tensor):
             return tensor._part.own
+        if id(tensor) not in self.running_statistics:
+            self.arguments.note_whole(tensor)
         if not (tensor.requires_grad and torch.is_grad_enabled()):
             return layout.rows_of(tensor, self.group.rank) if layout else tensor
         alias = None if layout else self._buckets.alias(tensor)
@@ -134,6 +138,7 @@ class Operation:
             return NotImplemented
         if not self.scope.own_rows:
             self.scope.own_rows = Layout(0, edges).count(self.scope.group.rank)
+        self.scope.arguments.note_call(self.function, self.args, self.kwargs)
         return self.call_with([self.scope.own_part(*pair) for pair in pairs])
 
     def call_with(self, tensors: list[Any]) -> Any:
@@ -173,7 +178,9 @@ class Operation:
 
 def is_ordinary(tensor: Any) -> bool:
     """Tell whether a tensor is dense, and has its values on the CPU or a GPU."""
-    if type(tensor) not in _ORDINARY_TYPES or tensor.layout is not torch.strided:
+    if is_split(tensor) or type(tensor) not in _ORDINARY_TYPES:
+        return False
+    if tensor.layout is not torch.strided:
         return False
     return (tensor.is_cpu or tensor.is_cuda) and not (tensor.is_nested or tensor.is_quantized)
 

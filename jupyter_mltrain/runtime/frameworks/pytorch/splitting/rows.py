@@ -32,7 +32,16 @@ class Part:
     has_consumers: bool = False  # operations on `own` that gradients come back from
 
 
-class Rows(torch.Tensor):
+class _EqualsTensor(torch._C._TensorMeta):
+    """Makes `type(x) == torch.Tensor` true for a split tensor."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is torch.Tensor
+
+    __hash__ = type.__hash__  # so that the sets in which PyTorch collects types tell the two apart
+
+
+class Rows(torch.Tensor, metaclass=_EqualsTensor):
     """Has the shape of the whole tensor, so that the model's code sees no difference."""
 
     _part: Part
@@ -58,8 +67,9 @@ class Rows(torch.Tensor):
     ) -> Any:
         raise Error(
             "cannot-distribute",
-            f"The model hands a tensor to code that runs `{function}` out of Python's sight, as a "
-            "C++ extension or `torch.vmap` does, so the workers cannot share its batch.",
+            "The model passes an activation to code that needs the whole batch, such as a C++ "
+            "extension, `torch.vmap` or `torch.Tensor(x)`, but each worker has only its own rows. "
+            f"That code has called `{function}`.",
             "Call that code from a `torch.autograd.Function`, or train with `--workers 1`.",
         )
 
@@ -139,7 +149,7 @@ def make_whole(tensor: Any) -> None:
         tensor = tensor._part.base
     part, own = tensor._part, tensor._part.own
     if part.registry.has_failed:
-        raise RuntimeError("This tensor is incomplete, as the call of its model has failed.")
+        raise RuntimeError("This tensor has no values, because the `forward` that made it failed.")
     # The modes are those in which it was computed, whatever they are where it is first needed.
     inference, grad = torch.inference_mode, torch.set_grad_enabled
     with torch._C.DisableTorchFunction(), inference(own.is_inference()), grad(own.requires_grad):

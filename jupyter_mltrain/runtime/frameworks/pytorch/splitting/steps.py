@@ -32,7 +32,9 @@ class Steps:
     def note_split(self, scope: Scope) -> None:
         self._rows += scope.own_rows
         if not scope.own_rows:
-            self.note_whole("no layer of the model has a batch with two rows for each worker")
+            self.note_whole(
+                "the batch has fewer than two rows for each worker, or no layer can be split"
+            )
         elif not self._has_split:
             self._has_split = True
             syncs = scope.normalizes and scope.job.launch.config.batch_norm == "sync"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import torch
 
-from .. import rows
+from .. import meetings, rows
 from ..exchanges import Share, Sum
 from ..operations import Operation
 from ..rows import is_split
@@ -88,6 +89,8 @@ def statistic(operation: Operation) -> Any:
         correction = operation.kwargs.get("correction")
         result = Sum.apply(squares, group) / (count - (1 if correction is None else correction))
     rows.note_consumer(tensor, result)
+    if result.requires_grad:
+        result.register_hook(functools.partial(meetings.check_gradient_of_sum, group))
     is_widened = name == "sum" and tensor.is_cuda and torch.is_autocast_enabled()
     result = result if is_widened else result.to(tensor.dtype)
     if operation.kwargs.get("keepdim"):
