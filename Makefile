@@ -114,7 +114,8 @@ compiled: $(READY)
 # Pins the development versions. Add UPGRADE=--upgrade to move them.
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		$(UPGRADE) --group dev pyproject.toml --output-file requirements-dev.txt
+		$(UPGRADE) --group dev pyproject.toml --overrides tests/environments/overrides.txt \
+		--output-file requirements-dev.txt
 	for name in oldest backends; do \
 		$(BIN)/uv pip compile --quiet --python-platform linux --python-version 3.11 --no-header \
 			--no-annotate $(UPGRADE) --group $$name pyproject.toml \
