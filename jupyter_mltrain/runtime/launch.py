@@ -94,6 +94,10 @@ class Launch:
         """The address of every training process, in rank order."""
         return [address for peer in self.training_peers for address in peer.addresses]
 
+    @property
+    def trains_on_one_machine(self) -> bool:
+        return self.loopback_only or len(self.training_peers) == 1
+
     def gpu_variables(self, gpus: list[str]) -> dict[str, str]:
         """Return the variables that show a process these GPUs, and hide any others."""
         if self.has_own_devices and not gpus:

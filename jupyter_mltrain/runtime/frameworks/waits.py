@@ -5,6 +5,7 @@ from __future__ import annotations
 # A call in these files waits for nothing but other workers.
 EXCHANGES = (
     "/runtime/frameworks/pytorch/splitting/group.py",
+    "/runtime/frameworks/shared_memory.py",
     "/runtime/frameworks/tensorflow/collectives.py",
     "/runtime/frameworks/tensorflow/network.py",
     "/runtime/frameworks/tensorflow/shared_memory.py",

@@ -17,14 +17,14 @@ import numpy as np
 import tensorflow as tf
 
 from ....errors import Error
+from ..shared_memory import SharedMemory
 from . import divergence, nccl
 from .network import Network, rounded_up, sendable
-from .shared_memory import SharedMemory
+from .shared_memory import SharedMemoryChannel
 
 _BUCKET_BYTES = 25 << 20
 _NUMBERS_AT_A_POINT = 3
 _NCCL_VARIABLE = "MLTRAIN_NCCL"
-_SHARED_MEMORY_VARIABLE = "MLTRAIN_SHARED_MEMORY"
 
 
 class Point(enum.IntEnum):
@@ -82,9 +82,11 @@ class Group:
         self.is_in_use = False  # whether a thread is training or evaluating
         self._lock = threading.RLock()
         # The keys are clear of the small ones that tf.distribute gives out.
-        self._host: Network | SharedMemory = Network("CPU:0", 7001, self.size, "auto")
-        if on_one_machine and os.environ.get(_SHARED_MEMORY_VARIABLE) != "0":
-            self._host = SharedMemory.connect(rank, self.size, self._gather_numbers) or self._host
+        self._host: Network | SharedMemoryChannel = Network("CPU:0", 7001, self.size, "auto")
+        if on_one_machine and (
+            memory := SharedMemory.connect(rank, self.size, self._gather_numbers)
+        ):
+            self._host = SharedMemoryChannel(memory)
         self._device = self._host
 
     def use_nccl(self, *, has_gpus: bool) -> str:
@@ -100,7 +102,7 @@ class Group:
 
     @property
     def shares_memory(self) -> bool:
-        return isinstance(self._host, SharedMemory)
+        return isinstance(self._host, SharedMemoryChannel)
 
     @property
     def seconds(self) -> float:
@@ -218,7 +220,7 @@ def key_of_call(*facts: str) -> int:
     return zlib.crc32(json.dumps([facts, lines]).encode())
 
 
-def _sum_of_any_type(channel: Network | SharedMemory, flat: Any) -> Any:
+def _sum_of_any_type(channel: Network | SharedMemoryChannel, flat: Any) -> Any:
     if flat.dtype.is_complex:
         return tf.complex(channel.sum(tf.math.real(flat)), channel.sum(tf.math.imag(flat)))
     return tf.cast(channel.sum(tf.cast(flat, sendable(flat.dtype))), flat.dtype)

@@ -113,8 +113,7 @@ class TensorFlowSession(Session):
         launch = self._job.launch
         names = [peer.name for peer in launch.training_peers for _ in peer.addresses]
         _wait_for_chief(self._job)
-        on_one_machine = launch.loopback_only or len(launch.training_peers) == 1
-        group = Group(self._job.replica.rank or 0, names, on_one_machine)
+        group = Group(self._job.replica.rank or 0, names, launch.trains_on_one_machine)
         problem = group.use_nccl(has_gpus=bool(launch.gpus) or launch.has_own_devices)
         if problem and group.is_chief:
             self._job.finding(

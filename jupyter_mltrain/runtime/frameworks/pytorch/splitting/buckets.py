@@ -41,7 +41,6 @@ class Buckets:
         position = self._positions.get(id(tensor))
         if position is None:
             return None
-        self._group.note_way(position)
         if not self._awaited:
             self._awaited = _Wait.apply(self._waits, *self._weights)
         if position not in self._aliases:

@@ -20,6 +20,7 @@ from .... import open_ports
 from ....channel import is_listening
 from ....job import Job
 from ....launch import split_address
+from ...shared_memory import OtherMessageError, SharedMemory
 
 # A worker may be busy alone for any time. The supervisors report stalls, and end a failed job.
 _TIMEOUT = datetime.timedelta(days=30)
@@ -31,7 +32,10 @@ _MESSAGE_BYTES = 1 << 13  # room for a header and the statistics of most batch n
 
 
 class Group:
-    """Exchanges tensors among the workers: over NCCL from a GPU if that works, else over Gloo."""
+    """Exchanges tensors among the workers: over NCCL from a GPU if that works, else over Gloo.
+
+    On one machine they gather through shared memory, which answers much sooner than Gloo.
+    """
 
     def __init__(self, job: Job) -> None:
         launch = job.launch
@@ -47,6 +51,9 @@ class Group:
         )
         self._nccl = None
         self._gpu = None  # whose tensors go over NCCL
+        self._memory: SharedMemory | None = None
+        if launch.trains_on_one_machine:
+            self._memory = SharedMemory.connect(self.rank, self.size, self.gather_objects)
         if all(self.gather_objects(_should_try_nccl())):
             self._try_nccl(job, dist.PrefixStore("nccl", store))
 
@@ -117,12 +124,23 @@ class Group:
         return bytes(received.numpy())
 
     def _gather_in_step(self, own: Any) -> Any:
-        """Gather bytes, and raise unless all workers have come one way and send equally many.
+        """Gather bytes, and raise unless all workers have come one way and send equally many."""
+        way, self._way = self._way, 0
+        try:
+            if self._memory:
+                return torch.from_numpy(self._memory.gather(own.numpy(), way))
+            return self._gather_over_gloo(own, way)
+        except OtherMessageError:
+            raise Error(
+                "workers-diverged",
+                "The workers went different ways inside a call of the model.",
+                "Let nothing in `forward` or in a hook depend on `is_chief`, the clock or an "
+                "unseeded generator. Or train with `--workers 1`.",
+            ) from None
 
-        Gloo would abort or mix values up. So the first message has a fixed size, and a header.
-        """
-        header = _HEADER.pack(len(own), self._way)
-        self._way = 0
+    def _gather_over_gloo(self, own: Any, way: int) -> Any:
+        # Gloo aborts on messages of different sizes. So the first has a fixed size, and a header.
+        header = _HEADER.pack(len(own), way)
         message = torch.frombuffer(bytearray(header.ljust(_MESSAGE_BYTES)), dtype=torch.uint8)
         body = slice(len(header), len(header) + len(own))
         fits = body.stop <= _MESSAGE_BYTES
@@ -130,12 +148,7 @@ class Group:
             message[body] = own
         table = self._gather(self._gloo, message)
         if any(bytes(theirs) != header for theirs in table[:, : len(header)].tolist()):
-            raise Error(
-                "workers-diverged",
-                "The workers went different ways inside a call of the model.",
-                "Let nothing in `forward` or in a hook depend on `is_chief`, the clock or an "
-                "unseeded generator. Or train with `--workers 1`.",
-            )
+            raise OtherMessageError
         return table[:, body].contiguous() if fits else self._gather(self._gloo, own)
 
     def _gather(self, backend: Any, own: Any) -> Any:
