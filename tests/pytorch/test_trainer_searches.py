@@ -61,6 +61,8 @@ def test_a_pretrained_model_is_scored_by_its_own_best_checkpoint(notebook):
             load_best_model_at_end=True, greater_is_better=True,
         )
         few = rows[:16]
+        unused = TrainingArguments("other", warmup_steps=2, seed=42)
+        assert unused.warmup_steps == 2
         trainer = Trainer(model, args, train_dataset=few, eval_dataset=few, callbacks=[Meeting()])
         trainer.train()
         trainer.evaluate(rows[16:20])
@@ -73,6 +75,8 @@ def test_a_pretrained_model_is_scored_by_its_own_best_checkpoint(notebook):
         assert len(history["eval_loss"]) == 2
         assert score == max(history["eval_loss"]) == pytest.approx(history["measured"][0])
     assert notebook.value("codes(search)") == []
+    listed = [name for name in notebook.value("dict(search.parameters)") if "unused." in name]
+    assert sorted(listed) == ["unused.output_dir", "unused.seed", "unused.warmup_steps"]
     assert notebook.value("trainer.model is model, trainer.state.global_step") == (True, 4)
 
 

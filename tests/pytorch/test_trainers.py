@@ -188,6 +188,16 @@ def test_transformers(notebook):
         earlier = make(with_lora(), arguments(**SGD))
         earlier.evaluate()
 
+        texts = [
+            {"input_ids": ids, "labels": ids.masked_fill(torch.arange(4) <= i % 3, -100)}
+            for i, ids in enumerate(row["input_ids"] for row in rows)
+        ]
+        def uneven_losses(classifier, llama):  # the last batch is not full, on either worker
+            return [
+                make(model, arguments()).predict(examples[:count]).metrics["test_loss"]
+                for model, examples in [(classifier, rows), (llama, texts)]
+                for count in (3, 17, 24, 29)
+            ]
         class Dividing(Trainer):
             def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
                 logits = model(inputs["input_ids"]).logits[:, :-1].transpose(1, 2)
@@ -206,10 +216,6 @@ def test_transformers(notebook):
                 vocab_size=50, hidden_size=8, num_hidden_layers=1, num_attention_heads=1,
                 intermediate_size=8,
             )
-            texts = [
-                {"input_ids": ids, "labels": ids.masked_fill(torch.arange(4) <= i % 3, -100)}
-                for i, ids in enumerate(row["input_ids"] for row in rows)
-            ]
             args = arguments(
                 per_device_train_batch_size=batch, gradient_accumulation_steps=2, **SGD,
                 eval_strategy="no", logging_strategy="no", disable_tqdm=False,
@@ -228,6 +234,7 @@ def test_transformers(notebook):
         steps.append(trainer.train().global_step)
         llama = language_model(8)
         llamas = [llama, *(language_model(8, kind) for kind in (Dividing, Multiplying, Delegating))]
+        uneven = uneven_losses(models[2], llama)
         saving = make(llama, arguments())
         for folder in ("shared", mlt.replica().name):  # the second as in pods
             saving.save_model(folder)
@@ -249,6 +256,8 @@ def test_transformers(notebook):
     assert notebook.value("max(gap(model, alone.model) for model in models)") < 1e-5
     gaps = notebook.value("[gap(each, expected_llama) for each in llamas]")
     assert gaps == pytest.approx([0] * 4, abs=1e-5)
+    uneven, expected = notebook.value("uneven, uneven_losses(models[2], llama)")
+    assert uneven == pytest.approx(expected, abs=1e-5)
     history = notebook.value("dict(run.history)")
     logged = notebook.value("alone.state.log_history")
     for name in ("loss", "eval_loss", "train_loss"):
@@ -275,7 +284,7 @@ def test_three_workers_equal_one_process(notebook):
             lightning.fit(by_lightning, loader, DataLoader(validation, 8))
             accelerated(by_accelerate, batch, Accelerator(cpu=True))
             args = arguments(per_device_train_batch_size=batch, optim="sgd", learning_rate=0.5)
-            trainer = Trainer(bert(), args, train_dataset=rows[:48], eval_dataset=rows[48:])
+            trainer = Trainer(bert(), args, train_dataset=rows[:48], eval_dataset=rows[47:])
             trainer.train()
             trainer.model.save_pretrained("saved")
             loaded = type(trainer.model).from_pretrained("saved")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....patching import replaces
 from ..context import Context
-from . import devices, folders, loss, reporting, resume, saving
+from . import devices, folders, loss, padding, reporting, resume, saving
 
 
 def install_arguments(context: Context, module: Any) -> None:
@@ -22,6 +22,7 @@ def install_trainer(context: Context, module: Any) -> None:
     """Adapt `transformers.trainer`. Each part wraps the ones before it."""
     if context.distributes:
         loss.install(module)
+        padding.install(context, module)
         saving.install(context, module)
     reporting.install(context, module)
     resume.install(context, module)

@@ -7,8 +7,12 @@ code's own `compute_loss` lacks the factor. Dividing the count instead is right 
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+from collections.abc import Iterator
 from typing import Any
+
+import torch
 
 from ....patching import replaces
 
@@ -28,10 +32,13 @@ def install(module: Any) -> None:
 
     @replaces(module.Trainer, "_get_num_items_in_batch")
     def count_items(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (_counts_all_workers(trainer) and is_count_divided(trainer)):
+            return original(trainer, *args, **kwargs)
+        if not torch.is_grad_enabled():  # an evaluation takes each batch by itself
+            with _as_one_process(trainer):
+                return original(trainer, *args, **kwargs)
         count = original(trainer, *args, **kwargs)
-        if count is None or not (_counts_all_workers(trainer) and is_count_divided(trainer)):
-            return count
-        return count / trainer.args.world_size
+        return None if count is None else count / trainer.args.world_size
 
     @replaces(module.Trainer, "compute_loss")
     def compute_loss(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -40,11 +47,18 @@ def install(module: Any) -> None:
             return original(trainer, *args, **kwargs)
         if not is_count_divided(trainer):
             call.arguments[_COUNT] = call.arguments[_COUNT] / trainer.args.world_size
-        trainer.args.average_tokens_across_devices = False  # so that it does not multiply
-        try:
+        with _as_one_process(trainer):
             return original(*call.args, **call.kwargs)
-        finally:
-            trainer.args.average_tokens_across_devices = True
+
+
+@contextlib.contextmanager
+def _as_one_process(trainer: Any) -> Iterator[None]:
+    """Keep a trainer from adding up the workers' counts, and from multiplying the loss."""
+    trainer.args.average_tokens_across_devices = False
+    try:
+        yield
+    finally:
+        trainer.args.average_tokens_across_devices = True
 
 
 def _counts_all_workers(trainer: Any) -> bool:
