@@ -116,7 +116,12 @@ class Experiment(Run):
         with self._live.lock:
             state = self._live.trials()
             heading, rows = table.records(state, list(state.trials.values()))
-        return pandas.DataFrame(rows, columns=heading)
+            mixed = table.mixed_parameters(state)
+        frame = pandas.DataFrame(rows, columns=heading)
+        for name in mixed:  # pandas would turn 2 into 2.0, and None into NaN
+            position = heading.index(name)
+            frame[name] = pandas.Series([row[position] for row in rows], dtype=object)
+        return frame
 
     def plot(self, *metrics: str, kind: str = "curves") -> Any:
         """Return a plotly figure. `kind` is "curves", "best", "parallel" or "importance".

@@ -95,7 +95,7 @@ def searchable(known: Columns, trial: Trial, longest: int | None = None) -> Sear
     fields = {name: str(value)[:longest] for name, value in values.items() if value is not None}
     for name, text in trial.params.items():
         if text == "None":  # a value, unlike that of a parameter which was not varied
-            fields[f"params.{name}" if f"params.{name}" in known else name] = text
+            fields[_column_of_parameter(name, known)] = text
     texts = (str(trial.status), trial.reason, *trial.params.values())
     return Searchable(fields, " ".join(text[:longest] for text in texts).lower())
 
@@ -124,6 +124,25 @@ def records(state: SearchSnapshot, trials: list[Trial]) -> tuple[list[str], list
     known = columns(state, other_metrics(state, trials))
     rows = [[column(trial) for column in known.values()] for trial in trials]
     return list(known), rows
+
+
+def mixed_parameters(state: SearchSnapshot) -> list[str]:
+    """Return the columns of the parameters whose values are not all of one type.
+
+    A float that some trials lack is not among them, as NaN can stand for that.
+    """
+    known = columns(state, ())
+    mixed = []
+    for name in state.search.space:
+        texts = {trial.params.get(name) for trial in state.trials.values()}
+        kinds = {type(value_of(text)) for text in texts if text is not None}
+        if len(kinds) > 1 or (None in texts and kinds != {float}):
+            mixed.append(_column_of_parameter(name, known))
+    return mixed
+
+
+def _column_of_parameter(name: str, known: Columns) -> str:
+    return f"params.{name}" if f"params.{name}" in known else name
 
 
 def as_csv(state: SearchSnapshot, trials: list[Trial]) -> str:

@@ -262,10 +262,16 @@ def test_an_objective_that_never_comes_ends_it_after_one_trial():
     code = "import jupyter_mltrain as mlt\nx = 0\nmlt.log(los=x); print('accuracy: 1')"
     run = grid(code, "1..9")
 
-    with pytest.raises(mlt.RunFailed, match=r"never reported `loss`.*: los, accuracy") as caught:
+    with pytest.raises(mlt.RunFailed, match=r"never reported `loss`.*: los, accuracy\.") as caught:
         run.wait()
     assert (caught.value.code, statuses(run)) == ("no-objective", ["Failed"])
     assert "`los`" in caught.value.hint
+
+
+def test_a_frame_keeps_the_types_of_mixed_parameters():
+    frame = grid("x = 0\nloss = x or 0", [2, None, 0.5]).wait().to_dataframe()
+
+    assert sorted(map(repr, frame["x"])) == ["0.5", "2", "None"]
 
 
 def test_with_no_success_it_fails_with_the_first_error():
