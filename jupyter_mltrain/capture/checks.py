@@ -45,12 +45,13 @@ def check_defined(
         known.add("display")
     for name, reader in readers.items():
         if name not in known and not name.startswith("__"):
-            raise Error(
-                "undefined-name",
-                f"`{name}`, which {reader} reads, is not defined.",
+            hint = (
                 f"{did_you_mean(name, [*values, *usage.assigns - {name}])}Define or import it "
-                "first: a notebook may have a cell that has not been run yet.",
+                "first: a notebook may have a cell that has not been run yet."
             )
+            if name == "mlt":
+                hint = "Run `import jupyter_mltrain as mlt` first."
+            raise Error("undefined-name", f"`{name}`, which {reader} reads, is not defined.", hint)
 
 
 def check_arguments(code: Code, fed: set[str]) -> None:

@@ -173,12 +173,14 @@ def _other_names(name: str, current: Mapping[str, Any], settable: Collection[str
     known = list(plain_ones(current))
     listed = ", ".join(known[:_MOST_LISTED]) + (", …" if len(known) > _MOST_LISTED else "")
     hint = did_you_mean(name, settable)
-    hint += f"Its parameters are: {listed}." if known else "It has none."
+    hint += f"Its parameters are: {listed}." if known else "The code has no parameters."
     if "." in name:
         return f"{hint} A dotted name is a field of a dict, a dataclass, a namespace or a class."
+    flag = name.replace("_", "-")
     return (
-        f"{hint} Use `{name}` in the code itself, and not only in an earlier cell. A script that "
-        f"parses its own command line gets it with `-- --{name} {{{name}}}`."
+        f"{hint} Use the variable `{name}` in place of a fixed value, as in `f({name}={name})`. "
+        "Using it in an earlier cell is not enough. A script that parses its own command line "
+        f"gets it through the flag that it has for it, as in `-- --{flag} {{{name}}}`."
     )
 
 

@@ -45,7 +45,7 @@ def progress_line(snapshot: Snapshot) -> str:
         running = [node.title for node in snapshot.steps if node.status is Status.RUNNING]
         parts += [wording.steps_done(snapshot), wording.listed(running, 5)]
     curves = wording.main_curves(snapshot)
-    if curves:
+    if curves and not isinstance(snapshot, PipelineSnapshot):  # whose steps are another thing
         first = next(iter(curves.values()))
         parts.append(f"step {first.steps[-1]}")
     parts += [f"{name} {wording.number(series.values[-1])}" for name, series in curves.items()]

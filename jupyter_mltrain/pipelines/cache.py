@@ -156,12 +156,13 @@ class Cache:
         self._recipe = recipe
         self._file = home.path / "steps" / f"{digest(sorted(recipe['place'].items()))}.json"
 
-    def look_up(self, *, is_vouched_for: bool = False) -> Hit | Miss:
+    def look_up(self, job: str, *, is_vouched_for: bool = False) -> Hit | Miss:
         """Return the latest result that still holds, or else why there is none.
 
-        With `is_vouched_for`, only a change that is known counts against a result.
+        `job` names the pipeline. With `is_vouched_for`, only a change that is known counts
+        against a result.
         """
-        entries = self._read_entries()
+        entries = [entry for entry in self._read_entries() if self._is_same_step(entry, job)]
         if not entries:
             return Miss("it has no earlier result")
         misses = []
@@ -192,6 +193,12 @@ class Cache:
         with contextlib.suppress(OSError):  # it then runs again
             make_folder(self._file.parent)
             write_atomically(self._file, json.dumps([entry, *kept][:_MOST_ENTRIES]).encode())
+
+    def _is_same_step(self, entry: dict[str, Any], job: str) -> bool:
+        """Tell whether an entry is of this pipeline or has its code, and is no mere namesake."""
+        return bool(
+            entry["run"].startswith(f"{job}-") or entry["recipe"]["code"] == self._recipe["code"]
+        )
 
     def _check(self, entry: dict[str, Any], is_vouched_for: bool) -> Hit | Miss:
         """Tell whether an entry's run is there, and all that it read is known and unchanged."""

@@ -140,7 +140,7 @@ class PipelineExecution:
                 metrics=self._metrics_to_report(node, run),
                 best=run.best.key if isinstance(run, SearchSnapshot) and run.best else None,
             )
-            new_findings = list(self._new_findings(node, run))
+            finding_events = [*self._new_findings(node, run), *self._repeated_findings(node, run)]
             blocking = [self._about(node, finding) for finding in run.blocking_findings]
             self._follower.blocking_findings[key] = blocking
         if updated.status is Status.SUCCEEDED:
@@ -150,7 +150,7 @@ class PipelineExecution:
             except (OSError, ValueError, KeyError) as error:
                 yield from self._give_up(key, error)
                 return
-        yield from new_findings + node.changed(**vars(updated))
+        yield from finding_events + node.changed(**vars(updated))
         if node.status.is_final:
             self._follower.forget(key)
 
@@ -186,6 +186,18 @@ class PipelineExecution:
             if about_node not in known:
                 yield events.FindingAdded(about_node)
 
+    def _repeated_findings(self, node: Node, run: Snapshot) -> Iterator[Event]:
+        """Withdraw the findings that a node's failure quotes, such as a trial's error."""
+        prefix = self._prefix(node)
+        for finding in self._state.findings:
+            own = replace(finding, message=finding.message.removeprefix(prefix))
+            is_passed_on = own != finding and finding not in self._state.blocking_findings
+            if is_passed_on and run.failure and run.failure.quotes(own):
+                yield events.FindingWithdrawn(finding)
+
+    def _prefix(self, node: Node) -> str:
+        return f"In `{self._state.label_of(node)}`: "
+
     def _about(self, node: Node, finding: Finding) -> Finding:
         """Return a node's finding as its pipeline shows it."""
-        return replace(finding, message=f"In `{self._state.label_of(node)}`: {finding.message}")
+        return replace(finding, message=self._prefix(node) + finding.message)

@@ -244,7 +244,8 @@ class Scheduler:
             return cache.Miss("a schedule runs every step")
         if not step.caches:
             return cache.Miss("`--no-cache` is given")
-        result = cache.Cache(self._home, bundle.recipe).look_up(is_vouched_for=step.is_vouched_for)
+        earlier = cache.Cache(self._home, bundle.recipe)
+        result = earlier.look_up(self._record.job, is_vouched_for=step.is_vouched_for)
         if isinstance(result, cache.Miss):
             return result
         if not self.may_reuse:

@@ -120,6 +120,9 @@ def missing(metric: str, reported: list[str], replica: str = "") -> Failure:
         hint = "transformers reports it with an `eval_strategy`, or after `trainer.evaluate()`. "
     else:
         hint = did_you_mean(metric, reported)
-    hint += f"Log it with `mlt.log`, assign or return it as one number, or print `{metric}=VALUE`."
+    hint += (
+        f"Log it with `mlt.log`, assign or return it as one number, or print `{metric}=VALUE`. "
+        "An array or a list is no score: take its mean."
+    )
     message = f"The trial never reported `{metric}`. It reported: {names}."
     return Failure("no-objective", message, hint, replica, is_final=True)

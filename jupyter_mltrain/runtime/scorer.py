@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from . import events
 from .events import Event, Failure, Finding
@@ -16,7 +16,11 @@ _MOST_SEARCHED_FOR_NAMES = 1 << 20  # characters
 class Scorer:
     """Takes the objective from `mlt.log`, a variable, a library or printed text, in that order."""
 
-    def __init__(self, objective: Objective, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, objective: Objective, emit: Callable[[Event], None], varied: Container[str] = ()
+    ) -> None:
+        """`varied` has the search's parameters, which are variables, but no results of the code."""
+        self._varied = varied
         self._finder = ObjectiveFinder(objective)
         self._objective = objective
         self._metric = objective.metric
@@ -67,7 +71,7 @@ class Scorer:
         """Take the numbers that the code has left in its variables, once it has finished."""
         for stream in list(self._unfinished_lines):
             self._read_line(self._unfinished_lines.pop(stream))
-        self._reported_names.update(dict.fromkeys(numbers))
+        self._reported_names.update({name: None for name in numbers if name not in self._varied})
         is_logged_by_user = self._is_logged and not self._is_from_fit
         if self._metric not in numbers or is_logged_by_user:
             return

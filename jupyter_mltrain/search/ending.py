@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from ..records.trials import SearchSnapshot, Trial
 from ..runtime.events import Event, Failure, Finding, FindingAdded, Outcome, OutcomeDecided, Status
+from ..runtime.spaces import Range, Space
 from ..views import wording
 
 # Failures that other parameters would not fix, unless some trial has shown that they do.
@@ -86,9 +87,17 @@ def after_last_trial(state: SearchSnapshot, *, has_budget: bool) -> Ending:
     if has_budget and len(state.trials) < search.trials and search.covers_space:
         points = wording.counted(search.space.size or 0, "point")
         message = f"The space has only {points}, and each has been tried."
-        hint = "To try more, widen a `--param` and add `--resume`."
-        findings.append(Finding("space-covered", message, hint))
+        findings.append(Finding("space-covered", message, _how_to_widen(search.space)))
     return Ending(Outcome(), findings)
+
+
+def _how_to_widen(space: Space) -> str:
+    hint = "To try more, widen a `--param` and add `--resume`."
+    for name, dimension in space.items():
+        if str(dimension) in ("0..1", "-1..1") and isinstance(dimension, Range):
+            real = Range(float(dimension.low), float(dimension.high))
+            return f"{hint} `{dimension}` has only whole numbers: `{name}={real}` has all between."
+    return hint
 
 
 def _first_failed(state: SearchSnapshot) -> Trial:

@@ -168,7 +168,10 @@ class PipelineSubmission(Submittable):
             return self._plan_work(title, key, part, STEP, inherited | _CONDITION_OPTIONS)
         except Error as error:
             # We wrote this code, so the number of a line would mean nothing to the user.
-            error.message = re.sub(r"line \d reads", "its condition or list reads", error.message)
+            own = self._dependencies.steps[title].options
+            flags = [f"`{OPTIONS[name].flag}`" for name in ("when", "for_each") if name in own]
+            reader = f"its {' or '.join(flags)} reads"
+            error.message = re.sub(r"line \d reads", reader, error.message)
             raise
 
     def _plan_work(

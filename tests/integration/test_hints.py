@@ -46,6 +46,20 @@ def test_a_refused_cell_runs_with_what_the_hint_gives(kernel, cell, wrong, start
     assert not kernel.finish(kernel.start(cell.replace("HERE", advice(error, start)))).error
 
 
+def test_a_cell_that_uses_mlt_unimported_is_told_the_import(kernel):
+    kernel.run("del mlt")
+    cell = "%%tfjob\nmlt.log(loss=1)"
+
+    kernel.run(advice(kernel.fail(cell), "import"))
+    kernel.run(cell)
+
+
+def test_a_range_that_was_meant_to_be_real_is_pointed_out(kernel):
+    kernel.run("%%experiment --minimize loss --param rate=0..1 --trials 3 --as run\nloss = rate")
+
+    assert advice(kernel.value("run.findings[0].hint"), "rate=") == "rate=0.0..1.0"
+
+
 def test_a_trial_that_prints_as_the_hint_says_has_a_score(kernel):
     line = f"{SEARCH} --minimize error --param size=3,4 --as run\nsize = 0\n"
     printed = advice(kernel.fail(f"{line}print(size)"), "error=").replace("VALUE", "{size}")

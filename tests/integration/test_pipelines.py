@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -227,6 +228,23 @@ def test_independent_steps_run_side_by_side():
     assert run.wait().status == "Succeeded"
 
 
+def test_a_step_is_not_compared_with_its_namesake_in_another_pipeline():
+    mlt.pipeline(steps(split="x = 1"), name="first").wait()
+    run = mlt.pipeline(steps(split="y = 2"), name="second").wait()
+
+    assert run.steps["split"].cache_reason == "Not reused: it has no earlier result."
+
+
+def test_the_error_of_a_search_in_a_pipeline_is_shown_once():
+    code = "x = 0\nif x == 2:\n" + textwrap.indent(gate(), "    ") + "raise ValueError('no good')"
+    search = {"minimize": "loss", "params": {"x": [1, 2]}, "algorithm": "grid", "parallel": 2}
+    run = start(fit=(code, search))
+    until(lambda: run.findings)
+    write("go", "")
+
+    assert ["no good" in finding.message for finding in ended(run).findings] == [True]
+
+
 def test_a_failed_step_holds_its_dependants_and_a_rerun_does_what_is_left():
     sources = {
         "first": "x = 1",
@@ -411,7 +429,7 @@ def test_a_killed_recorder_loses_no_step_and_runs_none_twice():
         ({"a": "x += 1", "b": "x += 1"}, "undefined-name", "step `a`: `x`"),
         ({"a": "x = 1", "b": "x = 2", "c": "print(x)"}, "ambiguous-name", "both `a` and `b`"),
         ({"a": ("pass", {"when": "x >"})}, "bad-option", "Python expression"),
-        ({"a": ("pass", {"when": "acuracy > 1"})}, "undefined-name", "step `a`: `acuracy`"),
+        ({"a": ("pass", {"when": "acuracy > 1"})}, "undefined-name", "which its `--when` reads"),
         ({"a": ("pass", {"for_each": "items"})}, "bad-option", "ITEM=LIST"),
         ({"a": ("pass", {"schedule": "@daily"})}, "bad-option", "for a whole pipeline"),
         ({"a": ("pass", {"trials": 3})}, "bad-space", "step `a`"),

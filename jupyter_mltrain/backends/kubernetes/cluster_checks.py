@@ -21,9 +21,9 @@ from .storage import stores
 
 # What runs use where the cluster lacks an API.
 _FALLBACKS = {
-    **{kind.resource: "plain Jobs" for kind in KINDS.values() if kind.name != FALLBACK},
-    EXPERIMENTS: "Optuna",
-    WORKFLOWS: "the direct engine, for pipelines of cells",
+    **{kind.resource: "Runs use plain Jobs" for kind in KINDS.values() if kind.name != FALLBACK},
+    EXPERIMENTS: "Runs use Optuna",
+    WORKFLOWS: "Pipelines of cells use the direct engine",
 }
 
 
@@ -56,7 +56,7 @@ def _check_rights_and_apis(cluster: Cluster) -> Iterator[Diagnosis]:
     else:
         yield passed("rights", "Your account may run jobs there.")
     for resource, fallback in _FALLBACKS.items():
-        instead = f"Runs use {fallback} instead."
+        instead = f"{fallback} instead."
         if not cluster.serves(resource):
             yield passed("engine", f"There is no {resource.kind} API. {instead}")
         elif missing := rights.missing(rbac.to_run(resource)):

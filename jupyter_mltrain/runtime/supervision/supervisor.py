@@ -90,7 +90,7 @@ class _Supervisor:
         self._saw_first_attempt = launch.attempt == 0
         self._scorer: Scorer | None = None
         if launch.objective and launch.is_chief_replica:
-            self._scorer = Scorer(launch.objective, self._emit)
+            self._scorer = Scorer(launch.objective, self._emit, launch.point)
 
     def run(self) -> None:
         """Follow the coordinator's orders until the job is over, and leave no worker behind."""
