@@ -20,10 +20,11 @@ from typing import Any
 import threadpoolctl
 
 from ...config.settings import VARIABLE_PREFIX
-from ...runtime import events, frameworks
+from ...runtime import cgroup, events, frameworks
 from ...runtime.execution import worker
 from ...runtime.launch import Launch
 from ...runtime.masking import Masker
+from ...runtime.reads import report
 from ...runtime.scorer import Scorer
 from ...runtime.supervision.supervisor import supervise
 from .warm import WITH_SHELL
@@ -117,9 +118,11 @@ def _fork(listener: socket.socket, request: dict[str, Any], output: int) -> None
 
 
 def _fill_caches(launch: Launch) -> None:
-    """Fill the caches that every fork would, at the cost of a fifth of an empty trial."""
+    """Fill the caches that every fork would, at the cost of a third of an empty trial."""
     _thread_pools()
     events.prepare_readers()
+    cgroup.oom_kills()
+    report.fill_caches(launch)
     Masker.of(os.environ)
     if launch.objective:
         Scorer(launch.objective, print)

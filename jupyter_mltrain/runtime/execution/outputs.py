@@ -101,7 +101,8 @@ def _is_closed_file(value: Any) -> bool:
 def flush_open_files() -> None:
     """Flush the files that the code has left open, as the process ends without destructors."""
     objects = gc.get_objects()
-    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, io.IOBase)}
+    # Asking the abstract class itself would visit all its subclasses for each kind.
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, io.IOBase.__bases__)}
     for file in [each for each in objects if type(each) in kinds]:
         with contextlib.suppress(Exception):  # it is closed, or half made
             file.flush()

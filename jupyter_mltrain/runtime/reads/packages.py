@@ -19,6 +19,7 @@ from . import digests, stamps
 _METADATA = {".dist-info": "METADATA", ".egg-info": "PKG-INFO"}
 _FIRST_PART = re.compile(r"^[^/.,\n]+", re.MULTILINE)
 _HEADING_CHARACTERS = 4096
+_MOST_REMEMBERED_FOLDERS = 64
 
 
 class Package(NamedTuple):
@@ -77,9 +78,15 @@ def _top_level(relative_path: str) -> str:
 def _packages_in(folder: str, cache: Path | None) -> list[Package]:
     """Return the packages in a folder of the import path."""
     try:
-        names = sorted(name for name in os.listdir(folder) if name.endswith(tuple(_METADATA)))
+        return _list_packages(folder, cache, os.stat(folder).st_mtime_ns)
     except OSError:
         return []
+
+
+@functools.lru_cache(_MOST_REMEMBERED_FOLDERS)
+def _list_packages(folder: str, cache: Path | None, modified: int) -> list[Package]:
+    """Read a folder once for each time of change. A warm server does that for all its forks."""
+    names = sorted(name for name in os.listdir(folder) if name.endswith(tuple(_METADATA)))
     if not names:
         return []
     file = digests.cache_file(cache, f"packages in {folder}")

@@ -85,11 +85,21 @@ def new_account(launch: Launch) -> Accesses:
     return Accesses(tuple(f"{folder}/" for folder in own if folder))
 
 
+def fill_caches(launch: Launch) -> None:
+    """Look up what every report of this machine needs, before the processes that make them fork."""
+    places.not_the_users()
+    packages.used((), _cache_of(launch))
+
+
+def _cache_of(launch: Launch) -> Path | None:
+    return None if launch.host else Path(launch.blobs).parent / digests.CACHE_FOLDER
+
+
 def make(accesses: Accesses, launch: Launch, *, is_hurried: bool = False) -> Report:
     """Return the report of an account. With `is_hurried`, fewer files are read for digests."""
     is_in_a_pod = bool(launch.host)
     home = Path(launch.blobs).parent
-    cache = None if is_in_a_pod else home / digests.CACHE_FOLDER
+    cache = _cache_of(launch)
     used, strays = packages.used(accesses.installed, cache)
     report = Report(is_from_a_pod=is_in_a_pod, doubts=list(accesses.doubts))
     report.packages = {"python": platform.python_version()}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..base import Framework, Session, python_image
+from ..tensorflow import environment
 
 if TYPE_CHECKING:
     from ...bundle import Bundle
@@ -29,8 +30,6 @@ class NoFramework(Framework):
 
     def environment(self, job: Job) -> dict[str, str]:
         """Set TF_CONFIG, which plain code reads to find its peers, as it would in a TFJob."""
-        from ..tensorflow import environment
-
         return environment.variables(job)
 
     def start_session(self, job: Job, bundle: Bundle, below: Session) -> Session:

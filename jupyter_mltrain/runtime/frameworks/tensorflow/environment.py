@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...job import Job
-from ...launch import Launch
+if TYPE_CHECKING:
+    from ...job import Job
+    from ...launch import Launch
 
 
 def variables(job: Job) -> dict[str, str]:
