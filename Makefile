@@ -92,14 +92,17 @@ lint: $(READY)
 	$(BIN)/lint-imports
 	cd labextension && npm run --silent lint
 
-# Each of these can also be run alone, as in `make bench BENCHMARKS=training`.
+# Each of these can also be run alone, as in `make bench BENCHMARKS=training`. One that fails does
+# not keep the others from running.
 BENCHMARKS ?= startup training pytorch checkpoints search pipelines reads views listing scale variables cluster
-bench: compiled .venv/peers .venv/kubeflow-peers .venv/backends/.ready
-	for name in $(filter-out pytorch cluster,$(BENCHMARKS)); do \
-		PYTHONPATH=tests $(BIN)/python benchmarks/$$name.py || exit; done
-	$(if $(filter pytorch,$(BENCHMARKS)),PYTHONPATH=tests .venv/backends/bin/python benchmarks/pytorch.py)
-	$(if $(filter cluster,$(BENCHMARKS)), \
-		$(WITH_CLUSTER) env PYTHONPATH=tests $(BIN)/python benchmarks/cluster.py)
+bench:
+	$(MAKE) --keep-going --jobs 1 $(addprefix bench-,$(BENCHMARKS))
+
+BENCH_PYTHON = PYTHONPATH=tests $(BIN)/python
+bench-pytorch: BENCH_PYTHON = PYTHONPATH=tests .venv/backends/bin/python
+bench-cluster: BENCH_PYTHON = $(WITH_CLUSTER) env PYTHONPATH=tests $(BIN)/python
+bench-%: compiled .venv/peers .venv/kubeflow-peers .venv/backends/.ready
+	$(BENCH_PYTHON) benchmarks/$*.py
 
 SOAK_SEED ?= 0
 soak: export SOAK_SEED := $(SOAK_SEED)
@@ -137,6 +140,7 @@ BASE_OF_oldest := --python $(BIN)/python
 BASE_OF_backends := $(if $(TORCH_PYTHON),--python $(TORCH_PYTHON) --system-site-packages,$(BASE_OF_oldest))
 
 # These take the project from this folder, as installing it would build the front end again.
+.PRECIOUS: .venv/%/.ready
 .venv/%/.ready: tests/environments/%.txt $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear $(BASE_OF_$*) $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --no-deps --requirement $<

@@ -64,7 +64,7 @@ def chosen_parts(names: list[str]) -> tuple[list[str], int]:
     """The parts that the command line names, or else all of them, and the number of rounds."""
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(names))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(names):
         parser.error(f"there is no part {', '.join(unknown)}; choose from {', '.join(names)}")

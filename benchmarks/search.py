@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import itertools
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -28,10 +31,20 @@ from support.processes import processes_with
 from support.waiting import until
 
 import jupyter_mltrain as mlt
+from jupyter_mltrain.records.folder import EventReader, RunFolder
+from jupyter_mltrain.runtime import events
 
 ROUNDS, MANY = 3, 5000
 EMPTY = "lr = 0\nval_loss = lr"
 KERAS_SETUP = f"rates = {RATES}\n{inspect.getsource(keras_trial)}"
+# The event with which each part of a trial begins.
+PHASES = {
+    events.ProcessLaunched: "forking the supervisor",
+    events.SupervisorStarted: "forking the worker",
+    events.ReplicaChanged: "restoring, running and storing",
+    events.Scored: "ending both processes",
+    events.RunEnded: "choosing and storing the next trial",
+}
 FRAMES = """async (frame) => {
   const times = [];
   for (let step = 0; step < 120; step++) {
@@ -71,6 +84,13 @@ def empty_cell(run: Kernel, parallel: int, count: int) -> float:
     return timed(run, f"%%experiment {options}\n{EMPTY}")
 
 
+def bare_python(count: int = 100) -> float:
+    began = time.time()
+    for _ in range(count):
+        subprocess.run([sys.executable, "-c", "pass"], check=True)
+    return (time.time() - began) / count
+
+
 def each_further(measure: Callable[[int], float], few: int, more: int) -> float:
     """What a trial costs, without what starting costs."""
     return (measure(more) - measure(few)) / (more - few)
@@ -100,7 +120,23 @@ def beside_peers(run: Kernel) -> None:
         "ours, one at a time": (partial(empty_cell, run, 1), 10, 310),
     }
     ways = {f"empty trial: {title}": partial(each_further, *how) for title, how in empties.items()}
-    alternate(ways, ROUNDS, "ms")
+    ways["a bare `python -c pass`"] = bare_python
+    *_, one_at_a_time, bare = alternate(ways, ROUNDS, "ms")
+    compare("one at a time, as a share of a bare Python (target 1.5)", one_at_a_time, bare)
+
+
+def profile_of_a_trial() -> None:
+    """Report where an empty trial's time goes, by the times of its events."""
+    params = {"lr": "0.0..1.0"}
+    run = mlt.experiment(EMPTY, minimize="val_loss", params=params, trials=200, parallel=1).wait()
+    times = []
+    for number in range(1, 201):
+        folder = RunFolder(run.folder / f"trials/{run.name}-{number}")
+        logged = list(EventReader(folder, folder.read_record()).read_new())
+        times += [next(each.time for each in logged if isinstance(each, kind)) for kind in PHASES]
+    seconds = [later - earlier for earlier, later in itertools.pairwise(times)]
+    for position, title in enumerate(PHASES.values()):
+        report(f"empty trial: {title}", seconds[position :: len(PHASES)], "ms")
 
 
 def many_trials() -> str:
@@ -140,4 +176,5 @@ def long_table(name: str) -> None:
 if __name__ == "__main__":
     with empty_home(), kernel() as notebook:
         beside_peers(notebook)
+        profile_of_a_trial()
         long_table(many_trials())

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from measuring import SETUP, Kernel, Ways, alternate, compare, empty_home, kernel, peer
 
-ROUNDS = 5
+ROUNDS = 3
 GIGABYTE = 10**9
 FIRST_LINE = """%%tfjob --workers 2
 open(f"first-{mlt.replica().index}", "w").write(repr(time.time()))"""

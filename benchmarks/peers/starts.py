@@ -5,6 +5,7 @@ Run it as `starts ray|ray-torch|kubeflow`. It times a second job, as ours is war
 
 from __future__ import annotations
 
+import importlib
 import socket
 import sys
 import tempfile
@@ -26,6 +27,10 @@ def first_line(config: dict[str, str]) -> None:
     pathlib.Path(config["folder"], str(time.time())).touch()
 
 
+def first_line_of_pytorch(config: dict[str, str]) -> None:
+    Path(config["folder"], str(time.time())).touch()
+
+
 def start_ray() -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("Ray asks cloud metadata addresses. Run it in a network with only loopback.")
@@ -34,30 +39,13 @@ def start_ray() -> None:
     ray.init(num_cpus=2, include_dashboard=False, log_to_driver=False, _node_ip_address="127.0.0.1")
 
 
-def ray_train() -> Callable[[str], object]:
+def ray_train(module: str, trainer: str, code: Callable[..., None]) -> Callable[[str], object]:
     start_ray()
     from ray.train import RunConfig, ScalingConfig
-    from ray.train.tensorflow import TensorflowTrainer
 
-    return lambda folder: TensorflowTrainer(
-        first_line,
-        train_loop_config={"folder": folder},
-        scaling_config=ScalingConfig(num_workers=2),
-        run_config=RunConfig(storage_path=str(Path.cwd() / "ray")),
-    ).fit()
-
-
-def first_line_of_pytorch(config: dict[str, str]) -> None:
-    Path(config["folder"], str(time.time())).touch()
-
-
-def ray_train_with_pytorch() -> Callable[[str], object]:
-    start_ray()
-    from ray.train import RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
-
-    return lambda folder: TorchTrainer(
-        first_line_of_pytorch,
+    trainer_class = getattr(importlib.import_module(f"ray.train.{module}"), trainer)
+    return lambda folder: trainer_class(
+        code,
         train_loop_config={"folder": folder},
         scaling_config=ScalingConfig(num_workers=2),
         run_config=RunConfig(storage_path=str(Path.cwd() / "ray")),
@@ -85,7 +73,11 @@ def kubeflow() -> Callable[[str], object]:
 
 
 if __name__ == "__main__":
-    peers = {"ray": ray_train, "ray-torch": ray_train_with_pytorch, "kubeflow": kubeflow}
+    peers: dict[str, Callable[[], Callable[[str], object]]] = {
+        "ray": lambda: ray_train("tensorflow", "TensorflowTrainer", first_line),
+        "ray-torch": lambda: ray_train("torch", "TorchTrainer", first_line_of_pytorch),
+        "kubeflow": kubeflow,
+    }
     run = peers[sys.argv[1]]()
     for _ in range(2):
         with tempfile.TemporaryDirectory() as folder:
