@@ -7,6 +7,7 @@ from support import loop_cases
 from support.kernels import Notebook
 
 SUPPORT = Path(loop_cases.__file__).parent
+OVER_GLOO = "--env MLTRAIN_SHARED_MEMORY=0"  # as on several machines
 SETUP = """
     import copy, os, numpy as np, torch, jupyter_mltrain as mlt
     from torch import nn
@@ -47,7 +48,14 @@ def kernel(shared):
     return shared
 
 
-@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.thorough)])
+WORKERS = [
+    "2",
+    pytest.param("3", marks=pytest.mark.thorough),
+    pytest.param(f"3 {OVER_GLOO}", marks=pytest.mark.thorough, id="gloo"),
+]
+
+
+@pytest.fixture(scope="module", params=WORKERS)
 def results(shared, request):
     """The numbers of every case, from one process and from several workers."""
     shared.run(f"names = {list(loop_cases.CASES)}\nexpected = loop_cases.run(names)")
@@ -115,7 +123,8 @@ def test_the_notebooks_model_is_trained_whatever_the_chief_does_alone(kernel):
 
 
 def test_batch_norm_can_be_per_worker(kernel):
-    kernel.run("%%pytorchjob --workers 2 --batch-norm per-worker\noutput = model(x).detach()")
+    line = f"%%pytorchjob --workers 2 --batch-norm per-worker {OVER_GLOO}"
+    kernel.run(f"{line}\noutput = model(x).detach()")
     kernel.run("""
         halves = [copy.deepcopy(first) for _ in range(2)]
         expected = torch.cat([half(rows) for half, rows in zip(halves, x.chunk(2))])
@@ -138,6 +147,7 @@ def test_code_that_might_have_distributed_itself_is_split_and_can_still_join(ker
 
 
 UNSEEDED = "train(model, torch.tensor(np.random.default_rng().normal(size=(24, 4))).float())"
+BY_RANK = "model[2].forward = lambda rows: rows.roll(mlt.replica().rank, 1)\ntrain(model)"
 BY_HAND = """
 for rows in x[mlt.replica().rank::2].chunk(2):
     model(rows).square().mean().backward()
@@ -160,11 +170,21 @@ torch.autograd.grad(net(x).sum() + net.hidden.sum(), net.hidden)
         ("", "train(model, y=(y + mlt.replica().rank) % 3)", "different inputs or losses"),
         ("", BY_HAND, "different inputs or losses"),
         ("", "if mlt.replica().is_chief: train(model)", "rank 1 has reached the end of the code"),
+        (OVER_GLOO, BY_RANK, "different ways inside"),
         ("", BYPASSED, "gradient of an activation"),
         ("--input own", "train(model)", "`--input own` does not apply"),
         ("", "train(model, x[:, :3])", "shapes cannot be multiplied"),
     ],
-    ids=["inputs", "labels", "no-optimizer", "chief-alone", "activation", "own-input", "mistake"],
+    ids=[
+        "inputs",
+        "labels",
+        "no-optimizer",
+        "chief-alone",
+        "forward",
+        "activation",
+        "own-input",
+        "mistake",
+    ],
 )
 def test_what_would_not_equal_one_process_fails_and_says_why(kernel, options, code, said):
     assert said in " ".join(kernel.fail(f"%%pytorchjob --workers 2 {options}\n{code}").split())
