@@ -28,6 +28,10 @@ from peers import loops, steps
 STEP = """%%pytorchjob --cpu 1 --out result {options}
 use_one_core(mlt.replica().index)
 result = seconds_a_step(residual_network())"""
+# What two cores can do at best: each worker trains on half of the rows, and they exchange nothing.
+NO_EXCHANGE = """%%pytorchjob --cpu 1 --out result --workers 2 --strategy none
+use_one_core(mlt.replica().index)
+result = seconds_a_step(residual_network(), mlt.replica().index, 2)"""
 FIRST_LINE = """%%pytorchjob --workers 2
 open(f"first-{mlt.replica().index}", "w").write(repr(time.time()))"""
 
@@ -46,11 +50,13 @@ def step(run: Kernel, rounds: int) -> None:
         "DistributedDataParallel, normalizing the whole batch": partial(peer, "loops", "sync"),
         "ours, --batch-norm per-worker": partial(ours, "--workers 2 --batch-norm per-worker"),
         "DistributedDataParallel, normalizing per worker": partial(peer, "loops", "per-worker"),
+        "two workers that exchange nothing": lambda: float(run(NO_EXCHANGE)),
     }
-    alone, synced, their_synced, apart, their_apart = alternate(ways, rounds, "ms")
+    alone, synced, their_synced, apart, their_apart, floor = alternate(ways, rounds, "ms")
     compare("two workers, as a share of DistributedDataParallel (target 1.1)", synced, their_synced)
     compare("the same, normalizing per worker (target 1.1)", apart, their_apart)
     compare("two workers, as a share of one (target 0.7)", synced, alone)
+    compare("two workers that exchange nothing, as a share of one", floor, alone)
 
 
 def first_line(run: Kernel) -> float:

@@ -12,7 +12,7 @@ from ... import gpus, open_ports
 from ...job import Job
 from ..base import Session
 from ..patching import replaces_everywhere
-from . import shards, trainers
+from . import heap, shards, trainers
 from .splitting.loop import Loop
 
 
@@ -31,6 +31,8 @@ class PyTorchSession(Session):
             has_gpu_build = torch.backends.cuda.is_built()
             build = "a CUDA build of `torch`"
             gpus.report_unseen(job, "PyTorch", has_gpu_build=has_gpu_build, build=build)
+        else:
+            heap.keep_freed_memory()
         if torch.distributed.is_available():
             replaces_everywhere(torch.distributed.init_process_group)(self._join)
         if job.replica.world_size > 1 and job.launch.config.strategy == "none":

@@ -76,15 +76,18 @@ class _Normalize(torch.autograd.Function):
         if torch.is_grad_enabled():  # with `create_graph`
             return *_differentiable_gradients(gradient, own, weight, *context.constants), *unused
         scale = (variance + epsilon).rsqrt()
-        # First as if the statistics were constants, and then what comes back through them.
-        to_own, *sums = torch.ops.aten.native_batch_norm_backward(
-            gradient, own, weight, mean, variance, mean, scale, False, epsilon, [True] * 3
+        only_weight_and_bias = [False, True, True]
+        _, *sums = torch.ops.aten.native_batch_norm_backward(
+            gradient, own, weight, mean, variance, mean, scale, False, epsilon, only_weight_and_bias
         )
         to_weight, to_bias = group.sum(torch.stack(sums))
-        factor = weight * scale / count
-        to_own -= functional.batch_norm(
+        # First what comes back through the statistics, and then the rest, in the same memory.
+        slope = weight * scale
+        factor = -slope / count
+        to_own = functional.batch_norm(
             own, mean, variance, to_weight * factor, to_bias * factor, eps=epsilon
         )
+        to_own.addcmul_(gradient, slope.view([-1] + [1] * (own.ndim - 2)))
         return to_own, to_weight.clone(), to_bias.clone(), *unused
 
 
