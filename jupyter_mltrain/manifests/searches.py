@@ -17,7 +17,7 @@ from ..runtime.spaces import Choices, Dimension, Range, Space
 from .document import Node
 from .parsing import value_of
 
-DEFAULT_PARALLEL = 3
+DEFAULT_PARALLEL = 3  # Katib's own
 # Each of Katib's algorithms, with the nearest `--algorithm`, or None if there is none.
 ALGORITHMS = {
     "random": "random",

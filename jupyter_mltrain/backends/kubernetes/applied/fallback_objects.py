@@ -9,9 +9,9 @@ from ....records.home import Home
 from ....runtime.bundle import Bundle
 from ....runtime.spaces import Point
 from ..client.connection import Cluster
-from ..client.resources import Object
+from ..client.resources import JOBS, Object
 from ..objects.pod_template import merge
-from ..objects.supporting import Planned
+from ..objects.supporting import Planned, reference_to
 from ..objects.workloads import KIND_OF
 from . import plain_jobs, trial_jobs
 
@@ -47,7 +47,7 @@ class FallbackObjects:
         created = [cluster.create(*job) for job in reversed(jobs)]
         first_job = created[-1] if created else None
         if first_job:  # the Service belongs to it, and so never outlives all the Jobs
-            body["metadata"]["ownerReferences"] = [_owner_reference(first_job)]
+            body["metadata"]["ownerReferences"] = [reference_to(JOBS, first_job)]
         cluster.create(resource, body)
 
     def delete(self, cluster: Cluster, workload: str) -> None:
@@ -59,13 +59,3 @@ class FallbackObjects:
         if trial := self._record.plan.trial:
             return objects_for(self._spec, workload, trial.search_name, name, trial.point)
         return objects_for(self._spec, workload, name, name, {})
-
-
-def _owner_reference(job: Object) -> Object:
-    metadata = job["metadata"]
-    return {
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "name": metadata["name"],
-        "uid": metadata["uid"],
-    }

@@ -7,11 +7,11 @@ import math
 
 from ....config.options import KATIB, MOST_TRIALS
 from ....config.search import Search
+from ....manifests.searches import DEFAULT_PARALLEL
 from ....runtime.objective import Objective
 from ....runtime.spaces import Choices, Dimension, Point, Range, Space
 from ..client.resources import Object
 
-_DEFAULT_PARALLEL = 3  # Katib's own
 _MOST_PARALLEL = 64  # the trials that we follow at a time
 
 
@@ -24,7 +24,7 @@ def search_of(experiment: Object) -> Search:
         space,
         objective,
         trials=int(spec.get("maxTrialCount") or MOST_TRIALS),
-        parallel=min(int(spec.get("parallelTrialCount") or _DEFAULT_PARALLEL), _MOST_PARALLEL),
+        parallel=min(int(spec.get("parallelTrialCount") or DEFAULT_PARALLEL), _MOST_PARALLEL),
         algorithm=str(spec["algorithm"]["algorithmName"]),
         engine=KATIB,
         is_foreign=True,

@@ -10,6 +10,7 @@ from ....runtime.storage.layout import JOB_HAS_FAILED
 from .. import labels
 from ..client.resources import Object
 from ..objects import lost_nodes
+from ..objects.devices import GPU_RESOURCE
 from ..objects.pod_spec import quantity
 
 NO_SERVICE = "no-service"
@@ -29,7 +30,6 @@ _MESH_PROXIES = ("istio-proxy", "linkerd-proxy")
 _IMAGE_REASONS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _START_REASONS = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _SETUP_REASONS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-_GPU_RESOURCE = re.compile(r"gpu|^nvidia\.com/")
 _FINAL_REFUSAL = re.compile(
     "violates PodSecurity|is invalid|denied (the )?request|security context constraint"
     "|usage per (Container|Pod)|limit to request ratio"
@@ -104,7 +104,7 @@ def collector(pod: Object) -> str | None:
 def gpus_of(pod: Object) -> int:
     """Return how many GPUs the pod's containers have together."""
     names = {name for container in pod["spec"]["containers"] for name in limits_of(container)}
-    return sum(_count_of(pod, name) for name in names if _GPU_RESOURCE.search(name))
+    return sum(_count_of(pod, name) for name in names if GPU_RESOURCE.search(name))
 
 
 def limits_of(container: Object) -> Object:

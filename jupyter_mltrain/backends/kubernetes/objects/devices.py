@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 
 from ..client.resources import Object
-from .pod_template import CONTAINER
+from .pod_template import main_container
 
-_GPU_RESOURCE = re.compile(r"gpu|^nvidia\.com/")
+GPU_RESOURCE = re.compile(r"gpu|^nvidia\.com/")
 _GPU_VARIABLES = {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"}
 
 
 def asks_for_gpus(template: Object) -> bool:
     """Tell whether the training container asks for a GPU: by a resource, a claim or a variable."""
-    container = next(each for each in template["spec"]["containers"] if each["name"] == CONTAINER)
+    container = main_container(template)
     resources = container.get("resources", {})
     limits = resources.get("limits", {})
     variables = {variable["name"] for variable in container.get("env", ())}
     return (
-        any(_GPU_RESOURCE.search(name) and str(limits[name]) != "0" for name in limits)
+        any(GPU_RESOURCE.search(name) and str(limits[name]) != "0" for name in limits)
         or bool(resources.get("claims"))
         or bool(variables & _GPU_VARIABLES)
     )

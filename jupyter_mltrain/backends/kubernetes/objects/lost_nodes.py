@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..client.connection import Cluster
-from ..client.kubeconfig import ClusterError
+from ..client.kubeconfig import unless_refused
 from ..client.resources import PODS, Object
 
 # Kubernetes gives a node up after 50 s of silence, and by default leaves its pods 300 s more.
@@ -41,11 +41,8 @@ def remove(cluster: Cluster, pod: Object) -> None:
     """Remove a stranded pod without its node's word, which frees its name for a replacement."""
     metadata = pod["metadata"]
     options = {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}}
-    try:
+    with unless_refused():  # it has gone already, or is not ours to delete
         cluster.request("DELETE", cluster.path(PODS, metadata["name"]), body=options)
-    except ClusterError as error:
-        if error.is_transient:  # otherwise it has gone already, or is not ours to delete
-            raise
 
 
 def _conditions(pod: Object) -> dict[str, Object]:

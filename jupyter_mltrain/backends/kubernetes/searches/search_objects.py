@@ -7,7 +7,7 @@ from ....records.folder import Record
 from ....records.plans import KubernetesPlan
 from .. import labels
 from ..client.connection import Cluster
-from ..client.kubeconfig import ClusterError
+from ..client.kubeconfig import unless_refused
 from ..client.resources import EXPERIMENTS
 from ..katib import writing
 from ..objects.run_objects import RunObjects
@@ -41,12 +41,9 @@ class SearchObjects(RunObjects):
     def allow_failures(self, count: int) -> None:
         """Set the number of failed trials at which Katib ends the search."""
         changes = {"spec": {"maxFailedTrialCount": count}}
-        try:
+        # Katib refuses once it has made its last trial, when the count no longer matters.
+        with unless_refused():
             self.cluster.patch(EXPERIMENTS, writing.experiment_name(self.run), changes)
-        except ClusterError as error:
-            # Katib refuses once it has made its last trial, when the count no longer matters.
-            if error.is_transient:
-                raise
 
     def delete_workloads(self) -> None:
         """Delete the Experiment and the workloads of all trials."""

@@ -11,12 +11,11 @@ from ....records.plans import KubernetesPlan
 from ....runtime.events import Finding
 from ....runtime.storage import object_store
 from ....runtime.storage.layout import Paths
+from .. import labels
 from ..client.connection import Cluster
 from ..client.kubeconfig import ClusterError
 from ..client.resources import CLAIMS
 from . import aws, pod_identity
-
-_NODE_NAME = "kubernetes.io/hostname"
 
 
 def admit(
@@ -60,7 +59,7 @@ def _check_claim(cluster: Cluster, name: str, node_selector: Mapping[str, str]) 
     # A volume that has been bound may allow more than its claim asked for.
     modes = claim.get("status", {}).get("accessModes") or claim["spec"]["accessModes"]
     is_for_one_node = "ReadWriteOnce" in modes
-    if "ReadWriteMany" in modes or (is_for_one_node and _NODE_NAME in node_selector):
+    if "ReadWriteMany" in modes or (is_for_one_node and labels.NODE in node_selector):
         return
     message = (
         f"The store's claim `{name}` is {' and '.join(modes)}, and a run's pods write to it "
@@ -68,7 +67,7 @@ def _check_claim(cluster: Cluster, name: str, node_selector: Mapping[str, str]) 
     )
     hint = "Use a ReadWriteMany claim or S3, or leave `--store` out."
     if is_for_one_node:
-        hint += f" Or keep all pods on one node, with `--node-selector {_NODE_NAME}=NODE`."
+        hint += f" Or keep all pods on one node, with `--node-selector {labels.NODE}=NODE`."
     raise Error("bad-store", message, hint)
 
 
