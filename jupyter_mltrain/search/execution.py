@@ -23,7 +23,7 @@ from ..views import wording
 from . import ending, folders, importance, pruning, rows
 from .sampling import Sampler
 
-_CATCHING_UP = 8  # trials that are followed besides those that may run at once
+_EXTRA_FOLLOWED_TRIALS = 8  # beyond those that may run at once, to catch up with a backlog
 
 # Starts to record a trial, given its folder and what makes its execution.
 RecordTrial = Callable[[RunFolder, Callable[[Record], Execution]], ChildRun]
@@ -119,7 +119,9 @@ class SearchExecution:
 
     def _follow_active_trials(self) -> None:
         if self._runner.is_ready:
-            for key in itertools.islice(self._state.active, self._search.parallel + _CATCHING_UP):
+            for key in itertools.islice(
+                self._state.active, self._search.parallel + _EXTRA_FOLLOWED_TRIALS
+            ):
                 self._follower.follow(key)
 
     def _relay(self, key: str, child: ChildRun) -> Iterator[Event]:

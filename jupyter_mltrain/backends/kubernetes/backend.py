@@ -15,10 +15,7 @@ from ...manifests.checks import Context
 from ...manifests.document import Diagnosis, Document
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...records.plans import (
-    KubernetesPlan,
-    Plan,
-)
+from ...records.plans import KubernetesPlan, Plan
 from ...runtime.events import Finding, Status
 from ...runtime.masking import MASK
 from ...runtime.storage import layout

@@ -7,9 +7,7 @@ import warnings
 
 from ...records.folder import Record, RunFolder
 from ...records.home import Home
-from ...records.plans import (
-    KubernetesPlan,
-)
+from ...records.plans import KubernetesPlan
 from ..runners import Execution, StepRunner, TrialRunner
 from .applied import fallback
 from .argo import workflow_objects, writing
@@ -135,7 +133,7 @@ class AppliedDriver(Driver):
         return fallback.AppliedTrialRunner(home)
 
     def discard(self, cluster: Cluster, home: Home, folder: RunFolder) -> None:
-        fallback.discard(cluster, folder, self._record)
+        fallback.discard(cluster, self._record)
 
 
 class ForeignDriver(Driver):

@@ -39,7 +39,7 @@ def submit(home: Home, folder: RunFolder, record: Record) -> None:
         objects.create(cluster, FALLBACK)
 
 
-def discard(cluster: Cluster, folder: RunFolder, record: Record) -> None:
+def discard(cluster: Cluster, record: Record) -> None:
     """Delete the run's workloads. Its recorder has done so, unless it was cut off."""
     selector = labels.selector(record.name)
     for resource in {JOBS, KINDS[record.plan.engine].resource}:

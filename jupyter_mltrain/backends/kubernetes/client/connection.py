@@ -112,7 +112,7 @@ class Cluster:
                 return answer
 
         with_retries = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_is_unreachable),
+            retry=tenacity.retry_if_exception(_should_retry),
             stop=tenacity.stop_after_attempt(_TRIES),
             wait=tenacity.wait_fixed(_RETRY_PAUSE_SECONDS),
             reraise=True,
@@ -315,7 +315,7 @@ def _ignoring_status(status: int) -> Iterator[None]:
             raise
 
 
-def _is_unreachable(error: BaseException) -> bool:
+def _should_retry(error: BaseException) -> bool:
     """Tell whether to try again at once. A server that is busy has been waited for already."""
     if not isinstance(error, ClusterError):
         return False

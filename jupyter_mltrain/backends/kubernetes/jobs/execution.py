@@ -147,12 +147,12 @@ class WorkloadExecution(ObservedExecution):
         assert self._run_objects
         for uid in report.stranded.keys() - self._removed_pods:
             pod = report.stranded[uid]
-            if self._takes_last_checkpoints(pod):
+            if self._loses_last_checkpoints(pod):
                 yield from self._observation.if_new(events.FindingAdded(_CHECKPOINTS_LOST))
             lost_nodes.remove(self._run_objects.cluster, pod)
             self._removed_pods.add(uid)
 
-    def _takes_last_checkpoints(self, lost_pod: Object) -> bool:
+    def _loses_last_checkpoints(self, lost_pod: Object) -> bool:
         """Tell whether a pod is a chief whose node also has the only disk of the file server."""
         plan = self._plan
         is_chief = lost_pod in self._workload_state.pods(plan.chief.name)

@@ -166,7 +166,7 @@ def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]
             "A TFJob outlives an evicted worker, but not an evicted pod of another role.",
             "With `--engine job`, `--retries` covers every role.",
         )
-    if plan.engine == FALLBACK and plan.has_one_job and _have_roles_other_sizes(plan):
+    if plan.engine == FALLBACK and plan.has_one_job and _do_roles_differ_in_size(plan):
         yield Finding(
             "roles-alike",
             "To be admitted together, all its roles run in one Job, so every pod asks for as "
@@ -189,7 +189,7 @@ def _findings_about(cluster: Cluster, plan: KubernetesPlan) -> Iterator[Finding]
         )
 
 
-def _have_roles_other_sizes(plan: KubernetesPlan) -> bool:
+def _do_roles_differ_in_size(plan: KubernetesPlan) -> bool:
     first, *others = (main_container(pod).get("resources") for pod in plan.templates.values())
     return any(resources != first for resources in others)
 

@@ -228,9 +228,8 @@ class WorkloadState:
     def _file_server_state(self, pod: Object | None) -> ReplicaState | None:
         """Return the file server's state, or None if there is no sign that the run has one."""
         problem = self._why_no_pod(of_file_server=True)
-        if suspended := next(
-            filter(KINDS[FALLBACK].is_suspended, self._file_servers.values()), None
-        ):
+        suspended = next(filter(KINDS[FALLBACK].is_suspended, self._file_servers.values()), None)
+        if suspended:
             problem = _why_suspended(suspended)
         if pod is None and problem is None:
             return None

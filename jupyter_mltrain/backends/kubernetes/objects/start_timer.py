@@ -55,12 +55,12 @@ class StartTimer:
                 owner = supporting.reference_to(resource, created)
                 if resource == CRON_JOBS:  # it sees only the Jobs that it controls
                     owner["controller"] = True
-            self._give(workloads, owner)
+            self._set_owner(workloads, owner)
 
     def cancel(self, workloads: list[Planned], owner: Object) -> None:
         """Give the workloads back to the run's ConfigMap, and delete the timer."""
         with unless_refused():
-            self._give(workloads, owner)
+            self._set_owner(workloads, owner)
             self.delete()
 
     def delete(self) -> None:
@@ -77,7 +77,7 @@ class StartTimer:
             return self._plan.has_start_timer and bool(self._cluster.get(CRON_JOBS, self._name))
         return False
 
-    def _give(self, workloads: list[Planned], owner: Object) -> None:
+    def _set_owner(self, workloads: list[Planned], owner: Object) -> None:
         for resource, body in workloads:
             changes = {"metadata": {"ownerReferences": [owner]}}
             self._cluster.patch(resource, body["metadata"]["name"], changes)

@@ -51,7 +51,7 @@ class ResultFiles:
         for name in sorted(filter(_is_a_result, names), key=is_blob, reverse=True):
             target = self._folder.inside(name)
             make_folder(target.parent)
-            if is_blob(name) and self._is_here(target):
+            if is_blob(name) and self._reuse_local_blob(target):
                 continue
             if signed_files:
                 self._fetch_checked(signed_files, name, target)
@@ -79,8 +79,11 @@ class ResultFiles:
         except BadSignature:
             self.rejected.append(name)
 
-    def _is_here(self, blob: Path) -> bool:
-        """Tell whether a blob needs no fetching, as we have checked it or made it ourselves."""
+    def _reuse_local_blob(self, blob: Path) -> bool:
+        """Link a blob from the home folder if that has it. Return whether the run has it now.
+
+        Such a blob needs no check, as we have checked it before or made it ourselves.
+        """
         with contextlib.suppress(OSError):
             blob.hardlink_to(self._home.blobs.folder / blob.name)
         return blob.exists()
