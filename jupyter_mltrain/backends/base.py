@@ -152,7 +152,10 @@ class RemoteBackend(Backend):
     def directory(
         self, options: Options, *, watched: bool, is_asked_for: bool
     ) -> RunDirectory | None:
-        """List its runs, once or for good. Return None if it is out of reach and not asked for."""
+        """Return the directory of its runs, which keeps itself current if `watched`.
+
+        Return None if the back end is out of reach, unless the user has asked for it.
+        """
 
     @abc.abstractmethod
     def fetch_spec(self, plan: Plan, context: Context) -> Any:

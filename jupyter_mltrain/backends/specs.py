@@ -55,7 +55,10 @@ class Placement(abc.ABC):
 
     @abc.abstractmethod
     def plan(self, name: str, search: Search | None, left_out: list[str]) -> SpecPlan:
-        """Plan its run. `search` is set if we choose the points, which omits `left_out`."""
+        """Plan its run.
+
+        `search` is set if we choose the points, and `left_out` then names what only Katib supports.
+        """
 
     @abc.abstractmethod
     def describe(self, record: Record, program: Program) -> list[Any]:

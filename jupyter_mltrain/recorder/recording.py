@@ -35,7 +35,7 @@ _SHORTEST_POLL_SECONDS = 0.001
 _LONGEST_POLL_SECONDS = 0.025
 _POLL_SHARE_OF_AGE = 0.05
 _SENT_FILE = re.compile(r"(artifacts/[\w-]+|displays|reads)/[\w-][\w.-]*")
-_CACHE_BYTES = 1 << 20  # of events; fewer are quick to read
+_CACHE_BYTES = 1 << 20  # a shorter event log is quick to read, and gets no cache
 
 # Returns what carries out the run of a record.
 Execute = Callable[[Record, "Recording"], runners.Execution]
@@ -139,7 +139,8 @@ class Recording:
         folder = self._folder
         began = time.monotonic()
         waiter_lock = folder.waiter_lock
-        # Found abandoned at the start, it is from a machine that went down: no wish to stop.
+        # A lock that is already abandoned is left from a machine that went down. It does not
+        # mean that anyone wants the run stopped.
         if locks.is_abandoned(waiter_lock):
             waiter_lock.unlink(missing_ok=True)
         while True:

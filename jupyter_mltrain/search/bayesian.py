@@ -64,7 +64,7 @@ def _expected_improvements(known: Any, costs: Any, candidates: Any) -> Any:
     scaled -= scaled.min()
     shape = kernels.Matern([0.5] * known.shape[1], (0.05, 20), nu=2.5)
     kernel = kernels.ConstantKernel(1, (0.1, 100)) * shape + kernels.WhiteKernel(1e-3, (1e-6, 1))
-    with warnings.catch_warnings(action="ignore"):  # a length at its bound is no fault
+    with warnings.catch_warnings(action="ignore"):  # a length scale at its bound is harmless
         model = GaussianProcessRegressor(kernel, normalize_y=True).fit(known, scaled)
         mean, spread = model.predict(candidates, return_std=True)
     return -mean * norm.cdf(-mean / spread) + spread * norm.pdf(-mean / spread)

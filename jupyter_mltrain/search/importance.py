@@ -59,7 +59,9 @@ def shares(state: SearchSnapshot) -> dict[str, float]:
     from . import features, study
 
     distributions = study.distributions_of(space)
-    generator = random.Random(0)  # a fixed value would give away what the condition reads
+    # A parameter that a condition has left out gets a random value. A fixed one would reveal the
+    # parameter that the condition reads, and take a part of its importance.
+    generator = random.Random(0)
     points = (study.filled(space, trial.params, generator) for trial in usable)
     params = [study.params_of(space, point) for point in points]
     blocks = features.columns(distributions, features.to_unit_cube(distributions, params))

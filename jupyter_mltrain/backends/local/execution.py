@@ -92,7 +92,7 @@ class LocalExecution:
             case events.SupervisorStarted():
                 replica = self._replicas[event.source]
                 replica.has_supervisor = True
-                # Its own word counts too, as ours is gone if the events have been cut short.
+                # This shows a start too, as `ProcessLaunched` is lost if the log was cut short.
                 replica.starts = max(replica.starts, 1)
                 replica.supervisor_pids = [event.pid] if self._is_same_boot else []
             case events.Retrying():

@@ -31,7 +31,8 @@ class LocalTrialRunner(TrialRunner):
         return iter(())
 
     def execute(self, folder: RunFolder, record: Record) -> Execution:
-        # A trial's record has the folder's name at the submit, which a step's plan may not have.
+        # The trial's record has the working folder's path at the submit. For a search that is a
+        # step, our own plan may have a later path, and `_folders` knows only that one.
         present = self._folders.followed(self._plan)
         plan = replace(
             LocalPlan.of(record.plan), workdir=present.workdir, import_path=present.import_path

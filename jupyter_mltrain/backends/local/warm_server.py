@@ -54,7 +54,8 @@ def serve(descriptor: str, path: str, inode: str, idle_seconds: str, content: st
             readable, _, _ = select.select([listener], [], [], _POLL_SECONDS)
             if readable:
                 request, outputs = _receive(listener)
-                # A file may have been changed in place. The parts of a run need one look.
+                # A module may have been edited in place. That is checked once for a run and all
+                # its replicas, trials or steps.
                 is_checked = bool(outputs) and request["group"] == checked_group
                 if not is_checked and _modification_times(list(loaded)) != loaded:
                     return
@@ -118,7 +119,7 @@ def _fork(listener: socket.socket, request: dict[str, Any], output: int) -> None
 
 
 def _fill_caches(launch: Launch) -> None:
-    """Fill the caches that every fork would, at the cost of a third of an empty trial."""
+    """Fill the caches here once. In each fork, that would take a third of an empty trial."""
     _thread_pools()
     events.prepare_readers()
     cgroup.oom_kills()

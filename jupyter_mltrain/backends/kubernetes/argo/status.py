@@ -12,7 +12,7 @@ from ..client.resources import Object
 from ..monitoring.workload_state import parse_time
 
 NO_CONTROLLER = "Nothing has picked up the Workflow: Argo's controller is not running."
-IGNORED_SECONDS = 10.0  # the controller reacts to a new Workflow within one
+IGNORED_SECONDS = 10.0  # the controller reacts to a new Workflow within a second
 
 _STATUS_OF_PHASE = {
     "Running": Status.RUNNING,

@@ -41,7 +41,8 @@ _WORTH_WAITING = re.compile(
 )
 _MOST_CONCESSIONS = 8
 
-Concede = Callable[[Object, str], Iterator[Object]]  # from a pod and its refusal, to others to try
+# Given a pod and the message that refused it, yields changed pods to try.
+Concede = Callable[[Object, str], Iterator[Object]]
 
 
 class Admission:

@@ -23,7 +23,7 @@ from ..storage.result_files import ResultFiles
 from .cleanup import FILE_SERVER_SECONDS
 from .retrying import insist, retry
 
-_PEERS_SECONDS = 35  # a pod that is deleted has 30 to store its files
+_PEERS_SECONDS = 35  # a pod that is deleted has 30 s to store its files
 _AFTER_FAILURE_SECONDS = 300  # how long to wait for the store of a job that has failed
 _STATUS_SECONDS = 10
 

@@ -56,7 +56,7 @@ def with_volume_group(template: Object, ids: Ids) -> Object:
 
 
 def movable(template: Object) -> Object:
-    """Return a pod without our plea to autoscalers, which some refuse on spot nodes."""
+    """Return a pod without our annotations against eviction, which spot nodes may not allow."""
     return dict(merge(template, {"metadata": {"annotations": dict.fromkeys(STAYS_PUT)}}))
 
 

@@ -63,9 +63,8 @@ class ForeignExecution(ObservedExecution):
                 break
             except ClusterError as error:
                 yield from self._observation.blocking_findings([out_of_touch(error)])
-                if (
-                    not error.is_transient
-                ):  # it has not been stopped, and the next recorder follows it
+                if not error.is_transient:
+                    # The job has not been stopped, so the next recorder goes on following it.
                     self._folder.stop_file.unlink(missing_ok=True)
                     raise
                 time.sleep(self._pause_seconds)
@@ -108,7 +107,8 @@ class ForeignExecution(ObservedExecution):
         """Report on the pods. Once the workload is over and its logs are in, end the run."""
         observation = self._observation
         has_operator = self._plan.engine != FALLBACK
-        # An operator's status may never say so. A plain Job may ask for more pods than we count.
+        # An operator's status may never report success, so its pods decide. Those of a plain Job
+        # do not, as it may ask for more pods than we count.
         if has_operator and _have_all_succeeded(report):
             report.ended = report.ended or Status.SUCCEEDED
         if self._timers.held("unattended", has_operator and report.is_ignored, IGNORED_SECONDS):

@@ -10,7 +10,7 @@ from ..client.watch import Watch
 from .experiment_state import EXPERIMENT_LABEL, ExperimentReport, ExperimentState
 from .trial_state import KatibTrial
 
-LASTING_SECONDS = 4.0  # a controller reacts within a tenth of one, and a container within two
+LASTING_SECONDS = 4.0  # a controller reacts within 0.1 s, and a container within 2 s
 
 _REPORT_SECONDS = 0.1
 # How long no trial may run before Katib counts as stalled: with a known cause, and with none.

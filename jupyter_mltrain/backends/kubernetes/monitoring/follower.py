@@ -23,7 +23,7 @@ from .logs import ReplicaLog
 from .workload_state import WorkloadState
 
 _SILENCE_SECONDS = 60
-_REFILL_SECONDS = 20  # a journal reaches the store within a few
+_REFILL_SECONDS = 20  # a journal reaches the store within a few seconds
 _LOSS_CHECK_SECONDS = 0.5
 _READ_TRIES = 3  # for the log of a container that has ended
 _ARGO_INFO_LINE = re.compile(rb"time=\S+ level=(info|INFO) msg=.* argo=true\b")

@@ -26,7 +26,7 @@ from .follower import Follower
 from .logs import ReplicaLog
 from .workload_state import Report, WorkloadState
 
-IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of one
+IGNORED_SECONDS = 4.0  # a controller reacts within a tenth of a second
 
 _REPORT_SECONDS = 0.1  # with many pods, changes come faster than they are worth reporting
 

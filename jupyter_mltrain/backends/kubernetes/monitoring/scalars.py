@@ -54,9 +54,8 @@ class ScalarFollower:
 
     def _read(self, pod: Object, container: str) -> None:
         """Run the reader in the pod, and take what it prints until it ends."""
-        since = parse_time(
-            pod["metadata"]["creationTimestamp"]
-        )  # a claim may hold earlier runs' files
+        # A claim may hold the files of earlier runs.
+        since = parse_time(pod["metadata"]["creationTimestamp"])
         command = ["python3", "-c", READER, self._folder, str(since)]
         with open_exec(self._cluster, pod["metadata"]["name"], container, command) as lines:
             for line in map(bytes.decode, lines):

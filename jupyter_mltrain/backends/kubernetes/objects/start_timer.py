@@ -23,7 +23,8 @@ from . import small_pods, supporting
 from .pod_template import CONTAINER, merge
 from .supporting import Planned
 
-_SLACK_SECONDS = 10  # a recorder or a replica that has started comes first, and knows more
+# A recorder, or a replica that has started, should time out first, as it can say more about why.
+_SLACK_SECONDS = 10
 _NEVER_STARTED = 137  # the exit status that the kubelet then makes up for a container
 _IGNORED_FAILURES = [
     {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},

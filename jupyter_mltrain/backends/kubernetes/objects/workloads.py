@@ -189,7 +189,8 @@ class IndexedJob(WorkloadKind):
             )
         # With a `podFailurePolicy`, a Job would wait for ever for a pod on a lost node to end.
         failures = {"backoffLimit": 0}
-        if plan.config.retries:  # by index, or the pause would double with each pod of a lost node
+        if plan.config.retries:
+            # Counted for the whole Job, the back-off would double with each pod of a lost node.
             failures = {"backoffLimitPerIndex": plan.config.retries, "maxFailedIndexes": 0}
         return {
             "completionMode": "Indexed",

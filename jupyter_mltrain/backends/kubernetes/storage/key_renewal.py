@@ -16,7 +16,7 @@ from ..client.resources import SECRETS
 from ..objects.run_objects import read_setup
 from . import aws
 
-# boto3 gets new keys 15 minutes before the old ones expire, and pods see them within two.
+# boto3 gets new keys 15 minutes before the old ones expire, and pods see them within 2 minutes.
 _PAUSE_SECONDS = 10
 
 
