@@ -26,7 +26,7 @@ export interface Answers {
 export interface Backend {
   query<What extends keyof Answers>(what: What, args: Arguments): Promise<Answers[What]>;
   download(args: Arguments): Promise<void>;
-  /** Returns a search's table as CSV, with whole values. Those of its rows are cut. */
+  /** Returns a search's table as CSV, with the long values that a view's rows cut short. */
   trialsCsv(): Promise<string>;
   view(): Promise<RunView>;
   /** Returns the backend of a trial or a step of this run. */

@@ -52,7 +52,10 @@ export function Curves({ view, backend }: { view: RunView; backend: Backend | nu
   );
 }
 
-/** Shows a chart for each metric, with a line for each run and each of the metric's twins. */
+/**
+ * Shows a chart for each metric, with a line for each run and each of the metric's twins. Twins
+ * are metrics that share a chart, such as `loss` and `val_loss`.
+ */
 export function RunCurves(props: { runs: CurvesOfRun[]; listsSingleValues?: boolean }) {
   const { runs, listsSingleValues } = props;
   const [chosen, setChosen] = useState<Partial<Settings>>({});

@@ -13,7 +13,7 @@ import { ResumeButton, ResumeForm } from "./ResumeForm";
 export function Details({ name }: { name: string }) {
   const lab = useLab();
   const { view, problem, backend } = useRun(name);
-  const [visits, setVisits] = useState(0); // each starts from the first tab
+  const [visits, setVisits] = useState(0); // as a key, it resets the page to its first tab
   const [form, setForm] = useState<"clone" | "resume" | null>(null);
   const askedFor = useStore(lab.form);
   useEffect(() => {

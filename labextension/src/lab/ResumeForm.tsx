@@ -21,7 +21,7 @@ export function ResumeButton({ view, onClick }: { view: RunView; onClick: () => 
 
 export function ResumeForm({ view, onClose }: { view: RunView; onClose: () => void }) {
   const lab = useLab();
-  // A search keeps its parameters. A `fit` can be given more epochs although they are none.
+  // A search keeps its parameters. A `fit` can be given more epochs even if that is no parameter.
   const epochs: Record<string, string> = view.progress ? { epochs: `${view.progress.epochs}` } : {};
   const parameters = useEdits(view.search ? {} : { ...epochs, ...view.parameters });
   const labels = Object.entries({ ...(view.search && { trials: "Trials in all" }), ...RESOURCES });

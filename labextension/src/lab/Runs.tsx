@@ -37,7 +37,8 @@ export function Runs() {
 
   const known = useStore(lab.server.runs);
   const [everTicked, setTicked] = useState<ReadonlySet<string>>(new Set());
-  // No run that a filter hides stays ticked. The earlier rows can be ticked until its own come.
+  // No run that a filter hides stays ticked. The old rows can still be ticked until the new ones
+  // come, so the ticks are cleared again then.
   useLayoutEffect(() => setTicked(new Set()), [filter, page?.filter]);
   const ticked = useMemo(
     () => new Set([...everTicked].filter((name) => known?.has(name) ?? true)),

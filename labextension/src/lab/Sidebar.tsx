@@ -195,7 +195,7 @@ function Runs(props: { runs: RunSummary[]; atFirst: number; areOfOneJob?: boolea
   const compared = useStore(lab.compared);
   // A run that is still active is never folded away.
   const shown = runs.filter((run, index) => index < atFirst + more || !isFinal(run.status));
-  // With the bare job among them, even an only run keeps its suffix.
+  // The job's name is added, so that even a single run keeps its suffix when it is shortened.
   const among = props.areOfOneJob
     ? new Names([`${runs[0]!.job}-`, ...shown.map(({ name }) => name)])
     : undefined;

@@ -21,7 +21,7 @@ function Output({ model }: { model: IRenderMime.IMimeModel }) {
   const [isCloning, setCloning] = useState(false);
   const [isResuming, setResuming] = useState(false);
 
-  // Updates from the kernel do not survive a reload, so the saved output could say Running for good.
+  // The kernel's updates do not survive a reload, so the saved output could say Running for good.
   const isBehind = !!backend && isFinal(view!.status) && !isFinal(saved.status);
   useEffect(() => {
     if (!isBehind) return;

@@ -143,7 +143,7 @@ export class Pages {
       case "run": {
         const { name } = address;
         const others = this.lab.server.runs.value?.keys() ?? [];
-        // Before the list has come, a name still keeps the suffix that tells it from its job's.
+        // The job's name is added, so that the label keeps the suffix before the list has come.
         const names = new Names([name, name.replace(/[^-]*$/, ""), ...others]);
         const label = names.short(name, LONGEST_LABEL);
         return { id: detailsId(name), label, caption: name, content: <Details name={name} /> };

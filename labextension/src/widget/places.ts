@@ -3,7 +3,7 @@
 const LOOK_MILLISECONDS = 1000;
 const MOST_SCROLLED = 20;
 
-/** Returns what moves `host` to a place. A browser forgets focus and scrolling then, so we note them. */
+/** Returns a function that moves `host`, and restores the focus and scrolling that this loses. */
 export function movable(host: HTMLElement): (place: Element) => void {
   const scrolled = new Map<Element, [left: number, top: number]>();
   let focused: HTMLElement | null = null;

@@ -226,7 +226,7 @@ function unitOf(axis: Axis, lines: Line[], points: Placed[][]): Unit {
   return { title: axis === "epoch" && guess ? `epoch, as counted by ${guess}` : axis, size: 1 };
 }
 
-/** Returns a trace for each line. Behind a smoothed line of one run is a faint one of its values. */
+/** Returns a trace for each line. For one run, a smoothed line has its raw values behind it. */
 function tracesOf(
   lines: Line[],
   points: Placed[][],

@@ -167,7 +167,7 @@ function Trial(props: {
   const { row, name, parent } = props;
   const { openPage } = useContext(LabActions);
   const { view, problem, backend } = usePart(parent, name, !isFinal(row.status));
-  // A new function is called anew, so it scrolls when it opens and again when its view has come.
+  // Preact calls a ref whenever it changes, so this scrolls on opening and once the view has come.
   const scrollIntoView = useMemo(
     () => (node: HTMLElement | null) => node?.scrollIntoView({ block: "nearest" }),
     [!view],

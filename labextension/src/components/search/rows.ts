@@ -18,7 +18,10 @@ const arrivals = new WeakMap<TrialRow, number>();
 export const secondsNow = (row: TrialRow): number =>
   (row.seconds ?? 0) + (Date.now() - (arrivals.get(row) ?? Date.now())) / 1000;
 
-/** Returns all rows. A view has the leading ones; the others are fetched once, and then as they change. */
+/**
+ * Returns all rows. A view has only the leading ones. The others are fetched once, and again
+ * whenever they change.
+ */
 export function useRows(search: SearchView, run: string, backend: Backend | null) {
   const known = useRef({ rows: new Map<string, TrialRow>(), since: 0 }).current;
   const merge = (rows: TrialRow[]) => {

@@ -12,7 +12,7 @@ interface Props {
   onStep: (step: number | null) => void;
 }
 
-/** Returns the step whose image is at hand: the chosen one, or until that has come the one before. */
+/** Returns the chosen step or, until its image has come, the last step that has one. */
 export function shownStep({ steps, images }: ImageSeries, step: number | null): number | undefined {
   const wanted = step ?? steps.at(-1)!;
   return wanted in images ? wanted : steps.findLast((each) => each in images);
