@@ -119,9 +119,8 @@ class SearchExecution:
 
     def _follow_active_trials(self) -> None:
         if self._runner.is_ready:
-            for key in itertools.islice(
-                self._state.active, self._search.parallel + _EXTRA_FOLLOWED_TRIALS
-            ):
+            most = self._search.parallel + _EXTRA_FOLLOWED_TRIALS
+            for key in itertools.islice(self._state.active, most):
                 self._follower.follow(key)
 
     def _relay(self, key: str, child: ChildRun) -> Iterator[Event]:
