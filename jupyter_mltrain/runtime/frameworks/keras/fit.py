@@ -37,7 +37,7 @@ def install(job: Job, keras: Any, workers: Workers) -> None:
         _notice_late_backend(job)
         workers.check_can_fit(model)
         call = inspect.signature(original).bind(model, *args, **kwargs)
-        with workers.fitting(model, call.arguments):
+        with workers.fitting(call.arguments):
             add_callbacks(model, call.arguments)
             return original(*call.args, **call.kwargs)
 

@@ -54,7 +54,7 @@ class _DataParallel(Workers):
             )
 
     @contextlib.contextmanager
-    def fitting(self, model: Any, arguments: dict[str, Any]) -> Iterator[None]:
+    def fitting(self, arguments: dict[str, Any]) -> Iterator[None]:
         if self._loop.is_active:  # so that all shuffle the rows in one way
             random_state.write(pickle.loads(self.broadcast(pickle.dumps(random_state.read()))))
         yield

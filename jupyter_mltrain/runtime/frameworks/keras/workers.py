@@ -14,9 +14,7 @@ class Workers:
     def check_can_fit(self, model: Any) -> None:
         """Raise an `Error` if this job cannot train the model."""
 
-    def fitting(
-        self, model: Any, arguments: dict[str, Any]
-    ) -> contextlib.AbstractContextManager[None]:
+    def fitting(self, arguments: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
         """Return the context in which one `fit` runs. Entering it may change the arguments."""
         return contextlib.nullcontext()
 

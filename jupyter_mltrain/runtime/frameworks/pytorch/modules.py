@@ -87,8 +87,8 @@ def lasting_state(module: Any) -> dict[str, Any]:
     return {name: each for name, each in state.items() if name != "training"}
 
 
-def can_become(original: Any, copy: Any) -> bool:
-    """Tell whether a module is the original of a copy, and not a wrapper that has lost it."""
+def is_updatable(original: Any) -> bool:
+    """Tell whether a value is a module to update in place, which a compiled or DDP one is not."""
     kind = type(original)
     if not issubclass(kind, torch.nn.Module) or compiled.is_compiled(original):
         return False

@@ -76,7 +76,7 @@ class PyTorchValues(ValueSupport):
             return random_state.update_generator(update, original, copy)
         if compiled.is_compiled(copy):
             return compiled.update_in_place(update, original, copy)
-        if issubclass(kind, torch.nn.Module) and modules.can_become(original, copy):
+        if issubclass(kind, torch.nn.Module) and modules.is_updatable(original):
             modules.prepare_update(original, copy)
         return NotImplemented
 

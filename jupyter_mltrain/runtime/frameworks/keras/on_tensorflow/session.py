@@ -70,9 +70,7 @@ class _DataParallel(Workers):
     def check_can_fit(self, model: Any) -> None:
         _check_strategy(self._training.job, model)
 
-    def fitting(
-        self, model: Any, arguments: dict[str, Any]
-    ) -> contextlib.AbstractContextManager[None]:
+    def fitting(self, arguments: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
         return methods.fitting(self._training, arguments)
 
     def callbacks_to_run(self, callbacks: list[Any]) -> list[Any]:
