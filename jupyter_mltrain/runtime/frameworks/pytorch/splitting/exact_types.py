@@ -5,8 +5,9 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
 from types import CodeType, FunctionType
+
+from ....values import bytecode
 
 _MOST_INSTRUCTIONS = 12  # from `type` to `is`
 
@@ -19,8 +20,8 @@ def are_checked_by(kind: type) -> bool:
         return False
     functions = [forward]
     for function in functions:
-        for code in _with_inner(function.__code__):
-            if _checks(code):
+        for code in bytecode.walk(function.__code__):
+            if _has_exact_type_check(code):
                 return True
             for name in code.co_names:
                 for each in (function.__globals__.get(name), getattr(kind, name, None)):
@@ -32,14 +33,7 @@ def are_checked_by(kind: type) -> bool:
     return False
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
-
-
-def _checks(code: CodeType) -> bool:
+def _has_exact_type_check(code: CodeType) -> bool:
     if not {"type", "Tensor"} <= set(code.co_names):
         return False
     instructions = list(dis.get_instructions(code))
