@@ -42,7 +42,7 @@ def _of_contents(files: dict[str, str], file: Path | None) -> dict[str, str]:
     """Return the SHA-256 of those of one folder's files that still have their stamps."""
     known = load(file)  # by name: a stamp and a digest
     found = {}
-    has_news = False
+    has_changed = False
     for path, stamp in files.items():
         name = os.path.basename(path)
         known_stamp, digest = known.get(name, (None, None))
@@ -51,9 +51,9 @@ def _of_contents(files: dict[str, str], file: Path | None) -> dict[str, str]:
             if not digest:
                 continue
             known[name] = (stamp, digest)
-            has_news = True
+            has_changed = True
         found[path] = digest
-    if has_news:
+    if has_changed:
         save(file, known)
     return found
 

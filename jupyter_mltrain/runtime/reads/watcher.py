@@ -127,14 +127,14 @@ class Watcher:
         while True:
             for descriptor, state in poller.poll():
                 if descriptor == requests:
-                    if not self._obey(poller):
+                    if not self._handle_request(poller):
                         return
                 elif state & select.POLLIN and self._listener:
                     self._answer(self._listener)
                 elif state & select.POLLHUP:  # its processes have all gone
                     poller.unregister(descriptor)
 
-    def _obey(self, poller: select.poll) -> bool:
+    def _handle_request(self, poller: select.poll) -> bool:
         """Carry out the worker's next request. Return False if there will be no more."""
         try:
             request, descriptors, _, _ = socket.recv_fds(self._own_end, 1, 1)

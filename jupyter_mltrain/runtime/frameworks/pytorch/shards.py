@@ -50,9 +50,9 @@ def gather() -> None:
     if not (has_group and may_shard and _find(torch.nn.Module, _holds_shards)):
         return
     gc.collect()  # or the workers may differ in their garbage
-    modules = sorted(_find(torch.nn.Module, _holds_shards), key=_age)
+    modules = sorted(_find(torch.nn.Module, _holds_shards), key=_gathering_order)
     try:
-        if why_not := _objection(modules):
+        if why_not := _why_cannot_gather(modules):
             _why_not_gathered = why_not
             return
         optimizers = _find(torch.optim.Optimizer, lambda each: "state" in vars(each))
@@ -87,7 +87,7 @@ def _ids_of_sharding_hooks(module: Any) -> list[int]:
     return [key for key, hook in table.items() if hooks.is_for_sharding(hook)]
 
 
-def _age(module: Any) -> tuple[Any, ...]:
+def _gathering_order(module: Any) -> tuple[Any, ...]:
     """Return a key that orders the modules alike on every worker, the outer ones first."""
     return -len(list(module.modules())), _ids_of_sharding_hooks(module), _signature(module)
 
@@ -96,7 +96,7 @@ def _signature(module: Any) -> str:
     return " ".join(f"{name}:{type(part).__name__}" for name, part in module.named_modules())
 
 
-def _objection(modules: list[Any]) -> str | None:
+def _why_cannot_gather(modules: list[Any]) -> str | None:
     """Return why the workers cannot gather these modules. They all get the same answer."""
     size = torch.distributed.get_world_size()
     local = {id(each): _local(each) for module in modules for each in module.parameters()}

@@ -55,7 +55,9 @@ def check_call(call: LayerCall) -> tuple[Evidence, Any]:
         gradients.append(probe_gradients.run(part, call.changed(part.take), with_gradients))
     for variable in layer.variables + layer.metrics_variables:
         expected = whole.current_value(variable)
-        if expected is not None and not all(_sets(part, variable, expected) for part in parts):
+        if expected is not None and not all(
+            _gives_value(part, variable, expected) for part in parts
+        ):
             raise CannotSplit(f"`{variable.path}` is updated from the batch")
     outputs = zip(keras.tree.flatten(whole.result), keras.tree.flatten(parts[0].result))
     evidence = Evidence(
@@ -88,7 +90,7 @@ def _check_padding(layer: Any) -> None:
             raise CannotSplit(f"`{each.name}` pads to the longest text in the batch")
 
 
-def _sets(part: Probe, variable: Any, expected: Any) -> bool:
+def _gives_value(part: Probe, variable: Any, expected: Any) -> bool:
     found = part.current_value(variable)
     return found is not None and is_close(found, expected)
 

@@ -44,13 +44,13 @@ class Arguments:
                 exact.append(value)
         # Layers name their settings, such as `eps`, which so need no exchange of their own.
         exact += [each for each in _flat(kwargs.values()) if isinstance(each, _EXACT + _FLOATS)]
-        self._group.note_way(zlib.crc32(repr(exact).encode()))
+        self._group.note_trace(zlib.crc32(repr(exact).encode()))
 
     def note_whole(self, tensor: Any) -> None:
         """Note a tensor of which each worker has a copy."""
         number = self.compared.number_of(tensor)
         if number is not None:
-            self._group.note_way(number)
+            self._group.note_trace(number)
         elif tensor.numel():
             self._samples.append(tensor.detach().take(_places(tensor.numel(), tensor.device)))
 

@@ -27,7 +27,7 @@ _TIMEOUT = datetime.timedelta(days=30)
 _POLL_SECONDS = 0.01
 _PROBE_SECONDS = 60.0
 _MOST_SMALL_BYTES = 1 << 16  # up to here, a sum takes one round trip instead of a ring's several
-_HEADER = struct.Struct("<qq")  # how many bytes a worker sends, and the way that it has come
+_HEADER = struct.Struct("<qq")  # how many bytes a worker sends, and its trace
 _MESSAGE_BYTES = 1 << 13  # room for a header and the statistics of most batch normalizations
 
 
@@ -44,7 +44,7 @@ class Group:
         self.rank = job.replica.rank or 0
         self.size = job.replica.world_size
         self.seconds = 0.0  # that all exchanges so far have been waited for
-        self._way = 0  # a checksum of what has been noted since the last comparison
+        self._trace = 0  # a checksum of the operations since the last comparison
         store = _open_store(job)
         self._gloo = dist.ProcessGroupGloo(
             dist.PrefixStore("gloo", store), self.rank, self.size, _TIMEOUT
@@ -57,9 +57,9 @@ class Group:
         if all(self.gather_objects(_should_try_nccl())):
             self._try_nccl(job, dist.PrefixStore("nccl", store))
 
-    def note_way(self, number: int) -> None:
+    def note_trace(self, number: int) -> None:
         """Note a step that every worker must have taken by the next gathering."""
-        self._way = zlib.crc32(b"%d," % number, self._way)
+        self._trace = zlib.crc32(b"%d," % number, self._trace)
 
     def gather(self, tensor: Any) -> Any:
         """Return every worker's tensor, stacked by rank. They all have one shape."""
@@ -124,12 +124,13 @@ class Group:
         return bytes(received.numpy())
 
     def _gather_in_step(self, own: Any) -> Any:
-        """Gather bytes, and raise unless all workers have come one way and send equally many."""
-        way, self._way = self._way, 0
+        """Gather bytes, and raise unless all workers have the same trace and send equally many."""
+        trace = self._trace
+        self._trace = 0
         try:
             if self._memory:
-                return torch.from_numpy(self._memory.gather(own.numpy(), way))
-            return self._gather_over_gloo(own, way)
+                return torch.from_numpy(self._memory.gather(own.numpy(), trace))
+            return self._gather_over_gloo(own, trace)
         except OtherMessageError:
             raise Error(
                 "workers-diverged",
@@ -138,9 +139,9 @@ class Group:
                 "unseeded generator. Or train with `--workers 1`.",
             ) from None
 
-    def _gather_over_gloo(self, own: Any, way: int) -> Any:
+    def _gather_over_gloo(self, own: Any, trace: int) -> Any:
         # Gloo aborts on messages of different sizes. So the first has a fixed size, and a header.
-        header = _HEADER.pack(len(own), way)
+        header = _HEADER.pack(len(own), trace)
         message = torch.frombuffer(bytearray(header.ljust(_MESSAGE_BYTES)), dtype=torch.uint8)
         body = slice(len(header), len(header) + len(own))
         fits = body.stop <= _MESSAGE_BYTES

@@ -34,14 +34,14 @@ class InputWatch:
             if torch.compiler.is_compiling() or not (self._is_watching and torch.is_grad_enabled()):
                 return self._original(module, *args, **kwargs)
             self._note([args, kwargs])
-            self._step_back()  # for the layers within it
+            self._unpatch()  # for the layers within it
             try:
                 return self._original(module, *args, **kwargs)
             finally:
-                self._stand_in()
+                self._patch()
 
         self._call = call
-        self._stand_in()
+        self._patch()
         job.on_code_end.append(lambda variables: self._finish())
 
     def count_step(self) -> None:
@@ -49,11 +49,11 @@ class InputWatch:
         if self._steps == _STEPS:
             self._finish()
 
-    def _stand_in(self) -> None:
+    def _patch(self) -> None:
         if self._is_watching and torch.nn.Module.__call__ is self._original:
             torch.nn.Module.__call__ = self._call
 
-    def _step_back(self) -> None:
+    def _unpatch(self) -> None:
         if torch.nn.Module.__call__ is self._call:
             torch.nn.Module.__call__ = self._original
 
@@ -66,7 +66,7 @@ class InputWatch:
 
     def _finish(self) -> None:
         self._is_watching = False
-        self._step_back()
+        self._unpatch()
         if self._checksum and self._steps:
             self._job.emit(events.InputSampled(self._job.replica.rank or 0, self._checksum))
         self._checksum = 0
