@@ -141,7 +141,7 @@ class _Pip:
         return self._mask.text(problem) if problem else None
 
     def missing_modules(self, modules: Collection[str]) -> list[str]:
-        """Return those that the job would not find. This process may have more, for S3."""
+        """Return the modules that the job lacks. This process may have more: boto3, for S3."""
         if not modules:
             return []
         printed = self._run_python("-c", _PRINT_MISSING, *modules).stdout.split()

@@ -60,7 +60,7 @@ def _as_peer(replica: ReplicaPlan) -> Peer:
 
 
 def _gpu_ids(count: int, env: Mapping[str, str]) -> list[str]:
-    """Return the GPUs that the environment names if they are so many, and else the first ones."""
+    """Return the GPUs that the environment names if there are `count`, and else the first ones."""
     visible = env.get("CUDA_VISIBLE_DEVICES", "").split(",")
     # CUDA numbers only whole GPUs, so a part of one is chosen by its name.
     parts = re.findall(r"MIG-[^,]+", env.get("NVIDIA_VISIBLE_DEVICES", ""))
@@ -138,7 +138,7 @@ def prepare_supervisor(launch_file: str) -> tuple[int, Callable[[], None]]:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     launch = Launch.read(Path(launch_file))
     if not (launch.gpus or launch.has_own_devices):  # a process that has started CUDA cannot fork
-        # While the other pods start. Whatever goes wrong, the code will meet it again.
+        # Import it while the other pods start. If that fails, the worker's own import reports it.
         with contextlib.suppress(Exception):
             frameworks.preload(frameworks.named(launch.config.framework))
 

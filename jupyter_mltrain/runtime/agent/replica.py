@@ -238,7 +238,7 @@ class Replica:
             self._results.keep_written_files()
 
     def _tell_peers(self, marker: str) -> None:
-        with contextlib.suppress(Error):  # without it they only wait longer, or less long
+        with contextlib.suppress(Error):  # a marker only affects how long they wait
             self._storage.write_json(marker, {})
 
     def _start_supervisor(self, launch: Launch, env: dict[str, str]) -> relay.SupervisorProcess:
@@ -261,7 +261,7 @@ class Replica:
 
     def _sync_checkpoints(self, direction: str) -> None:
         """Do this replica's part in giving all replicas the chief's checkpoints, before a retry."""
-        if direction == "out":  # here a pod that has been replaced ends, before it joins again
+        if direction == "out":  # a pod that has been replaced exits in this push, and cannot rejoin
             self._push()
         elif direction == "in" and not self._is_chief_replica:
             self._storage.retry(lambda: self._storage.pull(*CARRIED_OVER))
@@ -311,7 +311,7 @@ class Replica:
             except OSError as problem:
                 is_refusal = isinstance(problem, object_store.Refused)
                 is_lasting = is_refusal or time.monotonic() > pushed_at + _OUTAGE_SECONDS
-                if self._has_code_ended or not is_lasting:  # the last push tells for itself
+                if self._has_code_ended or not is_lasting:  # the last push reports its own error
                     continue
                 error = self._storage.cannot_store(problem)
                 if is_refusal and not has_pushed:  # it would train for nothing
@@ -412,6 +412,6 @@ class Replica:
                 self._storage.write_json(self._paths.left_marker(self._name), {})
         except Error as error:
             self._journal.write(f"{error.message}\n".encode())
-        if not self.is_evicted:  # or else another pod may say more
+        if not self.is_evicted:  # after an eviction, another pod carries on the output
             self._journal.emit(events.ReplicaLeft())
         return EVICTED if self.is_evicted else 0

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 _SHARE = 0.015
 # An advance lets a small model be saved from its first epoch on, and at the end of a `fit`. It is
-# counted by guesses, so that a busy machine saves the same epochs.
+# charged estimated times, not measured ones, so that a busy machine saves the same epochs.
 _ADVANCE_SECONDS = 0.1
 _BYTES_PER_SECOND = 400e6
 _LEAST_SECONDS = 0.005
@@ -28,7 +28,7 @@ class Budget:
     def allows(self, size: int, measured: float | None, *, is_last: bool) -> bool:
         """Tell whether to write so many bytes. `measured` is how long the last time took."""
         guess = max(size / _BYTES_PER_SECOND, _LEAST_SECONDS)
-        # The first also stores the model, and any other keeps enough back for the last.
+        # The first checkpoint also stores the model. Later ones leave enough time for the last.
         needed = 2 * guess if measured is None else measured * (1 if is_last else 2)
         if needed <= self._seconds:
             return True

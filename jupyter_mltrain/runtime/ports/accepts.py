@@ -84,7 +84,7 @@ class Accepts:
         for_process = int(fields["ShdPnd"], 16) & allowed
         if for_thread or (for_process and fields["Tgid"] == fields["Pid"]):
             self.fail(call, _ERESTARTSYS)
-        elif for_process:  # another thread may get the signal, and then nothing would turn it
+        elif for_process:  # if another thread got the signal, the code would see ERESTARTSYS
             self.fail(call, errno.EINTR)
 
     def leave_to_kernel(self, call: Accept) -> None:

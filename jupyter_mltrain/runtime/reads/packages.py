@@ -85,7 +85,7 @@ def _packages_in(folder: str, cache: Path | None) -> list[Package]:
 
 @functools.lru_cache(_MOST_REMEMBERED_FOLDERS)
 def _list_packages(folder: str, cache: Path | None, modified: int) -> list[Package]:
-    """Read a folder once for each time of change. A warm server does that for all its forks."""
+    """Read a folder. `modified` is only a key of the cache, which a warm server's forks inherit."""
     names = sorted(name for name in os.listdir(folder) if name.endswith(tuple(_METADATA)))
     if not names:
         return []

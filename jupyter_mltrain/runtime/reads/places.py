@@ -13,7 +13,7 @@ from .. import frameworks
 
 SHARED_MEMORY = "/dev/shm/"
 
-# They tell of the machine and the moment, as the clock does, and so are no inputs.
+# These describe the machine's current state, so they do not count as inputs.
 _MACHINE = ("/proc/", "/sys/", "/dev/", "/etc/host", "/etc/resolv.conf", "/etc/ld.so.", "/etc/mtab")
 _SYSTEM_LIBRARIES = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/lib/")
 _SYSTEM = (

@@ -42,8 +42,8 @@ class Report:
     # Only a step has the rest.
     seen: dict[str, str] = field(default_factory=dict)
     installations: dict[str, list[str]] = field(default_factory=dict)  # by package: path and stamp
-    modules: list[str] = field(default_factory=list)  # that it has looked for
-    searched: dict[str, list[str]] = field(default_factory=dict)  # by folder: those it has
+    modules: list[str] = field(default_factory=list)  # that it has tried to import
+    searched: dict[str, list[str]] = field(default_factory=dict)  # by folder: the modules there
     variables: list[str] = field(default_factory=list)  # of the environment, that it has read
     own_variables: list[str] = field(default_factory=list)  # those that the user's code has read
     reads_any_variable: bool = False

@@ -1,4 +1,4 @@
-"""Keeps signals that come all the time from failing the calls that wait for the watcher.
+"""Keeps frequent signals from failing the calls that wait for the watcher.
 
 Python's handlers interrupt a waiting call. On a local disk `stat` never waits otherwise, so
 nothing tries it again, and `os.path.exists` would return False.

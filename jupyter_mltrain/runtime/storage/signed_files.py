@@ -101,7 +101,7 @@ class SignedFiles:
         self._listed = {found["code"]: found for found in map(_SIGNATURE.fullmatch, paths) if found}
 
     def is_stored_as(self, name: str, source: Path) -> bool:
-        """Tell whether the file of that name had this content at `list_signatures`."""
+        """Tell whether the stored file had this content at the last `list_signatures`."""
         return self._code(name, digest_of_file(source)) in self._listed
 
     def fetch(self, name: str, target: Path, rejected: Path | None = None) -> None:

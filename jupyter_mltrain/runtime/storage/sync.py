@@ -278,9 +278,8 @@ class Storage:
         # Oldest first: a file that names the latest checkpoint must not arrive before it.
         for name in sorted(present, key=lambda name: present[name].modified_ns):
             if self._sent.get(name) != present[name]:
-                with contextlib.suppress(
-                    FileNotFoundError, FileChanged
-                ):  # the next push sees to it
+                # The next push deals with a file that is removed or changed meanwhile.
+                with contextlib.suppress(FileNotFoundError, FileChanged):
                     self._send(name)
                     self._sent[name] = present[name]
         self._remove(removed & self._sent.keys())

@@ -20,8 +20,8 @@ VARIABLE = "KERAS_BACKEND"
 SUBMITTER_VARIABLE = "MLTRAIN_SUBMITTER_KERAS_BACKEND"
 STATE_KEY = "keras-backend"  # in the global state: the back end that its values are meant for
 TENSORFLOW = "tensorflow"
-# Each back end that can train is named after its module. These are their frameworks.
 PYTORCH = "torch"
+# Each back end that can train is named after its module. These are their frameworks.
 FRAMEWORKS = {TENSORFLOW: "tensorflow", "jax": "jax", PYTORCH: "pytorch"}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-# That of EarlyStopping, ReduceLROnPlateau and ModelCheckpoint.
+# The state of EarlyStopping, ReduceLROnPlateau and ModelCheckpoint.
 _KERAS_STATE = ("best", "best_epoch", "best_weights", "cooldown_counter", "stopped_epoch", "wait")
 _PLAIN = (bool, int, float, str, bytes, type(None))
 _NOT_USERS = ("keras.", "jupyter_mltrain.")
@@ -61,7 +61,7 @@ def _signatures(callback: Any) -> dict[str, Any]:
     """Return the signature of each attribute of a user's callback that is plain data."""
     signatures = {}
     for name, value in vars(callback).items() if _is_users(callback) else ():
-        if name != "params" and not isinstance(value, bool):  # the first is Keras's
+        if name != "params" and not isinstance(value, bool):  # Keras sets `params`
             with contextlib.suppress(_NotPlain, RecursionError):
                 signatures[name] = _signature(value)
     return signatures

@@ -21,7 +21,7 @@ _OWN_COUNTERS = "mltrain_metric_name_uids"
 
 
 def install(job: Job) -> None:
-    """Count metrics on from the notebook's, or in a trial from zero, as its objective is named."""
+    """Continue the notebook's numbering. A trial starts at zero, to match its objective's name."""
 
     @replaces(metric, "auto_name")
     def auto_name(original: Any, class_name: str) -> str:

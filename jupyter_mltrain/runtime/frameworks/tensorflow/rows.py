@@ -32,7 +32,7 @@ def default_graph() -> Any:
 
 
 def _function_graph() -> Any:
-    """Return the graph that is being traced, looking out of its loops and conditions."""
+    """Return the function's graph that is being traced, even inside a loop or a condition."""
     graph = default_graph()
     while getattr(graph, "is_control_flow_graph", False):
         graph = graph.outer_graph
@@ -64,7 +64,7 @@ class Rows:
         self.count = sum(counts)  # in the whole batch
         self.start = sum(counts[:rank])
         self.own = counts[rank]
-        # A worker left without rows borrows one, which counts for nothing: empty tensors breed NaN.
+        # A worker left without rows borrows one, which counts for nothing: empty tensors give NaN.
         self.length = tf.maximum(self.own, 1) if tf.is_tensor(self.own) else max(self.own, 1)
         self.shared_noise: set[tuple[int, ...]] = set()  # the shapes that are not drawn by row
         self.is_in_layer = False

@@ -23,7 +23,7 @@ class Source:
     is_split: bool = False  # each worker reads only its rows of a batch
     is_own: bool = False  # and those need not be as many as the others'
     has_same_rows: bool = False  # known, apart from random augmentation
-    can_read_ahead: bool = False  # which Python code may not bear, if it waits for a callback
+    can_read_ahead: bool = False  # not from Python code, which may wait for a callback
     is_in_memory: bool = False  # arrays, as opposed to a dataset or Python code
     may_be_sharded: bool = False  # by the code, which reads its rank
 

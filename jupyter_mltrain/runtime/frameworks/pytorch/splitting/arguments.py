@@ -42,7 +42,7 @@ class Arguments:
                 self._numbers.append(float(value))
             elif isinstance(value, _EXACT):
                 exact.append(value)
-        # Layers name their settings, such as `eps`, which so need no exchange of their own.
+        # Keyword floats are settings, such as `eps`. Comparing them exactly saves an exchange.
         exact += [each for each in _flat(kwargs.values()) if isinstance(each, _EXACT + _FLOATS)]
         self._group.note_trace(zlib.crc32(repr(exact).encode()))
 

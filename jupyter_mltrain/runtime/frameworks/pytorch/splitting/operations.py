@@ -37,7 +37,7 @@ class Scope:
         self.normalizes = False
         self.running_statistics: dict[int, Any] = {}  # that have seen only this worker's rows
         self._buckets = buckets
-        self._derived: dict[Any, tuple[Any, Any]] = {}  # each keeps its source's id taken
+        self._derived: dict[Any, tuple[Any, Any]] = {}  # holds each source, so no id is reused
 
     def for_part(self) -> Scope:
         """Return a scope for a part of the call, whose gradients go into the same buckets."""

@@ -25,7 +25,7 @@ from . import samples
 _MOST_MODELS = 200  # a loop may make a model for each batch
 _MOST_SUMS = 128
 _GROWTH = 1.25  # of the number of steps, from one sample to the next
-# Workers with unlike processors round the same update differently.
+# Workers with different processors round the same update differently.
 _SHARE_OF_CHANGE = 1e-3
 _SHARE_OF_SIZE = 1e-6
 
@@ -153,7 +153,7 @@ class WeightWatch:
                 self._job.emit(sample)
 
     def _keep_samples(self, owners: list[_Weights], parameters: list[Any]) -> None:
-        """Act on the end of an optimizer. Being given its parameters has kept them alive."""
+        """Sample as an optimizer is freed. `parameters` only keeps them alive until now."""
         with contextlib.suppress(Exception):  # the garbage collector may call this anywhere
             for weights in owners if self._can_look() else ():
                 weights.keep_sample(self._rank)

@@ -14,7 +14,7 @@ from .table import rule
 
 
 def leading_operand(operation: Operation) -> Any:
-    """Return the split operand whose layout the others take: the one that is dearest to gather."""
+    """Return the split operand whose layout the others take: the one that costs most to gather."""
     if operation.is_in_place and is_split(operation.input):
         return operation.input
     split = [tensor for _, tensor in operation.operands if is_split(tensor)]

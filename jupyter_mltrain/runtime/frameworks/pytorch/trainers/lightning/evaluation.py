@@ -33,7 +33,7 @@ def install(package: Any) -> None:
 
     @replaces(connectors._DataConnector, "prepare_data")
     def prepare_data(original: Any, connector: Any) -> None:
-        """Part only after this, as one worker prepares the data for the others."""
+        """Leave the group only after this, as one worker prepares the data for the others."""
         nonlocal has_joined
         original(connector)
         trainer = connector.trainer
