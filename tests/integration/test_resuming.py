@@ -82,18 +82,19 @@ def test_models_and_datasets_are_compared_by_what_they_hold(notebook):
         keras.utils.set_random_seed(0)
         base = keras.Sequential([keras.Input((1,)), keras.layers.Dense(2)])
         rows = tf.constant(np.ones((4, 1), "float32"))
-        data = tf.data.Dataset.from_tensor_slices(rows).map(lambda row: row * {}).batch(4)
+        data = tf.data.Dataset.from_tensor_slices(rows).map(lambda row: {}).batch(4)
         stop = keras.callbacks.EarlyStopping(patience=2)
     """
     cell = "\nloss = k + stop.patience + len(rows) + float(base(next(iter(data)))[0, 0])"
 
-    def findings_after(factor, trials):
-        notebook.run(making.format(factor))
+    def findings_after(formula, trials):
+        notebook.run(making.format(formula))
         notebook.run(f"%%experiment --resume held --trials {trials} --as run{cell}")
         return notebook.value("[finding.message for finding in run.findings]")
 
-    notebook.run(making.format(2))
+    notebook.run(making.format("row * 2 + 3"))
     notebook.run(f"%%experiment held --minimize loss --param k=1..9 --trials 1{cell}")
-    assert findings_after(2, 2) == []
-    [message] = findings_after(3, 1)
-    assert ", `data` changed" in message
+    assert findings_after("row * 2 + 3", 2) == []
+    for formula in ("row * 3 + 2", "row * 3 + 4"):
+        [message] = findings_after(formula, 1)
+        assert ", `data` changed" in message

@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from . import tensors
-from .input.graph import write
+from .input import fingerprints
+from .input.graph import Graph, write
 
 
 def of(value: Any) -> Any:
@@ -23,11 +24,8 @@ def of(value: Any) -> Any:
 
 
 def _operations(dataset: Any) -> list[Any]:
-    """Return the operations of a dataset's graph with their constants, which hold its data."""
-    graph = tf.compat.v1.GraphDef.FromString(write(dataset))
-    functions = (function.node_def for function in graph.library.function)
-    return [_described(graph.node), sorted(sorted(_described(nodes)) for nodes in functions)]
-
-
-def _described(nodes: Any) -> list[tuple[str, bytes]]:
-    return [(node.op, node.attr["value"].SerializeToString(deterministic=True)) for node in nodes]
+    """Return a digest of a dataset's stages, and the constants that fill its lookup tables too."""
+    graph = Graph(write(dataset))
+    stages = fingerprints.of_stages(graph)
+    constants = (node.attr["value"] for node in graph.proto.node if node.op == "Const")
+    return [stages, [each.SerializeToString(deterministic=True) for each in constants]]

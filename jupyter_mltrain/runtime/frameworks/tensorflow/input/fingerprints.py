@@ -53,9 +53,14 @@ def fingerprint(dataset: Any) -> int | None:
         if not files:  # their names are computed
             return None
     passes = shuffles.Shuffles(graph).passes()
-    _forget_process(graph)
-    digest = hashlib.sha256(repr((files, passes)).encode() + _digest(graph, graph.output))
+    digest = hashlib.sha256(repr((files, passes)).encode() + of_stages(graph))
     return int.from_bytes(digest.digest()[:8], "big") >> 1
+
+
+def of_stages(graph: Graph) -> bytes:
+    """Return a digest of a graph's stages, with their data and functions. It spoils the graph."""
+    _forget_process(graph)
+    return _digest(graph, graph.output)
 
 
 def _is_predictable(graph: Graph) -> bool:
