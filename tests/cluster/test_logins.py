@@ -98,8 +98,17 @@ def test_a_context_can_be_chosen_when_there_is_no_current_one(namespace, current
     assert "It has: test" in refusal().hint
 
 
+QUOTA_RACE = '{"reason": "Conflict", "message": "Operation cannot be fulfilled on resourcequotas"}'
+
+
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
-def test_a_busy_server_is_asked_again_when_it_says(namespace):
+@pytest.mark.parametrize(
+    ("heading", "body", "pause"),
+    [("429 Busy\r\nRetry-After: 2", "", 2), ("409 Conflict", QUOTA_RACE, 0.2)],
+    ids=["too-many-requests", "quota-race"],
+)
+def test_a_busy_server_is_asked_again_when_it_says(namespace, heading, body, pause):
+    response = f"HTTP/1.1 {heading}\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     times = []
 
     def answer(client):
@@ -109,7 +118,7 @@ def test_a_busy_server_is_asked_again_when_it_says(namespace):
             return
         with tls.wrap_socket(client, server_side=True) as secured:
             secured.recv(1 << 16)
-            secured.sendall(b"HTTP/1.1 429 Busy\r\nRetry-After: 2\r\nContent-Length: 0\r\n\r\n")
+            secured.sendall(response.encode())
 
     server = namespace.cluster["server"]
     tls = old_certificate()
@@ -118,7 +127,7 @@ def test_a_busy_server_is_asked_again_when_it_says(namespace):
         namespace.write_kubeconfig(**{"insecure-skip-tls-verify": True})
         ask()
 
-    assert times[1] - times[0] >= 2
+    assert times[1] - times[0] >= pause
 
 
 def old_certificate():

@@ -244,9 +244,9 @@ class Cluster:
             hint = f"Log in again, as you do for `kubectl`. {KUBECTL_HINT}"
             message = f"{self.target.server} does not accept your login. It may have expired."
             return ClusterError("login-expired", message, hint, 401)
-        if status == 429:
+        if status == 429 or _has_lost_race_for_quota(status, body):
             hint = "The cluster is busy, and asks for fewer requests. Try again in a while."
-            return self._unreachable(message[:200], status, hint)
+            return self._unreachable(message[:200], 429, hint)
         if status >= 500 and "webhook" not in message:
             return self._unreachable(message[:200], status)
         if denied := re.search(r'cannot (\w+) resource "([^"]+)"', message):
@@ -322,8 +322,15 @@ def _should_retry(error: BaseException) -> bool:
     return error.code == "cluster-unreachable" and error.status != 429
 
 
+def _has_lost_race_for_quota(status: int, body: bytes) -> bool:
+    """Tell whether another request has updated a quota first. That has the status of "exists"."""
+    return status == 409 and b"cannot be fulfilled on resourcequotas" in body
+
+
 def _retry_after(response: Any) -> float:
     """Return after how many seconds the server wants the request again, or 0 if it does not."""
+    if response.status == 409 and _has_lost_race_for_quota(response.status, response.data):
+        return _RETRY_PAUSE_SECONDS
     if response.status != 429 and response.status < 500:
         return 0
     seconds = response.headers.get("Retry-After", "1" if response.status == 429 else "")
