@@ -39,6 +39,11 @@ class SharedWatches:
 
         return subscribe
 
+    def close(self) -> None:
+        with self._lock:
+            for shared in self._watches.values():
+                shared.watch.close()
+
     def _watch_of(self, resource: Resource) -> _SharedWatch:
         with self._lock:
             if resource not in self._watches:
