@@ -57,11 +57,16 @@ def _plain(data: Any) -> Any:
     return json.loads(json.dumps(data))
 
 
+def _needs_quotes(text: str) -> bool:
+    """Tell whether `kubectl` would read a text as another type. To it, `y` and `n` are booleans."""
+    return text.lower() in ("y", "n") or parsing.value_of(text) != text
+
+
 class _Dumper(yaml.SafeDumper):
     """Quotes the text that Kubernetes would read as another type, such as `1e-3`."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = None if parsing.value_of(data) == data else '"'
+        style = '"' if _needs_quotes(data) else None
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
 
@@ -136,5 +141,5 @@ def _for_ruamel(value: Any) -> Any:
         return CommentedMap({key: _for_ruamel(item) for key, item in value.items()})
     if isinstance(value, list):
         return list(map(_for_ruamel, value))
-    needs_quotes = isinstance(value, str) and parsing.value_of(value) != value
+    needs_quotes = isinstance(value, str) and _needs_quotes(value)
     return DoubleQuotedScalarString(value) if needs_quotes else value

@@ -126,12 +126,13 @@ def search_of(root: Node) -> tuple[Search, list[str]]:
                 space[name] = dataclasses.replace(dimension, log=False)
     trials = min(spec["maxTrialCount"].value or _DEFAULT_TRIALS, MOST_TRIALS)
     seed = _settings_of(spec["algorithm"]).get("random_state", "")
+    most_failed = spec["maxFailedTrialCount"].value  # with 0, Katib too stops at the first failure
     search = Search(
         space=space,
         objective=_objective_of(spec["objective"]),
         trials=trials,
         parallel=min(spec["parallelTrialCount"].value or DEFAULT_PARALLEL, trials, _MOST_PARALLEL),
-        max_failed=spec["maxFailedTrialCount"].value or None,
+        max_failed=None if most_failed is None else max(most_failed, 1),
         goal=spec["objective"]["goal"].value,
         algorithm=algorithm,
         early_stop="median" if spec["earlyStopping"] else None,

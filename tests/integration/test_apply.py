@@ -159,6 +159,15 @@ def test_a_value_of_the_wrong_type_from_set_is_refused(own_home, force):
     assert (refusal.value.code, mlt.runs()) == ("wrong-type", [])
 
 
+def test_an_experiment_that_allows_no_failures_stops_at_the_first():
+    write("train.py", "raise SystemExit(1)")
+    spec = experiment(role(["python", "train.py", SIZE]))
+    run = mlt.apply(spec, set={"maxFailedTrialCount": 0, "parallelTrialCount": 1})
+    with pytest.raises(mlt.Error):
+        run.wait()
+    assert [trial.status for trial in run.trials] == ["Failed"]
+
+
 def test_a_search_says_what_katibs_collector_would_have_missed():
     write("train.py", PRINTS_LIKE_KERAS)
     spec = experiment(role(["python", "train.py", SIZE]), collector("TensorFlowEvent", "/train"))

@@ -182,6 +182,12 @@ def test_set_changes_flags_variables_counts_and_any_field(capsys):
             mlt.apply(TFJOB, set={name: 1}, dry_run=True)
 
 
+def test_text_that_kubectl_would_read_as_a_boolean_keeps_its_quotes(capsys):
+    spec = changed(TFJOB, f"{CONTAINER}.args", ["y", "N", "on"])
+    mlt.apply(spec, on="cluster", dry_run=True)
+    assert re.findall(r'- "([a-zA-Z]+)"', capsys.readouterr().out) == ["y", "N", "on"]
+
+
 def test_set_reads_a_list_as_yaml(capsys):
     [job] = planned(capsys, TFJOB, set=[f"{CONTAINER}.args=[--fast, all]"])
     assert job == changed(TFJOB, f"{CONTAINER}.args", ["--fast", "all"])
