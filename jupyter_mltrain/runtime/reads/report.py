@@ -87,7 +87,7 @@ def new_account(launch: Launch) -> Accesses:
 
 def fill_caches(launch: Launch) -> None:
     """Look up what every report of this machine needs, before the processes that make them fork."""
-    places.not_the_users()
+    places.installed()
     packages.used((), _cache_of(launch))
 
 
