@@ -119,7 +119,7 @@ def _fork(listener: socket.socket, request: dict[str, Any], output: int) -> None
 
 
 def _fill_caches(launch: Launch) -> None:
-    """Fill the caches here once. In each fork, that would take a third of an empty trial."""
+    """Fill the caches here once. In each fork, that would take milliseconds."""
     _thread_pools()
     events.prepare_readers()
     cgroup.oom_kills()
