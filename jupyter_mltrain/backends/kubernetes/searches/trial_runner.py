@@ -144,9 +144,12 @@ class KubernetesTrialRunner(TrialRunner):
         has_started = self._has_trials or not self._lifecycle.is_owner
         self._lifecycle.release(outcome, has_started=has_started, is_collected=is_collected)
         # The recorder of a pipeline goes on after a search among its steps.
-        shared_watches = self._context.shared_watches if self._run_objects else None
-        for follower in filter(None, (shared_watches, self._katib, self._index)):
-            follower.close()
+        if self._run_objects:
+            self._context.shared_watches.close()
+        if self._katib:
+            self._katib.close()
+        if self._index:
+            self._index.close()
 
     def _observe_trial_end(self, event: events.TrialChanged) -> None:
         self._active_keys.discard(event.key)
