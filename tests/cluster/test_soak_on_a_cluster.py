@@ -131,4 +131,4 @@ def test_runs_end_whole_whatever_is_killed_evicted_or_cut(namespace, proxy):
             soak.pipeline(500, "--engine direct"),
             soak.loop_without_retries(40, "--gpus 1 --engine job"),
         ]
-        ClusterSoak(stack, namespace, proxy).go(workloads, faults=10, pause=3)
+        ClusterSoak(stack, namespace, proxy).go(workloads, faults=soak.faults_wanted(10), pause=3)

@@ -104,7 +104,7 @@ def test_runs_end_whole_whatever_is_killed_cut_or_filled(own_home, monkeypatch):
             Training([fit], 40, None, {"loss": undisturbed}),
             TrainingCutShort([cut_short], 40, None, {"loss": undisturbed}),
         ]
-        faults.go(workloads, faults=12, pause=1)
+        faults.go(workloads, faults=soak.faults_wanted(12), pause=1)
 
 
 def test_a_run_says_that_the_disk_is_full_and_goes_on_when_there_is_room(own_home):

@@ -34,6 +34,11 @@ for step in range({steps}):
 """
 
 
+def faults_wanted(default):
+    """`make soak` asks for more."""
+    return int(os.environ.get("SOAK_FAULTS", default))
+
+
 @dataclass
 class Workload:
     cells: list  # the last starts the run
@@ -161,7 +166,7 @@ class Soak:
 
     def go(self, workloads, faults, pause):
         """Each workload has a round, and more until there have been that many faults."""
-        faults, slowest = int(os.environ.get("SOAK_FAULTS", faults)), 0
+        slowest = 0
         deck = self._shuffled()
         for number, workload in enumerate(itertools.cycle(workloads)):
             if number >= len(workloads) and self.struck.total() >= faults:
