@@ -77,6 +77,11 @@ class Launch:
         return next(peer for peer in self.peers if peer.name == self.replica)
 
     @property
+    def attempt_name(self) -> str:
+        """A name that all workers of this attempt share, and those of no other."""
+        return f"{self.run}-{self.attempt}"
+
+    @property
     def is_chief_replica(self) -> bool:
         return self.replica == self.peers[0].name
 

@@ -26,7 +26,7 @@ def install(group: Group) -> None:
     """Wrap the functions in which Keras and TensorFlow write models, and those that read them."""
     assert Job.current
     launch = Job.current.launch
-    saved = SavedFiles(f"{launch.run}-{launch.attempt}")
+    saved = SavedFiles(launch.attempt_name)
     writer = Writer(saved, group.is_chief, can_write_aside=lambda: not tf.inside_function())
     writer.wrap_keras()
 

@@ -33,7 +33,7 @@ class Loop:
 
     def __init__(self, job: Job) -> None:
         self.is_on = True  # until the code distributes itself
-        self.saved_files = SavedFiles(f"{job.launch.run}-{job.launch.attempt}")
+        self.saved_files = SavedFiles(job.launch.attempt_name)
         self._job = job
         self._pid = os.getpid()
         self._thread = threading.current_thread()

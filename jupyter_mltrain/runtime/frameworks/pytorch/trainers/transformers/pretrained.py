@@ -38,7 +38,7 @@ def install(context: Context, module: Any) -> None:
     if not context.distributes:
         return
     launch = context.job.launch
-    saved_files = SavedFiles(f"{launch.run}-{launch.attempt}")
+    saved_files = SavedFiles(launch.attempt_name)
 
     def save_pretrained(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(original).bind(owner, *args, **kwargs)

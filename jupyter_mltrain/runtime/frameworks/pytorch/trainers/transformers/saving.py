@@ -24,7 +24,7 @@ from . import weights
 def install(context: Context, module: Any) -> None:
     job = context.job
     rank = context.group.rank
-    saved_files = SavedFiles(f"{job.launch.run}-{job.launch.attempt}")
+    saved_files = SavedFiles(job.launch.attempt_name)
     numbers = itertools.count()
 
     def save_own(trainer: Any, folder: Path) -> None:
